@@ -1,0 +1,62 @@
+"""One logged request, as every judge sees it."""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Literal
+
+import msgspec
+
+_encode_canonically = msgspec.json.Encoder(order="deterministic").encode
+
+
+class ToolCall(msgspec.Struct, frozen=True, gc=False):
+    name: str
+    arguments: Any = None  # parsed JSON, or the raw text where it does not parse
+
+
+class Turn(msgspec.Struct, frozen=True, gc=False):
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    tool_calls: tuple[ToolCall, ...] = ()
+    name: str | None = None  # the tool whose result this is
+
+
+class Record(msgspec.Struct, frozen=True, gc=False):
+    """A field that is None could not be found; an empty string really was empty."""
+
+    id: str
+    prompt: str | None = None
+    response: str | None = None
+    messages: tuple[Turn, ...] = ()  # all that came before the response; overrides `prompt`
+    tool_calls: tuple[ToolCall, ...] = ()  # asked for by the response itself
+    reference: Any = None  # text, a list of acceptable answers, or expected JSON
+    context: str | None = None
+    response_a: str | None = None
+    response_b: str | None = None
+    state: Any = None  # the final state that an agent left behind
+    model: str | None = None
+    ts: datetime | None = None
+    case: str | None = None
+    tags: tuple[str, ...] = ()
+    name: str | None = None  # of the span
+    trace_id: str | None = None
+    span_id: str | None = None
+    tool_step: bool = False  # a call in a trace that only asks for tools
+    has_media: bool = False  # an image or file was replaced by a placeholder
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        if self.messages or self.prompt is None:
+            return self.messages
+        return (Turn("user", self.prompt),)
+
+    def content_hash(self) -> str:
+        """Covers all that a judge or check can see. Stores rely on it never changing."""
+        turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
+        answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
+        content = (turns, answers, self.reference, self.context, self.state)
+        return sha256(_encode_canonically(content)).hexdigest()[:32]
+
+
+def _plain(calls: tuple[ToolCall, ...]) -> tuple[tuple[str, Any], ...]:
+    return tuple((call.name, call.arguments) for call in calls) if calls else ()

@@ -1,0 +1,97 @@
+"""What is sent to a provider, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, Literal
+
+import msgspec
+
+from venire.transports.egress import Egress
+
+Provider = Literal[
+    "anthropic", "openai", "gemini", "mistral", "azure", "openai-compatible", "sidecar"
+]
+Stop = Literal["done", "truncated", "refused", "other"]
+
+# Opens every judge's instructions, so that a judge call can be recognised in a gateway's log.
+JUDGE_MARK = "[venire judge]"
+
+# Role markers, and the instructions that providers add for structured output.
+HIDDEN_INPUT_TOKENS = 1032
+
+
+@dataclass(frozen=True, eq=False)
+class Seat:
+    """One model at one endpoint. It holds the names of secrets, never their values."""
+
+    model: str
+    provider: Provider
+    egress: Egress
+    api_key_env: str | None = None
+    endpoint_env: str | None = None
+    max_output_tokens: int = 512  # the limit as sent, room for reasoning included
+    timeout: float = 60.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+    rpm: int | None = None
+    tpm: int | None = None
+    families: frozenset[str] = frozenset()
+    context_tokens: int | None = None
+
+    @cached_property
+    def identity(self) -> bytes:
+        """All of the seat that can change a verdict. Limits can only withhold one."""
+        return msgspec.json.encode([self.model, self.endpoint_env, self.options], order="sorted")
+
+
+@dataclass(frozen=True, eq=False)
+class Instructions:
+    """The fixed part of a call: built once for each judge, so its encodings can be kept."""
+
+    text: str
+    schema: Mapping[str, Any]
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return msgspec.json.encode([self.text, self.schema])
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(self.encoded).digest()
+
+
+class Call(msgspec.Struct, frozen=True, gc=False):
+    """One question to one seat. For a sidecar, `text` is the whole JSON request."""
+
+    seat: Seat
+    instructions: Instructions
+    text: str
+    sample: int = 0
+
+    def key(self) -> bytes:
+        """Names the vote that this call buys, whichever evaluator or version asks for it."""
+        head = b"%b%b%d:" % (self.seat.identity, self.instructions.digest, self.sample)
+        return sha256(head + self.text.encode()).digest()[:16]
+
+    def input_bound(self) -> int:
+        """The most input tokens that can be billed: a token spans at least one byte."""
+        size = len(self.text) if self.text.isascii() else len(self.text.encode())
+        return size + len(self.instructions.encoded) + HIDDEN_INPUT_TOKENS
+
+
+class Usage(msgspec.Struct, frozen=True, gc=False):
+    input_tokens: int  # the total: cache reads and writes are part of it
+    output_tokens: int  # as billed: reasoning is part of it
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_usd: float | None = None  # where the provider states it
+
+
+class Reply(msgspec.Struct, frozen=True, gc=False):
+    text: str  # for a sidecar, the whole JSON body
+    stop: Stop
+    usage: Usage | None  # None when the provider reported none
+    model: str | None = None
+    detail: str = ""  # the provider's word for a stop other than "done"
+    logprobs: tuple[tuple[str, float], ...] = ()  # (token, log probability), where asked for

@@ -1,0 +1,1 @@
+"""LLM judges for logged LLM traffic, under a hard daily cap."""

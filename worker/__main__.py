@@ -1,0 +1,3 @@
+from venire.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""Finds the commands, and turns what they raise into a message and an exit status."""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+
+import typer
+
+from venire.cli import commands
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback(help="LLM judges for logged LLM traffic, under a hard daily cap.")(lambda: None)
+    for module in pkgutil.iter_modules(commands.__path__):
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=module.name)
+        else:
+            app.command(module.name)(command)
+    return app
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        build_app()(arguments, prog_name="venire")
+    except Exception as error:
+        if os.environ.get("VENIRE_TRACEBACK"):
+            raise
+        sys.exit(_explain(error))
+
+
+def _explain(error: BaseException) -> int:
+    from venire.cli.output import warn
+    from venire.transports import SetupError, VenireError
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, VenireError):
+        warn(f"venire: {error}")
+    elif isinstance(error, OSError) and error.strerror:
+        warn(f"venire: {error.filename or 'system error'}: {error.strerror}.")
+    else:
+        # The text of an error that nobody foresaw may hold a key or a URL.
+        warn(f"venire: unexpected {type(error).__name__}. VENIRE_TRACEBACK=1 shows where.")
+    return 2 if isinstance(error, SetupError) else 1

@@ -1,0 +1,4 @@
+"""One module for each command, named after it, whose `command` is a function or a `Typer`.
+
+`--help` imports them all, so each imports what it runs inside its function.
+"""

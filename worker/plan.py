@@ -1,0 +1,75 @@
+"""A configuration, compiled to what the pipeline runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from venire.budget import Nanos, Price
+from venire.judges import Judge, Record, eval_ver
+from venire.transports import Egress, Seat
+
+
+@dataclass(frozen=True, slots=True)
+class Where:
+    """Which records an evaluator looks at. Within a key any pattern may match; all keys must."""
+
+    models: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    tool_steps: bool = True
+
+    def skips(self, record: Record) -> str | None:
+        """The reason that this record is not eligible, if there is one."""
+        if self.models and not _any_match(self.models, (record.model or "",)):
+            return "where.model"
+        if self.tags and not _any_match(self.tags, record.tags):
+            return "where.tags"
+        if self.names and not _any_match(self.names, (record.name or "",)):
+            return "where.name"
+        if record.tool_step and not self.tool_steps:
+            return "where.step"
+        return None
+
+
+def _any_match(patterns: tuple[str, ...], values: tuple[str, ...]) -> bool:
+    return any(v == p or fnmatchcase(v, p) for p in patterns for v in values)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    id: str
+    metric: str
+    judge: Judge
+    sample_rate: float
+    cap: Nanos | None = None
+    prices: Mapping[Seat, Price] = field(default_factory=dict)  # one for each of the judge's seats
+    where: Where = field(default_factory=Where)
+    same_family_allowed: bool = False
+
+    @cached_property
+    def version(self) -> str:
+        return eval_ver(self.judge)
+
+
+@dataclass(frozen=True, slots=True)
+class Capture:
+    request: bool = False
+    response: bool = False
+    reasons: bool = True
+    ttl: float = 720 * 3600  # seconds; 0 keeps them as long as their outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Postgres:
+    egress: Egress
+    url_env: str
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    evaluators: tuple[Evaluator, ...]
+    store: Path | Postgres  # a path is a SQLite file
+    total_cap: Nanos | None = None
+    capture: Capture = field(default_factory=Capture)
