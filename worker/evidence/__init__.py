@@ -1,0 +1,1 @@
+"""What human labels and outcomes say about a judge."""

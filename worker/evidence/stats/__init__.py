@@ -1,0 +1,1 @@
+"""Pure, seeded statistics, one topic a module. Import the module you need: some load numpy."""
