@@ -1,0 +1,86 @@
+"""The pretend model: words that fit the request, cut to its output limit."""
+
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from venire.mock.exchange import Json
+from venire.mock.script import Answer, Request, Stop
+from venire.transports import Usage
+
+BYTES_A_TOKEN = 4
+UNSTATED_LIMIT = 4096
+SCALE = re.compile(r'"enum":\s*\[([-\d,\s]+)\]|(-?\d+) to (-?\d+)')
+
+
+class Completion(msgspec.Struct, frozen=True):
+    text: str
+    stop: Stop
+    model: str
+    usage: Usage
+    reasoning_tokens: int
+    report_usage: bool
+
+
+def count_tokens(text: str) -> int:
+    return -(-len(text.encode()) // BYTES_A_TOKEN)
+
+
+def input_tokens(request: Request) -> int:
+    schema = len(msgspec.json.encode(request.schema)) // BYTES_A_TOKEN if request.schema else 0
+    return count_tokens(request.instructions) + count_tokens(request.text) + schema
+
+
+def complete(request: Request, answer: Answer, text: str, prompt: Usage) -> Completion:
+    limit = request.max_output_tokens or UNSTATED_LIMIT
+    reasoning = min(answer.reasoning_tokens, limit)
+    stop = answer.stop
+    if count_tokens(text) > limit - reasoning:
+        kept = text.encode()[: (limit - reasoning) * BYTES_A_TOKEN]
+        text, stop = kept.decode(errors="ignore"), "truncated"
+    output = reasoning + count_tokens(text)
+    if answer.overbill is not None:
+        output = max(output, math.ceil(limit * answer.overbill))
+    usage = answer.usage or msgspec.structs.replace(prompt, output_tokens=output)
+    reasoning = min(reasoning, usage.output_tokens)
+    model = answer.model or request.model
+    return Completion(text, stop, model, usage, reasoning, answer.report_usage)
+
+
+def verdict_text(request: Request, answer: Answer) -> str:
+    if answer.stop == "refused":
+        return ""
+    fields = (request.schema or {}).get("properties") or _described(request.instructions)
+    verdict = {name: _value(name, field, answer) for name, field in fields.items()}
+    text = msgspec.json.encode(verdict).decode()
+    return text[: len(text) // 2] if answer.stop == "truncated" else text
+
+
+def _value(name: str, field: Json, answer: Answer) -> Any:
+    choices, verdict = field.get("enum"), answer.verdict
+    if field.get("type") == "string" and not choices:
+        return answer.reason
+    if not choices or not isinstance(verdict, bool):
+        return verdict
+    if name == "winner":
+        return "tie"
+    if isinstance(choices[0], int):
+        return max(choices) if verdict else min(choices)
+    return choices[0] if verdict else choices[-1]
+
+
+@lru_cache(maxsize=256)
+def _described(instructions: str) -> Json:
+    """The fields that the instructions ask for, when no schema came with them."""
+    reason = {"reason": {"type": "string"}}
+    place, name = max((instructions.rfind(f'"{n}"'), n) for n in ("pass", "score", "winner"))
+    if place < 0 or name == "pass":
+        return reason | {"pass": {"type": "boolean"}}
+    if name == "winner":
+        return reason | {"winner": {"enum": ["A", "B", "tie"]}}
+    scale = SCALE.search(instructions, place) or SCALE.search(instructions)
+    levels = [int(level) for level in re.findall(r"-?\d+", scale[0])] if scale else []
+    return reason | {"score": {"enum": levels or [1, 5]}}

@@ -1,0 +1,137 @@
+"""What the mock is asked, and what it has been told to answer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from venire.mock.exchange import Json, Mishap
+from venire.transports import SetupError, Usage
+
+Stop = Literal["done", "truncated", "refused", "other"]
+ErrorName = Literal[
+    "no_credit", "bad_key", "unknown_model", "too_long", "schema_rejected", "content_filter"
+]
+FailureName = ErrorName | Mishap | Literal["redirect", "expired"]
+FAILURE_NAMES = (*get_args(ErrorName), *get_args(Mishap), "redirect", "expired")
+
+
+class Request(msgspec.Struct):
+    """One call to a model. `status`, `usage` and `usd` are filled in when it is answered."""
+
+    wire: str
+    model: str
+    instructions: str  # the system prompt
+    text: str  # all the other messages
+    body: Json
+    headers: Mapping[str, str]
+    max_output_tokens: int | None = None
+    schema: Json | None = None
+    tool: str | None = None  # the function to call, when the schema is a tool's
+    time: float = 0.0
+    batch: bool = False
+    status: int | None = None
+    usage: Usage | None = None
+    usd: Decimal = Decimal(0)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A reply from the model. By default a pass, the top score, or a tie."""
+
+    verdict: bool | int | float | str = True  # a pass or fail, a score, or "A", "B" or "tie"
+    reason: str = "Scripted by the mock provider."
+    text: str | None = None  # sent as it is, in place of the verdict
+    stop: Stop = "done"
+    reasoning_tokens: int = 0  # billed as output, and taken from the output limit first
+    overbill: float | None = None  # bill this many times the output limit
+    usage: Usage | None = None  # report and bill this instead
+    report_usage: bool = True  # False leaves usage out of the reply; the call is still billed
+    model: str | None = None  # the name in the reply
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An HTTP status, or a fault by name.
+
+    Free: any status, no_credit, bad_key, unknown_model, too_long, schema_rejected,
+    content_filter, redirect, connect_error, and expired (an item of a batch).
+    Billed: hang, drip, cut, disconnect.
+    """
+
+    kind: int | FailureName
+    retry_after: float | None = None
+    message: str | None = None
+    drip_seconds: float = 0.1  # between bytes
+    location: str = "/redirected"
+
+    def __post_init__(self) -> None:
+        if self.kind not in FAILURE_NAMES and self.kind not in range(400, 600):
+            raise SetupError(
+                f"{self.kind!r} is not a failure that the mock knows: "
+                f"give an HTTP status from 400 to 599, or one of {', '.join(FAILURE_NAMES)}."
+            )
+
+
+Scripted = Answer | Failure | bool | int | float | str | Mapping[str, Any]
+Responder = Scripted | Callable[[Request], Scripted | None]
+DEFAULT = Answer()
+
+
+@dataclass(slots=True)
+class Rule:
+    responder: Responder
+    model: str | None
+    containing: str | None
+    times: int | None
+
+    def answer(self, request: Request) -> Scripted | None:
+        if self.times == 0 or not self._matches(request):
+            return None
+        answer = self.responder(request) if callable(self.responder) else self.responder
+        if answer is not None and self.times is not None:
+            self.times -= 1
+        return answer
+
+    def _matches(self, request: Request) -> bool:
+        if self.model is not None and not fnmatchcase(request.model, self.model):
+            return False
+        wanted = self.containing
+        return wanted is None or wanted in request.text or wanted in request.instructions
+
+
+class Script:
+    """Rules with a count are played first, in order; of the others, the latest that matches."""
+
+    def __init__(self) -> None:
+        self._counted: list[Rule] = []
+        self._standing: list[Rule] = []
+
+    def add(self, rule: Rule) -> None:
+        if rule.times is None:
+            self._standing.insert(0, rule)
+        else:
+            self._counted.append(rule)
+
+    def clear(self) -> None:
+        self._counted.clear()
+        self._standing.clear()
+
+    def answer(self, request: Request) -> Answer | Failure:
+        for rule in (*self._counted, *self._standing):
+            if (scripted := rule.answer(request)) is not None:
+                return _spelled_out(scripted)
+        return DEFAULT
+
+
+def _spelled_out(scripted: Scripted) -> Answer | Failure:
+    if isinstance(scripted, Answer | Failure):
+        return scripted
+    if isinstance(scripted, Mapping):
+        return Answer(text=msgspec.json.encode(dict(scripted)).decode())
+    if isinstance(scripted, str) and scripted not in ("A", "B", "tie"):
+        return Answer(text=scripted)
+    return Answer(scripted)

@@ -1,0 +1,32 @@
+"""One file a vendor, and how a request finds its own."""
+
+from venire.mock.exchange import Incoming
+from venire.mock.wires.anthropic import Anthropic
+from venire.mock.wires.base import Wire
+from venire.mock.wires.gemini import Gemini
+from venire.mock.wires.mistral import Mistral
+from venire.mock.wires.openai import Azure, Compatible, OpenAI
+
+WIRES = {w.name: w for w in (Anthropic(), OpenAI(), Azure(), Compatible(), Gemini(), Mistral())}
+HOSTS = {
+    "https://api.anthropic.com": "anthropic",
+    "https://api.openai.com": "openai",
+    "https://api.mistral.ai": "mistral",
+    "https://generativelanguage.googleapis.com": "gemini",
+}
+
+
+def find_wire(incoming: Incoming) -> Wire:
+    """By the vendor's host, else a first path segment that names the wire, else the route."""
+    path = incoming.path
+    if incoming.origin in HOSTS:
+        return WIRES[HOSTS[incoming.origin]]
+    if incoming.origin.endswith(".azure.com") or "api-key" in incoming.headers:
+        return WIRES["azure"]
+    if named := WIRES.get(path[1:].partition("/")[0]):
+        return named
+    if "/v1/messages" in path:
+        return WIRES["anthropic"]
+    if "/models/" in path or "/v1beta/" in path:
+        return WIRES["gemini"]
+    return WIRES["openai-compatible"]
