@@ -3,6 +3,7 @@
 VenireError         anything that Venire explains to its user; the message is safe to print
     SetupError      bad usage or configuration: nothing was sent
     Fault           one attempt at a call brought no reply
+        Unavailable the endpoint, not the request, is to blame
 """
 
 from enum import Enum, auto
@@ -43,3 +44,7 @@ class Fault(VenireError):
         # False only when the provider answered with an error or the request never left.
         self.maybe_billed = maybe_billed
         self.retry_after = retry_after
+
+
+class Unavailable(Fault):
+    """The endpoint is down or overloaded, whatever was asked of it."""

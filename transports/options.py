@@ -81,6 +81,16 @@ def merged(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, A
     return result
 
 
+def option_names(options: Mapping[str, Any]) -> set[str]:
+    """The words by which a provider's complaint would name these options."""
+    names = set()
+    for path, _, value in _walk(options):
+        if value is not None and not isinstance(value, Mapping):
+            keys = [key for key in path.split(".") if key not in ("type", "mode", "enabled")]
+            names.update(keys[-1:])
+    return names
+
+
 def _is_refused(path: str, name: str, value: Any) -> bool:
     if path == "reasoning.max_tokens":  # a share of the output limit
         return False

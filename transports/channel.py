@@ -1,0 +1,69 @@
+"""The way to one seat."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from venire.transports.clock import Clock
+from venire.transports.destination import Answer, Destination
+from venire.transports.errors import Fault, FaultKind
+from venire.transports.flow import Flow
+from venire.transports.retries import Retries
+from venire.transports.types import Call, Reply
+from venire.transports.wires import Wire
+
+T = TypeVar("T")
+
+
+class Channel:
+    def __init__(
+        self, wire: Wire, destination: Destination, flow: Flow, clock: Clock, patient: bool
+    ) -> None:
+        self.wire = wire  # replaced when the server rejects one of its optional defaults
+        self.destination = destination  # for other requests to this origin, with this key
+        self._flow = flow
+        self._lane = flow.lane(wire.seat)
+        self._clock = clock
+        self._retries = Retries(self._lane, clock, patient)
+
+    async def turn(self, call: Call) -> AbstractContextManager[None]:
+        """Wait for room at the endpoint. Send inside the `with` block, or leave without sending."""
+        return await self._flow.turn(self._lane, call)
+
+    async def send(self, call: Call) -> Reply:
+        """One attempt, within the seat's timeout. Raises `Fault` when it brings no reply."""
+        wire = self.wire
+        try:
+            body = wire.encode(call)
+        except UnicodeError:
+            raise Fault(FaultKind.REJECTED, "The text holds half a surrogate pair.") from None
+        flight = self._flow.depart(self._lane, call)
+        answer = None
+        try:
+            answer = await self.destination.request("POST", body=body)
+            if not 200 <= answer.status < 300:
+                raise self._fault(wire, call, answer)
+            reply = wire.decode(answer.body)
+        except Fault as fault:
+            fault.args = (self.destination.scrub(str(fault)),)
+            self._lane.failed(flight, answer.headers if answer else {}, fault)
+            raise
+        self._lane.succeeded(flight, answer.headers, reply.usage)
+        return (
+            replace(reply, detail=self.destination.scrub(reply.detail)) if reply.detail else reply
+        )
+
+    async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Run `attempt` until it succeeds or its `Fault` is final. Other errors pass through."""
+        return await self._retries.run(attempt)
+
+    def _fault(self, wire: Wire, call: Call, answer: Answer) -> Fault:
+        fault = wire.fault(*answer, self._clock.time())
+        if fault.kind in (FaultKind.FATAL, FaultKind.REJECTED):
+            default = wire.rejected_default(call, answer.status, answer.body)
+            if default:
+                self.wire = self.wire.without(default)
+                fault.kind = FaultKind.SCHEMA_REJECTED
+        return fault

@@ -1,0 +1,110 @@
+"""The connections to one origin: aiohttp's pool behind httpx's transport interface.
+
+httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep httpx's meaning:
+`ConnectError`, `ConnectTimeout` and `ProxyError` say that the request never left.
+"""
+
+import ssl
+import sys
+from collections.abc import AsyncIterator
+
+import aiohttp
+import httpx
+import yarl
+
+from venire.transports.egress import Egress
+
+# Many servers close an idle connection after 5 s, and a request lost in that race is forfeited.
+_IDLE_SECONDS = 4
+
+
+class Connections(httpx.AsyncBaseTransport):
+    def __init__(
+        self, egress: Egress, url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | None
+    ) -> None:
+        egress.check(url.host, "this endpoint")
+        self._proxy = yarl.URL(str(proxy)) if proxy else None
+        self._tls = tls
+        self._session: aiohttp.ClientSession | None = None
+        self._for_respx: httpx.AsyncClient | None = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        assert isinstance(request.stream, httpx.ByteStream)
+        body = b"".join(request.stream)
+        if _respx_is_active():
+            return await self._send_where_respx_listens(request, body)
+        try:
+            response = await (self._session or self._open()).request(
+                request.method,
+                yarl.URL(str(request.url), encoded=True),
+                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+                data=body or None,
+                allow_redirects=False,
+                proxy=self._proxy,
+                timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
+            )
+        except aiohttp.ClientError as error:
+            raise _translated(error) from error
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+    async def aclose(self) -> None:
+        if self._session:
+            await self._session.close()
+        if self._for_respx:
+            await self._for_respx.aclose()
+
+    def _open(self) -> aiohttp.ClientSession:
+        pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True)
+        self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
+        return self._session
+
+    async def _send_where_respx_listens(self, sent: httpx.Request, body: bytes) -> httpx.Response:
+        if self._for_respx is None:
+            # With no TLS context the origin is plain HTTP, and there is nothing to verify.
+            self._for_respx = httpx.AsyncClient(verify=self._tls or False, trust_env=False)
+        request = httpx.Request(sent.method, sent.url, headers=sent.headers, content=body)
+        response = await self._for_respx.send(request)
+        content = httpx.ByteStream(response.content)
+        return httpx.Response(response.status_code, headers=response.headers, stream=content)
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            chunk = await self._response.content.readany()
+        except aiohttp.ClientError as error:
+            raise httpx.ReadError("the reply was cut short") from error
+        if not chunk:
+            raise StopAsyncIteration
+        return chunk
+
+    async def aclose(self) -> None:
+        self._response.close()  # a connection that was read to its end is already back in the pool
+
+
+def _translated(error: aiohttp.ClientError) -> httpx.TransportError:
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        return httpx.ConnectTimeout("connecting timed out")
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return httpx.ProxyError("the proxy is not reachable")
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return httpx.ConnectError("its host name is not known")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return httpx.ConnectError("the TLS handshake failed")
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return httpx.ConnectError("no connection could be made")
+    return httpx.RemoteProtocolError("the server hung up or did not answer in HTTP")
+
+
+def _respx_is_active() -> bool:
+    """respx patches httpx alone, so a user's test would otherwise reach the real provider."""
+    mocks = sys.modules.get("respx.mocks")
+    return mocks is not None and any(kind.routers for kind in mocks.Mocker.registry.values())
