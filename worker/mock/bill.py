@@ -38,19 +38,21 @@ class Price:
         ).scaleb(-6)
 
 
+USUAL, FREE = Price(), Price(0, 0)
+
+
 class Bill:
     """A call is charged as it arrives, so a client that hangs up has still paid."""
 
     def __init__(self, prices: Mapping[str, Price | tuple[Amount, Amount]]) -> None:
-        self._prices: dict[str, Price] = defaultdict(Price)
-        for model, price in prices.items():
-            self._prices[model] = price if isinstance(price, Price) else Price(*price)
+        self._prices = {m: p if isinstance(p, Price) else Price(*p) for m, p in prices.items()}
         self._usd: dict[tuple[str, int], Decimal] = defaultdict(Decimal)
         self.calls = 0
         self.tokens: Counter[str] = Counter()  # input, output, cache_read, cache_write
 
     def charge(self, request: Request, usage: Usage, *, hour_cache: bool) -> None:
-        usd = self._prices[request.model].of(usage, hour_cache=hour_cache)
+        price = self._prices.get(request.model, FREE if request.wire == "sidecar" else USUAL)
+        usd = price.of(usage, hour_cache=hour_cache)
         request.usage, request.usd = usage, usd / 2 if request.batch else usd
         self._usd[request.model, int(request.time // SECONDS_A_DAY)] += request.usd
         self.calls += 1

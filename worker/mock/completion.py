@@ -34,7 +34,8 @@ def input_tokens(request: Request) -> int:
     return count_tokens(request.instructions) + count_tokens(request.text) + schema
 
 
-def complete(request: Request, answer: Answer, text: str, prompt: Usage) -> Completion:
+def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
+    text = _verdict_text(request, answer) if answer.text is None else answer.text
     limit = request.max_output_tokens or UNSTATED_LIMIT
     reasoning = min(answer.reasoning_tokens, limit)
     stop = answer.stop
@@ -50,7 +51,7 @@ def complete(request: Request, answer: Answer, text: str, prompt: Usage) -> Comp
     return Completion(text, stop, model, usage, reasoning, answer.report_usage)
 
 
-def verdict_text(request: Request, answer: Answer) -> str:
+def _verdict_text(request: Request, answer: Answer) -> str:
     if answer.stop == "refused":
         return ""
     fields = (request.schema or {}).get("properties") or _described(request.instructions)

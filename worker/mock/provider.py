@@ -1,7 +1,6 @@
 """The mock provider: its settings, its counters, and the routes behind every way in."""
 
 import ssl
-import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -9,6 +8,7 @@ from functools import partial
 
 import httpx
 
+from venire.mock.batch import ROUTES, Batches
 from venire.mock.bill import Amount, Bill, Price
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_object, json_response
 from venire.mock.limits import Allowance, Limits
@@ -23,10 +23,10 @@ STATS_PATH = "/mock/stats"
 
 
 class MockProvider:
-    """Answers as Anthropic, OpenAI, Azure, Mistral, Gemini and OpenAI-compatible servers do.
+    """Answers as Anthropic, OpenAI, Azure, Mistral, Gemini, local servers and sidecars do.
 
     responder: the standing answer, or a function from a request to an answer.
-    prices: USD per million tokens in and out, by model; 1 and 5 for any other.
+    prices: USD per million tokens in and out, by model; else 1 and 5, and a sidecar is free.
     key: the one key accepted, or one for each wire; by default any key will do.
     models: the models that exist; by default all do.
     latency: seconds before each reply, or a function from the request to seconds.
@@ -47,8 +47,8 @@ class MockProvider:
     ) -> None:
         self.clock = clock or Clock()
         self.latency = latency
-        self.bill = Bill(prices or {})
-        self._service = Service(self.bill, self.clock, key, models, record)
+        self._service = Service(Bill(prices or {}), self.clock, key, models, record)
+        self.batches = Batches(self._service)
         self.calls = self._service.calls  # every well-formed call, answered or not
         self.statuses: Counter[int] = Counter()  # of live calls
         self.in_flight = 0
@@ -58,10 +58,13 @@ class MockProvider:
         self.last_reply_at: float | None = None
         now = self.clock.monotonic()
         self._allowances = {name: Allowance(limits or Limits(), now) for name in WIRES}
-        # The server's thread and the test's own may both be calling.
-        self._lock = threading.RLock()
         if responder is not None:
             self.script(responder)
+
+    @property
+    def bill(self) -> Bill:
+        self.batches.finish_due()
+        return self._service.bill
 
     def script(
         self,
@@ -79,11 +82,11 @@ class MockProvider:
 
         Rules with `times` are played first, in order. Of the others, the latest wins.
         """
-        with self._lock:
+        with self._service.lock:
             self._service.script.add(Rule(responder, model, containing, times))
 
     def clear_script(self) -> None:
-        with self._lock:
+        with self._service.lock:
             self._service.script.clear()
 
     def transport(self) -> httpx.AsyncBaseTransport:
@@ -103,7 +106,7 @@ class MockProvider:
 
     def stats(self) -> Json:
         """The bill and the counters, as served at /mock/stats."""
-        with self._lock:
+        with self._service.lock:
             return {
                 "usd": self.bill.usd,
                 "usd_by_model": self.bill.by_model,
@@ -124,9 +127,11 @@ class MockProvider:
         if incoming.path == STATS_PATH:
             return json_response(self.stats())
         wire = find_wire(incoming)
-        with self._lock:
+        with self._service.lock:
             if incoming.method != "POST" or not wire.route.search(incoming.path):
-                return wire.error(Rejection(404, "Not found"))
+                routes = ROUTES.get(wire.name)
+                found = routes(self.batches, wire, incoming).handle() if routes else None
+                return found or wire.error(Rejection(404, "Not found"))
             self.last_call_at = self.clock.time()
             if self.first_call_at is None:
                 self.first_call_at = self.last_call_at
@@ -156,7 +161,7 @@ class MockProvider:
         return response
 
     def _leave(self, allowance: Allowance) -> None:
-        with self._lock:
+        with self._service.lock:
             allowance.in_flight -= 1
             self.in_flight -= 1
             self.last_reply_at = self.clock.time()

@@ -1,5 +1,6 @@
 """One call's way through the provider: checked, scripted, completed and billed."""
 
+import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from http.client import responses as phrases
@@ -27,6 +28,8 @@ class Service:
     script: Script = field(default_factory=Script)
     calls: list[Request] = field(default_factory=list)
     cache: PromptCache = field(default_factory=PromptCache)
+    # The server's thread and the test's own may both be at work.
+    lock: threading.RLock = field(default_factory=threading.RLock)
 
     def authenticate(self, wire: Wire, incoming: Incoming) -> None:
         wanted = self.key.get(wire.name) if isinstance(self.key, Mapping) else self.key
@@ -35,6 +38,7 @@ class Service:
             raise wire.rejection("no_key")
         if wanted and given != wanted:
             raise wire.rejection("bad_key")
+        wire.check_headers(incoming)
 
     def read(self, wire: Wire, incoming: Incoming, body: Json) -> Request:
         try:
@@ -60,8 +64,7 @@ class Service:
     def _complete(self, wire: Wire, request: Request, answer: Answer) -> Response:
         caching = wire.caching(request)
         prompt = self.cache.split(request, input_tokens(request), caching)
-        text = wire.verdict(request, answer) if answer.text is None else answer.text
-        completion = complete(request, answer, text, prompt)
+        completion = complete(request, answer, prompt)
         hour_cache = caching is not None and caching.seconds == HOUR
         self.bill.charge(request, completion.usage, hour_cache=hour_cache)
         return json_response(wire.reply(request, completion))

@@ -6,8 +6,12 @@ from venire.mock.wires.base import Wire
 from venire.mock.wires.gemini import Gemini
 from venire.mock.wires.mistral import Mistral
 from venire.mock.wires.openai import Azure, Compatible, OpenAI
+from venire.mock.wires.sidecar import Sidecar
 
-WIRES = {w.name: w for w in (Anthropic(), OpenAI(), Azure(), Compatible(), Gemini(), Mistral())}
+WIRES = {
+    wire.name: wire
+    for wire in (Anthropic(), OpenAI(), Azure(), Compatible(), Gemini(), Mistral(), Sidecar())
+}
 HOSTS = {
     "https://api.anthropic.com": "anthropic",
     "https://api.openai.com": "openai",
@@ -27,6 +31,10 @@ def find_wire(incoming: Incoming) -> Wire:
         return named
     if "/v1/messages" in path:
         return WIRES["anthropic"]
-    if "/models/" in path or "/v1beta/" in path:
+    if "/v1/batch/jobs" in path:
+        return WIRES["mistral"]
+    if "/models/" in path or "x-goog-api-key" in incoming.headers:
         return WIRES["gemini"]
+    if "/v1/" not in path and not path.endswith("/chat/completions"):
+        return WIRES["sidecar"]
     return WIRES["openai-compatible"]

@@ -60,13 +60,15 @@ class Anthropic(Wire):
     def key(self, incoming: Incoming) -> str | None:
         return incoming.headers.get("x-api-key") or super().key(incoming)
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def check_headers(self, incoming: Incoming) -> None:
         api_version = incoming.headers.get("anthropic-version")
         if api_version is None:
             raise Rejection(400, "anthropic-version: header is required")
         if api_version not in (OLD_VERSION, NEW_VERSION):
             raise Rejection(400, f"anthropic-version: {api_version!r} is not a valid version")
-        _check(body, api_version)
+
+    def read(self, incoming: Incoming, body: Json) -> Request:
+        _check(body, incoming.headers["anthropic-version"])
         schema, tool = _schema(body)
         return Request(
             self.name,

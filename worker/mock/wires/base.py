@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping
 from secrets import token_hex
 from typing import ClassVar
 
+from msgspec import Raw
+
 from venire.mock.cache import Caching
-from venire.mock.completion import Completion, input_tokens, verdict_text
+from venire.mock.completion import Completion, input_tokens
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
 from venire.mock.limits import Bucket
-from venire.mock.script import Answer, Request
+from venire.mock.script import Request
 
 
 class Wire(ABC):
@@ -26,7 +28,7 @@ class Wire(ABC):
         """Raises Rejection for whatever the real service would not accept."""
 
     @abstractmethod
-    def reply(self, request: Request, completion: Completion) -> Json: ...
+    def reply(self, request: Request, completion: Completion) -> Json | Raw: ...
 
     @abstractmethod
     def error_body(self, error: Rejection) -> Json: ...
@@ -35,8 +37,8 @@ class Wire(ABC):
         scheme, _, token = incoming.headers.get("authorization", "").partition(" ")
         return token if scheme.lower() == "bearer" else None
 
-    def verdict(self, request: Request, answer: Answer) -> str:
-        return verdict_text(request, answer)
+    def check_headers(self, incoming: Incoming) -> None:  # noqa: B027 (most vendors ask for none)
+        """Rejects a request, live or batch, that lacks a header besides the key."""
 
     def caching(self, request: Request) -> Caching | None:
         return None

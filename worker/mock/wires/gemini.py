@@ -53,8 +53,8 @@ class Gemini(Wire):
         model = incoming.path.rpartition("/")[2].partition(":")[0]
         if model.endswith("-latest") and "/v1beta/" not in incoming.path:
             raise self.rejection("unknown_model", model)
-        fields = _known(body, FIELDS)
-        config = _known(fields.get("generationConfig", {}), CONFIG_FIELDS)
+        fields = known_fields(body, FIELDS)
+        config = known_fields(fields.get("generationConfig", {}), CONFIG_FIELDS)
         if not fields.get("contents"):
             raise Rejection(400, "* GenerateContentRequest.contents: contents is not specified")
         if any(turn.get("role", "user") not in ("user", "model") for turn in fields["contents"]):
@@ -122,7 +122,7 @@ class Gemini(Wire):
         return json_response(body, error.status)
 
 
-def _known(fields: Json, allowed: set[str]) -> Json:
+def known_fields(fields: Json, allowed: set[str]) -> Json:
     """Protobuf's JSON takes a name in either case, and refuses any that it does not know."""
     camel = {re.sub(r"_(.)", lambda m: m[1].upper(), name): v for name, v in fields.items()}
     if unknown := camel.keys() - allowed:

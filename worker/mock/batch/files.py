@@ -1,0 +1,71 @@
+"""The files that OpenAI's and Mistral's batches read and write."""
+
+from email import message_from_bytes
+from email.policy import HTTP
+from typing import ClassVar
+
+from msgspec import Raw
+
+from venire.mock.batch.jobs import Item, Job
+from venire.mock.batch.routes import Routes, json_lines
+from venire.mock.exchange import Json, Rejection, json_object
+from venire.mock.wires.base import new_id
+
+
+class FileRoutes(Routes):
+    paths: ClassVar = {
+        "upload": "POST /v1/files",
+        "results": "GET /v1/files/([^/]+)/content",
+        "delete": "DELETE /v1/files/([^/]+)",
+    }
+    file_fields: ClassVar[Json]
+
+    def upload(self) -> Json:
+        self.check_size(413)
+        head = f"content-type: {self.incoming.headers['content-type']}\r\n\r\n".encode()
+        form = message_from_bytes(head + self.incoming.content, policy=HTTP).walk()
+        parts = {part.get_param("name", header="content-disposition"): part for part in form}
+        name, content = parts["file"].get_filename(""), parts["file"].get_payload(decode=True)
+        if parts["purpose"].get_payload() != "batch":
+            raise Rejection(400, "A batch's file must have the purpose 'batch'.", param="purpose")
+        if not name.endswith(".jsonl") or not isinstance(content, bytes):
+            raise Rejection(400, "Invalid file format for Batch API. Must be .jsonl")
+        return self.file_fields | {
+            "id": self._keep(new_id("file-"), content),
+            "object": "file",
+            "bytes": len(content),
+            "created_at": int(self.now),
+            "filename": name,
+            "purpose": "batch",
+        }
+
+    def results(self, file_id: str) -> bytes:
+        if file_id not in self.batches.files:
+            raise Rejection(404, f"No such File object: {file_id}")
+        return self.batches.files[file_id]
+
+    def delete(self, file_id: str) -> Json:
+        self.results(file_id)
+        del self.batches.files[file_id]
+        return {"id": file_id, "object": "file", "deleted": True}
+
+    def lines(self, file_id: str) -> list[Json]:
+        return [json_object(line) for line in self.results(file_id).splitlines()]
+
+    def publish(self, job: Job, field: str, items: list[Item]) -> None:
+        """Names a file of these items' results in the job's `field`, once."""
+        if items and field not in job.fields:
+            job.fields[field] = self._keep(new_id("file-"), json_lines(map(result_line, items)))
+
+    def _keep(self, file_id: str, content: bytes) -> str:
+        self.batches.files[file_id] = content
+        return file_id
+
+
+def result_line(item: Item) -> Json:
+    line: Json = {"id": new_id("batch_req_"), "custom_id": item.id, "response": None, "error": None}
+    if item.response is None:
+        message = "This request could not be executed before the completion window expired."
+        return line | {"error": {"code": "batch_expired", "message": message}}
+    response = {"status_code": item.response.status, "body": Raw(item.response.content)}
+    return line | {"response": response}
