@@ -1,0 +1,20 @@
+"""Reads the logs that people already have: containers, then shapes, then records."""
+
+from venire.sources.files import read_records, read_rows
+from venire.sources.items import BadInput, Item, Skipped, TooLarge, Unreadable
+from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
+from venire.sources.reader import Reader
+
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_RECORD_BYTES",
+    "BadInput",
+    "Item",
+    "Reader",
+    "Skipped",
+    "TooLarge",
+    "Unreadable",
+    "parse_json",
+    "read_records",
+    "read_rows",
+]

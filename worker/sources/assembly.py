@@ -1,0 +1,185 @@
+"""From the values that a shape has found to a Record."""
+
+from typing import Any
+
+from venire.judges import Record, ToolCall, Turn
+from venire.sources.bodies import Answer, add_messages, add_request, add_system, answer_in
+from venire.sources.dates import Dates
+from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
+from venire.sources.media import without_data_urls
+from venire.sources.parsing import embedded
+from venire.sources.transcript import Transcript
+from venire.sources.values import as_name, as_tags, first
+from venire.transports import JUDGE_MARK
+
+# Values as logged, under the names of Record's fields, and `system`. If `response` is absent,
+# as opposed to null, the answer is looked for in `messages`.
+Fields = dict[str, Any]
+
+_SIMPLE = frozenset(("id", "prompt", "response", "model", "ts", "case", "tags"))
+_JSON_OPENERS = '{["'
+
+
+def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
+    """The record's id is empty if the log gives none."""
+    get = fields.get
+    prompt, response = get("prompt"), get("response")
+    if not (_SIMPLE.issuperset(fields) and _is_prose(prompt) and _is_prose(response)):
+        return _assemble_fully(fields, dates)
+    if prompt and prompt.startswith(JUDGE_MARK):
+        return JUDGE_CALL
+    return Record(
+        as_name(get("id")) or "",
+        prompt,
+        response,
+        model=as_name(fields["model"]) if "model" in fields else None,
+        ts=None if (ts := get("ts")) is None else dates.read(ts),
+        case=as_name(fields["case"]) if "case" in fields else None,
+        tags=as_tags(fields["tags"]) if "tags" in fields else (),
+    )
+
+
+def _is_prose(value: Any) -> bool:
+    return (
+        type(value) is str and value[:1] not in _JSON_OPENERS and without_data_urls(value) is value
+    )
+
+
+def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
+    get = fields.get
+    transcript = Transcript()
+    request, prompt = _read_question(transcript, fields)
+    answer = _find_answer(get("response"), is_chat=request is not None)
+    if answer and answer.failed:
+        return FAILED_CALL
+    body = answer.body if answer else {}
+    turns = transcript.turns
+    if type(body.get("instructions")) is str and not (turns and turns[0].role == "system"):
+        turns.insert(0, Turn("system", transcript.text(body["instructions"])))
+    if _is_judge_call(turns):
+        return JUDGE_CALL
+    response, calls = _read_answer(transcript, fields, answer)
+    tool_step = bool(answer and calls and not (response or "").strip())
+    if (listed := get("tool_calls")) and not calls:
+        calls = tuple(transcript.calls(listed))
+    if prompt is None:
+        prompt = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
+    model = get("model") or first(body, "model", "modelVersion", "model_version")
+    ts = get("ts") or first(body, "created", "created_at", "createTime")
+    return Record(
+        id=as_name(get("id")) or as_name(first(body, "id", "responseId")) or "",
+        prompt=prompt,
+        response=response,
+        messages=() if turns == [Turn("user", prompt or "")] else tuple(turns),
+        tool_calls=calls,
+        reference=_reference(transcript, get("reference")),
+        context=_context(transcript, get("context")),
+        response_a=_candidate(transcript, get("response_a")),
+        response_b=_candidate(transcript, get("response_b")),
+        state=None if get("state") is None else transcript.data(get("state")),
+        model=as_name(model or (request or {}).get("model")),
+        ts=None if ts is None else dates.read(ts),
+        case=as_name(get("case")),
+        tags=as_tags(fields["tags"]) if "tags" in fields else (),
+        tool_step=tool_step,
+        has_media=transcript.has_media,
+    )
+
+
+def _read_question(transcript: Transcript, fields: Fields) -> tuple[Fields | None, str | None]:
+    """Returns the request's settings if it came as messages, and the prompt if it came as text."""
+    messages, prompt = fields.get("messages"), fields.get("prompt")
+    request: Fields | None = {}
+    if type(messages) is list and messages:
+        transcript.add(messages, "user")
+    elif messages:
+        if (request := add_request(transcript, messages)) is None:
+            add_messages(transcript, messages)
+    elif (request := add_request(transcript, prompt)) is None and prompt is not None:
+        transcript.turns.append(Turn("user", transcript.text(prompt)))
+    turns = transcript.turns
+    if (system := fields.get("system")) and not (turns and turns[0].role == "system"):
+        transcript.turns = []
+        add_system(transcript, system)
+        transcript.turns += turns
+    return request, transcript.text(prompt) if messages and type(prompt) is str else None
+
+
+def _is_judge_call(turns: list[Turn]) -> bool:
+    for turn in turns:
+        if turn.text.startswith(JUDGE_MARK):
+            return True
+        if turn.role != "system":
+            break
+    return False
+
+
+def _find_answer(response: Any, *, is_chat: bool) -> Answer | None:
+    if response is None:
+        return None
+    answer = answer_in(embedded(response), bare_messages=is_chat or type(response) is not str)
+    if answer and answer.failed and type(response) is str and not is_chat:
+        return None
+    return answer
+
+
+def _read_answer(
+    transcript: Transcript, fields: Fields, answer: Answer | None
+) -> tuple[str | None, tuple[ToolCall, ...]]:
+    """Leaves in the transcript only what came before the answer."""
+    turns = transcript.turns
+    if answer is not None:
+        if answer.messages is None:
+            return None, ()
+        asked = len(turns)
+        transcript.add(answer.messages, "assistant")
+        if turns[asked : 2 * asked] == turns[:asked]:  # the output repeats the conversation
+            del turns[:asked]
+        return _take_last_answer(turns, asked) or ("", ())
+    if fields.get("response") is not None:
+        response = transcript.text(fields["response"])
+        if turns and turns[-1].role == "assistant" and turns[-1].text == response:
+            return response, turns.pop().tool_calls
+        return response, ()
+    if "response" in fields or "response_a" in fields:
+        return None, ()
+    return _take_last_answer(turns, 0) or (None, ())
+
+
+def _take_last_answer(turns: list[Turn], start: int) -> tuple[str, tuple[ToolCall, ...]] | None:
+    end = len(turns)
+    while end > start and turns[end - 1].role != "assistant":
+        end -= 1
+    if end == start:
+        return None
+    begin = end - 1
+    while start and begin > start and turns[begin - 1].role == "assistant":
+        begin -= 1  # one call's output may come as several items
+    answer = turns[begin:end]
+    del turns[begin:]
+    if len(answer) == 1:
+        return answer[0].text, answer[0].tool_calls
+    text = "\n".join(turn.text for turn in answer if turn.text)
+    return text, tuple(call for turn in answer for call in turn.tool_calls)
+
+
+def _reference(transcript: Transcript, value: Any) -> Any:
+    if value is None:
+        return None
+    return transcript.data(value) if type(value) in (list, dict) else transcript.text(value)
+
+
+def _context(transcript: Transcript, value: Any) -> str | None:
+    if type(value) is list:
+        return "\n\n".join(map(transcript.text, value))
+    return None if value is None else transcript.text(value)
+
+
+def _candidate(transcript: Transcript, value: Any) -> str | None:
+    """One side of a pair."""
+    if value is None:
+        return None
+    side = Transcript()
+    text, _ = _read_answer(side, {"response": value}, _find_answer(value, is_chat=False))
+    transcript.has_media |= side.has_media
+    return text

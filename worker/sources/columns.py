@@ -1,0 +1,161 @@
+"""Venire's own keys, the usual other names for them, and `--map`."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from venire.sources.assembly import Fields
+from venire.sources.items import UnknownShape
+from venire.sources.parsing import embedded
+from venire.sources.values import ABSENT, folded, listing, lookup
+from venire.transports import SetupError
+
+# For each field, its names from most to least preferred. Two names of one rank are ambiguous.
+_NAMES = {
+    "id": ("id", "request_id", "req_id", "record_id", "_id", "uuid"),
+    "prompt": (
+        "prompt",
+        "request request_body",
+        "input question query user_input user_message user_prompt instruction",
+        "inputs",
+    ),
+    "messages": ("messages", "conversation", "contents"),
+    "system": ("system_prompt", "system_message", "system_instruction"),
+    "response": (
+        "response",
+        "response_body",
+        "output answer completion actual_output model_output model_response prediction",
+        "model_answer generated_answer assistant_response reply outputs",
+    ),
+    "reference": (
+        "reference",
+        "expected expected_output expected_answer expected_response ground_truth "
+        "reference_answer references ideal",
+    ),
+    "context": ("context", "contexts", "retrieved_contexts", "retrieval_context"),
+    "response_a": ("response_a", "output_a answer_a"),
+    "response_b": ("response_b", "output_b answer_b"),
+    "tool_calls": ("tool_calls",),
+    "state": ("state",),
+    "model": ("model", "model_name"),
+    "ts": ("ts", "timestamp", "created_at", "start_time", "datetime", "created", "date"),
+    "case": ("case", "case_id"),
+    "tags": ("tags", "tag"),
+}
+_RANKS = {
+    name if name.startswith("_") else folded(name): (field, rank)
+    for field, ranks in _NAMES.items()
+    for rank, names in enumerate(ranks)
+    for name in names.split()
+}
+_ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
+_ORDERS = {"dmy": True, "mdy": False}
+_INDEX = re.compile(r"\[(-?\d+)\]")
+
+
+def field_of(key: str) -> str | None:
+    return _rank_of(key)[0] or None
+
+
+def _rank_of(key: str) -> tuple[str, int]:
+    return _RANKS.get(key) or _RANKS.get(folded(key)) or ("", 0)
+
+
+class FieldMap:
+    """The user's `--map FIELD=PATH` pairs. An empty path leaves the field out."""
+
+    def __init__(self, mapping: Mapping[str, str]) -> None:
+        self.paths = {
+            field.strip().lower(): _INDEX.sub(r".\1", path.strip().removeprefix("$."))
+            for field, path in mapping.items()
+        }
+        order = self.paths.pop("dates", None)
+        if order is not None and order not in _ORDERS:
+            raise SetupError("--map dates= takes dmy (day first) or mdy (month first).")
+        self.day_first = _ORDERS.get(order or "")
+        if unknown := [field for field in self.paths if field not in _NAMES]:
+            raise SetupError(
+                f"--map names no field of a record: {listing(unknown)}. "
+                f"The fields are {', '.join(_NAMES)}."
+            )
+
+    def apply(self, fields: Fields, source: dict[str, Any]) -> None:
+        if "prompt" in self.paths and "messages" not in self.paths:
+            fields.pop("messages", None)
+        for field, path in self.paths.items():
+            if not path:
+                fields.pop(field, None)
+            else:
+                fields[field] = None if (value := lookup(source, path)) is ABSENT else value
+
+    def found_in(self, source: dict[str, Any]) -> set[str]:
+        paths = self.paths.items()
+        return {field for field, path in paths if not path or lookup(source, path) is not ABSENT}
+
+
+class Columns:
+    """Which of one set of keys holds which field."""
+
+    def __init__(self, keys: tuple[str, ...], mapped: Mapping[str, str]) -> None:
+        taken = {folded(path) for path in mapped.values()}
+        best: dict[str, tuple[int, list[str]]] = {}
+        for key in keys:
+            field, rank = _rank_of(key)
+            if not field or field in mapped or (folded(key) in taken and field not in _KEPT):
+                continue
+            if field not in best or rank < best[field][0]:
+                best[field] = (rank, [key])
+            elif rank == best[field][0]:
+                best[field][1].append(key)
+        self.keys = keys
+        self.pairs = [(field, names[0]) for field, (_, names) in best.items()]
+        if "messages" in best and "system" in keys and "system" not in best:
+            self.pairs.append(("system", "system"))
+        self._clashes = {field: names for field, (_, names) in best.items() if len(names) > 1}
+        found = best.keys() | mapped.keys()
+        self.has_content = "prompt" in found or not found.isdisjoint(_ANSWERS)
+        # With no key to spare, no mapping could find the answer: it is missing, not misnamed.
+        self.complete = not found.isdisjoint(_ANSWERS - {"state"}) or (
+            self.has_content and ("state" in found or len(self.pairs) == len(keys))
+        )
+        self._needed = [field for field in ("prompt", "response") if field not in found]
+
+    def read(self, row: dict[str, Any]) -> Fields:
+        if self._clashes or not self.has_content:
+            raise self.fault()
+        return {field: row[key] for field, key in self.pairs}
+
+    def fault(self) -> UnknownShape:
+        found = f"Keys found: {listing(self.keys)}."
+        if self._clashes:
+            causes = (f"{listing(keys)} could each be the {f}" for f, keys in self._clashes.items())
+            cure = _options((field, keys[0]) for field, keys in self._clashes.items())
+            return UnknownShape(f"{'; '.join(causes)}. {found} Choose, as in {cure}")
+        cure = _options((field, "KEY") for field in self._needed)
+        return UnknownShape(
+            f"no key is known to hold the {' or the '.join(self._needed)}. {found} "
+            f"Name it with {cure} (a nested key is written a.b.0.c)"
+        )
+
+
+# A key that `--map` also uses elsewhere keeps these meanings, as in `--map case=id`.
+_KEPT = frozenset(("id", "model", "ts", "case", "tags", "messages"))
+
+
+def _options(pairs: Iterable[tuple[str, str]]) -> str:
+    return " ".join(
+        f"--map {field}={key}" if key.isidentifier() else f"--map {f'{field}={key}'!r}"
+        for field, key in pairs
+    )
+
+
+def from_cells(fields: Fields) -> None:
+    """Gives a table's cells the values that they would have had in JSON."""
+    for field, cell in list(fields.items()):
+        if cell == "" and field not in ("prompt", "response", "response_a", "response_b"):
+            del fields[field]
+        elif field in ("state", "reference", "context"):
+            value = embedded(cell)
+            is_texts = type(value) is list and value and all(type(item) is str for item in value)
+            if field == "state" or is_texts:
+                fields[field] = value

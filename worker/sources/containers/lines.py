@@ -1,0 +1,22 @@
+"""JSON Lines."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import BinaryIO
+
+from venire.sources.items import BadInput, Parsed, Unreadable
+from venire.sources.parsing import MAX_RECORD_BYTES, TOO_LARGE, parse_json
+
+
+def read_lines(stream: BinaryIO, name: str) -> Iterator[Parsed]:
+    read_line = partial(stream.readline, MAX_RECORD_BYTES + 1)
+    for number, line in enumerate(iter(read_line, b""), 1):
+        try:
+            yield f"{name}:{number}", parse_json(line)
+        except BadInput as fault:
+            if len(line) > MAX_RECORD_BYTES:
+                yield Unreadable(f"{name}:{number}", TOO_LARGE)
+                while line and not line.endswith(b"\n"):
+                    line = stream.readline(2**20)
+            elif line.strip(b" \t\r\n\x1a\xef\xbb\xbf"):
+                yield Unreadable(f"{name}:{number}", str(fault))

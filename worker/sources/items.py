@@ -1,0 +1,42 @@
+"""What a reader yields."""
+
+import msgspec
+
+from venire.judges import Record
+from venire.transports import VenireError
+
+
+class Unreadable(msgspec.Struct, frozen=True):
+    place: str  # such as "log.jsonl:37"
+    why: str  # names the cause and the cure, and quotes no body
+
+
+class Skipped(msgspec.Struct, frozen=True):
+    why: str  # a short stable code
+
+
+JUDGE_CALL = Skipped("judge_call")
+FAILED_CALL = Skipped("failed_call")
+NO_CONTENT = Skipped("no_content")
+NOT_A_CHAT = Skipped("not_a_chat")
+
+Item = Record | Unreadable | Skipped
+
+# A place and the JSON value or table row found there.
+Parsed = tuple[str, object] | Unreadable
+
+
+class Cells(dict[str, str]):
+    """A table's row, in which lists and missing values are spelled as text."""
+
+
+class BadInput(VenireError):
+    """One record cannot be read. The message becomes an `Unreadable.why`."""
+
+
+class TooLarge(BadInput):
+    """Past the limit on size or nesting."""
+
+
+class UnknownShape(BadInput):
+    """The record parses, but which key holds what is not clear."""

@@ -1,0 +1,65 @@
+"""Working memory that does not grow with the input."""
+
+import sqlite3
+from zlib import crc32
+
+import msgspec
+
+from venire.judges import Record
+
+_IN_MEMORY = 20_000
+_FILTER_BYTES = 2**23
+
+
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """SQLite keeps a little of it in memory, the rest in a private file that has no name."""
+    # A reader is a generator, which its caller may advance from one thread after another.
+    database = sqlite3.connect("", check_same_thread=False)
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; {schema}")
+    return database
+
+
+class Occurrences:
+    """Gives ids to the records of one file or batch that have none."""
+
+    def __init__(self) -> None:
+        self._recent: dict[str, int] = {}
+        self._earlier: sqlite3.Connection | None = None
+        self._maybe_earlier = bytearray()  # one bit a hash; spares most look-ups
+
+    def identify(self, record: Record) -> Record:
+        key = record.content_hash()[:20]
+        if record.model or record.ts or record.case or record.tags:
+            # Otherwise two models that gave one answer would swap ids when the file is shuffled.
+            labels = msgspec.json.encode((record.model, record.ts, record.case, record.tags))
+            key = f"{key}{crc32(labels):08x}"
+        count = self._recent[key] = (self._recent.get(key) or self._count_earlier(key)) + 1
+        if len(self._recent) >= _IN_MEMORY:
+            self._spill()
+        return msgspec.structs.replace(record, id=f"{key}-{count}")
+
+    def close(self) -> None:
+        if self._earlier:
+            self._earlier.close()
+
+    def _count_earlier(self, key: str) -> int:
+        if self._earlier is None:
+            return 0
+        code = hash(key)
+        if not self._maybe_earlier[(code >> 3) % _FILTER_BYTES] & 1 << (code & 7):
+            return 0
+        row = self._earlier.execute("SELECT count FROM seen WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else 0
+
+    def _spill(self) -> None:
+        if self._earlier is None:
+            schema = "CREATE TABLE seen (key TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID"
+            self._earlier = scratch_database(schema)
+            self._maybe_earlier = bytearray(_FILTER_BYTES)
+        for code in map(hash, self._recent):
+            self._maybe_earlier[(code >> 3) % _FILTER_BYTES] |= 1 << (code & 7)
+        self._earlier.execute(
+            "REPLACE INTO seen SELECT key, value FROM json_each(?) ORDER BY key",
+            (msgspec.json.encode(self._recent).decode(),),
+        )
+        self._recent.clear()

@@ -1,0 +1,101 @@
+"""Ids, names and tags, and paths into a document."""
+
+import re
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import Any
+
+from venire.sources.parsing import as_text, embedded
+
+MAX_NAME = 256
+MAX_TAGS = 100
+
+ABSENT: Any = object()
+
+_WORD_BREAK = re.compile(r"[\s_-]+")
+_REPEAT_MARK = re.compile(r"#\d+$")
+_TAG_BREAK = re.compile(r"[,;|\n]")
+
+
+def as_name(value: Any) -> str | None:
+    """An id, model or tag that any store can index. Distinct long ones stay distinct."""
+    if type(value) is not str:
+        if value is None:
+            return None
+        whole = type(value) is float and value.is_integer()
+        value = as_text(int(value) if whole else value)
+    name: str = value.strip().replace("\0", "\ufffd")
+    if len(name) > MAX_NAME:
+        return f"{name[: MAX_NAME - 17]}~{sha256(name.encode()).hexdigest()[:16]}"
+    return name or None
+
+
+def as_tags(value: Any) -> tuple[str, ...]:
+    value = embedded(value)
+    if type(value) is dict:
+        value = [f"{key}:{as_text(item)}" for key, item in value.items() if item is not None]
+    elif type(value) is str and value.startswith("['") and value.endswith("']"):
+        value = value[2:-2].split("', '")  # a list as pandas writes it to a cell
+    elif type(value) is str:
+        value = _TAG_BREAK.split(value)
+    elif type(value) is not list:
+        value = [value]
+    return tuple(dict.fromkeys(filter(None, map(as_name, value[:MAX_TAGS]))))
+
+
+def folded(key: str) -> str:
+    """`Model Answer`, `model_answer` and `modelAnswer` are one name."""
+    return _WORD_BREAK.sub("", _REPEAT_MARK.sub("", key)).casefold()
+
+
+def first(source: dict[str, Any], *keys: str) -> Any:
+    """The first of these keys' values that is not null."""
+    for key in keys:
+        if (value := source.get(key)) is not None:
+            return value
+    return None
+
+
+def mapping_of(value: Any) -> dict[str, Any]:
+    value = embedded(value)
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if type(item) is dict] if type(value) is list else []
+
+
+def lookup(value: Any, path: str) -> Any:
+    """Follows `a.b.0.c`, through keys that hold dots and JSON inside strings; else ABSENT."""
+    value = embedded(value)
+    if type(value) is list:
+        step, _, rest = path.partition(".")
+        try:
+            item = value[int(step)]
+        except (ValueError, IndexError):
+            return ABSENT
+        return lookup(item, rest) if rest else item
+    if not isinstance(value, dict):
+        return ABSENT
+    steps = path.split(".")
+    for taken in range(len(steps), 0, -1):
+        item = _member(value, ".".join(steps[:taken]))
+        if item is not ABSENT and taken < len(steps):
+            item = lookup(item, ".".join(steps[taken:]))
+        if item is not ABSENT:
+            return item
+    return ABSENT
+
+
+def _member(source: dict[str, Any], name: str) -> Any:
+    if name in source:
+        return source[name]
+    name = folded(name)
+    return next((item for key, item in source.items() if folded(key) == name), ABSENT)
+
+
+def listing(keys: Iterable[str]) -> str:
+    """Keys for a message: few, short and printable, as a headerless file's are its data."""
+    names = list(keys)
+    shown = [repr(name if len(name) <= 40 else f"{name[:20]}...") for name in names[:30]]
+    return ", ".join(shown) + (", ..." if len(names) > len(shown) else "") or "none"
