@@ -4,6 +4,8 @@ from venire.sources.files import read_records, read_rows
 from venire.sources.items import BadInput, Item, Skipped, TooLarge, Unreadable
 from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
 from venire.sources.reader import Reader
+from venire.sources.shapes.otlp import attributes_of, hex_id
+from venire.sources.values import as_name
 
 __all__ = [
     "MAX_DEPTH",
@@ -14,6 +16,9 @@ __all__ = [
     "Skipped",
     "TooLarge",
     "Unreadable",
+    "as_name",
+    "attributes_of",
+    "hex_id",
     "parse_json",
     "read_records",
     "read_rows",

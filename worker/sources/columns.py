@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from venire.sources.assembly import Fields
@@ -49,6 +50,7 @@ _RANKS = {
     for name in names.split()
 }
 _ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
+_LABELS = frozenset(("id", "model", "ts", "case", "tags"))
 _ORDERS = {"dmy": True, "mdy": False}
 _INDEX = re.compile(r"\[(-?\d+)\]")
 
@@ -79,29 +81,33 @@ class FieldMap:
                 f"The fields are {', '.join(_NAMES)}."
             )
 
-    def apply(self, fields: Fields, source: dict[str, Any]) -> None:
+    def apply(self, fields: Fields, source: dict[str, Any]) -> set[str]:
+        """Returns the fields whose paths led somewhere."""
         if "prompt" in self.paths and "messages" not in self.paths:
             fields.pop("messages", None)
+        found = self.found_in(source)
         for field, path in self.paths.items():
-            if not path:
-                fields.pop(field, None)
+            if path:
+                fields[field] = found.get(field)
             else:
-                fields[field] = None if (value := lookup(source, path)) is ABSENT else value
+                fields.pop(field, None)
+        return set(found)
 
-    def found_in(self, source: dict[str, Any]) -> set[str]:
-        paths = self.paths.items()
-        return {field for field, path in paths if not path or lookup(source, path) is not ABSENT}
+    def found_in(self, source: dict[str, Any]) -> Fields:
+        values = ((field, lookup(source, path)) for field, path in self.paths.items() if path)
+        return {field: value for field, value in values if value is not ABSENT}
 
 
 class Columns:
     """Which of one set of keys holds which field."""
 
     def __init__(self, keys: tuple[str, ...], mapped: Mapping[str, str]) -> None:
-        taken = {folded(path) for path in mapped.values()}
+        # `--map reference=answer` says that `answer` is not the response.
+        taken = {folded(path) for field, path in mapped.items() if field not in _LABELS}
         best: dict[str, tuple[int, list[str]]] = {}
         for key in keys:
             field, rank = _rank_of(key)
-            if not field or field in mapped or (folded(key) in taken and field not in _KEPT):
+            if not field or field in mapped or folded(key) in taken:
                 continue
             if field not in best or rank < best[field][0]:
                 best[field] = (rank, [key])
@@ -138,15 +144,21 @@ class Columns:
         )
 
 
-# A key that `--map` also uses elsewhere keeps these meanings, as in `--map case=id`.
-_KEPT = frozenset(("id", "model", "ts", "case", "tags", "messages"))
-
-
 def _options(pairs: Iterable[tuple[str, str]]) -> str:
     return " ".join(
         f"--map {field}={key}" if key.isidentifier() else f"--map {f'{field}={key}'!r}"
         for field, key in pairs
     )
+
+
+def side_fields(row: dict[str, Any]) -> Fields:
+    """What the usual names give, for a shape that finds the conversation itself."""
+    return {field: row[key] for field, key in _side_pairs(tuple(filter(field_of, row)))}
+
+
+@lru_cache(maxsize=64)
+def _side_pairs(keys: tuple[str, ...]) -> list[tuple[str, str]]:
+    return Columns(keys, dict.fromkeys(("prompt", "messages", "response"), "")).pairs
 
 
 def from_cells(fields: Fields) -> None:

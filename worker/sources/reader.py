@@ -1,44 +1,54 @@
-"""Records from objects that are already parsed."""
+"""Records from objects that are already parsed: HTTP intake, followed files, the Python API."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
 
 from venire.judges import Record
-from venire.sources.assembly import assemble
-from venire.sources.columns import Columns, FieldMap
+from venire.sources.batch import Batch
+from venire.sources.columns import FieldMap
 from venire.sources.dates import Dates
-from venire.sources.items import BadInput, Item, Parsed, Unreadable
+from venire.sources.items import NO_CONTENT, BadInput, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
-from venire.sources.scratch import Occurrences
+from venire.sources.recognition import Recogniser
+from venire.sources.traces import TraceMemory
 
 
 class Reader:
+    """Keep one for as long as traffic flows, on one thread at a time. Its memory is bounded.
+
+    Each call is one batch: records without ids are numbered within it.
+    """
+
     def __init__(self, mapping: Mapping[str, str] = {}) -> None:
         self._map = FieldMap(mapping)
+        self._recogniser = Recogniser(self._map)
+        self._memory = TraceMemory()
 
     def read(self, document: object, place: str) -> Iterator[Item]:
-        try:
-            document = plain(document)
-        except BadInput as fault:
-            return iter([Unreadable(place, str(fault))])
+        """One document of any shape, a list of them, or `{"requests": [...]}`."""
         return self.read_batch([(place, document)])
 
-    def read_batch(self, rows: Iterable[Parsed]) -> Iterator[Item]:
+    def read_batch(self, documents: Iterable[Parsed]) -> Iterator[Item]:
+        """Pairs of place and document, such as the lines of one request."""
         dates = Dates(self._map.day_first)
-        with closing(Occurrences()) as occurrences:
-            for row in rows:
-                if isinstance(row, Unreadable):
-                    yield row
-                    continue
-                place, document = row
-                try:
-                    if not isinstance(document, dict):
-                        raise BadInput("not a JSON object; write one object for each record")
-                    fields = Columns(tuple(document), self._map.paths).read(document)
-                    self._map.apply(fields, document)
-                    item = assemble(fields, dates)
-                except BadInput as fault:
-                    yield Unreadable(place, str(fault))
-                else:
-                    needs_id = type(item) is Record and not item.id
-                    yield occurrences.identify(item) if needs_id else item  # type: ignore[arg-type]
+        with Batch(self._recogniser, self._memory) as batch:
+            yield from batch.read(map(_as_json, documents), dates)
+            yield from batch.finish(dates)
+
+    def read_otlp(self, export: object, place: str) -> Iterator[Item]:
+        """One OTLP export of traces or logs, from a live exporter.
+
+        A call without an answer is skipped as `no_content`: that may yet come as a log event.
+        """
+        if export == {}:  # how protobuf spells an empty export
+            return
+        for item in self.read(export, place):
+            yield NO_CONTENT if isinstance(item, Record) and item.response is None else item
+
+
+def _as_json(row: Parsed) -> Parsed:
+    if isinstance(row, Unreadable):
+        return row
+    try:
+        return row[0], plain(row[1])
+    except BadInput as fault:
+        return Unreadable(row[0], str(fault))

@@ -6,6 +6,7 @@ from zlib import crc32
 import msgspec
 
 from venire.judges import Record
+from venire.sources.items import Item
 
 _IN_MEMORY = 20_000
 _FILTER_BYTES = 2**23
@@ -27,7 +28,9 @@ class Occurrences:
         self._earlier: sqlite3.Connection | None = None
         self._maybe_earlier = bytearray()  # one bit a hash; spares most look-ups
 
-    def identify(self, record: Record) -> Record:
+    def identify(self, record: Item) -> Item:
+        if not isinstance(record, Record) or record.id:
+            return record
         key = record.content_hash()[:20]
         if record.model or record.ts or record.case or record.tags:
             # Otherwise two models that gave one answer would swap ids when the file is shuffled.
