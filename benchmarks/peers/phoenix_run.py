@@ -22,9 +22,14 @@ async def judge_all(url: str, records: list[dict[str, str]], concurrency: int) -
             initial_per_second_request_rate=1_000_000,  # by default it throttles itself
             async_client_kwargs={"http_client": client},
         )
-        judge = create_classifier(name="done", prompt_template=QUESTION, llm=llm, choices={"yes": 1, "no": 0})
+        judge = create_classifier(
+            name="done", prompt_template=QUESTION, llm=llm, choices={"yes": 1, "no": 0}
+        )
         results = await async_evaluate_dataframe(
-            dataframe=pandas.DataFrame(records), evaluators=[judge], concurrency=concurrency, hide_tqdm_bar=True
+            dataframe=pandas.DataFrame(records),
+            evaluators=[judge],
+            concurrency=concurrency,
+            hide_tqdm_bar=True,
         )
     return int(results["done_score"].notna().sum())
 

@@ -90,3 +90,8 @@ async def test_a_key_opens_only_its_own_wire(ask):
     provider = MockProvider(key={"openai": "k", "mistral": "other"})
     assert (await ask(provider, "openai")).status_code == 200
     assert (await ask(provider, "mistral")).status_code == 401
+
+
+async def test_gemini_blocks_a_prompt_under_200(ask):
+    reply = await ask(MockProvider(Failure("content_filter")), "gemini")
+    assert (reply.status_code, list(reply.json())) == (200, ["promptFeedback"])

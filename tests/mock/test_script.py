@@ -104,3 +104,12 @@ async def test_a_sidecar_answers_its_method_for_nothing(send, body, scripted, ve
     reply = await send(provider, "http://localhost/sidecar/nli", body)
     assert reply.json() == {"reason": Answer().reason} | verdict
     assert provider.bill.usd == 0
+
+
+async def test_only_a_call_with_a_schema_has_it_rejected(said):
+    provider = MockProvider(Failure("schema_rejected"))
+    schema = {"properties": {"score": {"enum": [1, 2]}}, "required": ["score"]}
+    form = {"type": "json_schema", "json_schema": {"schema": schema}}
+    assert await said(provider, response_format=form) == 400
+    in_words = f"Expect 5 to 9 steps. Reply in this schema: {json.dumps(schema)}"
+    assert json.loads(await said(provider, system=in_words))["score"] == 2

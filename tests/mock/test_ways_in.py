@@ -103,3 +103,28 @@ async def test_runs_as_a_process_and_reports_its_bill():
     assert Decimal(stats["usd"]) * 10**6 == usage["prompt_tokens"] + 5 * usage["completion_tokens"]
     assert (stats["calls"], stats["rate_limited"], stats["peak_in_flight"]) == (2, 1, 1)
     assert stats["first_call_at"] < stats["last_reply_at"] < stats["last_call_at"]
+
+
+async def test_a_dripped_body_is_whole_in_the_end(connect):
+    async with connect(MockProvider(Failure("drip", drip_seconds=0))) as client:
+        replies = [await client.post(PATH, json=BODY) for _ in range(2)]
+    assert [reply.json()["model"] for reply in replies] == ["m", "m"]
+
+
+async def test_a_large_request_arrives_whole(connect):
+    provider, text = MockProvider(), "東京" * 500_000
+    async with connect(provider) as client:
+        await client.post(PATH, json=BODY | {"messages": [{"role": "user", "content": text}]})
+    assert provider.calls[0].text == text
+
+
+async def test_the_server_stops_while_a_call_hangs():
+    provider = MockProvider(Failure("hang"))
+    async with httpx.AsyncClient(verify=False) as client:
+        with provider.serve() as url:
+            call = asyncio.create_task(client.post(url + PATH, json=BODY))
+            while not provider.in_flight:
+                await asyncio.sleep(0.01)
+        with pytest.raises(httpx.TransportError):
+            await call
+    assert provider.in_flight == 0

@@ -13,7 +13,8 @@ from venire.transports import Usage
 
 BYTES_A_TOKEN = 4
 UNSTATED_LIMIT = 4096
-SCALE = re.compile(r'"enum":\s*\[([-\d,\s]+)\]|(-?\d+) to (-?\d+)')
+LEVELS = re.compile(r'"enum":\s*\[[-\d,\s]+\]')
+RANGE = re.compile(r"-?\d+ to -?\d+")
 
 
 class Completion(msgspec.Struct, frozen=True):
@@ -82,6 +83,6 @@ def _described(instructions: str) -> Json:
         return reason | {"pass": {"type": "boolean"}}
     if name == "winner":
         return reason | {"winner": {"enum": ["A", "B", "tie"]}}
-    scale = SCALE.search(instructions, place) or SCALE.search(instructions)
+    scale = LEVELS.search(instructions) or RANGE.search(instructions, place)
     levels = [int(level) for level in re.findall(r"-?\d+", scale[0])] if scale else []
     return reason | {"score": {"enum": levels or [1, 5]}}

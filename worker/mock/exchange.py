@@ -14,7 +14,7 @@ class Incoming(msgspec.Struct):
     origin: str
     path: str
     query: Mapping[str, str]
-    headers: Mapping[str, str]  # looked up without regard to case
+    headers: Mapping[str, str]  # names in lower case
     content: bytes
 
 

@@ -98,7 +98,9 @@ class MockProvider:
     ) -> AbstractContextManager[str]:
         """Serves on loopback from a thread, and gives the URL.
 
-        `{url}/{wire}` stands for that vendor's origin: `{url}/mistral/v1/chat/completions`.
+        `{url}/{wire}` stands for that vendor's origin: `{url}/mistral/v1/chat/completions`,
+        `{url}/azure/openai/v1/chat/completions`. With no such prefix, chat completions are
+        answered as a local server would.
         """
         from venire.mock.server import serve
 

@@ -27,7 +27,7 @@ class Request(msgspec.Struct):
     instructions: str  # the system prompt
     text: str  # all the other messages
     body: Json
-    headers: Mapping[str, str]
+    headers: Mapping[str, str]  # names in lower case
     max_output_tokens: int | None = None
     schema: Json | None = None
     tool: str | None = None  # the function to call, when the schema is a tool's
@@ -60,6 +60,7 @@ class Failure:
     Free: any status, no_credit, bad_key, unknown_model, too_long, schema_rejected,
     content_filter, redirect, connect_error, and expired (an item of a batch).
     Billed: hang, drip, cut, disconnect.
+    A call that sends no schema is not met by schema_rejected.
     """
 
     kind: int | FailureName
@@ -92,6 +93,8 @@ class Rule:
         if self.times == 0 or not self._matches(request):
             return None
         answer = self.responder(request) if callable(self.responder) else self.responder
+        if isinstance(answer, Failure) and answer.kind == "schema_rejected" and not request.schema:
+            return None
         if answer is not None and self.times is not None:
             self.times -= 1
         return answer

@@ -1,4 +1,4 @@
-"""The way in over a loopback socket."""
+"""The way in over a loopback socket. It must cost less CPU than the clients that it times."""
 
 import asyncio
 import socket
@@ -6,10 +6,12 @@ import ssl
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import contextmanager
+from http.client import responses as phrases
+from typing import cast
+from urllib.parse import parse_qsl, unquote
 
-from aiohttp import web
+import httptools
 
 from venire.mock.exchange import Handler, Incoming, Response
 from venire.transports import Clock
@@ -19,21 +21,24 @@ if sys.platform == "win32":
 else:
     from uvloop import new_event_loop
 
+BACKLOG = 4096
+
 
 @contextmanager
 def serve(handle: Handler, clock: Clock, port: int, tls: ssl.SSLContext | None) -> Iterator[str]:
-    listener = socket.create_server(("127.0.0.1", port), backlog=4096)
+    listener = socket.create_server(("127.0.0.1", port), backlog=BACKLOG)
     url = f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
     loop, stop = new_event_loop(), asyncio.Event()
+    sockets: set[asyncio.Transport] = set()
 
     async def listen() -> None:
-        answer = partial(_answer, handle, clock, url)
-        server = web.Server(answer, access_log=None, handler_cancellation=True)
-        runner = web.ServerRunner(server, shutdown_timeout=0.01)
-        await runner.setup()
-        await web.SockSite(runner, listener, ssl_context=tls, backlog=4096).start()
+        server = await loop.create_server(
+            lambda: Connection(handle, clock, url, sockets), sock=listener, ssl=tls, backlog=BACKLOG
+        )
         await stop.wait()
-        await runner.cleanup()
+        server.close()
+        for left_open in list(sockets):
+            left_open.abort()
 
     def run() -> None:
         with asyncio.Runner(loop_factory=lambda: loop) as runner:
@@ -48,38 +53,89 @@ def serve(handle: Handler, clock: Clock, port: int, tls: ssl.SSLContext | None) 
         thread.join()
 
 
-async def _answer(
-    handle: Handler, clock: Clock, url: str, request: web.BaseRequest
-) -> web.StreamResponse:
-    content = await request.content.read()
-    response = handle(
-        Incoming(request.method, url, request.path, request.query, request.headers, content)
-    )
-    try:
-        if response.delay:
-            await clock.sleep(response.delay)
-        if response.mishap:
-            return await _spoil(request, response, clock)
-    finally:
-        response.done()
-    return web.Response(status=response.status, headers=response.headers, body=response.content)
+class Connection(asyncio.Protocol):
+    """One request at a time. The parser calls the `on_` methods."""
+
+    def __init__(
+        self, handle: Handler, clock: Clock, url: str, sockets: set[asyncio.Transport]
+    ) -> None:
+        self._handle = handle
+        self._clock = clock
+        self._url = url
+        self._sockets = sockets
+        self._parser = httptools.HttpRequestParser(self)
+        self._replying: asyncio.Task[None] | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = cast(asyncio.Transport, transport)
+        self._sockets.add(self._socket)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._sockets.discard(self._socket)
+        if self._replying:
+            # Not at once: a task cancelled before its first step would skip its `finally`.
+            self._replying.get_loop().call_soon(self._replying.cancel)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserCallbackError:
+            raise  # a script's own error, which the loop logs
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._socket.close()
+
+    def on_message_begin(self) -> None:
+        self._target = b""
+        self._headers: dict[str, str] = {}
+        self._chunks: list[bytes] = []
+
+    def on_url(self, part: bytes) -> None:
+        self._target += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.decode().lower()] = value.decode("latin-1")
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        method, content = self._parser.get_method().decode(), b"".join(self._chunks)
+        path, _, query = self._target.decode("latin-1").partition("?")
+        parameters = dict(parse_qsl(query)) if query else {}
+        incoming = Incoming(method, self._url, unquote(path), parameters, self._headers, content)
+        response, keep_alive = self._handle(incoming), self._parser.should_keep_alive()
+        self._replying = asyncio.create_task(self._reply(response, keep_alive))
+
+    async def _reply(self, response: Response, keep_alive: bool) -> None:
+        try:
+            if response.delay:
+                await self._clock.sleep(response.delay)
+            if response.mishap == "hang":
+                await asyncio.Event().wait()
+        finally:
+            response.done()
+        if self._socket.is_closing():
+            return
+        # An open connection cannot be refused, so connect_error drops it, as disconnect does.
+        match response.mishap:
+            case None:
+                self._socket.write(_head(response) + response.content)
+            case "cut":
+                self._socket.write(_head(response) + response.content[: len(response.content) // 2])
+            case "drip":
+                await self._drip(response)
+        if not keep_alive or response.mishap not in (None, "drip"):
+            self._socket.close()
+
+    async def _drip(self, response: Response) -> None:
+        self._socket.write(_head(response))
+        for byte in response.content:
+            await self._clock.sleep(response.drip_seconds)
+            if not self._socket.is_closing():
+                self._socket.write(bytes([byte]))
 
 
-async def _spoil(request: web.BaseRequest, response: Response, clock: Clock) -> web.StreamResponse:
-    """A connection that is already open cannot be refused, so connect_error drops it too."""
-    stream = web.StreamResponse(status=response.status, headers=response.headers)
-    stream.content_length = len(response.content)
-    with suppress(ConnectionError):
-        if response.mishap == "hang":
-            await asyncio.Event().wait()
-        elif response.mishap == "cut":
-            await stream.prepare(request)
-            await stream.write(response.content[: len(response.content) // 2])
-        elif response.mishap == "drip":
-            await stream.prepare(request)
-            for byte in response.content:
-                await stream.write(bytes([byte]))
-                await clock.sleep(response.drip_seconds)
-    if request.transport:
-        request.transport.close()
-    return stream
+def _head(response: Response) -> bytes:
+    fields = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
+    status = f"HTTP/1.1 {response.status} {phrases.get(response.status, 'Error')}"
+    return f"{status}\r\n{fields}content-length: {len(response.content)}\r\n\r\n".encode()

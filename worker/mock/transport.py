@@ -18,19 +18,15 @@ class Transport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         url, content = request.url, await request.aread()
         origin = f"{url.scheme}://{url.netloc.decode()}"
-        incoming = Incoming(request.method, origin, url.path, url.params, request.headers, content)
+        headers = dict(request.headers.items())
+        incoming = Incoming(request.method, origin, url.path, url.params, headers, content)
         response = self._handle(incoming)
         try:
             await self._wait(response, request.extensions.get("timeout", {}).get("read"))
         finally:
             response.done()
-        if response.mishap is None:
-            return httpx.Response(
-                response.status, headers=response.headers, content=response.content
-            )
-        return httpx.Response(
-            response.status, headers=response.headers, content=self._spoiled_body(response)
-        )
+        body = self._spoiled_body(response) if response.mishap else response.content
+        return httpx.Response(response.status, headers=response.headers, content=body)
 
     async def _wait(self, response: Response, read_timeout: float | None) -> None:
         if response.mishap == "connect_error":

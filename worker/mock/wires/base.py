@@ -4,7 +4,8 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from secrets import token_hex
+from functools import lru_cache
+from random import Random
 from typing import ClassVar
 
 from msgspec import Raw
@@ -14,6 +15,8 @@ from venire.mock.completion import Completion, input_tokens
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
 from venire.mock.limits import Bucket
 from venire.mock.script import Request
+
+_IDS = Random()
 
 
 class Wire(ABC):
@@ -62,9 +65,10 @@ class Wire(ABC):
 
 
 def new_id(prefix: str) -> str:
-    return prefix + token_hex(12)
+    return f"{prefix}{_IDS.getrandbits(96):024x}"
 
 
+@lru_cache(maxsize=256)
 def version(model: str, family: str) -> tuple[int, int]:
     """(4, 5) for claude-haiku-4-5, (6, 0) for gpt-6-luna, (0, 0) outside the family."""
     found = re.match(rf"{family}-(?:[a-z]+-)?(\d+)(?:[.-](\d)(?!\d))?", model)
@@ -76,7 +80,9 @@ def blocks(content: str | list[Json] | None) -> list[Json]:
 
 
 def text_of(content: str | list[Json] | None) -> str:
-    return "".join(block.get("text", "") for block in blocks(content))
+    if isinstance(content, str):
+        return content
+    return "".join(block.get("text", "") for block in content or ())
 
 
 def subschemas(schema: Json) -> Iterator[Json]:

@@ -43,7 +43,7 @@ class Gemini(Wire):
         "unknown_model": (404, "models/{model} is not found for this API version.", None),
         "too_long": (400, CONTEXT, None),
         "schema_rejected": (400, "JSON mode is not enabled for models/{model}", None),
-        "content_filter": (400, "The prompt was blocked: PROHIBITED_CONTENT", None),
+        "content_filter": (200, "PROHIBITED_CONTENT", None),
     }
 
     def key(self, incoming: Incoming) -> str | None:
@@ -102,6 +102,8 @@ class Gemini(Wire):
         return reply
 
     def error_body(self, error: Rejection) -> Json:
+        if error.status == 200:
+            return {"promptFeedback": {"blockReason": error.message}}
         details: list[Json] = []
         if error.status == 429:
             quota = f"GenerateRequests{error.code or 'PerMinute'}PerProjectPerModel"
@@ -116,7 +118,7 @@ class Gemini(Wire):
         body = self.error_body(error)
         if error.code == "PerDay":
             retry_after = 1  # as the real service does, though the quota is gone for the day
-        if retry_after is not None:
+        if retry_after is not None and "error" in body:
             hint = {"@type": RPC + "RetryInfo", "retryDelay": f"{retry_after:.6f}s"}
             body["error"]["details"].append(hint)
         return json_response(body, error.status)
