@@ -52,6 +52,7 @@ class Connections(httpx.AsyncBaseTransport):
             await self._session.close()
         if self._for_respx:
             await self._for_respx.aclose()
+        self._session = self._for_respx = None
 
     def _open(self) -> aiohttp.ClientSession:
         pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True)

@@ -8,7 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from venire.transports.clock import Clock
-from venire.transports.lane import Flight, Lane
+from venire.transports.lane import Flight, Lane, likely_input_tokens
 from venire.transports.quotas import Load
 from venire.transports.types import Call, Seat
 
@@ -38,7 +38,8 @@ _current_turn: ContextVar[Turn | None] = ContextVar("turn", default=None)
 
 class _Waiter(NamedTuple):
     ticket: int
-    load: Load
+    seat: Seat
+    tokens: int
     turn: asyncio.Future[Turn]
 
 
@@ -62,13 +63,14 @@ class Flow:
         return self._lanes[name]
 
     async def turn(self, lane: Lane, call: Call) -> Turn:
-        load = lane.load_of(call)
+        tokens = likely_input_tokens(call)
         if not self._queues and self._in_flight < self.most:
-            now = self._clock.monotonic()
+            load, now = lane.load_of(call.seat, tokens), self._clock.monotonic()
             if lane.wait(load, now) < _TOO_SHORT_TO_WAIT:
                 return self._grant(lane, load, now)
         turn: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
-        self._queues.setdefault(lane, deque()).append(_Waiter(next(self._tickets), load, turn))
+        waiter = _Waiter(next(self._tickets), call.seat, tokens, turn)
+        self._queues.setdefault(lane, deque()).append(waiter)
         self._admit()
         try:
             return await turn
@@ -85,7 +87,7 @@ class Flow:
         if turn and turn.lane is lane and not turn.flight.sent:
             flight = turn.flight
         else:
-            flight = lane.take(lane.load_of(call), now)
+            flight = lane.take(lane.load_of(call.seat, likely_input_tokens(call)), now)
         flight.sent, flight.at = True, now
         return flight
 
@@ -109,10 +111,11 @@ class Flow:
         while self._in_flight < self.most:
             now, soonest = self._clock.monotonic(), math.inf
             for waiter, lane in self._heads():
-                wait = lane.wait(waiter.load, now)
+                load = lane.load_of(waiter.seat, waiter.tokens)
+                wait = lane.wait(load, now)
                 if wait < _TOO_SHORT_TO_WAIT:
                     self._queues[lane].popleft()
-                    waiter.turn.set_result(self._grant(lane, waiter.load, now))
+                    waiter.turn.set_result(self._grant(lane, load, now))
                     break
                 soonest = min(soonest, now + wait)
             else:

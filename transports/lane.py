@@ -29,6 +29,11 @@ class Flight:
     sent: bool = False
 
 
+def likely_input_tokens(call: Call) -> int:
+    size = len(call.text) if call.text.isascii() else len(call.text.encode(errors="replace"))
+    return (size + len(call.instructions.encoded)) // _BYTES_A_TOKEN
+
+
 class Lane:
     def __init__(self, most: int, clock: Clock, patient: bool) -> None:
         self.in_flight = 0
@@ -56,11 +61,11 @@ class Lane:
                 self._stated[unit] = min(known, quota, key=lambda q: q.per_second)
         self._quotas = [*self._stated.values(), *self._reported.values()]
 
-    def load_of(self, call: Call) -> Load:
-        size = len(call.text) if call.text.isascii() else len(call.text.encode(errors="replace"))
-        tokens = (size + len(call.instructions.encoded)) // _BYTES_A_TOKEN
-        limit = call.seat.max_output_tokens
-        return 1, tokens + limit, tokens, self._last_output or limit
+    def load_of(self, seat: Seat, tokens: int) -> Load:
+        limit = seat.max_output_tokens
+        output = self._last_output or limit
+        counts_the_limit = seat.provider in ("openai", "azure")
+        return 1, tokens + (limit if counts_the_limit else output), tokens, output
 
     def wait(self, load: Load, now: float) -> float:
         """Seconds until such a call may go. Infinite: until one in flight has ended."""
@@ -113,8 +118,7 @@ class Lane:
         spent = self._read_limits(flight, headers)
         self._down_until = -math.inf
         if self._opens_round(flight):
-            first = self.barren_rounds == 1 and hint is not None
-            pause = self._pause(hint, 0.01 if first else 0.5, _MOST_BACKOFF)
+            pause = self._pause(hint, 0.25 if hint is None else 0.02, _MOST_BACKOFF)
             self._paused_until = now + pause
             self._round_was_cut = not spent and self.barren_rounds < 3
             if self._round_was_cut:
@@ -148,7 +152,8 @@ class Lane:
                 if quota is None:
                     quota = self._reported[unit] = Quota(unit, reading.limit, 1, flight.at)
                     self._quotas.append(quota)
-                reset = seconds_until(reading.reset, self._clock.time())
+                sent_at = self._clock.time() - (self._clock.monotonic() - flight.at)
+                reset = seconds_until(reading.reset, sent_at)
                 taken_since = self._taken[unit] - flight.taken_so_far[unit]
                 quota.correct(reading, reset, flight.at, taken_since)
                 self._newest_report = flight.taken_so_far[REQUESTS]

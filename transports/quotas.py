@@ -9,19 +9,28 @@ from typing import NamedTuple
 REQUESTS, TOKENS, INPUT_TOKENS, OUTPUT_TOKENS = range(4)
 Load = tuple[float, float, float, float]  # a call's weight in each of those units
 
+_UNITS = {
+    "requests": REQUESTS,
+    "req-minute": REQUESTS,
+    "tokens": TOKENS,
+    "tokens-minute": TOKENS,
+    "input-tokens": INPUT_TOKENS,
+    "output-tokens": OUTPUT_TOKENS,
+}
 _HEADERS = {
-    f"{pattern.format(unit=name, field='remaining')}": (
+    pattern.format(unit=name, field="remaining"): (
         unit,
         pattern.format(unit=name, field="limit"),
         pattern.format(unit=name, field="reset"),
     )
     for pattern in ("anthropic-ratelimit-{unit}-{field}", "x-ratelimit-{field}-{unit}")
-    for unit, name in enumerate(("requests", "tokens", "input-tokens", "output-tokens"))
+    for name, unit in _UNITS.items()
 }
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|)")
 # Calls overtake each other on the way, and their tokens are estimates.
 _SPARE = 0.02
+_ROUNDING = 1.0  # times in headers may be rounded up to the second
 
 
 class Reading(NamedTuple):
@@ -63,7 +72,7 @@ class Quota:
         self.per_second = per_second
         self._level = size
         self._at = now
-        self._spare = 0.0
+        self._spare = self._most_seen = 0.0
         self._full_at = now
         self._refills_at_once = False
 
@@ -89,13 +98,16 @@ class Quota:
     def correct(self, reading: Reading, reset: float, at: float, taken_since: float) -> None:
         """Believe the provider about the moment `at`."""
         used = reading.limit - reading.remaining
-        self.size = reading.limit
-        self.per_second = used / reset if used and reset else reading.limit / 60
+        # A limit is for a minute, unless it refills more slowly. Its bucket may hold less.
+        self.per_second = min(reading.limit / 60, used / reset if used and reset else math.inf)
+        self._most_seen = min(reading.limit, max(self._most_seen, reading.remaining + 1))
+        refill = self.per_second * max(0.0, reset - _ROUNDING)
+        self.size = max(self._most_seen, reading.remaining + refill, self.per_second)
         self._level = reading.remaining - taken_since
         self._at = at
-        self._spare = reading.limit * _SPARE
+        self._spare = self.size * _SPARE
         self._full_at = at + reset
 
     def refused(self, retry_after: float, now: float) -> None:
         """Being told to wait for the reset shows a fixed window, not a steady refill."""
-        self._refills_at_once = now + retry_after >= self._full_at - 0.01
+        self._refills_at_once = retry_after > max(_ROUNDING, self._full_at - now - _ROUNDING)

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _ATTEMPTS = 4
 _TIMEOUTS = 2  # each forfeits its reservation
 _RATE_LIMITS = 100  # of one request, while others get through
-_BARREN_ROUNDS = 10  # some three minutes of nothing but 429s
+_BARREN_ROUNDS = 14  # a few minutes of nothing but 429s
 _MOST_BACKOFF = 30.0
 _RETRIED = (
     FaultKind.RATE_LIMITED,

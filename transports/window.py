@@ -3,9 +3,13 @@
 import math
 
 _CUT = 0.9
-_RECOVERY_PAUSES = 15  # so that finding the limit again costs a small share of the time
-_RECOVERY_CALLS = 8
+# Finding the limit again costs a pause and a refused call, so it is not done sooner than this.
+_RECOVERY_PAUSES = 15
+_RECOVERY_CALLS = 40
+_RECOVERY_ROUND_TRIPS = 8
 _MOST_RECOVERY_SECONDS = 60.0
+_CALLS_FOR_A_RATE = 8
+_HALF_LIFE = 600.0
 
 
 class Window:
@@ -16,13 +20,15 @@ class Window:
     """
 
     def __init__(self, most: int, now: float) -> None:
-        self.latency = 0.0
         self._most = most
+        self._latency = 0.0
         self._base = math.inf
-        self._ceiling = self._floor = self._accepted = self._pause = 0.0
-        self._counted_from = self._grows_from = self._next_at = now
-        self._calls = 0
-        self._rate = 0.0
+        self._floor = self._ceiling = self._accepted = self._pause = 0.0
+        self._grows_from = self._next_at = now
+        self._successes = 0
+        self._last_cut = now, 0  # a time, and the successes until then
+        self._counted_from: tuple[float, int] | None = None
+        self._best_rate = 0.0
 
     def wait(self, in_flight: int, now: float) -> float:
         if self._base == math.inf:
@@ -30,43 +36,58 @@ class Window:
         return math.inf if in_flight >= max(1, round(self._size(now))) else self._next_at - now
 
     def take(self, now: float) -> None:
-        self._calls += 1
-        if self._base != math.inf:
-            size = self._size(now)
-            gap = self.latency / size
-            self._next_at = max(self._next_at, now - gap / 2) + gap
-            if size > 2 * self._most:
-                self._base = math.inf
+        if self._base == math.inf:
+            return
+        size = self._size(now)
+        gap = self._latency / size
+        catch_up = gap if size >= 2 else 0.0
+        self._next_at = max(self._next_at, now - catch_up) + gap
+        if size > 2 * self._most:
+            self._base = math.inf
 
     def give_back(self, now: float) -> None:
-        self._calls -= 1
         self._next_at = now
 
     def succeeded(self, seconds: float) -> None:
-        self.latency += (seconds - self.latency) * 0.1 if self.latency else seconds
+        self._successes += 1
+        self._latency += (seconds - self._latency) * 0.1 if self._latency else seconds
 
     def cut(self, in_flight: int, pause: float, now: float) -> None:
         """The first refusal of a round. `refused` follows, for it and for each of the others."""
         size = min(self._size(now), in_flight)
-        self._ceiling = size * _CUT if size > 1 else size * 0.95
-        self._floor = min(size, 1) / 2
+        since, successes = self._last_cut
+        rate = (self._successes - successes) / (now - since + pause)
+        self._ceiling = size * _CUT
+        self._floor = max(
+            min(size, 1) * 0.7,
+            min(self._ceiling, rate * self._latency),
+            min(1, self._latency / max(pause, 1) / 4),
+            # Some servers refuse a share of the calls however few are sent.
+            min(size, self._sustained_rate(in_flight, now) * self._latency * 0.7),
+        )
         self._accepted = in_flight
-        span = now - self._counted_from
-        self._rate = max(0, self._calls - in_flight) / max(span + pause, 1e-3)
-        self._calls, self._counted_from = 0, now
+        self._last_cut = now, self._successes
         self._pause, self._grows_from = pause, now + pause
 
     def refused(self) -> None:
         self._accepted -= 1
-        # At least one call a pause: the server asked for no more than that.
-        floor = max(self._floor, min(1, self.latency / self._pause))
-        self._base = max(floor, min(self._ceiling, max(self._accepted, self._rate * self.latency)))
+        self._base = max(self._floor, min(self._ceiling, self._accepted))
+
+    def _sustained_rate(self, in_flight: int, now: float) -> float:
+        """The best recent rate from one refusal to another, when no allowance was saved up."""
+        from_now = now, self._successes + in_flight
+        since, successes = self._counted_from = self._counted_from or from_now
+        if self._successes - successes >= _CALLS_FOR_A_RATE and now > since:
+            rate = (self._successes - successes) / (now - since)
+            self._best_rate = max(rate, self._best_rate * 0.5 ** ((now - since) / _HALF_LIFE))
+            self._counted_from = from_now
+        return self._best_rate
 
     def _size(self, now: float) -> float:
         if self._base == math.inf or now <= self._grows_from:
             return self._base
         recovery = max(
             min(self._pause * _RECOVERY_PAUSES, _MOST_RECOVERY_SECONDS),
-            self.latency * _RECOVERY_CALLS,
+            self._latency * max(_RECOVERY_ROUND_TRIPS, _RECOVERY_CALLS / self._base),
         )
         return self._base * (1 + (1 / _CUT - 1) * ((now - self._grows_from) / recovery) ** 3)

@@ -48,9 +48,12 @@ class Complaint(NamedTuple):
     shows_work: bool = False
 
     def names_any(self, names: Iterable[str]) -> bool:
-        said = self.everything.replace("_", "")
-        plain = (re.escape(name.lower().replace("_", "")) for name in names)
-        return any(re.search(rf"\b{name}\b", said) for name in plain)
+        """Whether it names one of these fields, as top_p, topP or "top p"."""
+        for name in names:
+            words = map(re.escape, re.split(r"_|(?<=[a-z])(?=[A-Z])", name))
+            if re.search(rf"\b{'[_ ]?'.join(words).lower()}\b", self.everything):
+                return True
+        return False
 
 
 def complaint(body: bytes) -> Complaint:

@@ -1,0 +1,104 @@
+"""Seats, calls and a clock that skips ahead whenever every task is waiting."""
+
+import asyncio
+import random
+import selectors
+from functools import wraps
+
+import pytest
+
+from venire.transports import Call, Clock, Egress, Fault, Instructions, Seat
+from venire.transports.families import default_output_limit
+from venire.transports.network import Network
+
+KEY = "sk-canary-0123456789"
+ENVIRON = {"KEY": KEY, "URL": "http://127.0.0.1:9"}
+SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "pass": {"type": "boolean"}},
+    "required": ["reason", "pass"],
+    "additionalProperties": False,
+}
+INSTRUCTIONS = Instructions("Judge the answer.", SCHEMA)
+COMPLETION = {
+    "choices": [{"message": {"content": "{}"}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 10, "completion_tokens": 2},
+}
+
+
+def seat(model="gpt-6-luna", provider="openai", **settings):
+    limit = default_output_limit(model, provider, settings.get("options", {}))
+    defaults = {"egress": Egress("allow"), "api_key_env": "KEY", "endpoint_env": "URL"}
+    return Seat(model, provider, **defaults | {"max_output_tokens": limit} | settings)
+
+
+def call(to, text="Is it so?", instructions=INSTRUCTIONS):
+    return Call(to, instructions, text)
+
+
+def network(transport=None, concurrency=8, environ=ENVIRON, clock=None, **settings):
+    clock = clock or LoopClock()
+    return Network(
+        concurrency=concurrency, clock=clock, transport=transport, environ=environ, **settings
+    )
+
+
+async def ask(network, call):
+    channel = network.channel(call.seat)
+
+    async def attempt():
+        with await channel.turn(call):
+            return await channel.send(call)
+
+    return await channel.with_retries(attempt)
+
+
+async def fault_of(awaitable):
+    with pytest.raises(Fault) as caught:
+        await awaitable
+    return caught.value
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+class LoopClock(Clock):
+    def __init__(self):
+        self.random = random.Random(0).random
+
+    def time(self):
+        return 1_800_000_000 + now()
+
+    def monotonic(self):
+        return now()
+
+    async def sleep(self, seconds):
+        await asyncio.sleep(seconds)
+
+
+class Skipper(selectors.SelectSelector):
+    time = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "every task waits, and nothing will wake one"
+        self.time += timeout
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self.skipper = Skipper()
+        super().__init__(self.skipper)
+
+    def time(self):
+        return self.skipper.time
+
+
+def in_virtual_time(test):
+    @wraps(test)
+    def run(*args, **kwargs):
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            return runner.run(test(*args, **kwargs))
+
+    return run

@@ -1,0 +1,225 @@
+import asyncio
+import socket
+import ssl
+import subprocess
+import sys
+from contextlib import aclosing, asynccontextmanager
+
+import httpx
+import pytest
+import respx
+import trustme
+from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, fault_of, network, seat
+
+from venire.mock import Failure, MockProvider
+from venire.transports import Egress, FaultKind, SetupError, Usage
+from venire.transports.environment import proxy_for
+from venire.transports.network import check_seat
+
+ONLY_HERE = Egress("allow", frozenset({"127.0.0.1"}))
+
+
+async def send(url, to=None, **variables):
+    to = to or seat()
+    async with aclosing(network(environ=ENVIRON | {"URL": url} | variables)) as net:
+        return await net.channel(to).send(call(to))
+
+
+@pytest.mark.parametrize(
+    ("variables", "named"),
+    [
+        ({"KEY": " "}, "KEY is unset or empty"),
+        ({"KEY": "secret\nsecret"}, "The key in KEY"),
+        ({"KEY": "“secret”"}, "The key in KEY"),
+        ({"URL": ""}, "URL is unset or empty"),
+        ({"URL": "secret.example:80"}, "URL must hold a URL"),
+        ({"URL": "http://secret:99999"}, "URL must hold a URL"),
+        ({"URL": "http://secret.example"}, "egress.hosts"),
+        ({"HTTP_PROXY": "secret.example:3128"}, "proxy in HTTP_PROXY"),
+        ({"ALL_PROXY": "socks5://secret"}, "ALL_PROXY must hold a URL"),
+        ({"URL": "https://127.0.0.1", "SSL_CERT_FILE": "secret.pem"}, "SSL_CERT_FILE"),
+    ],
+)
+def test_a_bad_variable_is_named_but_not_quoted(variables, named):
+    environ, to = ENVIRON | variables, seat(egress=ONLY_HERE)
+    for resolve in (network(environ=environ).channel, lambda to: check_seat(to, environ)):
+        with pytest.raises(SetupError, match=named) as caught:
+            resolve(to)
+        assert "secret" not in str(caught.value)
+
+
+def test_the_vendors_own_host_is_gated_too():
+    with pytest.raises(SetupError, match=r"egress\.hosts"):
+        check_seat(seat(egress=ONLY_HERE, endpoint_env=None), ENVIRON)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt"),
+    [("", False), ("a.example", True), (".a.example", False), ("x, example", True), ("x,*", True)],
+)
+def test_no_proxy_matches_as_in_httpx(no_proxy, exempt):
+    environ = {"HTTPS_PROXY": "proxy.example", "NO_PROXY": no_proxy}
+    assert (proxy_for(environ, httpx.URL("https://a.example")) is None) == exempt
+
+
+@pytest.mark.asyncio
+async def test_a_key_is_stripped_of_stray_whitespace():
+    with MockProvider(key=KEY).serve() as url:
+        assert (await send(f" {url}\n", KEY=f" {KEY}\r\n")).stop == "done"
+
+
+@pytest.mark.parametrize(
+    ("failure", "kind", "billed"),
+    [
+        ("disconnect", FaultKind.TRANSIENT, True),
+        ("cut", FaultKind.TRANSIENT, True),
+        ("hang", FaultKind.TIMEOUT, True),
+        ("drip", FaultKind.TIMEOUT, True),
+        ("redirect", FaultKind.FATAL, False),
+    ],
+)
+@pytest.mark.asyncio
+async def test_a_request_on_a_reused_connection_is_sent_once(failure, kind, billed):
+    mock, to = MockProvider(), seat(timeout=0.5 if kind is FaultKind.TIMEOUT else 30)
+    with mock.serve() as url:
+        async with aclosing(network(environ=ENVIRON | {"URL": url})) as net:
+            await ask(net, call(seat()))
+            mock.script(Failure(failure, location=f"{url}/v1/chat/completions"), times=1)
+            fault = await fault_of(net.channel(to).send(call(to)))
+            assert (fault.kind, fault.maybe_billed, len(mock.calls)) == (kind, billed, 2)
+            assert (await ask(net, call(seat()))).stop == "done"
+
+
+@pytest.mark.asyncio
+async def test_a_request_that_never_left_is_not_billed():
+    with socket.socket() as closed, socket.create_server(("127.0.0.1", 0)) as silent:
+        closed.bind(("127.0.0.1", 0))
+        for listener in (closed, silent):
+            url = f"https://127.0.0.1:{listener.getsockname()[1]}"
+            fault = await fault_of(send(url, seat(timeout=0.6)))
+            assert (fault.kind, fault.maybe_billed) == (FaultKind.TRANSIENT, False)
+            assert "127.0.0.1" not in str(fault)
+
+
+@asynccontextmanager
+async def tunnel(heads):
+    async def pipe(reader, writer):
+        while data := await reader.read(65536):
+            writer.write(data)
+        writer.close()
+
+    async def connect(reader, writer):
+        heads.append(head := (await reader.readuntil(b"\r\n\r\n")).decode())
+        port = int(head.split()[1].rpartition(":")[2])
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async with await asyncio.start_server(connect, "127.0.0.1", 0) as server:
+        yield f"http://user:pass@127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+
+@pytest.mark.asyncio
+async def test_a_private_authority_and_a_proxy_are_honoured(tmp_path):
+    authority, tls, heads = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(pem := str(tmp_path / "ca.pem"))
+    with MockProvider().serve(tls=tls) as url:
+        fault = await fault_of(send(url))
+        assert (fault.kind, fault.maybe_billed) == (FaultKind.FATAL, False)
+        assert "SSL_CERT_FILE" in str(fault)
+        async with tunnel(heads) as proxy:
+            await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy, NO_PROXY="127.0.0.1")
+            assert heads == []
+            await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy)
+    assert "Proxy-Authorization: Basic dXNlcjpwYXNz" in heads[0]
+    assert KEY not in heads[0]
+
+
+@pytest.mark.parametrize("using", ["httpcore", "httpx"])
+@pytest.mark.asyncio
+async def test_plain_respx_routes_receive_the_calls(using):
+    mock = MockProvider()
+    with mock.serve() as url, respx.mock(using=using) as routes:
+        route = routes.post(f"{url}/v1/chat/completions").respond(json=COMPLETION)
+        assert (await send(url)).usage == Usage(10, 2)
+        with pytest.raises(AssertionError, match="not mocked"):
+            await send(url, seat("claude-haiku-4-5", "anthropic"))
+        assert b"Is it so?" in route.calls.last.request.content
+    assert mock.calls == []
+
+
+@pytest.mark.asyncio
+async def test_a_fault_is_short_and_holds_neither_key_nor_endpoint():
+    url = "https://user:hunter2@llm.corp.example/tenant-12345/v1?token=abcdefgh"
+    echo = f"Bad key {KEY} (sk-c****6789) at {url} via LLM.corp.example:443\x1b[2J {'x' * 9000}"
+    transport = httpx.MockTransport(lambda _: httpx.Response(401, json={"error": echo}))
+    message = str(
+        await fault_of(ask(network(transport, environ=ENVIRON | {"URL": url}), call(seat())))
+    )
+    assert message.startswith("HTTP 401: Bad key [hidden]")
+    assert len(message) <= 500
+    for secret in ("6789", "corp", "hunter2", "tenant", "abcdefgh", "\x1b"):
+        assert secret not in message
+
+
+@pytest.mark.asyncio
+async def test_an_endless_reply_is_cut_off():
+    async def endless():
+        while True:
+            yield b" " * 2**20
+
+    channel = network(httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))).channel
+    fault = await fault_of(channel(to := seat()).send(call(to)))
+    assert fault.maybe_billed
+    assert "8,388,608 bytes" in str(fault)
+
+
+@pytest.mark.asyncio
+async def test_a_sidecar_gets_its_json_at_the_url_as_given():
+    seen = []
+
+    def answer(request):
+        seen.append((str(request.url), request.content, request.headers.get("authorization")))
+        return httpx.Response(200, text='{"score": 1}')
+
+    net = network(httpx.MockTransport(answer), environ={"URL": "http://localhost/a%20b/?v=1"})
+    reply = await ask(net, call(seat("nli", "sidecar", api_key_env=None), '{"a": 1}'))
+    assert seen == [("http://localhost/a%20b/?v=1", b'{"a": 1}', None)]
+    assert (reply.text, reply.usage) == ('{"score": 1}', Usage(0, 0))
+
+
+@pytest.mark.asyncio
+async def test_a_destination_keeps_its_key_to_its_own_origin():
+    transport = httpx.MockTransport(lambda r: httpx.Response(202, text=r.headers["authorization"]))
+    hook = network(transport).destination(ONLY_HERE, "URL", api_key_env="KEY")
+    assert (await hook.request("GET", "/v1/batches")).body.decode() == f"Bearer {KEY}"
+    for elsewhere in ("http://127.0.0.1:10/", "//other.example/", "https://127.0.0.1:9/"):
+        assert (await fault_of(hook.request("GET", elsewhere))).kind is FaultKind.REJECTED
+
+
+FEW_FILES = """
+import asyncio, resource, sys
+sys.path.insert(0, sys.argv[3])
+from transports.rig import *
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, int(sys.argv[2])))
+async def main():
+    net, to = network(concurrency=100, environ=ENVIRON | {"URL": sys.argv[1]}), seat()
+    async def once(channel):
+        with await channel.turn(call(to)):
+            await channel.send(call(to))
+    await asyncio.gather(*(once(net.channel(to)) for _ in range(100)))
+    await net.aclose()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no limit on open files")
+@pytest.mark.parametrize(("hard_limit", "raised"), [(64, False), (1024, True)])
+def test_too_few_file_descriptors_fail_no_call(hard_limit, raised, pytestconfig):
+    mock = MockProvider(latency=0.5 if raised else 0.05)
+    with mock.serve() as url:
+        arguments = [url, str(hard_limit), pytestconfig.rootpath / "tests"]
+        subprocess.run([sys.executable, "-P", "-c", FEW_FILES, *arguments], check=True)
+    assert mock.statuses == {200: 100}
+    assert (mock.peak_in_flight > 64) == raised

@@ -1,0 +1,106 @@
+import asyncio
+
+import pytest
+from transports.rig import LoopClock, ask, call, fault_of, in_virtual_time, network, now, seat
+
+from venire.mock import Failure, MockProvider
+from venire.transports import FaultKind
+
+
+def failing(failure, patient=False, **rule):
+    mock = MockProvider(latency=0.5, clock=LoopClock())
+    mock.script(failure, **rule)
+    return mock, network(mock.transport(), patient=patient)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "mistral", "azure"])
+@pytest.mark.parametrize(
+    ("failure", "kind", "attempts", "billed"),
+    [
+        (500, FaultKind.TRANSIENT, 4, False),
+        (529, FaultKind.TRANSIENT, 4, False),
+        (504, FaultKind.TRANSIENT, 4, True),
+        ("connect_error", FaultKind.TRANSIENT, 4, False),
+        ("disconnect", FaultKind.TRANSIENT, 4, True),
+        ("cut", FaultKind.TRANSIENT, 4, True),
+        ("hang", FaultKind.TIMEOUT, 2, True),
+        ("drip", FaultKind.TIMEOUT, 2, True),
+        ("too_long", FaultKind.TOO_LONG, 1, False),
+        ("no_credit", FaultKind.FATAL, 1, False),
+        ("bad_key", FaultKind.FATAL, 1, False),
+        ("unknown_model", FaultKind.FATAL, 1, False),
+        ("redirect", FaultKind.FATAL, 1, False),
+        (400, FaultKind.REJECTED, 1, False),
+    ],
+)
+@in_virtual_time
+async def test_each_failure_has_its_kind_and_its_attempts(
+    provider, failure, kind, attempts, billed
+):
+    mock, net = failing(Failure(failure))
+    fault = await fault_of(ask(net, call(seat("judge", provider, timeout=2))))
+    assert (fault.kind, len(mock.calls), fault.maybe_billed) == (kind, attempts, billed)
+
+
+@in_virtual_time
+async def test_rate_limits_use_up_no_retries():
+    mock, net = failing(Failure(429, retry_after=2), times=8)
+    mock.script(Failure(500), times=3)
+    assert (await ask(net, call(seat()))).stop == "done"
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize(("asked", "waited"), [(7, 7), (86400, 120)])
+@in_virtual_time
+async def test_retry_after_is_kept_up_to_a_ceiling(status, asked, waited):
+    _, net = failing(Failure(status, retry_after=asked), times=1)
+    await ask(net, call(seat()))
+    assert waited <= now() < waited * 1.1 + 2
+
+
+@in_virtual_time
+async def test_other_errors_and_cancellation_pass_through():
+    _, net = failing(Failure(500))
+    channel, errors = net.channel(to := seat()), [None, KeyError()]
+
+    async def attempt():
+        if error := errors.pop(0):
+            raise error
+        return await channel.send(call(to))
+
+    with pytest.raises(KeyError):
+        await channel.with_retries(attempt)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(ask(net, call(to)), 1.5)
+
+
+@pytest.mark.parametrize(
+    ("failure", "most_probes"),
+    [(500, 90), (503, 90), (429, 90), ("connect_error", 90), ("hang", 22)],
+)
+@in_virtual_time
+async def test_the_daemon_waits_out_an_outage_with_few_probes(failure, most_probes):
+    mock, net = failing(lambda _: Failure(failure) if now() < 3600 else True, patient=True)
+    to = seat()
+    await asyncio.gather(*(ask(net, call(to)) for _ in range(50)))
+    assert len(mock.calls) - 50 < most_probes
+    assert now() < 3600 + (1100 if failure == "hang" else 120)
+
+
+@pytest.mark.parametrize("failure", [500, "hang"])
+@in_virtual_time
+async def test_a_lone_poison_request_fails_in_the_daemon(failure):
+    mock, net = failing(Failure(failure), patient=True)
+    await fault_of(ask(net, call(seat())))
+    assert len(mock.calls) <= 4
+
+
+@in_virtual_time
+async def test_poison_requests_fail_in_the_daemon_while_others_succeed():
+    _, net = failing(Failure(503), patient=True, containing="poison")
+    to = seat()
+    poisons = asyncio.gather(*(fault_of(ask(net, call(to, "poison"))) for _ in range(2)))
+    for _ in range(100):
+        await ask(net, call(to))
+    assert poisons.done()
+    assert now() < 70
