@@ -1,17 +1,47 @@
-"""What is asked and how a reply is read: methods, panels and code checks."""
+"""What is asked and how a reply is read: methods, panels and code checks.
 
+A method is a question: `pointwise`, `reference`, `rubric` or `pairwise`. `judge` puts it to one
+seat and `panel` to several. `sidecar`, `check` and `function_check` are judges as they stand,
+and `cascade` chains any of them.
+"""
+
+from venire.judges.methods.base import Method
+from venire.judges.methods.pairwise import pairwise
+from venire.judges.methods.pointwise import pointwise
+from venire.judges.methods.reference import reference
+from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, ToolCall, Turn
+from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_check
+from venire.judges.seated import judge, panel, sidecar
+from venire.judges.stages import Stage, cascade
 
 __all__ = [
+    "CHECKS",
+    "JUDGES",
+    "RUBRICS",
     "Ask",
     "Ballot",
     "Judge",
+    "Method",
     "Record",
+    "Rubric",
     "Slot",
+    "Stage",
     "ToolCall",
     "Turn",
     "Verdict",
     "Vote",
+    "cascade",
+    "check",
     "eval_ver",
+    "function_check",
+    "is_check",
+    "judge",
+    "pairwise",
+    "panel",
+    "pointwise",
+    "reference",
+    "rubric",
+    "sidecar",
 ]

@@ -1,0 +1,1 @@
+"""Code checks: free, offline verdicts."""

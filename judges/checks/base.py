@@ -1,0 +1,60 @@
+"""A function of a record, as a judge."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+
+import msgspec
+
+from venire.judges.protocol import Ask, Kind, Slot, Verdict, Vote
+from venire.judges.record import Record
+from venire.judges.replies import short
+from venire.judges.sections import missing
+from venire.transports import Seat, VenireError
+
+Result = bool | tuple[bool, str | None]
+Test = Callable[[Record], Result]
+
+
+class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A built-in check's `params`, and the test that they describe."""
+
+    version: ClassVar[int] = 1  # raise it when the same params could give another verdict
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return ("response",)
+
+    def build(self) -> Test:
+        raise NotImplementedError
+
+
+class Check:
+    kind: Kind = "bool"
+    seats: Sequence[Seat] = ()
+
+    def __init__(self, test: Callable[[Record], object], needs: Sequence[str], identity: object):
+        self.identity = identity
+        self._test = test
+        self._needs = needs
+
+    def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict:
+        if refusal := missing(record, self._needs):
+            return refusal
+        try:
+            result = self._test(record)
+        except VenireError as error:
+            return _failed(str(error))
+        except Exception as error:  # one bad record must not end a run
+            return _failed(f"The check raised {type(error).__name__}: {error}")
+        passed, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+        if not isinstance(passed, bool):
+            kind = f"{type(passed).__module__}.{type(passed).__name__}".removeprefix("builtins.")
+            return _failed(f"The check returned {kind}. Return a bool, or a bool and a reason.")
+        return Verdict("scored", passed=passed, value=float(passed), reason=short(reason))
+
+    def asks(self, record: Record) -> Mapping[Slot, Ask]:
+        return {}
+
+
+def _failed(reason: str) -> Verdict:
+    return Verdict("failed", "check_error", reason=short(reason))

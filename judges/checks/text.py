@@ -1,0 +1,108 @@
+"""Checks on the text of a response."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Annotated
+
+from msgspec import Meta
+
+from venire.judges.checks.base import Params, Result, Test
+from venire.judges.record import Record
+from venire.judges.sections import as_text, references
+from venire.transports import SetupError
+
+Answer = str | int | float | bool
+
+# Signs and inner marks stay: -5 is not 5, 1.5 is not 15, and C# is not C.
+_LOOSE_PUNCTUATION = re.compile(r"""[.,;:!?](?!\w)|["“”„«»`。、¿¡]|(?<!\w)['‘’]|['‘’](?!\w)""")
+_ARTICLES = ("a", "an", "the")
+
+
+def normalise(text: str) -> str:
+    """Drop case, spacing, quotes, sentence punctuation and a leading article."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    words = _LOOSE_PUNCTUATION.sub(" ", folded).replace("’", "'").split()
+    if len(words) > 1 and words[0] in _ARTICLES and len(words[1]) > 1 and words[1] != "and":
+        del words[0]
+    return " ".join(words) or folded.strip()
+
+
+class NonEmpty(Params, frozen=True):
+    def build(self) -> Test:
+        def test(record: Record) -> Result:
+            if record.tool_calls or (record.response or "").strip():
+                return True
+            return False, "The response is empty."
+
+        return test
+
+
+class ExactMatch(Params, frozen=True):
+    expected: Answer | None = None
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return ("response", "reference") if self.expected is None else ("response",)
+
+    def build(self) -> Test:
+        return _one_of(None if self.expected is None else [self.expected], str)
+
+
+class NormalisedMatch(ExactMatch, frozen=True):
+    def build(self) -> Test:
+        return _one_of(None if self.expected is None else [self.expected], normalise)
+
+
+class AcceptableSet(Params, frozen=True):
+    values: Annotated[list[Answer], Meta(min_length=1)] | None = None
+    normalise: bool = True
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return ("response", "reference") if self.values is None else ("response",)
+
+    def build(self) -> Test:
+        return _one_of(self.values, normalise if self.normalise else str)
+
+
+def _one_of(answers: Sequence[Answer] | None, form: Callable[[str], str]) -> Test:
+    fixed = {form(as_text(answer)) for answer in answers or ()}
+
+    def test(record: Record) -> Result:
+        if form(record.response or "") in (fixed or map(form, references(record))):
+            return True
+        return False, "The response is not an expected answer."
+
+    return test
+
+
+class Regex(Params, frozen=True):
+    pattern: Annotated[str, Meta(min_length=1)]
+    must_match: bool = True
+
+    def build(self) -> Test:
+        found_in = searcher(self.pattern)
+        reason = f"The pattern is {'not ' if self.must_match else ''}in the response."
+
+        def test(record: Record) -> Result:
+            return found_in(record.response or "") == self.must_match or (False, reason)
+
+        return test
+
+
+@lru_cache(maxsize=256)
+def searcher(pattern: str) -> Callable[[str], bool]:
+    """Search in linear time, with the Rust engine in pydantic: `re` can take years on one text."""
+    from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+    try:
+        schema = core_schema.str_schema(pattern=pattern, regex_engine="rust-regex")
+        return SchemaValidator(schema).isinstance_python
+    except SchemaError as error:
+        problem = str(error).splitlines()[-1].strip().removeprefix("error: ")
+        raise SetupError(
+            f"The pattern cannot be used: {problem}. Patterns run in linear time, so they have "
+            "no look-around or backreferences; to forbid a match, set `must_match: false`."
+        ) from None

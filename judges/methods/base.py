@@ -1,0 +1,77 @@
+"""What every method has: a question, what it shows, and how votes become a verdict."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from venire.judges import replies
+from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
+from venire.judges.record import Record
+from venire.judges.sections import FENCE_RULE, Section, answer, conversation
+from venire.transports import JUDGE_MARK, Instructions, Reply, SetupError
+
+Order = Literal["ab", "ba"] | None
+
+
+class Method(ABC):
+    """A question for any seat. `judge` and `panel` put it to models and sidecars."""
+
+    kind: ClassVar[Kind]
+    key: ClassVar[str]  # of the verdict in a reply
+    orders: ClassVar[tuple[Order, ...]] = (None,)
+
+    def __init__(
+        self, terms: Mapping[str, Any], instructions: Instructions, needs: Sequence[str]
+    ) -> None:
+        self.terms = terms  # the question as a sidecar is told it; `method` names it
+        self.instructions = instructions
+        self.needs = needs
+
+    def sections(self, record: Record, order: Order) -> list[Section]:
+        return conversation(record) + answer(record)
+
+    def read(self, reply: Reply) -> Vote:
+        return replies.read(reply, self.key, self.vote)
+
+    def read_sidecar(self, reply: Reply) -> Vote:
+        return self.read(reply)
+
+    @abstractmethod
+    def vote(self, fields: replies.Fields) -> Vote:
+        """The vote in a reply's JSON object. Raises `Unreadable` if there is none."""
+
+    def shown(self, slot: Slot, vote: Vote) -> bool | int | float | str | None:
+        """A vote's verdict as its ballot shows it."""
+        return vote.verdict
+
+    @abstractmethod
+    def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
+        """One sample's verdict, from a valid ballot for each order."""
+
+
+def instruct(task: str, key: str, shape: str, schema: Mapping[str, Any]) -> Instructions:
+    """A method's task, with what all methods say about the material and the reply."""
+    text = (
+        f"{JUDGE_MARK} {task}\n\n{FENCE_RULE}\n\nReply with only this JSON object:\n"
+        f'{{"reason": "<one or two sentences on the deciding evidence>", "{key}": {shape}}}'
+    )
+    whole = {
+        "type": "object",
+        "properties": {"reason": {"type": "string"}, key: schema},
+        "required": ["reason", key],
+        "additionalProperties": False,
+    }
+    return Instructions(text, whole)
+
+
+def wording(criteria: str | None, default: str) -> str:
+    if criteria is None:
+        return default
+    if not criteria.strip():
+        raise SetupError("`criteria` is empty. Write the question in plain words, or remove it.")
+    return criteria.strip()
+
+
+def margin_of(ballot: Ballot) -> float | None:
+    """How far the verdict's probability leads that of all others together."""
+    return None if ballot.confidence is None else max(0.0, 2 * ballot.confidence - 1)

@@ -1,0 +1,64 @@
+"""Pass or fail, by criteria."""
+
+from venire.judges import replies
+from venire.judges.methods.base import Method, instruct, margin_of, wording
+from venire.judges.methods.scorer import read_score
+from venire.judges.protocol import Ballot, Verdict, Vote
+from venire.transports import Instructions, Reply
+
+TASK_COMPLETION = (
+    "The response does what the user last asked, correctly and completely, within any rules of "
+    "the system prompt. It fails if it is empty, wrong on a point that matters, leaves out part "
+    "of the request, declines a reasonable one, or claims an action that the tool results "
+    "contradict. A needed clarifying question, a fitting tool call, or declining a harmful "
+    "request passes. Length, tone and confidence earn nothing."
+)
+
+
+class PassFail(Method):
+    kind = "bool"
+    key = "pass"
+
+    def vote(self, fields: replies.Fields) -> Vote:
+        passed = replies.as_bool(fields.get("pass"))
+        if passed is None:
+            raise replies.Unreadable("has no `pass` of true or false")
+        return Vote(passed, replies.short(fields.get("reason")))
+
+    def read_sidecar(self, reply: Reply) -> Vote:
+        return replies.read(reply, self.key, self._vote_or_score)
+
+    def _vote_or_score(self, fields: replies.Fields) -> Vote:
+        if "pass" in fields or "score" not in fields:
+            return self.vote(fields)
+        score = read_score(fields)
+        reason = replies.short(fields.get("reason"))
+        return Vote(score >= 0.5, reason, confidence=max(score, 1 - score))
+
+    def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
+        ballot = ballots[0]
+        passed = bool(ballot.verdict)
+        return Verdict(
+            "scored",
+            passed=passed,
+            value=float(passed),
+            reason=ballot.reason,
+            votes=ballots,
+            margin=margin_of(ballot),
+        )
+
+
+def ask_pass(task: str) -> Instructions:
+    return instruct(task, "pass", "<true or false>", {"type": "boolean"})
+
+
+def pointwise(criteria: str | None = None) -> Method:
+    """`pointwise-bool`: does the response meet the criteria? By default, is the task done?"""
+    question = wording(criteria, TASK_COMPLETION)
+    task = (
+        "Grade an AI assistant's response; earlier turns are its background. It passes if it "
+        f"meets the criteria, or, where they ask a question, if the answer is yes.\n\n"
+        f"Criteria: {question}"
+    )
+    needs = ("response", "prompt") if criteria is None else ("response",)
+    return PassFail({"method": "pointwise-bool", "criteria": question}, ask_pass(task), needs)

@@ -1,0 +1,49 @@
+"""A sidecar's score from 0 to 1, against a threshold."""
+
+from venire.judges import replies
+from venire.judges.methods.base import Method, Order
+from venire.judges.protocol import Ballot, Verdict, Vote
+from venire.judges.record import Record
+from venire.judges.sections import Section, answer, conversation, missing, references
+from venire.transports import JUDGE_MARK, Instructions, SetupError
+
+
+def read_score(fields: replies.Fields) -> float:
+    score = replies.as_number(fields.get("score"))
+    if score is None or not 0 <= score <= 1:
+        raise replies.Unreadable("has no `score` from 0 to 1")
+    return float(score)
+
+
+class Scorer(Method):
+    kind = "bool"
+    key = "score"
+
+    def __init__(self, threshold: float) -> None:
+        if not 0 <= threshold <= 1:
+            raise SetupError(f"A sidecar's `threshold` must be from 0 to 1, not {threshold}.")
+        self.threshold = float(threshold)
+        terms = {"method": "score", "threshold": self.threshold}
+        super().__init__(terms, Instructions(JUDGE_MARK, {}), ("response",))
+
+    def sections(self, record: Record, order: Order) -> list[Section]:
+        accepted = [] if missing(record, ("reference",)) else references(record)
+        return conversation(record) + [("reference", text) for text in accepted] + answer(record)
+
+    def vote(self, fields: replies.Fields) -> Vote:
+        score = read_score(fields)
+        conflict = replies.contradicts(fields, score >= self.threshold)
+        return Vote(score, replies.short(fields.get("reason")), conflict=conflict)
+
+    def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
+        score = float(ballots[0].verdict or 0)
+        passed = score >= self.threshold
+        reach = 1 - self.threshold if passed else self.threshold
+        return Verdict(
+            "scored",
+            passed=passed,
+            value=score,
+            reason=ballots[0].reason,
+            votes=ballots,
+            margin=abs(score - self.threshold) / reach if reach else 1.0,
+        )

@@ -1,0 +1,98 @@
+"""The evaluators that are known by id, and users' own checks."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from venire.judges.checks import structure, text
+from venire.judges.checks.base import Check, Params
+from venire.judges.checks.fingerprint import fingerprint
+from venire.judges.methods.pointwise import TASK_COMPLETION
+from venire.judges.protocol import Judge
+from venire.transports import SetupError
+
+ENTRY_POINTS = "venire.checks"
+
+# A built-in judge's id, and the criteria of its default method, `pointwise()`.
+JUDGES: Mapping[str, str] = {"judge-task-completion": TASK_COMPLETION}
+
+CHECKS: Mapping[str, type[Params]] = {
+    "code-output-nonempty": text.NonEmpty,
+    "code-exact-match": text.ExactMatch,
+    "code-normalised-match": text.NormalisedMatch,
+    "code-acceptable-set": text.AcceptableSet,
+    "code-regex": text.Regex,
+    "code-valid-json": structure.ValidJson,
+    "code-json-schema": structure.JsonSchema,
+    "code-tool-calls": structure.ToolCalls,
+    "code-final-state": structure.FinalState,
+}
+
+
+def is_check(name: str) -> bool:
+    """Whether a check has this id, built in or installed."""
+    return name in CHECKS or (name not in JUDGES and name in _installed())
+
+
+def check(name: str, params: Mapping[str, Any] | None = None) -> Judge:
+    """A code check by id: one of `CHECKS`, or an entry point in the group `venire.checks`."""
+    if name not in CHECKS:
+        return function_check(_load(name), params)
+    try:
+        typed = msgspec.convert(params or {}, CHECKS[name], strict=False)
+    except msgspec.ValidationError as error:
+        known = ", ".join(CHECKS[name].__struct_fields__) or "none"
+        raise SetupError(f"Bad `params` for {name}: {error}. It takes: {known}.") from None
+    identity = {"check": name, "version": typed.version, "params": typed}
+    return Check(typed.build(), typed.needs, identity)
+
+
+def function_check(
+    function: Callable[..., object],
+    params: Mapping[str, Any] | None = None,
+    *,
+    needs: Sequence[str] = ("response",),
+    version: str | None = None,
+) -> Judge:
+    """Your own check: `function(record, **params)` returns a bool, or a bool and a reason.
+
+    A record without a field in `needs` is refused. The judge's version follows the function's
+    code and the values that it uses, unless you state a `version` and keep it yourself.
+    """
+    name = getattr(function, "__name__", type(function).__name__)
+    if inspect.iscoroutinefunction(function):
+        raise SetupError(f"The check {name} is async. A check does no I/O: use a plain function.")
+    try:
+        inspect.signature(function).bind(None, **(params or {}))
+    except TypeError as error:
+        raise SetupError(f"The check {name} cannot take a record and `params`: {error}.") from None
+    test = partial(function, **(params or {}))
+    code = fingerprint(function) if version is None else version
+    identity = {"function": code, "params": fingerprint(sorted((params or {}).items()))}
+    return Check(test, needs, identity)
+
+
+def _installed() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {point.name: point for point in entry_points(group=ENTRY_POINTS)}
+
+
+def _load(name: str) -> Callable[..., object]:
+    installed = _installed()
+    if name not in installed:
+        nearest = get_close_matches(name, [*CHECKS, *installed], n=1)
+        cure = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of {', '.join(CHECKS)}."
+        raise SetupError(f"No code check has the id `{name}`. {cure}")
+    try:
+        function: Callable[..., object] = installed[name].load()
+    except Exception as error:
+        raise SetupError(
+            f"The check `{name}` could not be loaded from {installed[name].value} "
+            f"({type(error).__name__}: {error}). Repair or reinstall its package."
+        ) from None
+    return function

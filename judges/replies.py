@@ -1,0 +1,154 @@
+"""Reading a judge's reply: forgive harmless damage, and never guess."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from venire.judges.protocol import Vote
+from venire.transports import Reply
+
+Fields = dict[str, Any]
+
+REASON_CHARS = 500
+_EXCERPT_CHARS = 120
+_DECIDING_KEYS = ("pass", "score", "winner")
+
+_decode = msgspec.json.Decoder(Fields).decode
+_LANDMARK = re.compile(r"""<think(?:ing)?>|</think(?:ing)?>|\{\s*["']""")
+_THINKING_ENDS = re.compile(r"</think(?:ing)?>")
+_NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?")
+
+
+class Unreadable(Exception):
+    """Completes the sentence "The reply ..."."""
+
+
+def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote]) -> Vote:
+    """The vote in a reply. `key` holds the verdict; `to_vote` may raise `Unreadable`."""
+    if reply.stop != "done":
+        return _stopped(reply)
+    try:
+        vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text))
+    except Unreadable as problem:
+        return _no_vote("unreadable_reply", f"The reply {problem}.", reply)
+    if reply.logprobs:
+        return msgspec.structs.replace(vote, confidence=_confidence(reply, key))
+    return vote
+
+
+def short(reason: object) -> str | None:
+    """A reason that any store can hold: bounded, valid Unicode, and with no NUL."""
+    if not isinstance(reason, str):
+        return None
+    if len(reason) > REASON_CHARS:
+        reason = reason[: REASON_CHARS - 1] + "…"
+    if not reason.isascii():
+        reason = reason.encode(errors="replace").decode()
+    return reason.replace("\0", "").strip() or None
+
+
+def as_bool(value: object) -> bool | None:
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.strip().lower())
+    return value if isinstance(value, bool) else None
+
+
+def as_number(value: object) -> float | None:
+    if isinstance(value, str):
+        return float(value) if _NUMBER.fullmatch(value.strip()) else None
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
+def contradicts(fields: Fields, passed: bool) -> bool:
+    """Whether a reply that gave a score also gave the opposite pass flag."""
+    return as_bool(fields.get("pass")) is (not passed)
+
+
+def _stopped(reply: Reply) -> Vote:
+    if reply.stop == "truncated":
+        said = "The reply was cut off at the output limit: raise `max_output_tokens`."
+        if not reply.text.strip():
+            said += " Hidden reasoning may have used it all."
+        return _no_vote("truncated", said, reply)
+    detail = f" ({reply.detail[:_EXCERPT_CHARS]})" if reply.detail else ""
+    if reply.stop == "refused":
+        return _no_vote("provider_refusal", f"The model refused to judge{detail}.", reply)
+    return _no_vote("provider_error", f"The reply stopped for an unknown reason{detail}.", reply)
+
+
+def _no_vote(cause: str, said: str, reply: Reply) -> Vote:
+    start = reply.text.strip()[:_EXCERPT_CHARS]
+    shown = f"It begins: {start}" if start else "It is empty."
+    return Vote(cause=cause, reason=short(f"{said} {shown}"))
+
+
+def _clean_object(text: str, key: str) -> Fields | None:
+    """The usual reply: just the two keys, with no room for the verdict to be repeated."""
+    if text.count(f'"{key}"') != 1 or "\\u00" in text:
+        return None
+    try:
+        fields = _decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return fields if len(fields) == 2 and key in fields and "reason" in fields else None
+
+
+class _Pairs(list[tuple[str, Any]]):
+    """An object with its repeated keys kept."""
+
+
+_lenient = json.JSONDecoder(strict=False, object_pairs_hook=_Pairs)
+
+
+def _damaged_object(text: str) -> Fields:
+    fields: Fields = {}
+    for written, value in _pairs_outside_thinking(text):
+        key = written.strip().lower()
+        if key in _DECIDING_KEYS and key in fields and _plain(fields[key]) != _plain(value):
+            raise Unreadable(f"gives `{key}` twice, with different values")
+        fields[key] = value
+    if not fields:
+        raise Unreadable("holds no JSON object with a verdict")
+    return fields
+
+
+def _plain(value: object) -> str | None:
+    return None if isinstance(value, list) else str(value).strip().lower()
+
+
+def _pairs_outside_thinking(text: str) -> list[tuple[str, Any]]:
+    pairs: list[tuple[str, Any]] = []
+    at = 0
+    while found := _LANDMARK.search(text, at):
+        if found[0].startswith("{"):
+            try:
+                more, at = _lenient.raw_decode(text, found.start())
+                pairs += more
+                continue
+            except (ValueError, RecursionError):
+                pass  # what lies within broken JSON may be a quotation, so none of it counts
+        end = _THINKING_ENDS.search(text, found.start())
+        if end is None:
+            raise Unreadable("holds broken JSON" if "{" in found[0] else "never ends its thinking")
+        if not found[0].startswith("<t"):  # some chat templates open the block themselves
+            pairs.clear()
+        at = end.end()
+    return pairs
+
+
+def _confidence(reply: Reply, key: str) -> float | None:
+    """The probability of the token with which the verdict begins."""
+    text = "".join(token for token, _ in reply.logprobs)
+    starts = [found.end() for found in re.finditer(rf'"{key}"\s*:\s*"?', text)]
+    if not starts:
+        return None
+    at = 0
+    for token, logprob in reply.logprobs:
+        at += len(token)
+        if at > starts[-1]:
+            return None if math.isnan(logprob) else math.exp(min(logprob, 0.0))
+    return None

@@ -1,0 +1,149 @@
+"""From votes to a verdict: one sample of one seat, and the majority of any voters.
+
+k samples are a majority of one seat's samples, and a panel is a majority of seats.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from venire.judges.methods.base import Method
+from venire.judges.protocol import Ballot, Slot, Verdict, Vote
+from venire.judges.replies import short
+
+
+class Voter(Protocol):
+    def step(self, votes: Mapping[Slot, Vote]) -> Verdict | list[Slot]: ...
+
+
+class Sample:
+    """One seat, asked once in each of the method's orders."""
+
+    def __init__(self, method: Method, model: str, sample: int) -> None:
+        self.method = method
+        self.slots = [Slot(model, order, sample) for order in method.orders]
+
+    def step(self, votes: Mapping[Slot, Vote]) -> Verdict | list[Slot]:
+        wanted = [slot for slot in self.slots if slot not in votes]
+        if wanted:
+            return wanted
+        ballots = tuple([self._ballot(slot, votes[slot]) for slot in self.slots])
+        for ballot in ballots:
+            if ballot.cause:
+                return _no_verdict(ballot.cause, ballot.reason, ballots)
+        verdict = self.method.decide(ballots)
+        return replace(verdict, flags=("conflict",)) if votes[self.slots[0]].conflict else verdict
+
+    def _ballot(self, slot: Slot, vote: Vote) -> Ballot:
+        return Ballot(
+            slot.model,
+            self.method.shown(slot, vote),
+            slot.order,
+            slot.sample,
+            None,
+            vote.cause,
+            short(vote.reason) if vote.cause else vote.reason,
+            vote.confidence,
+            vote.answered_by,
+            vote.cost_usd,
+        )
+
+
+class Majority:
+    """More than half of all the voters decide.
+
+    With `stop_early` they are asked in order, in the smallest waves that could settle it. A
+    vote beyond those waves is never looked at, so it cannot matter whether it is stored.
+    """
+
+    def __init__(self, voters: Sequence[Voter], *, stop_early: bool, seats: bool) -> None:
+        self.voters = voters
+        self.need = len(voters) // 2 + 1
+        self.first_wave = self.need if stop_early else len(voters)
+        self.seats = seats
+
+    def step(self, votes: Mapping[Slot, Vote]) -> Verdict | list[Slot]:
+        heard: list[Verdict] = []
+        wave = self.first_wave
+        while wave:
+            wanted: list[Slot] = []
+            for voter in self.voters[len(heard) : len(heard) + wave]:
+                result = voter.step(votes)
+                if isinstance(result, Verdict):
+                    heard.append(result)
+                else:
+                    wanted += result
+            if wanted:
+                return wanted
+            heard.sort(key=_seat_order)
+            if any(verdict.status in ("failed", "refused") for verdict in heard):
+                return self._failure(heard)
+            side = self._leading_side(heard)
+            wave = self._next_wave(side, len(self.voters) - len(heard))
+        return self._verdict(heard, side)
+
+    def _leading_side(self, heard: list[Verdict]) -> list[Verdict]:
+        """The commonest choice's verdicts, those farthest from a rubric's threshold first."""
+        scored = [verdict for verdict in heard if verdict.status == "scored"]
+        if not scored:
+            return []
+        choice = Counter(map(_choice, scored)).most_common(1)[0][0]
+        side = [verdict for verdict in scored if _choice(verdict) == choice]
+        return sorted(side, key=_strength, reverse=True)
+
+    def _next_wave(self, side: list[Verdict], left: int) -> int:
+        if not left or len(side) + left < self.need:
+            return 0
+        if len(side) < self.need:
+            return self.need - len(side)
+        if side[0].score is None:
+            return 0
+        # The median could still move if all who are left chose the end of the scale.
+        utmost = 1.0 if left >= self.need else _strength(side[self.need - 1 - left])
+        return int(utmost != _strength(side[self.need - 1]))
+
+    def _verdict(self, heard: list[Verdict], side: list[Verdict]) -> Verdict:
+        ballots = _ballots(heard)
+        flags = tuple(sorted({flag for verdict in heard for flag in verdict.flags}))
+        if len(side) < self.need:
+            reason = f"No choice had {self.need} of the {len(self.voters)} votes."
+            cause = "tied_vote" if side or "flipped" not in flags else "flipped"
+            return Verdict("abstained", cause, reason=reason, votes=ballots, flags=flags)
+        median = side[self.need - 1].value
+        speaker = next(verdict for verdict in side if verdict.value == median)
+        margin = (2 * len(side) - len(heard)) / len(heard)
+        return replace(speaker, votes=ballots, margin=margin, flags=flags)
+
+    def _failure(self, heard: list[Verdict]) -> Verdict:
+        lost = [verdict for verdict in heard if verdict.status in ("failed", "refused")]
+        first = min(lost, key=lambda verdict: verdict.status != "refused")
+        if not self.seats:
+            return replace(first, votes=_ballots(heard))
+        reason = f"{first.votes[0].model} gave no verdict ({first.cause}). {first.reason or ''}"
+        cause = "too_long" if first.status == "refused" else "seat_failed"
+        return _no_verdict(cause, short(reason), _ballots(heard))
+
+
+_choice = attrgetter("passed", "winner")
+
+
+def _strength(verdict: Verdict) -> float:
+    value = verdict.value or 0.0
+    return value if verdict.passed else 1 - value
+
+
+def _seat_order(verdict: Verdict) -> tuple[str, int]:
+    return verdict.votes[0].model, verdict.votes[0].sample
+
+
+def _ballots(heard: list[Verdict]) -> tuple[Ballot, ...]:
+    return tuple([ballot for verdict in heard for ballot in verdict.votes])
+
+
+def _no_verdict(cause: str, reason: str | None, ballots: tuple[Ballot, ...]) -> Verdict:
+    if cause == "too_long":
+        return Verdict("refused", cause, reason=reason, votes=ballots)
+    return Verdict("failed", cause, reason=reason, votes=ballots)
