@@ -1,0 +1,86 @@
+from typing import TYPE_CHECKING, Any
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+if TYPE_CHECKING:
+    from venire.config import Config
+
+
+def command(
+    config: ConfigOption = DEFAULT_CONFIG, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Validate the configuration, and list every way that data can leave."""
+    from venire.cli.output import print_json, warn
+    from venire.config import ConfigError, load_config
+
+    try:
+        loaded = load_config(config, store=store)
+    except ConfigError as error:
+        if as_json:
+            print_json({"ok": False, "faults": error.problems})
+        raise
+    result = _describe(loaded)
+    for warning in result["warnings"]:
+        warn(f"warning: {warning}")
+    if as_json:
+        print_json(result)
+    else:
+        _print(str(config), result)
+
+
+def _describe(config: "Config") -> dict[str, Any]:
+    from pathlib import Path
+
+    from venire.budget import to_usd
+
+    plan = config.plan
+    return {
+        "ok": True,
+        "evaluators": [
+            {
+                "id": evaluator.id,
+                "metric": evaluator.metric,
+                "eval_ver": evaluator.version,
+                "sample_rate": evaluator.sample_rate,
+                "max_usd_per_day": None if evaluator.cap is None else to_usd(evaluator.cap),
+                "models": [seat.model for seat in evaluator.judge.seats],
+            }
+            for evaluator in plan.evaluators
+        ],
+        "max_usd_per_day": config.settings.evals.max_usd_per_day,
+        "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
+        "egress": config.egress_paths,
+        "warnings": [*config.warnings, *config.unset_variables],
+    }
+
+
+def _print(name: str, result: dict[str, Any]) -> None:
+    from venire.budget import format_usd
+    from venire.cli.output import print_table, say
+
+    def cap(usd: float | None) -> str:
+        return "-" if usd is None else format_usd(usd)
+
+    say(f"{name} is valid. Store: {result['store']}\n")
+    if result["evaluators"]:
+        rows = (
+            (
+                row["id"],
+                row["eval_ver"],
+                f"{row['sample_rate']:g}",
+                cap(row["max_usd_per_day"]),
+                ", ".join(row["models"]) or "code check",
+            )
+            for row in result["evaluators"]
+        )
+        print_table(("evaluator", "version", "sample rate", "daily cap", "judged by"), rows)
+    else:
+        say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
+    if result["max_usd_per_day"] is not None:
+        say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
+    say()
+    if result["egress"]:
+        paths = ((p.evaluator or p.path, p.model or "-", p.to, p.sends) for p in result["egress"])
+        print_table(("egress from", "model", "to", "sends"), paths)
+    else:
+        say("No egress: nothing leaves this process.")

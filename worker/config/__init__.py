@@ -1,0 +1,18 @@
+"""The configuration file: read, validated, and compiled to a plan."""
+
+from venire.config.exits import EgressPath
+from venire.config.load import Config, Storage, load_config, load_storage, parse_config
+from venire.config.problems import ConfigError, Problem
+from venire.config.settings import Settings
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "EgressPath",
+    "Problem",
+    "Settings",
+    "Storage",
+    "load_config",
+    "load_storage",
+    "parse_config",
+]

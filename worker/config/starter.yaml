@@ -1,0 +1,21 @@
+# yaml-language-server: $schema=venire.schema.json
+# For completion in your editor: venire schema > venire.schema.json
+
+# The models whose answers are judged. A judge of the same family is refused.
+# tiers: [gpt-6-luna]
+
+evals:
+  evaluators:
+    # A code check: free, and nothing leaves this machine.
+    - id: code-output-nonempty
+      sample_rate: 1
+
+    # A model as judge.
+    - id: judge-task-completion
+      sample_rate: 1 # the share of records to judge; 0.1 suits live traffic
+      max_usd_per_day: 2 # a hard cap for each UTC day
+      judge:
+        external: allow # consent: sampled prompts and responses go to this model's vendor
+        model: claude-haiku-4-5
+        api_key_env: ANTHROPIC_API_KEY # the NAME of a variable, never the key
+        # criteria: Does the answer stay polite?  # your own question
