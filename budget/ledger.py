@@ -1,0 +1,149 @@
+"""The shared half of the cap: what each process has used and holds, and who may hold more.
+
+A process writes one running total for each evaluator and day, so writing it twice is harmless.
+What it holds is leased. If the lease runs out, the hold counts as spent: nobody has to clean up
+after a crash for the cap to stay hard.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import NamedTuple, Protocol
+
+from venire.budget.money import Nanos
+
+DAY = 86_400
+
+# A worst case is about ten times the real cost, and a crash forfeits all that is held.
+HELD_SHARE = 10
+
+
+def day_of(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).date().isoformat()
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One process's totals for one evaluator and day."""
+
+    evaluator: str
+    day: str
+    spent: Nanos = 0
+    forfeited: Nanos = 0
+    held: Nanos = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(slots=True)
+class Standing:
+    """The sum of some entries."""
+
+    used: Nanos = 0  # spent, forfeited, or held on a lease that ran out
+    held: Nanos = 0
+    holders: int = 0
+
+
+class Ledger(Protocol):
+    """One process's view of the storage, inside a transaction that excludes all other writers."""
+
+    @property
+    def now(self) -> float: ...
+
+    def put(self, entry: Entry) -> None:
+        """Replace this process's entry, and renew its lease."""
+
+    def standings(self, day: str) -> Mapping[str, Standing]:
+        """By evaluator, over all processes."""
+
+
+class Demand(NamedTuple):
+    evaluator: str
+    cap: Nanos | None
+    need: Nanos  # less than this is of no use
+    want: Nanos
+    latest: Entry | None
+
+
+class Statement(NamedTuple):
+    """What a process has to report and to ask for."""
+
+    entries: Sequence[Entry]
+    demands: Sequence[Demand]
+    total_cap: Nanos | None
+    run_cap: Nanos | None
+    run: Standing
+
+
+class Room(NamedTuple):
+    """The most that could still be granted today if every live hold came back unspent."""
+
+    amount: Nanos
+    limit: str  # the setting that leaves the least
+
+
+class Grant(NamedTuple):
+    amount: Nanos
+    room: Room | None  # None where nothing caps the evaluator
+
+
+class Grants(NamedTuple):
+    day: str
+    seconds_left: float
+    by_evaluator: Mapping[str, Grant]
+
+
+def reconcile(ledger: Ledger, statement: Statement) -> Grants:
+    """Record a statement, and grant as much of each demand as every cap allows."""
+    for entry in statement.entries:
+        ledger.put(entry)
+    day = day_of(ledger.now)
+    standings = defaultdict(Standing, ledger.standings(day))
+    total = Standing(
+        sum(standing.used for standing in standings.values()),
+        sum(standing.held for standing in standings.values()),
+        sum(standing.holders for standing in standings.values()),
+    )
+    run = replace(statement.run)
+    grants = {}
+    for demand in statement.demands:
+        own = demand.latest
+        if own is None or own.day != day:
+            own = Entry(demand.evaluator, day)
+        limits = (
+            _Limit("max_usd_per_day", demand.cap, standings[demand.evaluator], HELD_SHARE),
+            _Limit("evals.max_usd_per_day", statement.total_cap, total, HELD_SHARE),
+            _Limit("--max-usd", statement.run_cap, run, 1),
+        )
+        grant = grants[demand.evaluator] = _grant(demand, own.held, limits)
+        if grant.amount:
+            ledger.put(replace(own, held=own.held + grant.amount))
+            for limit in limits:
+                limit.standing.held += grant.amount
+                limit.standing.holders += not own.held
+    return Grants(day, DAY - ledger.now % DAY, grants)
+
+
+class _Limit(NamedTuple):
+    name: str
+    cap: Nanos | None
+    standing: Standing
+    share: int
+
+
+def _grant(demand: Demand, own_held: Nanos, limits: Sequence[_Limit]) -> Grant:
+    amount = demand.want
+    rooms = []
+    for name, cap, standing, share in limits:
+        if cap is None:
+            continue
+        rooms.append(Room(cap - standing.used, name))
+        pool = cap // share
+        fair_part = pool // (standing.holders + (not own_held))
+        allowed = min(pool - standing.held, fair_part - own_held)
+        if not own_held:
+            allowed = max(allowed, demand.need)  # one judgment may always go
+        amount = min(amount, allowed, cap - standing.used - standing.held)
+    return Grant(amount if amount >= demand.need else 0, min(rooms, default=None))
