@@ -1,0 +1,53 @@
+"""Judged text that outlives the judging, and its expiry."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from venire.judges import Record
+from venire.plan import Capture
+from venire.store.counters import read_counter, set_counter
+from venire.store.database import Database
+
+_REQUEST = {"prompt": None, "messages": (), "context": None, "reference": None}
+_RESPONSE = {
+    "response": None,
+    "tool_calls": (),
+    "response_a": None,
+    "response_b": None,
+    "state": None,
+}
+_LONGEST_BETWEEN_SWEEPS = 3600
+
+
+def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Capture) -> None:
+    """Keep as much of each (record, content hash) as `capture` asks for."""
+    if not (capture.request or capture.response):
+        return
+    blanks = ({} if capture.request else _REQUEST) | ({} if capture.response else _RESPONSE)
+    unique = {(record.id, content_hash): record for record, content_hash in records}
+    db.insert(
+        "INSERT INTO bodies VALUES {values} ON CONFLICT (req_id, content_hash) DO UPDATE SET"
+        " whole = excluded.whole, record = excluded.record WHERE bodies.whole < excluded.whole",
+        [
+            (*key, int(not blanks), db.now, msgspec.json.encode(replace(record, **blanks)).decode())
+            for key, record in unique.items()
+        ],
+    )
+
+
+def expire_text(db: Database, capture: Capture) -> None:
+    """Erase bodies and reasons that are older than the ttl. This reads every vote and outcome."""
+    pause = min(_LONGEST_BETWEEN_SWEEPS, capture.ttl / 10)
+    if not capture.ttl or db.now < read_counter(db, "text_expired_at") + pause:
+        return
+    set_counter(db, "text_expired_at", int(db.now))
+    before = [db.now - capture.ttl]
+    db.execute("DELETE FROM bodies WHERE captured_at < ?", before)
+    db.execute("UPDATE votes SET reason = NULL WHERE bought_at < ? AND reason IS NOT NULL", before)
+    db.execute(
+        "UPDATE outcomes SET reason = NULL, vote_reasons = NULL"
+        " WHERE judged_at < ? AND (reason IS NOT NULL OR vote_reasons IS NOT NULL)",
+        before,
+    )

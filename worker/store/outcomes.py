@@ -1,0 +1,145 @@
+"""Outcomes: one for each request, content, evaluator and version."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from venire.budget.money import NANOS_PER_USD
+from venire.judges import Ballot
+from venire.outcome import KEPT, Outcome
+from venire.store.counters import next_numbers
+from venire.store.database import Database, Row
+from venire.store.store import Store
+
+_IDENTITY = "req_id, evaluator, eval_ver, content_hash"
+_DETAILS = """
+    metric, source, status, cause, passed, value, winner, score, margin, basis, cost, inclusion_p,
+    ts, model, judge_model, case_id, tags, flags, stage, length, trace_id, span_id, votes, reason,
+    vote_reasons
+"""
+COLUMNS = f"{_IDENTITY}, {_DETAILS}"  # what `outcome_from` reads
+IS_KEPT = f"status IN {KEPT}"
+
+_REPLACED = {"seq", "judged_at", *_DETAILS.replace(",", " ").split()} - {"cost"}
+_SAVE = f"""
+    INSERT INTO outcomes (seq, judged_at, {COLUMNS}) VALUES {{values}}
+    ON CONFLICT ({_IDENTITY}) DO UPDATE SET cost = outcomes.cost + excluded.cost,
+        {", ".join(f"{name} = excluded.{name}" for name in sorted(_REPLACED))}
+    WHERE NOT outcomes.{IS_KEPT}
+        AND NOT (outcomes.status = 'failed' AND excluded.status = 'refused')
+"""
+_PAGE = 2000
+
+_encode = msgspec.json.Encoder().encode
+_decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
+_decode_texts = msgspec.json.Decoder(tuple[str, ...]).decode
+
+
+def save_outcomes(db: Database, outcomes: Sequence[Outcome], *, reasons: bool = True) -> None:
+    """A verdict is never replaced; a failure or refusal gives way, and its cost is carried on."""
+    if not outcomes:
+        return
+    unique: dict[Row, Outcome] = {}
+    for outcome in outcomes:
+        identity = (outcome.req_id, outcome.evaluator, outcome.eval_ver, outcome.content_hash)
+        if identity not in unique or unique[identity].status not in KEPT:
+            unique[identity] = outcome
+    numbered = zip(next_numbers(db, "outcomes", len(unique)), unique.values(), strict=True)
+    db.insert(_SAVE, [(seq, db.now, *_row(outcome, reasons)) for seq, outcome in numbered])
+
+
+def kept_outcomes(
+    db: Database, evaluator: str, version: str, req_ids: Sequence[str]
+) -> dict[tuple[str, str], Outcome]:
+    """The verdicts that these requests already have, by id and content hash."""
+    sql = f"SELECT {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
+    return {
+        (row[0], row[3]): outcome_from(row)
+        for among, part in db.among(req_ids)
+        for row in db.query(f"{sql} AND req_id {among}", [evaluator, version, *part])
+    }
+
+
+def page_outcomes(
+    db: Database, after: int, most: int, **equal: str | None
+) -> list[tuple[int, Outcome]]:
+    """Outcomes in commit order, each with the cursor that continues after it."""
+    filters = {column: value for column, value in equal.items() if value is not None}
+    where = "".join(f" AND {column} = ?" for column in filters)
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq > ?{where} ORDER BY seq LIMIT ?"
+    rows = db.query(sql, [after, *filters.values(), most])
+    return [(row[0], outcome_from(row[1:])) for row in rows]
+
+
+def all_outcomes(store: Store, **equal: str | None) -> Iterator[Outcome]:
+    after = 0
+    while True:
+        with store.reading() as db:
+            page = page_outcomes(db, after, _PAGE, **equal)
+        if not page:
+            return
+        after = page[-1][0]
+        yield from (outcome for _, outcome in page)
+
+
+def _row(o: Outcome, reasons: bool) -> Row:
+    vote_reasons = [ballot.reason for ballot in o.votes] if reasons else []
+    ballots = [replace(ballot, reason=None) for ballot in o.votes]
+    # Venire wrote a refusal's reason itself, so it quotes nothing.
+    reason = o.reason if reasons or o.status == "refused" else None
+    return (
+        *(o.req_id, o.evaluator, o.eval_ver, o.content_hash, o.metric, o.source, o.status, o.cause),
+        None if o.passed is None else int(o.passed),
+        *(o.value, o.winner, o.score, o.margin, o.basis),
+        None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
+        *(o.inclusion_p, o.ts.timestamp(), o.model, o.judge_model, o.case),
+        *(_json(o.tags), _json(o.flags), o.stage, o.length, o.trace_id, o.span_id),
+        *(_json(ballots), reason, _json(vote_reasons) if any(vote_reasons) else None),
+    )
+
+
+def _json(values: Sequence[object]) -> str | None:
+    return _encode(values).decode() if values else None
+
+
+def outcome_from(row: Row) -> Outcome:
+    req_id, evaluator, eval_ver, content_hash, metric, source, status, cause = row[:8]
+    passed, value, winner, score, margin, basis, cost, inclusion_p, ts, model = row[8:18]
+    judge_model, case, tags, flags, stage, length, trace_id, span_id = row[18:26]
+    votes, reason, vote_reasons = row[26:]
+    ballots = _decode_ballots(votes) if votes else ()
+    if vote_reasons:
+        pairs = zip(ballots, msgspec.json.decode(vote_reasons), strict=True)
+        ballots = tuple([replace(ballot, reason=text) for ballot, text in pairs])
+    return Outcome(
+        req_id=req_id,
+        evaluator=evaluator,
+        metric=metric,
+        eval_ver=eval_ver,
+        status=status,
+        cause=cause,
+        passed=None if passed is None else bool(passed),
+        value=value,
+        winner=winner,
+        reason=reason,
+        votes=ballots,
+        basis=basis,
+        cost_usd=None if cost is None else cost / NANOS_PER_USD,
+        inclusion_p=inclusion_p,
+        model=model,
+        ts=datetime.fromtimestamp(ts, UTC),
+        content_hash=content_hash,
+        case=case,
+        tags=_decode_texts(tags) if tags else (),
+        score=score,
+        margin=margin,
+        stage=stage,
+        flags=_decode_texts(flags) if flags else (),
+        judge_model=judge_model,
+        length=length,
+        trace_id=trace_id,
+        span_id=span_id,
+        source=source,
+    )

@@ -1,0 +1,137 @@
+"""The store as one local file."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+
+from venire.store.database import Row, StoreError, StoreUnavailable
+from venire.transports import Clock
+
+T = TypeVar("T")
+
+LOCK_WAIT = 5.0
+_MOST_AT_ONCE = 256
+_APPLICATION_ID = int.from_bytes(b"Vnre")
+_IS_FOREIGN = (
+    f"SELECT 1 FROM sqlite_master, pragma_application_id WHERE application_id != {_APPLICATION_ID}"
+)
+_CURES = {
+    sqlite3.SQLITE_BUSY: "Another program has locked it; close that program.",
+    sqlite3.SQLITE_FULL: "Free some disk space. What was committed is safe.",
+    sqlite3.SQLITE_IOERR: "Check the disk and its free space. What was committed is safe.",
+    sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another with --store.",
+    sqlite3.SQLITE_CANTOPEN: "Check the path and its permissions, or choose another with --store.",
+    sqlite3.SQLITE_NOTADB: "Choose a Venire store, or a new file, with --store.",
+    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+}
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class SQLite:
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self.now = clock.time()
+        self._path = path
+        self._clock = clock
+        if not path.exists():
+            make_state_dir(path.parent)
+            path.touch(0o600)
+        with self._explained():
+            self._connection = sqlite3.connect(
+                path,
+                LOCK_WAIT,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
+            )
+            if self.query(_IS_FOREIGN):
+                raise StoreError(f"{path} is another program's database. Choose another --store.")
+        # Two processes that both switch a new file to WAL get no wait from SQLite itself.
+        Retrying(
+            retry=retry_if_exception_type(StoreUnavailable),
+            stop=stop_after_delay(LOCK_WAIT),
+            wait=wait_random(0.01, 0.05),
+            reraise=True,
+        )(self._configure)
+
+    def _configure(self) -> None:
+        with self._explained():
+            if not self.query("SELECT 1 FROM sqlite_master"):
+                self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+                "PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000;"
+            )
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        with self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self.now = self._clock.time()
+            yield
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        return self._connection.execute(sql, parameters).rowcount
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        return self._connection.execute(sql, parameters).fetchall()
+
+    def insert(self, sql: str, rows: Sequence[Row]) -> None:
+        # One statement for many rows: `executemany` would fight for the GIL after each.
+        for part in _in_powers_of_two(rows):
+            values = ",".join([_placeholders(len(part[0]))] * len(part))
+            self.execute(sql.replace("{values}", values), list(chain.from_iterable(part)))
+
+    def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+        for part in _in_powers_of_two(values):
+            yield f"IN {_placeholders(len(part))}", part
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+    def run_script(self, sql: str) -> None:
+        # `executescript` would commit first. Only this spelling makes a key the row's own id.
+        statement = ""
+        for line in sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY").splitlines(True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                self.execute(statement)
+                statement = ""
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code not in _CURES:
+                raise
+            kind = StoreUnavailable if code in _PASSING else StoreError
+            raise kind(f"The store {self._path}: {error}. {_CURES[code]}") from error
+
+
+def make_state_dir(folder: Path) -> None:
+    """A folder of our own making is private, and keeps itself out of git."""
+    if not folder.exists():
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _placeholders(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def _in_powers_of_two(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Few distinct sizes keep the prepared statements in SQLite's cache."""
+    start = 0
+    while left := len(items) - start:
+        size = min(_MOST_AT_ONCE, 1 << left.bit_length() - 1)
+        yield items[start : start + size]
+        start += size
