@@ -35,3 +35,10 @@ def no_real_keys_or_proxies(monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_API_KEY", "_PROXY")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def project(tmp_path):
+    from support import Project
+
+    return Project(tmp_path)

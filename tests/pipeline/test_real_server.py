@@ -1,0 +1,85 @@
+"""Opt-in: a llama.cpp server with the key `test-key` and the model `smollm2`."""
+
+import json
+import os
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+import pytest
+from support import JUDGE, judge, rows, settings
+
+SERVER = os.environ.get("VENIRE_REAL_SERVER")
+DATA = os.environ.get("VENIRE_REFERENCE_DATA")
+pytestmark = pytest.mark.skipif(not SERVER, reason="set VENIRE_REAL_SERVER")
+
+
+@pytest.fixture
+def relay():
+    """Passes calls on unchanged, and adds up the tokens that the server reports."""
+    tokens = Counter()
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            reply = httpx.post(SERVER + self.path, content=body, headers=self.headers, timeout=200)
+            tokens.update({k: n for k, n in reply.json()["usage"].items() if isinstance(n, int)})
+            self.send_response(reply.status_code)
+            self.send_header("content-length", str(len(reply.content)))
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}", tokens
+        server.shutdown()
+
+
+def score(project, url, records, **block):
+    project.configure(settings(judge(model="smollm2", timeout="200s", **block)))
+    command = ("score", project.log(records), "--json", "--concurrency", "2")
+    run = project.run(*command, url=url, env={"JUDGE_KEY": "test-key"})
+    return json.loads(run.stdout)["evaluators"][JUDGE]
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
+def test_recorded_tokens_match_the_servers(project, relay, path):
+    url, tokens = relay
+    records = rows(8)
+    if DATA:
+        lines = Path(DATA, "pointwise_nq301.jsonl").read_text().splitlines()
+        records = [json.loads(line) for line in lines[:8]]
+    result = score(project, url + path, records, max_output_tokens=200)
+    (day,) = project.spend()
+    inputs = ("prompt_tokens", "input_tokens", "cache_read_input_tokens")
+    assert day.input_tokens == sum(tokens[name] for name in inputs) > 0
+    assert day.output_tokens == tokens["completion_tokens"] + tokens["output_tokens"] > 0
+    assert (day.calls, day.forfeited, result["stopped"]) == (8, 0, None)
+    # The model is too small always to give a verdict, but nothing else may go wrong.
+    assert set(result["causes"]) <= {"truncated", "unreadable_reply"}
+    print(path, dict(tokens), result["scored"], result["causes"])
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {},
+        {"method": "reference"},
+        {"method": "pairwise"},
+        {"method": "pointwise-rubric", "rubric": {"id": "helpfulness"}},
+        {"self_consistency_k": 3},
+    ],
+    ids=lambda block: block.get("method") or ("samples" if block else "bool"),
+)
+def test_each_method_gets_verdicts(project, block):
+    pair = {"response_a": "Paris.", "response_b": "Rome.", "reference": "Paris"}
+    records = [
+        {"id": str(n), "prompt": f"{n}. What is the capital of France?", "response": "Paris."}
+        | pair
+        for n in range(4)
+    ]
+    result = score(project, SERVER + "/v1/chat/completions", records, **block)
+    assert result["scored"] + result["abstained"] > 0
+    assert set(result["causes"]) <= {"truncated"}

@@ -1,0 +1,149 @@
+"""What tests of the whole pipeline share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from venire.budget import to_usd
+from venire.config import parse_config
+from venire.judges import Record
+from venire.pipeline import Options, Pipeline
+from venire.pipeline.scoring import Scoring
+from venire.pipeline.worksheet import Worksheet
+from venire.store import Store
+from venire.store.ledger import spend_by_day
+from venire.store.outcomes import all_outcomes
+from venire.transports import Clock
+
+JUDGE = "judge-task-completion"
+KEY = "sk-test-0123456789abcdef"
+PANEL = ("claude-haiku-4-5", "gpt-6-luna", "gemini-3.5-flash-lite")
+
+
+class TurnedClock(Clock):
+    """Real time from a chosen start, with sleeps shortened by `haste`."""
+
+    def __init__(self, start=None, haste=1):
+        self.offset = 0 if start is None else start - time.time()
+        self.haste = haste
+
+    def time(self):
+        return time.time() + self.offset
+
+    async def sleep(self, seconds):
+        await super().sleep(seconds / self.haste)
+
+
+def seat(model="claude-haiku-4-5", **more):
+    """Priced as the mock prices any model, and aimed only where JUDGE_URL points."""
+    price = {"input_per_mtok": 1, "output_per_mtok": 5}
+    names = {"api_key_env": "JUDGE_KEY", "endpoint_env": "JUDGE_URL"}
+    return {"model": model, **names, "price": price, **more}
+
+
+def judge(cap=5, rate=1, id=JUDGE, **more):
+    block = {"external": "allow", **seat(**more)}
+    return {"id": id, "sample_rate": rate, "max_usd_per_day": cap, "judge": block}
+
+
+def panel(cap=5, rate=1, models=PANEL, **more):
+    members = [seat(model) if isinstance(model, str) else model for model in models]
+    block = {"external": "allow", "method": "panel", "panel": {"members": members, **more}}
+    return {"id": JUDGE, "sample_rate": rate, "max_usd_per_day": cap, "judge": block}
+
+
+def settings(*evaluators, **evals):
+    return {"evals": {"evaluators": list(evaluators or [judge()]), **evals}}
+
+
+def environment(url="http://127.0.0.1:9"):
+    return {"JUDGE_KEY": KEY, "JUDGE_URL": url}
+
+
+def rows(count, start=0, padding=0):
+    return [
+        {"id": f"r{n}", "prompt": f"Question <{n}>", "response": f"Answer {n}" + " word" * padding}
+        for n in range(start, start + count)
+    ]
+
+
+def write_log(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@dataclass
+class Project:
+    """A folder with a store, scored in this process or by the command."""
+
+    folder: Path
+
+    @property
+    def store(self):
+        return self.folder / ".venire" / "venire.db"
+
+    def plan(self, config=None):
+        return parse_config(config or settings(), base_dir=self.folder, environ=environment()).plan
+
+    async def score(self, provider, records, config=None, **options):
+        options.setdefault("clock", provider.clock)
+        options = Options(transport=provider.transport(), environ=environment(), **options)
+        plan = self.plan(config)
+        with (
+            Store(plan.store, options.clock) as store,
+            closing(Worksheet(keep_outcomes=True)) as sheet,
+        ):
+            pipeline = Pipeline(plan, store, options)
+            self.scoring = Scoring(pipeline, sheet)
+            self.scoring.read(Record(**r) if isinstance(r, dict) else r for r in records)
+            async with pipeline.running():
+                await self.scoring.judge()
+            summary = self.scoring.summary()
+            self.last_outcomes = list(sheet.outcomes())
+            return summary
+
+    def configure(self, config=None):
+        (self.folder / "venire.yaml").write_text(yaml.safe_dump(config or settings()))
+
+    def log(self, records, name="log.jsonl"):
+        return write_log(self.folder / name, records)
+
+    def start(self, *arguments, url="http://127.0.0.1:9", env=None, **popen):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
+        return subprocess.Popen(
+            [sys.executable, "-m", "venire", *map(str, arguments)],
+            cwd=self.folder,
+            env={**os.environ, **environment(url), **(env or {})},
+            encoding="utf-8",
+            **pipes | popen,
+        )
+
+    def run(self, *arguments, input=None, **more):
+        with self.start(*arguments, **more) as process:
+            out, err = process.communicate(input)
+        return subprocess.CompletedProcess(arguments, process.returncode, out, err)
+
+    def outcomes(self):
+        with Store(self.store) as store:
+            return list(all_outcomes(store))
+
+    def spend(self, clock=None):
+        with Store(self.store, clock) as store, store.reading() as db:
+            return spend_by_day(db, "0", "9")
+
+    def used_usd(self, clock=None):
+        return to_usd(sum(day.used + day.held for day in self.spend(clock)))
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)

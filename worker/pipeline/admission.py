@@ -1,0 +1,63 @@
+"""Sets jobs against the store: what is already decided, and who buys the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from venire.judges import Judge, Verdict
+from venire.outcome import Outcome
+from venire.pipeline.work import Job, Options, Step
+from venire.plan import Evaluator
+from venire.store import Database
+from venire.store.claims import claim, claimed, renew_owner
+from venire.store.outcomes import kept_outcomes
+from venire.store.promotions import Promoted, promoted_segments
+from venire.store.votes import find_votes
+
+
+@dataclass(slots=True)
+class Admission:
+    promoted: Promoted
+    kept: list[tuple[Job, Outcome]] = field(default_factory=list)
+    ready: list[tuple[Job, Step]] = field(default_factory=list)
+    contested: list[Job] = field(default_factory=list)  # another job is buying one of its votes
+
+
+def admit(
+    evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
+) -> Admission:
+    admission = Admission(promoted_segments(db, evaluator.id, evaluator.version))
+    kept = kept_outcomes(db, evaluator.id, evaluator.version, [job.work.record.id for job in jobs])
+    undecided = []
+    for job in jobs:
+        if outcome := kept.get((job.work.record.id, job.work.content_hash)):
+            admission.kept.append((job, outcome))
+        else:
+            undecided.append(job)
+    steps = replay(db, evaluator.judge, undecided, retry_failed=options.retry_failed)
+    taken = claimed(db, [key for job in undecided for key in job.keys.values()])
+    ours: list[bytes] = []
+    for job, step in zip(undecided, steps, strict=True):
+        wanted = [] if isinstance(step, Verdict) else list(job.unvoted())
+        if taken.isdisjoint(wanted):
+            taken.update(wanted)
+            ours += wanted
+            job.claims = wanted
+            admission.ready.append((job, step))
+        else:
+            admission.contested.append(job)
+    if ours:
+        renew_owner(db, owner, options.lease)
+        claim(db, owner, ours)
+    return admission
+
+
+def replay(db: Database, judge: Judge, jobs: Sequence[Job], *, retry_failed: bool) -> list[Step]:
+    """Give jobs the votes that are already paid for, and find each one's next step."""
+    stored = find_votes(db, [key for job in jobs for key in job.keys.values()])
+    for job in jobs if stored else ():
+        for slot, key in job.keys.items():
+            found = stored.get(key)
+            standing = None if retry_failed else job.asks[slot].call.seat.max_output_tokens
+            if found and found.failed_at_limit in (None, standing):
+                job.votes[slot] = found.vote
+    return [judge.step(job.work.record, job.votes) if job.votes else job.first_step for job in jobs]

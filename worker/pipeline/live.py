@@ -1,0 +1,180 @@
+"""Buys votes one call at a time: reserve, send, settle."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+from msgspec.structs import replace
+
+from venire.budget import Hold, Nanos, OverBudget, format_usd, to_usd
+from venire.budget.purse import Account
+from venire.judges import Ask, Slot, Vote
+from venire.pipeline.executor import Halt, Halted
+from venire.pipeline.journal import Journal
+from venire.pipeline.work import Job
+from venire.plan import Evaluator
+from venire.store.votes import StoredVote
+from venire.transports import Call, Fault, FaultKind, Reply, Seat
+
+if TYPE_CHECKING:
+    from venire.transports.network import Channel
+
+log = logging.getLogger(__name__)
+
+# So many in a row mean that the seat is at fault, not the rows.
+FAILURES_TO_HALT = 200
+
+_CAUSES = {
+    FaultKind.TIMEOUT: "timeout",
+    FaultKind.TOO_LONG: "too_long",
+    FaultKind.REFUSED: "provider_refusal",
+}
+_WOULD_RECUR = (FaultKind.REFUSED, FaultKind.REJECTED)
+_NO_FAILURE = (FaultKind.RATE_LIMITED, FaultKind.SCHEMA_REJECTED)
+_THE_ROWS_OWN = ("too_long", "provider_refusal")
+
+
+class LiveExecutor:
+    def __init__(
+        self, evaluator: Evaluator, journal: Journal, channels: Mapping[Seat, "Channel"]
+    ) -> None:
+        self.purse = journal.treasury.purse(evaluator.id, evaluator.cap)
+        self.halt = Halt()
+        self._evaluator = evaluator
+        self._journal = journal
+        self._channels = channels
+        self._now = self.purse.clock.time
+        self._excess = dict.fromkeys(channels, 0)  # allowed for once a seat bills past its bound
+        self._failures: Counter[Seat] = Counter()
+
+    async def buy(self, job: Job, slots: Sequence[Slot]) -> None:
+        if job.hold is None:
+            worst = sum([self._worst(ask.call) for ask in job.unvoted().values()])
+            job.hold = Hold(self.purse, await self.purse.reserve(worst), worst)
+        asks = job.distinct(slots)
+        if len(asks) == 1:
+            await self._buy_one(job, job.hold, *asks.popitem())
+            return
+        # One call's trouble must not cancel the others: they are paid for by now.
+        troubles: list[Exception] = []
+
+        async def buy_one(hold: Hold, key: bytes, ask: Ask) -> None:
+            try:
+                await self._buy_one(job, hold, key, ask)
+            except (OverBudget, Halted) as trouble:
+                troubles.append(trouble)
+
+        async with anyio.create_task_group() as calls:
+            for key, ask in asks.items():
+                calls.start_soon(buy_one, job.hold, key, ask)
+        if troubles:
+            raise troubles[0]
+
+    async def _buy_one(self, job: Job, hold: Hold, key: bytes, ask: Ask) -> None:
+        seat = ask.call.seat
+        faults: list[Fault] = []
+        try:
+            attempt = partial(self._attempt, job, hold, ask.call, faults)
+            reply, cost = await self._channels[seat].with_retries(attempt)
+        except (Fault, OverBudget) as error:
+            if isinstance(error, Fault) and error.kind is FaultKind.FATAL:
+                self.halt.request(f"{seat.model}: {error}")
+                raise Halted from error
+            if not faults or (faults[-1].kind in _NO_FAILURE and isinstance(error, OverBudget)):
+                raise
+            vote, lasting = _failed_vote(faults[-1]), faults[-1].kind in _WOULD_RECUR
+        else:
+            vote = read_vote(ask, reply, cost)
+            lasting = vote.cause != "provider_error"
+        job.count(key, vote)
+        if lasting:
+            limit = seat.max_output_tokens if vote.cause else None
+            self._journal.add_vote(StoredVote(key, vote, limit, job.work.content_hash))
+        if vote.cause is None:
+            self._failures[seat] = 0
+        elif vote.cause not in _THE_ROWS_OWN:
+            self._count_failure(seat, vote)
+
+    async def _attempt(
+        self, job: Job, hold: Hold, call: Call, faults: list[Fault]
+    ) -> tuple[Reply, Nanos]:
+        channel = self._channels[call.seat]
+        while True:
+            worst, excess = self._worst(call), self._excess[call.seat]
+            account = await hold.take(worst)
+            maybe_billed = False
+            try:
+                with await channel.turn(call):
+                    while self._journal.behind:
+                        await self._journal.flush()
+                    if not self.purse.is_current(account) or excess != self._excess[call.seat]:
+                        hold.give_back(account, worst)  # it went stale during the wait
+                        continue
+                    self.halt.depart()
+                    maybe_billed = True
+                    try:
+                        reply = await channel.send(call)
+                    finally:
+                        self.halt.land()
+            except BaseException as error:
+                if isinstance(error, Fault):
+                    maybe_billed = error.maybe_billed
+                    faults.append(error)
+                if maybe_billed:
+                    self._forfeit(job, account, worst)
+                else:
+                    hold.give_back(account, worst)
+                raise
+            return reply, self._settle(job, account, worst, call, reply)
+
+    def _worst(self, call: Call) -> Nanos:
+        return self._bound(call) + self._excess[call.seat]
+
+    def _bound(self, call: Call) -> Nanos:
+        price = self._evaluator.prices[call.seat]
+        return price.worst(call.input_bound(), call.seat.max_output_tokens, self._now())
+
+    def _settle(self, job: Job, account: Account, worst: Nanos, call: Call, reply: Reply) -> Nanos:
+        # Some proxies send zeros in place of a count.
+        if reply.usage is None or not reply.usage.input_tokens:
+            self._forfeit(job, account, worst)
+            return worst
+        cost = self._evaluator.prices[call.seat].cost(reply.usage, self._now())
+        if cost > worst:
+            self._raise_bound(call, cost)
+        job.cost += cost
+        self.purse.settle(account, worst, cost, reply.usage)
+        return cost
+
+    def _forfeit(self, job: Job, account: Account, worst: Nanos) -> None:
+        job.cost += worst
+        self.purse.forfeit(account, worst)
+
+    def _raise_bound(self, call: Call, cost: Nanos) -> None:
+        worst = self._worst(call)
+        if cost <= worst:
+            return  # another call in flight has raised it already
+        log.warning(
+            "%s billed %s for a call whose worst case was %s. Later calls reserve more.",
+            *(call.seat.model, format_usd(to_usd(cost)), format_usd(to_usd(worst))),
+            extra={"action": "over_billed"},
+        )
+        self._excess[call.seat] = 2 * cost - self._bound(call)
+
+    def _count_failure(self, seat: Seat, vote: Vote) -> None:
+        self._failures[seat] += 1
+        if self._failures[seat] >= FAILURES_TO_HALT:
+            self.halt.request(
+                f"{seat.model} gave no verdict {FAILURES_TO_HALT} times in a row ({vote.cause})."
+            )
+
+
+def read_vote(ask: Ask, reply: Reply, cost: Nanos) -> Vote:
+    return replace(ask.read(reply), answered_by=reply.model, cost_usd=to_usd(cost))
+
+
+def _failed_vote(fault: Fault) -> Vote:
+    return Vote(cause=_CAUSES.get(fault.kind, "provider_error"), reason=str(fault))

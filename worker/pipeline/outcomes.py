@@ -1,0 +1,65 @@
+"""Turns a verdict into an outcome."""
+
+from datetime import UTC, datetime
+
+from venire.budget import Nanos, to_usd
+from venire.judges import Record, Verdict
+from venire.outcome import Outcome
+from venire.pipeline.work import Work
+from venire.plan import Evaluator
+from venire.store.promotions import Promoted
+from venire.transports.families import families
+
+
+class OutcomeMaker:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.promoted: Promoted = frozenset()
+        self._evaluator = evaluator
+        self._families = frozenset[str]().union(*(s.families for s in evaluator.judge.seats))
+
+    def make(self, work: Work, verdict: Verdict, cost: Nanos, now: float) -> Outcome:
+        evaluator, record = self._evaluator, work.record
+        named = {ballot.answered_by for ballot in verdict.votes if ballot.answered_by}
+        judge_model = ",".join(sorted(named)) or None
+        measured = not evaluator.judge.seats or (judge_model, record.model) in self.promoted
+        return Outcome(
+            req_id=record.id,
+            evaluator=evaluator.id,
+            metric=evaluator.metric,
+            eval_ver=evaluator.version,
+            status=verdict.status,
+            cause=verdict.cause,
+            passed=verdict.passed,
+            value=verdict.value,
+            winner=verdict.winner,
+            reason=verdict.reason,
+            votes=verdict.votes,
+            basis="measured" if measured else "reported",
+            cost_usd=to_usd(cost),
+            inclusion_p=work.inclusion_p,
+            model=record.model,
+            ts=record.ts or datetime.fromtimestamp(now, UTC),
+            content_hash=work.content_hash,
+            case=record.case,
+            tags=record.tags,
+            score=verdict.score,
+            margin=verdict.margin,
+            stage=verdict.stage,
+            flags=verdict.flags + self._flags(record),
+            judge_model=judge_model,
+            length=_length(record, pair=evaluator.judge.kind == "pairwise"),
+            trace_id=record.trace_id,
+            span_id=record.span_id,
+        )
+
+    def _flags(self, record: Record) -> tuple[str, ...]:
+        flags: tuple[str, ...] = ("media",) if record.has_media else ()
+        if record.model and self._families & families(record.model):
+            flags += ("same_family",)
+        return flags
+
+
+def _length(record: Record, *, pair: bool) -> int | None:
+    if pair:
+        return len(record.response_a or "") - len(record.response_b or "")
+    return None if record.response is None else len(record.response)

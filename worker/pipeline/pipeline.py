@@ -1,0 +1,91 @@
+"""The one pipeline behind `score`, `serve` and the Python API."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self
+
+import anyio
+
+from venire.pipeline.executor import Executor
+from venire.pipeline.journal import Journal
+from venire.pipeline.lane import Lane
+from venire.pipeline.live import LiveExecutor
+from venire.pipeline.work import Options, Source
+from venire.plan import Evaluator, Plan
+from venire.store import Store
+from venire.store.capture import expire_text
+
+if TYPE_CHECKING:
+    from venire.transports.network import Network
+
+
+class Pipeline:
+    def __init__(self, plan: Plan, store: Store, options: Options) -> None:
+        """Raises `SetupError` if a seat could not be called. Nothing is sent."""
+        self.plan = plan
+        self.store = store
+        self.options = options
+        self.journal = Journal(store, plan, options)
+        self._executors: dict[Evaluator, Executor] = {}
+        for evaluator in plan.evaluators:
+            if evaluator.sample_rate:
+                self.executor(evaluator)
+
+    @cached_property
+    def network(self) -> "Network":
+        from venire.transports.network import Network  # code checks alone load no HTTP client
+
+        options = self.options
+        return Network(
+            concurrency=options.concurrency,
+            clock=options.clock,
+            transport=options.transport,
+            environ=options.environ,
+            patient=options.patient,
+        )
+
+    def executor(self, evaluator: Evaluator) -> Executor:
+        if evaluator not in self._executors:
+            channels = {seat: self.network.channel(seat) for seat in evaluator.judge.seats}
+            self._executors[evaluator] = LiveExecutor(evaluator, self.journal, channels)
+        return self._executors[evaluator]
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """On the way out, however that comes about, all that was paid for is committed."""
+        with plain_errors():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.journal.run)
+                try:
+                    await self.journal.persist(partial(expire_text, capture=self.plan.capture))
+                    yield self
+                finally:
+                    self.journal.close()
+                    if "network" in vars(self):
+                        with anyio.CancelScope(shield=True):
+                            await self.network.aclose()
+
+    async def judge(self, evaluator: Evaluator, source: Source) -> None:
+        """Give all of the source's work an outcome, unless the evaluator halts first."""
+        with plain_errors():
+            await Lane(
+                evaluator, source, self.executor(evaluator), self.journal, self.options
+            ).run()
+
+    def halt(self) -> None:
+        """Send nothing more. Each `judge` returns once its calls in flight are kept."""
+        for executor in self._executors.values():
+            executor.halt.request()
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Callers should see the error itself, not the task groups that it passed through."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

@@ -1,0 +1,105 @@
+"""The first pass over an input: count, sample, and set aside what has no verdict yet."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from venire.judges import Record, Verdict
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.sampling import draw
+from venire.pipeline.work import Work
+from venire.pipeline.worksheet import Place, Worksheet
+from venire.plan import Evaluator
+from venire.sources import Item, Skipped, Unreadable
+from venire.store import Store
+from venire.store.outcomes import kept_outcomes
+from venire.store.requests import StoredRequest
+
+Input = Item | StoredRequest
+
+UNREADABLE_SHOWN = 20
+_CHUNK = 256
+_NO_BODIES = Verdict(
+    "refused",
+    cause="no_bodies",
+    reason="The text was not kept, or has expired. Set `dashboard.capture.request` and "
+    "`dashboard.capture.response` to keep it, and `dashboard.capture.ttl` for how long.",
+)
+
+
+@dataclass(slots=True)
+class Share:
+    """One evaluator's part of the input."""
+
+    evaluator: Evaluator
+    skipped: Counter[str] = field(default_factory=Counter)
+    kept: int = 0
+    waiting: int = 0
+    bodiless: int = 0
+    unsorted: list[tuple[Work, bool]] = field(default_factory=list)
+
+
+class Survey:
+    def __init__(
+        self, evaluators: Sequence[Evaluator], store: Store | None, worksheet: Worksheet
+    ) -> None:
+        self.records = 0
+        self.unreadable = 0
+        self.unreadable_shown: list[Unreadable] = []
+        self.skipped: Counter[str] = Counter()
+        self.shares = [Share(evaluator) for evaluator in evaluators]
+        self._store = store
+        self._worksheet = worksheet
+
+    def read(self, items: Iterable[Input]) -> None:
+        for item in items:
+            if isinstance(item, Record):
+                self._sample(item)
+            elif isinstance(item, StoredRequest):
+                self._sample(item.record, item)
+            elif isinstance(item, Skipped):
+                self.skipped[item.why] += 1
+            else:
+                self.unreadable += 1
+                if self.unreadable <= UNREADABLE_SHOWN:
+                    self.unreadable_shown.append(item)
+        for share in self.shares:
+            self._sort(share)
+
+    def _sample(self, record: Record, stored: StoredRequest | None = None) -> None:
+        self.records += 1
+        drawn = draw(record)
+        content_hash = stored.content_hash if stored else None
+        for share in self.shares:
+            rate = share.evaluator.sample_rate
+            if reason := share.evaluator.where.skips(record):
+                share.skipped[reason] += 1
+            elif drawn < rate:
+                content_hash = content_hash or record.content_hash()
+                # The same hash drew both samples, so the smaller lies within the larger.
+                chance = min(rate, stored.inclusion_p) if stored else rate
+                work = Work(record, content_hash, chance, Place(drawn, self.records))
+                share.unsorted.append((work, not stored or stored.has_bodies))
+                if len(share.unsorted) == _CHUNK:
+                    self._sort(share)
+
+    def _sort(self, share: Share) -> None:
+        unsorted, share.unsorted = share.unsorted, []
+        evaluator, kept = share.evaluator, {}
+        if self._store:
+            with self._store.reading() as db:
+                ids = [work.record.id for work, _ in unsorted]
+                kept = kept_outcomes(db, evaluator.id, evaluator.version, ids)
+        results, waiting = [], []
+        for work, has_bodies in unsorted:
+            if outcome := kept.get((work.record.id, work.content_hash)):
+                results.append((work, outcome))
+                share.kept += 1
+            elif has_bodies:
+                waiting.append(work)
+            else:
+                results.append((work, OutcomeMaker(evaluator).make(work, _NO_BODIES, 0, 0)))
+                share.bodiless += 1
+        self._worksheet.add_results(results)
+        self._worksheet.add_waiting(evaluator.id, waiting)
+        share.waiting += len(waiting)

@@ -1,0 +1,77 @@
+"""What goes into the pipeline, and how it is set to run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
+
+from venire.judges import Ask, Judge, Record, Slot, Verdict, Vote
+from venire.outcome import Outcome
+from venire.transports import Clock
+
+if TYPE_CHECKING:
+    import httpx
+
+    from venire.budget import Hold, Nanos
+
+Step = Verdict | Sequence[Slot]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    concurrency: int = 32  # the most calls in flight at one endpoint
+    run_cap: "Nanos | None" = None
+    retry_failed: bool = False
+    patient: bool = False  # wait out an outage of a provider or the store, however long
+    store_patience: float = 20.0  # otherwise, seconds to wait for the store
+    lease: float = 8.0  # seconds until a dead process's claims and reservations lapse
+    clock: Clock = field(default_factory=Clock)
+    transport: "httpx.AsyncBaseTransport | None" = None
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+
+
+class Work(msgspec.Struct, frozen=True, gc=False):
+    """A sampled record."""
+
+    record: Record
+    content_hash: str
+    inclusion_p: float
+    ticket: Any = None  # the source's own handle on it
+
+
+class Source(Protocol):
+    async def take(self, most: int) -> Sequence[Work]:
+        """Wait for more work. Nothing means that there will be no more."""
+
+    async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
+        """These outcomes are durable. Work that a halt cuts off is never acknowledged."""
+
+
+class Job:
+    """One judgment under way."""
+
+    __slots__ = ("asks", "claims", "cost", "first_step", "hold", "keys", "votes", "work")
+
+    def __init__(self, judge: Judge, work: Work) -> None:
+        self.work = work
+        self.first_step = judge.step(work.record, {})
+        self.asks = {} if isinstance(self.first_step, Verdict) else judge.asks(work.record)
+        self.keys = {slot: ask.call.key() for slot, ask in self.asks.items()}
+        self.votes: dict[Slot, Vote] = {}
+        self.claims: Sequence[bytes] = ()
+        self.hold: Hold | None = None
+        self.cost: Nanos = 0
+
+    def distinct(self, slots: Sequence[Slot]) -> dict[bytes, Ask]:
+        """Two slots can ask the same thing, as a pair of equal answers does in both orders."""
+        return {self.keys[slot]: self.asks[slot] for slot in slots}
+
+    def unvoted(self) -> dict[bytes, Ask]:
+        return self.distinct([slot for slot in self.keys if slot not in self.votes])
+
+    def count(self, key: bytes, vote: Vote) -> None:
+        for slot, slot_key in self.keys.items():
+            if slot_key == key:
+                self.votes[slot] = vote

@@ -1,0 +1,164 @@
+"""One run's rows and results, in a temporary file, so that memory stays flat."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+
+from venire.judges import Record
+from venire.outcome import Outcome
+from venire.pipeline.work import Work
+
+_SCHEMA = """
+    PRAGMA journal_mode = OFF;
+    PRAGMA secure_delete = OFF;
+    CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
+    CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, inclusion_p);
+    CREATE TABLE results (
+        evaluator, draw, position, req_id, content_hash, inclusion_p,
+        status, cause, passed, value, winner, basis, stage, flags, why, outcome
+    );
+    CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
+"""
+_NOT_DONE = """
+    SELECT draw, req_id, content_hash FROM waiting WHERE evaluator = :id
+    EXCEPT SELECT draw, req_id, content_hash FROM results WHERE evaluator = :id
+"""
+
+_encode = msgspec.json.Encoder().encode
+_decode_record = msgspec.json.Decoder(Record).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+class Place(NamedTuple):
+    draw: float
+    position: int  # in the input
+
+
+class Bucket(NamedTuple):
+    """Results that are alike."""
+
+    status: str
+    cause: str | None
+    passed: int | None
+    winner: str | None
+    basis: str
+    stage: str | None
+    flags: str
+    representative: bool  # within the part of the sample that was judged without a gap
+    n: int
+    weight: float  # summed, as are the next two
+    squared_weight: float
+    weighted_value: float | None
+    why: str | None
+
+
+class Worksheet:
+    def __init__(self, *, keep_outcomes: bool) -> None:
+        self._keep_outcomes = keep_outcomes
+        # An empty name makes a file that nobody else can open, and that goes with the process.
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+
+    def add_waiting(self, evaluator: str, works: Sequence[Work]) -> None:
+        self._db.executemany(
+            "INSERT OR IGNORE INTO records VALUES (?, ?)",
+            [(work.ticket.position, _encode(work.record)) for work in works],
+        )
+        self._db.executemany(
+            "INSERT INTO waiting VALUES (?, ?, ?, ?, ?, ?)",
+            [(evaluator, *w.ticket, w.record.id, w.content_hash, w.inclusion_p) for w in works],
+        )
+
+    def waiting(self, evaluator: str) -> Iterator[Work]:
+        """In the order of the sampling hash, so that any first part is a uniform sample."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_draw ON waiting (evaluator, draw)")
+        rows = self._db.execute(
+            "SELECT draw, position, content_hash, inclusion_p, body FROM waiting CROSS JOIN records"
+            " USING (position) WHERE evaluator = ? ORDER BY draw",
+            [evaluator],
+        )
+        for draw, position, content_hash, inclusion_p, body in rows:
+            yield Work(_decode_record(body), content_hash, inclusion_p, Place(draw, position))
+
+    def add_results(self, done: Iterable[tuple[Work, Outcome]]) -> None:
+        rows = [
+            (
+                *(o.evaluator, *work.ticket, o.req_id, o.content_hash, o.inclusion_p),
+                *(
+                    o.status,
+                    o.cause,
+                    o.passed,
+                    o.value,
+                    o.winner,
+                    o.basis,
+                    o.stage,
+                    " ".join(o.flags),
+                ),
+                o.reason if o.cause else None,
+                _encode(o) if self._keep_outcomes else None,
+            )
+            for work, o in done
+        ]
+        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 16)})", rows)
+
+    def first_asking(self, vote_key: bytes) -> bool:
+        return bool(self._db.execute("INSERT OR IGNORE INTO asked VALUES (?)", [vote_key]).rowcount)
+
+    def drop_repeats(self, evaluator: str) -> int:
+        """The same request logged twice is one piece of evidence."""
+        return self._db.execute(
+            "DELETE FROM results WHERE evaluator = :id AND rowid NOT IN (SELECT MIN(rowid)"
+            " FROM results WHERE evaluator = :id GROUP BY req_id, content_hash)",
+            {"id": evaluator},
+        ).rowcount
+
+    def left(self, evaluator: str) -> tuple[int, float | None]:
+        """How many rows got no outcome, and the least draw among them."""
+        sql = f"SELECT COUNT(*), MIN(draw) FROM ({_NOT_DONE})"
+        count, least = self._db.execute(sql, {"id": evaluator}).fetchone()
+        return count, least
+
+    def first_unfunded(self, evaluator: str, after: float) -> float | None:
+        sql = "SELECT MIN(draw) FROM results WHERE evaluator = ? AND cause = 'budget' AND draw > ?"
+        least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
+        return least
+
+    def buckets(self, evaluator: str, judged_below: float) -> list[Bucket]:
+        rows = self._db.execute(
+            "SELECT status, cause, passed, winner, basis, stage, flags, draw < :edge,"
+            " COUNT(*), SUM(w), SUM(w * w), SUM(w * value), MIN(why) FROM"
+            " (SELECT *, 1.0 / MIN(inclusion_p, :edge) AS w FROM results WHERE evaluator = :id)"
+            " GROUP BY 1, 2, 3, 4, 5, 6, 7, 8",
+            {"id": evaluator, "edge": judged_below},
+        )
+        return [Bucket(*row) for row in rows]
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """In the order of the input."""
+        rows = self._db.execute("SELECT outcome FROM results ORDER BY position, evaluator")
+        return (_decode_outcome(outcome) for (outcome,) in rows)
+
+    def close(self) -> None:
+        self._db.close()
+
+
+class WorksheetSource:
+    """An evaluator's waiting rows, as the pipeline's source."""
+
+    def __init__(self, worksheet: Worksheet, evaluator: str) -> None:
+        self.done = 0
+        self.last_paid_draw = -1.0
+        self._worksheet = worksheet
+        self._works = worksheet.waiting(evaluator)
+
+    async def take(self, most: int) -> Sequence[Work]:
+        return list(islice(self._works, most))
+
+    async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
+        self._worksheet.add_results(done)
+        self.done += len(done)
+        paid = [work.ticket.draw for work, outcome in done if outcome.cost_usd]
+        self.last_paid_draw = max([self.last_paid_draw, *paid])
