@@ -1,5 +1,6 @@
 """Finds the commands, and turns what they raise into a message and an exit status."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -28,6 +29,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8, whatever the locale
     try:
         build_app()(arguments, prog_name="venire")
     except Exception as error:

@@ -1,7 +1,8 @@
 """The options that every command takes."""
 
+import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,3 +14,31 @@ StoreOption = Annotated[
     typer.Option("--store", help="A SQLite store to use instead of the configured one."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+MapOption = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="FIELD=PATH", help="Where a field is, as in prompt=input.text."),
+]
+ConcurrencyOption = Annotated[
+    int, typer.Option(min=1, max=10_000, help="The most calls in flight at one endpoint.")
+]
+DEFAULT_CONCURRENCY = 32
+
+
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise typer.BadParameter("must be a finite number.")
+    return value
+
+
+def rate_option(help: str) -> Any:
+    return typer.Option(min=0, max=1, metavar="RATE", callback=_finite, help=help)
+
+
+def usd_option(help: str) -> Any:
+    return typer.Option(min=0, max=1e9, metavar="USD", callback=_finite, help=help)
+
+
+def parse_map(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise typer.BadParameter("write FIELD=PATH, as in prompt=input.text.", param_hint="--map")
+    return dict(pair.split("=", 1) for pair in pairs or ())

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+
+def command(
+    config: ConfigOption = DEFAULT_CONFIG, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Score sample traffic with scripted judges: no key, no network, no configuration."""
+    from tempfile import TemporaryDirectory
+
+    from venire import demo
+    from venire.cli.output import print_json, say, warn
+    from venire.cli.running import score_items
+    from venire.cli.summary import print_summary
+    from venire.config import load_config
+    from venire.outcome import Outcome
+    from venire.pipeline import Options
+    from venire.sources import read_records
+
+    warn("This is a demo: the verdicts are scripted, nothing leaves this process, nothing is paid.")
+    options = Options(transport=demo.scripted_provider().transport(), environ=demo.ENVIRONMENT)
+    outcomes: list[Outcome] = []
+    with TemporaryDirectory() as folder:
+        plan = load_config(demo.CONFIG, store=store or Path(folder, "demo.db")).plan
+        summary = score_items(plan, options, read_records([demo.TRAFFIC]), outcomes.extend)
+    if as_json:
+        print_json(summary)
+        return
+    print_summary(summary)
+    say("\nWhat the panel failed:")
+    for outcome in outcomes:
+        if outcome.votes and outcome.passed is False:
+            say(f"  {outcome.req_id}: {outcome.reason}")
+    say("\nFor your own log: venire init, then venire score FILE --dry-run")

@@ -1,0 +1,44 @@
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+
+def command(
+    evaluator: Annotated[str | None, typer.Option(metavar="ID", help="Only this one's.")] = None,
+    status: Annotated[
+        Literal["scored", "abstained", "failed", "refused"] | None,
+        typer.Option(help="Only those with this status."),
+    ] = None,
+    form: Annotated[
+        Literal["jsonl", "csv"], typer.Option("--format", help="For stdout.")
+    ] = "jsonl",
+    out: Annotated[
+        Path | None, typer.Option(help="Write them here: JSON Lines, or CSV if it ends so.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Export the stored outcomes."""
+    from venire.cli.exporting import check_out, write_outcomes
+    from venire.cli.output import warn
+    from venire.config import load_storage
+    from venire.export import write_csv, write_jsonl
+    from venire.store import Store
+    from venire.store.outcomes import all_outcomes, page_outcomes
+
+    location = load_storage(config, store=store).store
+    with Store(location, create=False) as opened:
+        with opened.reading() as db:
+            if not page_outcomes(db, 0, 1, evaluator=evaluator, status=status):
+                warn("No stored outcome matches.")
+        outcomes = all_outcomes(opened, evaluator=evaluator, status=status)
+        if out:
+            check_out(out, [config, location])
+            write_outcomes(out, outcomes)
+        else:
+            (write_csv if form == "csv" and not as_json else write_jsonl)(outcomes, sys.stdout)

@@ -1,0 +1,64 @@
+"""Shows how records were understood, and what each judge would be sent."""
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from textwrap import indent
+from typing import Any
+
+import msgspec
+
+from venire.cli.output import print_json, say
+from venire.judges import Record, Verdict
+from venire.pipeline.sampling import draw
+from venire.pipeline.survey import Input
+from venire.plan import Evaluator
+from venire.sources import Skipped
+from venire.store.requests import StoredRequest
+
+
+def print_preview(
+    items: Iterable[Input], count: int, evaluators: Sequence[Evaluator], *, as_json: bool
+) -> None:
+    views = [_view(item, evaluators) for item in islice(items, count)]
+    if as_json:
+        print_json(views)
+        return
+    for view in views:
+        judges = view.pop("evaluators", {})
+        say("=" * 60)
+        _say_fields(view.get("record", view))
+        for name, plan in judges.items():
+            say(f"--- {name}")
+            _say_fields(plan)
+
+
+def _say_fields(fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        text = value if isinstance(value, str) and value else msgspec.json.encode(value).decode()
+        say(f"{name}:\n{indent(text, '    ')}" if "\n" in text else f"{name}: {text}")
+
+
+def _view(item: Input, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
+    if isinstance(item, StoredRequest):
+        item = item.record if item.has_bodies else Skipped("no_bodies")
+    if isinstance(item, Skipped):
+        return {"skipped": item.why}
+    if not isinstance(item, Record):
+        return {"unreadable": item.place, "why": item.why}
+    fields = msgspec.to_builtins(item)
+    return {
+        "record": {name: value for name, value in fields.items() if value or value == ""},
+        "evaluators": {evaluator.id: _plan(evaluator, item) for evaluator in evaluators},
+    }
+
+
+def _plan(evaluator: Evaluator, record: Record) -> dict[str, Any]:
+    if reason := evaluator.where.skips(record):
+        return {"skipped": reason}
+    sampled = draw(record) < evaluator.sample_rate
+    step = evaluator.judge.step(record, {})
+    if isinstance(step, Verdict):
+        verdict = {"status": step.status, "pass": step.passed, "reason": step.reason}
+        return {"sampled": sampled, **verdict}
+    call = evaluator.judge.asks(record)[step[0]].call
+    return {"sampled": sampled, "instructions": call.instructions.text, "text": call.text}

@@ -1,0 +1,91 @@
+"""Runs a scoring in a terminal: the event loop, Ctrl-C and the progress bar."""
+
+import gc
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing
+from typing import TypeVar
+
+import anyio
+
+from venire.budget import format_usd, to_usd
+from venire.cli.output import warn
+from venire.outcome import Outcome
+from venire.pipeline import Options, Pipeline
+from venire.pipeline.scoring import Scoring
+from venire.pipeline.summary import Summary
+from venire.pipeline.survey import Input
+from venire.pipeline.worksheet import Worksheet
+from venire.plan import Plan
+from venire.store import Store
+
+T = TypeVar("T")
+
+
+def run_async(main: Callable[[], Awaitable[T]]) -> T:
+    # What has been imported stays; the collector need not keep walking it.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
+
+
+def score_items(
+    plan: Plan,
+    options: Options,
+    items: Iterable[Input],
+    on_outcomes: Callable[[Iterable[Outcome]], object] | None = None,
+) -> Summary:
+    """`on_outcomes` gets this input's outcomes, in its order, once the judging is over."""
+    with (
+        Store(plan.store, options.clock) as store,
+        closing(Worksheet(keep_outcomes=on_outcomes is not None)) as worksheet,
+    ):
+        pipeline = Pipeline(plan, store, options)
+        scoring = Scoring(pipeline, worksheet)
+        scoring.read(items)
+        run_async(lambda: _judge(pipeline, scoring))
+        summary = scoring.summary()
+        if on_outcomes:
+            on_outcomes(worksheet.outcomes())
+        return summary
+
+
+async def _judge(pipeline: Pipeline, scoring: Scoring) -> None:
+    async with pipeline.running(), anyio.create_task_group() as tasks:
+        if sys.platform != "win32":
+            tasks.start_soon(_stop_on_signals, scoring, tasks.cancel_scope)
+        if sys.stderr.isatty() and scoring.total:
+            tasks.start_soon(_show_progress, scoring)
+        await scoring.judge()
+        tasks.cancel_scope.cancel()
+
+
+async def _stop_on_signals(scoring: Scoring, everything: anyio.CancelScope) -> None:
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async for _ in signals:
+            if scoring.interrupted:
+                everything.cancel()
+            else:
+                warn("Finishing the calls in flight. Press Ctrl-C again to give them up.")
+                scoring.interrupt()
+
+
+async def _show_progress(scoring: Scoring) -> None:
+    await anyio.sleep(0.3)  # the first calls go out before the slow import
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = ("Judging", BarColumn(), MofNCompleteColumn(), "{task.description}")
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+    ) as progress:
+        bar = progress.add_task("", total=scoring.total)
+        while True:
+            spent = format_usd(to_usd(scoring.spent))
+            progress.update(bar, completed=scoring.done, description=spent, refresh=True)
+            await anyio.sleep(0.25)

@@ -1,0 +1,37 @@
+"""Writes outcomes as JSON Lines or CSV."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+import msgspec
+
+from venire.outcome import Outcome
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_encode = msgspec.json.Encoder().encode
+
+
+def write_jsonl(outcomes: Iterable[Outcome], stream: TextIO) -> None:
+    for outcome in outcomes:
+        stream.write(_encode(outcome).decode() + "\n")
+
+
+def write_csv(outcomes: Iterable[Outcome], stream: TextIO) -> None:
+    rows = (msgspec.to_builtins(outcome).values() for outcome in outcomes)
+    write_sheet(Outcome.__struct_encode_fields__, rows, stream)
+
+
+def write_sheet(header: Sequence[str], rows: Iterable[Iterable[object]], stream: TextIO) -> None:
+    """CSV for a spreadsheet. The byte order mark makes Excel read it as UTF-8."""
+    stream.write("\ufeff")
+    writer = csv.writer(stream)
+    writer.writerow(header)
+    writer.writerows([_cell(value) for value in row] for row in rows)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str):
+        acts = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
+        return f"'{value}" if acts else value
+    return "" if value is None else _encode(value).decode()
