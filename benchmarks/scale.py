@@ -1,0 +1,74 @@
+"""How `venire score` keeps up: with latency, with rate limits, and as the input grows."""
+
+import argparse
+
+from harness import (
+    VENIRE,
+    evaluator,
+    measure,
+    mock,
+    print_header,
+    print_row,
+    project,
+    records,
+    write_jsonl,
+)
+
+SCORE = (*VENIRE, "score", "log.jsonl")
+
+
+def score_against(rows: int, in_flight: int, *mock_options: object) -> dict:
+    with mock(*mock_options) as provider, project() as folder:
+        write_jsonl(folder / "log.jsonl", records(rows))
+        measure([*SCORE, "--concurrency", in_flight], folder, **provider.environment)
+        return provider.stats()
+
+
+def latency() -> None:
+    print_header("in flight", "latency s", "calls a second", "of what latency allows")
+    for in_flight, seconds, rows in ((64, 0.1, 6_400), (512, 1, 10_240)):
+        stats = score_against(rows, in_flight, "--latency", seconds)
+        rate = rows / (stats["last_reply_at"] - stats["first_call_at"])
+        print_row(in_flight, seconds, f"{rate:.0f}", f"{rate * seconds / in_flight:.0%}")
+
+
+def limits() -> None:
+    print_header("limit a minute", "of the limit reached", "calls answered 429")
+    rows, burst = 4_000, 2
+    for option, limit in (("--rpm", 12_000), ("--tpm", 12_000_000)):
+        stats = score_against(rows, 64, "--latency", 0.05, option, limit, "--burst-seconds", burst)
+        allowed = limit / 60 * (stats["last_call_at"] - stats["first_call_at"] + burst)
+        used = rows if option == "--rpm" else stats["limited_tokens"]
+        refused = stats["rate_limited"] / stats["calls"]
+        print_row(f"{limit:,} {option[2:]}", f"{used / allowed:.0%}", f"{refused:.1%}")
+
+
+def growth() -> None:
+    print_header("rows", "CPU s", "peak MB", "rerun, rows a second", "at 1%, rows a CPU second")
+    with mock("--latency", 0.05) as provider:
+
+        def score(folder, log):
+            command = [*VENIRE, "score", log, "--concurrency", 256]
+            return measure(command, folder, **provider.environment)
+
+        for rows in (10_000, 100_000):
+            with project() as folder, project(evaluator(0.01)) as sparse:
+                log = write_jsonl(folder / "log.jsonl", records(rows))
+                tiny = write_jsonl(folder / "tiny.jsonl", records(1))
+                first = score(folder, log)
+                score(folder, tiny)
+                start = min((score(folder, tiny) for _ in range(3)), key=lambda cost: cost.cpu)
+                rerun = score(folder, log).seconds - start.seconds
+                score(sparse, log)
+                reading = score(sparse, log).cpu - start.cpu
+            figures = (f"{first.cpu - start.cpu:.1f}", f"{first.megabytes:.0f}")
+            print_row(f"{rows:,}", *figures, f"{rows / rerun:,.0f}", f"{rows / reading:,.0f}")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (latency, limits, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    for part in [parts[only]] if only else parts.values():
+        part()
