@@ -5,7 +5,7 @@ from venire.sources.items import BadInput, Item, Skipped, TooLarge, Unreadable
 from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
 from venire.sources.reader import Reader
 from venire.sources.shapes.otlp import attributes_of, hex_id
-from venire.sources.values import as_name
+from venire.sources.values import as_id
 
 __all__ = [
     "MAX_DEPTH",
@@ -16,7 +16,7 @@ __all__ = [
     "Skipped",
     "TooLarge",
     "Unreadable",
-    "as_name",
+    "as_id",
     "attributes_of",
     "hex_id",
     "parse_json",

@@ -8,41 +8,64 @@ from venire.sources.dates import Dates
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
 from venire.sources.media import without_data_urls
 from venire.sources.parsing import embedded
-from venire.sources.transcript import Transcript
-from venire.sources.values import as_name, as_tags, first
+from venire.sources.transcript import Transcript, plain_turn
+from venire.sources.values import as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
 # Values as logged, under the names of Record's fields, and `system`. If `response` is absent,
 # as opposed to null, the answer is looked for in `messages`.
 Fields = dict[str, Any]
 
-_SIMPLE = frozenset(("id", "prompt", "response", "model", "ts", "case", "tags"))
+LABELS = frozenset(("id", "model", "ts", "case", "tags"))
+_PLAIN_PAIR = LABELS | {"prompt", "response"}
+_PLAIN_CHAT = LABELS | {"messages"}
 _JSON_OPENERS = '{["'
 
 
 def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
-    """The record's id is empty if the log gives none."""
-    get = fields.get
-    prompt, response = get("prompt"), get("response")
-    if not (_SIMPLE.issuperset(fields) and _is_prose(prompt) and _is_prose(response)):
+    """The record's id is empty if the log gives none.
+
+    Most logs hold plain text, which takes a short way to the same result.
+    """
+    prompt, response = fields.get("prompt"), fields.get("response")
+    messages: tuple[Turn, ...] = ()
+    if type(prompt) is str and type(response) is str and _PLAIN_PAIR.issuperset(fields):
+        if (
+            prompt[:1] in _JSON_OPENERS
+            or response[:1] in _JSON_OPENERS
+            or without_data_urls(prompt) is not prompt
+            or without_data_urls(response) is not response
+        ):
+            return _assemble_fully(fields, dates)
+    elif _PLAIN_CHAT.issuperset(fields) and (turns := _plain_chat(fields.get("messages"))):
+        if _is_judge_call(turns):
+            return JUDGE_CALL
+        prompt, response = turns[-2].text, turns[-1].text
+        messages = tuple(turns[:-1]) if len(turns) > 2 else ()
+    else:
         return _assemble_fully(fields, dates)
-    if prompt and prompt.startswith(JUDGE_MARK):
-        return JUDGE_CALL
     return Record(
-        as_name(get("id")) or "",
+        as_id(fields.get("id")) or "",
         prompt,
         response,
+        messages,
         model=as_name(fields["model"]) if "model" in fields else None,
-        ts=None if (ts := get("ts")) is None else dates.read(ts),
-        case=as_name(fields["case"]) if "case" in fields else None,
+        ts=dates.read(ts) if (ts := fields.get("ts")) else None,
+        case=as_id(fields["case"]) if "case" in fields else None,
         tags=as_tags(fields["tags"]) if "tags" in fields else (),
     )
 
 
-def _is_prose(value: Any) -> bool:
-    return (
-        type(value) is str and value[:1] not in _JSON_OPENERS and without_data_urls(value) is value
-    )
+def _plain_chat(messages: Any) -> list[Turn] | None:
+    """The turns of a chat in text alone that ends with a question and its answer."""
+    if type(messages) is not list or len(messages) < 2:
+        return None
+    turns = []
+    for message in messages:
+        if (turn := plain_turn(message)) is None:
+            return None
+        turns.append(turn)
+    return turns if turns[-1].role == "assistant" and turns[-2].role == "user" else None
 
 
 def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
@@ -67,7 +90,7 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
     model = get("model") or first(body, "model", "modelVersion", "model_version")
     ts = get("ts") or first(body, "created", "created_at", "createTime")
     return Record(
-        id=as_name(get("id")) or as_name(first(body, "id", "responseId")) or "",
+        id=as_id(get("id")) or as_name(first(body, "id", "responseId")) or "",
         prompt=prompt,
         response=response,
         messages=() if turns == [Turn("user", prompt or "")] else tuple(turns),
@@ -78,8 +101,8 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
         response_b=_candidate(transcript, get("response_b")),
         state=None if get("state") is None else transcript.data(get("state")),
         model=as_name(model or (request or {}).get("model")),
-        ts=None if ts is None else dates.read(ts),
-        case=as_name(get("case")),
+        ts=dates.read(ts) if ts else None,
+        case=as_id(get("case")),
         tags=as_tags(fields["tags"]) if "tags" in fields else (),
         tool_step=tool_step,
         has_media=transcript.has_media,
@@ -106,11 +129,12 @@ def _read_question(transcript: Transcript, fields: Fields) -> tuple[Fields | Non
 
 
 def _is_judge_call(turns: list[Turn]) -> bool:
+    """Only the system text counts: a user must not escape judgment by typing the mark."""
     for turn in turns:
-        if turn.text.startswith(JUDGE_MARK):
-            return True
         if turn.role != "system":
             break
+        if turn.text.startswith(JUDGE_MARK):
+            return True
     return False
 
 

@@ -6,10 +6,11 @@ from functools import cached_property
 
 from venire.judges import Record
 from venire.sources.assembly import assemble
+from venire.sources.columns import from_cells
 from venire.sources.dates import Dates
 from venire.sources.found import Found, Half, MessageEvent, Span
 from venire.sources.halves import Halves
-from venire.sources.items import FAILED_CALL, BadInput, Item, Parsed, Skipped, Unreadable
+from venire.sources.items import FAILED_CALL, BadInput, Cells, Item, Parsed, Skipped, Unreadable
 from venire.sources.recognition import Recogniser
 from venire.sources.scratch import Occurrences
 from venire.sources.traces import TraceMemory, Traces
@@ -41,14 +42,22 @@ class Batch(ExitStack):
                     yield row
                     continue
                 place, document = row
-                if type(document) is not dict or not (layout := layout_of(document)).only_columns:
+                if (
+                    not isinstance(document, dict)
+                    or not (layout := layout_of(document)).only_columns
+                ):
                     found = self._recogniser.find(document, place)
                     yield from map(occurrences.identify, self._items(found, dates))
                     continue
                 try:  # the same as above, without the generators, for the commonest lines
-                    yield occurrences.identify(assemble(layout.columns.read(document), dates))
+                    fields = layout.columns.read(document)
+                    if type(document) is Cells:
+                        from_cells(fields)
+                    item = assemble(fields, dates)
                 except BadInput as fault:
                     yield Unreadable(place, str(fault))
+                else:
+                    yield item if type(item) is Record and item.id else occurrences.identify(item)
 
     def finish(self, dates: Dates) -> Iterator[Item]:
         """What had to wait for the end of the input."""

@@ -45,7 +45,8 @@ def add_system(transcript: Transcript, system: Any) -> None:
 
 
 def _http_body(value: Any) -> Any:
-    return (mapping_of(value.get("body")) or value) if type(value) is dict else value
+    has_body = type(value) is dict and "body" in value
+    return (mapping_of(value["body"]) or value) if has_body else value
 
 
 def _messages_of(request: dict[str, Any]) -> Any:
@@ -92,7 +93,7 @@ def _first_choice(messages: list[Any]) -> list[Any]:
 
 def _is_error(body: dict[str, Any]) -> bool:
     error = body.get("error")
-    if type(error) is not dict or "message" not in error:
+    if type(error) is not dict or "message" not in error or not first(error, "type", "code"):
         return False
     return body.get("object") == "response" or body.keys() <= {"error", "type", "request_id"}
 

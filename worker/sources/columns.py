@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from venire.sources.assembly import Fields
+from venire.sources.assembly import LABELS, Fields
 from venire.sources.items import UnknownShape
 from venire.sources.parsing import embedded
 from venire.sources.values import ABSENT, folded, listing, lookup
@@ -50,7 +50,6 @@ _RANKS = {
     for name in names.split()
 }
 _ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
-_LABELS = frozenset(("id", "model", "ts", "case", "tags"))
 _ORDERS = {"dmy": True, "mdy": False}
 _INDEX = re.compile(r"\[(-?\d+)\]")
 
@@ -103,7 +102,7 @@ class Columns:
 
     def __init__(self, keys: tuple[str, ...], mapped: Mapping[str, str]) -> None:
         # `--map reference=answer` says that `answer` is not the response.
-        taken = {folded(path) for field, path in mapped.items() if field not in _LABELS}
+        taken = {folded(path) for field, path in mapped.items() if field not in LABELS}
         best: dict[str, tuple[int, list[str]]] = {}
         for key in keys:
             field, rank = _rank_of(key)
@@ -124,9 +123,12 @@ class Columns:
         self.complete = not found.isdisjoint(_ANSWERS - {"state"}) or (
             self.has_content and ("state" in found or len(self.pairs) == len(keys))
         )
+        self._as_they_are = self.has_content and self.pairs == [(key, key) for key in keys]
         self._needed = [field for field in ("prompt", "response") if field not in found]
 
     def read(self, row: dict[str, Any]) -> Fields:
+        if self._as_they_are:
+            return dict(row)
         if self._clashes or not self.has_content:
             raise self.fault()
         return {field: row[key] for field, key in self.pairs}

@@ -126,10 +126,12 @@ def _vercel_answer(attributes: dict[str, Any]) -> dict[str, Any] | None:
 
 def _listed(attributes: dict[str, Any], keys: list[str], prefix: str) -> list[dict[str, Any]]:
     """Rebuilds messages from keys such as `gen_ai.prompt.0.tool_calls.1.name`."""
+    if not keys:
+        return []
     root: dict[str, Any] = {}
-    for key in keys:
+    for key in (key for key in keys if key.startswith(prefix)):
         steps = [step for step in key[len(prefix) :].split(".") if step not in _FILLER]
-        if not key.startswith(prefix) or not 1 < len(steps) < _MAX_STEPS or not _is_index(steps[0]):
+        if not 1 < len(steps) < _MAX_STEPS or not _is_index(steps[0]):
             continue
         node = root
         for step in steps[:-1]:

@@ -8,7 +8,8 @@ from venire.sources.values import first
 _TYPE = r"[\w.+-]{1,40}/[\w.+-]{1,100}"
 _DATA_URL = re.compile(
     rf"data:({_TYPE})?(?:;[\w.+=-]{{1,60}}){{0,4}};base64,"
-    r"(?=[\w+/%-]{16})(?:[\w+/%-]{60,}+\r?\n(?=[\w+/%=-]{60}|[\w+/%-]*=))*+[\w+/%-]*+=*"
+    r"(?:\[base64_data truncated: [^\]]{1,20}\]|"  # LiteLLM
+    r"(?=[\w+/%-]{16})(?:[\w+/%-]{60,}+\r?\n(?=[\w+/%=-]{60}|[\w+/%-]*=))*+[\w+/%-]*+=*)"
     rf"|@@@langfuseMedia:type=({_TYPE})\|[^@]{{1,200}}@@@",
     re.ASCII,
 )
@@ -45,7 +46,8 @@ def media_kind(part: dict[str, Any]) -> str | None:
 def without_data_urls(text: str) -> str:
     """The same object if there are none."""
     # The one-character tests are many times faster, and settle most text.
-    if (":" in text and ";" in text and ";base64," in text) or ("@" in text and "@@@" in text):
+    maybe_url = ";" in text and "6" in text and "4" in text and ";base64," in text
+    if maybe_url or ("@" in text and "@@@" in text):
         replaced, count = _DATA_URL.subn(lambda url: placeholder(url[1] or url[2] or ""), text)
         return replaced if count else text
     return text

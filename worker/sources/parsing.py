@@ -41,8 +41,11 @@ def parse_json(data: bytes) -> Any:
         raise TooLarge(TOO_DEEP) from None
     except ValueError:
         return _parse_leniently(data)
-    if _BRACKET in data or data.rfind(_BRACE) > 0:
-        _check_depth(value)
+    if _BRACKET in data or data.find(_BRACE, 1) > 0:
+        # Counting by deletion is several times faster than `count`.
+        openers = len(data) - len(data.replace(b"[", b"").replace(b"{", b""))
+        if openers > MAX_DEPTH:
+            _check_depth(value)
     return value
 
 
@@ -110,7 +113,9 @@ def valid_unicode(text: str) -> str:
 
 def embedded(value: Any) -> Any:
     """The object or array that a string spells, however often encoded; else the value itself."""
-    inner = value
+    if type(value) is not str:
+        return value
+    inner: Any = value
     while type(inner) is str and inner.lstrip()[:1] in ("{", "[", '"'):
         try:
             inner = parse_json(inner.encode())

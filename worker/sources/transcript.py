@@ -18,15 +18,29 @@ _SPELLINGS: dict[Role, tuple[str, ...]] = {
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
 
+_MESSAGE_KEYS = frozenset(("content", "parts", "tool_calls", "function_call"))
 _UNSEEN_PARTS = frozenset(
     ("thinking", "redacted_thinking", "reasoning", "redacted-reasoning", "step-start")
 )
 _TEXT_PARTS = frozenset(("", "text", "input_text", "output_text", "refusal"))
-_CALL_ENDINGS = ("_call", "-call", "tool_use")
+_CALL_ENDINGS = (
+    *("function_call", "tool_call", "tool-call", "tool_use", "mcp_call", "_search_call"),
+    *("code_interpreter_call", "computer_call", "shell_call", "patch_call", "generation_call"),
+)
 _RESULT_ENDINGS = ("_call_output", "_call_response", "tool_result", "tool-result")
 _CALL_KEYS = ("functionCall", "function_call", "toolUse")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
 _CALL_ID_KEYS = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+
+
+def plain_turn(message: Any) -> Turn | None:
+    """The commonest message: a role and some prose."""
+    try:
+        role, text = _ROLES[message["role"]], message["content"]
+    except (KeyError, TypeError):
+        return None
+    is_prose = type(text) is str and text[:1] not in "[{" and without_data_urls(text) is text
+    return Turn(role, text) if is_prose and len(message) == 2 else None
 
 
 def role_of(message: Any) -> Role | None:
@@ -34,7 +48,7 @@ def role_of(message: Any) -> Role | None:
     if type(message) is not dict:
         return None
     message = _unwrapped(message)
-    if not any(key in message for key in ("content", "parts", "tool_calls", "function_call")):
+    if _MESSAGE_KEYS.isdisjoint(message):
         kind = message.get("type")
         if type(kind) is str and (kind.endswith(_CALL_ENDINGS) or kind == "reasoning"):
             return "assistant"
@@ -84,9 +98,8 @@ class Transcript:
     def add(self, message: Any, default: Role) -> None:
         """Adds a message, a list of them, or bare content spoken by `default`."""
         if type(message) is dict:
-            role, content = message.get("role"), message.get("content")
-            if len(message) == 2 and type(content) is str and type(role) is str and role in _ROLES:
-                self.turns.append(Turn(_ROLES[role], self.text(content)))
+            if turn := plain_turn(message):
+                self.turns.append(turn)
             else:
                 self._add_message(_unwrapped(message), default)
         elif type(message) is not list:

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
+
+import msgspec
 
 from venire.sources.parsing import as_text, embedded
 
@@ -12,8 +15,10 @@ MAX_TAGS = 100
 
 ABSENT: Any = object()
 
+_encode = msgspec.json.Encoder().encode
 _WORD_BREAK = re.compile(r"[\s_-]+")
 _REPEAT_MARK = re.compile(r"#\d+$")
+_WHOLE = re.compile(r"\d+\.0")
 _TAG_BREAK = re.compile(r"[,;|\n]")
 
 
@@ -30,7 +35,24 @@ def as_name(value: Any) -> str | None:
     return name or None
 
 
+def as_id(value: Any) -> str | None:
+    """12, "12" and the "12.0" that pandas writes are one id."""
+    name = as_name(value)
+    return name[:-2] if name and "." in name and _WHOLE.fullmatch(name) else name
+
+
 def as_tags(value: Any) -> tuple[str, ...]:
+    encoded = _encode(value)
+    return _known_tags(encoded) if len(encoded) < 1000 else _tags(value)
+
+
+@lru_cache(maxsize=1024)
+def _known_tags(encoded: bytes) -> tuple[str, ...]:
+    """A log repeats a few sets of tags."""
+    return _tags(msgspec.json.decode(encoded))
+
+
+def _tags(value: Any) -> tuple[str, ...]:
     value = embedded(value)
     if type(value) is dict:
         value = [f"{key}:{as_text(item)}" for key, item in value.items() if item is not None]

@@ -20,7 +20,10 @@ _STREAMED = ENVELOPES | {"resourceSpans", "resourceLogs", "batches", "observatio
 
 _CHUNK = 2**18
 _TOKEN = re.compile(r"[^\s,:\ufeff\x1a]")
-_TOP_LEVEL_LINE = re.compile(r"\n(?=\{)")
+_TOP_LEVEL_LINE = re.compile(r"\n(?=[\[{])")
+# How an element opens: its indentation if it has any, else its first key.
+_OPENING = re.compile(r'\{(?:\n[ \t]{0,40}"| ?"\w{1,40}")')
+_MAX_FAULTS_IN_A_ROW = 100
 
 
 def read_documents(stream: BinaryIO, name: str) -> Iterator[Parsed]:
@@ -45,8 +48,18 @@ def read_documents(stream: BinaryIO, name: str) -> Iterator[Parsed]:
 
 def _elements(window: "_Window") -> Iterator[Parsed]:
     window.at += 1
+    faults = 0
     while window.peek() != "]":
-        yield window.take()
+        try:
+            yield window.take()
+            faults = 0
+        except BadInput as fault:
+            faults += 1
+            if faults > _MAX_FAULTS_IN_A_ROW:
+                raise
+            yield Unreadable(window.place(), str(fault))
+            if not window.skip_to(re.compile(rf",\s*(?={re.escape(window.opening())})")):
+                return
     window.at += 1
 
 
@@ -92,13 +105,18 @@ class _Window:
         self.at = token.start()
         return token[0]
 
-    def skip_to(self, pattern: re.Pattern[str]) -> None:
+    def opening(self) -> str:
+        match = _OPENING.match(self._text, self.at)
+        return match[0] if match else "{"
+
+    def skip_to(self, pattern: re.Pattern[str]) -> bool:
         while (match := pattern.search(self._text, self.at)) is None:
-            self.at = max(self.at, len(self._text) - 1)
+            self.at = max(self.at, len(self._text) - 200)
             if not self._extend(_CHUNK):
                 self.at = len(self._text)
-                return
+                return False
         self.at = match.end()
+        return True
 
     def take(self) -> Parsed:
         place = self.place()

@@ -4,7 +4,8 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
+from functools import partial
+from itertools import compress, islice
 from typing import BinaryIO, NamedTuple
 
 from venire.sources.items import Cells, Parsed, TooLarge, Unreadable
@@ -42,10 +43,10 @@ def read_table(
         elif any(map(str.strip, cells[len(keys) :])):
             why = f"{len(cells)} cells under {len(keys)} headings"
             yield Unreadable(place, f"{why}; quote cells that hold {header.delimiter!r}")
-        elif any(valid_unicode(cell) != cell for cell in cells):
+        elif not all(map(str.isascii, cells)) and any(valid_unicode(c) != c for c in cells):
             yield Unreadable(place, NOT_UTF8)
         else:
-            yield place, Cells(pair for pair in zip(keys, cells, strict=False) if pair[0])
+            yield place, Cells(compress(zip(keys, cells, strict=False), keys))
 
 
 def _find_header(head: str, is_column: Callable[[str], bool]) -> _Header | None:
@@ -61,8 +62,7 @@ def _find_header(head: str, is_column: Callable[[str], bool]) -> _Header | None:
             known = sum(len(name) < 100 and is_column(name) for name in names)
             score = (known, len(names) if known else len(names) > 1, widths[len(row)], -line)
             if best is None or score > best[0]:
-                below = (cells for at, cells in rows if line <= at <= line + 1)
-                spaced = all(cell[:1] in " " for cells in below for cell in cells[1:])
+                spaced = all(cell[:1] in " " for cell in row[1:]) and row[0] == row[0].strip()
                 best = score, _Header(delimiter, line, spaced and len(names) > 1, row)
     return best[1] if best else None
 
@@ -83,9 +83,10 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _rows(lines: "_Lines", header: _Header) -> Iterator[tuple[int, list[str] | str]]:
     """Each row's first line number, with its cells or with what is wrong."""
-    reader = csv.reader(
-        lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
+    start = partial(
+        csv.reader, lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
     )
+    reader = start()
     while True:
         number = lines.start_row()
         try:
@@ -94,6 +95,7 @@ def _rows(lines: "_Lines", header: _Header) -> Iterator[tuple[int, list[str] | s
             return
         except TooLarge:
             yield number, TOO_LARGE
+            reader = start()
         except csv.Error:
             for at, line in enumerate(lines.taken, number):
                 cells = line.removesuffix("\n").split("\t")
@@ -108,33 +110,27 @@ class _Lines:
 
     def __init__(self, stream: BinaryIO) -> None:
         self._read = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape").readline
-        self._count = 0
-        self._size = 0
+        self._before = 0
         self.taken: list[str] = []
 
     def start_row(self) -> int:
+        self._before += len(self.taken)
         self.taken.clear()
-        self._size = 0
-        return self._count + 1
+        return self._before + 1
 
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        line = self._read(MAX_RECORD_BYTES + 1)
-        if not line:
-            raise StopIteration
-        self._count += 1
-        self._size += len(line)
-        self.taken.append(line)
-        if self._size > MAX_RECORD_BYTES:
-            self._skip_rest_of_row(line)
-            raise TooLarge(TOO_LARGE)
-        return line
+    def __iter__(self) -> Iterator[str]:
+        read, taken, size = self._read, self.taken, 0
+        while line := read(MAX_RECORD_BYTES + 1):
+            size = size + len(line) if taken else len(line)
+            taken.append(line)
+            if size > MAX_RECORD_BYTES:
+                self._skip_rest_of_row(line)
+                raise TooLarge(TOO_LARGE)
+            yield line
 
     def _skip_rest_of_row(self, line: str) -> None:
         quotes = sum(taken.count('"') for taken in self.taken)
         while line and (quotes % 2 or not line.endswith("\n")):
-            self._count += line.endswith("\n")
+            self._before += line.endswith("\n")
             line = self._read(2**20)
             quotes += line.count('"')

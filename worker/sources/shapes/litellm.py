@@ -1,5 +1,6 @@
 """LiteLLM's standard logging payload, and the rows of its spend log."""
 
+import re
 from typing import Any
 
 from venire.sources.found import Found, Shape
@@ -7,7 +8,7 @@ from venire.sources.items import FAILED_CALL, NOT_A_CHAT
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import first, mapping_of
 
-_CHAT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")
+_CHAT_CALL = re.compile(r"completion|^_?a?responses|anthropic_mess|generate_content|pass_?through")
 _REDACTED = "redacted-by-litellm"
 
 
@@ -17,7 +18,7 @@ def _read(payload: dict[str, Any]) -> list[Found] | None:
     if payload.get("status") == "failure":
         return [FAILED_CALL]
     call_type = as_text(payload["call_type"] or "completion")
-    if not any(kind in call_type for kind in _CHAT_CALLS):
+    if not _CHAT_CALL.search(call_type):
         return [NOT_A_CHAT]
     asked = embedded(payload.get("messages")) or mapping_of(payload.get("proxy_server_request"))
     response = payload.get("response")

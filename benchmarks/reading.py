@@ -1,0 +1,135 @@
+"""CPU time to read one record (400 + 1,200 characters) in each format.
+
+    python3 run.py python benchmarks/reading.py [RECORDS] [FORMAT...]
+
+The ratio is to `json.loads` alone on the plain file's lines, timed in the same run.
+"""
+
+import csv
+import gzip
+import json
+import sys
+import tempfile
+import time
+from collections import deque
+from pathlib import Path
+
+from venire.judges import Record
+from venire.sources import read_records
+
+ENGLISH = "The answer, in short: it depends on the load; see the notes below.\nThen try again. "
+JAPANESE = "東京の天気は晴れです。気温は二十三度で、夕方から風が強くなるでしょう。\n"
+
+
+def plain(number, text=ENGLISH):
+    words = f"{number} {text * 40}"
+    return {"id": f"req-{number}", "prompt": words[:400], "response": words[:1200]}
+
+
+def labelled(number):
+    return plain(number) | {"model": "gpt-4o", "ts": "2026-01-31T09:30:00Z", "tags": ["a", "b"]}
+
+
+def unnamed(number):
+    return {key: value for key, value in plain(number).items() if key != "id"}
+
+
+def turns(number):
+    row = plain(number)
+    return (
+        {"role": "user", "content": row["prompt"]},
+        {"role": "assistant", "content": row["response"]},
+    )
+
+
+def chat(number):
+    return {"id": number, "messages": [{"role": "system", "content": "Be brief."}, *turns(number)]}
+
+
+def exchange(number):
+    asked, answer = turns(number)
+    return {
+        "request": {"model": "gpt-4o", "messages": [asked]},
+        "response": {"id": f"chatcmpl-{number}", "choices": [{"message": answer}]},
+    }
+
+
+def otlp(number):
+    asked, answer = turns(number)
+    values = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.input.messages": json.dumps([asked]),
+        "gen_ai.output.messages": json.dumps([answer]),
+    }
+    attributes = [{"key": key, "value": {"stringValue": text}} for key, text in values.items()]
+    span = {"traceId": f"a{number:031x}", "spanId": f"a{number:015x}", "attributes": attributes}
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
+
+
+def lines(make, opener=open, **options):
+    def write(path, count):
+        with opener(path, "wt", encoding="utf-8") as file:
+            file.writelines(json.dumps(make(n), **options) + "\n" for n in range(count))
+
+    return write
+
+
+def array(path, count):
+    path.write_text(json.dumps([plain(number) for number in range(count)], indent=2))
+
+
+def table(path, count):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, plain(0))
+        writer.writeheader()
+        writer.writerows(map(plain, range(count)))
+
+
+FORMATS = {
+    "plain": lines(plain),
+    "labelled": lines(labelled),
+    "no-ids": lines(unnamed),
+    "japanese": lines(lambda number: plain(number, JAPANESE), ensure_ascii=False),
+    "japanese-escaped": lines(lambda number: plain(number, JAPANESE)),
+    "messages": lines(chat),
+    "gzip": lines(plain, gzip.open),
+    "array": array,
+    "csv": table,
+    "openai-pairs": lines(exchange),
+    "otlp": lines(otlp),
+}
+
+
+def microseconds(work, count):
+    """The best of three."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times) / count * 1e6
+
+
+def main(count=30_000, *names):
+    count = int(count)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log")
+
+        def parse_only():
+            with path.open("rb") as file:
+                deque(map(json.loads, file), maxlen=0)
+
+        def read():
+            assert sum(type(item) is Record for item in read_records([path])) == count
+
+        print(f"{'format':18}{'µs':>7}{'records/s':>11}{'ratio':>7}")
+        FORMATS["plain"](path, count)
+        floor = microseconds(parse_only, count)
+        for name in names or FORMATS:
+            FORMATS[name](path, count)
+            cost = microseconds(read, count)
+            print(f"{name:18}{cost:7.1f}{1e6 / cost:11,.0f}{cost / floor:7.1f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
