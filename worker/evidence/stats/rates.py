@@ -1,5 +1,6 @@
 """Pass rates with intervals. Standard library only, so any command can afford to import it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
@@ -37,6 +38,12 @@ class WeightedSums:
     passed_weight: float  # SUM(w * y)
     squared_weight: float  # SUM(w * w)
     passed_squared_weight: float  # SUM(w * w * y)
+
+    @classmethod
+    def of(cls, passed: Sequence[bool], weights: Sequence[float] | None = None) -> "WeightedSums":
+        every = [1.0] * len(passed) if weights is None else weights
+        passing = [w for w, y in zip(every, passed, strict=True) if y]
+        return cls(sum(every), sum(passing), sum(w * w for w in every), sum(w * w for w in passing))
 
     @property
     def effective_n(self) -> float:

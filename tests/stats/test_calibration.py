@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+from sklearn.metrics import brier_score_loss
+
+from venire.evidence.stats.calibration import calibrate, fit_bins
+from venire.evidence.stats.results import TooFew
+
+RNG = np.random.default_rng(0)
+SCORES, NOISE, HOLDOUT = RNG.random(2000), RNG.random(2000), np.arange(2000) % 2 == 1
+
+
+def test_bins_are_smoothed_pooled_and_bounded_exactly():
+    bins = fit_bins([1, 5, 4, 20], [10, 10, 10, 20], confidence=0.9)
+    values = [each.probability.value for each in bins]
+    assert values == pytest.approx([0.1364, 0.4545, 0.4545, 0.9762], abs=1e-4)
+    for each in bins:
+        expected = binomtest(each.passed, each.rows).proportion_ci(0.9)
+        assert (each.probability.low, each.probability.high) == pytest.approx(expected)
+
+
+def test_an_overconfident_score_is_corrected():
+    labels = SCORES**3 > NOISE
+    found = calibrate(SCORES, labels, HOLDOUT, 0.9)
+    assert found.calibrated
+    assert found.probability(0.55).value == pytest.approx(0.55**3, abs=0.07)
+    fitted = [found.probability(score).value for score in SCORES[HOLDOUT]]
+    assert found.brier == pytest.approx(brier_score_loss(labels[HOLDOUT], fitted))
+
+
+def test_a_score_that_is_already_right_is_kept():
+    found = calibrate(SCORES, SCORES > NOISE, HOLDOUT, 0.9)
+    assert found.keeps_raw
+    assert found.probability(0.33).value == 0.33
+
+
+def test_each_vote_margin_gets_a_bin():
+    shares = np.floor(SCORES * 4) / 3
+    found = calibrate(shares, 0.2 + 0.6 * shares > NOISE, HOLDOUT, 0.9)
+    assert [b.probability.value for b in found.bins] == pytest.approx(
+        [0.2, 0.4, 0.6, 0.8], abs=0.07
+    )
+
+
+def test_a_judge_with_one_answer_gets_one_bin():
+    found = calibrate(np.ones(2000), NOISE < 0.8, HOLDOUT, 0.9)
+    assert found.probability(1).value == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_fit_that_the_holdout_contradicts_is_not_calibrated():
+    labels = np.where(HOLDOUT, 0.5, SCORES) > NOISE
+    assert not calibrate(SCORES, labels, HOLDOUT, 0.9).calibrated
+
+
+@pytest.mark.parametrize("n", [0, 98])
+def test_few_labels_give_no_fit(n):
+    found = calibrate(SCORES[:n], NOISE[:n] < 0.5, HOLDOUT[:n], 0.9)
+    assert found == TooFew("labels in the calibration split", 50, n // 2)

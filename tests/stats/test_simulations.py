@@ -1,0 +1,188 @@
+"""Seeded simulations. `pytest -s` prints the figures; VENIRE_SIMULATION_SCALE multiplies the runs."""
+
+import os
+from collections import Counter
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from venire.evidence.stats.agreement import Confusion, confusion, kappa
+from venire.evidence.stats.annotators import krippendorff_alpha
+from venire.evidence.stats.attempts import pass_k
+from venire.evidence.stats.bias import length_bias
+from venire.evidence.stats.corrected import Stratum, corrected_rate
+from venire.evidence.stats.differences import (
+    Pairs,
+    case_difference,
+    independent_difference,
+    paired_difference,
+)
+from venire.evidence.stats.drift import psi_window, robust_seasonal
+from venire.evidence.stats.promotion import decide
+from venire.evidence.stats.rates import rate
+from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.selective import Certified, certify
+
+SCALE = int(os.environ.get("VENIRE_SIMULATION_SCALE", "1"))
+
+
+def ratings(rng, shares, agreement, n):
+    """Two raters with the same class shares, whose kappa and alpha on any scale are `agreement`."""
+    first, other = rng.choice(len(shares), (2, n), p=shares)
+    return first, np.where(rng.random(n) < agreement, first, other)
+
+
+def judged(rng, n):
+    """80% truly pass; TPR 0.9 and TNR 0.8."""
+    human = rng.random(n) < 0.8
+    return human, rng.random(n) < np.where(human, 0.9, 0.2)
+
+
+def pass_rate(rng):
+    return rate(rng.binomial(100, 0.8), 100), 0.8
+
+
+def skewed_kappa(rng):
+    return kappa(confusion(*ratings(rng, [0.1, 0.9], 0.6, 50))), 0.6
+
+
+def rubric_kappa(rng):
+    scores = ratings(rng, [0.2, 0.3, 0.3, 0.2], 0.7, 100)
+    return kappa(confusion(*scores, range(4), scale="quadratic")), 0.7
+
+
+def queue_kappa(rng):
+    human, judge = judged(rng, 600)
+    chance = np.where(judge, 0.1, 0.5)
+    picked = rng.random(600) < chance
+    return kappa(confusion(human[picked], judge[picked], weights=1 / chance[picked])), 0.6512
+
+
+def nominal_alpha(rng):
+    return krippendorff_alpha(np.transpose(ratings(rng, [0.2, 0.8], 0.7, 50)).tolist()), 0.7
+
+
+def ordinal_alpha(rng):
+    items = np.transpose(ratings(rng, [0.3, 0.4, 0.3], 0.7, 60)).tolist()
+    return krippendorff_alpha(items, "ordinal"), 0.7
+
+
+def corrected(rng):
+    human, judge = judged(rng, 1000)
+    picked = rng.random(1000) < np.where(judge, 0.05, 0.25)
+    strata = [Stratum("", s.sum(), s.sum(), human[s & picked]) for s in (judge, ~judge)]
+    return corrected_rate(strata), 0.8
+
+
+def paired(rng):
+    return paired_difference(Pairs(*rng.multinomial(60, [0.65, 0.15, 0.05, 0.15]))), -0.1
+
+
+def independent(rng):
+    return independent_difference(rng.binomial(70, 0.8), 70, rng.binomial(50, 0.7), 50), -0.1
+
+
+def by_case(rng):
+    ease = rng.beta(3, 1, 30)
+    return case_difference(rng.binomial(4, ease) / 4, rng.binomial(4, ease * 0.8) / 4), -0.15
+
+
+def any_of_k(rng):
+    cases = Counter((5, passes) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
+    return pass_k(cases, 3).any_passes, 0.95
+
+
+def all_of_k(rng):
+    cases = Counter((5, passes) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
+    return pass_k(cases, 3).all_pass, 0.5
+
+
+def length_odds(rng):
+    human, doublings = rng.random(120) < 0.6, rng.integers(5, 10, 120)
+    verdicts = rng.random(120) < expit(2 * human - 1 + np.log(1.5) * (doublings - 7))
+    return length_bias(verdicts, human.tolist(), 2**doublings).effect, 1.5
+
+
+@pytest.mark.parametrize(
+    "experiment",
+    [
+        *(pass_rate, corrected, paired, independent, by_case, any_of_k, all_of_k, length_odds),
+        *(skewed_kappa, rubric_kappa, queue_kappa, nominal_alpha, ordinal_alpha),
+    ],
+)
+def test_95_percent_intervals_cover_at_least_93(experiment):
+    rng = np.random.default_rng(1)
+    runs = (experiment(rng) for _ in range(400 * SCALE))
+    covered = [e.low <= truth <= e.high for e, truth in runs if not isinstance(e, TooFew)]
+    print(f"{experiment.__name__} covers {np.mean(covered):.1%}")
+    assert np.mean(covered) >= 0.93
+
+
+@cache
+def is_promoted(cells):
+    return decide(Confusion((True, False), cells, cells, cells, "nominal"), 0.5).promoted
+
+
+def labels_until_promotion(true_kappa, passing, runs):
+    """Revalidates every 25 labels up to 1,000; infinity where the judge is never promoted."""
+    rng = np.random.default_rng(1)
+    miss = passing * (1 - passing) * (1 - true_kappa)
+    shares = [passing - miss, miss, miss, 1 - passing - miss]
+    found = []
+    for looks in rng.multinomial(25, shares, (runs * SCALE, 40)).cumsum(axis=1).tolist():
+        # A kappa under the floor cannot promote, and skipping it saves most of the time.
+        hopeful = (
+            ((a, b), (c, d))
+            for a, b, c, d in looks
+            if 4 * (a * d - b * c) >= (a + b) * (b + d) + (a + c) * (c + d)
+        )
+        found.append(next((np.sum(cells) for cells in hopeful if is_promoted(cells)), np.inf))
+    found = np.array(found)
+    shares = ", ".join(f"{np.mean(found <= n):.1%} by {n}" for n in (100, 200, 300, 500, 1000))
+    print(f"kappa {true_kappa}, {passing:.0%} passing: {shares}; median {np.median(found)}")
+    return found
+
+
+@pytest.mark.parametrize("passing", [0.5, 0.85])
+@pytest.mark.parametrize(("true_kappa", "runs"), [(0.45, 100), (0.5, 40)])
+def test_revalidating_rarely_promotes_a_judge_that_is_not_above_the_floor(
+    true_kappa, runs, passing
+):
+    assert np.isfinite(labels_until_promotion(true_kappa, passing, runs)).mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("true_kappa", "passing", "labels"),
+    [(0.7, 0.5, 300), (0.8, 0.5, 150), (0.7, 0.85, 550), (0.8, 0.85, 250)],
+)
+def test_a_good_judge_is_promoted_on_a_few_hundred_labels(true_kappa, passing, labels):
+    assert (labels_until_promotion(true_kappa, passing, 50) <= labels).mean() >= 0.8
+
+
+def test_revalidating_rarely_certifies_a_judge_at_the_risk_ceiling():
+    rng, holdout = np.random.default_rng(1), np.arange(1000) % 2 == 1
+    lucky = [
+        any(
+            isinstance(certify(np.ones(n), correct[:n], holdout[:n], 0.05), Certified)
+            for n in range(50, 1001, 25)
+        )
+        for correct in rng.random((60 * SCALE, 1000)) > 0.05
+    ]
+    print(f"certified by luck in {np.mean(lucky):.1%}")
+    assert np.mean(lucky) <= 0.05
+
+
+@pytest.mark.parametrize("passing", [0.5, 0.9, 0.99])
+def test_a_scan_of_ten_steady_segments_rarely_raises_an_alarm(passing):
+    def fires(days):
+        baseline, today = days[:7].sum(), days[7]
+        seasonal = robust_seasonal([(day, 100) for day in days[:7]], (today, 100), tests=20)
+        psi = psi_window([baseline, 700 - baseline], [today, 100 - today], tests=20)
+        return seasonal.fired or psi.fired
+
+    scans = np.random.default_rng(1).binomial(100, passing, (200 * SCALE, 10, 8))
+    alarms = np.mean([any(map(fires, scan)) for scan in scans])
+    print(f"{passing:.0%} passing: false alarms in {alarms:.1%}")
+    assert alarms <= 0.05

@@ -1,0 +1,145 @@
+"""Which kind of evaluator and which metric suit a test set, and the rules that say so."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+Oracle = Literal["reference", "acceptable-set", "rubric", "tool-calls", "final-state", "behavior"]
+Graders = Literal["none", "sample", "all", "expert"]
+Systems = Literal["one", "paired", "independent"]
+Attempts = Literal["single", "all", "any"]
+
+CODE = "exact-or-programmatic"
+HUMAN = "rubric-human"
+JUDGE = "llm-judge"
+PREFERENCE = "pairwise-preference"
+TRAJECTORY = "trajectory-or-state-check"
+EXPERT = "human-expert"
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    oracle: Oracle
+    graders: Graders
+    systems: Systems
+    attempts: Attempts
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    rule: str
+    result: Literal["fired", "beaten", "stopped"]
+    stopped_at: str | None  # the first clause that did not hold
+
+
+@dataclass(frozen=True, slots=True)
+class RuledOut:
+    evaluator: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    evaluator: str | None
+    metric: str
+    admissible: tuple[str, ...]
+    conditional: tuple[str, ...]  # admissible once checked against people's labels
+    inadmissible: tuple[RuledOut, ...]
+    evidence: tuple[str, ...]  # what the evaluator needs; with none, what to do instead
+    command: str
+    trace: tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Rule:
+    name: str
+    answer: str
+    when: Mapping[str, tuple[str, ...]]
+
+
+def _rule(name: str, answer: str, **when: str) -> _Rule:
+    return _Rule(name, answer, {key: tuple(values.split()) for key, values in when.items()})
+
+
+_EVALUATOR_RULES = (
+    _rule("E1", CODE, oracle="reference"),
+    _rule("E2", CODE, oracle="acceptable-set"),
+    _rule("E3", JUDGE, oracle="rubric", graders="none"),
+    _rule("E4", JUDGE, oracle="rubric", graders="sample"),
+    _rule("E5", HUMAN, oracle="rubric", graders="all"),
+    _rule("E6", EXPERT, oracle="rubric", graders="expert"),
+    _rule("E7", TRAJECTORY, oracle="tool-calls"),
+    _rule("E8", TRAJECTORY, oracle="final-state"),
+    _rule("E9", EXPERT, oracle="behavior", graders="sample all expert"),
+)
+_METRIC_RULES = (
+    _rule("M1", "paired difference", systems="paired"),
+    _rule("M2", "pass rates with intervals, two-proportion comparison", systems="independent"),
+    _rule("M3", "pass^k", systems="one", attempts="all"),
+    _rule("M4", "pass@k", systems="one", attempts="any"),
+    _rule("M5", "pass rate with an interval", systems="one"),
+)
+_COMMANDS = {
+    "M1": "venire compare A.jsonl B.jsonl",
+    "M2": "venire compare A.jsonl B.jsonl",
+    "M3": "venire report --k K",
+    "M4": "venire report --k K",
+    "M5": "venire report",
+}
+
+_ANSWERS = ("reference", "acceptable-set")
+_ACTIONS = ("tool-calls", "final-state")
+# The oracles that each evaluator can serve, and why it can serve no other.
+_SERVES: Mapping[str, tuple[tuple[str, ...], str]] = {
+    CODE: ((*_ANSWERS, *_ACTIONS), "code needs an exact answer, call or state to compare with"),
+    HUMAN: ((*_ANSWERS, "rubric"), "raters need a text and a written standard to grade it by"),
+    JUDGE: ((*_ANSWERS, "rubric"), "a judge needs a text and a written standard to grade it by"),
+    PREFERENCE: ((), "it ranks two answers, and both may be wrong; use it only to claim a ranking"),
+    TRAJECTORY: (_ACTIONS, "there are no expected calls or final state to check"),
+    EXPERT: ((*_ANSWERS, *_ACTIONS, "rubric", "behavior"), "there is nobody to grade"),
+}
+_EVIDENCE: Mapping[str | None, tuple[str, ...]] = {
+    JUDGE: (
+        "agreement with human labels",
+        "position sensitivity",
+        "length bias",
+        "self-preference",
+    ),
+    HUMAN: ("chance-corrected agreement between raters",),
+    EXPERT: ("two or more experts agreeing on a sample",),
+    None: ("restate the behavior as a rubric, a set of acceptable answers or expected calls",),
+}
+
+
+def advise(situation: Situation) -> Advice:
+    """Pick the evaluator, then the metric; in each pass the first rule that matches wins."""
+    chosen, evaluator_trace = _first_match(_EVALUATOR_RULES, situation)
+    metric, metric_trace = _first_match(_METRIC_RULES, situation)
+    assert metric is not None
+    evaluator = chosen.answer if chosen else None
+    fit = [name for name, (oracles, _) in _SERVES.items() if chosen and situation.oracle in oracles]
+    return Advice(
+        evaluator=evaluator,
+        metric=metric.answer,
+        admissible=tuple(name for name in fit if name != JUDGE),
+        conditional=tuple(name for name in fit if name == JUDGE),
+        inadmissible=tuple(
+            RuledOut(name, why) for name, (_, why) in _SERVES.items() if name not in fit
+        ),
+        evidence=_EVIDENCE.get(evaluator, ()),
+        command=_COMMANDS[metric.name],
+        trace=(*evaluator_trace, *metric_trace),
+    )
+
+
+def _first_match(rules: tuple[_Rule, ...], situation: Situation) -> tuple[_Rule | None, list[Step]]:
+    answers, winner, trace = asdict(situation), None, []
+    for rule in rules:
+        unmet = [key for key, values in rule.when.items() if answers[key] not in values]
+        if unmet:
+            clause = f"{unmet[0]} is {' or '.join(rule.when[unmet[0]])}"
+            trace.append(Step(rule.name, "stopped", clause))
+        else:
+            trace.append(Step(rule.name, "beaten" if winner else "fired", None))
+            winner = winner or rule
+    return winner, trace

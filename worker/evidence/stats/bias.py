@@ -1,0 +1,141 @@
+"""Whether a judge is swayed by the order, the length or the author of what it reads.
+
+Pass the tests of one judge to `flagged` together. Not flagged does not mean unbiased: show each
+effect's interval.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from math import erfc, exp, sqrt
+
+import numpy as np
+
+from venire.evidence.stats.draws import Floats
+from venire.evidence.stats.exact import sign_test
+from venire.evidence.stats.rates import wilson, z_score
+from venire.evidence.stats.results import Estimate, TooFew
+
+MIN_ROWS = 20
+MIN_GROUP = 5
+# A faint pull towards no effect keeps the fit finite when length alone decides the verdict.
+RIDGE = 0.02
+
+
+@dataclass(frozen=True, slots=True)
+class Bias:
+    effect: Estimate  # the flip rate for position; otherwise an odds ratio, where 1 is no bias
+    p_value: float  # two-sided, before Holm's correction
+    n: int
+
+
+def position_bias(first: int, second: int, pairs: int, confidence: float = 0.95) -> Bias | TooFew:
+    """Of `pairs` judged in both orders, `first` went to the first slot twice, `second` likewise.
+
+    Noise flips pairs too, so the test is of the flips' direction.
+    """
+    if pairs < MIN_ROWS:
+        return TooFew("pairs judged in both orders", MIN_ROWS, pairs)
+    flips = first + second
+    p_value = sign_test(first, second)
+    return Bias(Estimate(flips / pairs, *wilson(flips, pairs, confidence)), p_value, pairs)
+
+
+def length_bias(
+    verdicts: Sequence[bool],
+    human: Sequence[Hashable],
+    lengths: Sequence[int],
+    rival_lengths: Sequence[int] | None = None,
+    confidence: float = 0.95,
+) -> Bias | TooFew:
+    """How a doubling of length multiplies the odds of a pass, among rows labelled alike.
+
+    For pairs give one row a pair: the verdict is "a won", `lengths` are a's and `rival_lengths`
+    are b's. Picking labels by verdict leaves an odds ratio unchanged, so there are no weights.
+    """
+    doublings = _doublings(lengths) - (0 if rival_lengths is None else _doublings(rival_lengths))
+    return _odds_ratio(verdicts, human, [doublings], "length", confidence)
+
+
+def self_preference(
+    verdicts: Sequence[bool],
+    human: Sequence[Hashable],
+    own_family: Sequence[bool],
+    lengths: Sequence[int] | None = None,
+    confidence: float = 0.95,
+) -> Bias | TooFew:
+    """How being of the judge's own family multiplies the odds of a pass, among rows labelled alike.
+
+    With `lengths`, a family that merely writes longer answers is not mistaken for a favourite.
+    """
+    own = np.array(own_family, float)
+    if (have := int(min(own.sum(), len(own) - own.sum()))) < MIN_GROUP:
+        return TooFew("labels on both its own family's answers and others'", MIN_GROUP, have)
+    columns = [own] if lengths is None else [own, _doublings(lengths)]
+    return _odds_ratio(verdicts, human, columns, "family", confidence)
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """P-values adjusted for having run all these tests."""
+    adjusted, highest = {}, 0.0
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        adjusted[name] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[name]))
+    return adjusted
+
+
+def flagged(tests: Mapping[str, Bias | TooFew], level: float = 0.05) -> tuple[str, ...]:
+    """The names of the tests that show a bias after Holm's correction, the clearest first."""
+    ran = {name: test.p_value for name, test in tests.items() if isinstance(test, Bias)}
+    return tuple(name for name, p_value in holm(ran).items() if p_value <= level)
+
+
+def _doublings(lengths: Sequence[int]) -> Floats:
+    return np.log2(np.maximum(np.array(lengths, float), 1))
+
+
+def _odds_ratio(
+    verdicts: Sequence[bool],
+    human: Sequence[Hashable],
+    columns: list[Floats],
+    subject: str,
+    confidence: float,
+) -> Bias | TooFew:
+    """Logistic regression with an intercept for each human label; tests the first column."""
+    passed = np.array(verdicts, float)
+    groups = [np.array([other == label for other in human]) for label in dict.fromkeys(human)]
+    # Where the verdict never varies, nothing can be seen to sway it.
+    groups = [group for group in groups if np.ptp(passed[group])]
+    if not any(np.ptp(columns[0][group]) for group in groups):
+        groups = []
+    if (n := sum(int(group.sum()) for group in groups)) < MIN_ROWS:
+        return TooFew(f"rows labelled alike that vary in verdict and {subject}", MIN_ROWS, n)
+    used = np.any(groups, axis=0)
+    varying = [column[used] for column in columns if np.ptp(column[used])]
+    slopes = [(column - column.mean()) / column.std() for column in varying]
+    design = np.column_stack([*slopes, *(group[used] for group in groups)])
+    ridge = np.array([RIDGE] * len(slopes) + [1e-6] * len(groups))
+    fitted, covariance, likelihood = _fit(design, passed[used], ridge)
+    gain = likelihood - _fit(design[:, 1:], passed[used], ridge[1:])[2]
+    reach = z_score(confidence) * sqrt(covariance[0, 0])
+    logs = (fitted[0] + np.array([0, -reach, reach])) / varying[0].std()
+    return Bias(Estimate(*(exp(x) for x in logs.clip(-30, 30))), erfc(sqrt(max(gain, 0))), n)
+
+
+def _fit(design: Floats, passed: Floats, ridge: Floats) -> tuple[Floats, Floats, float]:
+    """Newton's method: the coefficients, their covariance and the log likelihood."""
+    from scipy.special import expit
+
+    def likelihood(at: Floats) -> float:
+        logits = design @ at
+        return float(passed @ logits - np.logaddexp(0, logits).sum() - ridge @ at**2 / 2)
+
+    fitted: Floats = np.zeros(len(ridge))
+    for _ in range(100):
+        chance = expit(design @ fitted)
+        covariance = np.linalg.inv(design.T * (chance * (1 - chance)) @ design + np.diag(ridge))
+        step = covariance @ (design.T @ (passed - chance) - ridge * fitted)
+        while likelihood(fitted + step) < likelihood(fitted):
+            step /= 2
+        fitted = fitted + step
+        if np.abs(step).max() < 1e-7:
+            break
+    return fitted, covariance, likelihood(fitted)

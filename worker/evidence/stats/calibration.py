@@ -1,0 +1,128 @@
+"""From a judge's raw score to the probability that a person would pass the row."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from venire.evidence.stats.draws import DRAWS, Floats, generator
+from venire.evidence.stats.exact import clopper_pearson
+from venire.evidence.stats.results import Estimate, TooFew
+
+MAX_LEVELS = 16
+MAX_BINS = 10
+ROWS_A_BIN = 15
+ECE_BINS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Bin:
+    rows: int
+    passed: int
+    probability: Estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """A fitted map, with its errors on the holdout."""
+
+    edges: tuple[float, ...]  # a score at an edge belongs to the bin above
+    bins: tuple[Bin, ...]
+    brier: float
+    raw_brier: float
+    ece: float  # of the map in use: the fit, or the raw score if `keeps_raw`
+    ece_limit: float  # what chance alone stays under 95% of the time
+
+    @property
+    def keeps_raw(self) -> bool:
+        return self.brier >= self.raw_brier
+
+    @property
+    def calibrated(self) -> bool:
+        """False when the holdout contradicts the map: claim no probability then."""
+        return self.ece <= self.ece_limit
+
+    def probability(self, score: float) -> Estimate:
+        fitted = self.bins[bisect_right(self.edges, score)].probability
+        return _holding(score, fitted.low, fitted.high) if self.keeps_raw else fitted
+
+
+def calibrate(
+    scores: Sequence[float],
+    labels: Sequence[bool],
+    holdout: Sequence[bool],
+    confidence: float,
+    min_n: int = 50,
+) -> Calibration | TooFew:
+    """Fit one segment of one judge version on the rows outside `holdout`, and test on the rest.
+
+    `scores` run from 0 to 1: a scorer's output or, for a vote margin, the share of votes to pass.
+    Scores with few levels get a bin each; others get bins of equal size. Labels may have been
+    picked by score, but by nothing else.
+    """
+    score, passed, held = np.array(scores, float), np.array(labels, float), np.array(holdout, bool)
+    for what, part in (("calibration split", ~held), ("holdout", held)):
+        if part.sum() < min_n:
+            return TooFew(f"labels in the {what}", min_n, int(part.sum()))
+    edges = _edges(score[~held])
+    place = np.searchsorted(edges, score, side="right")
+    rows, passes = np.bincount(place[~held]), np.bincount(place[~held], passed[~held])
+    bins = fit_bins(passes.astype(int).tolist(), rows.tolist(), confidence)
+    fitted = np.array([each.probability.value for each in bins])[place]
+    brier, raw_brier = (float(np.mean((p - passed)[held] ** 2)) for p in (fitted, score))
+    used, fitted_on = (fitted, fitted[~held]) if brier < raw_brier else (score, None)
+    error, limit = ece(used[held], passed[held]), ece_limit(used[held], fitted_on)
+    return Calibration(tuple(edges.tolist()), bins, brier, raw_brier, error, limit)
+
+
+def fit_bins(passed: Sequence[int], rows: Sequence[int], confidence: float) -> tuple[Bin, ...]:
+    """Isotonic regression over ordered bins, each given half a pass and half a fail."""
+    from scipy.optimize import isotonic_regression
+
+    weight = np.array(rows) + 1.0
+    fitted = isotonic_regression((np.array(passed) + 0.5) / weight, weights=weight).x
+    return tuple(
+        Bin(n, passes, _holding(float(value), *clopper_pearson(passes, n, confidence)))
+        for passes, n, value in zip(passed, rows, fitted, strict=True)
+    )
+
+
+def ece(predicted: Floats, passed: Floats) -> float:
+    """Expected calibration error, over ten bins of equal width."""
+    gaps = np.bincount(_ece_bin(predicted), passed - predicted)
+    return float(np.abs(gaps).sum() / len(predicted))
+
+
+def ece_limit(predicted: Floats, fitted_on: Floats | None = None) -> float:
+    """The 95th percentile of ECE if the predictions were right.
+
+    A fit is only as exact as its own rows allow; `fitted_on` holds its predictions for those.
+    """
+    rng, place = generator(), _ece_bin(predicted)
+    filled, rows = np.unique(place, return_counts=True)
+    expected = np.bincount(place, predicted)[filled]
+    truth = expected / rows
+    if fitted_on is not None:
+        support = np.bincount(_ece_bin(fitted_on), minlength=ECE_BINS)[filled] + 1
+        truth = rng.beta(truth * support, (1 - truth) * support, (DRAWS, len(rows)))
+    gaps = np.abs(rng.binomial(rows, truth, (DRAWS, len(rows))) - expected)
+    return float(np.quantile(gaps.sum(axis=1), 0.95) / len(predicted))
+
+
+def _ece_bin(predicted: Floats) -> NDArray[np.intp]:
+    return np.minimum((predicted * ECE_BINS).astype(np.intp), ECE_BINS - 1)
+
+
+def _edges(scores: Floats) -> Floats:
+    levels = np.unique(scores)
+    if len(levels) <= MAX_LEVELS:
+        return (levels[:-1] + levels[1:]) / 2
+    count = min(MAX_BINS, len(scores) // ROWS_A_BIN)
+    edges = np.unique(np.quantile(scores, np.arange(1, count) / count, method="higher"))
+    return np.asarray(edges[edges > levels[0]])
+
+
+def _holding(value: float, low: float, high: float) -> Estimate:
+    return Estimate(value, min(low, value), max(high, value))

@@ -1,0 +1,54 @@
+"""The pass rate that people would have given, from a judge's verdicts and some labels."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from venire.evidence.stats.draws import around, generator, mass_draws
+from venire.evidence.stats.rates import WeightedSums
+from venire.evidence.stats.results import Estimate, TooFew
+
+MIN_LABELS = 30
+MAX_UNLABELLED_SHARE = 0.05
+
+
+@dataclass(frozen=True, slots=True)
+class Stratum:
+    """The outcomes with one verdict (pass, fail or abstained), and the labels among them."""
+
+    verdict: str
+    weight: float  # SUM(1 / inclusion_p) over the outcomes; their count when all were sampled
+    squared_weight: float  # SUM(1 / inclusion_p²); likewise
+    labels: Sequence[bool]
+    label_weights: Sequence[float] | None = None  # 1 / (inclusion_p * the pick's probability)
+
+
+def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estimate | TooFew:
+    """Each verdict's share of the traffic times the human pass rate among its labels.
+
+    The labels must come from the same population as the outcomes. They need weights only where
+    the chance of being labelled differs within a stratum. Unlabelled strata under 5% of the
+    traffic, such as a few abstentions, widen the interval by all that they could hold.
+    """
+    strata = [stratum for stratum in strata if stratum.weight > 0]
+    if (have := sum(len(stratum.labels) for stratum in strata)) < MIN_LABELS:
+        return TooFew("labels", MIN_LABELS, have)
+    labelled = [stratum for stratum in strata if len(stratum.labels)]
+    unlabelled = [stratum for stratum in strata if not len(stratum.labels)]
+    unknown = sum(s.weight for s in unlabelled) / sum(s.weight for s in strata)
+    if unknown > MAX_UNLABELLED_SHARE:
+        largest = max(unlabelled, key=lambda stratum: stratum.weight)
+        return TooFew(f"labels on rows with the verdict {largest.verdict}", 1, 0)
+
+    traffic, traffic_squared = np.array([(s.weight, s.squared_weight) for s in labelled]).T
+    total, passed, squared, passed_squared = np.array(
+        [astuple(WeightedSums.of(s.labels, s.label_weights)) for s in labelled], float
+    ).T
+    rng = generator()
+    shares = mass_draws(rng, traffic, traffic_squared, 0.5)
+    cells = np.array([passed, total - passed]), np.array([passed_squared, squared - passed_squared])
+    masses = mass_draws(rng, *cells, 0.5)
+    draws = np.average(masses[:, 0] / masses.sum(axis=1), axis=1, weights=shares)
+    known = around(float(np.average(passed / total, weights=traffic)), draws, confidence)
+    return Estimate(known.value, known.low * (1 - unknown), known.high * (1 - unknown) + unknown)

@@ -1,0 +1,87 @@
+"""System B's pass rate minus system A's, and whether B is shown to be worse."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+from typing import Literal
+
+from venire.evidence.stats.exact import sign_test
+from venire.evidence.stats.rates import wilson
+from venire.evidence.stats.results import Estimate, TooFew
+
+Conclusion = Literal["worse", "not_worse", "cannot_tell"]
+
+
+@dataclass(frozen=True, slots=True)
+class Pairs:
+    """How many cases, each tried once by both systems, were passed by whom."""
+
+    both: int
+    only_a: int
+    only_b: int
+    neither: int
+
+
+def paired_difference(pairs: Pairs, confidence: float = 0.95) -> Estimate | TooFew:
+    """B minus A on the same cases, with Newcombe's interval (his method 10)."""
+    a, b = pairs.both + pairs.only_a, pairs.both + pairs.only_b
+    n = a + pairs.only_b + pairs.neither
+    if not n:
+        return TooFew("cases scored on both sides", 1, 0)
+    cross = pairs.both * pairs.neither - pairs.only_a * pairs.only_b
+    corrected = max(cross - n / 2, 0) if cross > 0 else cross
+    correlation = corrected / sqrt(a * (n - a) * b * (n - b)) if corrected else 0
+    return _newcombe(a, n, b, n, correlation, confidence)
+
+
+def mcnemar(pairs: Pairs) -> float:
+    """The exact two-sided p-value for no difference."""
+    return sign_test(pairs.only_a, pairs.only_b)
+
+
+def case_difference(
+    rates_a: Sequence[float], rates_b: Sequence[float], confidence: float = 0.95
+) -> Estimate | TooFew:
+    """B minus A where cases were tried several times: give each case's pass rate on each side.
+
+    Tries of one case are not independent, so the interval resamples whole cases.
+    """
+    from venire.evidence.stats.draws import MIN_CASES, bounded_mean
+
+    if len(rates_a) < MIN_CASES:
+        return TooFew("cases scored on both sides", MIN_CASES, len(rates_a))
+    changes = Counter(b - a for a, b in zip(rates_a, rates_b, strict=True))
+    return bounded_mean(changes, -1, confidence)
+
+
+def independent_difference(
+    passed_a: float, n_a: float, passed_b: float, n_b: float, confidence: float = 0.95
+) -> Estimate | TooFew:
+    """B minus A on different cases, with Newcombe's interval. Counts may be effective ones."""
+    if min(n_a, n_b) <= 0:
+        return TooFew("scored rows on each side", 1, 0)
+    return _newcombe(passed_a, n_a, passed_b, n_b, 0, confidence)
+
+
+def conclude(difference: Estimate | TooFew, max_drop: float) -> Conclusion:
+    """Whether B is shown worse than A by more than `max_drop`, shown not to be, or neither."""
+    if isinstance(difference, TooFew):
+        return "cannot_tell"
+    if difference.high < -max_drop:
+        return "worse"
+    return "not_worse" if difference.low >= -max_drop else "cannot_tell"
+
+
+def _newcombe(
+    passed_a: float, n_a: float, passed_b: float, n_b: float, correlation: float, confidence: float
+) -> Estimate:
+    def reach(x: float, y: float) -> float:
+        return sqrt(max(x * x - 2 * correlation * x * y + y * y, 0))
+
+    a, (a_low, a_high) = passed_a / n_a, wilson(passed_a, n_a, confidence)
+    b, (b_low, b_high) = passed_b / n_b, wilson(passed_b, n_b, confidence)
+    change = b - a
+    return Estimate(
+        change, change - reach(b - b_low, a_high - a), change + reach(b_high - b, a - a_low)
+    )

@@ -1,0 +1,52 @@
+"""Seeded posterior draws, from which most intervals here are read."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from venire.evidence.stats.results import Estimate
+
+Floats = NDArray[np.float64]
+
+DRAWS = 4000
+MIN_CASES = 5
+# Half a row in each cell of a 2x2 table (Jeffreys). Larger tables share the same two rows, since
+# half a row a cell would swamp the labels of a ten-point rubric.
+PRIOR_ROWS = 2.0
+
+
+def generator() -> np.random.Generator:
+    """The same stream every time, so that the same data gives the same answer."""
+    return np.random.default_rng(0)
+
+
+def mass_draws(rng: np.random.Generator, weight: Floats, squared: Floats, prior: float) -> Floats:
+    """Plausible masses of cells, given each cell's sum of weights and of squared weights.
+
+    With equal weights, normalised draws are Dirichlet(counts + prior). A prior row weighs what a
+    typical row of its column does. The draws are on a new first axis.
+    """
+    overall = squared.sum() / weight.sum()
+    column = weight.sum(axis=0)
+    typical = np.where(column > 0, squared.sum(axis=0) / np.where(column > 0, column, 1), overall)
+    mean, variance = weight + prior * typical, squared + prior * typical**2
+    return rng.gamma(mean**2 / variance, variance / mean, (DRAWS, *weight.shape))
+
+
+def around(value: float, draws: ArrayLike, confidence: float) -> Estimate:
+    """The central interval of the draws, stretched to hold a value at the end of its range."""
+    low, high = np.quantile(np.asarray(draws), [(1 - confidence) / 2, (1 + confidence) / 2])
+    return Estimate(float(value), float(min(low, value)), float(max(high, value)))
+
+
+def bounded_mean(cases: Mapping[float, int], lowest: float, confidence: float) -> Estimate:
+    """The mean of values from `lowest` to 1, given how many cases have each.
+
+    A Bayesian bootstrap over cases. Half a case at each end keeps the interval from collapsing
+    when all cases agree.
+    """
+    values = sorted(cases)
+    counts = [cases[value] for value in values]
+    shares = generator().dirichlet([*counts, 0.5, 0.5], DRAWS)
+    return around(np.average(values, weights=counts), shares @ [*values, lowest, 1], confidence)

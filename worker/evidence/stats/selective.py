@@ -1,0 +1,142 @@
+"""Keeping only the verdicts that a judge is sure of, with an exact bound on their error.
+
+Learn-then-Test: thresholds are fixed without reading labels and walked from the strictest down,
+and the last to pass is checked once on a holdout. The bounds are exact only for labels that were
+picked uniformly, so leave the others out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+import numpy as np
+
+from venire.evidence.stats.exact import upper_bound
+from venire.evidence.stats.results import TooFew
+
+MAX_THRESHOLDS = 20
+RISKS = tuple(percent / 100 for percent in range(1, 51))
+
+
+@dataclass(frozen=True, slots=True)
+class Certified:
+    """Verdicts at least as sure as `threshold` are wrong at most `risk` of the time."""
+
+    risk: float
+    threshold: float
+    coverage: float  # the share of all rows kept
+    kept: int  # this and the rest are of the holdout
+    errors: int
+    bound: float
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfReach:
+    """No threshold meets `risk`. `best` came of retrying on the holdout: advice, no guarantee."""
+
+    risk: float
+    best: Certified | None
+
+
+Selection = Certified | OutOfReach | TooFew
+
+
+def labels_needed(risk: float, delta: float = 0.05, errors: int = 0) -> int:
+    """The fewest kept labels, in each split, with which that many errors still certify `risk`."""
+    from scipy.special import bdtrin
+
+    start = max(int(bdtrin(errors, delta, risk)) - 1, errors)
+    return next(n for n in count(start) if upper_bound(errors, n, delta) <= risk)
+
+
+def certify(
+    sureness: Sequence[float | None],
+    correct: Sequence[bool],
+    holdout: Sequence[bool],
+    risk: float,
+    delta: float = 0.05,
+) -> Selection:
+    """The loosest threshold whose error is within `risk`, wrongly so with chance `delta`.
+
+    sureness: the absolute vote margin, or the probability of the verdict given; None abstains.
+    holdout: from `split.held_out`, so that no row ever changes sides.
+    """
+    sure, wrong, held = np.array(sureness, float), ~np.array(correct, bool), np.array(holdout, bool)
+    decided = ~np.isnan(sure)
+    need = labels_needed(risk, delta)
+    have = int(min((decided & held).sum(), (decided & ~held).sum()))
+    if have < need:
+        return TooFew("labels in the smaller of the two splits", need, have)
+    thresholds = np.unique(sure[decided])
+    if len(thresholds) > MAX_THRESHOLDS:
+        steps = np.arange(MAX_THRESHOLDS) / MAX_THRESHOLDS
+        thresholds = np.unique(np.quantile(sure[decided], steps, method="lower"))
+    levels = []
+    for threshold in thresholds[::-1]:
+        kept = sure >= threshold
+        sets = kept & ~held, kept & ~held & wrong, kept & held, kept & held & wrong
+        levels.append(_Level(float(threshold), float(kept.mean()), *(int(s.sum()) for s in sets)))
+    if found := _walk(levels, risk, delta):
+        return found
+    looser = (_walk(levels, other, delta) for other in RISKS if other > risk)
+    return OutOfReach(risk, next(filter(None, looser), None))
+
+
+@dataclass(frozen=True, slots=True)
+class _Level:
+    threshold: float
+    coverage: float
+    kept: int
+    errors: int
+    held_kept: int
+    held_errors: int
+
+
+def _walk(levels: list[_Level], risk: float, delta: float) -> Certified | None:
+    # Starting at the bare minimum of rows would let a single error end the walk.
+    roomy = min(labels_needed(risk, delta, errors=5), levels[-1].kept // 2)
+    start = max(labels_needed(risk, delta), roomy)
+    usable = (level for level in levels if level.kept >= start)
+    passed = list(takewhile(lambda at: upper_bound(at.errors, at.kept, delta) <= risk, usable))
+    if not passed:
+        return None
+    last = passed[-1]
+    bound = upper_bound(last.held_errors, last.held_kept, delta)
+    if bound > risk:
+        return None
+    return Certified(risk, last.threshold, last.coverage, last.held_kept, last.held_errors, bound)
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One judge of a cascade, with what it said of every labelled row."""
+
+    sureness: Sequence[float | None]
+    correct: Sequence[bool]
+    price: float
+
+
+@dataclass(frozen=True, slots=True)
+class Cascade:
+    stages: tuple[Selection, ...]  # a stage that is not `Certified` passes every row on
+    reach: tuple[float, ...]  # the share of rows that each stage is asked about
+    coverage: float  # the share that some stage decides
+    cost: float  # of an average row, in the unit of the prices
+
+
+def certify_cascade(
+    stages: Sequence[Stage], holdout: Sequence[bool], risk: float, delta: float = 0.05
+) -> Cascade:
+    """Certify each stage on the rows that earlier ones pass on, sharing `delta` among them."""
+    rows, total = list(range(len(holdout))), max(len(holdout), 1)
+    results, reach = [], []
+    for stage in stages:
+        reach.append(len(rows) / total)
+        sureness = [stage.sureness[row] for row in rows]
+        correct, held = [stage.correct[row] for row in rows], [holdout[row] for row in rows]
+        results.append(found := certify(sureness, correct, held, risk, delta / len(stages)))
+        if isinstance(found, Certified):
+            paired = zip(rows, sureness, strict=True)
+            rows = [row for row, sure in paired if sure is None or sure < found.threshold]
+    cost = sum(share * stage.price for share, stage in zip(reach, stages, strict=True))
+    return Cascade(tuple(results), tuple(reach), (len(holdout) - len(rows)) / total, cost)
