@@ -52,7 +52,7 @@ def _validator(schema: dict[str, Any]) -> Any:
 
     patterns = jsonschema.FormatChecker(())
     patterns.checks("regex")(lambda text: not isinstance(text, str) or bool(searcher(text)))
-    draft = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    draft: Any = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
     try:
         draft.check_schema(schema, format_checker=patterns)
     except jsonschema.SchemaError as error:

@@ -67,7 +67,7 @@ def test_a_bad_line_on_stdin_is_named_and_the_rest_go_on(project, url):
     [
         (["--fail-under", "0.9"], 0),
         (["--fail-under", "0.91"], 4),
-        (["--max-usd", "0.005", "--fail-under", "1"], 3),
+        (["--max-usd", "0.008", "--fail-under", "1"], 3),
         (["--max-usd", "nan"], 2),
         (["--out", "log.jsonl"], 2),
         (["--out", "nowhere/out.jsonl"], 2),

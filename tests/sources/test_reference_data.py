@@ -9,7 +9,7 @@ from venire.sources import read_records, read_rows
 from venire.transports import SetupError
 
 DATA = Path(os.environ.get("VENIRE_REFERENCE_DATA", ""))
-pytestmark = pytest.mark.skipif(DATA == Path(), reason="VENIRE_REFERENCE_DATA is not set")
+pytestmark = pytest.mark.skipif(Path() == DATA, reason="VENIRE_REFERENCE_DATA is not set")
 
 
 def logs(*names, **paths):

@@ -1,4 +1,4 @@
-"""Seeded simulations. `pytest -s` prints the figures; VENIRE_SIMULATION_SCALE multiplies the runs."""
+"""Seeded simulations. `pytest -s` prints the figures; VENIRE_SIMULATION_SCALE scales the runs."""
 
 import os
 from collections import Counter

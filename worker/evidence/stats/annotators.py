@@ -35,7 +35,9 @@ def krippendorff_alpha(
 
     ordered = sorted(patterns)
     repeats = np.array([patterns[labels] for labels in ordered], float)
-    pairs = np.array([_coincidences([labels.count(v) for v in values]) for labels in ordered])
+    pairs: Floats = np.array(
+        [_coincidences([labels.count(v) for v in values]) for labels in ordered]
+    )
     rng = generator()
     prior = rng.gamma(PRIOR_ROWS / len(values) ** 2, size=(RESAMPLES, *pairs.shape[1:]))
     resampled = np.tensordot(rng.gamma(repeats, size=(RESAMPLES, len(repeats))), pairs, 1)

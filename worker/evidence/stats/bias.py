@@ -89,7 +89,7 @@ def flagged(tests: Mapping[str, Bias | TooFew], level: float = 0.05) -> tuple[st
 
 
 def _doublings(lengths: Sequence[int]) -> Floats:
-    return np.log2(np.maximum(np.array(lengths, float), 1))
+    return np.log2(np.array(lengths, float).clip(1)).astype(np.float64)
 
 
 def _odds_ratio(
@@ -138,4 +138,4 @@ def _fit(design: Floats, passed: Floats, ridge: Floats) -> tuple[Floats, Floats,
         fitted = fitted + step
         if np.abs(step).max() < 1e-7:
             break
-    return fitted, covariance, likelihood(fitted)
+    return fitted, covariance.astype(np.float64), likelihood(fitted)
