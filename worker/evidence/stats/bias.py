@@ -89,7 +89,8 @@ def flagged(tests: Mapping[str, Bias | TooFew], level: float = 0.05) -> tuple[st
 
 
 def _doublings(lengths: Sequence[int]) -> Floats:
-    return np.log2(np.array(lengths, float).clip(1)).astype(np.float64)
+    doublings: Floats = np.log2(np.maximum(np.array(lengths, float), 1))
+    return doublings
 
 
 def _odds_ratio(
