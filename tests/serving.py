@@ -1,0 +1,106 @@
+"""Starts a daemon for a test: in this process, or as the command."""
+
+import json
+import time
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import Popen
+from uuid import uuid4
+
+import anyio
+import httpx
+from support import environment, settings
+
+from venire.config import parse_config
+from venire.mock import MockProvider
+from venire.pipeline import Options
+from venire.pipeline.pipeline import plain_errors
+from venire.service.app import listen, url_of
+from venire.service.context import Service
+from venire.service.daemon import Daemon
+
+TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", "ingest", "read")}
+
+
+def bearer(role):
+    return {"Authorization": f"Bearer {role}-token"}
+
+
+@dataclass
+class InProcess:
+    daemon: Daemon
+    service: Service
+    provider: MockProvider
+    client: httpx.AsyncClient  # with the admin's token
+    url: str
+    folder: Path
+
+    def reload(self, config):
+        environ = self.service.environ
+        self.daemon.reload(parse_config(config, base_dir=self.folder, environ=environ))
+
+
+@asynccontextmanager
+async def in_process(project, config=None, provider=None, *, env=None, **options):
+    """On a real port. Judges reach `provider` directly, and its clock is the daemon's."""
+    provider = provider or MockProvider()
+    environ = {**environment(), **TOKENS, **(env or {})}
+    options = {"clock": provider.clock, "transport": provider.transport(), **options}
+    loaded = parse_config(config or settings(), base_dir=project.folder, environ=environ)
+    with (
+        plain_errors(),
+        listen("127.0.0.1", 0) as listener,
+        Service.open(loaded, Options(environ=environ, patient=True, **options)) as service,
+    ):
+        daemon, url = Daemon(service), url_of(listener)
+        async with anyio.create_task_group() as tasks, _client(httpx.AsyncClient, url) as client:
+            tasks.start_soon(daemon.run, listener)
+            await daemon.ready.wait()
+            yield InProcess(daemon, service, provider, client, url, project.folder)
+            daemon.stop()
+
+
+@dataclass
+class Command:
+    process: Popen
+    client: httpx.Client  # with the admin's token
+    url: str
+    log_file: Path
+
+    def log(self):
+        return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+
+@contextmanager
+def as_command(project, *arguments, url="http://127.0.0.1:9", env=None):
+    """`venire serve`, after `project.configure(...)`. `url` is the mock provider's."""
+    log_file = project.folder / f"serve-{uuid4().hex}.log"
+    arguments = ("serve", "--port", 0, "--json", *arguments)
+    with (
+        log_file.open("w") as log,
+        project.start(*arguments, url=url, env=TOKENS | (env or {}), stderr=log) as process,
+    ):
+        try:
+            started = process.stdout.readline()
+            assert started, log_file.read_text()
+            address = json.loads(started)["url"]
+            with _client(httpx.Client, address) as client:
+                yield Command(process, client, address, log_file)
+        finally:
+            process.kill()
+
+
+async def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        await anyio.sleep(0.01)
+
+
+def _client(kind, url):
+    return kind(base_url=url, headers=bearer("admin"), timeout=60, verify=False)

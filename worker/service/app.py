@@ -1,0 +1,71 @@
+"""The HTTP application, and the server around it."""
+
+import pkgutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.metadata import version
+from types import ModuleType
+
+import uvicorn
+from fastapi import FastAPI
+
+from venire.service import routes
+from venire.service.context import Service
+from venire.service.problems import answer_errors
+from venire.transports import SetupError
+
+_SECONDS_TO_FINISH_ANSWERS = 10
+
+
+def build_app(service: Service) -> FastAPI:
+    # FastAPI's own documentation pages load scripts from a CDN.
+    app = FastAPI(title="Venire", version=version("venire"), docs_url=None, redoc_url=None)
+    app.state.service = service
+    answer_errors(app)
+    for module in modules_of(routes):
+        app.include_router(module.router)
+    return app
+
+
+def modules_of(package: ModuleType) -> Iterator[ModuleType]:
+    for found in pkgutil.iter_modules(package.__path__):
+        yield import_module(f"{package.__name__}.{found.name}")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise SetupError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
+        ) from error
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class HttpServer(uvicorn.Server):
+    """`await serve([listener])` runs until `should_exit` is set."""
+
+    def __init__(self, service: Service) -> None:
+        config = uvicorn.Config(
+            build_app(service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH_ANSWERS,
+        )
+        super().__init__(config)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the command
