@@ -1,3 +1,33 @@
+-- What people said. It holds no judged text.
+CREATE TABLE labels (
+    metric TEXT NOT NULL,
+    req_id TEXT NOT NULL,
+    content_hash TEXT NOT NULL,  -- empty if the label came before its request and did not say
+    annotator TEXT NOT NULL,
+    source TEXT NOT NULL,
+    passed SMALLINT,
+    winner TEXT,
+    score DOUBLE PRECISION,
+    value DOUBLE PRECISION,
+    revision BIGINT NOT NULL,  -- of the metric's gold set: each change to a label adds one
+    first_revision BIGINT NOT NULL,
+    labelled_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (metric, req_id, content_hash, annotator, source)
+);
+
+-- Rows handed out for labelling, and how likely each was to be drawn.
+CREATE TABLE picks (
+    metric TEXT NOT NULL,
+    req_id TEXT NOT NULL,
+    content_hash TEXT NOT NULL,
+    strategy TEXT NOT NULL,
+    pick_p DOUBLE PRECISION NOT NULL,  -- of this one draw
+    pool DOUBLE PRECISION NOT NULL,  -- the rows that it was drawn from
+    one_segment SMALLINT NOT NULL,
+    lease_expires DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (metric, req_id, content_hash)
+);
+
 CREATE TABLE promotions (
     evaluator TEXT NOT NULL,
     eval_ver TEXT NOT NULL,
