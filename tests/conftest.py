@@ -1,10 +1,12 @@
 import ipaddress
 import os
 import sys
+from uuid import uuid4
 
 import pytest
 
 LOCAL_NAMES = {None, "", "localhost", b"localhost"}
+NO_POSTGRES = "set VENIRE_TEST_POSTGRES to a server's URL to run them"
 
 
 def is_local(host):
@@ -42,3 +44,48 @@ def project(tmp_path):
     from support import Project
 
     return Project(tmp_path)
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", ())
+    if count := sum(NO_POSTGRES in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(f"{count} PostgreSQL tests were skipped: {NO_POSTGRES}.")
+
+
+@pytest.fixture
+def postgres_server():
+    """The URL of a server whose user may create databases."""
+    return os.environ.get("VENIRE_TEST_POSTGRES") or pytest.skip(NO_POSTGRES)
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """The location of an empty database. Its URL is in STORE_URL, which commands inherit."""
+    import psycopg
+
+    from venire.plan import Postgres
+    from venire.transports import Egress
+
+    name = f"venire_test_{uuid4().hex}"
+    monkeypatch.setenv("STORE_URL", psycopg.conninfo.make_conninfo(postgres_server, dbname=name))
+    with psycopg.connect(postgres_server, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'")
+        yield Postgres(Egress("allow"), "STORE_URL")
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, project):
+    """Runs a test once on each database. The test's `project` keeps its store there too."""
+    if request.param == "postgres":
+        project.postgres = request.getfixturevalue("postgres")
+    return project.store
+
+
+@pytest.fixture
+def store(location):
+    """An open, empty store, once on each database."""
+    from venire.store import Store
+
+    with Store(location) as opened:
+        yield opened

@@ -84,13 +84,18 @@ class Project:
     """A folder with a store, scored in this process or by the command."""
 
     folder: Path
+    postgres: object = None  # set by the `location` fixture
 
     @property
     def store(self):
-        return self.folder / ".venire" / "venire.db"
+        return self.postgres or self.folder / ".venire" / "venire.db"
+
+    def complete(self, config=None):
+        block = {"store": {"external": "allow", "url_env": "STORE_URL"}} if self.postgres else {}
+        return {**(config or settings()), **block}
 
     def plan(self, config=None):
-        return parse_config(config or settings(), base_dir=self.folder, environ=environment()).plan
+        return parse_config(self.complete(config), base_dir=self.folder, environ=environment()).plan
 
     async def score(self, provider, records, config=None, **options):
         options.setdefault("clock", provider.clock)
@@ -110,7 +115,7 @@ class Project:
             return summary
 
     def configure(self, config=None):
-        (self.folder / "venire.yaml").write_text(yaml.safe_dump(config or settings()))
+        (self.folder / "venire.yaml").write_text(yaml.safe_dump(self.complete(config)))
 
     def log(self, records, name="log.jsonl"):
         return write_log(self.folder / name, records)

@@ -1,5 +1,6 @@
 """A configuration, compiled to what the pipeline runs."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -65,6 +66,12 @@ class Capture:
 class Postgres:
     egress: Egress
     url_env: str
+    environ: Mapping[str, str] = field(
+        default_factory=lambda: os.environ, repr=False, compare=False
+    )
+
+    def __str__(self) -> str:
+        return "the PostgreSQL database"
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record
 from venire.plan import Capture
 from venire.store.counters import read_counter, set_counter
 from venire.store.database import Database
+from venire.store.text import as_json, as_key
 
 _REQUEST = {"prompt": None, "messages": (), "context": None, "reference": None}
 _RESPONSE = {
@@ -26,12 +26,12 @@ def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Ca
     if not (capture.request or capture.response):
         return
     blanks = ({} if capture.request else _REQUEST) | ({} if capture.response else _RESPONSE)
-    unique = {(record.id, content_hash): record for record, content_hash in records}
+    unique = {(as_key(record.id), content_hash): record for record, content_hash in records}
     db.insert(
         "INSERT INTO bodies VALUES {values} ON CONFLICT (req_id, content_hash) DO UPDATE SET"
         " whole = excluded.whole, record = excluded.record WHERE bodies.whole < excluded.whole",
         [
-            (*key, int(not blanks), db.now, msgspec.json.encode(replace(record, **blanks)).decode())
+            (*key, int(not blanks), db.now, as_json(replace(record, **blanks)))
             for key, record in unique.items()
         ],
     )

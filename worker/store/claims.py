@@ -6,7 +6,7 @@ from venire.store.database import Database
 
 
 def renew_owner(db: Database, owner: str, lease: float) -> None:
-    db.execute(
+    db.defer(
         "INSERT INTO owners VALUES (?, ?)"
         " ON CONFLICT (owner) DO UPDATE SET expires = excluded.expires",
         [owner, db.now + lease],
@@ -15,8 +15,8 @@ def renew_owner(db: Database, owner: str, lease: float) -> None:
 
 def retire_owners(db: Database, owner: str) -> None:
     """Drop this owner's claims, and those of every owner that has died."""
-    db.execute("DELETE FROM owners WHERE owner = ? OR expires <= ?", [owner, db.now])
-    db.execute("DELETE FROM claims WHERE owner NOT IN (SELECT owner FROM owners)")
+    db.defer("DELETE FROM owners WHERE owner = ? OR expires <= ?", [owner, db.now])
+    db.defer("DELETE FROM claims WHERE owner NOT IN (SELECT owner FROM owners)")
 
 
 def claimed(db: Database, keys: Sequence[bytes]) -> set[bytes]:
@@ -36,4 +36,4 @@ def claim(db: Database, owner: str, keys: Sequence[bytes]) -> None:
 
 def release_claims(db: Database, owner: str, keys: Sequence[bytes]) -> None:
     for among, part in db.among(keys):
-        db.execute(f"DELETE FROM claims WHERE owner = ? AND vote_key {among}", [owner, *part])
+        db.defer(f"DELETE FROM claims WHERE owner = ? AND vote_key {among}", [owner, *part])

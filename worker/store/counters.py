@@ -9,7 +9,7 @@ def read_counter(db: Database, name: str) -> int:
 
 
 def set_counter(db: Database, name: str, value: int) -> None:
-    db.execute(
+    db.defer(
         "INSERT INTO counters VALUES (?, ?)"
         " ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         [name, value],

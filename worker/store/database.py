@@ -1,5 +1,6 @@
 """What the queries need of a database. They are written once, in SQL that both kinds accept."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -7,6 +8,8 @@ from typing import Any, Protocol
 from venire.transports import VenireError
 
 Row = tuple[Any, ...]
+
+LOCK_WAIT = 5.0
 
 
 class StoreError(VenireError):
@@ -24,22 +27,50 @@ class Database(Protocol):
     def now(self) -> float:
         """The store's own time, as of the start of the transaction."""
 
-    def transaction(self, *, write: bool) -> AbstractContextManager[None]:
-        """A writing transaction excludes every other writer, in any process."""
+    @property
+    def skip_locked(self) -> str:
+        """Ends a SELECT that picks rows to change, passing over those that others have picked."""
+
+    def transaction(
+        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+    ) -> AbstractContextManager[None]:
+        """An exclusive writing transaction excludes every other, in any process."""
+
+    def committed(self, receipt: int) -> bool:
+        """Whether the last transaction with a receipt took effect, though its commit raised."""
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         """Returns the number of rows changed."""
 
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        """Like `execute`, but it travels with the next statement, and so may its error."""
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
-        """Write many rows. `sql` has `{values}` where they go. No two may conflict."""
+        """Write many rows, deferred. `sql` has `{values}` where they go. No two may conflict."""
 
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         """Conditions that follow a column's name and together cover `values`, with parameters."""
 
-    def has_table(self, name: str) -> bool: ...
+    def tables(self) -> set[str]: ...
+
+    def has_table(self, name: str) -> bool:
+        return name in self.tables()
 
     def run_script(self, sql: str) -> None: ...
 
     def close(self) -> None: ...
+
+
+def placeholders(count: int) -> str:
+    return f"({','.join('?' * count)})"
+
+
+def statements(script: str) -> Iterator[str]:
+    statement = ""
+    for line in script.splitlines(True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""

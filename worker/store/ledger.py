@@ -72,7 +72,7 @@ class StoredLedger:
         money = (entry.spent, entry.forfeited, entry.held)
         counts = (entry.calls, entry.input_tokens, entry.output_tokens)
         key = (entry.day, entry.evaluator, self.owner)
-        self.db.execute(_PUT, (*key, *money, *counts, self.now + self.lease))
+        self.db.defer(_PUT, (*key, *money, *counts, self.now + self.lease))
 
     def standings(self, day: str) -> dict[str, Standing]:
         return {

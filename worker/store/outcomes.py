@@ -12,6 +12,7 @@ from venire.outcome import KEPT, Outcome
 from venire.store.counters import next_numbers
 from venire.store.database import Database, Row
 from venire.store.store import Store
+from venire.store.text import as_json, as_key
 
 _IDENTITY = "req_id, evaluator, eval_ver, content_hash"
 _DETAILS = """
@@ -30,9 +31,9 @@ _SAVE = f"""
     WHERE NOT outcomes.{IS_KEPT}
         AND NOT (outcomes.status = 'failed' AND excluded.status = 'refused')
 """
+_KEYS = ("req_id", "evaluator", "eval_ver", "metric")
 _PAGE = 2000
 
-_encode = msgspec.json.Encoder().encode
 _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
 _decode_texts = msgspec.json.Decoder(tuple[str, ...]).decode
 
@@ -55,9 +56,10 @@ def kept_outcomes(
 ) -> dict[tuple[str, str], Outcome]:
     """The verdicts that these requests already have, by id and content hash."""
     sql = f"SELECT {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
+    ids = {as_key(req_id): req_id for req_id in req_ids}
     return {
-        (row[0], row[3]): outcome_from(row)
-        for among, part in db.among(req_ids)
+        (ids[row[0]], row[3]): outcome_from((ids[row[0]], *row[1:]))
+        for among, part in db.among(list(ids))
         for row in db.query(f"{sql} AND req_id {among}", [evaluator, version, *part])
     }
 
@@ -66,7 +68,11 @@ def page_outcomes(
     db: Database, after: int, most: int, **equal: str | None
 ) -> list[tuple[int, Outcome]]:
     """Outcomes in commit order, each with the cursor that continues after it."""
-    filters = {column: value for column, value in equal.items() if value is not None}
+    filters = {
+        column: as_key(value) if column in _KEYS else value
+        for column, value in equal.items()
+        if value is not None
+    }
     where = "".join(f" AND {column} = ?" for column in filters)
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq > ?{where} ORDER BY seq LIMIT ?"
     rows = db.query(sql, [after, *filters.values(), most])
@@ -90,7 +96,8 @@ def _row(o: Outcome, reasons: bool) -> Row:
     # Venire wrote a refusal's reason itself, so it quotes nothing.
     reason = o.reason if reasons or o.status == "refused" else None
     return (
-        *(o.req_id, o.evaluator, o.eval_ver, o.content_hash, o.metric, o.source, o.status, o.cause),
+        *(as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash),
+        *(as_key(o.metric), o.source, o.status, o.cause),
         None if o.passed is None else int(o.passed),
         *(o.value, o.winner, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
@@ -101,7 +108,7 @@ def _row(o: Outcome, reasons: bool) -> Row:
 
 
 def _json(values: Sequence[object]) -> str | None:
-    return _encode(values).decode() if values else None
+    return as_json(values) if values else None
 
 
 def outcome_from(row: Row) -> Outcome:

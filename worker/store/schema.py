@@ -12,7 +12,7 @@ def migrate(db: Database) -> None:
         if not _pending(db):
             return
     with db.transaction(write=True):
-        db.execute("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY)")
+        db.run_script("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY);")
         for script in _pending(db):  # another process may have got here first
             db.run_script(script.read_text("utf-8"))
             db.execute("INSERT INTO migrations VALUES (?)", [script.stem])

@@ -9,12 +9,20 @@ from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
-from venire.store.database import Row, StoreError, StoreUnavailable
+from venire.store.database import (
+    LOCK_WAIT,
+    Database,
+    Row,
+    StoreError,
+    StoreUnavailable,
+    placeholders,
+    statements,
+)
+from venire.store.text import storable_values
 from venire.transports import Clock
 
 T = TypeVar("T")
 
-LOCK_WAIT = 5.0
 _MOST_AT_ONCE = 256
 _APPLICATION_ID = int.from_bytes(b"Vnre")
 _IS_FOREIGN = (
@@ -32,7 +40,10 @@ _CURES = {
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
-class SQLite:
+class SQLite(Database):
+    now = 0.0
+    skip_locked = ""  # there is only ever one writer
+
     def __init__(self, path: Path, clock: Clock) -> None:
         self.now = clock.time()
         self._path = path
@@ -68,42 +79,53 @@ class SQLite:
             )
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[None]:
+    def transaction(
+        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+    ) -> Iterator[None]:
         with self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             self.now = self._clock.time()
             yield
 
+    def committed(self, receipt: int) -> bool:
+        return False  # no network lies between a commit and its answer
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._connection.execute(sql, parameters).rowcount
+        return self._run(sql, parameters).rowcount
+
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        self.execute(sql, parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return self._connection.execute(sql, parameters).fetchall()
+        return self._run(sql, parameters).fetchall()
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
         # One statement for many rows: `executemany` would fight for the GIL after each.
         for part in _in_powers_of_two(rows):
-            values = ",".join([_placeholders(len(part[0]))] * len(part))
+            values = ",".join([placeholders(len(part[0]))] * len(part))
             self.execute(sql.replace("{values}", values), list(chain.from_iterable(part)))
 
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         for part in _in_powers_of_two(values):
-            yield f"IN {_placeholders(len(part))}", part
+            yield f"IN {placeholders(len(part))}", part
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+    def tables(self) -> set[str]:
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        return {name for (name,) in self.query(sql)}
 
     def run_script(self, sql: str) -> None:
         # `executescript` would commit first. Only this spelling makes a key the row's own id.
-        statement = ""
-        for line in sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY").splitlines(True):
-            statement += line
-            if sqlite3.complete_statement(statement):
-                self.execute(statement)
-                statement = ""
+        for statement in statements(sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")):
+            self.execute(statement)
 
     def close(self) -> None:
         self._connection.close()
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(sql, parameters)
+        except UnicodeEncodeError:
+            return self._connection.execute(sql, storable_values(parameters))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -122,10 +144,6 @@ def make_state_dir(folder: Path) -> None:
     if not folder.exists():
         folder.mkdir(0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
-
-
-def _placeholders(count: int) -> str:
-    return f"({','.join('?' * count)})"
 
 
 def _in_powers_of_two(items: Sequence[T]) -> Iterator[Sequence[T]]:

@@ -1,11 +1,13 @@
 """An open store. The modules beside this one hold its queries, as functions of a `Database`."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 from threading import Lock
-from typing import Self, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
 import anyio
 
@@ -19,17 +21,30 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
+class _Attempt(NamedTuple):
+    receipt: int
+    call: tuple[object, ...]
+    result: Any
+
+
 class Store:
     """One connection, used by one thread at a time."""
 
     def __init__(
         self, location: Path | Postgres, clock: Clock | None = None, *, create: bool = True
     ) -> None:
+        missing = SetupError(f"There is no store at {location}. `venire score` makes one.")
         if not (create or store_exists(location)):
-            raise SetupError(f"There is no store at {location}. `venire score` makes one.")
+            raise missing
         self._lock = Lock()
+        self._receipts = count(1)
+        self._in_doubt: _Attempt | None = None
+        self._unheard: deque[_Attempt] = deque(maxlen=64)  # committed, but their callers saw errors
         try:
             self._db = _connect(location, clock or Clock())
+            with self.reading() as db:
+                if not (create or db.has_table("migrations")):
+                    raise missing
             migrate(self._db)
         except StoreError as error:
             raise SetupError(str(error)) from error
@@ -54,13 +69,37 @@ class Store:
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
 
     async def write(self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments) -> T:
-        """Run `change` in a transaction, off the event loop. Returns once that is durable."""
+        """Run `change` in a transaction, off the event loop. Returns once that is durable.
 
-        def run() -> T:
-            with self.writing() as db:
-                return change(db, *arguments)
-
+        After `StoreUnavailable`, it is safe to repeat the call with the same `change` and equal
+        arguments. If only the commit's answer was lost, that gives the first call's result.
+        """
+        run = partial(self._change, True, change, arguments)
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
+
+    async def write_beside(
+        self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments
+    ) -> T:
+        """Like `write`, but other processes write meanwhile. Pick rows with `db.skip_locked`."""
+        run = partial(self._change, False, change, arguments)
+        return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
+
+    def _change(self, exclusive: bool, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        call = (change, *arguments)
+        with self._lock:
+            if self._in_doubt and self._db.committed(self._in_doubt.receipt):
+                self._unheard.append(self._in_doubt)
+            self._in_doubt = None
+            for place, attempt in enumerate(self._unheard):
+                if attempt.call == call:
+                    del self._unheard[place]
+                    return cast(T, attempt.result)
+            receipt = next(self._receipts)
+            with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
+                result = change(self._db, *arguments)
+                self._in_doubt = _Attempt(receipt, call, result)
+            self._in_doubt = None
+            return result
 
     @cached_property
     def _one_thread(self) -> anyio.CapacityLimiter:
@@ -83,7 +122,14 @@ def store_exists(location: Path | Postgres) -> bool:
 
 def _connect(location: Path | Postgres, clock: Clock) -> Database:
     if isinstance(location, Postgres):
-        raise SetupError("This version cannot use a PostgreSQL `store`. Remove that block.")
+        try:
+            from venire.store.postgres import PostgreSQL
+        except ImportError as error:
+            raise StoreError(
+                'A PostgreSQL `store` needs the `postgres` extra: pip install ".[postgres]" in '
+                "Venire's folder."
+            ) from error
+        return PostgreSQL(location, clock)
     try:
         return SQLite(location, clock)
     except OSError as error:

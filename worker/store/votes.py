@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from venire.judges import Vote
 from venire.store.database import Database
+from venire.store.text import as_json
 
 _decode_vote = msgspec.json.Decoder(Vote).decode
 
@@ -30,7 +31,7 @@ def save_votes(db: Database, votes: Sequence[StoredVote], *, reasons: bool) -> N
     rows = {
         stored.key: (
             stored.key,
-            msgspec.json.encode(replace(stored.vote, reason=None)).decode(),
+            as_json(replace(stored.vote, reason=None)),
             stored.vote.reason if reasons else None,
             stored.failed_at_limit,
             stored.content_hash,

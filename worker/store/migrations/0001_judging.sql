@@ -5,6 +5,13 @@ CREATE TABLE counters (
     value BIGINT NOT NULL
 );
 
+-- The last transaction of each connection, for when the answer to a commit is lost.
+CREATE TABLE receipts (
+    writer TEXT PRIMARY KEY,
+    receipt BIGINT NOT NULL,
+    written_at DOUBLE PRECISION NOT NULL
+);
+
 CREATE TABLE ledger (
     day TEXT NOT NULL,
     evaluator TEXT NOT NULL,

@@ -1,0 +1,39 @@
+"""Makes any text storable. One odd row must not fail the commit that it shares with others."""
+
+import json
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+
+import msgspec
+
+# Four of these fit in one entry of a PostgreSQL index, which holds 2,704 bytes.
+LONGEST_KEY = 600
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_encode = msgspec.json.Encoder().encode
+
+
+def as_key(text: str) -> str:
+    """Outside text as an indexed column holds it. Different texts stay different."""
+    if len(text) <= LONGEST_KEY // 4 and text.isprintable():
+        return text
+    raw = text.encode(errors="surrogatepass")
+    if len(raw) <= LONGEST_KEY and not _UNSTORABLE.search(text):
+        return text
+    return f"{_storable(text[:100])}~{sha256(raw).hexdigest()[:32]}"
+
+
+def as_json(value: object) -> str:
+    try:
+        return _encode(value).decode()
+    except UnicodeEncodeError:
+        return _storable(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+
+
+def storable_values(values: Sequence[object]) -> list[object]:
+    return [_storable(value) if isinstance(value, str) else value for value in values]
+
+
+def _storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
