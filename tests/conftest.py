@@ -52,7 +52,7 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"{count} PostgreSQL tests were skipped: {NO_POSTGRES}.")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def postgres_server():
     """The URL of a server whose user may create databases."""
     return os.environ.get("VENIRE_TEST_POSTGRES") or pytest.skip(NO_POSTGRES)
