@@ -80,3 +80,4 @@ class Plan:
     store: Path | Postgres  # a path is a SQLite file
     total_cap: Nanos | None = None
     capture: Capture = field(default_factory=Capture)
+    retention: float | None = None  # seconds that outcomes are kept; 0 is for ever, too

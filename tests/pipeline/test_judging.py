@@ -9,7 +9,7 @@ from support import JUDGE, PANEL, Project, TurnedClock, judge, panel, rows, sett
 from venire.judges import Record
 from venire.mock import Answer, Failure, Limits, MockProvider
 from venire.store import Store
-from venire.store.capture import expire_text
+from venire.store.upkeep import sweep
 
 pytestmark = pytest.mark.asyncio
 
@@ -220,7 +220,7 @@ async def test_captured_text_is_erased_after_its_ttl(project):
     await project.score(provider, [Record("r", "ASKED", "ANSWERED")], config)
     assert [w in stored_bytes(project) for w in (b"ASKED", b"ANSWERED", b"QUOTED")] == [0, 1, 1]
     provider.clock.offset += 3601
-    with Store(project.store, provider.clock) as store, store.writing() as db:
-        expire_text(db, project.plan(config).capture)
+    with Store(project.store, provider.clock) as store:
+        await sweep(project.plan(config), store.write)
     assert [w in stored_bytes(project) for w in (b"ANSWERED", b"QUOTED")] == [0, 0]
     assert project.outcomes()[0].passed

@@ -106,7 +106,9 @@ def _compile(
     total_cap = None if total is None else to_nanos(total)
     return Config(
         settings=settings,
-        plan=Plan(evaluators, storage.store, total_cap, storage.capture),
+        plan=Plan(
+            evaluators, storage.store, total_cap, storage.capture, settings.evals.outcomes.retention
+        ),
         state_dir=storage.state_dir,
         warnings=tuple(map(str, in_file_order(findings.warnings))),
         egress=exits.gate,

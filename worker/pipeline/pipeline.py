@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import anyio
@@ -14,7 +14,7 @@ from venire.pipeline.live import LiveExecutor
 from venire.pipeline.work import Options, Source
 from venire.plan import Evaluator, Plan
 from venire.store import Store
-from venire.store.capture import expire_text
+from venire.store.upkeep import sweep
 
 if TYPE_CHECKING:
     from venire.transports.network import Network
@@ -58,7 +58,8 @@ class Pipeline:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.journal.run)
                 try:
-                    await self.journal.persist(partial(expire_text, capture=self.plan.capture))
+                    if not self.options.patient:  # a daemon sweeps while it judges
+                        await sweep(self.plan, self.journal.persist)
                     yield self
                 finally:
                     self.journal.close()

@@ -1,4 +1,4 @@
-"""Judged text that outlives the judging, and its expiry."""
+"""Judged text that outlives the judging."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from venire.judges import Record
 from venire.plan import Capture
-from venire.store.counters import read_counter, set_counter
 from venire.store.database import Database
 from venire.store.text import as_json, as_key
 
@@ -18,7 +17,6 @@ _RESPONSE = {
     "response_b": None,
     "state": None,
 }
-_LONGEST_BETWEEN_SWEEPS = 3600
 
 
 def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Capture) -> None:
@@ -34,20 +32,4 @@ def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Ca
             (*key, int(not blanks), db.now, as_json(replace(record, **blanks)))
             for key, record in unique.items()
         ],
-    )
-
-
-def expire_text(db: Database, capture: Capture) -> None:
-    """Erase bodies and reasons that are older than the ttl. This reads every vote and outcome."""
-    pause = min(_LONGEST_BETWEEN_SWEEPS, capture.ttl / 10)
-    if not capture.ttl or db.now < read_counter(db, "text_expired_at") + pause:
-        return
-    set_counter(db, "text_expired_at", int(db.now))
-    before = [db.now - capture.ttl]
-    db.execute("DELETE FROM bodies WHERE captured_at < ?", before)
-    db.execute("UPDATE votes SET reason = NULL WHERE bought_at < ? AND reason IS NOT NULL", before)
-    db.execute(
-        "UPDATE outcomes SET reason = NULL, vote_reasons = NULL"
-        " WHERE judged_at < ? AND (reason IS NOT NULL OR vote_reasons IS NOT NULL)",
-        before,
     )

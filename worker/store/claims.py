@@ -20,10 +20,8 @@ def retire_owners(db: Database, owner: str) -> None:
 
 
 def claimed(db: Database, keys: Sequence[bytes]) -> set[bytes]:
-    sql = "SELECT vote_key FROM claims JOIN owners USING (owner) WHERE expires > ? AND vote_key "
-    return {
-        key for among, part in db.among(keys) for (key,) in db.query(sql + among, [db.now, *part])
-    }
+    sql = "SELECT vote_key FROM claims JOIN owners USING (owner) WHERE expires > ? AND vote_key"
+    return {key for (key,) in db.find(sql, keys, db.now)}
 
 
 def claim(db: Database, owner: str, keys: Sequence[bytes]) -> None:

@@ -53,12 +53,27 @@ class Database(Protocol):
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         """Conditions that follow a column's name and together cover `values`, with parameters."""
 
+    def find(self, sql: str, values: Sequence[object], *before: object) -> list[Row]:
+        """`query`, where `sql` ends in the name of a column that must hold one of `values`."""
+        parts = self.among(values)
+        return [
+            row for among, part in parts for row in self.query(f"{sql} {among}", [*before, *part])
+        ]
+
+    def each(self, sql: str, values: Sequence[object], *before: object) -> int:
+        """`execute`, likewise."""
+        parts = self.among(values)
+        return sum(self.execute(f"{sql} {among}", [*before, *part]) for among, part in parts)
+
     def tables(self) -> set[str]: ...
 
     def has_table(self, name: str) -> bool:
         return name in self.tables()
 
     def run_script(self, sql: str) -> None: ...
+
+    def scrub(self) -> None:
+        """Remove the traces of deleted rows from the files. Not within a transaction."""
 
     def close(self) -> None: ...
 

@@ -59,8 +59,7 @@ def kept_outcomes(
     ids = {as_key(req_id): req_id for req_id in req_ids}
     return {
         (ids[row[0]], row[3]): outcome_from((ids[row[0]], *row[1:]))
-        for among, part in db.among(list(ids))
-        for row in db.query(f"{sql} AND req_id {among}", [evaluator, version, *part])
+        for row in db.find(f"{sql} AND req_id", list(ids), evaluator, version)
     }
 
 

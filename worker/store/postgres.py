@@ -127,6 +127,9 @@ class PostgreSQL(Database):
         for statement in statements(re.sub(r"\bINTEGER\b", "BIGINT", sql)):
             self.execute(statement)
 
+    def scrub(self) -> None:
+        pass  # the files, their log and their backups are the server's
+
     def close(self) -> None:
         if self._open:
             self._open.close()

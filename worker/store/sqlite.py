@@ -118,6 +118,17 @@ class SQLite(Database):
         for statement in statements(sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")):
             self.execute(statement)
 
+    def scrub(self) -> None:
+        with self._explained():
+            # `secure_delete` misses the copies that are left when rows move between pages.
+            self.execute("VACUUM")
+            ((busy, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise StoreUnavailable(
+                f"Another program is reading {self._path}, so its files still hold traces of what "
+                "was erased. Try again when that has finished."
+            )
+
     def close(self) -> None:
         self._connection.close()
 

@@ -105,6 +105,11 @@ class Store:
     def _one_thread(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(1)
 
+    def scrub(self) -> None:
+        """Rewrite SQLite's files without the traces of deleted rows. Other writers wait."""
+        with self._lock:
+            self._db.scrub()
+
     def close(self) -> None:
         with self._lock:
             self._db.close()

@@ -43,9 +43,8 @@ def save_votes(db: Database, votes: Sequence[StoredVote], *, reasons: bool) -> N
 
 
 def find_votes(db: Database, keys: Sequence[bytes]) -> dict[bytes, StoredVote]:
-    sql = "SELECT vote_key, vote, reason, failed_at_limit, content_hash FROM votes WHERE vote_key "
+    sql = "SELECT vote_key, vote, reason, failed_at_limit, content_hash FROM votes WHERE vote_key"
     return {
         key: StoredVote(key, replace(_decode_vote(vote), reason=reason), limit, content_hash)
-        for among, part in db.among(keys)
-        for key, vote, reason, limit, content_hash in db.query(sql + among, part)
+        for key, vote, reason, limit, content_hash in db.find(sql, keys)
     }

@@ -46,6 +46,9 @@ CREATE TABLE votes (
     bought_at DOUBLE PRECISION NOT NULL
 );
 
+CREATE INDEX votes_by_age ON votes (bought_at);
+CREATE INDEX vote_reasons_by_age ON votes (bought_at) WHERE reason IS NOT NULL;
+
 CREATE TABLE outcomes (
     seq BIGINT PRIMARY KEY,  -- rises in commit order; a replaced outcome gets a new one
     judged_at DOUBLE PRECISION NOT NULL,
@@ -81,6 +84,10 @@ CREATE TABLE outcomes (
     vote_reasons TEXT,
     UNIQUE (req_id, evaluator, eval_ver, content_hash)
 );
+
+CREATE INDEX outcomes_by_age ON outcomes (judged_at);
+CREATE INDEX outcome_reasons_by_age ON outcomes (judged_at)
+    WHERE reason IS NOT NULL OR vote_reasons IS NOT NULL;
 
 -- Filled only under `dashboard.capture`.
 CREATE TABLE bodies (

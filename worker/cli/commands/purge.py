@@ -1,0 +1,30 @@
+from typing import Annotated
+
+import typer
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+
+def command(
+    ids: Annotated[
+        list[str], typer.Option("--id", metavar="ID", help="A request's id. Repeat it for more.")
+    ],
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Erase requests from the store: their text, votes, outcomes and labels."""
+    from venire.cli.output import counted, print_json, say, warn
+    from venire.config import load_storage
+    from venire.store import Store
+    from venire.store.purge import purge
+
+    with Store(load_storage(config, store=store).store, create=False) as opened:
+        purged = purge(opened, ids)
+        opened.scrub()  # even if nothing was found: an earlier purge may have been cut short
+    if as_json:
+        print_json({"erased": dict(purged.rows), "not_found": purged.not_found})
+        return
+    say(f"Erased: {counted(purged.rows)}.")
+    for req_id in purged.not_found:
+        warn(f"The store holds nothing under the id {req_id!r}.")

@@ -1,0 +1,87 @@
+"""Erases what has outlived `capture.ttl` or `outcomes.retention`, a little at a time."""
+
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+
+import anyio
+
+from venire.budget.ledger import DAY
+from venire.plan import Plan
+from venire.store.database import Database
+
+STEP = 1000  # rows in one transaction, which keeps every other writer waiting
+
+# The rows come from an index on their age, so a step costs the same in a store of any size.
+_OLD_BODIES = "SELECT req_id FROM bodies WHERE captured_at < ? ORDER BY captured_at"
+_OLD_VOTES = "SELECT vote_key FROM votes WHERE bought_at < ? {} ORDER BY bought_at"
+_OLD_OUTCOMES = "SELECT seq FROM outcomes WHERE judged_at < ? {} ORDER BY judged_at"
+_QUOTING = "AND (reason IS NOT NULL OR vote_reasons IS NOT NULL)"
+# A label is of no use without the verdict that it tests.
+_UNLABELLED = """AND NOT EXISTS (
+    SELECT 1 FROM labels WHERE labels.metric = outcomes.metric AND labels.req_id = outcomes.req_id
+)"""
+_ORPHANS = """
+    DELETE FROM bodies WHERE NOT EXISTS (
+        SELECT 1 FROM outcomes
+        WHERE outcomes.req_id = bodies.req_id AND outcomes.content_hash = bodies.content_hash
+    ) AND req_id
+"""
+
+Step = Callable[[Database], int]
+
+
+async def sweep(plan: Plan, write: Callable[[Step], Awaitable[int]]) -> None:
+    """`write` runs one step in a transaction."""
+    for step in _steps(plan):
+        while True:
+            began = time.monotonic()
+            if await write(step) < STEP:
+                break
+            # SQLite has no queue for its lock: the others get it only by finding it free.
+            await anyio.sleep(time.monotonic() - began)
+
+
+def _steps(plan: Plan) -> Iterator[Step]:
+    if plan.retention:
+        yield partial(_drop_old, plan.retention)
+    if plan.capture.ttl:
+        yield partial(_expire_text, plan.capture.ttl)
+    yield _forget_the_dead
+
+
+def _drop_old(retention: float, db: Database) -> int:
+    before = db.now - retention
+    seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
+    sql = "DELETE FROM outcomes WHERE seq {} RETURNING req_id"
+    ids = {row[0] for among, part in db.among(seqs) for row in db.query(sql.format(among), part)}
+    db.each(_ORPHANS, list(ids))
+    votes = _oldest(db, _OLD_VOTES.format(""), before)
+    db.each("DELETE FROM votes WHERE vote_key", votes)
+    return max(len(seqs), len(votes))
+
+
+def _expire_text(ttl: float, db: Database) -> int:
+    before = db.now - ttl
+    bodies = _oldest(db, _OLD_BODIES, before)
+    db.each("DELETE FROM bodies WHERE captured_at < ? AND req_id", bodies, before)
+    votes = _oldest(db, _OLD_VOTES.format("AND reason IS NOT NULL"), before)
+    db.each("UPDATE votes SET reason = NULL WHERE vote_key", votes)
+    outcomes = _oldest(db, _OLD_OUTCOMES.format(_QUOTING), before)
+    db.each("UPDATE outcomes SET reason = NULL, vote_reasons = NULL WHERE seq", outcomes)
+    return max(len(bodies), len(votes), len(outcomes))
+
+
+def _forget_the_dead(db: Database) -> int:
+    """What processes that were killed long ago have left behind."""
+    before = [db.now - 7 * DAY]
+    db.defer("DELETE FROM receipts WHERE written_at < ?", before)
+    db.defer(
+        "DELETE FROM claims WHERE owner IN (SELECT owner FROM owners WHERE expires < ?)", before
+    )
+    db.defer("DELETE FROM owners WHERE expires < ?", before)
+    return 0
+
+
+def _oldest(db: Database, sql: str, before: float) -> list[object]:
+    return [key for (key,) in db.query(f"{sql} LIMIT {STEP}", [before])]
