@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -116,14 +115,17 @@ class Journal:
 
     async def persist(self, change: Callable[[Database], T]) -> T:
         """Write, waiting out a store that is away. Nothing is spent in the meantime."""
-        began = time.monotonic()
+        began = self._options.clock.monotonic()
         while True:
             try:
                 result = await self._store.write(change)
             except StoreUnavailable as error:
                 self.treasury.suspend()
                 waits = self._options.patient and not self._closing
-                if not waits and time.monotonic() - began > self._options.store_patience:
+                if (
+                    not waits
+                    and self._options.clock.monotonic() - began > self._options.store_patience
+                ):
                     raise
                 if self.store_is_up:
                     log.warning("Waiting for the store. %s", error, extra={"action": "store_away"})

@@ -1,0 +1,198 @@
+"""A seeded world for the real pipeline: workers that crash, a flaky store, a faulty provider."""
+
+import asyncio
+import random
+import re
+from collections import Counter
+from contextlib import closing, contextmanager, suppress
+from zlib import crc32
+
+import anyio
+import httpx
+from support import PANEL, seat, settings
+from virtual_time import VirtualClock
+
+from venire.budget.ledger import DAY
+from venire.config import parse_config
+from venire.judges import Record
+from venire.mock import Answer, Failure, MockProvider
+from venire.pipeline import Options, Pipeline
+from venire.pipeline.scoring import Scoring
+from venire.pipeline.worksheet import Worksheet
+from venire.store import Store, StoreUnavailable
+from venire.store.sqlite import SQLite
+
+TIMEOUT = 5
+OVERBILLED = Answer(overbill=3)
+FAULTS = [
+    Failure(429),
+    Failure(429, retry_after=3),
+    Failure(500),
+    Failure(503, retry_after=1),
+    Failure("connect_error"),
+    Failure("hang"),
+    Failure("drip", drip_seconds=1),
+    Failure("cut"),
+    Failure("disconnect"),
+    Failure("content_filter"),
+    Failure("redirect", location="http://127.0.0.99/v1/messages"),
+    Answer(text="It is hard to say."),
+    Answer(text="{}"),
+    Answer(text='{"reason": "The answer na', stop="truncated"),
+    Answer(report_usage=False),
+    OVERBILLED,
+]
+ENDINGS = ("finish", "finish", "halt", "cancel", "crash")
+MODELS = (*PANEL, "mistral-small-latest")
+METHODS = ("pointwise-bool", "pairwise", "samples", "panel", "early-stop")
+
+
+def is_good(number):
+    return number % 3 > 0
+
+
+class Crash(Exception):
+    pass
+
+
+class FlakyDatabase(SQLite):
+    """Is sometimes away, and sometimes commits but loses the answer, as a server can."""
+
+    def __init__(self, world):
+        super().__init__(world.folder / "venire.db", world.clock)
+        self.execute("PRAGMA synchronous = OFF")
+        self.world, self.last_receipt = world, 0
+
+    @contextmanager
+    def transaction(self, *, write, exclusive=True, receipt=0):
+        with super().transaction(write=write):
+            yield
+            self._maybe_fail(receipt)
+        self.last_receipt = receipt or self.last_receipt
+        self._maybe_fail(receipt)
+
+    def committed(self, receipt):
+        return receipt == self.last_receipt
+
+    def _maybe_fail(self, receipt):
+        if receipt and self.world.chance.random() < self.world.store_fault_rate:
+            raise StoreUnavailable("away")
+
+
+class SlowStore(Store):
+    """Writes on the loop's own thread, after a random wait."""
+
+    def __init__(self, world):
+        super().__init__(world.folder / "venire.db", world.clock)
+        self._db.close()
+        self._db, self.chance, self.crashed = FlakyDatabase(world), world.chance, False
+
+    async def write(self, change, *arguments):
+        with anyio.CancelScope(shield=True):  # as a thread would be
+            await anyio.sleep(self.chance.choice((0.001, 0.001, 0.02, 0.3)))
+        if self.crashed:
+            raise Crash
+        return self._change(True, change, arguments)
+
+
+class World(httpx.AsyncBaseTransport):
+    def __init__(self, seed, folder):
+        self.chance = chance = random.Random(seed)
+        self.folder = folder
+        start = 21_000 * DAY - chance.choice((0.2, 2, 10, 30, DAY / 2))
+        self.clock = VirtualClock(asyncio.get_running_loop(), start, seed)
+        self.faults = chance.sample(FAULTS, chance.randint(1, 6))
+        self.fault_rate = chance.choice((0, 0.05, 0.2, 0.6))
+        self.store_fault_rate = chance.choice((0, 0, 0.05))
+        self.concurrency = chance.choice((1, 4, 32))
+        self.methods = dict(zip(("first", "second"), chance.choices(METHODS, k=2), strict=True))
+        self.caps = {name: chance.choice((0.004, 0.02, 0.05, 1)) for name in self.methods}
+        self.total_cap = chance.choice((0.03, 100))
+        self.records = [self._record(n, chance.randrange(40)) for n in range(chance.randint(1, 24))]
+        self.provider = MockProvider(
+            self._answer, clock=self.clock, latency=lambda _: chance.choice((0.01, 0.3, 2))
+        )
+        self.environ = {}
+        for n in range(len(MODELS)):
+            self.environ |= {f"URL_{n}": f"http://127.0.0.{n + 1}", f"KEY_{n}": f"secret-key-{n}"}
+        self.sent_to = set()
+        self.verdicts_sold = Counter()
+        self.cut_short = 0
+
+    def calm_down(self):
+        self.fault_rate = self.store_fault_rate = 0
+        self.caps, self.total_cap = dict.fromkeys(self.caps, 100), 100
+
+    async def handle_async_request(self, request):
+        keys = re.findall(r"secret-key-\d", f"{list(request.headers.values())} {request.url}")
+        self.sent_to.add((request.url.host, *keys))
+        return await self.provider.transport().handle_async_request(request)
+
+    async def worker(self, ending="finish", **options):
+        """One process's `score` of the records."""
+        plan = parse_config(self._settings(), base_dir=self.folder, environ=self.environ).plan
+        options |= {"clock": self.clock, "transport": self, "environ": self.environ}
+        with SlowStore(self) as store, closing(Worksheet(keep_outcomes=False)) as sheet:
+            pipeline = Pipeline(plan, store, Options(self.concurrency, **options))
+            scoring = Scoring(pipeline, sheet)
+            scoring.read(self.records)
+            with suppress(Crash):
+                async with pipeline.running(), anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._end, ending, scoring, store, tasks.cancel_scope)
+                    await scoring.judge()
+                    tasks.cancel_scope.cancel()
+            return scoring.summary()
+
+    async def _end(self, ending, scoring, store, scope):
+        await anyio.sleep(self.chance.expovariate(1 / 4))
+        if ending == "halt":
+            scoring.interrupt()
+        elif ending != "finish":
+            self.cut_short += 1
+            store.crashed = ending == "crash"
+            scope.cancel()
+
+    def _record(self, n, number):
+        response = f"<<{number}>>" + " word" * (number % 4) ** 5
+        a, b = ("BETTER", "WORSE") if is_good(number) else ("WORSE", "BETTER")
+        texts = {"response": response, "response_a": a, "response_b": b}
+        return Record(id=f"{number}/{n}", prompt=f"Question <<{number}>>", **texts)
+
+    def _answer(self, request):
+        if "BETTER" in request.text:
+            verdict = "AB"[request.text.index("BETTER") > request.text.index("WORSE")]
+        else:
+            verdict = is_good(int(re.search(r"<<(\d+)>>", request.text)[1]))
+        answer = self.chance.choice(self.faults) if self.chance.random() < self.fault_rate else None
+        if isinstance(answer, Failure) or (answer and answer.text):
+            return answer
+        self.verdicts_sold[evaluator_of(request), request.model, request.text] += 1
+        answer = answer or Answer()
+        return Answer(verdict, overbill=answer.overbill, report_usage=answer.report_usage)
+
+    def _settings(self):
+        evaluators = [
+            {
+                "id": name,
+                "sample_rate": 1,
+                "max_usd_per_day": self.caps[name],
+                "judge": {"external": "allow", "criteria": f"Is it [{name}]?", **_judge(method)},
+            }
+            for name, method in self.methods.items()
+        ]
+        return settings(*evaluators, max_usd_per_day=self.total_cap)
+
+
+def evaluator_of(request):
+    return "first" if "[first]" in request.instructions else "second"
+
+
+def _judge(method):
+    seats = [
+        seat(model, endpoint_env=f"URL_{n}", api_key_env=f"KEY_{n}", timeout=f"{TIMEOUT}s")
+        for n, model in enumerate(MODELS)
+    ]
+    if method in ("panel", "early-stop"):
+        return {"method": "panel", "panel": {"members": seats[:3], "early_stop": method != "panel"}}
+    one = seats[crc32(method.encode()) % len(seats)]
+    return one | ({"self_consistency_k": 3} if method == "samples" else {"method": method})
