@@ -22,7 +22,6 @@ from venire.pipeline.worksheet import Worksheet
 from venire.store import Store, StoreUnavailable
 from venire.store.sqlite import SQLite
 
-TIMEOUT = 5
 OVERBILLED = Answer(overbill=3)
 FAULTS = [
     Failure(429),
@@ -109,8 +108,13 @@ class World(httpx.AsyncBaseTransport):
         self.caps = {name: chance.choice((0.004, 0.02, 0.05, 1)) for name in self.methods}
         self.total_cap = chance.choice((0.03, 100))
         self.records = [self._record(n, chance.randrange(40)) for n in range(chance.randint(1, 24))]
+        # With free input and the longest output, a call costs all that was reserved for it.
+        self.input_price, self.usual = chance.choice(((1, Answer()), (0, Answer(overbill=1))))
         self.provider = MockProvider(
-            self._answer, clock=self.clock, latency=lambda _: chance.choice((0.01, 0.3, 2))
+            self._answer,
+            prices=dict.fromkeys(MODELS, (self.input_price, 5)),
+            clock=self.clock,
+            latency=lambda _: chance.choice((0.01, 0.3, 2)),
         )
         self.environ = {}
         for n in range(len(MODELS)):
@@ -167,7 +171,7 @@ class World(httpx.AsyncBaseTransport):
         if isinstance(answer, Failure) or (answer and answer.text):
             return answer
         self.verdicts_sold[evaluator_of(request), request.model, request.text] += 1
-        answer = answer or Answer()
+        answer = answer or self.usual
         return Answer(verdict, overbill=answer.overbill, report_usage=answer.report_usage)
 
     def _settings(self):
@@ -176,23 +180,30 @@ class World(httpx.AsyncBaseTransport):
                 "id": name,
                 "sample_rate": 1,
                 "max_usd_per_day": self.caps[name],
-                "judge": {"external": "allow", "criteria": f"Is it [{name}]?", **_judge(method)},
+                "judge": {
+                    "external": "allow",
+                    "criteria": f"Is it [{name}]?",
+                    **self._judge(method),
+                },
             }
             for name, method in self.methods.items()
         ]
         return settings(*evaluators, max_usd_per_day=self.total_cap)
 
+    def _judge(self, method):
+        price = {"input_per_mtok": self.input_price, "output_per_mtok": 5}
+        seats = [
+            seat(model, endpoint_env=f"URL_{n}", api_key_env=f"KEY_{n}", timeout="5s", price=price)
+            for n, model in enumerate(MODELS)
+        ]
+        if method in ("panel", "early-stop"):
+            return {
+                "method": "panel",
+                "panel": {"members": seats[:3], "early_stop": method != "panel"},
+            }
+        one = seats[crc32(method.encode()) % len(seats)]
+        return one | ({"self_consistency_k": 3} if method == "samples" else {"method": method})
+
 
 def evaluator_of(request):
     return "first" if "[first]" in request.instructions else "second"
-
-
-def _judge(method):
-    seats = [
-        seat(model, endpoint_env=f"URL_{n}", api_key_env=f"KEY_{n}", timeout=f"{TIMEOUT}s")
-        for n, model in enumerate(MODELS)
-    ]
-    if method in ("panel", "early-stop"):
-        return {"method": "panel", "panel": {"members": seats[:3], "early_stop": method != "panel"}}
-    one = seats[crc32(method.encode()) % len(seats)]
-    return one | ({"self_consistency_k": 3} if method == "samples" else {"method": method})
