@@ -22,10 +22,39 @@ def test_bins_are_smoothed_pooled_and_bounded_exactly():
 def test_an_overconfident_score_is_corrected():
     labels = SCORES**3 > NOISE
     found = calibrate(SCORES, labels, HOLDOUT, 0.9)
-    assert found.calibrated
-    assert found.probability(0.55).value == pytest.approx(0.55**3, abs=0.07)
+    assert not found.keeps_raw
     fitted = [found.probability(score).value for score in SCORES[HOLDOUT]]
+    assert np.abs(fitted - SCORES[HOLDOUT] ** 3).mean() < 0.07  # the raw score is off by 0.25
     assert found.brier == pytest.approx(brier_score_loss(labels[HOLDOUT], fitted))
+
+
+@pytest.mark.parametrize(
+    ("levels", "truth", "n"),
+    [
+        (None, lambda score: score**3, 2000),
+        (None, lambda score: score, 400),
+        (4, lambda score: 0.2 + 0.6 * score, 120),
+        (2, lambda score: 0.02 + 0.96 * score, 400),
+    ],
+    ids=["overconfident", "right", "vote margins", "a good judge's verdicts"],
+)
+def test_the_gate_turns_away_about_one_sound_fit_in_twenty(levels, truth, n):
+    """It is a 5% test, so no single draw can show whether it works."""
+    rng, refused = np.random.default_rng(0), []
+    for _ in range(200):
+        scores = rng.integers(levels, size=n) / (levels - 1) if levels else rng.random(n)
+        found = calibrate(scores, truth(scores) > rng.random(n), HOLDOUT[:n], 0.9)
+        refused.append(not found.calibrated)
+    print(f"refused {np.mean(refused):.1%}")
+    assert np.mean(refused) <= 0.09  # 5% and 2.5 standard errors
+
+
+def test_a_verdict_is_never_taken_for_a_certainty():
+    verdicts = np.round(SCORES[:200])
+    found = calibrate(verdicts, verdicts > 0, HOLDOUT[:200], 0.9)
+    assert found.raw_brier < found.brier
+    assert 0.98 < found.probability(1).value < 1
+    assert [point.observed.value for point in found.reliability] == [0, 1]
 
 
 def test_a_score_that_is_already_right_is_kept():

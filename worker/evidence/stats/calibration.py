@@ -25,6 +25,16 @@ class Bin:
 
 
 @dataclass(frozen=True, slots=True)
+class Reliability:
+    """One point of a reliability plot: the holdout's rows in one bin."""
+
+    rows: int
+    raw: float  # their mean score
+    predicted: float  # by the map in use
+    observed: Estimate  # the share that people passed
+
+
+@dataclass(frozen=True, slots=True)
 class Calibration:
     """A fitted map, with its errors on the holdout."""
 
@@ -34,10 +44,8 @@ class Calibration:
     raw_brier: float
     ece: float  # of the map in use: the fit, or the raw score if `keeps_raw`
     ece_limit: float  # what chance alone stays under 95% of the time
-
-    @property
-    def keeps_raw(self) -> bool:
-        return self.brier >= self.raw_brier
+    keeps_raw: bool
+    reliability: tuple[Reliability, ...]
 
     @property
     def calibrated(self) -> bool:
@@ -72,9 +80,12 @@ def calibrate(
     bins = fit_bins(passes.astype(int).tolist(), rows.tolist(), confidence)
     fitted = np.array([each.probability.value for each in bins])[place]
     brier, raw_brier = (float(np.mean((p - passed)[held] ** 2)) for p in (fitted, score))
-    used, fitted_on = (fitted, fitted[~held]) if brier < raw_brier else (score, None)
+    keeps_raw = raw_brier <= brier and _is_a_probability(score, passed)
+    used, fitted_on = (score, None) if keeps_raw else (fitted, fitted[~held])
     error, limit = ece(used[held], passed[held]), ece_limit(used[held], fitted_on)
-    return Calibration(tuple(edges.tolist()), bins, brier, raw_brier, error, limit)
+    parts = (held & (place == index) for index in np.unique(place[held]))
+    plot = tuple(_point(score[part], used[part], passed[part], confidence) for part in parts)
+    return Calibration(tuple(edges.tolist()), bins, brier, raw_brier, error, limit, keeps_raw, plot)
 
 
 def fit_bins(passed: Sequence[int], rows: Sequence[int], confidence: float) -> tuple[Bin, ...]:
@@ -109,6 +120,17 @@ def ece_limit(predicted: Floats, fitted_on: Floats | None = None) -> float:
         truth = rng.beta(truth * support, (1 - truth) * support, (DRAWS, len(rows)))
     gaps = np.abs(rng.binomial(rows, truth, (DRAWS, len(rows))) - expected)
     return float(np.quantile(gaps.sum(axis=1), 0.95) / len(predicted))
+
+
+def _is_a_probability(score: Floats, passed: Floats) -> bool:
+    """A noisy fit can lose to a raw score that is plainly wrong, such as a verdict's 0 or 1."""
+    return bool(score.min() > 0 and score.max() < 1) and ece(score, passed) <= ece_limit(score)
+
+
+def _point(score: Floats, predicted: Floats, passed: Floats, confidence: float) -> Reliability:
+    rows, passes = len(passed), float(passed.sum())
+    observed = Estimate(passes / rows, *clopper_pearson(passes, rows, confidence))
+    return Reliability(rows, float(score.mean()), float(predicted.mean()), observed)
 
 
 def _ece_bin(predicted: Floats) -> NDArray[np.intp]:
