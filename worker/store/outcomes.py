@@ -12,6 +12,7 @@ from venire.outcome import KEPT, Outcome
 from venire.store.counters import next_numbers
 from venire.store.database import Database, Row
 from venire.store.store import Store
+from venire.store.tallies import recounted, tally_if_due
 from venire.store.text import as_json, as_key
 
 _IDENTITY = "req_id, evaluator, eval_ver, content_hash"
@@ -47,8 +48,18 @@ def save_outcomes(db: Database, outcomes: Sequence[Outcome], *, reasons: bool = 
         identity = (outcome.req_id, outcome.evaluator, outcome.eval_ver, outcome.content_hash)
         if identity not in unique or unique[identity].status not in KEPT:
             unique[identity] = outcome
-    numbered = zip(next_numbers(db, "outcomes", len(unique)), unique.values(), strict=True)
-    db.insert(_SAVE, [(seq, db.now, *_row(outcome, reasons)) for seq, outcome in numbered])
+    seqs = next_numbers(db, "outcomes", len(unique))
+    numbered = zip(seqs, unique.values(), strict=True)
+    with recounted(db, _replaceable(db, [identity[0] for identity in unique])):
+        db.insert(_SAVE, [(seq, db.now, *_row(outcome, reasons)) for seq, outcome in numbered])
+    tally_if_due(db, seqs)
+
+
+def _replaceable(db: Database, req_ids: Sequence[str]) -> list[int]:
+    sql = f"SELECT seq FROM outcomes WHERE NOT {IS_KEPT} AND req_id "
+    return list(
+        {seq for among, part in db.among(req_ids) for (seq,) in db.query(sql + among, part)}
+    )
 
 
 def kept_outcomes(

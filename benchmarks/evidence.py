@@ -1,0 +1,130 @@
+"""Time the commands that read a store of a million outcomes, and what the tallies cost a write.
+
+    python3 run.py python benchmarks/evidence.py [--outcomes N] [--keep FOLDER]
+
+`build(folder)` and `fill(store, plan)` make that store for other benchmarks.
+"""
+
+import argparse
+import json
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+from harness import VENIRE, evaluator, measure, print_header, print_row, seat
+
+from venire.config import load_config
+from venire.judges import Ballot
+from venire.outcome import Outcome
+from venire.plan import Evaluator, Plan
+from venire.store import Store
+from venire.store.labels import Label, save_labels
+from venire.store.outcomes import save_outcomes
+
+DAY = 86_400
+MODELS = {"model-large": 0.9, "model-medium": 0.8, "model-small": 0.65}  # true pass rates
+TAGS = [(team, plan) for team in ("billing", "search", "support") for plan in ("free", "paid")]
+RUBRIC = {**seat(), "method": "pointwise-rubric", "rubric": {"id": "user-satisfaction"}}
+CONFIG = {
+    "evals": {
+        "evaluators": [evaluator(), {**evaluator(**RUBRIC), "id": "satisfaction"}],
+        "calibration": {"quality": {"enabled": True, "confidence": 0.9}},
+        "drift": {"detectors": ["psi-window-v1", "robust-seasonal-v1"]},
+    }
+}
+
+
+def scripted(plan: Plan, count: int, days: int = 90) -> Iterator[tuple[Outcome, bool]]:
+    """Outcomes up to now in order of time, each with the truth. The judges err one time in ten."""
+    chance, now = random.Random(0), time.time()
+    for n in range(count):
+        judge = plan.evaluators[n % 4 == 3 and len(plan.evaluators) > 1]
+        model = chance.choice(list(MODELS))
+        truth = chance.random() < MODELS[model]
+        ts = datetime.fromtimestamp(now - (1 - n / count) * days * DAY, UTC)
+        yield _outcome(chance, judge, model, ts, truth == (chance.random() < 0.9)), truth
+
+
+def _outcome(
+    chance: random.Random, judge: Evaluator, model: str, ts: datetime, passed: bool
+) -> Outcome:
+    lost = chance.random() < 0.02
+    graded = judge.judge.kind == "rubric" and not lost
+    score = chance.choice((4, 5) if passed else (1, 2, 3)) if graded else None
+    return Outcome(
+        req_id=f"{chance.getrandbits(64):016x}",
+        evaluator=judge.id,
+        metric=judge.metric,
+        eval_ver=judge.version,
+        status="failed" if lost else "scored",
+        cause=chance.choice(("timeout", "provider_error")) if lost else None,
+        passed=None if lost else passed,
+        value=None if lost else (score - 1) / 4 if score else float(passed),
+        winner=None,
+        reason="Scripted for a benchmark, and about as long as a judge's own reason tends to be.",
+        votes=() if lost else (Ballot("gpt-6-luna", score or passed, answered_by="gpt-6-luna"),),
+        basis="reported",
+        cost_usd=0.0002,
+        inclusion_p=0.1 if ts.hour < 18 else 0.05,
+        model=model,
+        ts=ts,
+        content_hash=f"{chance.getrandbits(128):032x}",
+        tags=chance.choice(TAGS),
+        score=score,
+        judge_model="gpt-6-luna",
+        length=chance.randrange(100, 3000),
+    )
+
+
+def fill(store: Store, plan: Plan, count: int = 1_000_000, labels: int = 2000) -> None:
+    """Through the ordinary write path, with `labels` scripted labels spread evenly."""
+    rows, every, said = scripted(plan, count), max(count // max(labels, 1), 1) | 1, []
+    numbered = enumerate(rows)
+    while batch := list(islice(numbered, 20_000)):
+        with store.writing() as db:
+            save_outcomes(db, [outcome for _, (outcome, _) in batch])
+        said += [row for n, row in batch if labels and n % every == 0]
+    with store.writing() as db:
+        save_labels(db, [Label(o.req_id, o.metric, "scripted", passed=truth) for o, truth in said])
+
+
+def build(folder: Path, count: int = 1_000_000) -> Plan:
+    """A project in `folder`. A store that is already there is kept."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "venire.yaml").write_text(json.dumps(CONFIG))
+    plan = load_config(folder / "venire.yaml").plan
+    if not plan.store.exists():
+        with Store(plan.store) as store:
+            fill(store, plan, count)
+    return plan
+
+
+COMMANDS = (
+    "report",
+    "report --since 24h",
+    "report --by tag --by day",
+    "drift",
+    "calibrate",
+)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--outcomes", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="build the project here, or reuse it")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        build(folder, options.outcomes)
+        print_header("command", "seconds", "CPU seconds", "MB")
+        for command in COMMANDS:
+            cost = measure([*VENIRE, *command.split()], folder)
+            print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}", f"{cost.megabytes:.0f}")
+
+
+if __name__ == "__main__":
+    main()

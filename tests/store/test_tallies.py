@@ -1,0 +1,97 @@
+import random
+from collections import Counter
+from dataclasses import replace
+
+import msgspec
+import pytest
+from outcome_rows import DAY, START, outcome
+
+from venire.store import tallies
+from venire.store.counts import Scope, count_hours, count_outcomes, latest_hour, stored_versions
+from venire.store.outcomes import page_outcomes, save_outcomes
+from venire.store.tallies import HOUR, delete_outcomes, recounted, tally_new
+
+ALL = Scope("tone", "v1")
+
+
+@pytest.fixture
+def db(store, monkeypatch):
+    monkeypatch.setattr(tallies, "STEP", 32)
+    with store.writing() as db:
+        yield db
+
+
+def any_outcome(chance, tags):
+    return outcome(
+        chance.choice([True, False, None, None]),
+        START + chance.randrange(72) * HOUR + chance.choice([0, 0.4, 1800, 3599.6]),
+        req_id=f"r{chance.randrange(250)}",
+        eval_ver=chance.choice(["v1", "v1", "v2"]),
+        model=chance.choice([None, "m"]),
+        inclusion_p=chance.choice([1, 0.3, 0.07]),
+        tags=chance.choice(tags),
+    )
+
+
+def by_reading_every_outcome(db, scope, period):
+    sums = Counter()
+    for _, o in page_outcomes(db, 0, 10**6, eval_ver=scope.eval_ver):
+        ts = o.ts.timestamp()
+        if not scope.since <= ts < scope.until or scope.tag not in (None, *o.tags):
+            continue
+        if scope.model in (None, o.model or ""):
+            key = ts // period * period if period else 0, -1 if o.passed is None else o.passed
+            sums.update({(*key, "n"): 1, (*key, "w"): 1 / o.inclusion_p})
+    return dict(sums)
+
+
+def by_the_tallies(db, scope, period):
+    sums = Counter()
+    for c in count_outcomes(db, scope, period=period):
+        sums.update({(c.start, c.passed, "n"): c.n, (c.start, c.passed, "w"): c.w})
+    return dict(sums)
+
+
+@pytest.mark.parametrize("rare", [("A", 'x"a'), ("a", "long" * 900)], ids=["short", "long"])
+def test_counts_stay_exact_as_outcomes_are_replaced_changed_and_deleted(db, rare):
+    chance, tags = random.Random(1), [(), ("a",), ("b", "a"), rare]
+    for _ in range(40):
+        save_outcomes(db, [any_outcome(chance, tags) for _ in range(chance.randrange(1, 40))])
+        delete_outcomes(db, "req_id = ?", [f"r{chance.randrange(250)}"])
+        seq = chance.choice(db.query("SELECT seq FROM outcomes ORDER BY seq"))[0]
+        with recounted(db, [seq]):
+            db.execute("UPDATE outcomes SET inclusion_p = 0.5 WHERE seq = ?", [seq])
+        since = START + chance.randrange(-4, 90) * 1800 + chance.choice([0, 0.2])
+        window = replace(ALL, since=since, until=since + chance.randrange(1, 200) * 1200)
+        for scope in (ALL, window, replace(window, tag="a"), replace(window, model="")):
+            for period in (None, HOUR, DAY):
+                expected = by_reading_every_outcome(db, scope, period)
+                assert by_the_tallies(db, scope, period) == pytest.approx(expected)
+    assert tallies.last_seq(db) - 32 < tallies.tallied_up_to(db)
+
+
+def test_deleting_leaves_no_trace_of_a_tag(db):
+    save_outcomes(db, [outcome(tags=("user:7",), inclusion_p=0.3) for _ in range(40)])
+    assert db.query("SELECT 1 FROM tallies WHERE tags != ''")
+    assert delete_outcomes(db, "ts < ?", [START + 1]) == 40
+    assert db.query("SELECT * FROM tallies") == []
+
+
+@pytest.mark.parametrize("folded", [False, True])
+def test_versions_hours_and_outside_producers_are_kept_apart(db, folded):
+    theirs = outcome(source="ragas", metric="recall", ts=START + 5 * HOUR)
+    rows = [outcome(eval_ver="v2"), theirs, outcome(ts=-0.5), outcome(ts=START + HOUR, tags=("é",))]
+    save_outcomes(db, rows)
+    if folded:
+        tally_new(db)
+    assert [tuple(version) for version in stored_versions(db)] == [
+        ("tone", "v2", "tone", False, 1),
+        ("tone", "v1", "recall", True, 1),
+        ("tone", "v1", "tone", False, 2),
+    ]
+    assert latest_hour(db, ALL) == START + HOUR
+    assert latest_hour(db, replace(ALL, until=START)) == -HOUR
+    assert latest_hour(db, replace(ALL, outside="recall")) == START + 5 * HOUR
+    assert [c.start for c in count_hours(db, ALL, [START, START + HOUR])] == [START + HOUR]
+    tagged = [c.tags for c in count_outcomes(db, ALL, by_tags=True) if c.tags]
+    assert list(map(msgspec.json.decode, tagged)) == [["é"]]
