@@ -95,3 +95,16 @@ def test_versions_hours_and_outside_producers_are_kept_apart(db, folded):
     assert [c.start for c in count_hours(db, ALL, [START, START + HOUR])] == [START + HOUR]
     tagged = [c.tags for c in count_outcomes(db, ALL, by_tags=True) if c.tags]
     assert list(map(msgspec.json.decode, tagged)) == [["é"]]
+
+
+def test_the_longest_names_fit_in_every_index(db):
+    chance = random.Random(0)
+
+    def name(length):
+        return "".join(chr(chance.randrange(0x20000, 0x2A000)) for _ in range(length))
+
+    for length in (115, 150, 256):
+        keys = ("evaluator", "eval_ver", "metric", "model", "case")
+        save_outcomes(db, [outcome(tags=(name(length),), **{key: name(length) for key in keys})])
+    tally_new(db)
+    assert [version.outcomes for version in stored_versions(db)] == [1, 1, 1]

@@ -50,7 +50,7 @@ def save_outcomes(db: Database, outcomes: Sequence[Outcome], *, reasons: bool = 
             unique[identity] = outcome
     seqs = next_numbers(db, "outcomes", len(unique))
     numbered = zip(seqs, unique.values(), strict=True)
-    with recounted(db, _replaceable(db, [identity[0] for identity in unique])):
+    with recounted(db, _replaceable(db, [as_key(identity[0]) for identity in unique])):
         db.insert(_SAVE, [(seq, db.now, *_row(outcome, reasons)) for seq, outcome in numbered])
     tally_if_due(db, seqs)
 
@@ -111,7 +111,8 @@ def _row(o: Outcome, reasons: bool) -> Row:
         None if o.passed is None else int(o.passed),
         *(o.value, o.winner, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
-        *(o.inclusion_p, o.ts.timestamp(), o.model, o.judge_model, o.case),
+        *(o.inclusion_p, o.ts.timestamp(), o.model and as_key(o.model), o.judge_model),
+        o.case and as_key(o.case),
         *(_json(o.tags), _json(o.flags), o.stage, o.length, o.trace_id, o.span_id),
         *(_json(ballots), reason, _json(vote_reasons) if any(vote_reasons) else None),
     )

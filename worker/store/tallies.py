@@ -58,8 +58,9 @@ UNTALLIED = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS untallied"
 
 _GRAINED = dict(zip(KEYS, KEYS, strict=True)) | {
     "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
-    "tags": f"CASE WHEN grain != 'tags' THEN '' WHEN LENGTH(tags) > 200 THEN '{LONG_TAGS}'"
-    " ELSE tags END",
+    "tags": "CASE WHEN grain != 'tags' THEN ''"
+    " WHEN LENGTH(evaluator || eval_ver || metric || model || tags) < 600 THEN tags"
+    f" ELSE '{LONG_TAGS}' END",
 }
 _FOLD = f"""
     INSERT INTO tallies (grain, {", ".join([*KEYS, *SUMS])}, first_seq, last_seq)
@@ -97,7 +98,7 @@ def tally_new(db: Database) -> None:
     mark, last = tallied_up_to(db), last_seq(db)
     if last > mark:
         _fold(db, "+", "seq > ? AND seq <= ?", [mark, last])
-        db.execute("UPDATE tallied SET seq = ?", [last])
+        db.defer("UPDATE tallied SET seq = ?", [last])
 
 
 def tally_if_due(db: Database, new: range) -> None:
@@ -131,8 +132,8 @@ def _fold_tallied(db: Database, sign: str, where: str, parameters: Sequence[obje
 
 
 def _fold(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
-    db.execute(_FOLD.format(sign=sign, where=where), parameters)
+    db.defer(_FOLD.format(sign=sign, where=where), parameters)
 
 
 def _drop_empty(db: Database) -> None:
-    db.execute("DELETE FROM tallies WHERE n = 0")
+    db.defer("DELETE FROM tallies WHERE n = 0")
