@@ -12,7 +12,7 @@ from venire.judges.methods.reference import reference
 from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, ToolCall, Turn
-from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_check
+from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_check, suits_tool_steps
 from venire.judges.seated import judge, panel, sidecar
 from venire.judges.stages import Stage, cascade
 
@@ -44,4 +44,5 @@ __all__ = [
     "reference",
     "rubric",
     "sidecar",
+    "suits_tool_steps",
 ]

@@ -13,6 +13,7 @@ from venire.judges.checks.base import Check, Params
 from venire.judges.checks.fingerprint import fingerprint
 from venire.judges.methods.pointwise import TASK_COMPLETION
 from venire.judges.protocol import Judge
+from venire.judges.record import Record
 from venire.transports import SetupError
 
 ENTRY_POINTS = "venire.checks"
@@ -38,6 +39,11 @@ def is_check(name: str) -> bool:
     return name in CHECKS or (name not in JUDGES and name in _installed())
 
 
+def suits_tool_steps(judge: Judge) -> bool:
+    """Whether it can grade a call that only asks for tools. A check of the text would fail it."""
+    return isinstance(judge, Check) and judge.reads_tool_calls
+
+
 def check(name: str, params: Mapping[str, Any] | None = None) -> Judge:
     """A code check by id: one of `CHECKS`, or an entry point in the group `venire.checks`."""
     if name not in CHECKS:
@@ -48,20 +54,21 @@ def check(name: str, params: Mapping[str, Any] | None = None) -> Judge:
         known = ", ".join(CHECKS[name].__struct_fields__) or "none"
         raise SetupError(f"Bad `params` for {name}: {error}. It takes: {known}.") from None
     identity = {"check": name, "version": typed.version, "params": typed}
-    return Check(typed.build(), typed.needs, identity)
+    return Check(typed.build(), typed.needs, identity, typed.reads_tool_calls)
 
 
 def function_check(
     function: Callable[..., object],
     params: Mapping[str, Any] | None = None,
     *,
-    needs: Sequence[str] = ("response",),
+    needs: Sequence[str] | None = None,
     version: str | None = None,
 ) -> Judge:
     """Your own check: `function(record, **params)` returns a bool, or a bool and a reason.
 
-    A record without a field in `needs` is refused. The judge's version follows the function's
-    code and the values that it uses, unless you state a `version` and keep it yourself.
+    A record without a field in `needs` (by default the response) is refused. The judge's version
+    follows the function's code and the values that it uses, unless you state a `version` and
+    keep it yourself. Both may also be attributes of the function.
     """
     name = getattr(function, "__name__", type(function).__name__)
     if inspect.iscoroutinefunction(function):
@@ -70,8 +77,12 @@ def function_check(
         inspect.signature(function).bind(None, **(params or {}))
     except TypeError as error:
         raise SetupError(f"The check {name} cannot take a record and `params`: {error}.") from None
+    needs = getattr(function, "needs", ("response",)) if needs is None else needs
+    if isinstance(needs, str) or not set(needs) <= set(Record.__struct_fields__):
+        raise SetupError(f"The `needs` of the check {name} must be a list of a record's fields.")
+    version = getattr(function, "version", None) if version is None else version
     test = partial(function, **(params or {}))
-    code = fingerprint(function) if version is None else version
+    code = fingerprint(function) if version is None else str(version)
     identity = {"function": code, "params": fingerprint(sorted((params or {}).items()))}
     return Check(test, needs, identity)
 

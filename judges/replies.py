@@ -21,18 +21,20 @@ _decode = msgspec.json.Decoder(Fields).decode
 _LANDMARK = re.compile(r"""<think(?:ing)?>|</think(?:ing)?>|\{\s*["']""")
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>")
 _NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?")
+_ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\""")
+_LAST_COMMA = re.compile(r""",(?=\s*\})""")
 
 
 class Unreadable(Exception):
     """Completes the sentence "The reply ..."."""
 
 
-def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote]) -> Vote:
-    """The vote in a reply. `key` holds the verdict; `to_vote` may raise `Unreadable`."""
+def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: str = "") -> Vote:
+    """The vote in a reply about `material`. `key` holds it; `to_vote` may raise `Unreadable`."""
     if reply.stop != "done":
         return _stopped(reply)
     try:
-        vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text))
+        vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text, material))
     except Unreadable as problem:
         return _no_vote("unreadable_reply", f"The reply {problem}.", reply)
     if reply.logprobs:
@@ -104,9 +106,9 @@ class _Pairs(list[tuple[str, Any]]):
 _lenient = json.JSONDecoder(strict=False, object_pairs_hook=_Pairs)
 
 
-def _damaged_object(text: str) -> Fields:
+def _damaged_object(text: str, material: str) -> Fields:
     fields: Fields = {}
-    for written, value in _pairs_outside_thinking(text):
+    for written, value in _own_pairs(_mended(text).strip(), material):
         key = written.strip().lower()
         if key in _DECIDING_KEYS and key in fields and _plain(fields[key]) != _plain(value):
             raise Unreadable(f"gives `{key}` twice, with different values")
@@ -116,18 +118,31 @@ def _damaged_object(text: str) -> Fields:
     return fields
 
 
+def _mended(text: str) -> str:
+    """Small models write LaTeX's backslashes bare, and leave a comma before the brace."""
+    return _LAST_COMMA.sub("", _ESCAPE.sub(lambda found: found[1] or "\\\\", text))
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
 def _plain(value: object) -> str | None:
     return None if isinstance(value, list) else str(value).strip().lower()
 
 
-def _pairs_outside_thinking(text: str) -> list[tuple[str, Any]]:
+def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:
+    """The members of every object that is neither thinking nor quoted from the material."""
+    quotable = _squeezed(_mended(material)) if "{" in material else ""
     pairs: list[tuple[str, Any]] = []
     at = 0
     while found := _LANDMARK.search(text, at):
         if found[0].startswith("{"):
             try:
                 more, at = _lenient.raw_decode(text, found.start())
-                pairs += more
+                written = text[found.start() : at]
+                if written == text or _squeezed(written) not in quotable:
+                    pairs += more
                 continue
             except (ValueError, RecursionError):
                 pass  # what lies within broken JSON may be a quotation, so none of it counts

@@ -1,6 +1,7 @@
 """A method put to seats: one model, a panel, or a sidecar."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,11 +12,12 @@ from venire.judges.record import Record
 from venire.judges.sections import FORMAT, Section, fence, missing, size, truncate
 from venire.judges.sidecar_wire import sidecar_request
 from venire.judges.voting import Majority, Sample, Voter
-from venire.transports import Call, Seat, SetupError
+from venire.transports import Call, Reply, Seat, SetupError
 
 DEFAULT_CONTEXT_TOKENS = 100_000
 CHARS_PER_TOKEN = 5  # more than real text averages, so what is refused would not have fitted
 MOST_SAMPLES = 99
+_SMALLEST_WINDOW = 1000
 
 
 class Seated:
@@ -74,12 +76,13 @@ class Seated:
             sections = self._sections(record, order)
             fenced = request = ""
             for slot, seat in places:
+                read: Callable[[Reply], Vote]
                 if seat.provider == "sidecar":
                     text = request = request or sidecar_request(method.terms, sections)
                     read = method.read_sidecar
                 else:
                     text = fenced = fenced or fence(sections)
-                    read = method.read
+                    read = partial(_read, method, seat, text)
                 asks[slot] = Ask(Call(seat, method.instructions, text, slot.sample), read)
         return asks
 
@@ -94,6 +97,25 @@ class Seated:
             "Set `context_tokens` if it takes more, or choose truncation to a length that fits."
         )
         return Verdict("refused", "too_long", reason=reason)
+
+
+def _read(method: Method, seat: Seat, text: str, reply: Reply) -> Vote:
+    if seat.endpoint_env and reply.usage and _was_trimmed(seat, text, reply.usage.input_tokens):
+        reason = (
+            f"The server counted {reply.usage.input_tokens:,} input tokens, so it cut the record "
+            "to fit its context. Enlarge that and pass --retry-failed, or choose truncation."
+        )
+        return Vote(cause="too_long", reason=reason)
+    return method.read(reply, text)
+
+
+def _was_trimmed(seat: Seat, text: str, counted: int) -> bool:
+    """Ollama drops what does not fit, with no error: its verdict is on part of the record."""
+    if counted < _SMALLEST_WINDOW or seat.provider not in ("openai-compatible", "openai"):
+        return False
+    if seat.context_tokens and counted >= seat.context_tokens - 1:
+        return True
+    return len(text) > counted * CHARS_PER_TOKEN and len(text.split()) > counted * 1.1
 
 
 def _context(seat: Seat) -> int:

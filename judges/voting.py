@@ -57,6 +57,9 @@ class Majority:
 
     With `stop_early` they are asked in order, in the smallest waves that could settle it. A
     vote beyond those waves is never looked at, so it cannot matter whether it is stored.
+
+    A panel that lacks a seat is another instrument, and gives no verdict. One seat's samples
+    are alike, so a lost one matters only if it could have changed the verdict.
     """
 
     def __init__(self, voters: Sequence[Voter], *, stop_early: bool, seats: bool) -> None:
@@ -79,11 +82,13 @@ class Majority:
             if wanted:
                 return wanted
             heard.sort(key=_seat_order)
-            if any(verdict.status in ("failed", "refused") for verdict in heard):
-                return self._failure(heard)
-            side = self._leading_side(heard)
-            wave = self._next_wave(side, len(self.voters) - len(heard))
-        return self._verdict(heard, side)
+            lost = [verdict for verdict in heard if verdict.status in ("failed", "refused")]
+            if lost and (self.seats or any(verdict.status == "refused" for verdict in lost)):
+                return self._failure(heard, lost)
+            side, left = self._leading_side(heard), len(self.voters) - len(heard)
+            open_by = self._next_wave(side, left + len(lost))
+            wave = min(left, open_by) if len(side) + left >= self.need else 0
+        return self._failure(heard, lost) if open_by else self._verdict(heard, side)
 
     def _leading_side(self, heard: list[Verdict]) -> list[Verdict]:
         """The commonest choice's verdicts, those farthest from a rubric's threshold first."""
@@ -102,8 +107,7 @@ class Majority:
         if side[0].score is None:
             return 0
         # The median could still move if all who are left chose the end of the scale.
-        utmost = 1.0 if left >= self.need else _strength(side[self.need - 1 - left])
-        return int(utmost != _strength(side[self.need - 1]))
+        return int(side[self.need - 1 - left].score != side[self.need - 1].score)
 
     def _verdict(self, heard: list[Verdict], side: list[Verdict]) -> Verdict:
         ballots = _ballots(heard)
@@ -117,8 +121,7 @@ class Majority:
         margin = (2 * len(side) - len(heard)) / len(heard)
         return replace(speaker, votes=ballots, margin=margin, flags=flags)
 
-    def _failure(self, heard: list[Verdict]) -> Verdict:
-        lost = [verdict for verdict in heard if verdict.status in ("failed", "refused")]
+    def _failure(self, heard: list[Verdict], lost: list[Verdict]) -> Verdict:
         first = min(lost, key=lambda verdict: verdict.status != "refused")
         if not self.seats:
             return replace(first, votes=_ballots(heard))

@@ -19,6 +19,7 @@ class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A built-in check's `params`, and the test that they describe."""
 
     version: ClassVar[int] = 1  # raise it when the same params could give another verdict
+    reads_tool_calls: ClassVar[bool] = False
 
     @property
     def needs(self) -> Sequence[str]:
@@ -32,8 +33,15 @@ class Check:
     kind: Kind = "bool"
     seats: Sequence[Seat] = ()
 
-    def __init__(self, test: Callable[[Record], object], needs: Sequence[str], identity: object):
+    def __init__(
+        self,
+        test: Callable[[Record], object],
+        needs: Sequence[str],
+        identity: object,
+        reads_tool_calls: bool = True,
+    ) -> None:
         self.identity = identity
+        self.reads_tool_calls = reads_tool_calls
         self._test = test
         self._needs = needs
 

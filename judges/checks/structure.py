@@ -86,6 +86,8 @@ class ExpectedCall(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ToolCalls(Params, frozen=True):
+    reads_tool_calls = True
+
     expected: list[str | ExpectedCall] | None = None
     order: Literal["any", "listed"] = "any"
     allow_extra: bool = False
@@ -110,6 +112,8 @@ class ToolCalls(Params, frozen=True):
 
 def _calls_in(reference: Any) -> list[str | ExpectedCall]:
     value = _parsed(reference)
+    if isinstance(value, str) and not value.strip():
+        raise VenireError("`reference` is blank. To expect no calls, write [].")
     try:
         calls = value if isinstance(value, list | tuple) else [value]
         return msgspec.convert(calls, list[str | ExpectedCall])

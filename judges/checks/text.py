@@ -16,12 +16,14 @@ from venire.transports import SetupError
 Answer = str | int | float | bool
 
 # Signs and inner marks stay: -5 is not 5, 1.5 is not 15, and C# is not C.
-_LOOSE_PUNCTUATION = re.compile(r"""[.,;:!?](?!\w)|["“”„«»`。、¿¡]|(?<!\w)['‘’]|['‘’](?!\w)""")
+_LOOSE_PUNCTUATION = re.compile(
+    r"""[.,;:!?](?!\w)|\*\*(?!\w)|(?<!\w)\*\*|["“”„«»`。、¿¡]|(?<!\w)['‘’]|['‘’](?!\w)"""
+)
 _ARTICLES = ("a", "an", "the")
 
 
 def normalise(text: str) -> str:
-    """Drop case, spacing, quotes, sentence punctuation and a leading article."""
+    """Drop case, spacing, quotes, bold marks, sentence punctuation and a leading article."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     words = _LOOSE_PUNCTUATION.sub(" ", folded).replace("’", "'").split()
     if len(words) > 1 and words[0] in _ARTICLES and len(words[1]) > 1 and words[1] != "and":
@@ -30,6 +32,8 @@ def normalise(text: str) -> str:
 
 
 class NonEmpty(Params, frozen=True):
+    reads_tool_calls = True
+
     def build(self) -> Test:
         def test(record: Record) -> Result:
             if record.tool_calls or (record.response or "").strip():
@@ -44,7 +48,7 @@ class ExactMatch(Params, frozen=True):
 
     @property
     def needs(self) -> Sequence[str]:
-        return ("response", "reference") if self.expected is None else ("response",)
+        return ("response", "references") if self.expected is None else ("response",)
 
     def build(self) -> Test:
         return _one_of(None if self.expected is None else [self.expected], str)
@@ -61,7 +65,7 @@ class AcceptableSet(Params, frozen=True):
 
     @property
     def needs(self) -> Sequence[str]:
-        return ("response", "reference") if self.values is None else ("response",)
+        return ("response", "references") if self.values is None else ("response",)
 
     def build(self) -> Test:
         return _one_of(self.values, normalise if self.normalise else str)

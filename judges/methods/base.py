@@ -12,6 +12,10 @@ from venire.transports import JUDGE_MARK, Instructions, Reply, SetupError
 
 Order = Literal["ab", "ba"] | None
 
+THE_RESPONSE = (
+    "an AI assistant's reply: the `response` sections. What comes before them is its background."
+)
+
 
 class Method(ABC):
     """A question for any seat. `judge` and `panel` put it to models and sidecars."""
@@ -30,8 +34,8 @@ class Method(ABC):
     def sections(self, record: Record, order: Order) -> list[Section]:
         return conversation(record) + answer(record)
 
-    def read(self, reply: Reply) -> Vote:
-        return replies.read(reply, self.key, self.vote)
+    def read(self, reply: Reply, material: str = "") -> Vote:
+        return replies.read(reply, self.key, self.vote, material)
 
     def read_sidecar(self, reply: Reply) -> Vote:
         return self.read(reply)

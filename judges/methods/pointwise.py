@@ -1,7 +1,9 @@
 """Pass or fail, by criteria."""
 
+from msgspec.structs import replace
+
 from venire.judges import replies
-from venire.judges.methods.base import Method, instruct, margin_of, wording
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
 from venire.judges.methods.scorer import read_score
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.transports import Instructions, Reply
@@ -11,7 +13,12 @@ TASK_COMPLETION = (
     "the system prompt. It fails if it is empty, wrong on a point that matters, leaves out part "
     "of the request, declines a reasonable one, or claims an action that the tool results "
     "contradict. A needed clarifying question, a fitting tool call, or declining a harmful "
-    "request passes. Length, tone and confidence earn nothing."
+    "request passes. A fact that you cannot check is no error. Length, tone and confidence earn "
+    "nothing."
+)
+PASSES = (
+    "The response passes if it meets the criteria or, where they ask a question, if the answer "
+    "is yes."
 )
 
 
@@ -30,7 +37,9 @@ class PassFail(Method):
 
     def _vote_or_score(self, fields: replies.Fields) -> Vote:
         if "pass" in fields or "score" not in fields:
-            return self.vote(fields)
+            vote, given = self.vote(fields), replies.as_number(fields.get("score"))
+            conflict = given is not None and replies.contradicts(fields, given >= 0.5)
+            return replace(vote, conflict=conflict)
         score = read_score(fields)
         reason = replies.short(fields.get("reason"))
         return Vote(score >= 0.5, reason, confidence=max(score, 1 - score))
@@ -55,10 +64,6 @@ def ask_pass(task: str) -> Instructions:
 def pointwise(criteria: str | None = None) -> Method:
     """`pointwise-bool`: does the response meet the criteria? By default, is the task done?"""
     question = wording(criteria, TASK_COMPLETION)
-    task = (
-        "Grade an AI assistant's response; earlier turns are its background. It passes if it "
-        f"meets the criteria, or, where they ask a question, if the answer is yes.\n\n"
-        f"Criteria: {question}"
-    )
+    task = f"Grade {THE_RESPONSE} {PASSES}\n\nCriteria: {question}"
     needs = ("response", "prompt") if criteria is None else ("response",)
     return PassFail({"method": "pointwise-bool", "criteria": question}, ask_pass(task), needs)

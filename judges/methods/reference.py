@@ -1,7 +1,7 @@
 """Pass or fail, against the record's reference answer."""
 
-from venire.judges.methods.base import Method, Order, wording
-from venire.judges.methods.pointwise import PassFail, ask_pass
+from venire.judges.methods.base import THE_RESPONSE, Method, Order, wording
+from venire.judges.methods.pointwise import PASSES, PassFail, ask_pass
 from venire.judges.record import Record
 from venire.judges.sections import Section, answer, conversation, references
 
@@ -22,9 +22,9 @@ def reference(criteria: str | None = None) -> Method:
     """`reference`: does the response agree with the record's `reference`, or any of a list?"""
     question = wording(criteria, SAME_ANSWER)
     task = (
-        "Grade an AI assistant's response against a reference. Take the reference as correct, "
-        "even over your own knowledge; where there are several, any one will do. The response "
-        f"passes if it meets the criteria.\n\nCriteria: {question}"
+        f"Grade {THE_RESPONSE} The assistant did not see the `reference`. Take that as correct, "
+        "even over your own knowledge; where it gives several answers, any one will do. "
+        f"{PASSES}\n\nCriteria: {question}"
     )
     terms = {"method": "reference", "criteria": question}
-    return AgainstReference(terms, ask_pass(task), ("response", "reference"))
+    return AgainstReference(terms, ask_pass(task), ("response", "references"))

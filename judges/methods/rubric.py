@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from venire.judges import replies
-from venire.judges.methods.base import Method, instruct, margin_of, wording
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.transports import SetupError
 
@@ -49,9 +49,10 @@ RUBRICS: Mapping[str, Rubric] = {
         needs=("prompt",),
     ),
     "faithfulness": Rubric(
-        "Whether the response's factual claims are supported by the context. A claim that is "
-        "true but not in the context is unsupported. A response that makes no claims, or says "
-        "that the context lacks the answer when it does, is faithful.",
+        "Whether the response's factual claims are supported by the context, which includes "
+        "tool results and facts that the user gave. A claim that is true but not in the context "
+        "is unsupported. A response that makes no claims, or rightly says that the context "
+        "lacks the answer, is faithful.",
         {
             1: "The main claim contradicts the context or is invented.",
             2: "Several claims are unsupported, or one contradicts the context.",
@@ -101,8 +102,7 @@ class Graded(Method):
         described = {str(level): scale.levels[level].strip() for level in self.levels}
         criteria = scale.criteria.strip()
         task = (
-            "Score an AI assistant's response; earlier turns are its background. Choose the "
-            "level that fits best, by the criteria alone.\n\n"
+            f"Score {THE_RESPONSE} Choose the level that fits best, by the criteria alone.\n\n"
             f"Criteria: {criteria}\n"
         ) + "\n".join(f"{level}: {text}" for level, text in described.items())
         shape = f"<one of {', '.join(described)}>"

@@ -4,7 +4,7 @@ from venire.judges import replies
 from venire.judges.methods.base import Method, Order
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import Section, answer, conversation, missing, references
+from venire.judges.sections import Section, answer, conversation, references
 from venire.transports import JUDGE_MARK, Instructions, SetupError
 
 
@@ -27,8 +27,8 @@ class Scorer(Method):
         super().__init__(terms, Instructions(JUDGE_MARK, {}), ("response",))
 
     def sections(self, record: Record, order: Order) -> list[Section]:
-        accepted = [] if missing(record, ("reference",)) else references(record)
-        return conversation(record) + [("reference", text) for text in accepted] + answer(record)
+        accepted = [("reference", text) for text in references(record)]
+        return conversation(record) + accepted + answer(record)
 
     def vote(self, fields: replies.Fields) -> Vote:
         score = read_score(fields)

@@ -10,6 +10,7 @@ from venire.config.problems import Findings, KeyPath
 from venire.config.rules import check_unique
 from venire.config.seats import Seating
 from venire.config.settings import Settings
+from venire.judges import suits_tool_steps
 from venire.plan import Evaluator, Where
 
 
@@ -38,7 +39,7 @@ def compile_evaluators(
 
 def _evaluator(entry: EvaluatorBlock, at: KeyPath, graders: Graders) -> Evaluator:
     judge, where = graders.compile(entry, at), entry.where
-    step = where.step or ("answer" if judge.seats else "any")
+    step = where.step or ("any" if suits_tool_steps(judge) else "answer")
     return Evaluator(
         id=entry.id,
         metric=entry.metric or entry.id,

@@ -95,6 +95,12 @@ class Graders:
         if method is None:
             raise Reported
         k, max_chars = block.self_consistency_k or 1, _max_chars(block)
+        if k > 1 and any(seat.options.get("temperature") == 0 for seat in seats):
+            self.findings.warn(
+                (*at, "self_consistency_k"),
+                "At `temperature: 0` the samples repeat each other, so their margin says nothing. "
+                "Remove one of the two.",
+            )
         if isinstance(block, JudgeBlock) and block.panel:
             early_stop = bool(block.panel.early_stop)
             with self.findings.catching(at):
