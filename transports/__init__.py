@@ -4,6 +4,7 @@ from venire.transports.clock import Clock
 from venire.transports.egress import Egress
 from venire.transports.errors import Fault, FaultKind, SetupError, VenireError
 from venire.transports.types import JUDGE_MARK, Call, Instructions, Provider, Reply, Seat, Usage
+from venire.transports.variables import shown_variable
 
 __all__ = [
     "JUDGE_MARK",
@@ -19,4 +20,5 @@ __all__ = [
     "SetupError",
     "Usage",
     "VenireError",
+    "shown_variable",
 ]

@@ -7,20 +7,23 @@ from functools import lru_cache
 import httpx
 
 from venire.transports.errors import SetupError
+from venire.transports.variables import shown_variable
 
 
 def read_key(environ: Mapping[str, str], name: str) -> str:
-    key = _read(environ, name, "the key")
+    shown = shown_variable(name, "api_key_env")
+    key = _read(environ, name, shown, "the key")
     if not (key.isascii() and key.isprintable()):
         raise SetupError(
-            f"The key in {name} has a line break or another character that a header cannot "
+            f"The key in {shown} has a line break or another character that a header cannot "
             "carry. Copy it again."
         )
     return key
 
 
 def read_url(environ: Mapping[str, str], name: str) -> httpx.URL:
-    return _parse_url(_read(environ, name, "the endpoint's URL"), name)
+    shown = shown_variable(name, "endpoint_env")
+    return _parse_url(_read(environ, name, shown, "the endpoint's URL"), shown)
 
 
 def proxy_for(environ: Mapping[str, str], url: httpx.URL) -> tuple[str, httpx.URL] | None:
@@ -54,14 +57,14 @@ def _ssl_context(file: str | None, folder: str | None) -> ssl.SSLContext:
     return httpx.create_ssl_context(trust_env=False)
 
 
-def _read(environ: Mapping[str, str], name: str, what: str) -> str:
+def _read(environ: Mapping[str, str], name: str, shown: str, what: str) -> str:
     value = environ.get(name, "").strip()
     if not value:
-        raise SetupError(f"The environment variable {name} is unset or empty. Set it to {what}.")
+        raise SetupError(f"{_opening(shown)} is unset or empty. Set it to {what}.")
     return value
 
 
-def _parse_url(text: str, name: str) -> httpx.URL:
+def _parse_url(text: str, shown: str) -> httpx.URL:
     try:
         url = httpx.URL(text)
         usable = url.scheme in ("http", "https") and url.host and "%" not in url.host
@@ -69,7 +72,11 @@ def _parse_url(text: str, name: str) -> httpx.URL:
             return url
     except (httpx.InvalidURL, ValueError):
         pass
-    raise SetupError(f"{name} must hold a URL that starts with https:// or http://.")
+    raise SetupError(f"{_opening(shown)} must hold a URL that starts with https:// or http://.")
+
+
+def _opening(shown: str) -> str:
+    return shown.replace("the variable", "The variable")
 
 
 def _exempts(entry: str, url: httpx.URL) -> bool:

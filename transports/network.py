@@ -15,6 +15,7 @@ from venire.transports.environment import proxy_for, read_key, read_url, trusted
 from venire.transports.errors import SetupError
 from venire.transports.flow import Flow
 from venire.transports.types import Seat
+from venire.transports.variables import shown_variable
 from venire.transports.wires import Wire, wire_for
 
 __all__ = ["Answer", "Channel", "Destination", "Network", "check_seat"]
@@ -135,7 +136,7 @@ def _resolve(wire: Wire, environ: Mapping[str, str]) -> tuple[httpx.URL, str | N
 
 def _permitted_url(egress: Egress, environ: Mapping[str, str], name: str) -> httpx.URL:
     url = read_url(environ, name)
-    egress.check(url.host, f"the URL in {name}")
+    egress.check(url.host, f"the URL in {shown_variable(name, 'endpoint_env')}")
     return url
 
 

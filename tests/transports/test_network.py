@@ -223,3 +223,17 @@ def test_too_few_file_descriptors_fail_no_call(hard_limit, raised, pytestconfig)
         subprocess.run([sys.executable, "-P", "-c", FEW_FILES, *arguments], check=True)
     assert mock.statuses == {200: 100}
     assert (mock.peak_in_flight > 64) == raised
+
+
+@pytest.mark.parametrize("key", ["api_key_env", "endpoint_env"])
+@pytest.mark.parametrize("value", ["", "not\nusable"])
+def test_a_secret_typed_in_place_of_a_name_is_not_repeated(key, value):
+    with pytest.raises(SetupError, match=f"variable that `{key}` names") as caught:
+        check_seat(seat(**{key: "X7Q2M9SECRET"}), ENVIRON | {"X7Q2M9SECRET": value})
+    assert "X7Q2" not in str(caught.value)
+
+
+def test_nor_is_it_repeated_when_its_host_is_not_allowed():
+    to = seat(egress=Egress("allow", frozenset()), endpoint_env="X7Q2M9SECRET")
+    with pytest.raises(SetupError, match="URL in the variable that `endpoint_env` names"):
+        check_seat(to, ENVIRON | {"X7Q2M9SECRET": "http://127.0.0.1"})

@@ -1,20 +1,14 @@
 """Every way that data can leave the process, and the variables that each needs."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from venire.config.block import Block, rule
 from venire.config.problems import Findings, KeyPath, Reported, spell
-from venire.transports import Egress, Seat
+from venire.transports import Egress, Seat, shown_variable
 
 _VARIABLE_KEYS = ("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env")
-# An upper-case secret can pass for a name, so only what reads like one is ever shown.
-_READS_LIKE_A_NAME = re.compile(
-    r"([A-Z]{1,12}[0-9]{0,2}_){0,6}(KEY|TOKEN|URL|URI|DSN|ENDPOINT|BASE|HOST|HEADERS|WEBHOOK)"
-    r"(_[A-Z0-9]{1,2})?"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +35,8 @@ class Exits:
         for key in filter(block.given, _VARIABLE_KEYS):
             with rule:
                 if not self.value(name := getattr(block, key)):
-                    message = f"{_shown(name, key)} is not set. Export it before you send anything."
+                    shown = shown_variable(name, key)
+                    message = f"{shown} is not set. Export it before you send anything."
                     self.unset.warn((*at, key), message[0].upper() + message[1:])
 
     def to_variable(self, block: Block, at: KeyPath, key: str) -> str:
@@ -52,7 +47,7 @@ class Exits:
                 (*at, key), "The host in this variable is not in `egress.hosts`. Add it there."
             )
             raise Reported
-        return f"the URL in {_shown(name, key)}"
+        return f"the URL in {shown_variable(name, key)}"
 
     def to_vendor(self, host: str, at: KeyPath) -> str:
         if not self._allows(host):
@@ -76,10 +71,6 @@ class Exits:
 
     def _allows(self, host: str) -> bool:
         return self.gate.hosts is None or host in self.gate.hosts
-
-
-def _shown(name: str, key: str) -> str:
-    return name if _READS_LIKE_A_NAME.fullmatch(name) else f"the variable that `{key}` names"
 
 
 def _host_of(url: str | None) -> str | None:

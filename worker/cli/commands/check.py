@@ -1,13 +1,21 @@
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
 
 if TYPE_CHECKING:
     from venire.config import Config
+    from venire.pipeline.probe import SeatProbe
 
 
 def command(
-    config: ConfigOption = DEFAULT_CONFIG, store: StoreOption = None, as_json: JsonOption = False
+    live: Annotated[
+        bool, typer.Option("--live", help="Also make one tiny call to each seat, under the cap.")
+    ] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Validate the configuration, and list every way that data can leave."""
     from venire.cli.output import print_json, warn
@@ -22,10 +30,38 @@ def command(
     result = _describe(loaded)
     for warning in result["warnings"]:
         warn(f"warning: {warning}")
+    if not as_json:
+        _print(str(config), result)
+    if live:
+        result["live"] = probes = _probe(loaded)
+        result["ok"] = all(probe.ok for probe in probes)
+        if not as_json:
+            _print_probes(probes)
     if as_json:
         print_json(result)
-    else:
-        _print(str(config), result)
+    raise typer.Exit(0 if result["ok"] else 1)
+
+
+def _probe(config: "Config") -> "list[SeatProbe]":
+    from venire.cli.running import run_async
+    from venire.pipeline.probe import probe_seats
+
+    return run_async(lambda: probe_seats(config.plan))
+
+
+def _print_probes(probes: "list[SeatProbe]") -> None:
+    from venire.budget import format_usd
+    from venire.cli.output import print_table, say
+
+    say()
+    if not probes:
+        say("No seat to call: there is no judge or sidecar with a sample rate above 0.")
+        return
+    rows = (
+        (p.evaluator, p.model, "ok" if p.ok else "FAILED", format_usd(p.cost_usd), p.detail)
+        for p in probes
+    )
+    print_table(("evaluator", "seat", "live", "cost", "detail"), rows)
 
 
 def _describe(config: "Config") -> dict[str, Any]:
