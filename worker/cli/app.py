@@ -49,6 +49,9 @@ def _explain(error: BaseException) -> int:
         warn(f"venire: {error}")
     elif isinstance(error, OSError) and error.strerror:
         warn(f"venire: {error.filename or 'system error'}: {error.strerror}.")
+    elif getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        # The store explains its own errors, so this is one of the temporary files.
+        warn("venire: no room for temporary files. Free some, or set TMPDIR to a larger disk.")
     else:
         # The text of an error that nobody foresaw may hold a key or a URL.
         warn(f"venire: unexpected {type(error).__name__}. VENIRE_TRACEBACK=1 shows where.")

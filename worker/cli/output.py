@@ -1,5 +1,6 @@
 """Results go to stdout; progress and logs go to stderr."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -18,7 +19,10 @@ def say(text: str = "") -> None:
 
 
 def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    try:
+        print(printable(text), file=sys.stderr)
+    except BrokenPipeError:  # nobody reads the log any more; the work goes on
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def print_json(result: object) -> None:

@@ -66,6 +66,9 @@ class Journal:
         self._delay = math.inf
         self._closing = False
 
+    def sign_on(self, db: Database) -> None:
+        renew_owner(db, self.owner, self._options.lease)
+
     def add_vote(self, vote: StoredVote) -> None:
         self._votes.append(vote)
         self.commit_soon(2 * len(self._votes) >= self._options.concurrency)
@@ -161,5 +164,5 @@ class Journal:
         if group.last:
             retire_owners(db, self.owner)
         else:
-            renew_owner(db, self.owner, self._options.lease)
+            self.sign_on(db)
         return reconcile(StoredLedger(db, self.owner, self._options.lease), statement)

@@ -13,8 +13,9 @@ from venire.pipeline.lane import Lane
 from venire.pipeline.live import LiveExecutor
 from venire.pipeline.work import Options, Source
 from venire.plan import Evaluator, Plan
-from venire.store import Store
+from venire.store import Store, StoreError
 from venire.store.upkeep import sweep
+from venire.transports import SetupError
 
 if TYPE_CHECKING:
     from venire.transports.network import Network
@@ -54,6 +55,10 @@ class Pipeline:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """On the way out, however that comes about, all that was paid for is committed."""
+        try:
+            await self.journal.persist(self.journal.sign_on)
+        except StoreError as error:
+            raise SetupError(str(error)) from error
         with plain_errors():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.journal.run)
