@@ -6,9 +6,9 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from judges.bench import RECORD, calls, run, seat, verdict
 from msgspec.structs import replace
 
+from judges.bench import RECORD, calls, run, seat, verdict
 from venire import judges
 from venire.judges import Record, Rubric, ToolCall, Turn, judge, sections
 from venire.transports import JUDGE_MARK, SetupError

@@ -5,8 +5,8 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from judges.bench import RECORD, reply, seat, verdict
 
+from judges.bench import RECORD, reply, seat, verdict
 from venire.judges import judge, pairwise, pointwise, rubric, sidecar
 from venire.judges.replies import REASON_CHARS
 from venire.transports import Usage

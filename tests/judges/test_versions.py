@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from judges.bench import calls, seat, seats
 
+from judges.bench import calls, seat, seats
 from venire import judges
 from venire.judges import Rubric, Stage, cascade, check, eval_ver, function_check, judge, panel
 

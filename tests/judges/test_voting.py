@@ -3,9 +3,9 @@
 from itertools import permutations, product
 
 import pytest
-from judges.bench import RECORD, calls, reply, run, seat, seats, verdict
 from msgspec.structs import replace
 
+from judges.bench import RECORD, calls, reply, run, seat, seats, verdict
 from venire import judges
 from venire.judges import Stage, cascade, check, judge, panel
 from venire.transports import SetupError

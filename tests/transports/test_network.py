@@ -9,8 +9,8 @@ import httpx
 import pytest
 import respx
 import trustme
-from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, fault_of, network, seat
 
+from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, fault_of, network, seat
 from venire.mock import Failure, MockProvider
 from venire.transports import Egress, FaultKind, SetupError, Usage
 from venire.transports.environment import proxy_for
