@@ -1,8 +1,10 @@
 """CPU time to read one record (400 + 1,200 characters) in each format.
 
     python3 run.py python benchmarks/reading.py [RECORDS] [FORMAT...]
+    python3 run.py python benchmarks/reading.py score [RECORDS] [FORMAT...]
 
-The ratio is to `json.loads` alone on the plain file's lines, timed in the same run.
+The first times the reader alone; its ratio is to `json.loads` on the plain file's lines, timed in
+the same run. The second times a whole `venire score` whose judge samples 1%, start-up included.
 """
 
 import csv
@@ -13,6 +15,8 @@ import tempfile
 import time
 from collections import deque
 from pathlib import Path
+
+from harness import VENIRE, evaluator, measure, mock, project
 
 from venire.judges import Record
 from venire.sources import read_records
@@ -32,6 +36,24 @@ def labelled(number):
 
 def unnamed(number):
     return {key: value for key, value in plain(number).items() if key != "id"}
+
+
+def code(number):
+    return plain(number, "Use this:\n```js\nconst a = [1, 2].map((x) => ({x: b[x]}));\n```\n")
+
+
+def structured(number):
+    row = plain(number)
+    return row | {"response": json.dumps({"category": "load", "summary": row["response"]})}
+
+
+def retrieved(number):
+    return plain(number) | {"reference": "It depends.", "context": ENGLISH * 4}
+
+
+def gateway(number):
+    usage = {"input_tokens": 100, "output_tokens": 300}
+    return labelled(number) | {"latency_ms": 812, "usage": usage, "metadata": {"user": number}}
 
 
 def turns(number):
@@ -88,6 +110,10 @@ def table(path, count):
 FORMATS = {
     "plain": lines(plain),
     "labelled": lines(labelled),
+    "extra-keys": lines(gateway),
+    "code": lines(code),
+    "json-answers": lines(structured),
+    "with-context": lines(retrieved),
     "no-ids": lines(unnamed),
     "japanese": lines(lambda number: plain(number, JAPANESE), ensure_ascii=False),
     "japanese-escaped": lines(lambda number: plain(number, JAPANESE)),
@@ -110,7 +136,7 @@ def microseconds(work, count):
     return min(times) / count * 1e6
 
 
-def main(count=30_000, *names):
+def time_the_reader(count=30_000, *names):
     count = int(count)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log")
@@ -131,5 +157,20 @@ def main(count=30_000, *names):
             print(f"{name:18}{cost:7.1f}{1e6 / cost:11,.0f}{cost / floor:7.1f}")
 
 
+def time_the_command(count=300_000, *names):
+    print(f"{'format':18}{'records':>10}{'CPU s':>7}{'records/s':>11}{'peak MB':>9}")
+    with mock() as provider:
+        for name in names or ("plain", "no-ids"):
+            for rows in (int(count) // 10, int(count)):
+                with project(evaluator(0.01)) as folder:
+                    FORMATS[name](folder / "log", rows)
+                    cost = measure([*VENIRE, "score", "log"], folder, **provider.environment)
+                speed = f"{cost.cpu:7.2f}{rows / cost.cpu:11,.0f}"
+                print(f"{name:18}{rows:10,}{speed}{cost.megabytes:9.0f}")
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:2] == ["score"]:
+        time_the_command(*sys.argv[2:])
+    else:
+        time_the_reader(*sys.argv[1:])

@@ -86,10 +86,11 @@ def answer(record: Record) -> list[Section]:
 
 
 def _calls(name: str, calls: Sequence[ToolCall]) -> list[Section]:
-    return [
-        (name, f"{call.name}({'' if call.arguments is None else as_text(call.arguments)})")
-        for call in calls
-    ]
+    return [(name, spelled(call)) for call in calls]
+
+
+def spelled(call: ToolCall) -> str:
+    return f"{call.name}({'' if call.arguments is None else as_text(call.arguments)})"
 
 
 def size(sections: Sequence[Section]) -> int:

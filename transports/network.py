@@ -92,6 +92,8 @@ class Network:
     def _pool(self, egress: Egress, url: httpx.URL) -> httpx.AsyncBaseTransport:
         from venire.transports.connections import Connections  # aiohttp is slow to import
 
+        if os.environ.get("VENIRE_OFFLINE"):
+            raise SetupError("VENIRE_OFFLINE is set, so nothing is sent. Unset it to make calls.")
         proxy = _permitted_proxy(egress, self._environ, url)
         origin = url.scheme, url.netloc
         if origin not in self._pools:

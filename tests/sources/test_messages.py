@@ -277,3 +277,35 @@ def test_an_anthropic_batch_is_joined(read):
         [{"custom_id": 1, "params": {"messages": [USER]}}, {"custom_id": 1, "result": result}]
     )
     assert (record.prompt, record.response) == ("q", "a")
+
+
+@pytest.mark.parametrize("repeated", [[], [{"role": "user", "content": "And Spain?"}]])
+def test_a_prompt_that_follows_its_history_is_shown_once(one, repeated):
+    history = [{"role": "user", "content": "France?"}, {"role": "assistant", "content": "Paris."}]
+    record = one({"messages": history + repeated, "prompt": "And Spain?", "response": "Madrid."})
+    assert [turn.text for turn in record.turns] == ["France?", "Paris.", "And Spain?"]
+
+
+def test_a_pairs_tool_calls_are_part_of_its_text(one):
+    call = {"function": {"name": "find", "arguments": '{"q": 1}'}}
+    calling = {"role": "assistant", "content": None, "tool_calls": [call]}
+    record = one({"prompt": "Go", "response_a": calling, "response_b": "No."})
+    assert (record.response_a, record.response_b) == ('[tool call] find({"q":1})', "No.")
+
+
+def test_a_result_that_is_wrapped_twice_is_shown_bare(one):
+    wrapped = json.dumps({"type": "function_result", "call_id": "c", "result": "23°C"})
+    result = {"role": "tool", "parts": [{"type": "tool_call_response", "response": wrapped}]}
+    assert one({"messages": [result], "response": "Mild."}).turns[0].text == "23°C"
+
+
+def test_a_preview_spells_out_the_turns(project):
+    call = {"id": "c", "function": {"name": "find", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "One\ntwo"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "Found"},
+    ]
+    log = project.log([{"messages": messages, "response": "Done."}])
+    shown = project.run("score", log, "--preview", 1).stdout
+    assert "    user: One\n        two\n    assistant: find({})\n    tool find: Found\n" in shown

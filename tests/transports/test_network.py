@@ -237,3 +237,10 @@ def test_nor_is_it_repeated_when_its_host_is_not_allowed():
     to = seat(egress=Egress("allow", frozenset()), endpoint_env="X7Q2M9SECRET")
     with pytest.raises(SetupError, match="URL in the variable that `endpoint_env` names"):
         check_seat(to, ENVIRON | {"X7Q2M9SECRET": "http://127.0.0.1"})
+
+
+def test_offline_no_connection_can_be_made(monkeypatch):
+    monkeypatch.setenv("VENIRE_OFFLINE", "1")
+    with pytest.raises(SetupError, match="VENIRE_OFFLINE"):
+        network().channel(seat())
+    check_seat(seat(), ENVIRON)

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from venire.cli.output import print_json, say
-from venire.judges import Record, Verdict
+from venire.judges import Record, Turn, Verdict
+from venire.judges.sections import spelled
 from venire.pipeline.sampling import draw
 from venire.pipeline.survey import Input
 from venire.plan import Evaluator
@@ -24,12 +25,21 @@ def print_preview(
         print_json(views)
         return
     for view in views:
-        judges = view.pop("evaluators", {})
+        judges, fields = view.pop("evaluators", {}), view.get("record", view)
+        if "messages" in fields:
+            fields["messages"] = "\n".join(map(_turn, fields["messages"]))
         say("=" * 60)
-        _say_fields(view.get("record", view))
+        _say_fields(fields)
         for name, plan in judges.items():
             say(f"--- {name}")
             _say_fields(plan)
+
+
+def _turn(fields: dict[str, Any]) -> str:
+    turn = msgspec.convert(fields, Turn)
+    said = "\n".join(filter(None, [turn.text, *map(spelled, turn.tool_calls)]))
+    speaker = f"{turn.role} {turn.name}" if turn.name else turn.role
+    return f"{speaker}: {said}".replace("\n", "\n    ")
 
 
 def _say_fields(fields: dict[str, Any]) -> None:
@@ -58,7 +68,12 @@ def _plan(evaluator: Evaluator, record: Record) -> dict[str, Any]:
     sampled = draw(record) < evaluator.sample_rate
     step = evaluator.judge.step(record, {})
     if isinstance(step, Verdict):
-        verdict = {"status": step.status, "pass": step.passed, "reason": step.reason}
-        return {"sampled": sampled, **verdict}
+        verdict = {
+            "status": step.status,
+            "cause": step.cause,
+            "pass": step.passed,
+            "reason": step.reason,
+        }
+        return {"sampled": sampled} | {k: v for k, v in verdict.items() if v is not None}
     call = evaluator.judge.asks(record)[step[0]].call
     return {"sampled": sampled, "instructions": call.instructions.text, "text": call.text}

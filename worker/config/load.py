@@ -46,10 +46,14 @@ class Storage:
 
 
 def load_config(
-    path: Path, *, store: Path | None = None, environ: Mapping[str, str] = os.environ
+    path: Path,
+    *,
+    store: Path | None = None,
+    environ: Mapping[str, str] = os.environ,
+    checks: Checks | None = None,
 ) -> Config:
     """Read and compile a file. No key or endpoint variable has to be set."""
-    return _compile(read_document(path), str(path), path.parent, store, environ, {})
+    return _compile(read_document(path), str(path), path.parent, store, environ, checks or {})
 
 
 def parse_config(

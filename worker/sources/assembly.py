@@ -1,8 +1,10 @@
 """From the values that a shape has found to a Record."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from venire.judges import Record, ToolCall, Turn
+from venire.judges.sections import spelled
 from venire.sources.bodies import Answer, add_messages, add_request, add_system, answer_in
 from venire.sources.dates import Dates
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
@@ -38,7 +40,7 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         ):
             return _assemble_fully(fields, dates)
     elif _PLAIN_CHAT.issuperset(fields) and (turns := _plain_chat(fields.get("messages"))):
-        if _is_judge_call(turns):
+        if is_judge_call(turns):
             return JUDGE_CALL
         prompt, response = turns[-2].text, turns[-1].text
         messages = tuple(turns[:-1]) if len(turns) > 2 else ()
@@ -79,12 +81,14 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
     turns = transcript.turns
     if type(body.get("instructions")) is str and not (turns and turns[0].role == "system"):
         turns.insert(0, Turn("system", transcript.text(body["instructions"])))
-    if _is_judge_call(turns):
+    if is_judge_call(turns):
         return JUDGE_CALL
     response, calls = _read_answer(transcript, fields, answer)
     tool_step = bool(answer and calls and not (response or "").strip())
     if (listed := get("tool_calls")) and not calls:
         calls = tuple(transcript.calls(listed))
+    if prompt and _is_new_question(prompt, turns):
+        turns.append(Turn("user", prompt))
     if prompt is None:
         prompt = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
     model = get("model") or first(body, "model", "modelVersion", "model_version")
@@ -128,7 +132,15 @@ def _read_question(transcript: Transcript, fields: Fields) -> tuple[Fields | Non
     return request, transcript.text(prompt) if messages and type(prompt) is str else None
 
 
-def _is_judge_call(turns: list[Turn]) -> bool:
+def _is_new_question(prompt: str, turns: list[Turn]) -> bool:
+    """Some logs keep only the history in `messages`, and what was just asked in `prompt`."""
+    if turns and (turns[-1].role in ("user", "tool") or turns[-1].tool_calls):
+        return False
+    last_asked = next((turn.text for turn in reversed(turns) if turn.role == "user"), "")
+    return prompt.strip() not in last_asked
+
+
+def is_judge_call(turns: Sequence[Turn]) -> bool:
     """Only the system text counts: a user must not escape judgment by typing the mark."""
     for turn in turns:
         if turn.role != "system":
@@ -204,6 +216,8 @@ def _candidate(transcript: Transcript, value: Any) -> str | None:
     if value is None:
         return None
     side = Transcript()
-    text, _ = _read_answer(side, {"response": value}, _find_answer(value, is_chat=False))
+    text, calls = _read_answer(side, {"response": value}, _find_answer(value, is_chat=False))
     transcript.has_media |= side.has_media
-    return text
+    if not calls:
+        return text
+    return "\n".join(filter(None, [text, *(f"[tool call] {spelled(call)}" for call in calls)]))

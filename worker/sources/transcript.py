@@ -199,6 +199,9 @@ class Transcript:
         if type(content) is dict and content.keys() == {"type", "value"}:
             content = content["value"]
         inner = embedded(content)
+        if type(inner) is dict and inner.get("type") == "function_result" and "result" in inner:
+            content = inner["result"]  # Microsoft's agents wrap a result once more
+            inner = embedded(content)
         if _is_parts(inner):
             text = "\n".join(map(self._part_text, inner))
         elif (cleaned := self.data(inner)) != inner:
