@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
+from msgspec.structs import replace
 from support import rows, settings
 
 from venire.judges import Record
@@ -12,6 +13,7 @@ from venire.mock import MockProvider
 from venire.store import Store
 from venire.store.counters import next_numbers, read_counter, set_counter
 from venire.store.requests import stored_requests
+from venire.store.tallies import tally_new
 from venire.store.text import as_key
 from venire.transports import SetupError
 
@@ -98,12 +100,15 @@ async def test_odd_text_spoils_no_commit_and_is_not_paid_for_twice(project, loca
     odd = [Record(id, f"Q\0{n}", "A", case="c\0", tags=("t\0",)) for n, id in enumerate(ids)]
     config = settings() | {"dashboard": {"capture": {"request": True, "response": True}}}
     provider = MockProvider()
+    odd[0] = replace(odd[0], model=LONG, case=LONG, span_id=LONG, tags=(LONG,))
     for _ in range(2):
         await project.score(provider, [*odd, *rows(3)], config)
         assert [o.req_id for o in project.last_outcomes] == [*ids, "r0", "r1", "r2"]
     assert sum(day.calls for day in project.spend()) == 9
     assert [o.status for o in project.outcomes()] == ["scored"] * 9
     with Store(location) as store:
+        with store.writing() as db:
+            tally_new(db)
         kept = {request.record.id: request.record.prompt for request in stored_requests(store)}
     assert kept[LONG] == "Q\x003"
 

@@ -1,6 +1,6 @@
 """Outcomes: one for each request, content, evaluator and version."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -39,27 +39,38 @@ _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
 _decode_texts = msgspec.json.Decoder(tuple[str, ...]).decode
 
 
-def save_outcomes(db: Database, outcomes: Sequence[Outcome], *, reasons: bool = True) -> None:
+def save_outcomes(
+    db: Database,
+    outcomes: Sequence[Outcome],
+    *,
+    reasons: bool = True,
+    judged_at: Mapping[Row, float] = {},
+) -> None:
     """A verdict is never replaced; a failure or refusal gives way, and its cost is carried on."""
     if not outcomes:
         return
     unique: dict[Row, Outcome] = {}
     for outcome in outcomes:
-        identity = (outcome.req_id, outcome.evaluator, outcome.eval_ver, outcome.content_hash)
+        identity = identity_of(outcome)
         if identity not in unique or unique[identity].status not in KEPT:
             unique[identity] = outcome
     seqs = next_numbers(db, "outcomes", len(unique))
-    numbered = zip(seqs, unique.values(), strict=True)
-    with recounted(db, _replaceable(db, [as_key(identity[0]) for identity in unique])):
-        db.insert(_SAVE, [(seq, db.now, *_row(outcome, reasons)) for seq, outcome in numbered])
+    rows = [
+        (seq, judged_at.get(identity, db.now), *identity, *_details(outcome, reasons))
+        for seq, (identity, outcome) in zip(seqs, unique.items(), strict=True)
+    ]
+    with recounted(db, _replaceable(db, [identity[0] for identity in unique])):
+        db.insert(_SAVE, rows)
     tally_if_due(db, seqs)
 
 
+def identity_of(o: Outcome) -> Row:
+    return as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash
+
+
 def _replaceable(db: Database, req_ids: Sequence[str]) -> list[int]:
-    sql = f"SELECT seq FROM outcomes WHERE NOT {IS_KEPT} AND req_id "
-    return list(
-        {seq for among, part in db.among(req_ids) for (seq,) in db.query(sql + among, part)}
-    )
+    sql = f"SELECT seq FROM outcomes WHERE NOT {IS_KEPT} AND req_id"
+    return list({seq for (seq,) in db.find(sql, req_ids)})
 
 
 def kept_outcomes(
@@ -100,20 +111,20 @@ def all_outcomes(store: Store, **equal: str | None) -> Iterator[Outcome]:
         yield from (outcome for _, outcome in page)
 
 
-def _row(o: Outcome, reasons: bool) -> Row:
+def _details(o: Outcome, reasons: bool) -> Row:
     vote_reasons = [ballot.reason for ballot in o.votes] if reasons else []
     ballots = [replace(ballot, reason=None) for ballot in o.votes]
     # Venire wrote a refusal's reason itself, so it quotes nothing.
     reason = o.reason if reasons or o.status == "refused" else None
     return (
-        *(as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash),
-        *(as_key(o.metric), o.source, o.status, o.cause),
+        *(as_key(o.metric), as_key(o.source), o.status, o.cause),
         None if o.passed is None else int(o.passed),
         *(o.value, o.winner, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
         *(o.inclusion_p, o.ts.timestamp(), o.model and as_key(o.model), o.judge_model),
         o.case and as_key(o.case),
-        *(_json(o.tags), _json(o.flags), o.stage, o.length, o.trace_id, o.span_id),
+        *(_json(o.tags), _json(o.flags), o.stage, o.length, o.trace_id),
+        o.span_id and as_key(o.span_id),
         *(_json(ballots), reason, _json(vote_reasons) if any(vote_reasons) else None),
     )
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from venire.store.counters import next_numbers
 from venire.store.database import Database
 from venire.store.store import Store
+from venire.store.tallies import delete_outcomes
 from venire.store.text import as_key
 
 # Each has the columns `req_id` and `content_hash`.
@@ -42,6 +43,8 @@ def _erase(db: Database, keys: Sequence[str], votes: Sequence[bytes]) -> Counter
     for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
         next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
     rows = Counter(votes=db.each("DELETE FROM votes WHERE vote_key", votes))
+    for among, part in db.among(keys):
+        rows["outcomes"] += delete_outcomes(db, f"req_id {among}", part)
     for table in REQUEST_TABLES:
-        rows[table] = db.each(f"DELETE FROM {table} WHERE req_id", keys)
+        rows[table] += db.each(f"DELETE FROM {table} WHERE req_id", keys)
     return rows

@@ -7,8 +7,8 @@ from hashlib import sha256
 
 import msgspec
 
-# Four of these fit in one entry of a PostgreSQL index, which holds 2,704 bytes.
-LONGEST_KEY = 600
+# Five of these fit in one entry of a PostgreSQL index, which holds 2,704 bytes.
+LONGEST_KEY = 500
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _encode = msgspec.json.Encoder().encode

@@ -9,6 +9,7 @@ import anyio
 from venire.budget.ledger import DAY
 from venire.plan import Plan
 from venire.store.database import Database
+from venire.store.tallies import delete_outcomes
 
 STEP = 1000  # rows in one transaction, which keeps every other writer waiting
 
@@ -53,8 +54,9 @@ def _steps(plan: Plan) -> Iterator[Step]:
 def _drop_old(retention: float, db: Database) -> int:
     before = db.now - retention
     seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
-    sql = "DELETE FROM outcomes WHERE seq {} RETURNING req_id"
-    ids = {row[0] for among, part in db.among(seqs) for row in db.query(sql.format(among), part)}
+    ids = {req_id for (req_id,) in db.find("SELECT req_id FROM outcomes WHERE seq", seqs)}
+    for among, part in db.among(seqs):
+        delete_outcomes(db, f"seq {among}", part)
     db.each(_ORPHANS, list(ids))
     votes = _oldest(db, _OLD_VOTES.format(""), before)
     db.each("DELETE FROM votes WHERE vote_key", votes)

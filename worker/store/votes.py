@@ -25,6 +25,7 @@ class StoredVote(msgspec.Struct, frozen=True, gc=False):
     vote: Vote
     failed_at_limit: int | None  # a failure stands until the seat's output limit changes
     content_hash: str
+    bought_at: float | None = None  # if not just now
 
 
 def save_votes(db: Database, votes: Sequence[StoredVote], *, reasons: bool) -> None:
@@ -35,16 +36,20 @@ def save_votes(db: Database, votes: Sequence[StoredVote], *, reasons: bool) -> N
             stored.vote.reason if reasons else None,
             stored.failed_at_limit,
             stored.content_hash,
-            db.now,
+            stored.bought_at or db.now,
         )
         for stored in votes
     }
     db.insert(_SAVE, list(rows.values()))
 
 
+def vote_from(vote: str, reason: str | None) -> Vote:
+    return replace(_decode_vote(vote), reason=reason)
+
+
 def find_votes(db: Database, keys: Sequence[bytes]) -> dict[bytes, StoredVote]:
     sql = "SELECT vote_key, vote, reason, failed_at_limit, content_hash FROM votes WHERE vote_key"
     return {
-        key: StoredVote(key, replace(_decode_vote(vote), reason=reason), limit, content_hash)
+        key: StoredVote(key, vote_from(vote, reason), limit, content_hash)
         for key, vote, reason, limit, content_hash in db.find(sql, keys)
     }
