@@ -55,7 +55,7 @@ def gold_revision(db: Database, metric: str) -> int:
 def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
     """The content hashes with which each of these ids has been judged."""
     contents = defaultdict(set)
-    sql = "SELECT req_id, content_hash FROM outcomes WHERE content_hash != '' AND req_id "
+    sql = "SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND req_id "
     for among, part in db.among(req_ids):
         for req_id, content_hash in db.query(sql + among, part):
             contents[req_id].add(content_hash)
