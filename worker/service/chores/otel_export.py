@@ -1,0 +1,15 @@
+"""Sends new outcomes to the collector of `evals.otel_export`."""
+
+from venire.service.context import Service
+from venire.service.outbound.collector import Collector
+from venire.service.outbound.courier import deliver, network_of
+from venire.service.schedule import Chore
+
+
+async def export(service: Service) -> None:
+    if block := service.config.settings.evals.otel_export:
+        async with network_of(service) as network:
+            await deliver(Collector(block, network, service), service)
+
+
+chore = Chore(export, lambda service: 1 if service.config.settings.evals.otel_export else None)

@@ -1,0 +1,74 @@
+"""What the alerts look at."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from venire.budget import to_usd
+from venire.config.settings import Alerts
+from venire.plan import Evaluator
+from venire.service.context import Service
+from venire.service.outbound.episodes import Alert, Reading
+from venire.store import Database
+from venire.store.alerts import has_verdict_since, open_episodes
+
+_DAY = 86_400
+_STALE = 10  # seconds by which a process's view may lag the store's
+_STOPPED_CALM = 300
+
+
+def look_at_process(db: Database, service: Service, block: Alerts) -> list[Reading]:
+    """Cheap, and run by every process: a key may be wrong on one host alone."""
+    readings: list[Reading] = []
+    for evaluator in service.config.plan.evaluators:
+        if state := service.evaluators.get(evaluator.id):
+            if block.cap_used_up is not False and state.cap_used_up:
+                readings += _cap(evaluator, service.config.plan.total_cap, db.now)
+            if block.evaluator_stopped is not False:
+                readings += _stop(db, evaluator, state.stopped)
+    if block.quiet_after:
+        readings += _quiet(service, block.quiet_after, db.now)
+    return readings
+
+
+def _cap(evaluator: Evaluator, total_cap: int | None, now: float) -> Iterator[Reading]:
+    # A cap of 0 is a choice, and just after midnight the news is yesterday's.
+    if 0 in (evaluator.cap, total_cap) or now % _DAY < _STALE:
+        return
+    day = datetime.fromtimestamp(now, UTC).date().isoformat()
+    own, total = (None if cap is None else to_usd(cap) for cap in (evaluator.cap, total_cap))
+    caps = [f"{own:g} USD"] if own else []
+    caps += [f"{total:g} USD for all evaluators together"] if total else []
+    text = (
+        f"{evaluator.id} has used up its cap for {day} ({'; '.join(caps)}), and judges no more "
+        "until midnight UTC. Raise `max_usd_per_day` or lower `sample_rate`."
+    )
+    details: dict[str, object] = {"day": day, "cap_usd": own, "total_cap_usd": total}
+    alert = Alert("cap_used_up", evaluator.id, text, details)
+    yield Reading(f"cap_used_up {evaluator.id} {day} {own} {total}", alert, _DAY)
+
+
+def _stop(db: Database, evaluator: Evaluator, reason: str | None) -> Iterator[Reading]:
+    subject = f"evaluator_stopped {evaluator.id}"
+    if reason:
+        text = f"{evaluator.id} has stopped judging. {reason}"
+        alert = Alert("evaluator_stopped", evaluator.id, text, {"reason": reason})
+        yield Reading(subject, alert, _STOPPED_CALM)
+    # A process that has just started has not failed yet. Only a verdict shows a recovery.
+    elif (episode := open_episodes(db).get(subject)) and has_verdict_since(
+        db, evaluator.id, episode.seen_at
+    ):
+        yield Reading(subject, None, _STOPPED_CALM)
+
+
+def _quiet(service: Service, limit: float, now: float) -> Iterator[Reading]:
+    last, calm = service.last_intake, min(_STALE, limit / 2)
+    if last is not None and now - last < limit:
+        yield Reading("traffic_quiet", None, calm)
+    elif now - service.started >= limit:  # nothing could have come while it was down
+        since = datetime.fromtimestamp(int(last or service.started), UTC)
+        text = (
+            f"No request has come since {since:%Y-%m-%d %H:%M} UTC. "
+            "Check the app or exporter that sends them."
+        )
+        details: dict[str, object] = {"since": since, "quiet_after": limit}
+        yield Reading("traffic_quiet", Alert("traffic_quiet", None, text, details), calm)
