@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import anyio
 import httpx
-from support import environment, settings
+from support import Project, environment
 
 from venire.config import parse_config
 from venire.mock import MockProvider
@@ -34,11 +34,11 @@ class InProcess:
     provider: MockProvider
     client: httpx.AsyncClient  # with the admin's token
     url: str
-    folder: Path
+    project: Project
 
     def reload(self, config):
-        environ = self.service.environ
-        self.daemon.reload(parse_config(config, base_dir=self.folder, environ=environ))
+        environ, complete = self.service.environ, self.project.complete(config)
+        self.daemon.reload(parse_config(complete, base_dir=self.project.folder, environ=environ))
 
 
 @asynccontextmanager
@@ -47,7 +47,7 @@ async def in_process(project, config=None, provider=None, *, env=None, **options
     provider = provider or MockProvider()
     environ = {**environment(), **TOKENS, **(env or {})}
     options = {"clock": provider.clock, "transport": provider.transport(), **options}
-    loaded = parse_config(config or settings(), base_dir=project.folder, environ=environ)
+    loaded = parse_config(project.complete(config), base_dir=project.folder, environ=environ)
     with (
         plain_errors(),
         listen("127.0.0.1", 0) as listener,
@@ -57,7 +57,7 @@ async def in_process(project, config=None, provider=None, *, env=None, **options
         async with anyio.create_task_group() as tasks, _client(httpx.AsyncClient, url) as client:
             tasks.start_soon(daemon.run, listener)
             await daemon.ready.wait()
-            yield InProcess(daemon, service, provider, client, url, project.folder)
+            yield InProcess(daemon, service, provider, client, url, project)
             daemon.stop()
 
 

@@ -20,8 +20,14 @@ _SECONDS_TO_FINISH_ANSWERS = 10
 
 
 def build_app(service: Service) -> FastAPI:
-    # FastAPI's own documentation pages load scripts from a CDN.
-    app = FastAPI(title="Venire", version=version("venire"), docs_url=None, redoc_url=None)
+    app = FastAPI(
+        title="Venire",
+        version=version("venire"),
+        docs_url=None,  # these two pages load scripts from a CDN
+        redoc_url=None,
+        # OTEL_* variables meant for another program must not open a way out.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
     app.state.service = service
     answer_errors(app)
     for module in modules_of(routes):

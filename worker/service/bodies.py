@@ -62,3 +62,10 @@ def _inflate(packed: bytes, limit: int) -> bytes:
 def _too_large(limit: int, when: str = "") -> Problem:
     detail = f"The body is over the limit of {limit:,} bytes{when}. Send smaller batches."
     return Problem(413, "body_too_large", detail, limit=limit)
+
+
+def takes(*other_types: str, example: object) -> dict[str, object]:
+    """The OpenAPI entry of a route that reads its own body: JSON, or one of `other_types`."""
+    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
+    others = {name: {"schema": {"type": "string", "format": "binary"}} for name in other_types}
+    return {"requestBody": {"required": True, "content": content | others}}

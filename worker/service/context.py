@@ -10,18 +10,14 @@ from fastapi import Depends, Request
 
 from venire.config import Config
 from venire.pipeline import Options
+from venire.service.intake import Intake
+from venire.service.line import EvaluatorState
+from venire.service.metrics import Metrics
+from venire.service.problems import RETRY_LATER, Problem
 from venire.service.tokens import Tokens
 from venire.store import Store
 
-
-@dataclass(slots=True)
-class EvaluatorState:
-    """As this process sees it, at most a second or so ago."""
-
-    rate: float  # in force now; under `sample_rate` while it is paced
-    stopped: str | None = None  # why; it stays set until a judgment succeeds
-    cap_used_up: bool = False
-    backlog: int = 0  # in the whole store
+__all__ = ["CurrentService", "EvaluatorState", "Service"]
 
 
 @dataclass(eq=False)
@@ -35,11 +31,22 @@ class Service:
     evaluators: dict[str, EvaluatorState] = field(default_factory=dict)  # empty unless it judges
     last_intake: float | None = None  # of any request, sampled or not, by any process
     draining: bool = False
+    store_is_up: bool = True
+    metrics: Metrics = field(default_factory=Metrics)
+    intake: Intake | None = None  # None unless it judges
 
     def __post_init__(self) -> None:
         self.clock = self.options.clock
         self.environ = self.options.environ
         self.started = self.clock.time()
+
+    def open_intake(self) -> Intake:
+        if self.intake is None:
+            raise Problem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
+        if self.draining:
+            detail = "The daemon is stopping. Send this again later."
+            raise Problem(503, "draining", detail, headers=RETRY_LATER)
+        return self.intake
 
     @classmethod
     @contextmanager

@@ -1,37 +1,126 @@
-"""Starts the daemon's parts, and stops them in order."""
+"""Starts the daemon's parts, reloads them, and stops them in order."""
 
 import asyncio
+import logging
 import socket
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from pathlib import Path
 
 import anyio
+from anyio.abc import TaskGroup
 
 from venire.config import Config
 from venire.pipeline.pipeline import plain_errors
 from venire.service.app import HttpServer
-from venire.service.context import EvaluatorState, Service
+from venire.service.context import Service
+from venire.service.follow import Follower
+from venire.service.intake import Intake
+from venire.service.line import EvaluatorState, Line
+from venire.service.pulse import Pulse
 from venire.service.schedule import run_chores
+from venire.service.shift import Shift
+from venire.transports import SetupError
+
+log = logging.getLogger(__name__)
+
+# After a stop is asked for. Both end before the 30 seconds that Kubernetes allows.
+BACKLOG_SECONDS = 3.0
+STOP_SECONDS = 25.0
+
+_NEED_A_RESTART = ("evals.validation", "store", "dashboard.state_dir")
 
 
 class Daemon:
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self, service: Service, follow: Sequence[Path] = (), mapping: Mapping[str, str] = {}
+    ) -> None:
+        """Raises `SetupError` if it could not run. Nothing is sent."""
         self.service = service
-        self._server = HttpServer(service)
         self.ready = asyncio.Event()
-        self.reload(service.config)
+        service.intake = self._intake = Intake(service, mapping)
+        self.pulse = Pulse(service, self._intake)
+        self._shift = Shift(service, service.config)
+        self._followers = [Follower(service, self._intake, path) for path in follow]
+        self._server = HttpServer(service)
+        self._stopping = asyncio.Event()
+        self._patience = anyio.CancelScope()
+        self._shifts: TaskGroup | None = None
+        self._line_up(service.config)
 
     async def run(self, listener: socket.socket) -> None:
         with plain_errors():
+            await self.pulse.beat()
+            async with anyio.create_task_group() as throughout:
+                throughout.start_soon(self.pulse.run)
+                with self._patience:
+                    await self._work(listener)
+                throughout.cancel_scope.cancel()
+            await self.pulse.beat()
+        waiting = sum(state.backlog for state in self.service.evaluators.values())
+        fields = {"action": "stopped", "backlog": waiting}
+        log.info("Stopped. %d requests wait for the next start.", waiting, extra=fields)
+
+    async def _work(self, listener: socket.socket) -> None:
+        async with anyio.create_task_group() as self._shifts:
+            self._begin_shift()
+            self._shifts.start_soon(self._server.serve, [listener])
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(run_chores, self.service)
+                for follower in self._followers:
+                    tasks.start_soon(follower.run)
                 self.ready.set()
-                await self._server.serve([listener])
+                await self._stopping.wait()
                 tasks.cancel_scope.cancel()
-
-    def reload(self, config: Config) -> None:
-        self.service.config = config
-        self.service.evaluators = {
-            each.id: EvaluatorState(each.sample_rate) for each in config.plan.evaluators
-        }
+            with anyio.move_on_after(BACKLOG_SECONDS):
+                while any(map(_can_drain, self._intake.lines.values())):
+                    await anyio.sleep(0.02)
+            self._shift.end()
 
     def stop(self) -> None:
+        """Take no more in, and finish the calls in flight. A second stop gives those up."""
+        if self.service.draining:
+            self._server.force_exit = True
+            self._patience.cancel()
+            return
+        log.info("Stopping.", extra={"action": "stopping"})
         self.service.draining = self._server.should_exit = True
+        self._patience.deadline = anyio.current_time() + STOP_SECONDS
+        self._stopping.set()
+
+    def reload(self, config: Config) -> None:
+        """Raises `SetupError`, and changes nothing, if this configuration cannot take over."""
+        if self.service.draining or not self.ready.is_set():
+            raise SetupError("The daemon is starting or stopping.")
+        for key in _NEED_A_RESTART:
+            setting = attrgetter(key)
+            if setting(config.settings) != setting(self.service.config.settings):
+                raise SetupError(f"A change to `{key}` needs a restart.")
+        ending, self._shift = self._shift, Shift(self.service, config)
+        ending.end()
+        self._line_up(config)
+        self._begin_shift()
+
+    def _line_up(self, config: Config) -> None:
+        lines = {}
+        for evaluator in config.plan.evaluators:
+            lines[evaluator.id] = line = self._intake.lines.get(evaluator.id) or Line(evaluator)
+            line.evaluator = evaluator
+        self.service.config = config
+        self.service.evaluators = {name: line.state for name, line in lines.items()}
+        self._intake.lines = {
+            name: line for name, line in lines.items() if line.evaluator.sample_rate
+        }
+        for name in lines.keys() - self._intake.lines.keys():
+            self.service.evaluators[name] = EvaluatorState(0)
+        self.pulse.plan_ahead()
+
+    def _begin_shift(self) -> None:
+        assert self._shifts
+        lines = [(line.evaluator, line) for line in self._intake.lines.values()]
+        self._shifts.start_soon(self._shift.run, lines)
+
+
+def _can_drain(line: Line) -> bool:
+    state = line.state
+    return bool(state.backlog or line.arriving) and not (line.halted or state.stalled)

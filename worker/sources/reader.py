@@ -29,9 +29,13 @@ class Reader:
 
     def read_batch(self, documents: Iterable[Parsed]) -> Iterator[Item]:
         """Pairs of place and document, such as the lines of one request."""
+        return self.read_parsed(map(_as_json, documents))
+
+    def read_parsed(self, documents: Iterable[Parsed]) -> Iterator[Item]:
+        """Like `read_batch`, for what `parse_json` gave, which needs no cleaning."""
         dates = Dates(self._map.day_first)
         with Batch(self._recogniser, self._memory) as batch:
-            yield from batch.read(map(_as_json, documents), dates)
+            yield from batch.read(documents, dates)
             yield from batch.finish(dates)
 
     def read_otlp(self, export: object, place: str) -> Iterator[Item]:

@@ -86,11 +86,11 @@ def kept_outcomes(
 
 
 def page_outcomes(
-    db: Database, after: int, most: int, **equal: str | None
+    db: Database, after: int, most: int, **equal: str | int | None
 ) -> list[tuple[int, Outcome]]:
     """Outcomes in commit order, each with the cursor that continues after it."""
     filters = {
-        column: as_key(value) if column in _KEYS else value
+        column: as_key(str(value)) if column in _KEYS else value
         for column, value in equal.items()
         if value is not None
     }

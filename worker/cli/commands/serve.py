@@ -1,5 +1,5 @@
-import json
-import signal
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,20 +10,27 @@ from venire.cli.options import (
     ConcurrencyOption,
     ConfigOption,
     JsonOption,
+    MapOption,
     StoreOption,
+    parse_map,
 )
 
 
 def command(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8787,
+    follow: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A JSON Lines log to read as it grows. May be repeated."),
+    ] = None,
+    mapping: MapOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Judge live traffic, until stopped."""
-    import asyncio
+    import json
 
     from venire.cli.running import run_async
     from venire.config import load_config
@@ -32,18 +39,28 @@ def command(
     from venire.service.context import Service
     from venire.service.daemon import Daemon
     from venire.service.logs import log_to_stderr
+    from venire.service.signals import run_with_signals
 
-    options = Options(concurrency=concurrency, patient=True)
-    loaded = load_config(config, store=store)
+    if not host.strip():
+        raise typer.BadParameter("name an address; 0.0.0.0 is all of them.", param_hint="--host")
+    paths = parse_map(mapping)
+    load = partial(load_config, config, store=store)
+    loaded = load()
     log_to_stderr()
+    options = Options(concurrency=concurrency, patient=True)
     with listen(host, port) as listener, Service.open(loaded, options) as service:
 
+        def announce() -> None:
+            url, token_file = url_of(listener), service.tokens.file
+            if as_json:
+                text = json.dumps({"url": url, "token_file": token_file and str(token_file)})
+            else:
+                kept = f"\nThe admin token is in {token_file}" if token_file else ""
+                text = f"Listening on {url}{kept}"
+            print(text, flush=True)
+
         async def main() -> None:
-            daemon = Daemon(service)
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, daemon.stop)
-            url = url_of(listener)
-            print(json.dumps({"url": url}) if as_json else f"Listening on {url}", flush=True)
-            await daemon.run(listener)
+            daemon = Daemon(service, list(dict.fromkeys(follow or ())), paths)
+            await run_with_signals(daemon, listener, load, announce)
 
         run_async(main)

@@ -1,0 +1,179 @@
+"""Samples what comes in, and makes the sample durable."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from venire.judges import Record, Verdict
+from venire.outcome import Outcome
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.sampling import draw
+from venire.pipeline.work import Work
+from venire.service.line import Line
+from venire.service.problems import RETRY_LATER, Problem
+from venire.service.reading import Reading
+from venire.sources import Item, Skipped, Unreadable
+from venire.store import Database
+from venire.store.bookmarks import Bookmark, save_bookmark
+from venire.store.outcomes import save_outcomes
+from venire.store.queue import Arrival, Place, enqueue
+
+if TYPE_CHECKING:
+    from venire.service.context import Service
+
+MAX_BACKLOG = 100_000
+
+_encode = msgspec.json.Encoder().encode
+_NO_ROOM = Verdict(
+    "refused",
+    cause="backlog",
+    reason="This evaluator was stalled, with `evals.backlog.max_requests` requests waiting.",
+)
+
+_Pick = tuple[int, Record, float, Line]  # an item's index, its draw, and who wants it
+
+
+@dataclass(slots=True, eq=False)
+class _Delivery:
+    bookmark: Bookmark | None
+    arrivals: list[Arrival] = field(default_factory=list)
+    refusals: list[Outcome] = field(default_factory=list)
+    settled: bool = False
+    error: Exception | None = None
+
+
+class Intake:
+    def __init__(self, service: "Service", mapping: Mapping[str, str]) -> None:
+        self.records = Reading(mapping)
+        self.telemetry = Reading()
+        self.lines: dict[str, Line] = {}
+        self.heard = False  # of any request, since the store was last told
+        self._service = service
+        self._unwritten: list[_Delivery] = []
+        self._writing = asyncio.Lock()
+
+    async def admit(
+        self, door: str, items: Sequence[Item], bookmark: Bookmark | None = None
+    ) -> dict[int, list[str]]:
+        """Who will give each item an outcome, by its index. Takes all, durably, or raises."""
+        if items:
+            self._service.last_intake, self.heard = self._service.clock.time(), True
+        picks = self._sample(items)
+        shed = self._without_room({line for *_, line in picks}, door, len(items))
+        delivery = _Delivery(bookmark)
+        takers, results = self._pace(picks, shed, delivery)
+        if takers or bookmark:
+            await self._deliver(delivery)
+        metrics = self._service.metrics
+        metrics.count(delivery.refusals)
+        for labels, count in results.items():
+            metrics.sampled.labels(*labels).inc(count)
+        others = Counter(_fate(item) for item in items if type(item) is not Record)
+        for fate, count in (("accepted", len(items) - others.total()), *others.items()):
+            metrics.requests.labels(door, fate).inc(count)
+        return takers
+
+    def _sample(self, items: Sequence[Item]) -> list[_Pick]:
+        lines = self.lines.values()
+        highest = max((line.evaluator.sample_rate for line in lines), default=0)
+        return [
+            (index, item, drawn, line)
+            for index, item in enumerate(items)
+            if type(item) is Record and (drawn := draw(item)) < highest
+            for line in lines
+            if drawn < line.evaluator.sample_rate and not line.evaluator.where.skips(item)
+        ]
+
+    def _without_room(self, wanted: set[Line], door: str, count: int) -> set[Line]:
+        """A slow evaluator slows the senders. A stalled one must not shut out the others."""
+        most = self._service.config.settings.evals.backlog.max_requests or MAX_BACKLOG
+        full = {line for line in wanted if line.state.backlog + line.arriving >= most}
+        for line in full:
+            if not line.state.stalled or all(each.state.stalled for each in self.lines.values()):
+                self._service.metrics.requests.labels(door, "deferred").inc(count)
+                detail = (
+                    f"{line.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "
+                    "Nothing in this body was accepted. Send it again later."
+                )
+                raise Problem(429, "backlog_full", detail, headers=RETRY_LATER)
+        return full
+
+    def _pace(
+        self, picks: list[_Pick], shed: set[Line], delivery: _Delivery
+    ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
+        now = self._service.clock.time()
+        takers: dict[int, list[str]] = {}
+        queued: dict[int, tuple[Record, list[Place]]] = {}
+        results: Counter[tuple[str, str]] = Counter()
+        for index, record, drawn, line in picks:
+            evaluator = line.evaluator
+            line.offered += 1
+            line.guess_cost(record, now)
+            chance = line.pacer.offer(drawn)
+            results[evaluator.id, "thinned" if chance is None else "taken"] += 1
+            if chance is None:
+                continue
+            takers.setdefault(index, []).append(evaluator.id)
+            if line in shed:
+                work = Work(record, record.content_hash(), chance)
+                delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
+            else:
+                place = Place(evaluator.id, evaluator.version, chance)
+                queued.setdefault(index, (record, []))[1].append(place)
+        arrived = datetime.fromtimestamp(now, UTC)
+        for record, places in queued.values():
+            dated = record if record.ts else replace(record, ts=arrived)
+            arrival = Arrival(record.id, record.content_hash(), _encode(dated), places)
+            delivery.arrivals.append(arrival)
+        return takers, results
+
+    async def _deliver(self, delivery: _Delivery) -> None:
+        """Deliveries that come during one commit share the next."""
+        counts = Counter(place[0] for arrival in delivery.arrivals for place in arrival.places)
+        lines = [(self.lines[name], count) for name, count in counts.items()]
+        for line, count in lines:
+            line.arriving += count
+        self._unwritten.append(delivery)
+        try:
+            async with self._writing:
+                if not delivery.settled:
+                    await self._commit()
+        finally:
+            for line, count in lines:
+                line.arriving -= count
+        if delivery.error:
+            raise delivery.error
+
+    async def _commit(self) -> None:
+        group, error = self._unwritten[:], None
+        try:
+            added = await self._service.store.write(_write, group)
+        except Exception as failure:
+            added, error = Counter(), failure
+        del self._unwritten[: len(group)]
+        for delivery in group:
+            delivery.settled, delivery.error = True, error
+        for name in added.keys() & self.lines.keys():
+            line = self.lines[name]
+            line.moved |= not line.state.backlog
+            line.state.backlog += added[name]
+            line.more.set()
+
+
+def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
+    for delivery in group:
+        if delivery.bookmark:
+            save_bookmark(db, delivery.bookmark)
+    save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
+    return enqueue(db, [arrival for delivery in group for arrival in delivery.arrivals])
+
+
+def _fate(item: Item) -> str:
+    assert isinstance(item, Skipped | Unreadable)
+    return item.why if isinstance(item, Skipped) else "unreadable"

@@ -1,0 +1,57 @@
+"""One evaluator's line of waiting requests, as this process knows it. It outlives reloads."""
+
+import asyncio
+from dataclasses import dataclass
+
+from venire.budget import Nanos
+from venire.budget.pacing import Pacer
+from venire.judges import Record, Verdict
+from venire.pipeline.estimate import BYTES_PER_TOKEN, LIKELY_OUTPUT_TOKENS
+from venire.pipeline.work import Job, Work
+from venire.plan import Evaluator
+from venire.transports import Usage
+
+STALL_SECONDS = 10
+OUTAGE_SECONDS = 300
+_GUESSES = 50
+
+
+@dataclass(slots=True)
+class EvaluatorState:
+    """As this process sees it, at most a second or so ago."""
+
+    rate: float  # in force now; under `sample_rate` while it is paced
+    stopped: str | None = None  # why: a fault, or a long outage; set until it judges again
+    cap_used_up: bool = False
+    backlog: int = 0  # in the whole store
+    used: Nanos = 0  # of today's cap, by all processes
+    stalled: bool = False  # requests wait, and none has lately got an outcome
+
+
+class Line:
+    def __init__(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self.state = EvaluatorState(evaluator.sample_rate)
+        self.pacer = Pacer(evaluator.sample_rate)
+        self.more = asyncio.Event()  # there may be requests to claim
+        self.halted: str | None = None  # why it gets only one request at a time, on trial
+        self.arriving = 0  # let in, and not yet written
+        self.cost_is_known = False
+        self.unfunded_under: object = None  # the day and caps under which its purse closed
+        self._guesses = 0
+        # Since the store was last told:
+        self.moved = True
+        self.offered = self.judged = self.cost = 0
+
+    def guess_cost(self, record: Record, now: float) -> None:
+        """Until a judgment has been billed, the pacing goes by the first requests' sizes."""
+        if self.cost_is_known or self._guesses >= _GUESSES or not self.pacer.outlooks:
+            return
+        job, cost = Job(self.evaluator.judge, Work(record, "", 1)), 0
+        first = {} if isinstance(job.first_step, Verdict) else job.distinct(job.first_step)
+        for ask in first.values():
+            size = len(ask.call.text) + len(ask.call.instructions.encoded)
+            usage = Usage(size // BYTES_PER_TOKEN, LIKELY_OUTPUT_TOKENS)
+            cost += self.evaluator.prices[ask.call.seat].cost(usage, now)
+        self._guesses += 1
+        self.pacer.cost += (cost - self.pacer.cost) / self._guesses

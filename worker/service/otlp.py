@@ -1,0 +1,81 @@
+"""OTLP/HTTP bodies and answers, in protobuf or JSON."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
+from venire.service.bodies import MOST_BYTES, malformed, media_type, read_body
+from venire.service.problems import Problem, json_response
+from venire.sources import BadInput, parse_json
+
+PROTOBUF = "application/x-protobuf"
+MOST_PROTOBUF_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    request: Any
+    response: Any
+    keys: tuple[str, str]  # of the export's one field
+    rejected: str  # the field that counts what a partial success left out
+
+
+TRACES = Signal(
+    traces.ExportTraceServiceRequest,
+    traces.ExportTraceServiceResponse,
+    ("resourceSpans", "resource_spans"),
+    "rejected_spans",
+)
+LOGS = Signal(
+    logs.ExportLogsServiceRequest,
+    logs.ExportLogsServiceResponse,
+    ("resourceLogs", "resource_logs"),
+    "rejected_log_records",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    signal: Signal
+    body: bytes
+    is_protobuf: bool
+
+    def decode(self) -> dict[str, Any]:
+        """In OTLP's JSON shape, though ids may be in base64: `sources.hex_id` reads both."""
+        try:
+            if self.is_protobuf:
+                export = MessageToDict(self.signal.request.FromString(self.body))
+            else:
+                export = parse_json(self.body)
+        except DecodeError:
+            raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
+        except BadInput as fault:
+            raise malformed(f"The body is {fault}.") from None
+        key, other_spelling = self.signal.keys
+        if type(export) is dict:
+            resources = export.get(key, export.get(other_spelling, None if export else []))
+            if type(resources) is list:
+                return {key: resources}
+        raise malformed(f"The body has no list `{key}`. Check the exporter's endpoint.")
+
+    def answer(self, rejected: int = 0, why: str = "") -> Response:
+        partial = {self.signal.rejected: rejected, "error_message": why} if why else None
+        message = self.signal.response(partial_success=partial)
+        if self.is_protobuf:
+            return Response(message.SerializeToString(), media_type=PROTOBUF)
+        return json_response(MessageToDict(message))
+
+
+async def read_export(request: Request, signal: Signal) -> Export:
+    kind = media_type(request)
+    is_protobuf = kind in (PROTOBUF, "application/protobuf")
+    if not (is_protobuf or kind == "application/json"):
+        detail = f"Send `Content-Type: {PROTOBUF}` or `application/json`. gRPC is not served."
+        raise Problem(415, "unsupported_media_type", detail)
+    body = await read_body(request, MOST_PROTOBUF_BYTES if is_protobuf else MOST_BYTES)
+    return Export(signal, body, is_protobuf)

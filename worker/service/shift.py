@@ -1,0 +1,110 @@
+"""The judging under one configuration. After a reload, the next shift overlaps this one's end."""
+
+import asyncio
+import logging
+
+import anyio
+
+from venire.budget.ledger import day_of
+from venire.config import Config
+from venire.judges import Verdict
+from venire.pipeline import Pipeline
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.plan import Evaluator
+from venire.service.context import Service
+from venire.service.line import Line
+from venire.service.source import QueueSource
+from venire.store import StoreError
+from venire.store.outcomes import save_outcomes
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 300.0
+
+
+class Shift:
+    def __init__(self, service: Service, config: Config) -> None:
+        """Raises `SetupError` if a seat could not be called."""
+        self._service = service
+        self._pipeline = Pipeline(config.plan, service.store, service.options)
+        self._ending = asyncio.Event()
+
+    async def run(self, lines: list[tuple[Evaluator, Line]]) -> None:
+        async with self._pipeline.running(), anyio.create_task_group() as tasks:
+            for evaluator, line in lines:
+                tasks.start_soon(self._attend, evaluator, line)
+            while not self._ending.is_set():
+                with anyio.move_on_after(0.25):
+                    await self._ending.wait()
+                self._note_closed_purses(lines)
+
+    def end(self) -> None:
+        """Send nothing more. `run` returns once the calls in flight are kept."""
+        self._ending.set()
+        self._pipeline.halt()
+
+    def _note_closed_purses(self, lines: list[tuple[Evaluator, Line]]) -> None:
+        for evaluator, line in lines:
+            if self._pipeline.executor(evaluator).purse.closed:
+                today = day_of(self._service.clock.time())
+                limits = (today, evaluator.cap, self._pipeline.plan.total_cap)
+                if line.unfunded_under != limits:
+                    fields = {"action": "cap_used_up", "evaluator": evaluator.id}
+                    log.warning("%s has used up today's cap.", evaluator.id, extra=fields)
+                line.unfunded_under = limits
+
+    async def _attend(self, evaluator: Evaluator, line: Line) -> None:
+        """An evaluator that stops is tried again, ever less often, until it works."""
+        halt, pause = self._pipeline.executor(evaluator).halt, FIRST_PAUSE
+        while not self._ending.is_set():
+            halt.requested, halt.reason = False, None
+            halt.complete.clear()
+            reason = await self._judge(evaluator, line) or halt.reason
+            if self._ending.is_set():
+                return
+            pause = min(2 * pause, LONGEST_PAUSE) if line.halted else FIRST_PAUSE
+            line.halted = line.state.stopped = reason
+            fields = {"action": "evaluator_stopped", "evaluator": evaluator.id, "retry_in": pause}
+            log.error("%s has stopped. %s", evaluator.id, reason, extra=fields)
+            await self._rest(pause)
+
+    async def _judge(self, evaluator: Evaluator, line: Line) -> str | None:
+        source, crash = QueueSource(self._service, line), None
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(source.keep_claims)
+                try:
+                    await self._pipeline.judge(evaluator, source)
+                except StoreError as error:
+                    crash = str(error)
+                except Exception as error:
+                    crash = f"Unexpected {type(error).__name__}."
+                    log.exception(crash, extra={"action": "crashed", "evaluator": evaluator.id})
+                    if line.halted:
+                        await self._fail_trial(evaluator, source, crash)
+                tasks.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await source.give_back()
+        return crash
+
+    async def _fail_trial(self, evaluator: Evaluator, source: QueueSource, why: str) -> None:
+        """A request that breaks its judge even when alone must not block the queue for ever."""
+        verdict = Verdict("failed", cause="internal_error", reason=why)
+        maker, now = OutcomeMaker(evaluator), self._service.clock.time()
+        done = [(work, maker.make(work, verdict, 0, now)) for work in source.held.values()]
+        outcomes = [outcome for _, outcome in done]
+        await self._pipeline.journal.persist(lambda db: save_outcomes(db, outcomes))
+        await source.acknowledge(done)
+
+    async def _rest(self, seconds: float) -> None:
+        async with anyio.create_task_group() as tasks:
+
+            async def sleep() -> None:
+                await self._service.clock.sleep(seconds)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(sleep)
+            await self._ending.wait()
+            tasks.cancel_scope.cancel()
