@@ -10,7 +10,7 @@ from uuid import uuid4
 
 import anyio
 import httpx
-from support import Project, environment
+from support import Project, TurnedClock, environment
 
 from venire.config import parse_config
 from venire.mock import MockProvider
@@ -19,12 +19,23 @@ from venire.pipeline.pipeline import plain_errors
 from venire.service.app import listen, url_of
 from venire.service.context import Service
 from venire.service.daemon import Daemon
+from venire.store.queue import backlogs
 
 TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", "ingest", "read")}
 
 
 def bearer(role):
     return {"Authorization": f"Bearer {role}-token"}
+
+
+class HastyClock(TurnedClock):
+    """Waits pass `haste` times as fast. The time of day does not."""
+
+    def __init__(self, haste, start=None):
+        super().__init__(start, haste)
+
+    def monotonic(self):
+        return time.monotonic() * self.haste
 
 
 @dataclass
@@ -36,15 +47,28 @@ class InProcess:
     url: str
     project: Project
 
+    async def post(self, records):
+        return await self.client.post("/v1/requests", json={"requests": records})
+
+    async def drained(self, evaluator=None):
+        """Wait until all that was accepted has its outcome."""
+        with anyio.fail_after(60):
+            while waiting := await self.service.reader.read(backlogs):
+                if evaluator and evaluator not in waiting:
+                    break
+                await anyio.sleep(0.01)
+
     def reload(self, config):
         environ, complete = self.service.environ, self.project.complete(config)
         self.daemon.reload(parse_config(complete, base_dir=self.project.folder, environ=environ))
 
 
 @asynccontextmanager
-async def in_process(project, config=None, provider=None, *, env=None, **options):
+async def in_process(project, config=None, provider=None, *, env=None, haste=None, **options):
     """On a real port. Judges reach `provider` directly, and its clock is the daemon's."""
     provider = provider or MockProvider()
+    if haste:
+        provider.clock = HastyClock(haste)
     environ = {**environment(), **TOKENS, **(env or {})}
     options = {"clock": provider.clock, "transport": provider.transport(), **options}
     loaded = parse_config(project.complete(config), base_dir=project.folder, environ=environ)

@@ -1,6 +1,7 @@
 """One evaluator's line of waiting requests, as this process knows it. It outlives reloads."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 from venire.budget import Nanos
@@ -47,11 +48,16 @@ class Line:
         """Until a judgment has been billed, the pacing goes by the first requests' sizes."""
         if self.cost_is_known or self._guesses >= _GUESSES or not self.pacer.outlooks:
             return
+        self._guesses += 1
+        with suppress(Exception):  # the judging will meet it too, and name it
+            cost = self._likely_cost(record, now)
+            self.pacer.cost += (cost - self.pacer.cost) / self._guesses
+
+    def _likely_cost(self, record: Record, now: float) -> Nanos:
         job, cost = Job(self.evaluator.judge, Work(record, "", 1)), 0
         first = {} if isinstance(job.first_step, Verdict) else job.distinct(job.first_step)
         for ask in first.values():
             size = len(ask.call.text) + len(ask.call.instructions.encoded)
             usage = Usage(size // BYTES_PER_TOKEN, LIKELY_OUTPUT_TOKENS)
             cost += self.evaluator.prices[ask.call.seat].cost(usage, now)
-        self._guesses += 1
-        self.pacer.cost += (cost - self.pacer.cost) / self._guesses
+        return cost
