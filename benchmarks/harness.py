@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -67,8 +68,9 @@ class Mock:
     def environment(self) -> dict[str, str]:
         return {"JUDGE_KEY": "benchmark-key", "JUDGE_URL": self.url}
 
-    def stats(self) -> dict[str, Any]:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    def stats(self, authority: Path | None = None) -> dict[str, Any]:
+        https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authority))
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
         with direct.open(f"{self.url}/mock/stats") as reply:
             return json.load(reply)
 

@@ -23,7 +23,9 @@ from harness import (
 )
 
 SMALL = 20
-NON_LATIN = "注文は 支払い後に 倉庫から 発送されます заказ отправляется после оплаты يتم الشحن بعد 🙂"
+NON_LATIN = (
+    "注文は 支払い後に 倉庫から 発送されます заказ отправляется после оплаты يتم الشحن بعد 🙂"
+)
 MODELS = [
     *("gpt-6-luna", "claude-haiku-4-5", "gemini-3.5-flash-lite", "mistral-small-latest"),
     *("gpt-4o-mini", "claude-sonnet-4-5", "gemini-2.5-flash"),
@@ -32,7 +34,9 @@ MODELS = [
 
 def conversations(count: int) -> Iterator[dict[str, Any]]:
     chance = random.Random(count)
-    turns = [{"role": ("user", "assistant")[n % 2], "content": text(chance, 300)} for n in range(39)]
+    turns = [
+        {"role": ("user", "assistant")[n % 2], "content": text(chance, 300)} for n in range(39)
+    ]
     for row in records(count):
         yield {"id": row["id"], "messages": turns, "response": row["prompt"]}
 

@@ -1,6 +1,7 @@
 """The mock as its own process: prints its URL, then serves until it is ended."""
 
 import argparse
+import ssl
 import threading
 from contextlib import suppress
 
@@ -19,11 +20,16 @@ def main() -> None:
     add("--rpm", type=int, help="requests a minute")
     add("--tpm", type=int, help="tokens a minute")
     add("--burst-seconds", type=float, default=60.0, help="how much allowance can be saved up")
+    add("--certificate", help="serve HTTPS with the key and certificate in this PEM file")
     options = parser.parse_args()
+    tls = None
+    if options.certificate:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(options.certificate)
     limits = Limits(options.concurrent, options.rpm, options.tpm, options.burst_seconds)
     provider = MockProvider(latency=options.latency, limits=limits, record=False)
     try:
-        with provider.serve(port=options.port) as url, suppress(KeyboardInterrupt):
+        with provider.serve(port=options.port, tls=tls) as url, suppress(KeyboardInterrupt):
             print(url, flush=True)
             threading.Event().wait()
     except (OSError, OverflowError) as error:

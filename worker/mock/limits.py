@@ -20,6 +20,7 @@ class Bucket:
         self._rate = per_minute / 60
         self._size = self._level = self._rate * burst_seconds
         self._filled_at = now
+        self.taken = 0
 
     @property
     def remaining(self) -> int:
@@ -37,6 +38,7 @@ class Bucket:
 
     def take(self, amount: int) -> None:
         self._level -= amount
+        self.taken += amount
 
 
 class Allowance:

@@ -117,6 +117,11 @@ class MockProvider:
                 "calls": self.statuses.total(),
                 "billed_calls": self.bill.calls,
                 "rate_limited": self.statuses[429],
+                "limited_tokens": sum(
+                    each.buckets["tokens"].taken
+                    for each in self._allowances.values()
+                    if "tokens" in each.buckets
+                ),
                 "statuses": dict(self.statuses),
                 "peak_in_flight": self.peak_in_flight,
                 "first_call_at": self.first_call_at,
