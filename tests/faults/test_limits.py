@@ -84,3 +84,12 @@ def test_a_configuration_past_a_limit(project, name):
     run = run_confined(project, "check")
     assert run.returncode == 2
     assert limit in run.stderr
+
+
+def test_many_large_records_are_judged_in_bounded_memory(project):
+    project.configure(settings(CHECK))
+    text = gzip.compress(b"a" * 2 * MEGABYTE + b'"}\n')
+    starts = (gzip.compress(b'{"id": "%d", "prompt": "p", "response": "' % n) for n in range(200))
+    (project.folder / "log.jsonl.gz").write_bytes(b"".join(start + text for start in starts))
+    run = run_confined(project, "score", "log.jsonl.gz", "--json")
+    assert json.loads(run.stdout)["evaluators"][CHECK["id"]]["passed"] == 200

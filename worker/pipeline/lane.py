@@ -15,11 +15,12 @@ from venire.pipeline.admission import admit
 from venire.pipeline.executor import Executor, Halted
 from venire.pipeline.journal import Finished, Journal
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.work import Job, Options, Source, Step, Work
+from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
 
 CONTEST_PAUSE = 0.1
 SMALLEST_CHUNK = 128
+FIRST_CHUNK = 8  # until the records' size is known
 
 
 class Lane:
@@ -43,6 +44,7 @@ class Lane:
         self._contested: list[Job] = []
         self._durable: list[tuple[Work, Outcome]] = []
         self._unacknowledged = 0
+        self._unacknowledged_bytes = 0
         self._workers = 0
         self._spent_limit: str | None = None
         self._progress = asyncio.Event()
@@ -77,11 +79,19 @@ class Lane:
             await self._progress.wait()
 
     def _has_room(self) -> bool:
-        return len(self._ready) <= self._chunk // 2 and self._unacknowledged <= 5 * self._chunk
+        return (
+            len(self._ready) <= self._chunk // 2
+            and self._unacknowledged <= 5 * self._chunk
+            and self._unacknowledged_bytes <= 5 * CHUNK_BYTES
+        )
 
     async def _feed(self, tasks: TaskGroup) -> None:
-        while works := await self._source.take(self._chunk):
+        most = FIRST_CHUNK
+        while works := await self._source.take(most):
+            size = sum([size_of(work.record) for work in works])
+            most = min(self._chunk, 1 + CHUNK_BYTES * len(works) // size)
             self._unacknowledged += len(works)
+            self._unacknowledged_bytes += size
             if limit := self._used_up_limit():
                 # Judging only what happens to be free would skew the pass rate.
                 for work in works:
@@ -176,6 +186,7 @@ class Lane:
                 done, self._durable = self._durable, []
                 await self._source.acknowledge(done)
                 self._unacknowledged -= len(done)
+                self._unacknowledged_bytes -= sum([size_of(work.record) for work, _ in done])
                 self._progress.set()
 
 

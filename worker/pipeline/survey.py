@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from venire.judges import Record, Verdict
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.sampling import draw
-from venire.pipeline.work import Work
+from venire.pipeline.work import CHUNK_BYTES, Work, size_of
 from venire.pipeline.worksheet import Place, Worksheet
 from venire.plan import Evaluator
 from venire.sources import Item, Skipped, Unreadable
@@ -48,6 +48,7 @@ class Survey:
         self.unreadable_shown: list[Unreadable] = []
         self.skipped: Counter[str] = Counter()
         self.shares = [Share(evaluator) for evaluator in evaluators]
+        self._unsorted_bytes = 0
         self._store = store
         self._worksheet = worksheet
 
@@ -63,25 +64,33 @@ class Survey:
                 self.unreadable += 1
                 if self.unreadable <= UNREADABLE_SHOWN:
                     self.unreadable_shown.append(item)
-        for share in self.shares:
-            self._sort(share)
+        self._sort_all()
 
     def _sample(self, record: Record, stored: StoredRequest | None = None) -> None:
         self.records += 1
         drawn = draw(record)
-        content_hash = stored.content_hash if stored else None
+        content_hash = None
         for share in self.shares:
             rate = share.evaluator.sample_rate
             if reason := share.evaluator.where.skips(record):
                 share.skipped[reason] += 1
             elif drawn < rate:
-                content_hash = content_hash or record.content_hash()
+                if content_hash is None:
+                    content_hash = stored.content_hash if stored else record.content_hash()
+                    self._unsorted_bytes += size_of(record)
                 # The same hash drew both samples, so the smaller lies within the larger.
                 chance = min(rate, stored.inclusion_p) if stored else rate
                 work = Work(record, content_hash, chance, Place(drawn, self.records))
                 share.unsorted.append((work, not stored or stored.has_bodies))
                 if len(share.unsorted) == _CHUNK:
                     self._sort(share)
+        if self._unsorted_bytes > CHUNK_BYTES:
+            self._sort_all()
+
+    def _sort_all(self) -> None:
+        self._unsorted_bytes = 0
+        for share in self.shares:
+            self._sort(share)
 
     def _sort(self, share: Share) -> None:
         unsorted, share.unsorted = share.unsorted, []

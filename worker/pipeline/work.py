@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 Step = Verdict | Sequence[Slot]
 
+CHUNK_BYTES = 4 * 2**20  # records move in chunks; large ones in smaller chunks
+
+_encode = msgspec.json.Encoder().encode
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -39,6 +43,10 @@ class Work(msgspec.Struct, frozen=True, gc=False):
     content_hash: str
     inclusion_p: float
     ticket: Any = None  # the source's own handle on it
+
+
+def size_of(record: Record) -> int:
+    return len(_encode(record))
 
 
 class Source(Protocol):
