@@ -1,12 +1,16 @@
 import io
 import json
+import shlex
 from itertools import product
 from typing import get_args
 
 import pytest
+import yaml
+from support import environment, seat
 
 from venire.cli import main
 from venire.evidence.navigator import Attempts, Graders, Oracle, Situation, Systems, advise
+from venire.mock import MockProvider
 
 
 class Terminal(io.StringIO):
@@ -49,8 +53,8 @@ def test_the_oracle_and_graders_pick_the_evaluator(oracle, graders, evaluator):
     [
         ("paired", "all", "paired difference", "venire compare A.jsonl B.jsonl"),
         ("independent", "single", "two-proportion", "venire compare A.jsonl B.jsonl"),
-        ("one", "all", "pass^k", "venire report --k K"),
-        ("one", "any", "pass@k", "venire report --k K"),
+        ("one", "all", "pass^k", "venire report --k 3"),
+        ("one", "any", "pass@k", "venire report --k 3"),
         ("one", "single", "pass rate", "venire report"),
     ],
 )
@@ -82,7 +86,7 @@ def test_run_bare_it_asks_and_ends_in_the_command(run):
     status, out, err = run(typed="what?\n Rubric\nall\n\nany\n")
     assert (status, err.count("?")) == (0, 4)
     assert "Evaluator:  rubric-human" in out
-    assert out.endswith("venire report --k K\n")
+    assert out.endswith("venire report --k 3\n")
 
 
 def test_questions_stay_out_of_the_json(run):
@@ -99,3 +103,60 @@ def test_an_unknown_answer_lists_the_known_ones(run):
     status, _, err = run("--oracle", "vibes")
     assert status == 2
     assert "acceptable-set" in err
+
+
+def graded(number, passes, oracle):
+    """A row that every kind of evaluator can grade, and grades alike."""
+    answer = "Paris" if passes else "Lyon"
+    references = {
+        "tool-calls": [{"name": "go", "arguments": {"to": "Paris"}}],
+        "final-state": {"to": "Paris"},
+    }
+    return {
+        "id": f"r{number}",
+        "case": f"c{number // 3}",
+        "prompt": f"Capital {number}?",
+        "response": answer,
+        "reference": references.get(oracle, "Paris"),
+        "tool_calls": [{"name": "go", "arguments": {"to": answer}}],
+        "state": {"to": answer},
+        "label": passes,
+    }
+
+
+@pytest.mark.parametrize(
+    ("answers", "figure"),
+    [
+        ("reference none one single", "75.0%"),
+        ("acceptable-set none one any", "pass@3      100.0%"),
+        ("tool-calls none one all", "pass^3      25.0%"),
+        ("final-state none paired single", "-25.0 points"),
+        ("rubric sample independent single", "-25.0 points"),
+        ("rubric all one single", "75.0%"),
+        ("behavior expert paired single", "-25.0 points"),
+    ],
+)
+def test_the_advice_can_be_followed_to_the_figure(answers, figure, project, capsys, monkeypatch):
+    def venire(arguments):
+        with pytest.raises(SystemExit):
+            main(arguments)
+        return capsys.readouterr().out
+
+    oracle, *_ = words = answers.split()
+    for name, fails in (("log.jsonl", 4), ("A.jsonl", 4), ("B.jsonl", 2)):
+        project.log([graded(number, number % fails > 0, oracle) for number in range(24)], name)
+    options = zip(("--oracle", "--graders", "--systems", "--attempts"), words, strict=True)
+    printed = venire(["advise", *(word for pair in options for word in pair)])
+    lines = {line[:12].strip(" :"): line[12:] for line in printed.splitlines()}
+    config = yaml.safe_load(lines["Configure"])
+    config["evals"]["evaluators"][0].get("judge", {}).update(seat())  # aimed at the mock
+    project.configure(config)
+    provider = MockProvider()
+    provider.script(False, containing="Lyon")
+    monkeypatch.chdir(project.folder)
+    with provider.serve() as url:
+        for name, value in environment(url).items():
+            monkeypatch.setenv(name, value)
+        for command in filter(None, (lines.get("First"), lines["Command"])):
+            out = venire(shlex.split(command)[1:])
+    assert figure in out

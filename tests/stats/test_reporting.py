@@ -71,9 +71,9 @@ def test_repeated_tries_are_compared_case_by_case():
 
 
 def test_pass_k_is_averaged_over_the_cases_with_enough_tries():
-    found = pass_k({(10, 7): 20, (2, 2): 3}, k=3)
+    found = pass_k({(10, 7, 1): 20, (2, 2, 1): 3}, k=3)
     values = found.any_passes.value, found.all_pass.value
     assert values == pytest.approx((0.99167, 0.29167), abs=1e-5)
     assert (found.cases, found.left_out) == (20, 3)
-    assert pass_k({(5, 5): 10, (5, 0): 10}, k=3).all_pass.value == 0.5
-    assert pass_k({(2, 2): 30}, k=3) == TooFew("cases with 3 or more tries", 5, 0)
+    assert pass_k({(5, 5, 1): 10, (5, 0, 3): 10}, k=3).all_pass.value == 0.25
+    assert pass_k({(2, 2, 1): 30}, k=3) == TooFew("cases with 3 or more tries", 5, 0)

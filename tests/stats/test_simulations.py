@@ -90,12 +90,12 @@ def by_case(rng):
 
 
 def any_of_k(rng):
-    cases = Counter((5, passes) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
+    cases = Counter((5, passes, 1) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
     return pass_k(cases, 3).any_passes, 0.95
 
 
 def all_of_k(rng):
-    cases = Counter((5, passes) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
+    cases = Counter((5, passes, 1) for passes in rng.binomial(5, rng.beta(3, 1, 30)))
     return pass_k(cases, 3).all_pass, 0.5
 
 

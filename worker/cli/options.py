@@ -14,6 +14,7 @@ StoreOption = Annotated[
     typer.Option("--store", help="A SQLite store to use instead of the configured one."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+EvaluatorOption = Annotated[str | None, typer.Option(metavar="ID", help="Only this evaluator.")]
 MapOption = Annotated[
     list[str] | None,
     typer.Option("--map", metavar="FIELD=PATH", help="Where a field is, as in prompt=input.text."),

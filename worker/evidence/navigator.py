@@ -46,6 +46,8 @@ class Advice:
     conditional: tuple[str, ...]  # admissible once checked against people's labels
     inadmissible: tuple[RuledOut, ...]
     evidence: tuple[str, ...]  # what the evaluator needs; with none, what to do instead
+    entry: Mapping[str, object] | None  # to start from, under `evals.evaluators`
+    first: tuple[str, ...]  # commands to run before `command`
     command: str
     trace: tuple[Step, ...]
 
@@ -82,10 +84,36 @@ _METRIC_RULES = (
 _COMMANDS = {
     "M1": "venire compare A.jsonl B.jsonl",
     "M2": "venire compare A.jsonl B.jsonl",
-    "M3": "venire report --k K",
-    "M4": "venire report --k K",
+    "M3": "venire report --k 3",
+    "M4": "venire report --k 3",
     "M5": "venire report",
 }
+
+_CHECKS = {
+    "E1": "code-normalised-match",
+    "E2": "code-acceptable-set",
+    "E7": "code-tool-calls",
+    "E8": "code-final-state",
+}
+_JUDGE_ENTRY = {
+    "id": "meets-rubric",
+    "sample_rate": 1,
+    "max_usd_per_day": 1,
+    "judge": {
+        "external": "allow",
+        "model": "claude-haiku-4-5",
+        "api_key_env": "ANTHROPIC_API_KEY",
+        "criteria": "Write your rubric here.",
+    },
+}
+# People's grades are read as the response, by a free check, so that every metric applies to them.
+_GRADES_ENTRY = {
+    "id": "human-grade",
+    "sample_rate": 1,
+    "use": "code-regex",
+    "params": {"pattern": "(?i)^ *(pass|true|yes|1) *$"},
+}
+_GRADES_AS_RESPONSE = " --map response=label"
 
 _ANSWERS = ("reference", "acceptable-set")
 _ACTIONS = ("tool-calls", "final-state")
@@ -118,6 +146,8 @@ def advise(situation: Situation) -> Advice:
     assert metric is not None
     evaluator = chosen.answer if chosen else None
     fit = [name for name, (oracles, _) in _SERVES.items() if chosen and situation.oracle in oracles]
+    mapping = _GRADES_AS_RESPONSE if evaluator in (HUMAN, EXPERT) else ""
+    compares = situation.systems != "one"
     return Advice(
         evaluator=evaluator,
         metric=metric.answer,
@@ -127,9 +157,17 @@ def advise(situation: Situation) -> Advice:
             RuledOut(name, why) for name, (_, why) in _SERVES.items() if name not in fit
         ),
         evidence=_EVIDENCE.get(evaluator, ()),
-        command=_COMMANDS[metric.name],
+        entry=_entry(chosen) if chosen else None,
+        first=() if compares else (f"venire score log.jsonl{mapping}",),
+        command=_COMMANDS[metric.name] + mapping * compares,
         trace=(*evaluator_trace, *metric_trace),
     )
+
+
+def _entry(rule: _Rule) -> Mapping[str, object]:
+    if rule.name in _CHECKS:
+        return {"id": _CHECKS[rule.name], "sample_rate": 1}
+    return _JUDGE_ENTRY if rule.answer == JUDGE else _GRADES_ENTRY
 
 
 def _first_match(rules: tuple[_Rule, ...], situation: Situation) -> tuple[_Rule | None, list[Step]]:

@@ -1,10 +1,21 @@
+import json
 import sys
 from typing import Annotated, Any, get_args
 
 import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
-from venire.evidence.navigator import Advice, Attempts, Graders, Oracle, Situation, Systems, advise
+from venire.evidence.navigator import (
+    EXPERT,
+    HUMAN,
+    Advice,
+    Attempts,
+    Graders,
+    Oracle,
+    Situation,
+    Systems,
+    advise,
+)
 
 ORACLE = "What tells you that an answer is right?"
 GRADERS = "How much can people grade: none of it, a sample, all of it, or all by an expert?"
@@ -74,4 +85,10 @@ def _print(advice: Advice) -> None:
     heading = "Evidence:  " if advice.evaluator else "Instead:   "
     say(f"{heading} {', '.join(advice.evidence) or 'none needed'}")
     say(f"Metric:     {advice.metric}")
+    if advice.entry:
+        say(f"Configure:  evals: {{evaluators: [{json.dumps(advice.entry)}]}}")
+    if advice.evaluator in (HUMAN, EXPERT):
+        say("Input:      only the graded rows, each with a `label` of pass or fail")
+    for step_before in advice.first:
+        say(f"First:      {step_before}")
     say(f"Command:    {advice.command}")

@@ -1,7 +1,9 @@
 """The pass rate that people would have given, from a judge's verdicts and some labels."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,52 @@ class Stratum:
     squared_weight: float  # SUM(1 / inclusion_p²); likewise
     labels: Sequence[bool]
     label_weights: Sequence[float] | None = None  # 1 / (inclusion_p * the pick's probability)
+
+
+class Traffic(NamedTuple):
+    verdict: str
+    model: str
+    weight: float
+    squared_weight: float
+
+
+class Labelled(NamedTuple):
+    verdict: str
+    model: str
+    passed: bool
+    weight: float
+
+
+def corrected_over_models(
+    traffic: Sequence[Traffic], labels: Sequence[Labelled], confidence: float = 0.95
+) -> Estimate | TooFew:
+    """`corrected_rate`, with each model's labels weighted to its share of the traffic.
+
+    A judge errs differently on each model's answers, so one's labels do not speak for another.
+    """
+    if len(labels) < MIN_LABELS:
+        return TooFew("labels", MIN_LABELS, len(labels))
+    seen: defaultdict[tuple[str, str], float] = defaultdict(float)
+    said: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for verdict, model, weight, _ in traffic:
+        seen[verdict, model] += weight
+    for verdict, model, _, weight in labels:
+        said[verdict, model] += weight
+    models = {model for _, model in said}
+    strata = []
+    for verdict in sorted({verdict for verdict, _ in seen}):
+        part = [t for t in traffic if t.verdict == verdict and t.model in models]
+        rows = [label for label in labels if label.verdict == verdict]
+        weights = [r.weight * seen[verdict, r.model] / said[verdict, r.model] for r in rows]
+        sums = sum(t.weight for t in part), sum(t.squared_weight for t in part)
+        strata.append(Stratum(verdict, *sums, [row.passed for row in rows], weights))
+    if strangers := [t for t in traffic if t.model not in models]:
+        unknown = sum(t.weight for t in strangers)
+        if unknown > MAX_UNLABELLED_SHARE * sum(seen.values()):
+            largest = max(strangers, key=lambda t: t.weight).model or "an unnamed model"
+            return TooFew(f"labels on answers by {largest}", 1, 0)
+        strata.append(Stratum("of unlabelled models", unknown, unknown, []))
+    return corrected_rate(strata, confidence)
 
 
 def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estimate | TooFew:

@@ -40,7 +40,7 @@ def around(value: float, draws: ArrayLike, confidence: float) -> Estimate:
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
-def bounded_mean(cases: Mapping[float, int], lowest: float, confidence: float) -> Estimate:
+def bounded_mean(cases: Mapping[float, float], lowest: float, confidence: float) -> Estimate:
     """The mean of values from `lowest` to 1, given how many cases have each.
 
     A Bayesian bootstrap over cases. Half a case at each end keeps the interval from collapsing

@@ -1,7 +1,7 @@
 """Whether a judge's outcomes have moved. Never compare across judge versions.
 
 `tests` is how many checks one scan makes (segments times detectors); they share its 5% chance of
-a false alarm.
+a false alarm. Counts may be effective ones, and so fractional.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,9 @@ class Finding:
     fired: bool
 
 
-def psi_window(baseline: Sequence[int], current: Sequence[int], tests: int = 1) -> Finding | TooFew:
+def psi_window(
+    baseline: Sequence[float], current: Sequence[float], tests: int = 1
+) -> Finding | TooFew:
     """`psi-window-v1`: the population stability index of two windows' counts in the same bins.
 
     Fix the bins without looking at the current window: the verdicts, or the baseline's deciles.
@@ -39,7 +41,7 @@ def psi_window(baseline: Sequence[int], current: Sequence[int], tests: int = 1) 
     n, m = sum(baseline), sum(current)
     for window, have in (("baseline", n), ("current window", m)):
         if have < MIN_WINDOW:
-            return TooFew(f"outcomes in the {window}", MIN_WINDOW, have)
+            return TooFew(f"outcomes in the {window}", MIN_WINDOW, int(have))
     bins = [counts for counts in zip(baseline, current, strict=True) if any(counts)]
     shares = [((a + 0.5) / (n + len(bins) / 2), (b + 0.5) / (m + len(bins) / 2)) for a, b in bins]
     psi = sum((p - q) * log(p / q) for p, q in shares)
@@ -49,7 +51,7 @@ def psi_window(baseline: Sequence[int], current: Sequence[int], tests: int = 1) 
 
 
 def robust_seasonal(
-    history: Iterable[tuple[int, int]], current: tuple[int, int], tests: int = 1
+    history: Iterable[tuple[float, float]], current: tuple[float, float], tests: int = 1
 ) -> Finding | TooFew:
     """`robust-seasonal-v1`: a bucket's pass rate against the same UTC hour of earlier days.
 
@@ -59,7 +61,7 @@ def robust_seasonal(
     """
     passed, n = current
     if n < MIN_BUCKET:
-        return TooFew("outcomes in the bucket", MIN_BUCKET, n)
+        return TooFew("outcomes in the bucket", MIN_BUCKET, int(n))
     past = [(passes / rows, rows) for passes, rows in history if rows >= MIN_BUCKET]
     if len(past) < MIN_HISTORY:
         return TooFew(f"earlier buckets of {MIN_BUCKET} outcomes", MIN_HISTORY, len(past))

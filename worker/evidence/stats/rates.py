@@ -1,11 +1,14 @@
 """Pass rates with intervals. Standard library only, so any command can afford to import it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
 
 from venire.evidence.stats.results import Estimate, TooFew
+
+# How many cases have each number of tries, number of passes, and weight.
+Cases = Mapping[tuple[int, int, float], int]
 
 
 def z_score(confidence: float) -> float:
@@ -65,3 +68,43 @@ def weighted_rate(sums: WeightedSums, confidence: float = 0.95) -> Estimate | To
     """
     n = sums.effective_n
     return rate(n * (sums.passed_weight / sums.weight) if n else 0, n, confidence)
+
+
+@dataclass(frozen=True, slots=True)
+class ValueSums:
+    """All that a weighted mean needs, with values v from 0 to 1."""
+
+    w: float
+    wv: float
+    ww: float
+    wwv: float
+    wwvv: float
+
+
+def weighted_mean(sums: ValueSums, confidence: float = 0.95) -> Estimate:
+    """Wilson's interval, at the number of rows of 0 or 1 whose mean would vary as much.
+
+    A row at each end of the scale keeps it from collapsing when all values agree.
+    """
+    mean, rows = min(max(sums.wv / sums.w, 0.0), 1.0), sums.w**2 / sums.ww
+    spread = max(sums.wwvv - 2 * mean * sums.wwv + mean**2 * sums.ww, 0) / sums.w**2
+    variance = spread + (mean**2 + (1 - mean) ** 2) / rows**2
+    n = max(rows, mean * (1 - mean) / variance)
+    return Estimate(mean, *wilson(mean * n, n, confidence))
+
+
+def design_effect(cases: Cases) -> float:
+    """The factor by which a pass rate varies more because the tries of a case are alike.
+
+    Where the data cannot say how alike they are, they count as copies.
+    """
+    rows = [(tries, passes, w, count) for (tries, passes, w), count in cases.items()]
+    total, number = sum(t * w * c for t, _, w, c in rows), sum(cases.values())
+    share = sum(p * w * c for _, p, w, c in rows) / total
+    copies = sum((t * w) ** 2 * c for t, _, w, c in rows) / sum(t * w**2 * c for t, _, w, c in rows)
+    if number < 2 or not 0 < share < 1:
+        return copies
+    together = sum((w * (p - t * share)) ** 2 * c for t, p, w, c in rows)
+    apart = sum(w**2 * (p * (1 - share) ** 2 + (t - p) * share**2) * c for t, p, w, c in rows)
+    # One case of copies among the rest allows for what a few cases may happen not to show.
+    return min(max((together / apart * number + copies) / (number - 1), 1.0), copies)

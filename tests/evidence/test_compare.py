@@ -1,0 +1,122 @@
+import json
+
+import pytest
+from reporting import venire
+from statsmodels.stats.proportion import confint_proportions_2indep
+from support import JUDGE, environment, judge, settings
+
+from venire.mock import Answer, MockProvider
+
+CHECK = {"id": JUDGE, "use": "code-regex", "params": {"pattern": "good"}, "sample_rate": 1}
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    provider = MockProvider()
+    provider.script(False, containing="wrong!")
+    with provider.serve() as url:
+        for name, value in environment(url).items():
+            monkeypatch.setenv(name, value)
+        yield provider
+
+
+def answers(passes, side="", **keys):
+    """`keys` give each row's id, case or prompt as a pattern of its number."""
+    keys = {"prompt": "Question {n}"} | keys
+    return [
+        {key: form.format(n=n, third=n // 3) for key, form in keys.items()}
+        | {"response": f"{side} {n} " + ("good" if passed else "wrong!")}
+        for n, passed in enumerate(passes)
+    ]
+
+
+def compare(project, a, b, *arguments, evaluator=CHECK):
+    project.configure(settings(evaluator))
+    files = project.log(a, "a.jsonl"), project.log(b, "b.jsonl")
+    ran = venire(project, "compare", *files, "--json", *arguments)
+    return ran, ran.json["evaluators"][JUDGE]
+
+
+A = [True] * 22 + [False] * 28
+B = [True] * 20 + [False] * 2 + [True] * 12 + [False] * 16
+
+
+@pytest.mark.parametrize(
+    ("keys_a", "keys_b", "on"),
+    [
+        ({"case": "c{n}", "id": "a{n}"}, {"case": "c{n}", "id": "b{n}", "prompt": "?"}, "case"),
+        ({"id": "r{n}"}, {"id": "r{n}"}, "id"),
+        ({"id": "a{n}"}, {"id": "b{n}"}, "prompt"),
+        ({}, {}, "prompt"),  # the derived ids match only where the answer is the same
+    ],
+)
+def test_rows_are_paired_whatever_their_order(project, keys_a, keys_b, on):
+    ran, found = compare(project, answers(A, **keys_a), answers(B, **keys_b)[::-1])
+    assert (ran.status, ran.json["paired_on"], found["pairs"]) == (0, on, 50)
+    figures = found["difference"], *found["interval"], found["p_value"]
+    assert figures == pytest.approx((0.2, 0.0562, 0.3292, 0.01294), abs=1e-4)
+    assert (found["better"], found["worse"], len(found["regressions"])) == (12, 2, 2)
+
+
+@pytest.mark.parametrize("prompts", [("A {n}", "B {n}"), ("Summarise.", "Summarise.")])
+def test_other_cases_get_the_two_proportion_interval(project, prompts):
+    a = answers([n < 48 for n in range(80)], "a", prompt=prompts[0])
+    ran, found = compare(project, a, answers([n < 56 for n in range(70)], prompt=prompts[1]))
+    assert ran.json["paired_on"] is None
+    expected = confint_proportions_2indep(56, 70, 48, 80, method="newcomb")
+    assert found["interval"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "arguments", "status"),
+    [
+        (B, A, [], 4),
+        (B, A, ["--max-drop", 0.05], 4),
+        (B, A, ["--max-drop", 0.1], 5),
+        (B, A, ["--max-drop", 0.4], 0),
+        (A, A, [], 0),
+        (A[:3], A[:3], ["--max-drop", 0.05], 5),
+        (A, [], [], 1),
+    ],
+)
+def test_the_exit_status(project, a, b, arguments, status):
+    assert compare(project, answers(a), answers(b), *arguments)[0].status == status
+
+
+def test_tries_of_a_case_are_compared_as_one(project):
+    a, b = answers([True] * 30, case="c{third}"), answers([True, True, False] * 10, case="c{third}")
+    _, found = compare(project, a, b)
+    assert (found["pairs"], found["difference"]) == (10, pytest.approx(-1 / 3))
+
+
+def test_both_files_are_sampled_alike_and_nothing_is_paid_for_twice(project, provider):
+    a, b = answers(A * 4, id="a{n}"), answers(B * 4, "b", id="b{n}")
+    ran, found = compare(project, a, b, evaluator=judge(rate=0.25))
+    assert 30 < found["pairs"] == found["a"]["sampled"] == found["b"]["sampled"] < 70
+    assert ran.json["spent_usd"] == pytest.approx(project.used_usd())
+    again, _ = compare(project, a, b, evaluator=judge(rate=0.25))
+    assert again.json == ran.json | {"spent_usd": 0}
+
+
+def test_a_cap_stops_both_files_at_the_same_case(project, provider):
+    a, b = answers(A * 4), answers(B * 4, "b")
+    ran, found = compare(project, a, b, "--max-usd", 0.03, evaluator=judge())
+    assert (ran.status, project.used_usd() <= 0.03) == (3, True)
+    assert found["pairs"] > 10 > found["a"]["unpaired"] + found["b"]["unpaired"]
+
+
+def test_rows_that_one_side_loses_are_shown_and_fail_the_run(project, provider):
+    provider.script(Answer(text="No idea."), containing="candidate 7 ")
+    a, b = answers([True] * 60), answers([True] * 60, "candidate")
+    ran, found = compare(project, a, b, "--max-drop", 0.2, evaluator=judge())
+    assert (ran.status, found["b"]["causes"]) == (1, {"unreadable_reply": 1})
+    assert (found["a"]["unpaired"], "of B's rows" in ran.err) == (1, True)
+
+
+def test_as_a_command_with_one_side_piped(project):
+    project.configure(settings(CHECK))
+    piped = "".join(json.dumps(row) + "\n" for row in answers(A, id="r{n}"))
+    run = project.run("compare", project.log(answers(B, id="r{n}")), "-", input=piped)
+    assert run.returncode == 4, run.stderr
+    assert "B less A: -20.0 points (-32.9 to -5.6)" in run.stdout
+    assert "Worse in B: r22, r23" in run.stdout

@@ -1,0 +1,65 @@
+from enum import StrEnum
+from typing import Annotated, cast
+
+import typer
+
+from venire.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    EvaluatorOption,
+    JsonOption,
+    StoreOption,
+    rate_option,
+)
+
+By = StrEnum("By", ["model", "tag", "hour", "day", "week", "month"])
+
+
+def command(
+    evaluator: EvaluatorOption = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Requests from then on: 24h, 7d or 2027-01-31 (UTC)."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Requests before then.")] = None,
+    by: Annotated[
+        list[By] | None, typer.Option(help="Break it down; may be repeated. Default: model.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="Only answers by this model.")] = None,
+    tag: Annotated[str | None, typer.Option(help="Only requests with this tag.")] = None,
+    k: Annotated[
+        int | None, typer.Option("--k", min=1, max=1000, help="Add pass@k and pass^k over `case`.")
+    ] = None,
+    eval_ver: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="This version, not the configured one.")
+    ] = None,
+    fail_under: Annotated[
+        float | None, rate_option("Exit 4 if a headline rate is lower, and 1 if one is missing.")
+    ] = None,
+    max_unscored: Annotated[
+        float | None, rate_option("Exit 1 if more of an evaluator's rows failed or were refused.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show pass rates with 95% intervals, corrected where there are human labels."""
+    from venire.cli.output import print_json, warn
+    from venire.cli.reading import moment, open_evidence
+    from venire.cli.report import print_report
+    from venire.evidence.report import Breakdown, Question, build_report, shortfalls
+    from venire.store.tallies import EVER
+
+    with open_evidence(config, store, evaluator, eval_ver) as opened, opened.store.reading() as db:
+        begin = -EVER if since is None else moment(since, db.now, "--since")
+        end = EVER if until is None else moment(until, db.now, "--until")
+        if begin >= end:
+            raise typer.BadParameter("--since must come before --until.")
+        kinds = cast("list[Breakdown]", [kind.value for kind in by or [By.model]])
+        question = Question(begin, end, model, tag, kinds, k)
+        reports = build_report(db, opened.tracked, question, opened.settings.validation)
+    (print_json if as_json else print_report)(reports)
+    faults = list(shortfalls(reports, fail_under, max_unscored))
+    for _, reason in faults:
+        warn(reason)
+    raise typer.Exit(min((status for status, _ in faults), default=0))

@@ -1,0 +1,65 @@
+"""What the commands that read evidence from a store share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from venire.cli.output import warn
+from venire.config import load_config, load_storage
+from venire.config.settings import Evals
+from venire.config.values import Seconds
+from venire.evidence.tracked import Tracked, tracked_evaluators
+from venire.store import Store
+from venire.transports import SetupError
+
+
+class Opened(NamedTuple):
+    store: Store
+    settings: Evals
+    tracked: list[Tracked]
+
+
+@contextmanager
+def open_evidence(
+    config: Path, store: Path | None, only: str | None, eval_ver: str | None = None
+) -> Iterator[Opened]:
+    """With `--store` the configuration may be absent: each evaluator's latest version is read."""
+    loaded = load_config(config, store=store) if config.exists() else None
+    storage = load_storage(config, store=store)
+    for warning in loaded.warnings if loaded else ():
+        warn(f"warning: {warning}")
+    with Store(storage.store, create=False) as opened:
+        with opened.reading() as db:
+            configured = loaded.plan.evaluators if loaded else ()
+            tracked = tracked_evaluators(db, configured, only, eval_ver)
+        yield Opened(opened, storage.settings.evals, tracked)
+
+
+def moment(text: str, now: float, option: str) -> float:
+    """A duration before now, or a date or time, which is UTC unless it says otherwise."""
+    try:
+        return now - TypeAdapter[float](Seconds).validate_python(text)
+    except ValidationError:
+        pass
+    try:
+        when = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise SetupError(
+            f"{option} takes a duration such as 24h or 7d, or a UTC time such as 2027-01-31 "
+            "or 2027-01-31T09:00."
+        ) from None
+    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+
+
+def shown_rate(rate: float | None, interval: tuple[float, float] | None) -> str:
+    if rate is None or interval is None:
+        return "-"
+    return f"{rate:.1%} ({interval[0]:.1%}-{interval[1]:.1%})"
+
+
+def shown_model(model: str) -> str:
+    return model or "(no model)"

@@ -1,0 +1,95 @@
+"""Prints a report."""
+
+from collections.abc import Iterator, Mapping
+
+from venire.cli.output import print_table, say
+from venire.cli.reading import shown_model, shown_rate
+from venire.evidence.figures import Figures, Mean, Rate
+from venire.evidence.report import MOST_TAGS, Report, Tries
+
+
+def print_report(reports: Mapping[str, Report]) -> None:
+    if not reports:
+        say("No stored outcome matches.")
+    for place, (name, report) in enumerate(reports.items()):
+        origin = ", from outside" if report.outside else ""
+        say("\n" * bool(place) + f"{name} (version {report.eval_ver}{origin})")
+        for label, text in _lines(report):
+            say(f"  {label:<12}{text}")
+        for kind, groups in report.by.items():
+            if groups and list(groups) != [""]:
+                say()
+                _print_breakdown(kind, groups)
+        if report.tags_left_out:
+            say(f"These are the {MOST_TAGS} commonest tags; {report.tags_left_out:,} are left out.")
+
+
+def _lines(report: Report) -> Iterator[tuple[str, str]]:
+    if corrected := report.corrected:
+        yield "pass rate", f"{_rate(corrected)} corrected with {corrected.labels:,} labels"
+    if report.n:
+        rate = shown_rate(report.pass_rate, report.interval)
+        basis: str = report.basis
+        if basis == "reported" and report.measured:
+            basis += f" ({report.measured:,} of them measured)"
+        yield "uncorrected" if corrected else "pass rate", f"{rate} of {report.n:,}, {basis}"
+    elif not report.mean:
+        yield "pass rate", "none: no verdict" if report.outcomes else "none: no outcome matches"
+    if report.why_uncorrected:
+        yield "corrected", f"not yet: {report.why_uncorrected}"
+    if report.pairs:
+        names = {"a": "a wins", "b": "b wins"}
+        yield from ((names.get(key, key), _rate(share)) for key, share in report.pairs.items())
+    elif report.mean:
+        yield "mean", f"{_mean(report.mean)} of {report.mean.n:,}"
+    if report.tries:
+        yield from _tries(report.tries)
+    if report.design_effect > 1.1:
+        worth = report.n / report.design_effect
+        yield "cases", f"rows that share a case are alike: these tell as much as {worth:,.0f} would"
+    if report.abstained:
+        yield "abstained", f"{report.abstained:,}"
+    if report.causes:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in report.causes.items())
+        yield "no verdict", f"{causes}; the rates say nothing of these rows"
+    if report.other_versions:
+        others = [f"{name} ({count:,})" for name, count in report.other_versions.items()][-5:]
+        yield "left out", f"outcomes of other versions, for --eval-ver: {', '.join(others)}"
+
+
+def _tries(tries: Tries) -> Iterator[tuple[str, str]]:
+    if not (tries.pass_at_k and tries.pass_all_k):
+        yield f"pass@{tries.k}", f"none: {tries.why_not}. Tries of one task share a `case`."
+        return
+    thin = f"; {tries.left_out:,} with too few tries are left out" if tries.left_out else ""
+    yield f"pass@{tries.k}", f"{_rate(tries.pass_at_k)} over {tries.cases:,} cases{thin}"
+    yield f"pass^{tries.k}", _rate(tries.pass_all_k)
+
+
+def _print_breakdown(kind: str, groups: Mapping[str, Figures]) -> None:
+    rows = [{kind: shown_model(name), **_cells(figures)} for name, figures in groups.items()]
+    header = [column for column in rows[0] if any(row[column] != "-" for row in rows)]
+    print_table(header, [[row[column] for column in header] for row in rows])
+
+
+def _cells(figures: Figures) -> dict[str, str]:
+    unscored = figures.abstained + figures.failed + figures.refused
+    pairs = figures.pairs or {}
+    return {
+        "verdicts": f"{figures.n:,}",
+        "corrected": _rate(figures.corrected),
+        "pass rate": shown_rate(figures.pass_rate, figures.interval),
+        "basis": figures.basis,
+        "mean": _mean(figures.mean) if figures.mean and not pairs else "-",
+        "flipped": _rate(pairs.get("flipped")),
+        "no verdict": f"{unscored:,}" if unscored else "-",
+    }
+
+
+def _rate(rate: Rate | None) -> str:
+    return shown_rate(rate.rate, rate.interval) if rate else "-"
+
+
+def _mean(mean: Mean) -> str:
+    value = f"{mean.value:.3f} ({mean.interval[0]:.3f}-{mean.interval[1]:.3f})"
+    return value if mean.score is None else f"score {mean.score:.2f}, value {value}"

@@ -1,0 +1,58 @@
+"""How the rows of two files are matched, so that both are sampled alike."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Literal
+
+from msgspec.structs import replace
+
+from venire.evidence.stats.draws import MIN_CASES
+from venire.judges import Record
+
+PairedOn = Literal["case", "id", "prompt"]
+
+LEAST_SHARED = 0.5  # of the smaller file's keys
+
+
+def choose_pairing(a: Iterable[Record], b: Iterable[Record]) -> PairedOn | None:
+    """`case` if the files share theirs, else whichever of id and prompt matches more.
+
+    An id made from a row's content matches only the answers that have not changed.
+    """
+    (keys_a, rows_a), (keys_b, rows_b) = _keys(a), _keys(b)
+    shared: dict[PairedOn, int] = {}
+    for on in keys_a:
+        common = len(keys_a[on] & keys_b[on])
+        least = LEAST_SHARED * min(len(keys_a[on]), len(keys_b[on]))
+        if on == "prompt":  # one fixed instruction in every row does not make them one case
+            least = max(least, min(MIN_CASES, rows_a, rows_b))
+        if common and common >= least:
+            shared[on] = common
+    return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
+
+
+def aligned(record: Record, on: PairedOn | None) -> Record:
+    """The record, with its `case` or else its id as its key. Sampling goes by the same."""
+    if on == "id":
+        return replace(record, case=None)
+    if on == "prompt":
+        return replace(record, case=_prompt_key(record) or record.case)
+    return record
+
+
+def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], int]:
+    keys: dict[PairedOn, set[str | None]] = {"case": set(), "id": set(), "prompt": set()}
+    rows = 0
+    for record in records:
+        rows += 1
+        keys["case"].add(record.case)
+        keys["id"].add(record.id)
+        keys["prompt"].add(_prompt_key(record))
+    return {on: found - {None} for on, found in keys.items()}, rows
+
+
+def _prompt_key(record: Record) -> str | None:
+    """Only what the user said: the system prompt and the other turns may be what was changed."""
+    said = "\0".join(turn.text.strip() for turn in record.turns if turn.role == "user")
+    digest = blake2b(said.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+    return f"prompt:{digest}" if said else None
