@@ -41,7 +41,7 @@ class Entry:
 class Standing:
     """The sum of some entries."""
 
-    used: Nanos = 0  # spent, forfeited, or held on a lease that ran out
+    used: Nanos = 0  # spent, forfeited, held by an open batch, or held on a lease that ran out
     held: Nanos = 0
     holders: int = 0
 
@@ -124,6 +124,18 @@ def reconcile(ledger: Ledger, statement: Statement) -> Grants:
                 limit.standing.held += grant.amount
                 limit.standing.holders += not own.held
     return Grants(day, DAY - ledger.now % DAY, grants)
+
+
+def rooms_for_batch(
+    ledger: Ledger, evaluator: str, cap: Nanos | None, total_cap: Nanos | None
+) -> list[Room]:
+    """A batch outlives its process, so it may hold all that each cap has left."""
+    taken = {name: s.used + s.held for name, s in ledger.standings(day_of(ledger.now)).items()}
+    limits = (
+        ("max_usd_per_day", cap, taken.get(evaluator, 0)),
+        ("evals.max_usd_per_day", total_cap, sum(taken.values())),
+    )
+    return [Room(most - gone, name) for name, most, gone in limits if most is not None]
 
 
 class _Limit(NamedTuple):

@@ -18,6 +18,8 @@ def to_usd(amount: Nanos) -> float:
 
 def format_usd(usd: float) -> str:
     """Cents are too coarse for a single call, and a real cost must never read as zero."""
-    if usd == 0 or abs(usd) >= 1:
+    if usd < 0:
+        return f"-{format_usd(-usd)}"
+    if usd == 0 or usd >= 1:
         return f"${usd:,.2f}"
-    return f"${usd:.4f}" if abs(usd) >= 0.001 else f"${usd:.9f}".rstrip("0")
+    return f"${usd:.4f}" if usd >= 0.001 else f"${usd:.9f}".rstrip("0")

@@ -55,6 +55,14 @@ class Price:
         # A router may pick a dearer host than the table knows, or add its own fee.
         return by_rate if usage.cost_usd is None else max(by_rate, to_nanos(usage.cost_usd))
 
+    def saved_by_cache(self, usage: Usage, now: float) -> Nanos:
+        """At live rates. Writes cost extra, so it can be less than nothing."""
+        if not (usage.cache_read_tokens or usage.cache_write_tokens):
+            return 0
+        rates = self._tier(usage.input_tokens, now, False)
+        read = usage.cache_read_tokens * (rates.input - rates.cache_read)
+        return (read - usage.cache_write_tokens * (rates.cache_write - rates.input)) // 1000
+
     def worst(
         self, input_tokens: int, output_tokens: int, now: float, *, batch: bool = False
     ) -> Nanos:

@@ -5,7 +5,7 @@ last statement, so a crash at any moment leaves the ledger at or above the real 
 """
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -58,6 +58,8 @@ class Purse:
         self.room: Room | None = None
         self.spent: Nanos = 0  # in this process, on any day
         self.forfeited: Nanos = 0
+        self.batched: Nanos = 0  # held by the batches that this process has opened
+        self.saved: Counter[str] = Counter()  # nanodollars, by what saved them
         self.clock = clock
         self._ask_ledger = ask_ledger
         self._account = Account(evaluator, "")
@@ -80,6 +82,12 @@ class Purse:
     @property
     def holding(self) -> bool:
         return any(account.reserved or account.free for account in self._unreported)
+
+    @property
+    def taken(self) -> Nanos:
+        """All that this process has used or holds."""
+        held = sum(account.reserved + account.free for account in self._unreported)
+        return self.spent + self.forfeited + self.batched + held
 
     def is_current(self, account: Account) -> bool:
         return self.clock.time() < account.valid_until

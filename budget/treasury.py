@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from venire.budget.ledger import Grants, Standing, Statement
+from venire.budget.ledger import Grants, Room, Standing, Statement
 from venire.budget.money import Nanos
 from venire.budget.purse import Purse
 from venire.transports import Clock
@@ -39,6 +39,12 @@ class Treasury:
     def holding(self) -> bool:
         return any(purse.holding for purse in self._purses.values())
 
+    @property
+    def run_room(self) -> Room | None:
+        if self._run_cap is None:
+            return None
+        return Room(self._run_cap - sum(p.taken for p in self._purses.values()), "--max-usd")
+
     def suspend(self) -> None:
         for purse in self._purses.values():
             purse.suspend()
@@ -50,7 +56,7 @@ class Treasury:
         reports = {purse: purse.report(closing=closing) for purse in self._purses.values()}
         entries = [entry for entries, _ in reports.values() for entry in entries]
         run = Standing(
-            used=sum(purse.spent + purse.forfeited for purse in reports),
+            used=sum(purse.spent + purse.forfeited + purse.batched for purse in reports),
             held=sum(entry.held for entry in entries),
             holders=len({entry.evaluator for entry in entries if entry.held}),
         )

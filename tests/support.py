@@ -97,7 +97,7 @@ class Project:
     def plan(self, config=None):
         return parse_config(self.complete(config), base_dir=self.folder, environ=environment()).plan
 
-    async def score(self, provider, records, config=None, **options):
+    async def score(self, provider, records, config=None, batch=False, **options):
         options.setdefault("clock", provider.clock)
         options = Options(transport=provider.transport(), environ=environment(), **options)
         plan = self.plan(config)
@@ -106,7 +106,7 @@ class Project:
             closing(Worksheet(keep_outcomes=True)) as sheet,
         ):
             pipeline = Pipeline(plan, store, options)
-            self.scoring = Scoring(pipeline, sheet)
+            self.scoring = Scoring(pipeline, sheet, batch=batch)
             self.scoring.read(Record(**r) if isinstance(r, dict) else r for r in records)
             async with pipeline.running():
                 await self.scoring.judge()
@@ -144,7 +144,7 @@ class Project:
             return spend_by_day(db, "0", "9")
 
     def used_usd(self, clock=None):
-        return to_usd(sum(day.used + day.held for day in self.spend(clock)))
+        return to_usd(sum(day.used + day.held + day.batched for day in self.spend(clock)))
 
 
 def wait_for(condition, seconds=60):

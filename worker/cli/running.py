@@ -11,14 +11,18 @@ import anyio
 
 from venire.budget import format_usd, to_usd
 from venire.cli.output import warn
+from venire.cli.summary import announce_waves
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline
+from venire.pipeline.estimate import Estimator
 from venire.pipeline.scoring import Scoring
 from venire.pipeline.summary import Summary
 from venire.pipeline.survey import Input
 from venire.pipeline.worksheet import Worksheet
 from venire.plan import Plan
 from venire.store import Store
+from venire.transports import SetupError
+from venire.transports.batches import BATCH_APIS
 
 T = TypeVar("T")
 
@@ -30,11 +34,23 @@ def run_async(main: Callable[[], Awaitable[T]]) -> T:
     return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
+def check_batch_apis(plan: Plan) -> None:
+    """Whoever asks for half the price must not pay all of it for every call."""
+    providers = {s.provider for e in plan.evaluators if e.sample_rate for s in e.judge.seats}
+    if providers and providers.isdisjoint(BATCH_APIS):
+        raise SetupError(
+            f"No seat has a batch API: only these values of `provider` do: {', '.join(BATCH_APIS)}."
+            " Leave out --batch to make the calls live, at full price."
+        )
+
+
 def score_items(
     plan: Plan,
     options: Options,
     items: Iterable[Input],
     on_outcomes: Callable[[Iterable[Outcome]], object] | None = None,
+    *,
+    batch: bool = False,
 ) -> Summary:
     """`on_outcomes` gets this input's outcomes, in its order, once the judging is over."""
     with (
@@ -42,8 +58,11 @@ def score_items(
         closing(Worksheet(keep_outcomes=on_outcomes is not None)) as worksheet,
     ):
         pipeline = Pipeline(plan, store, options)
-        scoring = Scoring(pipeline, worksheet)
+        scoring = Scoring(pipeline, worksheet, batch=batch, notify=warn)
         scoring.read(items)
+        if batch:
+            estimator = Estimator(plan, store, worksheet, options, batch=True)
+            announce_waves(estimator.of_survey(scoring.survey))
         run_async(lambda: _judge(pipeline, scoring))
         summary = scoring.summary()
         if on_outcomes:

@@ -1,10 +1,10 @@
 """Prints what a scoring came to, or would cost."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, warn
-from venire.pipeline.estimate import Estimate
+from venire.pipeline.estimate import Estimate, Forecast
 from venire.pipeline.summary import Summary, Verdicts
 
 _CURES = {
@@ -12,6 +12,14 @@ _CURES = {
     "timeout": "A rerun tries these again.",
     "unreadable_reply": "--retry-failed asks again.",
 }
+_SAVINGS = {
+    "batch": "batches",
+    "early_stop": "stopping early",
+    "cascade": "the cascade",
+    "reuse": "reusing votes",
+    "cache": "prompt caching",
+}
+_UNCERTAIN = ("early_stop", "cascade")
 
 
 def print_summary(summary: Summary) -> None:
@@ -42,14 +50,67 @@ def print_estimate(estimate: Estimate) -> None:
         for name, f in estimate.evaluators.items()
     ]
     print_table(header, rows)
+    for name, forecast in estimate.evaluators.items():
+        for note in _forecast_notes(forecast, batch=estimate.batch):
+            say(f"{name}: {note}")
+
+
+def announce_waves(estimate: Estimate) -> None:
     for name, f in estimate.evaluators.items():
-        if f.judged_earlier:
-            say(f"{name}: {f.judged_earlier:,} rows have a verdict already and cost nothing.")
-        if f.refused:
-            say(f"{name}: {f.refused:,} rows would be refused. --preview shows why.")
-        if f.cap_left_usd is not None and f.likely_usd > f.cap_left_usd:
-            share = f.cap_left_usd / f.likely_usd
-            say(f"{name}: the cap would cover a uniform sample of about {share:.0%} of the rest.")
+        if f.calls:
+            notes = [f"{f.calls:,} calls, likely {format_usd(f.likely_usd)}.", *_batch_notes(f)]
+            warn(f"{name}: {' '.join([*notes, *_shortfall(f)])}")
+    if any(f.calls or f.in_batches for f in estimate.evaluators.values()):
+        warn("A batch can take hours. Ctrl-C is safe: the same command collects it later.")
+
+
+def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
+    if f.judged_earlier:
+        yield f"{f.judged_earlier:,} rows have a verdict already and cost nothing."
+    if f.in_batches:
+        yield f"{f.in_batches:,} rows are in open batches, and are not counted here."
+    if f.refused:
+        yield f"{f.refused:,} rows would be refused. --preview shows why."
+    if f.saves_usd:
+        yield f"Would save {_savings(f.saves_usd, 'up to', (*_UNCERTAIN, 'cache'))}."
+    if amount := f.could_save_usd.get("early_stop"):
+        yield f"`panel.early_stop: true` would save up to {format_usd(amount)}."
+    if amount := f.could_save_usd.get("batch"):
+        yield f"--batch would save {format_usd(amount)}, in {_waves(f.waves)}."
+    if batch and f.calls:
+        yield from _batch_notes(f)
+    yield from _shortfall(f)
+
+
+def _batch_notes(f: Forecast) -> Iterator[str]:
+    if f.waves and "batch" in f.saves_usd:
+        why = ", since each reserves its worst case from the cap" if f.waves > 1 else ""
+        more = " Judgments that their first votes leave open take more." * (f.most_calls > f.calls)
+        yield f"The batches go in {_waves(f.waves)}{why}.{more}"
+    yield from _live_seats(f.live_seats)
+
+
+def _live_seats(models: Sequence[str]) -> Iterator[str]:
+    if models:
+        yield f"Asked live, at full price, for lack of a batch API: {', '.join(models)}."
+
+
+def _shortfall(f: Forecast) -> Iterator[str]:
+    if f.cap_left_usd is not None and f.likely_usd > f.cap_left_usd:
+        share = f.cap_left_usd / f.likely_usd
+        yield f"The cap would cover a uniform sample of about {share:.0%} of the rest."
+
+
+def _waves(count: int) -> str:
+    return "1 wave" if count == 1 else f"about {count:,} waves"
+
+
+def _savings(amounts: Mapping[str, float], hedge: str, uncertain: Sequence[str]) -> str:
+    return ", ".join(
+        f"{f'{hedge} ' * (name in uncertain)}{format_usd(amounts[name])} by {words}"
+        for name, words in _SAVINGS.items()
+        if name in amounts
+    )
 
 
 def warn_of_unreadable(result: Summary | Estimate) -> None:
@@ -67,6 +128,17 @@ def warn_of_trouble(summary: Summary) -> None:
         if not result.sampled:
             why = "no row was eligible" if not result.eligible else "no row fell in the sample"
             warn(f"{name} judged NOTHING: {why}.")
+    stops = {result.stopped for result in summary.evaluators.values()}
+    for batch in summary.open_batches:
+        if batch.trouble and batch.trouble not in stops:
+            warn(batch.trouble)
+    if waiting := [batch for batch in summary.open_batches if batch.held_usd]:
+        calls = sum(batch.calls for batch in waiting)
+        held = format_usd(sum(batch.held_usd for batch in waiting))
+        warn(
+            f"{calls:,} calls are in batches that go on at the provider, holding {held} of the cap."
+            " Run the same command later to collect them; `venire batches` lists them."
+        )
 
 
 def _what_was_read(result: Summary | Estimate) -> str:
@@ -92,8 +164,10 @@ def _notes(result: Verdicts) -> Iterator[str]:
         yield f"{count:,} {cause}. {' '.join(filter(None, parts))}"
     if result.abstained:
         yield f"{result.abstained:,} abstained: the votes did not settle it."
-    if result.left:
-        yield f"{result.left:,} not reached. Run the same command again to go on."
+    if result.in_batches:
+        yield f"{result.in_batches:,} are in open batches. With --batch, `score` waits for them."
+    if (unreached := result.left - result.in_batches) > 0:
+        yield f"{unreached:,} not reached. Run the same command again to go on."
     if result.rate_n and (result.left or "budget" in result.causes):
         yield (
             f"The pass rate is that of a uniform sample of {result.rate_n:,} rows, "
@@ -110,6 +184,9 @@ def _notes(result: Verdicts) -> Iterator[str]:
             yield f"{label}: {_counts(counts)}."
     if result.judged_earlier:
         yield f"{result.judged_earlier:,} had a verdict already and cost nothing."
+    if result.saved_usd:
+        yield f"Saved {_savings(result.saved_usd, 'about', _UNCERTAIN)}."
+    yield from _live_seats(result.live_seats)
     if result.forfeited_usd:
         yield (
             f"{format_usd(result.forfeited_usd)} of the spend is the worst case of calls "

@@ -32,7 +32,7 @@ _CAUSES = {
     FaultKind.TOO_LONG: "too_long",
     FaultKind.REFUSED: "provider_refusal",
 }
-_WOULD_RECUR = (FaultKind.REFUSED, FaultKind.REJECTED)
+WOULD_RECUR = (FaultKind.REFUSED, FaultKind.REJECTED)
 _NO_FAILURE = (FaultKind.RATE_LIMITED, FaultKind.SCHEMA_REJECTED)
 _THE_ROWS_OWN = ("too_long", "provider_refusal")
 
@@ -85,7 +85,7 @@ class LiveExecutor:
                 raise Halted from error
             if not faults or (faults[-1].kind in _NO_FAILURE and isinstance(error, OverBudget)):
                 raise
-            vote, lasting = _failed_vote(faults[-1]), faults[-1].kind in _WOULD_RECUR
+            vote, lasting = failed_vote(faults[-1]), faults[-1].kind in WOULD_RECUR
         else:
             vote = read_vote(ask, reply, cost)
             lasting = vote.cause != "provider_error"
@@ -142,7 +142,10 @@ class LiveExecutor:
         if reply.usage is None or not reply.usage.input_tokens:
             self._forfeit(job, account, worst)
             return worst
-        cost = self._evaluator.prices[call.seat].cost(reply.usage, self._now())
+        price, now = self._evaluator.prices[call.seat], self._now()
+        cost = price.cost(reply.usage, now)
+        if saved := price.saved_by_cache(reply.usage, now):
+            self.purse.saved["cache"] += saved
         if cost > worst:
             self._raise_bound(call, cost)
         job.cost += cost
@@ -176,5 +179,5 @@ def read_vote(ask: Ask, reply: Reply, cost: Nanos) -> Vote:
     return replace(ask.read(reply), answered_by=reply.model, cost_usd=to_usd(cost))
 
 
-def _failed_vote(fault: Fault) -> Vote:
+def failed_vote(fault: Fault) -> Vote:
     return Vote(cause=_CAUSES.get(fault.kind, "provider_error"), reason=str(fault))

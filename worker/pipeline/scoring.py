@@ -1,38 +1,77 @@
 """Scores a finite input: survey it, judge what is left in hash order, and sum up."""
 
-from collections.abc import Iterable
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import anyio
 
 from venire.budget import Nanos, to_usd
-from venire.pipeline.pipeline import Pipeline
-from venire.pipeline.summary import Summary, Tally, Verdicts
+from venire.pipeline.pipeline import Pipeline, plain_errors
+from venire.pipeline.rows import Rows
+from venire.pipeline.savings import in_usd, live_seats
+from venire.pipeline.summary import OpenBatch, Summary, Tally, Verdicts
 from venire.pipeline.survey import Input, Share, Survey
-from venire.pipeline.worksheet import Worksheet, WorksheetSource
+from venire.pipeline.worksheet import Worksheet
+from venire.store.batches import batches_matter
+
+if TYPE_CHECKING:
+    from venire.pipeline.batch.waves import Waves
+
+log = logging.getLogger(__name__)
 
 
 class Scoring:
-    def __init__(self, pipeline: Pipeline, worksheet: Worksheet) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        worksheet: Worksheet,
+        *,
+        batch: bool = False,
+        notify: Callable[[str], None] = log.info,
+    ) -> None:
+        """With `batch`, seats that have a batch API are asked through it. `notify` gets news."""
         self.survey = Survey(pipeline.plan.evaluators, pipeline.store, worksheet)
         self.interrupted = False
         self._pipeline = pipeline
         self._worksheet = worksheet
-        self._sources: dict[str, WorksheetSource] = {}
+        self._sources: dict[str, Rows] = {}
+        self._batch = batch
+        self._notify = notify
+        self._waves: Waves | None = None
+        self._interruption = asyncio.Event()
 
     def read(self, items: Iterable[Input]) -> None:
         self.survey.read(items)
 
     async def judge(self) -> None:
         """The pipeline must be running."""
-        async with anyio.create_task_group() as lanes:
-            for share in self._busy_shares():
-                evaluator = share.evaluator
-                source = WorksheetSource(self._worksheet, evaluator.id)
-                self._sources[evaluator.id] = source
-                lanes.start_soon(self._pipeline.judge, evaluator, source)
+        pipeline, now = self._pipeline, self._pipeline.options.clock.time()
+        self._sources = {
+            share.evaluator.id: Rows(self._worksheet, share, self.survey.records, now)
+            for share in self._busy_shares()
+        }
+        live = list(self._sources.values())
+        batched: list[Rows] = []
+        with plain_errors():
+            if self._batch or await pipeline.journal.persist(batches_matter):
+                from venire.pipeline.batch.waves import Waves  # most runs never need it
+
+                self._waves = Waves(pipeline, self._notify, self._interruption)
+                batched = [rows for rows in live if self._batch and self._waves.serves(rows)]
+                live = [rows for rows in live if rows not in batched]
+                await self._waves.collect([rows for rows in live if rows.evaluator.judge.seats])
+            async with anyio.create_task_group() as lanes:
+                for rows in live:
+                    lanes.start_soon(pipeline.judge, rows.evaluator, rows)
+            # Batches come last, because they may hold all that a shared cap has left.
+            if self._waves and batched:
+                await self._waves.run(batched)
 
     def interrupt(self) -> None:
         self.interrupted = True
+        self._interruption.set()
         self._pipeline.halt()
 
     @property
@@ -56,8 +95,19 @@ class Scoring:
             unreadable_lines=survey.unreadable_shown,
             skipped=dict(survey.skipped),
             interrupted=self.interrupted,
+            open_batches=self._open_batches(),
+            waves=self._waves.count if self._waves else 0,
             evaluators={share.evaluator.id: self._verdicts(share) for share in survey.shares},
         )
+
+    def _open_batches(self) -> list[OpenBatch]:
+        if not self._waves:
+            return []
+        courier = self._waves.courier
+        return [
+            OpenBatch(b.id, b.evaluator, b.model, b.calls, to_usd(b.held), courier.trouble(b.id))
+            for b in courier.pending.values()
+        ]
 
     def _busy_shares(self) -> list[Share]:
         return [share for share in self.survey.shares if share.waiting]
@@ -70,7 +120,12 @@ class Scoring:
             skipped["repeated"] = repeats
         left, covers = self._coverage(share)
         tally = Tally(self._worksheet.buckets(evaluator.id, covers))
-        executor = self._pipeline.executor(evaluator) if share.waiting else None
+        rows = self._sources.get(evaluator.id)
+        # With no rows of its own, it may still have collected an earlier run's batch.
+        is_used = share.waiting or (self._waves and evaluator.sample_rate)
+        executor = self._pipeline.executor(evaluator) if is_used else None
+        saved = {**(executor.purse.saved if executor else {})}
+        saved |= rows.savings.total() if rows else {}
         spent, forfeited = (executor.purse.spent, executor.purse.forfeited) if executor else (0, 0)
         return Verdicts(
             eval_ver=evaluator.version,
@@ -98,6 +153,9 @@ class Scoring:
             judged_earlier=share.kept,
             spent_usd=to_usd(spent + forfeited),
             forfeited_usd=to_usd(forfeited),
+            saved_usd=in_usd(saved),
+            in_batches=rows.in_batches if rows else 0,
+            live_seats=live_seats(evaluator) if self._batch else [],
             stopped=executor.halt.reason if executor else None,
         )
 
@@ -112,5 +170,8 @@ class Scoring:
         left, first_left = 0, None
         if share.waiting > (source.done if source else 0):
             left, first_left = self._worksheet.left(name)
-        unfunded = self._worksheet.first_unfunded(name, source.last_paid_draw) if source else None
-        return left, min(edge for edge in (rate, first_left, unfunded) if edge is not None)
+        edges = [rate, first_left]
+        if source:
+            unfunded = self._worksheet.first_unfunded(name, source.last_paid_draw)
+            edges += [unfunded, source.broke_off_at]
+        return left, min(edge for edge in edges if edge is not None)

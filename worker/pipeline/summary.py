@@ -41,6 +41,19 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     spent_usd: float  # by this run, forfeits included
     forfeited_usd: float
     stopped: str | None
+    # By batch, cache, reuse, early_stop and cascade. The last two are estimates.
+    saved_usd: dict[str, float] = {}
+    in_batches: int = 0  # of `left`: rows that an open batch is paying for
+    live_seats: list[str] = []  # asked at full price in spite of `--batch`
+
+
+class OpenBatch(msgspec.Struct, frozen=True):
+    id: str
+    evaluator: str
+    model: str
+    calls: int
+    held_usd: float
+    trouble: str | None
 
 
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +63,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     skipped: dict[str, int]
     interrupted: bool
     evaluators: dict[str, Verdicts]
+    waves: int = 0  # of batches that this run submitted
+    open_batches: list[OpenBatch] = []
 
     def exit_status(self, *, max_unscored: float = 0.01, fail_under: float | None = None) -> int:
         results = self.evaluators.values()

@@ -1,10 +1,10 @@
 """The ledger's storage, and what `spend` reads from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import uuid4
 
 from venire.budget import Nanos
-from venire.budget.ledger import Entry, Standing
+from venire.budget.ledger import Entry, Standing, day_of
 from venire.store.database import Database
 from venire.transports import SetupError
 
@@ -21,8 +21,9 @@ _DAYS = """
         SUM(CASE WHEN expires > ? THEN held ELSE 0 END),
         SUM(CASE WHEN expires > ? AND held > 0 THEN 1 ELSE 0 END),
         SUM(calls), SUM(input_tokens), SUM(output_tokens)
-    FROM ledger WHERE day BETWEEN ? AND ? GROUP BY day, evaluator ORDER BY day, evaluator
+    FROM ledger WHERE day BETWEEN ? AND ? GROUP BY day, evaluator
 """
+_BATCHED = "SELECT evaluator, SUM(held) FROM batches WHERE held > 0 GROUP BY evaluator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class DaySpend:
     calls: int
     input_tokens: int
     output_tokens: int
+    batched: Nanos = 0  # held by open batches, which count against whichever day it is
 
     @property
     def used(self) -> Nanos:
@@ -44,7 +46,12 @@ class DaySpend:
 
 def spend_by_day(db: Database, first: str, last: str) -> list[DaySpend]:
     rows = db.query(_DAYS, [db.now, db.now, db.now, first, last])
-    return [DaySpend(day, evaluator, *map(int, sums)) for day, evaluator, *sums in rows]
+    spends = {(day, name): DaySpend(day, name, *map(int, sums)) for day, name, *sums in rows}
+    if first <= (today := day_of(db.now)) <= last:
+        for name, held in db.query(_BATCHED):
+            spend = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
+            spends[today, name] = replace(spend, batched=int(held))
+    return [spends[key] for key in sorted(spends)]
 
 
 def correct_spend(db: Database, evaluator: str, day: str, billed: Nanos) -> None:
@@ -76,6 +83,6 @@ class StoredLedger:
 
     def standings(self, day: str) -> dict[str, Standing]:
         return {
-            spend.evaluator: Standing(spend.used, spend.held, spend.holders)
+            spend.evaluator: Standing(spend.used + spend.batched, spend.held, spend.holders)
             for spend in spend_by_day(self.db, day, day)
         }

@@ -43,6 +43,9 @@ def command(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what it would cost, and send nothing.")
     ] = False,
+    batch: Annotated[
+        bool, typer.Option("--batch", help="Use batch APIs: half the price, but it can take hours.")
+    ] = False,
     preview: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Show how N records are read, and send nothing."),
@@ -65,7 +68,7 @@ def command(
     from venire.cli.loading import load_for_judging
     from venire.cli.output import print_json
     from venire.cli.preview import print_preview
-    from venire.cli.running import score_items
+    from venire.cli.running import check_batch_apis, score_items
     from venire.cli.summary import print_summary, warn_of_trouble
     from venire.pipeline import Options
     from venire.sources import read_records
@@ -81,12 +84,15 @@ def command(
     plan = load_for_judging(config, store).plan
     run_cap = None if max_usd is None else to_nanos(max_usd)
     options = Options(concurrency=concurrency, run_cap=run_cap, retry_failed=retry_failed)
+    if batch:
+        check_batch_apis(plan)
     if dry_run:
-        _dry_run(plan, options, items, as_json)
+        _dry_run(plan, options, items, batch=batch, as_json=as_json)
         return
     if out:
         check_out(out, [*(files or ()), config, plan.store])
-    summary = score_items(plan, options, items, partial(write_outcomes, out) if out else None)
+    on_outcomes = partial(write_outcomes, out) if out else None
+    summary = score_items(plan, options, items, on_outcomes, batch=batch)
     warn_of_trouble(summary)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)
@@ -102,7 +108,9 @@ def _stored(config: Path, store: Path | None) -> "Iterable[Input]":
         yield from stored_requests(opened)
 
 
-def _dry_run(plan: "Plan", options: "Options", items: "Iterable[Input]", as_json: bool) -> None:
+def _dry_run(
+    plan: "Plan", options: "Options", items: "Iterable[Input]", *, batch: bool, as_json: bool
+) -> None:
     from venire.cli.output import print_json
     from venire.cli.summary import print_estimate, warn_of_unreadable
     from venire.pipeline.estimate import Estimator
@@ -114,6 +122,6 @@ def _dry_run(plan: "Plan", options: "Options", items: "Iterable[Input]", as_json
         local = isinstance(plan.store, Path) and plan.store.exists()
         store = stack.enter_context(Store(plan.store)) if local else None
         worksheet = stack.enter_context(closing(Worksheet(keep_outcomes=False)))
-        estimate = Estimator(plan, store, worksheet, options).estimate(items)
+        estimate = Estimator(plan, store, worksheet, options, batch=batch).estimate(items)
     warn_of_unreadable(estimate)
     (print_json if as_json else print_estimate)(estimate)

@@ -48,11 +48,11 @@ def command(
             "output_tokens": spend.output_tokens,
             "spent_usd": to_usd(spend.used),
             "forfeited_usd": to_usd(spend.forfeited),
-            "reserved_usd": to_usd(spend.held),
+            "reserved_usd": to_usd(spend.held + spend.batched),
             "cap_usd": None if (cap := caps.get(spend.evaluator)) is None else float(cap),
         }
         for spend in spends
-        if spend.calls or spend.used or spend.held
+        if spend.calls or spend.used or spend.held or spend.batched
     ]
     if as_json:
         print_json(rows)

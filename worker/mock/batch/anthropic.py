@@ -19,6 +19,7 @@ class AnthropicBatches(Routes):
         "list": "GET /v1/messages/batches",
         "get": "GET /v1/messages/batches/([^/]+)",
         "results": "GET /v1/messages/batches/([^/]+)/results",
+        "delete": "DELETE /v1/messages/batches/([^/]+)",
     }
     max_items = 100_000
     max_bytes = 256 * MEGABYTE
@@ -52,6 +53,13 @@ class AnthropicBatches(Routes):
         if job.ended_at is None:
             raise Rejection(400, "The batch has no results yet: it is still processing.")
         return json_lines({"custom_id": item.id, "result": _result(item)} for item in job.items)
+
+    def delete(self, job_id: str) -> Json:
+        job = self.find(job_id)
+        if job.ended_at is None:
+            raise Rejection(400, "A batch can only be deleted once it has finished processing.")
+        job.deleted = True
+        return {"id": job.id, "type": "message_batch_deleted"}
 
     def _describe(self, job: Job) -> Json:
         ended = job.ended_at is not None

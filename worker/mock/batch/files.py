@@ -15,6 +15,7 @@ from venire.mock.wires.base import new_id
 class FileRoutes(Routes):
     paths: ClassVar = {
         "upload": "POST /v1/files",
+        "list_files": "GET /v1/files",
         "results": "GET /v1/files/([^/]+)/content",
         "delete": "DELETE /v1/files/([^/]+)",
     }
@@ -30,12 +31,21 @@ class FileRoutes(Routes):
             raise Rejection(400, "A batch's file must have the purpose 'batch'.", param="purpose")
         if not name.endswith(".jsonl") or not isinstance(content, bytes):
             raise Rejection(400, "Invalid file format for Batch API. Must be .jsonl")
+        file_id = self._keep(new_id("file-"), content)
+        self.batches.file_names[file_id] = name
+        return self._describe_file(file_id)
+
+    def list_files(self) -> Json:
+        kept = [file for file in reversed(self.batches.file_names) if file in self.batches.files]
+        return {"object": "list", "data": list(map(self._describe_file, kept)), "has_more": False}
+
+    def _describe_file(self, file_id: str) -> Json:
         return self.file_fields | {
-            "id": self._keep(new_id("file-"), content),
+            "id": file_id,
             "object": "file",
-            "bytes": len(content),
+            "bytes": len(self.batches.files[file_id]),
             "created_at": int(self.now),
-            "filename": name,
+            "filename": self.batches.file_names[file_id],
             "purpose": "batch",
         }
 

@@ -22,6 +22,7 @@ class GeminiBatches(Routes):
         "create": "POST /v1(?:beta)?/(models/[^/:]+):batchGenerateContent",
         "list": "GET /v1(?:beta)?/batches",
         "get": "GET /v1(?:beta)?/(batches/[^/:]+)",
+        "delete": "DELETE /v1(?:beta)?/(batches/[^/:]+)",
     }
     max_items = 1_000_000  # the size is what limits it
     max_bytes = 20 * MEGABYTE
@@ -51,6 +52,10 @@ class GeminiBatches(Routes):
             operation["metadata"]["output"] = output
             operation["response"] = {"@type": TYPE + "Output", **output}
         return operation
+
+    def delete(self, job_id: str) -> Json:
+        self.find(job_id).deleted = True
+        return {}
 
 
 def _describe(job: Job) -> Json:

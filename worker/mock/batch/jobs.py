@@ -9,7 +9,7 @@ from venire.mock.script import Failure
 from venire.mock.service import Service, refuse
 from venire.mock.wires.base import Wire
 
-Step = Literal["upload", "create", "list", "get", "results", "delete"]
+Step = Literal["upload", "create", "list", "get", "results", "delete", "list_files"]
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Job:
     expires_at: float
     fields: Json = field(default_factory=dict)  # what the vendor echoes about it
     ended_at: float | None = None
+    deleted: bool = False
 
     @property
     def succeeded(self) -> list[Item]:
@@ -49,6 +50,7 @@ class Batches:
     seconds: how long a job takes by the provider's clock. With None it waits for `finish`,
         or expires when its vendor would let it.
     max_items, max_bytes, page_size: lower the vendor's own limits.
+    max_queued: the most items that open jobs may hold together.
     results_origin: the origin named in Anthropic's `results_url`, if not the provider's own.
     """
 
@@ -56,10 +58,12 @@ class Batches:
         self.seconds: float | None = 0.0
         self.max_items: int | None = None
         self.max_bytes: int | None = None
+        self.max_queued: int | None = None
         self.page_size: int | None = None
         self.results_origin: str | None = None
         self.jobs: list[Job] = []
         self.files: dict[str, bytes] = {}
+        self.file_names: dict[str, str] = {}  # of those that were uploaded
         self.requests: Counter[Step] = Counter()
         self.failures: dict[Step, deque[tuple[Failure, bool]]] = defaultdict(deque)
         self.service = service

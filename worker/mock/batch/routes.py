@@ -70,7 +70,7 @@ class Routes:
         return job
 
     def newest_first(self) -> list[Job]:
-        return [job for job in reversed(self.batches.jobs) if job.wire is self.wire]
+        return [j for j in reversed(self.batches.jobs) if j.wire is self.wire and not j.deleted]
 
     def find(self, job_id: str) -> Job:
         for job in self.newest_first():
@@ -100,6 +100,9 @@ class Routes:
         if not 1 <= len(items) <= most:
             message = f"A batch holds from 1 to {most} requests."
             raise Rejection(400, message, code="maximum_requests_exceeded")
+        queued = sum(len(job.items) for job in self.newest_first() if job.ended_at is None)
+        if self.batches.max_queued is not None and queued + len(items) > self.batches.max_queued:
+            raise Rejection(429, "Enqueued token limit reached.", code="token_limit_exceeded")
         if len({item.id for item in items}) < len(items):
             raise Rejection(400, "Each custom_id must be unique.", code="duplicate_custom_id")
 

@@ -1,0 +1,78 @@
+"""What the tests of batches share."""
+
+import zlib
+
+import anyio
+from support import JUDGE, TurnedClock, judge, settings
+
+from venire.mock import MockProvider
+from venire.store import Store
+from venire.store.batches import all_batches
+
+MODELS = {
+    "anthropic": "claude-haiku-4-5",
+    "openai": "gpt-6-luna",
+    "gemini": "gemini-3.5-flash-lite",
+    "mistral": "mistral-large-4",
+}
+MORNING = 1_799_000_000 // 86_400 * 86_400 + 3600
+
+
+class LeapingClock(TurnedClock):
+    """A sleep takes no time, and moves the clock on. `on_sleep` runs at each."""
+
+    def __init__(self, start=MORNING):
+        super().__init__(start)
+        self.sleeps = []
+        self.on_sleep = None
+
+    async def sleep(self, seconds):
+        self.offset += seconds
+        self.sleeps.append(seconds)
+        if self.on_sleep:
+            self.on_sleep()
+        await anyio.sleep(0)
+
+
+def by_text(request):
+    """Seats that mostly agree, and always say the same of the same text."""
+    truth = zlib.crc32(request.text.encode()) % 3 > 0
+    errs = zlib.crc32((request.model + request.text).encode()) % 10 == 0
+    return truth != errs
+
+
+def mock(responder=by_text, seconds=0, **more):
+    provider = MockProvider(responder, clock=LeapingClock(), **more)
+    provider.batches.seconds = seconds
+    return provider
+
+
+def config_for(vendor, **more):
+    return settings(judge(model=MODELS[vendor], **more))
+
+
+async def leave_open(project, provider, records, config=None, **options):
+    """Submit, and press Ctrl-C at the first wait."""
+    seconds, provider.batches.seconds = provider.batches.seconds, None
+    provider.clock.on_sleep = lambda: project.scoring.interrupt()
+    summary = await project.score(provider, records, config, batch=True, **options)
+    provider.clock.on_sleep, provider.batches.seconds = None, seconds
+    return summary
+
+
+def stored_batches(project):
+    with Store(project.store) as store, store.reading() as db:
+        return all_batches(db)
+
+
+def result(summary):
+    return summary.evaluators[JUDGE]
+
+
+def verdicts(project):
+    return [(o.req_id, o.status, o.passed, o.winner) for o in project.last_outcomes]
+
+
+def left_at_provider(provider):
+    inline = [job for job in provider.batches.jobs if job.wire.name in ("anthropic", "gemini")]
+    return [*provider.batches.files, *(job.id for job in inline if not job.deleted)]

@@ -1,0 +1,84 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+if TYPE_CHECKING:
+    from venire.plan import Plan
+
+
+def command(
+    collect: Annotated[
+        bool, typer.Option("--collect", help="First take in those that have ended.")
+    ] = False,
+    abandon: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Give this one up, and count its worst case as spent."),
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the batches that `score --batch` has left at providers."""
+    from datetime import UTC, datetime
+
+    from venire.budget import format_usd, to_usd
+    from venire.cli.loading import load_for_judging
+    from venire.cli.output import print_json, print_table, say, warn
+    from venire.config import load_storage
+    from venire.store import Store
+    from venire.store.batches import abandon_batch, all_batches
+
+    with Store(load_storage(config, store=store).store, create=False) as opened:
+        if abandon:
+            with opened.writing() as db:
+                forfeited = format_usd(to_usd(abandon_batch(db, abandon)))
+            warn(f"Gave up {abandon}, and forfeited {forfeited}. Its rows can be judged again.")
+        troubles = _collect(load_for_judging(config, store).plan) if collect else []
+        with opened.reading() as db:
+            batches = [batch for batch in all_batches(db) if batch.state != "closed"]
+    rows = [
+        {
+            "id": batch.id,
+            "evaluator": batch.evaluator,
+            "model": batch.model,
+            "state": batch.state,
+            "sent_at": datetime.fromtimestamp(int(batch.sent_at), UTC).isoformat(),
+            "calls": batch.calls,
+            "held_usd": to_usd(batch.held),
+            "provider_id": batch.remote_id,
+        }
+        for batch in batches
+    ]
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        say("No batch is open.")
+    else:
+        header = ["id", "evaluator", "model", "state", "sent", "calls", "holds", "provider's id"]
+        cells = (
+            [format_usd(v) if isinstance(v, float) else v or "-" for v in r.values()] for r in rows
+        )
+        print_table(header, cells)
+    for trouble in troubles:
+        warn(trouble)
+    raise typer.Exit(1 if troubles else 0)
+
+
+def _collect(plan: "Plan") -> list[str]:
+    from venire.cli.output import warn
+    from venire.cli.running import run_async
+    from venire.pipeline import Options, Pipeline
+    from venire.pipeline.batch.courier import Courier
+    from venire.store import Store
+
+    async def poll(pipeline: Pipeline) -> list[str]:
+        async with pipeline.running():
+            courier = Courier(pipeline, warn)
+            await courier.poll()
+            return [why for name in courier.pending if (why := courier.trouble(name))]
+
+    with Store(plan.store) as store:
+        pipeline = Pipeline(plan, store, Options())
+        return run_async(lambda: poll(pipeline))

@@ -1,0 +1,94 @@
+"""What a judgment need not pay for: votes that it reuses, and calls that it never makes."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from venire.budget import Nanos, to_nanos, to_usd
+from venire.judges import Judge, Record, Verdict
+from venire.judges.stages import Cascade
+from venire.outcome import KEPT, Outcome
+from venire.plan import Evaluator
+from venire.transports import Call, Usage
+from venire.transports.batches import BATCH_APIS
+
+BYTES_PER_TOKEN = 4
+LIKELY_OUTPUT_TOKENS = 60
+
+# Every judge can be asked about this, so it shows all the calls that one may make.
+ANY_RECORD = Record(
+    "any", prompt="?", response="!", response_a="a", response_b="b", reference=".", context="."
+)
+
+
+def likely_usage(call: Call) -> Usage:
+    size = len(call.text.encode()) + len(call.instructions.encoded)
+    return Usage(size // BYTES_PER_TOKEN, min(LIKELY_OUTPUT_TOKENS, call.seat.max_output_tokens))
+
+
+def thrift_of(judge: Judge) -> str | None:
+    """The name of the judge's way of sparing calls, if it has one."""
+    if not judge.seats:
+        return None
+    if isinstance(judge, Cascade):
+        return "cascade"
+    first = judge.step(ANY_RECORD, {})
+    stops = not isinstance(first, Verdict) and len(first) < len(judge.asks(ANY_RECORD))
+    return "early_stop" if stops else None
+
+
+def calls_without_thrift(judge: Judge, record: Record) -> list[Call]:
+    """Every seat and sample; for a cascade, its last stage alone."""
+    alone = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
+    first = alone.step(record, {})
+    if isinstance(first, Verdict):
+        return []
+    asks = alone.asks(record)
+    return [asks[slot].call for slot in (asks if alone is judge else first)]
+
+
+def live_seats(evaluator: Evaluator) -> list[str]:
+    return [seat.model for seat in evaluator.judge.seats if seat.provider not in BATCH_APIS]
+
+
+def in_usd(savings: Mapping[str, Nanos]) -> dict[str, float]:
+    return {name: to_usd(amount) for name, amount in savings.items() if amount}
+
+
+class Savings:
+    def __init__(self, evaluator: Evaluator, now: float) -> None:
+        self._evaluator = evaluator
+        self._now = now
+        self._thrift = thrift_of(evaluator.judge)
+        self._reused: Nanos = 0
+        self._real: Nanos = 0  # of the votes that were heard
+        self._likely: Nanos = 0  # of the same
+        self._likely_without_thrift: Nanos = 0
+
+    def count(self, record: Record, outcome: Outcome) -> None:
+        if outcome.status not in KEPT:
+            return
+        worth = sum([ballot.cost_usd for ballot in outcome.votes])
+        if (reused := worth - (outcome.cost_usd or 0)) > 1e-10:
+            self._reused += round(reused * 1e9)
+        if self._thrift:
+            heard = {(b.model, b.order, b.sample, b.stage) for b in outcome.votes}
+            self._real += to_nanos(worth)
+            self._count_spared(record, heard)
+
+    def total(self) -> Counter[str]:
+        """Calls that were never made are priced by how the others compared with their forecast."""
+        saved = Counter(reuse=self._reused)
+        if self._thrift:
+            scale = self._real / self._likely if self._likely else 1
+            saved[self._thrift] = round(scale * (self._likely_without_thrift - self._likely))
+        return saved
+
+    def _count_spared(self, record: Record, heard: Collection[object]) -> None:
+        judge = self._evaluator.judge
+        asks = judge.asks(record) if heard else {}
+        self._likely += self._cost(ask.call for slot, ask in asks.items() if slot in heard)
+        self._likely_without_thrift += self._cost(calls_without_thrift(judge, record))
+
+    def _cost(self, calls: Iterable[Call]) -> Nanos:
+        prices = self._evaluator.prices
+        return sum(prices[call.seat].cost(likely_usage(call), self._now) for call in calls)
