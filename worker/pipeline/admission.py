@@ -8,10 +8,17 @@ from venire.outcome import Outcome
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
+from venire.store.batches import holders
 from venire.store.claims import claim, claimed, renew_owner
 from venire.store.outcomes import kept_outcomes
 from venire.store.promotions import Promoted, promoted_segments
 from venire.store.votes import find_votes
+
+IN_BATCH = Verdict(
+    "refused",
+    cause="in_batch",
+    reason="An open batch is paying for this. `venire batches --collect` takes it in once it ends.",
+)
 
 
 @dataclass(slots=True)
@@ -20,6 +27,7 @@ class Admission:
     kept: list[tuple[Job, Outcome]] = field(default_factory=list)
     ready: list[tuple[Job, Step]] = field(default_factory=list)
     contested: list[Job] = field(default_factory=list)  # another job is buying one of its votes
+    batches: dict[Job, set[str]] = field(default_factory=dict)  # behind each `IN_BATCH`
 
 
 def admit(
@@ -35,6 +43,7 @@ def admit(
             undecided.append(job)
     steps = replay(db, evaluator.judge, undecided, retry_failed=options.retry_failed)
     taken = claimed(db, [key for job in undecided for key in job.keys.values()])
+    held = holders(db, list(taken))
     ours: list[bytes] = []
     for job, step in zip(undecided, steps, strict=True):
         wanted = [] if isinstance(step, Verdict) else list(job.unvoted())
@@ -43,6 +52,9 @@ def admit(
             ours += wanted
             job.claims = wanted
             admission.ready.append((job, step))
+        elif batches := {held[key] for key in wanted if key in held}:
+            admission.batches[job] = batches
+            admission.ready.append((job, IN_BATCH))  # waiting could take a day
         else:
             admission.contested.append(job)
     if ours:

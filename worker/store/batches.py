@@ -118,7 +118,9 @@ def add_costs(db: Database, costs: Mapping[bytes, Nanos]) -> None:
 
 
 def take_costs(db: Database, keys: Sequence[bytes]) -> dict[bytes, Nanos]:
-    costs = dict(db.find("SELECT vote_key, cost FROM batch_costs WHERE vote_key", keys))
+    costs: dict[bytes, Nanos] = dict(
+        db.find("SELECT vote_key, cost FROM batch_costs WHERE vote_key", keys)
+    )
     db.each("DELETE FROM batch_costs WHERE vote_key", list(costs))
     return costs
 

@@ -12,7 +12,7 @@ from venire.budget.ledger import Room, rooms_for_batch
 from venire.budget.purse import REFUSALS_TO_CLOSE
 from venire.judges import Verdict
 from venire.outcome import Outcome
-from venire.pipeline.admission import Admission, admit
+from venire.pipeline.admission import IN_BATCH, admit
 from venire.pipeline.batch.bundle import Bundle, Recorded
 from venire.pipeline.batch.courier import Courier
 from venire.pipeline.executor import Halted
@@ -22,7 +22,7 @@ from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.rows import Rows
 from venire.pipeline.work import Job, Step, Work
 from venire.store import Database
-from venire.store.batches import Batch, add_costs, all_batches, holders, take_costs
+from venire.store.batches import Batch, add_costs, all_batches, take_costs
 from venire.store.ledger import StoredLedger
 
 _CHUNK = 512
@@ -61,11 +61,15 @@ class Rounds:
             if buy and self._executor.halt.requested:
                 break
             jobs = [Job(self._evaluator.judge, work) for work in chunk]
-            admission, held = await self._journal.persist(partial(self._admit, jobs))
+            admission = await self._journal.persist(
+                partial(admit, self._evaluator, jobs, self._journal.owner, self._pipeline.options)
+            )
             self._maker.promoted = admission.promoted
             self._durable += [(job.work, outcome) for job, outcome in admission.kept]
             contested = set(admission.contested)
-            steps = {job: self._step(job, step) for job, step in admission.ready}
+            for job, batches in admission.batches.items():
+                self._await(job, batches, for_long=buy)
+            steps = {job: self._step(job, s) for job, s in admission.ready if s is not IN_BATCH}
             steps |= {job: self._step(job, None) for job in contested}
             if buy:
                 await self._buy_live(steps, contested)
@@ -74,16 +78,10 @@ class Rounds:
             for job in filter(steps.__contains__, jobs):
                 if isinstance(step := steps[job], Verdict):
                     self._decided.append((job, step))
-                elif batches := {held[key] for key in job.unvoted() if key in held}:
-                    self._await(job, batches, for_long=buy)
                 elif buy and not self._wave_is_full:
                     await self._place(job, step, is_ours=job not in contested)
             await self._finish(list(steps))
         await self._dispatch()
-
-    def _admit(self, jobs: Sequence[Job], db: Database) -> tuple[Admission, dict[bytes, str]]:
-        admission = admit(self._evaluator, jobs, self._journal.owner, self._pipeline.options, db)
-        return admission, holders(db, [key for job in jobs for key in job.unvoted()])
 
     def _step(self, job: Job, step: Step | None) -> Step:
         for key in job.unvoted().keys() & self._courier.failed.keys():
