@@ -1,1 +1,60 @@
 """LLM judges for logged LLM traffic, under a hard daily cap."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from venire.api.client import Venire
+    from venire.api.run import Run
+    from venire.api.session import Stopped
+    from venire.config import ConfigError
+    from venire.judges import Ballot, Record, ToolCall, Turn
+    from venire.outcome import Outcome
+    from venire.pipeline.summary import Summary, Verdicts
+    from venire.sources import BadInput
+    from venire.transports import SetupError, VenireError
+
+__all__ = [
+    "BadInput",
+    "Ballot",
+    "ConfigError",
+    "Outcome",
+    "Record",
+    "Run",
+    "SetupError",
+    "Stopped",
+    "Summary",
+    "ToolCall",
+    "Turn",
+    "Venire",
+    "VenireError",
+    "Verdicts",
+]
+
+# The command line and the pytest plugin import this file too, and must not wait for these.
+_HOMES = {
+    "BadInput": "sources",
+    "Ballot": "judges",
+    "ConfigError": "config",
+    "Outcome": "outcome",
+    "Record": "judges",
+    "Run": "api.run",
+    "SetupError": "transports",
+    "Stopped": "api.session",
+    "Summary": "pipeline.summary",
+    "ToolCall": "judges",
+    "Turn": "judges",
+    "Venire": "api.client",
+    "VenireError": "transports",
+    "Verdicts": "pipeline.summary",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return [*globals(), *__all__]

@@ -1,0 +1,98 @@
+import asyncio
+import gc
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import JUDGE, judge, rows, wait_for
+
+from venire import BadInput, Record, SetupError, Stopped
+from venire.api import desk, session
+from venire.mock import Failure
+from venire.transports import JUDGE_MARK
+
+NONEMPTY = {"id": "code-output-nonempty", "sample_rate": 1}
+
+
+@pytest.mark.asyncio
+async def test_concurrent_calls_each_get_their_own_outcome_and_share_the_limit(build, provider):
+    provider.latency = 0.01
+    provider.script(False, containing="<7>")
+    records = rows(300) + rows(20)
+    async with build(judge(rate=0.01), concurrency=8) as venire:
+        outcomes = await asyncio.gather(*map(venire.judge, records))
+    assert [(o.req_id, o.passed) for o in outcomes] == [(r["id"], r["id"] != "r7") for r in records]
+    assert (provider.bill.calls, provider.peak_in_flight) == (300, 8)
+    assert not session._running
+
+
+def test_threads_share_one_object_under_the_cap(build, provider):
+    venire = build(judge(cap=0.02))
+    with ThreadPoolExecutor(16) as pool:
+        outcomes = list(pool.map(venire.judge_sync, rows(200)))
+    assert {o.cause for o in outcomes} == {None, "budget"}
+    assert provider.bill.usd <= 0.02
+    judged = next(n for n, outcome in enumerate(outcomes) if outcome.passed)
+    assert venire.judge_sync(rows(1, judged)[0]).passed
+
+
+@pytest.mark.asyncio
+async def test_a_caller_that_gives_up_disturbs_no_other_and_its_verdict_is_kept(build, provider):
+    provider.latency = 0.2
+    venire = build()
+    impatient, patient = (asyncio.create_task(venire.judge(row)) for row in rows(2))
+    await asyncio.to_thread(wait_for, lambda: len(provider.calls) == 2)
+    impatient.cancel()
+    assert (await patient).passed
+    assert (await venire.judge(rows(1)[0])).passed
+    assert provider.bill.calls == 2
+
+
+def test_a_stopped_judge_is_tried_afresh_on_the_next_call(build, provider):
+    provider.script(Failure("no_credit"), times=1)
+    venire = build()
+    with pytest.raises(Stopped):
+        venire.judge_sync(rows(1)[0])
+    assert venire.judge_sync(rows(1)[0]).passed
+
+
+def test_an_idle_or_dropped_object_leaves_nothing_running(build, monkeypatch):
+    assert build().judge_sync(rows(1)[0]).passed
+    gc.collect()
+    wait_for(lambda: not session._running)
+    monkeypatch.setattr(desk, "IDLE_SECONDS", 0.001)
+    venire = build()
+    assert all(venire.judge_sync(row).passed for row in rows(10))
+    wait_for(lambda: not session._running)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_goes_on_with_its_parents_object(build, project):
+    venire = build(NONEMPTY)
+    venire.judge_sync(rows(1)[0])
+    child = multiprocessing.get_context("fork").Process(target=venire.judge_sync, args=rows(1, 1))
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert {o.req_id for o in project.outcomes()} == {"r0", "r1"}
+
+
+def test_the_evaluator_is_named_when_there_are_several(build):
+    venire = build(judge(), NONEMPTY, {"id": "code-valid-json", "sample_rate": 0}, environ={})
+    assert venire.judge_sync(Record("", response="Hi"), NONEMPTY["id"]).req_id
+    for name, cure in [(None, JUDGE), ("nonempty", JUDGE), ("code-valid-json", "sample_rate: 0")]:
+        with pytest.raises(SetupError, match=cure):
+            venire.judge_sync(rows(1)[0], name)
+
+
+@pytest.mark.parametrize(
+    ("record", "cure"),
+    [
+        ({"q": "Hi"}, "mapping="),
+        (rows(2), "Use `score`"),
+        ({"system_prompt": JUDGE_MARK, "prompt": "Hi", "response": "{}"}, "judge_call"),
+    ],
+)
+def test_what_is_not_one_record_is_refused(build, record, cure):
+    with pytest.raises(BadInput, match=cure):
+        build().judge_sync(record)
