@@ -1,0 +1,50 @@
+"""For your own test suite: stand-ins for every provider, assertions, and recorded replies.
+
+The pytest fixtures are `venire_mock` and `venire_replay`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from venire.mock import Answer, Failure, Request
+    from venire.testing.assertions import NoVerdict, assert_fails, assert_pass_rate, assert_passes
+    from venire.testing.recording import NotRecorded, Replay
+    from venire.testing.stand_in import StandIn
+    from venire.transports import Usage
+
+__all__ = [
+    "Answer",
+    "Failure",
+    "NoVerdict",
+    "NotRecorded",
+    "Replay",
+    "Request",
+    "StandIn",
+    "Usage",
+    "assert_fails",
+    "assert_pass_rate",
+    "assert_passes",
+]
+
+# Every pytest run imports this file, whether or not it uses Venire.
+_HOMES = {
+    "Answer": "mock",
+    "Failure": "mock",
+    "NoVerdict": "testing.assertions",
+    "NotRecorded": "testing.recording",
+    "Replay": "testing.recording",
+    "Request": "mock",
+    "StandIn": "testing.stand_in",
+    "Usage": "transports",
+    "assert_fails": "testing.assertions",
+    "assert_pass_rate": "testing.assertions",
+    "assert_passes": "testing.assertions",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"venire.{_HOMES[name]}"), name)

@@ -1,0 +1,132 @@
+"""Real judges' replies, recorded once and played back.
+
+A reply is filed under the hash of its question, above the wire. So a recording has no place for
+a key, a header, an endpoint or a prompt, and it plays back whichever of them are set.
+"""
+
+import os
+import re
+from collections import Counter
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Self
+from unittest.mock import patch
+
+import httpx
+import msgspec
+
+from venire.api.session import end_sessions
+from venire.budget import Nanos
+from venire.pipeline import Options
+from venire.plan import Plan
+from venire.store import Store
+from venire.store.ledger import spend_by_day
+from venire.testing.clock import TurnableClock
+from venire.testing.sandbox import Sandbox
+from venire.transports import Call, Reply, SetupError
+from venire.transports.channel import Channel
+
+# Each test has a new store. Without this, each could spend the whole cap.
+_spent_on_recording: Counter[str] = Counter()
+
+
+class NotRecorded(AssertionError):
+    """A judge was asked something that the recording has no reply to."""
+
+
+class Replay(Sandbox):
+    """Inside `with`, judges answer from the file. With `record`, real ones fill its gaps."""
+
+    def __init__(self, path: str | os.PathLike[str], *, record: bool = False) -> None:
+        self.path = Path(path)
+        self.missed: list[NotRecorded] = []
+        self._offline = not record
+        self._replies = _load(self.path)
+        self._bought: set[Path] = set()  # the stores that paid for something
+        self._keys: set[str] = set()
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        real_send = Channel.send
+
+        async def send(channel: Channel, call: Call) -> Reply:
+            name = f"{call.seat.model} {call.key().hex()}"
+            if name not in self._replies:
+                if self._offline:
+                    raise self._miss(call)
+                self._bought.add(self.store)
+                self._replies[name] = await real_send(channel, call)
+            return self._replies[name]
+
+        self._exit.enter_context(patch.object(Channel, "send", send))
+        self._exit.callback(self._save)
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        end_sessions()
+        super().__exit__()
+        if self.missed and not any(raised):  # the code under test caught it
+            raise self.missed[0]
+
+    def _surroundings(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
+        plan, options = super()._surroundings(plan, options)
+        if self._offline:
+            unused = httpx.AsyncBaseTransport()
+            return plan, replace(options, clock=TurnableClock(), transport=unused)
+        names = [seat.api_key_env for e in plan.evaluators for seat in e.judge.seats]
+        self._keys.update(options.environ.get(name, "").strip() for name in names if name)
+        spent = _spent_on_recording
+        evaluators = tuple(replace(e, cap=_less(e.cap, spent[e.id])) for e in plan.evaluators)
+        total_cap = _less(plan.total_cap, spent.total())
+        return replace(plan, evaluators=evaluators, total_cap=total_cap), options
+
+    def _miss(self, call: Call) -> NotRecorded:
+        cause = (
+            "The record, the question or the judge's settings have changed"
+            if self._replies
+            else "Nothing has been recorded yet"
+        )
+        self.missed.append(
+            NotRecorded(
+                f"{self.path} has no reply from {call.seat.model} to this call. {cause}: "
+                f"run pytest with --venire-record and your keys set.\n{call.text[:600]}"
+            )
+        )
+        return self.missed[-1]
+
+    def _save(self) -> None:
+        for file in self._bought:
+            with Store(file) as store, store.reading() as db:
+                for day in spend_by_day(db, "0", "9"):
+                    _spent_on_recording[day.evaluator] += day.used
+        if self._bought and self._replies:
+            text = msgspec.json.format(msgspec.json.encode(self._replies, order="sorted")).decode()
+            for key in self._keys:
+                if len(key) >= 8:  # a reason can quote the judged text, and that can hold anything
+                    text = text.replace(key, "[hidden]")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.write_text(text + "\n", encoding="utf-8")
+
+
+def file_name(test: str) -> str:
+    """Distinct for each test, on a file system that ignores case too."""
+    safe = re.sub(r"[^a-z0-9_]+", "-", test.lower())[:80].strip("-")
+    return (
+        f"{safe}.json" if safe == test else f"{safe}-{sha256(test.encode()).hexdigest()[:8]}.json"
+    )
+
+
+def _less(cap: Nanos | None, spent: Nanos) -> Nanos | None:
+    return None if cap is None else max(0, cap - spent)
+
+
+def _load(path: Path) -> dict[str, Reply]:
+    try:
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Reply])
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise SetupError(
+            f"{path} is not a recording ({error}). Restore it, or delete it and record again."
+        ) from None
