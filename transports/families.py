@@ -11,7 +11,7 @@ __all__ = ["default_output_limit", "families", "infer_provider", "refused_option
 
 _NAMES = {
     "anthropic": r"claude",
-    "openai": r"(?:chat)?gpt(?!-?(?:j|neo|4all|sw3))|codex|(?<![^.])o\d(?!\d)",
+    "openai": r"(?:chat)?gpt(?!-?(?:j|neo|4all|sw3))|codex|davinci|babbage|(?<![^.])o\d(?!\d)",
     "google": r"gemini|(?:code|med|pali|shield)?gemma",
     "mistral": r"(?:mis|mix|minis|codes|devs|magis|pix|vox|maths|leans)tral",
     "meta": r"(?:code)?llama|muse",

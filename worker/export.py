@@ -30,8 +30,16 @@ def write_sheet(header: Sequence[str], rows: Iterable[Iterable[object]], stream:
     writer.writerows([_cell(value) for value in row] for row in rows)
 
 
+def unescaped(cell: str) -> str:
+    """What a sheet's cell held before it was made safe."""
+    return cell[1:] if cell.startswith("'") and _acts(cell[1:]) else cell
+
+
+def _acts(text: str) -> bool:
+    return text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
+
+
 def _cell(value: object) -> str:
     if isinstance(value, str):
-        acts = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
-        return f"'{value}" if acts else value
+        return f"'{value}" if _acts(value) else value
     return "" if value is None else _encode(value).decode()

@@ -5,12 +5,9 @@ from scipy.stats import beta
 from venire.evidence.stats.exact import upper_bound
 from venire.evidence.stats.selective import (
     OutOfReach,
-    Stage,
     certify,
-    certify_cascade,
     labels_needed,
 )
-from venire.evidence.stats.split import held_out
 
 ROW = np.arange(2000)
 HOLDOUT = ROW % 2 == 1
@@ -42,16 +39,3 @@ def test_the_holdout_can_refuse_a_threshold():
 def test_few_labels_certify_nothing(n):
     found = certify([1] * n, [True] * n, HOLDOUT[:n], 0.05)
     assert (found.need, found.have) == (59, n // 2)
-
-
-def test_a_cascade_costs_what_its_stages_reach():
-    easy = ROW < 1400
-    stages = [Stage(easy * 1.0, easy, price=1), Stage(np.ones(2000), ~easy, price=10)]
-    found = certify_cascade(stages, HOLDOUT, 0.05)
-    assert (found.reach, found.coverage, found.cost) == ((1, 0.3), 1, 4)
-    assert found.stages[1].bound == upper_bound(0, 300, 0.025)
-
-
-def test_splits_have_their_share_and_are_independent():
-    one, other = (np.array([held_out(str(i), purpose, 0.3) for i in ROW]) for purpose in "ab")
-    assert (one.mean(), (one & other).mean()) == pytest.approx((0.3, 0.09), abs=0.025)

@@ -20,7 +20,7 @@ from venire.evidence.stats.differences import (
     paired_difference,
 )
 from venire.evidence.stats.drift import psi_window, robust_seasonal
-from venire.evidence.stats.promotion import decide
+from venire.evidence.stats.promotion import Rules, decide
 from venire.evidence.stats.rates import rate
 from venire.evidence.stats.results import TooFew
 from venire.evidence.stats.selective import Certified, certify
@@ -122,7 +122,7 @@ def test_95_percent_intervals_cover_at_least_93(experiment):
 
 @cache
 def is_promoted(cells):
-    return decide(Confusion((True, False), cells, cells, cells, "nominal"), 0.5).promoted
+    return decide(Confusion((True, False), cells, cells, cells, "nominal"), Rules()).promoted
 
 
 def labels_until_promotion(true_kappa, passing, runs):

@@ -3,19 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import median, multimode
+from statistics import median_high, median_low, multimode
 from zlib import crc32
 
 from venire.config.settings import Validation
-from venire.evidence.subject import Subject
+from venire.evidence.subject import Said, Subject
 from venire.outcome import KEPT, Outcome
 from venire.store.database import Database
-from venire.store.gold import Pick, StoredLabel, numbered_outcomes, stored_labels, stored_picks
+from venire.store.gold import StoredLabel, numbered_outcomes, stored_labels
 from venire.store.labels import gold_revision, known_contents
+from venire.store.picks import Pick, stored_picks
 
 DEMO_TAG = "demo"
 
-Said = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
 Key = tuple[str, str]
 
 
@@ -28,6 +28,7 @@ class GoldRow:
     said: tuple[Said, ...]  # by each annotator
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
+    revisited: bool  # a later annotator differed from an earlier one
     weight: float = 1.0  # 1 / (inclusion_p * how much likelier than a uniform pick it was)
     uniform: bool = True  # within its segment, it was picked without regard to its verdict
 
@@ -40,6 +41,8 @@ class GoldSet:
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
     req_ids: list[str]  # of all that are labelled
     began: float | None  # when the oldest label came
+    edited: bool  # some label has been replaced or undone
+    opinions: list[list[Said]]  # the annotators' labels of each request, judged or not
 
 
 def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
@@ -49,23 +52,40 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
     left_out: Counter[str] = Counter()
     groups = _by_row(db, labels, left_out)
     req_ids = sorted({req_id for req_id, _ in groups})
-    judged = {
-        (outcome.req_id, outcome.content_hash): (seq, outcome)
-        for seq, outcome in numbered_outcomes(db, subject.evaluator, subject.version, req_ids)
+    judged: dict[Key, tuple[int, Outcome | None]] = {
+        # A producer outside does not say what content it judged.
+        (it.req_id, it.content_hash if it.source == "venire" else ""): (seq, it)
+        for seq, it in numbered_outcomes(db, subject.evaluator, subject.version, req_ids)
+        if it.source == "venire" or it.metric == subject.metric
     }
-    rows = {}
+    rows, opinions = {}, []
     for key, group in sorted(groups.items()):
-        # A producer outside may not know the content.
-        found = judged.get(key) or judged.get((key[0], ""))
-        row = _row(subject, _admitted(group, sources), found)
-        if isinstance(row, str):
-            left_out[row] += 1
+        seq, outcome = judged.get(key) or judged.get((key[0], ""), (0, None))
+        group = _admitted(group, sources)
+        said = [it for label in group if (it := _meaning(subject, label)) is not None]
+        if outcome and DEMO_TAG in outcome.tags:
+            left_out["demo"] += 1
+            continue
+        if said and group[0].source == "outcomes":
+            opinions.append(said)
+        if not said:
+            left_out["other_kind" if group else "source_not_gold"] += 1
+        elif outcome is None or outcome.status not in KEPT:
+            left_out["no_verdict" if outcome else "not_judged"] += 1
         else:
-            rows[key] = row
+            rows[key] = _row(subject, group, said, seq, outcome)
     _weigh(rows, stored_picks(db, subject.metric))
-    began = min((label.labelled_at for label in labels), default=None)
     revision = gold_revision(db, subject.metric)
-    return GoldSet(list(rows.values()), revision, sources, dict(left_out), req_ids, began)
+    return GoldSet(
+        rows=list(rows.values()),
+        revision=revision,
+        sources=sources,
+        left_out=dict(left_out),
+        req_ids=req_ids,
+        began=min((label.labelled_at for label in labels), default=None),
+        edited=revision > len(labels),
+        opinions=opinions,
+    )
 
 
 def _by_row(
@@ -89,31 +109,20 @@ def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLa
 
 
 def _row(
-    subject: Subject, labels: list[StoredLabel], found: tuple[int, Outcome] | None
-) -> GoldRow | str:
-    if not labels:
-        return "source_not_gold"
-    if found is None:
-        return "not_judged"
-    seq, outcome = found
-    if DEMO_TAG in outcome.tags:
-        return "demo"
-    if outcome.status not in KEPT:
-        return "no_verdict"
-    said = [it for label in labels if (it := _meaning(subject, label)) is not None]
-    if not said:
-        return "other_kind"
+    subject: Subject, labels: list[StoredLabel], said: list[Said], seq: int, outcome: Outcome
+) -> GoldRow:
     if any(isinstance(it, bool) for it in said):
-        said = [_passes(subject, it) for it in said]
+        said = [subject.passes(it) for it in said]
     label = _consensus(said, outcome.req_id)
     return GoldRow(
         outcome,
         seq,
         label,
-        _passes(subject, label),
-        tuple(said) if labels[0].source == "outcomes" else (label,),
-        max(label.revision for label in labels),
-        min(label.first_revision for label in labels),
+        subject.passes(label),
+        tuple(said),
+        max(it.revision for it in labels),
+        min(it.first_revision for it in labels),
+        len(set(said)) > 1 and len({it.labelled_at for it in labels}) > 1,
     )
 
 
@@ -133,23 +142,12 @@ def _meaning(subject: Subject, label: StoredLabel) -> Said | None:
     return label.value >= 0.5 if passed is None and label.value is not None else passed
 
 
-def _passes(subject: Subject, said: Said) -> bool:
-    if isinstance(said, str):
-        return said == "a"
-    return said if isinstance(said, bool) else said >= (subject.threshold or 0)
-
-
 def _consensus(said: list[Said], req_id: str) -> Said:
     """An even split is settled by lot: dropping the hard rows would flatter the judge."""
     if len(said) == 1:
         return said[0]
     levels = [it for it in said if type(it) is int]
-    if levels:
-        middle = median(levels)
-        nearest = min(abs(level - middle) for level in levels)
-        said = [level for level in levels if abs(level - middle) == nearest]
-        said = list(set(said))
-    leaders = sorted(multimode(said))
+    leaders = [median_low(levels), median_high(levels)] if levels else sorted(multimode(said))
     return leaders[crc32(req_id.encode()) % len(leaders)]
 
 
@@ -159,25 +157,25 @@ def _weigh(rows: dict[Key, GoldRow], picks: dict[Key, Pick]) -> None:
     A pick's correction fades as the pool that it came from gets labelled, so that a file
     labelled in full has equal weights in whatever order it was done.
     """
-    everyone: defaultdict[str | None, float] = defaultdict(float)
-    unconfined: defaultdict[str | None, float] = defaultdict(float)
+    within: defaultdict[str | None, float] = defaultdict(float)
+    traffic: defaultdict[str | None, float] = defaultdict(float)
     later: Counter[str | None] = Counter()
     newest_first = sorted(rows.items(), key=lambda item: -item[1].first_revision)
-    for since, (key, row) in enumerate(newest_first):
+    for newer, (key, row) in enumerate(newest_first):
         segment, pick = row.outcome.model, picks.get(key)
-        if pick and pick.strategy != "uniform":
-            taken = later[segment] if pick.one_segment else since
-            left = max(0.0, 1 - taken / (pick.pool - 1)) if pick.pool > 1 else 0.0
-            row.weight += left * (1 / (pick.pool * pick.pick_p) - 1)
-            row.uniform = pick.strategy == "starved_segments"
-        row.weight /= row.outcome.inclusion_p or 1
+        row.weight = corrected = 1 / (row.outcome.inclusion_p or 1)
+        if pick and pick.strategy != "uniform" and pick.pool > 1:
+            taken = later[segment] if pick.one_segment else newer
+            left = max(0.0, 1 - taken / (pick.pool - 1))
+            corrected *= 1 + left * (1 / (pick.pool * pick.pick_p) - 1)
+            if pick.strategy == "hard_cases":
+                row.weight, row.uniform = corrected, False
         later[segment] += 1
-        everyone[segment] += row.weight
+        within[segment] += row.weight
         if not (pick and pick.one_segment):
-            unconfined[segment] += row.weight
-    # Asking for one segment's rows must not make that segment look commoner.
-    if unconfined:
-        for row in rows.values():
-            segment = row.outcome.model
-            share = unconfined.get(segment) or everyone[segment] / later[segment]
-            row.weight *= share / everyone[segment]
+            traffic[segment] += corrected
+    # Favouring a segment changes nothing within it, but must not make it look commoner.
+    for row in rows.values() if traffic else ():
+        segment = row.outcome.model
+        share = traffic.get(segment) or within[segment] / later[segment]
+        row.weight *= share / within[segment]

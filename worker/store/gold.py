@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from venire.outcome import Outcome
-from venire.store.database import Database
-from venire.store.outcomes import COLUMNS, outcome_from
+from venire.store.counters import read_counter
+from venire.store.database import Database, Row
+from venire.store.outcomes import COLUMNS, IS_KEPT, outcome_from
+
+_RECENT = 20_000
 
 
 class StoredLabel(NamedTuple):
@@ -22,24 +25,9 @@ class StoredLabel(NamedTuple):
     labelled_at: float
 
 
-class Pick(NamedTuple):
-    req_id: str
-    content_hash: str
-    strategy: str
-    pick_p: float
-    pool: float
-    one_segment: int
-    lease_expires: float
-
-
 def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
     sql = f"SELECT {', '.join(StoredLabel._fields)} FROM labels WHERE metric = ?"
     return list(map(StoredLabel._make, db.query(sql, [metric])))
-
-
-def stored_picks(db: Database, metric: str) -> dict[tuple[str, str], Pick]:
-    sql = f"SELECT {', '.join(Pick._fields)} FROM picks WHERE metric = ?"
-    return {(row[0], row[1]): Pick._make(row) for row in db.query(sql, [metric])}
 
 
 def numbered_outcomes(
@@ -51,3 +39,38 @@ def numbered_outcomes(
         for among, part in db.among(req_ids)
         for row in db.query(sql + among, [evaluator, version, *part])
     ]
+
+
+def versions_judging(
+    db: Database, metric: str, req_ids: Sequence[str]
+) -> list[tuple[str, str, int, float, int]]:
+    """Judge versions with verdicts on these requests: their first seq and time, and how many.
+
+    A version may come more than once, each time for some of the requests.
+    """
+    sql = f"""
+        SELECT evaluator, eval_ver, MIN(seq), MIN(judged_at), COUNT(*) FROM outcomes
+        WHERE req_id {{}} AND metric = ? AND {IS_KEPT} AND (votes IS NOT NULL OR source != 'venire')
+        GROUP BY evaluator, eval_ver
+    """
+    parts = db.among(req_ids)
+    return [row for among, part in parts for row in db.query(sql.format(among), [*part, metric])]
+
+
+def recent_segments(db: Database, evaluator: str, version: str) -> list[Row]:
+    """The judge's and the judged model among the store's latest outcomes, the newest last."""
+    sql = f"""
+        SELECT judge_model, model FROM outcomes
+        WHERE seq > ? AND evaluator = ? AND eval_ver = ? AND {IS_KEPT}
+        GROUP BY judge_model, model ORDER BY MAX(seq)
+    """
+    return db.query(sql, [read_counter(db, "outcomes") - _RECENT, evaluator, version])
+
+
+def outside_judges(db: Database, name: str) -> list[Row]:
+    """The evaluator, version and metric last sent from outside under this id or metric."""
+    sql = """
+        SELECT evaluator, eval_ver, metric FROM outcomes
+        WHERE source != 'venire' AND (evaluator = ? OR metric = ?) ORDER BY seq DESC LIMIT 1
+    """
+    return db.query(sql, [name, name])

@@ -7,8 +7,9 @@ from typing import Literal
 import msgspec
 
 from venire.judges.protocol import Winner
-from venire.store.counters import next_numbers, read_counter
+from venire.store.counters import read_counter, set_counter
 from venire.store.database import Database, Row
+from venire.store.text import as_key
 
 Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
 Saved = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
@@ -16,6 +17,9 @@ Saved = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
 AMBIGUOUS = "This id has been seen with different contents. Say which one with `content_hash`."
 
 _KEY = "metric, req_id, content_hash, annotator, source"
+_STORED = f"""
+    SELECT {_KEY}, passed, winner, score, value, revision, first_revision, labelled_at FROM labels
+"""
 _ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
 
 
@@ -43,8 +47,26 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[Saved]:
 
     The request need not be known yet. An `ambiguous` label is not saved.
     """
-    contents = known_contents(db, list({label.req_id for label in labels}))
-    return [_save(db, label, contents.get(label.req_id, set())) for label in labels]
+    req_ids = list({as_key(label.req_id) for label in labels})
+    contents = known_contents(db, req_ids)
+    metrics = {as_key(label.metric) for label in labels}
+    revisions = {metric: gold_revision(db, metric) for metric in metrics}
+    before = {
+        row[:5]: row[5:]
+        for metric in metrics
+        for among, part in db.among(req_ids)
+        for row in db.query(f"{_STORED} WHERE metric = ? AND req_id {among}", [metric, *part])
+    }
+    after = dict(before)
+    saved = [_apply(after, label, contents, revisions, db.now) for label in labels]
+    for key, rest in before.items():
+        if after.get(key) != rest:
+            db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
+    changed = [key + rest for key, rest in after.items() if before.get(key) != rest]
+    db.insert("INSERT INTO labels VALUES {values}", changed)
+    for metric, revision in revisions.items():
+        set_counter(db, f"labels:{metric}", revision)
+    return saved
 
 
 def gold_revision(db: Database, metric: str) -> int:
@@ -62,24 +84,27 @@ def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
     return dict(contents)
 
 
-def _save(db: Database, label: Label, contents: set[str]) -> Saved:
-    if not label.content_hash and len(contents) > 1:
+def _apply(
+    stored: dict[Row, Row],
+    label: Label,
+    contents: dict[str, set[str]],
+    revisions: dict[str, int],
+    now: float,
+) -> Saved:
+    metric, req_id, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
+    known = contents.get(req_id, {""})
+    if not label.content_hash and len(known) > 1:
         return "ambiguous"
-    content_hash = label.content_hash or next(iter(contents), "")
-    key = (label.metric, label.req_id, content_hash, label.annotator, label.source)
-    unbound = (label.metric, label.req_id, "", label.annotator, label.source)
-    sql = f"SELECT passed, winner, score, value, first_revision FROM labels WHERE {_ONE}"
-    old = db.query(sql, key)
-    if not old and content_hash and (old := db.query(sql, unbound)):
-        db.execute(f"UPDATE labels SET content_hash = ? WHERE {_ONE}", [content_hash, *unbound])
-    undone = all(part is None for part in label.said)
-    if old[0][:4] == label.said if old else undone:
+    key = (metric, req_id, as_key(label.content_hash) or min(known), annotator, label.source)
+    unbound = (metric, req_id, "", annotator, label.source)
+    if key not in stored and unbound in stored:
+        stored[key] = stored.pop(unbound)
+    old, undone = stored.get(key), all(part is None for part in label.said)
+    if old[:4] == label.said if old else undone:
         return "unchanged"
-    (revision,) = next_numbers(db, f"labels:{label.metric}", 1)
-    if old:
-        db.execute(f"DELETE FROM labels WHERE {_ONE}", key)
+    revisions[metric] += 1
     if undone:
+        del stored[key]
         return "removed"
-    first = old[0][4] if old else revision
-    db.insert("INSERT INTO labels VALUES {values}", [(*key, *label.said, revision, first, db.now)])
+    stored[key] = (*label.said, revisions[metric], old[5] if old else revisions[metric], now)
     return "replaced" if old else "added"

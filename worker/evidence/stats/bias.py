@@ -17,6 +17,7 @@ from venire.evidence.stats.results import Estimate, TooFew
 
 MIN_ROWS = 20
 MIN_GROUP = 5
+SMALL_LEAD = 100
 # A faint pull towards no effect keeps the fit finite when length alone decides the verdict.
 RIDGE = 0.02
 
@@ -44,16 +45,28 @@ def length_bias(
     verdicts: Sequence[bool],
     human: Sequence[Hashable],
     lengths: Sequence[int],
-    rival_lengths: Sequence[int] | None = None,
     confidence: float = 0.95,
 ) -> Bias | TooFew:
     """How a doubling of length multiplies the odds of a pass, among rows labelled alike.
 
-    For pairs give one row a pair: the verdict is "a won", `lengths` are a's and `rival_lengths`
-    are b's. Picking labels by verdict leaves an odds ratio unchanged, so there are no weights.
+    Picking labels by verdict leaves an odds ratio unchanged, so there are no weights.
     """
-    doublings = _doublings(lengths) - (0 if rival_lengths is None else _doublings(rival_lengths))
-    return _odds_ratio(verdicts, human, [doublings], "length", confidence)
+    return _odds_ratio(verdicts, human, [_doublings(lengths)], "length", confidence)
+
+
+def pair_length_bias(
+    a_won: Sequence[bool],
+    human: Sequence[Hashable],
+    leads: Sequence[int],
+    confidence: float = 0.95,
+) -> Bias | TooFew:
+    """How a doubling of its lead in length multiplies a response's odds of winning.
+
+    `leads` are a's characters less b's. A lead of a few words counts for next to nothing.
+    """
+    lead = np.array(leads, float)
+    doublings = np.sign(lead) * np.log2(1 + np.abs(lead) / SMALL_LEAD)
+    return _odds_ratio(a_won, human, [doublings], "length", confidence)
 
 
 def self_preference(
@@ -69,7 +82,7 @@ def self_preference(
     """
     own = np.array(own_family, float)
     if (have := int(min(own.sum(), len(own) - own.sum()))) < MIN_GROUP:
-        return TooFew("labels on both its own family's answers and others'", MIN_GROUP, have)
+        return TooFew("labels of its own family's answers or of others'", MIN_GROUP, have)
     columns = [own] if lengths is None else [own, _doublings(lengths)]
     return _odds_ratio(verdicts, human, columns, "family", confidence)
 

@@ -4,6 +4,7 @@ The bound on kappa holds at every number of labels at once (Robbins and Siegmund
 boundary). So looks need no counting, and the same labels always give the same answer.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, log, sqrt
 from statistics import NormalDist
@@ -15,11 +16,20 @@ from venire.evidence.stats.results import Estimate, TooFew
 FALSE_PROMOTION = 0.05
 FIRST_VERSION_SHARE = 0.7
 MIN_LABELS = 50
-MIN_MINORITY = 10
-MAX_FLIP_RATE = 0.2
 MAX_GROWTH = 1000
 
 Status = Literal["promoted", "more_labels", "not_good_enough", "blocked", "withdrawn"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The keys of `evals.validation` that decide a promotion, with their defaults."""
+
+    min_kappa: float = 0.5
+    min_labels: int = MIN_LABELS
+    min_labels_per_class: int = 10
+    max_flip_rate: float = 0.3
+    require_iaa: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,36 +46,40 @@ class Promotion:
 
 def decide(
     table: Confusion,
-    floor: float,
+    rules: Rules,
     *,
     attempt: int = 1,
+    segments: int = 1,
+    minority: int | None = None,
     promoted: bool = False,
-    since: Confusion | None = None,
+    since: Sequence[Confusion] = (),
     iaa: Estimate | TooFew | None = None,
-    require_iaa: bool = False,
     flip_rate: Estimate | None = None,
+    counted_share: float = 1,
 ) -> Promotion:
-    """Decide for one judge version, overall or in one segment.
+    """Decide for one segment of one judge version.
 
-    table: all its labels, except those whose disputed rows are shown for tuning.
-    attempt: this version's place (1, 2, ...) among the versions ever validated against the
-        metric's labels. Store it: a version keeps its number.
+    attempt: this version's place (1, 2, ...) among those held against the metric's labels.
+    segments: how many are being decided. They share the version's chance of luck.
+    minority: the labels of the rarer of pass and fail, where `table` has finer classes.
     promoted: whether it stands promoted, under this same floor.
-    since: the part of `table` that arrived after its latest promotion, if it ever had one. Keep
-        passing it after a withdrawal: those labels must then earn the promotion too.
+    since: parts of `table` that arrived after its promotion, be that withdrawn or not.
     iaa, flip_rate: from `krippendorff_alpha` and, for pairs, `position_bias(...).effect`.
+    counted_share: how much of any further labels will go into `table`.
 
     Keeping a promotion takes less than earning one, so that noise does not flip the status.
     """
-    obstacles = _obstacles(floor, iaa, require_iaa, flip_rate, benefit_of_doubt=promoted)
+    obstacles = _obstacles(rules, iaa, flip_rate, benefit_of_doubt=promoted)
+    minority = table.minority if minority is None else minority
     if promoted:
-        reasons = _contradictions(table, since, floor) + obstacles
+        reasons = _contradictions(table, since, rules) + obstacles
         return Promotion("withdrawn" if reasons else "promoted", reasons)
-    result = _earn(table, floor, false_promotion_level(attempt))
-    if result.promoted and since is not None:
-        result = _earn(since, floor, false_promotion_level(attempt))
-        prefix = "on the labels since its withdrawn promotion, "
-        result = replace(result, reasons=tuple(prefix + reason for reason in result.reasons))
+    level = false_promotion_level(attempt) / segments
+    result = _earn(table, minority, rules, level, counted_share)
+    if result.promoted:
+        for part in since:
+            if isinstance(found := kappa(part), Estimate) and found.value < rules.min_kappa:
+                return Promotion("withdrawn", (_gone_bad(part, rules),))
     if obstacles:
         status = result.status if result.status == "not_good_enough" else "blocked"
         return replace(result, status=status, reasons=obstacles + result.reasons)
@@ -79,23 +93,31 @@ def false_promotion_level(attempt: int) -> float:
     return FALSE_PROMOTION * (1 - FIRST_VERSION_SHARE) / (attempt * (attempt - 1))
 
 
-def _earn(table: Confusion, floor: float, level: float) -> Promotion:
-    found = kappa(table)
-    growth = max(MIN_LABELS / max(table.effective_n, 1), MIN_MINORITY / max(table.minority, 1))
-    if isinstance(found, TooFew) or (growth > 1 and found.high >= floor):
-        return _too_few(table, growth)
+def _earn(table: Confusion, minority: int, rules: Rules, level: float, share: float) -> Promotion:
+    found, floor = kappa(table), rules.min_kappa
+    labels = "labels" if share == 1 else "labels outside the tuning part"
+    labels += "" if table.effective_n == table.n else ", allowing for their weights"
+    counts = [
+        TooFew(labels, rules.min_labels, int(table.effective_n)),
+        TooFew("labels of the rarer class", rules.min_labels_per_class, minority),
+    ]
+    short = [count for count in counts if count.have < count.need]
+    if isinstance(found, TooFew):
+        return _too_few(table, short or [found], share)
+    if short and (found.high if counts[0] in short else found.value) > floor:
+        return _too_few(table, short, share)
     if found.value <= floor:
         hope = "; more labels could still change that" if found.high > floor else ""
         reason = f"kappa {found.value:.3f} does not clear the floor of {floor:g}{hope}"
-        return Promotion("not_good_enough", (reason,))
-    belief = _Belief.of(table)
+        return Promotion("not_good_enough", (reason, *map(str, short)))
+    belief = _Belief.of(table, rules)
     bound = belief.lower(level)
     if bound >= floor:
         return Promotion("promoted", bound=bound)
     growth = 1.05
     while growth < MAX_GROWTH and belief.grown(growth, found.value).lower(level) < floor:
         growth *= 1.05
-    more = ceil(table.n * (growth - 1))
+    more = ceil(table.n * (growth - 1) / share)
     reason = (
         f"kappa is {found.value:.3f}, but its lower bound of {bound:.3f} is under the floor of "
         f"{floor:g}: {'about' if growth < MAX_GROWTH else 'over'} {more:,} more labels needed"
@@ -103,47 +125,42 @@ def _earn(table: Confusion, floor: float, level: float) -> Promotion:
     return Promotion("more_labels", (reason,), bound, more)
 
 
-def _too_few(table: Confusion, growth: float) -> Promotion:
-    labels = "labels" if table.effective_n == table.n else "labels, allowing for their weights"
-    counts = (
-        TooFew(labels, MIN_LABELS, int(table.effective_n)),
-        TooFew("labels outside the commonest class", MIN_MINORITY, table.minority),
-    )
-    reasons = tuple(str(count) for count in counts if count.have < count.need)
-    more = max(ceil(round(table.n * growth, 6)), MIN_LABELS) - table.n
-    return Promotion("more_labels", reasons, more_labels=more)
+def _too_few(table: Confusion, short: list[TooFew], share: float) -> Promotion:
+    more = max(ceil(max(table.n, 1) * it.need / max(it.have, 1)) - table.n for it in short)
+    return Promotion("more_labels", tuple(map(str, short)), more_labels=ceil(more / share))
 
 
-def _contradictions(table: Confusion, since: Confusion | None, floor: float) -> tuple[str, ...]:
-    found = kappa(table)
+def _contradictions(table: Confusion, since: Sequence[Confusion], rules: Rules) -> tuple[str, ...]:
+    found, floor = kappa(table), rules.min_kappa
     if isinstance(found, TooFew):
         return (str(found),)
     if found.value < floor:
         return (f"kappa has fallen to {found.value:.3f}, under the floor of {floor:g}",)
-    if since is None or since.effective_n < MIN_LABELS or since.minority < MIN_MINORITY:
-        return ()
     # A long good record must not hide a judge that has gone bad.
-    if _Belief.of(since).upper(FALSE_PROMOTION) < floor:
-        return (f"the {since.n} labels since its promotion put kappa under the floor of {floor:g}",)
+    for part in since:
+        telling = part.effective_n >= MIN_LABELS and not isinstance(kappa(part), TooFew)
+        if telling and _Belief.of(part, rules).upper(FALSE_PROMOTION) < floor:
+            return (_gone_bad(part, rules),)
     return ()
 
 
+def _gone_bad(part: Confusion, rules: Rules) -> str:
+    return f"the latest {part.n:,} labels put kappa under the floor of {rules.min_kappa:g}"
+
+
 def _obstacles(
-    floor: float,
-    iaa: Estimate | TooFew | None,
-    require_iaa: bool,
-    flips: Estimate | None,
-    benefit_of_doubt: bool,
+    rules: Rules, iaa: Estimate | TooFew | None, flips: Estimate | None, benefit_of_doubt: bool
 ) -> tuple[str, ...]:
+    floor, ceiling = rules.min_kappa, rules.max_flip_rate
     reasons = []
     if isinstance(iaa, Estimate):
         if (iaa.high if benefit_of_doubt else iaa.value) < floor:
             reasons.append(f"annotators agree at {iaa.value:.3f}, under the floor of {floor:g}")
-    elif require_iaa:
+    elif rules.require_iaa:
         reasons.append(f"require_iaa is set, with {iaa or 'no agreement between annotators known'}")
-    if flips and (flips.low if benefit_of_doubt else flips.value) > MAX_FLIP_RATE:
+    if flips and (flips.low if benefit_of_doubt else flips.value) > ceiling:
         reasons.append(
-            f"{flips.value:.0%} of pairs flip with their order; the ceiling is {MAX_FLIP_RATE:.0%}"
+            f"{flips.value:.0%} of pairs flip with their order; the ceiling is {ceiling:.0%}"
         )
     return tuple(reasons)
 
@@ -157,13 +174,14 @@ class _Belief:
 
     mean: float
     strength: float
-    labels: float
+    labels: float  # as a multiple of those at the first look that could promote
 
     @classmethod
-    def of(cls, table: Confusion) -> "_Belief":
+    def of(cls, table: Confusion, rules: Rules) -> "_Belief":
         draws = (1 + kappa_draws(table)) / 2
         mean = float(draws.mean())
-        return cls(mean, mean * (1 - mean) / float(draws.var()) - 1, table.effective_n)
+        labels = table.effective_n / min(rules.min_labels, MIN_LABELS)
+        return cls(mean, mean * (1 - mean) / float(draws.var()) - 1, labels)
 
     def grown(self, growth: float, observed_kappa: float) -> "_Belief":
         mean = (self.mean + (growth - 1) * (1 + observed_kappa) / 2) / growth
@@ -172,7 +190,7 @@ class _Belief:
     def lower(self, level: float) -> float:
         from scipy.special import betaincinv, ndtr
 
-        tail = ndtr(-sqrt(_first_boundary(level) ** 2 + log(self.labels / MIN_LABELS)))
+        tail = ndtr(-sqrt(_first_boundary(level) ** 2 + log(self.labels)))
         agreement = betaincinv(self.mean * self.strength, (1 - self.mean) * self.strength, tail)
         return 2 * float(agreement) - 1
 
@@ -181,7 +199,7 @@ class _Belief:
 
 
 def _first_boundary(level: float) -> float:
-    """The z at which a random walk ever crosses sqrt(z² + log(n / MIN_LABELS)) with `level`."""
+    """The z at which a random walk ever crosses sqrt(z² + log(n / first n)) with `level`."""
     normal, z = NormalDist(), 3.0
     for _ in range(12):
         crossing = normal.cdf(-z) + normal.pdf(z) * (z + normal.pdf(z) / normal.cdf(z))

@@ -66,7 +66,7 @@ def certify(
     need = labels_needed(risk, delta)
     have = int(min((decided & held).sum(), (decided & ~held).sum()))
     if have < need:
-        return TooFew("labels in the smaller of the two splits", need, have)
+        return TooFew("labels in each half", need, have)
     thresholds = np.unique(sure[decided])
     if len(thresholds) > MAX_THRESHOLDS:
         steps = np.arange(MAX_THRESHOLDS) / MAX_THRESHOLDS
@@ -105,38 +105,3 @@ def _walk(levels: list[_Level], risk: float, delta: float) -> Certified | None:
     if bound > risk:
         return None
     return Certified(risk, last.threshold, last.coverage, last.held_kept, last.held_errors, bound)
-
-
-@dataclass(frozen=True, slots=True)
-class Stage:
-    """One judge of a cascade, with what it said of every labelled row."""
-
-    sureness: Sequence[float | None]
-    correct: Sequence[bool]
-    price: float
-
-
-@dataclass(frozen=True, slots=True)
-class Cascade:
-    stages: tuple[Selection, ...]  # a stage that is not `Certified` passes every row on
-    reach: tuple[float, ...]  # the share of rows that each stage is asked about
-    coverage: float  # the share that some stage decides
-    cost: float  # of an average row, in the unit of the prices
-
-
-def certify_cascade(
-    stages: Sequence[Stage], holdout: Sequence[bool], risk: float, delta: float = 0.05
-) -> Cascade:
-    """Certify each stage on the rows that earlier ones pass on, sharing `delta` among them."""
-    rows, total = list(range(len(holdout))), max(len(holdout), 1)
-    results, reach = [], []
-    for stage in stages:
-        reach.append(len(rows) / total)
-        sureness = [stage.sureness[row] for row in rows]
-        correct, held = [stage.correct[row] for row in rows], [holdout[row] for row in rows]
-        results.append(found := certify(sureness, correct, held, risk, delta / len(stages)))
-        if isinstance(found, Certified):
-            paired = zip(rows, sureness, strict=True)
-            rows = [row for row, sure in paired if sure is None or sure < found.threshold]
-    cost = sum(share * stage.price for share, stage in zip(reach, stages, strict=True))
-    return Cascade(tuple(results), tuple(reach), (len(holdout) - len(rows)) / total, cost)

@@ -28,9 +28,35 @@ CREATE TABLE picks (
     PRIMARY KEY (metric, req_id, content_hash)
 );
 
+-- The judge versions that have been held against a metric's labels, in order.
+CREATE TABLE attempts (
+    metric TEXT NOT NULL,
+    evaluator TEXT NOT NULL,
+    eval_ver TEXT NOT NULL,
+    attempt INTEGER NOT NULL,
+    PRIMARY KEY (metric, evaluator, eval_ver)
+);
+
+-- Each validation that found something new. It names no request.
+CREATE TABLE validations (
+    seq BIGINT PRIMARY KEY,
+    validated_at DOUBLE PRECISION NOT NULL,
+    evaluator TEXT NOT NULL,
+    eval_ver TEXT NOT NULL,
+    revision BIGINT NOT NULL,
+    settings TEXT NOT NULL,
+    result TEXT NOT NULL
+);
+
+CREATE INDEX validations_by_version ON validations (evaluator, eval_ver, seq);
+
 CREATE TABLE promotions (
     evaluator TEXT NOT NULL,
     eval_ver TEXT NOT NULL,
     judge_model TEXT,
-    model TEXT
+    model TEXT,
+    kappa_floor DOUBLE PRECISION NOT NULL DEFAULT 0.5,
+    revision BIGINT NOT NULL DEFAULT 0,  -- of the gold set that earned it
+    outcome_seq BIGINT NOT NULL DEFAULT 0,  -- the latest outcome in that gold set
+    withdrawn SMALLINT NOT NULL DEFAULT 0
 );

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from venire.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigOption,
+    JsonOption,
+    MapOption,
+    StoreOption,
+    parse_map,
+)
+
+
+def command(
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="FILE...",
+            help="Rows with `id` and `label`; - is stdin. With --export, the log to draw from.",
+        ),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For rows that name no metric.")
+    ] = None,
+    annotator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For rows that name no annotator.")
+    ] = None,
+    export: Annotated[
+        int | None,
+        typer.Option(min=1, max=100_000, metavar="N", help="Write a sheet of N rows to label."),
+    ] = None,
+    out: Annotated[Path, typer.Option(help="Where the sheet goes, as CSV.")] = Path("-"),
+    segment: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Export only this model's answers.")
+    ] = None,
+    mapping: MapOption = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Import human labels, or export a sheet to fill in."""
+    from venire.cli.labels import export_sheet, import_files
+    from venire.config import load_config
+
+    if not (files or export):
+        raise typer.BadParameter(
+            "name a file of labels, or pass --export N for a sheet to fill in."
+        )
+    if not export and (segment is not None or str(out) != "-"):
+        raise typer.BadParameter("--out and --segment go with --export.")
+    plan = load_config(config, store=store).plan
+    if export:
+        export_sheet(plan, files or [], parse_map(mapping), metric, export, segment, out, as_json)
+    elif import_files(plan, files or [], parse_map(mapping), metric, annotator, as_json).refused:
+        raise typer.Exit(1)

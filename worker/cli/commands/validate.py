@@ -1,0 +1,40 @@
+from typing import Annotated
+
+import typer
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+
+def command(
+    evaluator: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="One judge; all of them by default.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the result, but promote and withdraw nothing.")
+    ] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Test judges against human labels, and promote those that have earned it."""
+    from venire.cli.output import print_json, warn
+    from venire.cli.validation import print_results
+    from venire.config import load_config
+    from venire.evidence.subject import find_judge, judges_of
+    from venire.evidence.validation import assess, validate
+    from venire.store import Store
+
+    loaded = load_config(config, store=store)
+    settings = loaded.settings.evals.validation
+    with Store(loaded.plan.store, create=False) as opened:
+        with opened.reading() as db:
+            plan = loaded.plan
+            judges = [find_judge(db, plan, evaluator)] if evaluator else judges_of(plan)
+            results = {it.evaluator: assess(db, it, settings).result for it in judges if dry_run}
+        if not dry_run:
+            results = {it.evaluator: validate(opened, it, settings) for it in judges}
+    (print_json if as_json else print_results)(results)
+    if not judges:
+        warn("No judge is configured. Code checks are measured without labels.")
+    elif dry_run:
+        warn("Nothing was recorded. Run it without --dry-run to promote or withdraw.")

@@ -1,0 +1,118 @@
+"""The two jobs of `label`."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from venire.cli.exporting import check_out
+from venire.cli.output import print_json, say, warn
+from venire.evidence import sheet
+from venire.evidence.label_rows import read_label_rows
+from venire.evidence.labelling import Imported, import_labels
+from venire.evidence.subject import Subject, find_judge, judges_of
+from venire.judges import Record
+from venire.pipeline.sampling import draw
+from venire.plan import Plan
+from venire.sources import read_records
+from venire.store import Store
+from venire.transports import SetupError
+
+_MOST_SHOWN = 10
+
+
+def import_files(
+    plan: Plan,
+    files: Sequence[str],
+    mapping: Mapping[str, str],
+    metric: str | None,
+    annotator: str | None,
+    as_json: bool,
+) -> Imported:
+    rows = [row for file in files for row in read_label_rows(file, mapping)]
+    with Store(plan.store) as store:
+        done = import_labels(store, plan, rows, metric, annotator)
+    if done.blank == len(rows):
+        raise SetupError(f"No label is filled in in {', '.join(files)}.")
+    for refusal in done.refused[:_MOST_SHOWN]:
+        warn(f"{refusal.place}: {refusal.why}")
+    if len(done.refused) > _MOST_SHOWN:
+        warn(f"And {len(done.refused) - _MOST_SHOWN:,} more. --json lists them all.")
+    if done.replaced_unnamed:
+        warn(
+            f"warning: {done.replaced_unnamed:,} labels replaced others that had no annotator. If "
+            "they are a second person's, import both files again, each with --annotator NAME."
+        )
+    if as_json:
+        print_json(done)
+        return done
+    counts = {name: getattr(done, name) for name in ("replaced", "unchanged", "removed", "blank")}
+    counts["refused"] = len(done.refused)
+    say(f"Labels: {done.added:,} added{''.join(f', {n:,} {k}' for k, n in counts.items() if n)}.")
+    if done.not_judged_yet:
+        say(f"{done.not_judged_yet:,} will count once their requests have been judged.")
+    for name, revision in done.revisions.items():
+        say(f"The gold set of {name} is at revision {revision}. Next: venire validate")
+    return done
+
+
+def export_sheet(
+    plan: Plan,
+    files: Sequence[str],
+    mapping: Mapping[str, str],
+    metric: str | None,
+    count: int,
+    segment: str | None,
+    out: Path,
+    as_json: bool,
+) -> None:
+    check_out(out, [*files, plan.store])
+    if out.is_file() and out.stat().st_size and str(out) != "-":
+        raise SetupError(f"{out} exists, and may hold someone's labels. Choose another --out.")
+    with Store(plan.store, create=bool(files)) as store:
+        subject = _one_judge(store, plan, metric)
+        if files:
+            records = _marked_if_sampled(plan, subject, files, mapping)
+            items = sheet.from_log(store, subject, count, segment, records)
+        else:
+            items = sheet.from_store(store, subject, count, segment)
+    if not items:
+        where = "" if segment is None else f" in the segment {segment!r}"
+        raise SetupError(
+            f"{subject.evaluator} has no unlabelled row{where}, demo data aside. Score more first."
+        )
+    if str(out) != "-":
+        with out.open("w", encoding="utf-8", newline="") as stream:
+            sheet.write_items(items, stream)
+    if as_json:
+        print_json({"items": items} if str(out) == "-" else {"rows": len(items), "out": str(out)})
+    elif str(out) == "-":
+        sheet.write_items(items, sys.stdout)
+    warn(
+        f"{len(items):,} rows to label for {subject.metric}. Fill in `label` with "
+        f"{subject.choices}, then run: venire label {'SHEET' if str(out) == '-' else out}"
+    )
+    if not any(item.instruction or item.output for item in items):
+        warn(
+            "warning: the sheet has no text to read. Name the log (venire label --export "
+            f"{count} LOG), or turn on `dashboard.capture.request` and `response` before scoring."
+        )
+
+
+def _one_judge(store: Store, plan: Plan, metric: str | None) -> Subject:
+    if metric:
+        with store.reading() as db:
+            return find_judge(db, plan, metric)
+    judges = judges_of(plan)
+    if len(metrics := dict.fromkeys(judge.metric for judge in judges)) != 1:
+        names = ", ".join(metrics) or "none is configured"
+        raise SetupError(f"Say which judged metric the sheet is for, with --metric: {names}.")
+    return judges[0]
+
+
+def _marked_if_sampled(
+    plan: Plan, subject: Subject, files: Sequence[str], mapping: Mapping[str, str]
+) -> Iterator[tuple[Record, bool]]:
+    evaluator = next((it for it in plan.evaluators if it.id == subject.evaluator), None)
+    for item in read_records(files, mapping):
+        if isinstance(item, Record) and not (evaluator and evaluator.where.skips(item)):
+            yield item, evaluator is None or draw(item) < evaluator.sample_rate

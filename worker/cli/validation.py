@@ -1,0 +1,162 @@
+"""Prints what `validate` found."""
+
+from collections.abc import Mapping, Sequence
+
+from venire.budget import format_usd
+from venire.cli.output import print_table, say
+from venire.evidence.measures import BiasTest, Interval, Selective
+from venire.evidence.parts import Part
+from venire.evidence.segments import Segment
+from venire.evidence.validation import NO_MODEL, Result
+
+_STATUS = {
+    "promoted": "promoted",
+    "more_labels": "needs more labels",
+    "not_good_enough": "not good enough",
+    "blocked": "blocked",
+    "withdrawn": "promotion withdrawn",
+    "same_family": "same family",
+}
+_LEFT_OUT = {
+    "not_judged": "not judged by this version",
+    "no_verdict": "failed or refused",
+    "ambiguous": "whose id has several contents",
+    "demo": "of demo data",
+    "other_kind": "labelled on another scale",
+    "source_not_gold": "from a source that is not gold",
+    "earlier_judge_model": "judged by an earlier model",
+}
+_EFFECTS = {
+    "position": "share of pairs that flip",
+    "length": "odds ratio for twice the length",
+    "self_preference": "odds ratio for its own family",
+}
+_MOST_DISPUTES = 5
+
+
+def print_results(results: Mapping[str, Result]) -> None:
+    for at, (name, result) in enumerate(results.items()):
+        if at:
+            say()
+        _print_result(name, result)
+    for metric in dict.fromkeys(result.metric for result in results.values()):
+        parts = [part for it in results.values() if it.metric == metric for part in it.costs]
+        if len(parts) > 1:
+            _print_costs(metric, parts)
+
+
+def _print_result(name: str, it: Result) -> None:
+    promoted = sum(segment.promoted for segment in it.segments)
+    part = f" in {promoted} of {len(it.segments)} segments" * (0 < promoted < len(it.segments))
+    say(f"{name} (version {it.eval_ver}): {_STATUS[it.status]}{part}")
+    if len(it.segments) == 1:
+        for reason in it.reasons:
+            say(f"  {reason}")
+    left_out = [f"{count:,} {_LEFT_OUT[why]}" for why, count in it.left_out.items()]
+    left_out += [f"{it.abstained:,} on which it abstained"] * bool(it.abstained)
+    say(f"  labels      {it.n:,}, gold set revision {it.gold_revision}")
+    if left_out:
+        say(f"  left out    {', '.join(left_out)}")
+    if not it.n:
+        say(f"  For a sheet to fill in: venire label --export 200 --metric {it.metric} LOG")
+        return
+    if it.kappa is not None:
+        kind = "weighted, " * it.weighted
+        say(f"  kappa       {_figure(it.kappa, it.kappa_interval)}; {kind}floor {it.kappa_floor:g}")
+    if it.accuracy is not None:
+        say(f"  accuracy    {it.accuracy:.3f}")
+        say(f"  TPR         {_figure(it.tpr, it.tpr_interval)}")
+        say(f"  TNR         {_figure(it.tnr, it.tnr_interval)}")
+    alone = "unmeasured (need 10 rows of both classes that two people labelled)"
+    say(f"  annotators  {alone if it.iaa is None else 'alpha ' + _figure(it.iaa, it.iaa_interval)}")
+    for test_name, test in it.bias.items():
+        say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
+    say(f"  selective   {_selective(it.selective)}")
+    if not it.tuning_counts:
+        why = (
+            f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
+        )
+        say(f"  tuning      {why}, so the tuning quarter does not count for promotion")
+    if it.unlabelled_judge_model:
+        say(f"  Replies now name {it.unlabelled_judge_model}, which no label has tested.")
+    say()
+    header = ["people \\ judge", *it.confusion.classes]
+    rows = zip(it.confusion.classes, it.confusion.counts, strict=True)
+    print_table(header, ([label, *counts] for label, counts in rows))
+    if len(it.segments) > 1:
+        _print_segments(it.segments)
+    for segment in it.earlier_segments:
+        judge = ", ".join(segment.judge_models)
+        say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {_STATUS[segment.status]}")
+    _print_disputes(it)
+
+
+def _print_segments(segments: Sequence[Segment]) -> None:
+    say()
+    rows = (
+        [
+            *(it.model or NO_MODEL, f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
+            *(_figure(it.tpr), _figure(it.tnr), _STATUS[it.status]),
+        ]
+        for it in segments
+    )
+    print_table(["judged model", "labels", "kappa", "TPR", "TNR", ""], rows)
+    for it in segments:
+        if it.reasons:
+            say(f"{it.model or NO_MODEL}: {'; '.join(it.reasons)}")
+
+
+def _print_disputes(it: Result) -> None:
+    if not it.disputes:
+        return
+    say(f"\nDisputed rows: {it.disputes:,}. In the tuning quarter: {len(it.disputed):,}.")
+    for row in it.disputed[:_MOST_DISPUTES]:
+        line = f"{row.req_id}: people {row.label}, judge {row.verdict}. {row.reason or ''}"
+        say(f"  {' '.join(line.split())}")
+    if len(it.disputed) > _MOST_DISPUTES:
+        say("  --json lists the rest.")
+
+
+def _print_costs(metric: str, parts: Sequence[Part]) -> None:
+    say(f"\nKappa against cost for {metric}, on the labelled rows:")
+    rows = (
+        [
+            it.name if it.kind == "whole" else f"  {it.kind} {it.name}",
+            *(f"{it.asked:.0%}", f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
+            format_usd(it.usd_per_1000),
+        ]
+        for it in parts
+    )
+    print_table(["judge", "asked", "verdicts", "kappa", "per 1,000 asked"], rows)
+    if any(it.asked < 0.9995 for it in parts):
+        say("A part that was not asked on every row got the hard ones, which lowers its kappa.")
+    for it in parts:
+        if it.selective:
+            say(f"Stage {it.name}: {_selective(it.selective)}")
+
+
+def _figure(value: float | None, interval: Interval = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+
+
+def _bias(name: str, test: BiasTest) -> str:
+    if test.unmeasured:
+        return f"unmeasured ({test.unmeasured})"
+    effect = f"{_EFFECTS[name]} {_figure(test.effect, test.interval)}"
+    return f"{'FLAGGED' if test.flagged else 'not shown'}; {effect}, p = {test.p_value:.2g}"
+
+
+def _selective(it: Selective) -> str:
+    if it.unmeasured:
+        return f"unmeasured ({it.unmeasured})"
+    missed = f"no margin keeps errors within {it.risk * 100:g}%"
+    if it.best_risk is None:
+        return missed
+    keeps = f"`min_margin: {it.min_margin:g}` keeps {it.coverage:.0%} of rows"
+    if not it.min_margin:
+        keeps = f"no `min_margin` is needed and {it.coverage:.0%} of rows are kept"
+    if it.certified:
+        return f"{keeps}, with errors within {it.risk * 100:g}%"
+    return f"{missed}; the best in reach is {it.best_risk:.0%}, where {keeps}"
