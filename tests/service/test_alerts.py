@@ -3,11 +3,14 @@ from contextlib import contextmanager
 
 import anyio
 import pytest
-from outcome_rows import DAY, START, outcome
+from outcome_rows import DAY, START, outcome, verdicts
 from receiver import SECRET_PATH, receiving, service_of
-from support import JUDGE, TurnedClock, judge, settings
+from serving import as_command, in_process, until
+from support import JUDGE, KEY, TurnedClock, judge, rows, settings, wait_for
 
+from venire.mock import Failure, MockProvider
 from venire.service.chores.alerts import alert
+from venire.service.chores.pass_rate_alerts import watch
 from venire.service.context import EvaluatorState
 from venire.service.outbound.courier import MOST_BACKOFF
 from venire.store.outcomes import save_outcomes
@@ -167,3 +170,77 @@ async def test_text_stays_text_in_slack(process, hook):
         assert '&lt;!channel&gt; *bold* &amp; &lt;http://127.0.0.1|"here"&gt;' in text
         assert not set("<>") & set(text)
     assert len(block["text"]["text"]) <= 3000
+
+
+async def rate_of(service, passes, fails, **more):
+    (evaluator,) = service.config.plan.evaluators
+    named = {"evaluator": JUDGE, "eval_ver": evaluator.version, "ts": service.clock.time()}
+    await service.store.write(save_outcomes, verdicts(passes, fails, **named | more))
+    await watch(service)
+    await look(service)
+
+
+async def test_a_low_pass_rate_needs_enough_of_its_own_recent_verdicts(
+    location, process, hook, clock
+):
+    with process(alerting(pass_rate=[{"below": 0.8}])) as service:
+        await rate_of(service, 0, 60, ts=clock.time() - 2 * HOUR)
+        await rate_of(service, 0, 60, eval_ver="earlier")
+        await rate_of(service, 0, 60, source="judge")
+        await rate_of(service, 0, 9, inclusion_p=0.5)
+        await rate_of(service, 40, 0)
+        assert not hook.posts
+        await rate_of(service, 2, 0)
+    (notice,) = hook.notices()
+    assert (notice["details"]["n"], notice["details"]["pass_rate"]) == (51, 0.7)
+    assert "passed 70.0% in the last 1h, under its floor of 80%" in notice["text"]
+
+
+async def test_a_rate_that_hovers_at_the_floor_is_one_episode(process, hook, clock):
+    config = alerting(pass_rate=[{"below": 0.8, "evaluator": JUDGE}])
+    with process(config) as service:
+        await rate_of(service, 80, 20)
+        assert not hook.posts
+        for _ in range(3):
+            await rate_of(service, 0, 1)
+            await rate_of(service, 4, 0)
+    clock.offset += DAY
+    with process(config) as service:
+        await rate_of(service, 0, 0)  # no verdicts is no recovery
+        await rate_of(service, 0, 50)
+        assert kinds(hook) == ["pass_rate"]
+        await rate_of(service, 500, 0)
+        await rate_of(service, 0, 500)
+    assert kinds(hook) == ["pass_rate"] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "config"),
+    [
+        ("pass_rate", False, alerting(pass_rate=[{"below": 0.5, "min_n": 5, "window": "2m"}])),
+        ("cap_used_up", True, alerting(judge(cap=0.0001))),
+        ("evaluator_stopped", Failure("bad_key"), alerting()),
+    ],
+)
+async def test_the_daemon_tells_of_real_trouble(project, hook, clock, kind, answer, config):
+    provider = MockProvider(answer, clock=clock)
+    async with in_process(project, config, provider, env={"HOOK_URL": hook.url}) as daemon:
+        await daemon.client.post("/v1/requests", json={"requests": rows(10)})
+        await until(hook.notices)
+    assert kinds(hook) == [kind]
+    assert KEY.encode() not in hook.posts[0].body
+
+
+async def test_two_daemons_tell_of_quiet_once(project, location, hook):
+    project.configure(alerting(quiet_after="1s"))
+    env = {"HOOK_URL": hook.url}
+    with as_command(project, env=env) as one, as_command(project, env=env) as other:
+        wait_for(hook.notices)
+        assert (one.stop(), other.stop()) == (0, 0)
+    assert kinds(hook) == ["traffic_quiet"]
+
+
+async def test_serve_does_not_start_with_alerts_that_could_not_go(project):
+    project.configure(alerting())
+    done = project.run("serve", "--port", 0, env={"HOOK_URL": "hooks.s3cret"})
+    assert (done.returncode, "HOOK_URL" in done.stderr, "s3cret" in done.stderr) == (2, True, False)

@@ -98,14 +98,11 @@ async def test_which_id_names_the_request(project):
         event({RESPONSE: None}, spanId=SPAN.upper()),
         event({RESPONSE: "old", "event.name": EVENT}, eventName=""),
     ]
-    in_span = {"spanId": "ab" * 8, "events": [event({RESPONSE: None}, name=EVENT)]}
     async with in_process(project, OPEN) as daemon:
         for _ in range(2):
             receipt = await post(daemon, *events)
             assert (receipt["accepted"], "partialSuccess" in receipt) == (4, False)
-        traces = {"resourceSpans": [{"scopeSpans": [{"spans": [in_span]}]}]}
-        await daemon.client.post(DOOR, json=traces)
-    assert [o.req_id for o in project.outcomes()] == ["tt-1", "r0", SPAN, "old", "ab" * 8]
+    assert [o.req_id for o in project.outcomes()] == ["tt-1", "r0", SPAN, "old"]
 
 
 async def test_a_span_finds_its_request_in_either_order(project, location):

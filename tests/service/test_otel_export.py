@@ -1,11 +1,16 @@
+from threading import Event
+
 import anyio
 import pytest
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from receiver import SECRET_PATH, attributes, events_in, receiving, service_of
-from serving import in_process, until
-from support import JUDGE, TurnedClock, rows, settings
+from serving import as_command, bearer, in_process, until
+from support import JUDGE, TurnedClock, rows, settings, wait_for
 
 from venire.mock import MockProvider
 from venire.service.chores.otel_export import export
@@ -213,3 +218,50 @@ async def test_a_bad_variable_is_named_and_not_shown(project, url, headers, name
     ):
         check_outbound(service.config, service.environ)
     assert "s3cret" not in str(caught.value)
+
+
+async def test_a_kill_before_the_answer_loses_nothing(project, collector):
+    await check(project, 1500)
+    project.configure(exporting())
+    in_flight, killed = Event(), Event()
+
+    def hold_the_last(post):
+        if len(collector.events()) + len(events_in(post.body)) < 1500:
+            return 200
+        in_flight.set()
+        killed.wait(60)
+        return None
+
+    collector.answer = hold_the_last
+    with as_command(project, env={"COLLECTOR_URL": collector.url}):
+        wait_for(in_flight.is_set)
+    killed.set()
+    collector.answer = lambda post: 200
+    later = TurnedClock()
+    later.offset = LEASE
+    with service_of(project, exporting(), later, COLLECTOR_URL=collector.url) as service:
+        await export(service)
+    assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(1500))
+
+
+async def test_the_verdict_on_a_span_of_the_sdk_comes_back_on_that_span(project, collector):
+    def run_app(url):
+        traces = TracerProvider()
+        exporter = OTLPSpanExporter(f"{url}/v1/traces", headers=bearer("ingest"))
+        traces.add_span_processor(SimpleSpanProcessor(exporter))
+        call = {
+            gen_ai.GEN_AI_OPERATION_NAME: "chat",
+            gen_ai.GEN_AI_RESPONSE_ID: "chatcmpl-1",
+            gen_ai.GEN_AI_INPUT_MESSAGES: '[{"role": "user", "content": "Hello?"}]',
+            gen_ai.GEN_AI_OUTPUT_MESSAGES: '[{"role": "assistant", "content": "Hello."}]',
+        }
+        with traces.get_tracer("app").start_as_current_span("chat", attributes=call) as span:
+            return span.get_span_context()
+
+    async with in_process(project, exporting(), env={"COLLECTOR_URL": collector.url}) as daemon:
+        span = await anyio.to_thread.run_sync(run_app, daemon.url)
+        await until(collector.events)
+    (event,) = collector.events()
+    assert int.from_bytes(event.trace_id) == span.trace_id
+    assert int.from_bytes(event.span_id) == span.span_id
+    assert ids(collector) == ["chatcmpl-1"]

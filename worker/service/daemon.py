@@ -17,6 +17,7 @@ from venire.service.context import Service
 from venire.service.follow import Follower
 from venire.service.intake import Intake
 from venire.service.line import EvaluatorState, Line
+from venire.service.outbound.checks import check_outbound
 from venire.service.pulse import Pulse
 from venire.service.schedule import run_chores
 from venire.service.shift import Shift
@@ -36,6 +37,7 @@ class Daemon:
         self, service: Service, follow: Sequence[Path] = (), mapping: Mapping[str, str] = {}
     ) -> None:
         """Raises `SetupError` if it could not run. Nothing is sent."""
+        check_outbound(service.config, service.environ)
         self.service = service
         self.ready = asyncio.Event()
         service.intake = self._intake = Intake(service, mapping)
@@ -96,6 +98,7 @@ class Daemon:
             setting = attrgetter(key)
             if setting(config.settings) != setting(self.service.config.settings):
                 raise SetupError(f"A change to `{key}` needs a restart.")
+        check_outbound(config, self.service.environ)
         ending, self._shift = self._shift, Shift(self.service, config)
         ending.end()
         self._line_up(config)

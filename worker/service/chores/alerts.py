@@ -2,7 +2,7 @@
 
 from venire.service.context import Service
 from venire.service.outbound.courier import deliver, network_of
-from venire.service.outbound.episodes import changes_anything, record
+from venire.service.outbound.episodes import note
 from venire.service.outbound.watches import look_at_process
 from venire.service.outbound.webhook import Webhook
 from venire.service.schedule import Chore
@@ -10,9 +10,7 @@ from venire.service.schedule import Chore
 
 async def alert(service: Service) -> None:
     if block := service.config.settings.evals.alerts:
-        readings = await service.store.read(look_at_process, service, block)
-        if await service.store.read(changes_anything, readings):
-            await service.store.write(record, readings)
+        await note(service.store, await service.store.read(look_at_process, service, block))
         async with network_of(service) as network:
             await deliver(Webhook(block, network, service), service)
 

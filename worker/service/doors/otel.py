@@ -1,7 +1,6 @@
 """The OpenTelemetry door: `gen_ai.evaluation.result` events become reported outcomes."""
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -10,7 +9,7 @@ from venire.service.doors.writing import MOST_NAME, Entry, Refusal, is_name, out
 from venire.sources.dates import Dates
 from venire.sources.items import BadInput
 from venire.sources.shapes.otlp import attributes_of, hex_id
-from venire.sources.values import as_name, mapping_of, objects_in
+from venire.sources.values import as_name, first, mapping_of, objects_in
 from venire.store.outside import on_own_scale
 
 EVENT = "gen_ai.evaluation.result"
@@ -26,26 +25,20 @@ Json = dict[str, Any]
 
 
 def read_events(export: Json, now: datetime) -> list[Entry | Refusal]:
-    """One for each evaluation event. Other log records and spans are passed over."""
+    """One for each evaluation event. Other log records are passed over."""
     entries = []
-    for resource in objects_in(export.get("resourceLogs") or export.get("resourceSpans")):
+    for resource in objects_in(export["resourceLogs"]):
         service = as_name(attributes_of(mapping_of(resource.get("resource"))).get("service.name"))
         producer = service if service and not service.startswith("unknown_service") else "otel"
-        for scope in objects_in(resource.get("scopeLogs") or resource.get("scopeSpans")):
+        for scope in objects_in(first(resource, "scopeLogs", "scope_logs")):
             version = as_name(mapping_of(scope.get("scope")).get("version")) or "unversioned"
-            for event in _events(scope):
+            for event in objects_in(first(scope, "logRecords", "log_records")):
                 attributes = attributes_of(event)
-                if (event.get("eventName") or attributes.get("event.name")) == EVENT:
+                if (
+                    first(event, "eventName", "event_name") or attributes.get("event.name")
+                ) == EVENT:
                     entries.append(_read(event, attributes, producer, version, now))
     return entries
-
-
-def _events(scope: Json) -> Iterator[Json]:
-    yield from objects_in(scope.get("logRecords"))
-    for span in objects_in(scope.get("spans")):
-        ids = {"traceId": span.get("traceId"), "spanId": span.get("spanId")}
-        for event in objects_in(span.get("events")):
-            yield event | ids | {"eventName": event.get("name")}
 
 
 def _read(
@@ -63,7 +56,7 @@ def _read(
     if not (is_name(producer) and is_name(version)):
         return _not_a_name("scope.version" if is_name(producer) else "service.name")
     evaluator = f"{producer}/{metric}"  # no id in a configuration has a slash
-    span_id = hex_id(event.get("spanId")) or None
+    span_id = hex_id(first(event, "spanId", "span_id")) or None
     ids = (attributes.get("tokentriage.request.id"), attributes.get("gen_ai.response.id"), span_id)
     req_id = next(filter(None, map(as_name, ids)), None)
     if not req_id:
@@ -77,7 +70,7 @@ def _read(
         *(req_id, evaluator, version, metric, "otel", _time(event) or now),
         reason=reason if isinstance(reason, str) else None,
         model=as_name(attributes.get("gen_ai.response.model")),
-        trace_id=hex_id(event.get("traceId")) or None,
+        trace_id=hex_id(first(event, "traceId", "trace_id")) or None,
         span_id=span_id,
         **said,
     )
@@ -114,7 +107,7 @@ def _number(raw: Any) -> float:
 
 
 def _time(event: Json) -> datetime | None:
-    for key in ("timeUnixNano", "observedTimeUnixNano"):
+    for key in ("timeUnixNano", "time_unix_nano", "observedTimeUnixNano"):
         with suppress(BadInput):
             if event.get(key) and (moment := Dates().read(event[key])):
                 return moment

@@ -73,7 +73,8 @@ async def deliver(outbox: Outbox[Parcel], service: Service) -> None:
     except Fault as error:
         fault = error
         message = "`evals.%s` could not deliver, and will try again. %s"
-        log.warning(message, name, fault, extra={"action": "delivery_failed"})
+        why = f"No answer came in {TIMEOUT:g} s." if fault.kind is FaultKind.TIMEOUT else fault
+        log.warning(message, name, why, extra={"action": "delivery_failed"})
     finally:
         with anyio.CancelScope(shield=True):
             await store.write(finish, fault, some_went)

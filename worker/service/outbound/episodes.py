@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from uuid import uuid4
 
-from venire.store import Database
+from venire.store import Database, Store
 from venire.store.alerts import Episode, end_episode, note_trouble, open_episodes
 from venire.store.text import as_json
 
@@ -30,12 +30,17 @@ class Reading:
     calm: float  # the episode ends once no process has seen its trouble for this long
 
 
-def changes_anything(db: Database, readings: Sequence[Reading]) -> bool:
+async def note(store: Store, readings: Sequence[Reading]) -> None:
+    if await store.read(_changes_anything, readings):
+        await store.write(_record, readings)
+
+
+def _changes_anything(db: Database, readings: Sequence[Reading]) -> bool:
     episodes = open_episodes(db)
     return any(_matters(it, episodes.get(it.subject), db.now) for it in readings)
 
 
-def record(db: Database, readings: Sequence[Reading]) -> None:
+def _record(db: Database, readings: Sequence[Reading]) -> None:
     episodes = open_episodes(db)
     for subject, episode in episodes.items():
         if db.now - episode.seen_at > _FORGOTTEN_AFTER:
@@ -60,4 +65,6 @@ def _matters(reading: Reading, episode: Episode | None, now: float) -> bool:
     if episode is None:
         return reading.alert is not None
     # Trouble that lasts is written down only often enough to keep its episode open.
-    return now - episode.seen_at >= (reading.calm / 4 if reading.alert else reading.calm)
+    return now - episode.seen_at >= (
+        min(reading.calm / 4, _FORGOTTEN_AFTER / 2) if reading.alert else reading.calm
+    )

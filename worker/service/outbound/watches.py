@@ -4,12 +4,18 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from venire.budget import to_usd
-from venire.config.settings import Alerts
+from venire.config import Config
+from venire.config.settings import Alerts, PassRateAlert
+from venire.evidence.figures import figures_in
 from venire.plan import Evaluator
 from venire.service.context import Service
 from venire.service.outbound.episodes import Alert, Reading
 from venire.store import Database
 from venire.store.alerts import has_verdict_since, open_episodes
+from venire.store.counts import Scope
+
+WINDOW = 3600.0
+MIN_N = 50
 
 _DAY = 86_400
 _STALE = 10  # seconds by which a process's view may lag the store's
@@ -28,6 +34,47 @@ def look_at_process(db: Database, service: Service, block: Alerts) -> list[Readi
     if block.quiet_after:
         readings += _quiet(service, block.quiet_after, db.now)
     return readings
+
+
+def look_at_pass_rates(db: Database, config: Config) -> list[Reading]:
+    block = config.settings.evals.alerts
+    return [
+        reading
+        for floor in (block.pass_rate if block else ())
+        for evaluator in config.plan.evaluators
+        if floor.evaluator in (None, evaluator.id)
+        for reading in _pass_rate(db, evaluator, floor)
+    ]
+
+
+def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iterator[Reading]:
+    window, below = floor.window or WINDOW, floor.below
+    # A sender's clock may run ahead, but a wrong year must not stay in the window for ever.
+    scope = Scope(evaluator.id, evaluator.version, since=db.now - window, until=db.now + _DAY)
+    figures = figures_in(db, scope)
+    rate, interval = figures.pass_rate, figures.interval
+    if rate is None or interval is None or figures.n < (floor.min_n or MIN_N):
+        return
+    subject = f"pass_rate {evaluator.id} {below} {window}"
+    if rate >= below:
+        # A rate that hovers at the floor is one episode. Only a clear recovery ends it at once.
+        yield Reading(subject, None, 0 if interval[0] >= below else window)
+        return
+    text = (
+        f"{evaluator.id} passed {rate:.1%} in the last {_spelled(window)}, under its floor of "
+        f"{below * 100:g}% ({figures.n:,} verdicts, 95% interval {interval[0]:.1%} to "
+        f"{interval[1]:.1%}, {figures.basis}). See `venire report --since {_spelled(window)}`."
+    )
+    found = {"pass_rate": rate, "interval": interval, "n": figures.n, "basis": figures.basis}
+    details = {**found, "below": below, "window": window, "eval_ver": evaluator.version}
+    yield Reading(subject, Alert("pass_rate", evaluator.id, text, details), window)
+
+
+def _spelled(seconds: float) -> str:
+    for unit, size in (("d", _DAY), ("h", 3600), ("m", 60)):
+        if seconds % size == 0:
+            return f"{seconds / size:g}{unit}"
+    return f"{seconds:g}s"
 
 
 def _cap(evaluator: Evaluator, total_cap: int | None, now: float) -> Iterator[Reading]:
