@@ -1,0 +1,161 @@
+"""`venire store export` and `import`."""
+
+import json
+import stat
+from dataclasses import replace
+from decimal import Decimal
+
+import pytest
+from support import JUDGE, Project, judge, rows, settings, write_log
+
+from venire.mock import Answer, MockProvider
+from venire.plan import Capture
+from venire.store import Store
+from venire.store.labels import Label, gold_revision, save_labels
+from venire.store.ledger import correct_spend
+from venire.store.promotions import save_attempts, stored_attempts
+from venire.store.transfer.exporting import export_lines
+from venire.store.transfer.importing import Import
+
+pytestmark = pytest.mark.asyncio
+
+CHECK = {"id": "code-output-nonempty", "sample_rate": 1}
+CAPTURE = {"dashboard": {"capture": {"request": True, "response": True}}}
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Another checkout, on SQLite."""
+    (tmp_path / "source").mkdir()
+    source = Project(tmp_path / "source")
+    source.configure()
+    return source
+
+
+def exported(project):
+    with Store(project.store) as store, store.reading() as db:
+        return list(export_lines(db, bodies=True))
+
+
+def move(source, target, capture=None):
+    with Store(target.store) as store:
+        merge = Import(store, capture or Capture())
+        merge.run(exported(source))
+    return merge
+
+
+def one_in_ten_unreadable(request):
+    return "nonsense" if "0>" in request.text else Answer(True, "It says QUOTED é.")
+
+
+async def test_a_baseline_arrives_whole_once_and_is_not_paid_for_again(source, project, location):
+    provider, config = MockProvider(one_in_ten_unreadable), settings(judge(), CHECK) | CAPTURE
+    await source.score(provider, rows(2100), config)
+    with Store(source.store) as store, store.writing() as db:
+        save_labels(db, [Label(f"r{n}", JUDGE, "ann", passed=n % 2 == 0) for n in range(30)])
+        save_attempts(db, JUDGE, {(JUDGE, "old"): 1, (JUDGE, "new"): 2})
+        db.execute("INSERT INTO picks VALUES (?, 'r1', 'h', 'margin', 0.25, 9, 0, 5)", [JUDGE])
+    file = source.folder / "baseline.jsonl.gz"
+    assert source.run("store", "export", file, "--bodies").returncode == 0
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    project.configure(config)
+
+    first, second = (
+        json.loads(project.run("store", "import", file, "--json").stdout) for _ in "12"
+    )
+
+    counts = {"vote": 2100, "outcome": 4200, "body": 2100, "label": 30, "attempt": 2, "pick": 1}
+    assert first["added"] == first["read"] == second["read"] == counts | {"spend": 1}
+    assert not any(second["added"].values())
+    assert exported(project) == exported(source)
+    await project.score(provider, rows(2100), config)
+    assert provider.bill.calls == 2100
+
+
+async def test_a_move_gives_no_second_cap_and_a_round_trip_counts_once(source, project, location):
+    provider, config = MockProvider(), settings(judge(cap=0.05))
+    await source.score(provider, rows(80), config)
+    move(source, project)
+    await project.score(provider, rows(500, start=80), config)
+    assert Decimal("0.04") < provider.bill.usd <= Decimal("0.05")
+    move(project, source)
+    assert source.used_usd() == project.used_usd() == float(provider.bill.usd)
+
+
+async def test_a_correction_moves_with_its_spend_but_never_lowers_a_day(source, project, store):
+    def correct(billed):
+        with Store(source.store) as opened, opened.writing() as db:
+            correct_spend(db, JUDGE, source.spend()[0].day, billed)
+
+    await source.score(MockProvider(), rows(50))
+    correct(5_000_000)
+    move(source, project)
+    assert project.used_usd() == 0.005
+    correct(0)
+    for _ in range(2):
+        move(source, project)
+        assert project.used_usd() == 0.005
+
+
+async def test_only_the_receiving_stores_labels_make_a_judge_measured(source, project, store):
+    await source.score(MockProvider(), rows(3), settings(judge(), CHECK))
+    with Store(source.store) as opened, opened.writing() as db:
+        db.execute("UPDATE outcomes SET basis = 'measured'")
+    assert move(source, project).demoted == 3
+    bases = {(outcome.evaluator, outcome.basis) for outcome in project.outcomes()}
+    assert bases == {(JUDGE, "reported"), (CHECK["id"], "measured")}
+
+
+async def test_a_verdict_stands_and_a_failure_gives_way(source, project, location):
+    await project.score(MockProvider(lambda r: "nonsense" if "0>" in r.text else False), rows(2))
+    await source.score(MockProvider(True), rows(2))
+    assert move(source, project).added["outcome"] == 1
+    assert {o.req_id: o.passed for o in project.outcomes()} == {"r0": True, "r1": False}
+
+
+async def test_the_later_label_stands_and_every_attempt_counts(source, project, store):
+    with Store(source.store) as other:
+        for place, ids, passed in ((other, "ab", True), (store, "bc", False), (other, "c", True)):
+            with place.writing() as db:
+                save_labels(db, [Label(id, JUDGE, passed=passed) for id in ids])
+                save_attempts(db, JUDGE, {(JUDGE, "theirs" if place is other else "ours"): 1})
+    move(source, project)
+    with store.reading() as db:
+        labels = db.query("SELECT req_id, passed FROM labels ORDER BY revision")
+        assert labels == [("b", 0), ("a", 1), ("c", 1)]
+        assert gold_revision(db, JUDGE) == 5
+        assert stored_attempts(db, JUDGE) == {(JUDGE, "ours"): 1, (JUDGE, "theirs"): 2}
+
+
+async def test_text_moves_only_where_both_sides_want_it(source, project, store):
+    await source.score(MockProvider(one_in_ten_unreadable), rows(5), settings() | CAPTURE)
+    usual, bare = (source.run("store", "export", *more).stdout for more in ([], ["--no-reasons"]))
+    assert "QUOTED" in usual and "Question" not in usual
+    assert "QUOTED" not in bare and bare.count("\n") == usual.count("\n")
+    move(source, project, replace(Capture(), reasons=False))
+    assert "QUOTED" not in str(exported(project)) and "Question" not in str(exported(project))
+
+
+async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, location):
+    await source.score(MockProvider(), rows(6))
+    lines = [json.loads(line) for line in source.run("store", "export").stdout.splitlines()]
+    lines[1]["key"] = "xyz"
+    lines[2]["vote"]["verdict"] = None
+    lines[7]["outcome"]["inclusion_p"] = 0
+    lines[8]["outcome"]["length"] = 2**70
+    lines[9]["kind"] = "opinion"
+    file = write_log(project.folder / "bad.jsonl", lines)
+    file.write_text(file.read_text()[:-20])
+    project.configure()
+    done = project.run("store", "import", "bad.jsonl", "--json")
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["added"] == {"vote": 4, "outcome": 2, "spend": 1}
+    named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-1]]
+    assert named == [f"bad.jsonl:{n}" for n in (2, 3, 8, 9, 10, 13)]
+
+
+async def test_another_kind_of_file_is_refused_before_a_store_is_made(project):
+    project.configure()
+    done = project.run("store", "import", project.log(rows(3)))
+    assert (done.returncode, project.store.exists()) == (2, False)
+    assert "store export" in done.stderr

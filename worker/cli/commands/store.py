@@ -1,0 +1,72 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+
+command = typer.Typer(
+    no_args_is_help=True, help="Move votes, outcomes, labels and spend between stores."
+)
+
+
+@command.command()
+def export(
+    file: Annotated[Path, typer.Argument(help="JSON Lines; gzipped if it ends in .gz.")] = Path(
+        "-"
+    ),
+    reasons: Annotated[bool, typer.Option(help="Reasons can quote the judged text.")] = True,
+    bodies: Annotated[bool, typer.Option("--bodies", help="Add the captured text.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the store's contents to a file, or to stdout."""
+    from venire.cli.exporting import check_out
+    from venire.cli.output import counted, print_json, warn
+    from venire.cli.transferring import write_lines
+    from venire.config import load_storage
+    from venire.store import Store
+    from venire.store.transfer.exporting import export_lines
+
+    location = load_storage(config, store=store).store
+    check_out(file, [config, location])
+    with Store(location, create=False) as opened, opened.reading() as db:
+        written = write_lines(file, export_lines(db, reasons=reasons, bodies=bodies))
+    if as_json and str(file) != "-":
+        print_json({"exported": dict(written)})
+    else:
+        warn(f"Exported: {counted(written)}.")
+
+
+@command.command("import")
+def import_(
+    file: Annotated[Path, typer.Argument(help="From `venire store export`; - is stdin.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add an export to the store. Importing it again changes nothing."""
+    from venire.cli.output import counted, print_json, say, warn
+    from venire.cli.transferring import LineReader
+    from venire.config import load_storage
+    from venire.store import Store
+    from venire.store.transfer.importing import Import
+
+    storage = load_storage(config, store=store)
+    reader = LineReader(file)
+    with Store(storage.store) as opened:
+        merge = Import(opened, storage.capture)
+        merge.run(reader)
+    if merge.demoted:
+        warn(f"{merge.demoted:,} outcomes are `reported` here until `venire validate` has run.")
+    if merge.read["body"] and not (storage.capture.request or storage.capture.response):
+        warn("The captured text was left out, because `dashboard.capture` is off here.")
+    if as_json:
+        counts = {"read": dict(merge.read), "added": dict(merge.added)}
+        print_json(counts | {"unreadable": reader.unreadable})
+    else:
+        say(f"Added: {counted(merge.added)}. Not needed: {counted(merge.read - merge.added)}.")
+    if reader.unreadable:
+        warn(f"{reader.unreadable:,} lines could not be read. Import again once they are mended.")
+        raise typer.Exit(1)

@@ -1,0 +1,98 @@
+"""The files of `store export` and `store import`."""
+
+import gzip
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from io import BufferedIOBase
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO
+
+import msgspec
+
+from venire.cli.output import warn
+from venire.sources import Unreadable
+from venire.sources.containers import name_of, read_container
+from venire.store.transfer.lines import AnyLine, Line
+from venire.transports import SetupError
+
+_MOST_NAMED = 20
+_FOREIGN = "not a line of `venire store export`"
+
+
+class _Converted(msgspec.Struct):
+    line: AnyLine  # msgspec prepares a union once only if it is a field
+
+
+def write_lines(path: Path, lines: Iterable[Line]) -> Counter[str]:
+    written: Counter[str] = Counter()
+    source, encoder = iter(lines), msgspec.json.Encoder()
+    with _created(path) as stream:
+        while some := list(islice(source, 100)):
+            stream.write(encoder.encode_lines(some))
+            written.update(line.kind for line in some)
+    return written
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
+    """A file is private, and appears only when it is whole."""
+    with ExitStack() as stack:
+        stream: IO[bytes]
+        if str(path) == "-":
+            stream = sys.stdout.buffer
+        elif path.exists() and not path.is_file():
+            stream = stack.enter_context(path.open("wb"))
+        else:
+            stream = stack.enter_context(_replacing(path.resolve()))
+        if path.suffix == ".gz":
+            yield stack.enter_context(gzip.GzipFile("", "wb", 3, stream, mtime=0))
+        else:
+            yield stream
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    stream = NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False)  # noqa: SIM115
+    try:
+        with stream:
+            yield stream
+        Path(stream.name).replace(path)
+    finally:
+        Path(stream.name).unlink(missing_ok=True)
+
+
+class LineReader:
+    """Names the lines that it cannot read, and goes on."""
+
+    def __init__(self, path: Path) -> None:
+        self.unreadable = 0
+        items = read_container(path, lambda _: False)
+        head = list(islice(items, _MOST_NAMED))
+        if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
+            raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")
+        self._items = chain(head, items)
+
+    def __iter__(self) -> Iterator[Line]:
+        for item in self._items:
+            if isinstance(item, Unreadable):
+                self._name(item.place, item.why)
+                continue
+            place, value = item
+            try:
+                yield msgspec.convert({"line": value}, _Converted).line
+            except msgspec.ValidationError as error:
+                why = str(error).replace(" - at `$.line`", "").replace("$.line.", "")
+                self._name(place, why[:200] if _has_kind(value) else _FOREIGN)
+
+    def _name(self, place: str, why: str) -> None:
+        self.unreadable += 1
+        if self.unreadable <= _MOST_NAMED:
+            warn(f"{place}: {why}")
+
+
+def _has_kind(value: object) -> bool:
+    return isinstance(value, dict) and "kind" in value

@@ -1,0 +1,127 @@
+"""The lines of an export. Where one stands for a row, its fields are the table's columns."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from venire.judges import Record, Vote
+from venire.judges.protocol import Winner
+from venire.outcome import Outcome
+
+_LARGEST = 2**53
+_MOST_USD = 1e6
+
+Name = Annotated[str, Meta(min_length=1)]
+Digest = Annotated[str, Meta(pattern=r"\A[ -~]{0,128}\Z")]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
+Amount = Annotated[int, Meta(ge=-_LARGEST, le=_LARGEST)]  # a correction may be negative
+Share = Annotated[float, Meta(ge=0, le=1)]
+Flag = Literal[0, 1]
+
+
+class Line(msgspec.Struct, frozen=True, gc=False, tag_field="kind", forbid_unknown_fields=True):
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class VoteLine(Line, frozen=True, tag="vote"):
+    key: Annotated[str, Meta(pattern=r"\A([0-9a-f]{2}){8,64}\Z")]
+    vote: Vote
+    content_hash: Digest
+    bought_at: Time
+    failed_at_limit: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.vote.cause is None and self.vote.verdict is None:
+            raise ValueError("a vote needs a `verdict` or a `cause`")
+        if (self.vote.cause is None) != (self.failed_at_limit is None):
+            raise ValueError("`cause` and `failed_at_limit` go together")
+
+
+class OutcomeLine(Line, frozen=True, tag="outcome"):
+    outcome: Outcome
+    judged_at: Time
+
+    def __post_init__(self) -> None:
+        o = self.outcome
+        if not 1e-12 <= o.inclusion_p <= 1:
+            raise ValueError("`inclusion_p` must be above 0 and at most 1")
+        if not (0 <= (o.value or 0) <= 1 and 0 <= (o.cost_usd or 0) <= _MOST_USD):
+            raise ValueError("`value` must be from 0 to 1, and `cost_usd` a real cost")
+        if abs(o.score or 0) + abs(o.length or 0) > _LARGEST or len(o.content_hash) > 128:
+            raise ValueError("`score`, `length` or `content_hash` is too large")
+        if o.status == "scored" and (o.passed, o.value, o.winner, o.score) == (None,) * 4:
+            raise ValueError("a scored outcome needs a verdict")
+        if o.ts.tzinfo is None or not 1 < o.ts.year < 9999:
+            raise ValueError("`ts` must be a real time with its zone")
+
+
+class BodyLine(Line, frozen=True, tag="body"):
+    record: Record
+    content_hash: Digest
+    whole: Flag
+    captured_at: Time
+
+
+class LabelLine(Line, frozen=True, tag="label"):
+    metric: Name
+    req_id: Name
+    content_hash: Digest
+    annotator: str
+    source: Literal["outcomes", "feedback"]
+    passed: Flag | None
+    winner: Winner | None
+    score: float | None
+    value: Share | None
+    revision: Count
+    first_revision: Count
+    labelled_at: Time
+
+    def __post_init__(self) -> None:
+        if (self.passed, self.winner, self.score, self.value) == (None,) * 4:
+            raise ValueError("a label needs `passed`, `winner`, `score` or `value`")
+
+
+class PickLine(Line, frozen=True, tag="pick"):
+    metric: Name
+    req_id: Name
+    content_hash: Digest
+    strategy: Name
+    pick_p: Annotated[float, Meta(gt=0)]
+    pool: Annotated[float, Meta(gt=0)]
+    one_segment: Flag
+    lease_expires: Time
+
+
+class AttemptLine(Line, frozen=True, tag="attempt"):
+    metric: Name
+    evaluator: Name
+    eval_ver: str
+    attempt: Annotated[int, Meta(ge=1, le=_LARGEST)]
+
+
+class SpendLine(Line, frozen=True, tag="spend"):
+    day: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]
+    evaluator: Name
+    owner: Name
+    spent: Amount
+    forfeited: Amount
+    held: Count
+    calls: Count
+    input_tokens: Count
+    output_tokens: Count
+    expires: Annotated[float, Meta(ge=0)]
+
+
+AnyLine = VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine
+
+# Each line that is a plain row: its table, and how many of its first fields are the key.
+ROWS: dict[type[Line], tuple[str, int]] = {
+    LabelLine: ("labels", 5),
+    PickLine: ("picks", 3),
+    AttemptLine: ("attempts", 3),
+    SpendLine: ("ledger", 3),
+}
