@@ -1,11 +1,12 @@
 """Four processes on one PostgreSQL store. One is killed, and the server crashes midway."""
 
-import json
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
+from functools import partial
 
 import pytest
-from support import JUDGE, judge, rows, settings, wait_for
+from serving import as_command
+from support import judge, rows, settings, wait_for
 
 from venire.mock import MockProvider
 from venire.store import Store
@@ -25,19 +26,21 @@ def url(provider):
         yield served
 
 
+@contextmanager
 def outage(cluster, provider, all_have_noticed):
-    """Crash the server and bring it back. Returns the calls made before all had noticed."""
+    """Crash the server and bring it back. Nothing is spent in between."""
     cluster.crash()
     try:
         at_crash = provider.bill.calls
         wait_for(lambda: all_have_noticed() and not provider.in_flight)
         noticed = provider.bill.calls
+        assert noticed - at_crash <= 3 * 2 * IN_FLIGHT  # reserved before the crash
+        yield
         # Idle for long enough to have made hundreds of calls.
         wait_for(lambda: provider.clock.time() > provider.last_call_at + 1.5, 10)
         assert provider.bill.calls == noticed
     finally:
         cluster.start()
-    return noticed - at_crash
 
 
 @pytest.mark.parametrize("cap", [50, 0.5], ids=["ample cap", "tight cap"])
@@ -52,24 +55,51 @@ def test_score(project, cluster, own_postgres, provider, url, cap):
             process = project.start(*command, url=url, stderr=stack.enter_context(log.open("w")))
             fleet.append(stack.enter_context(process))
             stack.callback(process.kill)
-        wait_for(lambda: provider.bill.calls > 100 and owners(own_postgres) == 4)
+        wait_for(lambda: provider.bill.calls > 100 and count(own_postgres, "owners") == 4)
         fleet[0].kill()
-        late = outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs[1:]))
-        results = [json.loads(p.communicate()[0])["evaluators"][JUDGE] for p in fleet[1:]]
+        with outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs[1:])):
+            pass
+        assert [process.wait() for process in fleet[1:]] == [0 if cap == 50 else 3] * 3
+    assert_the_promises(project, provider, records, cap)
+
+
+@pytest.mark.parametrize("cap", [50, 0.5], ids=["ample cap", "tight cap"])
+def test_serve(project, cluster, own_postgres, provider, url, cap):
+    project.configure(settings(judge(cap=cap), pacing={"enabled": False}))
+    records = rows(2500)
+
+    def post(daemon, some):
+        return daemon.client.post("/v1/requests", json={"requests": some}).status_code
+
+    def all_have_noticed():
+        return all(WAITING in daemon.log_file.read_text() for daemon in fleet[1:])
+
+    with ExitStack() as stack:
+        start = partial(as_command, project, "--concurrency", IN_FLIGHT, url=url)
+        fleet = [stack.enter_context(start()) for _ in range(4)]
+        for n in range(8):
+            assert post(fleet[n % 4], records[n * 250 : n * 250 + 250]) == 200
+        wait_for(lambda: provider.bill.calls > 100)
+        fleet[0].process.kill()
+        with outage(cluster, provider, all_have_noticed):
+            assert post(fleet[1], records[2000:]) == 503
+        for daemon in fleet[1:]:  # as a sender that retries might
+            assert post(daemon, records[1900:]) == 200
+        wait_for(lambda: not count(own_postgres, "queue"), 120)
+        assert [daemon.stop() for daemon in fleet[1:]] == [0] * 3
+    assert_the_promises(project, provider, records, cap)
+
+
+def assert_the_promises(project, provider, records, cap):
     outcomes = project.outcomes()
     scored = sum(outcome.status == "scored" for outcome in outcomes)
-    print(f"{scored=} {provider.bill.calls=} {late=} {provider.bill.usd=} {project.used_usd()=}")
+    print(f"{scored=} {provider.bill.calls=} {provider.bill.usd=} {project.used_usd()=}")
     assert sorted(outcome.req_id for outcome in outcomes) == sorted(row["id"] for row in records)
     assert provider.bill.usd <= Decimal(str(project.used_usd())) <= cap
-    assert late <= 3 * 2 * IN_FLIGHT
     assert provider.bill.calls <= scored + 2 * IN_FLIGHT  # what the killed one had not saved
-    if cap == 50:
-        assert [result["scored"] for result in results] == [scored] * 3 == [2500] * 3
-    else:
-        assert [process.returncode for process in fleet[1:]] == [3] * 3
-        assert project.used_usd() > 0.95 * cap
+    assert scored == len(records) or project.used_usd() > 0.95 * cap
 
 
-def owners(location):
+def count(location, table):
     with Store(location) as store, store.reading() as db:
-        return len(db.query("SELECT 1 FROM owners"))
+        return db.query(f"SELECT COUNT(*) FROM {table}")[0][0]

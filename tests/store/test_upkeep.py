@@ -5,40 +5,46 @@ import random
 import sqlite3
 from contextlib import closing
 
+import anyio
 import pytest
 from serving import in_process, until
 from support import JUDGE, TurnedClock, rows, settings
 
 from venire.mock import Answer, MockProvider
 from venire.store import Store, upkeep
+from venire.store import purge as purging
 from venire.store.labels import Label, gold_revision, save_labels
-from venire.store.purge import REQUEST_TABLES, purge
+from venire.store.purge import QUEUE_TABLES, RESULT_TABLES, purge
+from venire.store.queue import Arrival, Place, claim_waiting, enqueue
 from venire.store.tallies import tally_new
 from venire.store.transfer.lines import ROWS
 
 HOUR = 3600
 EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}
-PURGED = {*REQUEST_TABLES, "votes", "tallies"}
+PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies"}
 SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims"}
 
 # Any other table must be named below, under the reason that it is left alone.
 WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties"}
-BOOKKEEPING = {"migrations", "counters", "tallied"}
+BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
-NOT_EXPORTED = LOCAL | {"tallies", "receipts", "owners", "claims"}
+NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "tallies", "receipts", "owners", "claims"}
 NAME_NO_REQUEST = LOCAL | {"receipts", "owners", "claims", "ledger", "attempts"}
-KEPT_FOR_EVER = LOCAL | {"labels", "picks", "attempts", "ledger"}
+NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "labels", "picks", "attempts", "ledger"}
 
 
 def test_every_table_is_covered_or_exempt_on_purpose(tmp_path):
     with Store(tmp_path / "store.db") as store, store.reading() as db:
         tables = db.tables()
         has_ids = "SELECT 1 FROM pragma_table_info(?) WHERE name = 'req_id'"
-        assert {table for table in tables if db.query(has_ids, [table])} == set(REQUEST_TABLES)
+        assert {table for table in tables if db.query(has_ids, [table])} == {
+            *RESULT_TABLES,
+            *QUEUE_TABLES,
+        }
     assert tables - EXPORTED - NOT_EXPORTED == set()
     assert tables - PURGED - NAME_NO_REQUEST == set()
-    assert tables - SWEPT - KEPT_FOR_EVER == set()
+    assert tables - SWEPT - NOT_SWEPT == set()
 
 
 def capturing(ttl="720h", retention=0):
@@ -79,8 +85,7 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     done = project.run("purge", "--id", "SECRET-id", "--id", "unknown", "--json")
 
     result = json.loads(done.stdout)
-    erased = {table: n for table, n in result["erased"].items() if n}
-    assert erased == {"votes": 2, "outcomes": 2, "bodies": 2, "labels": 1}
+    assert result["erased"] == {"votes": 2, "outcomes": 2, "bodies": 2, "labels": 1}
     assert result["not_found"] == ["unknown"]
     with store.reading() as db:
         everything = str([db.query(f"SELECT * FROM {table}") for table in db.tables()])
@@ -90,6 +95,28 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     assert (count(store, "labels"), tallied(store), project.used_usd()) == (1, 20, spent)
     if not project.postgres:  # with the store still open, as under a daemon
         assert not any(b"SECRET" in file.read_bytes() for file in project.store.parent.iterdir())
+
+
+def test_a_waiting_request_is_erased_and_one_that_a_daemon_holds_is_named(store, monkeypatch):
+    monkeypatch.setattr(purging, "PATIENCE", 0)
+    places = [Place(JUDGE, "v", 1), Place("other", "v", 1)]
+    with store.writing() as db:
+        enqueue(db, [Arrival(id, id, b"text", places) for id in ("taken", "waiting", "kept")])
+        claim_waiting(db, JUDGE, 1, 600)
+    assert purge(store, ["taken", "waiting"]) == ({"queue": 3}, [], ["taken"])
+    with store.reading() as db:
+        assert db.query("SELECT req_id FROM queued_records ORDER BY 1") == [("kept",), ("taken",)]
+
+
+@pytest.mark.asyncio
+async def test_a_purge_waits_for_a_judgment_under_way(project, store):
+    provider = MockProvider(latency=0.5)
+    async with in_process(project, capturing(), provider) as daemon:
+        await daemon.post(rows(1))
+        await until(lambda: provider.calls)
+        purged = await anyio.to_thread.run_sync(purge, store, ["r0"])
+    assert purged == ({"votes": 1, "outcomes": 1, "bodies": 1}, [], [])
+    assert [count(store, table) for table in (*RESULT_TABLES, *QUEUE_TABLES)] == [0] * 6
 
 
 def test_rows_that_sqlite_has_moved_between_pages_leave_no_copy(tmp_path):
@@ -168,6 +195,6 @@ async def test_the_daemon_sweeps(project, store):
     await project.score(quoting(clock), rows(3), config)
     assert count(store, "bodies") == 3
     clock.offset += 2 * HOUR
-    async with in_process(project, project.complete(config), quoting(clock)):
+    async with in_process(project, config, quoting(clock)):
         await until(lambda: not count(store, "bodies"))
     assert count(store, "outcomes") == 3

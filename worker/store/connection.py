@@ -129,8 +129,8 @@ class Connection:
         except psycopg.OperationalError:
             raise _lost() from None
 
-    def receive(self, patience: float) -> PGresult:
-        """The result of the last statement sent, or the first error among them."""
+    def receive(self, patience: float) -> list[PGresult]:
+        """The results of the statements sent, or the first error among them."""
         try:
             self._pq.pipeline_sync()
             while self._pq.flush():
@@ -141,7 +141,7 @@ class Connection:
                     self._wait(selectors.EVENT_READ, patience)
                 if result := self._pq.get_result():
                     if result.status == ExecStatus.PIPELINE_SYNC:
-                        return results[-1]
+                        return results
                     if result.status == ExecStatus.FATAL_ERROR:
                         raise _explained(psycopg.errors.error_from_result(result))
                     results.append(result)

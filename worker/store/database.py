@@ -1,7 +1,7 @@
 """What the queries need of a database. They are written once, in SQL that both kinds accept."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -64,6 +64,10 @@ class Database(Protocol):
         """`execute`, likewise."""
         parts = self.among(values)
         return sum(self.execute(f"{sql} {among}", [*before, *part]) for among, part in parts)
+
+    def together(self, *reads: Callable[[], Any]) -> list[Any]:
+        """The results of `reads`, for one round trip. Each is also rehearsed on no rows."""
+        return [read() for read in reads]
 
     def tables(self) -> set[str]: ...
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from venire.budget.money import NANOS_PER_USD
 from venire.judges import Ballot
 from venire.outcome import KEPT, Outcome
-from venire.store.counters import next_numbers
+from venire.store.counters import read_counter, set_counter
 from venire.store.database import Database, Row
 from venire.store.store import Store
 from venire.store.tallies import recounted, tally_if_due
@@ -54,12 +54,17 @@ def save_outcomes(
         identity = identity_of(outcome)
         if identity not in unique or unique[identity].status not in KEPT:
             unique[identity] = outcome
-    seqs = next_numbers(db, "outcomes", len(unique))
+    last, replaceable = db.together(
+        lambda: read_counter(db, "outcomes"),
+        lambda: _replaceable(db, [identity[0] for identity in unique]),
+    )
+    seqs = range(last + 1, last + len(unique) + 1)
+    set_counter(db, "outcomes", seqs[-1])
     rows = [
         (seq, judged_at.get(identity, db.now), *identity, *_details(outcome, reasons))
         for seq, (identity, outcome) in zip(seqs, unique.items(), strict=True)
     ]
-    with recounted(db, _replaceable(db, [identity[0] for identity in unique])):
+    with recounted(db, replaceable):
         db.insert(_SAVE, rows)
     tally_if_due(db, seqs)
 

@@ -1,9 +1,10 @@
 """The store as the schema `venire` of a PostgreSQL database, which many hosts can share."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 from uuid import uuid4
 
 from venire.plan import Postgres
@@ -62,6 +63,7 @@ class PostgreSQL(Database):
         self._writer = uuid4().hex
         self._patience = _WRITE_PATIENCE
         self._open: Connection | None = None
+        self._answer: Callable[[str, Sequence[object]], list[Row]] = self._fetch
 
     @contextmanager
     def transaction(
@@ -93,14 +95,32 @@ class PostgreSQL(Database):
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         self.defer(sql, parameters)
-        return self._connection.receive(self._patience).command_tuples or 0
+        return self._connection.receive(self._patience)[-1].command_tuples or 0
 
     def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
         self._connection.send(sql, parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        self.defer(sql, parameters)
-        return self._connection.rows(self._connection.receive(self._patience))
+        return self._answer(sql, parameters)
+
+    def together(self, *reads: Callable[[], Any]) -> list[Any]:
+        asked: list[str] = []
+
+        def ask(sql: str, parameters: Sequence[object]) -> list[Row]:
+            asked.append(sql)
+            self.defer(sql, parameters)
+            return []
+
+        try:
+            self._answer = ask
+            super().together(*reads)
+            results = self._connection.receive(self._patience)[-len(asked) :] if asked else []
+            answers = dict(zip(asked, map(self._connection.rows, results), strict=True))
+            assert len(answers) == len(asked), "the reads must differ"
+            self._answer = lambda sql, _: answers[sql]
+            return super().together(*reads)
+        finally:
+            self._answer = self._fetch
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
         step = _MOST_PARAMETERS // len(rows[0]) if rows else 1
@@ -139,6 +159,10 @@ class PostgreSQL(Database):
     def _connection(self) -> Connection:
         assert self._open, "a statement needs a transaction"
         return self._open
+
+    def _fetch(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        self.defer(sql, parameters)
+        return self._connection.rows(self._connection.receive(self._patience)[-1])
 
     def _begin(self, write: bool, exclusive: bool, receipt: int) -> None:
         self._open = self._open or Connection(self._parameters)

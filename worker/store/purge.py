@@ -1,50 +1,78 @@
 """Erases requests, wherever the store holds anything of them."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from venire.store.counters import next_numbers
-from venire.store.database import Database
+from venire.store.database import Database, Row
 from venire.store.store import Store
 from venire.store.tallies import delete_outcomes
 from venire.store.text import as_key
 
-# Each has the columns `req_id` and `content_hash`.
-REQUEST_TABLES = ("outcomes", "bodies", "labels", "picks")
+# Each has the column `req_id`.
+RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
+QUEUE_TABLES = ("queue", "queued_records")
+
+PATIENCE = 15.0  # seconds for a judgment under way to end, or a dead daemon's claim to lapse
 
 
 class Purged(NamedTuple):
     rows: Counter[str]  # by table
     not_found: list[str]
+    being_judged: list[str]  # their outcomes are still to come, so they need another purge
 
 
 def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     """Call `store.scrub()` next, or SQLite's files may still hold traces."""
     keys = [as_key(req_id) for req_id in req_ids]
+    rows: Counter[str] = Counter()
+    seen: set[Row] = set()
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        with store.writing() as db:
+            seen |= _contents(db, "queue", keys)
+            rows["queue"] += _unqueue(db, keys)
+            busy = {key for key, _ in _contents(db, "queue", keys)}
+        if not busy or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
     # This reads every vote, so it must not keep the writers waiting.
     with store.reading() as db:
-        seen = {
-            row
-            for table in REQUEST_TABLES
-            for row in db.find(f"SELECT req_id, content_hash FROM {table} WHERE req_id", keys)
-        }
+        seen.update(*(_contents(db, table, keys) for table in RESULT_TABLES))
         contents = list({content for _, content in seen})
-        votes = [
-            key for (key,) in db.find("SELECT vote_key FROM votes WHERE content_hash", contents)
-        ]
+        votes = db.find("SELECT vote_key FROM votes WHERE content_hash", contents)
     with store.writing() as db:
-        rows = _erase(db, keys, votes)
+        rows["votes"] = db.each("DELETE FROM votes WHERE vote_key", [key for (key,) in votes])
+        rows.update(_erase_results(db, keys))
     found = {key for key, _ in seen}
-    return Purged(rows, [req_id for req_id in req_ids if as_key(req_id) not in found])
+    return Purged(
+        +rows,
+        not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
+        being_judged=[req_id for req_id in req_ids if as_key(req_id) in busy],
+    )
 
 
-def _erase(db: Database, keys: Sequence[str], votes: Sequence[bytes]) -> Counter[str]:
+def _contents(db: Database, table: str, keys: Sequence[str]) -> set[Row]:
+    return set(db.find(f"SELECT req_id, content_hash FROM {table} WHERE req_id", keys))
+
+
+def _unqueue(db: Database, keys: Sequence[str]) -> int:
+    """Leaves those that a daemon has taken: it holds their text, and will write an outcome."""
+    removed = db.each("DELETE FROM queue WHERE claimed_until <= ? AND req_id", keys, db.now)
+    waiting = "SELECT 1 FROM queue WHERE queue.req_id = r.req_id AND queue.seq = r.seq"
+    if removed:
+        db.each(f"DELETE FROM queued_records AS r WHERE NOT EXISTS ({waiting}) AND req_id", keys)
+    return removed
+
+
+def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:
     for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
         next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
-    rows = Counter(votes=db.each("DELETE FROM votes WHERE vote_key", votes))
+    rows: Counter[str] = Counter()
     for among, part in db.among(keys):
         rows["outcomes"] += delete_outcomes(db, f"req_id {among}", part)
-    for table in REQUEST_TABLES:
-        rows[table] += db.each(f"DELETE FROM {table} WHERE req_id", keys)
+    for table in RESULT_TABLES[1:]:
+        rows[table] = db.each(f"DELETE FROM {table} WHERE req_id", keys)
     return rows

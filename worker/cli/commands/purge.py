@@ -23,8 +23,13 @@ def command(
         purged = purge(opened, ids)
         opened.scrub()  # even if nothing was found: an earlier purge may have been cut short
     if as_json:
-        print_json({"erased": dict(purged.rows), "not_found": purged.not_found})
-        return
-    say(f"Erased: {counted(purged.rows)}.")
+        left = {"not_found": purged.not_found, "being_judged": purged.being_judged}
+        print_json({"erased": dict(purged.rows), **left})
+    else:
+        say(f"Erased: {counted(purged.rows)}.")
     for req_id in purged.not_found:
         warn(f"The store holds nothing under the id {req_id!r}.")
+    for req_id in purged.being_judged:
+        warn(f"{req_id!r} is still being judged. Purge it again later, or stop the daemon first.")
+    if purged.being_judged:
+        raise typer.Exit(1)

@@ -134,7 +134,9 @@ class Import:
             current = read_counter(db, f"labels:{metric}")
             shift = self._revisions_before.setdefault(metric, current)
             shifted = [
-                replace(line, revision=line.revision + shift, first_revision=line.first_revision + shift)
+                replace(
+                    line, revision=line.revision + shift, first_revision=line.first_revision + shift
+                )
                 for key, line in new.items()
                 if key[0] == metric
             ]
