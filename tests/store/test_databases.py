@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 from msgspec.structs import replace
-from support import rows, settings
+from support import TurnedClock, rows, settings
 
 from venire.judges import Record
 from venire.mock import MockProvider
-from venire.store import Store
+from venire.store import Store, StoreUnavailable
+from venire.store.claims import GRACE, claim, claimed, renew_owner
 from venire.store.counters import next_numbers, read_counter, set_counter
 from venire.store.requests import stored_requests
 from venire.store.tallies import tally_new
@@ -111,6 +112,23 @@ async def test_odd_text_spoils_no_commit_and_is_not_paid_for_twice(project, loca
             tally_new(db)
         kept = {request.record.id: request.record.prompt for request in stored_requests(store)}
     assert kept[LONG] == "Q\x003"
+
+
+@pytest.mark.asyncio
+async def test_after_an_outage_the_others_have_time_to_renew_their_claims(location):
+    def fail(db):
+        raise StoreUnavailable
+
+    clock = TurnedClock()
+    with Store(location, clock) as store:
+        await store.write(renew_owner, "other", 8)
+        await store.write(claim, "other", [b"vote"])
+        with pytest.raises(StoreUnavailable):
+            await store.write(fail)
+        clock.offset += 60
+        assert await store.write(claimed, [b"vote"]) == {b"vote"}
+        clock.offset += GRACE
+        assert await store.write(claimed, [b"vote"]) == set()
 
 
 def test_half_a_character_is_stored_as_a_replacement(store):

@@ -153,6 +153,16 @@ async def test_lost_answers_double_no_cost_and_strand_no_claim(project, relay, e
     assert project.used_usd() == float(provider.bill.usd)
 
 
+@pytest.mark.asyncio
+async def test_no_write_takes_more_than_a_few_round_trips(project, relay):
+    sync, sent = b"S\0\0\0\x04", bytearray()
+    Store(project.store).close()
+    relay.fault = sent.extend
+    await project.score(MockProvider(), rows(300))
+    judging = [part for part in sent.split(b"BEGIN ISOLATION") if b"INTO owners" in part]
+    assert max(part.count(sync) for part in judging) == 4
+
+
 @pytest.mark.parametrize("where", ["between statements", "within a statement"])
 def test_a_frozen_writer_loses_the_lock(cluster, relay, own_postgres, short_waits, where):
     holding, thawed = Event(), Event()

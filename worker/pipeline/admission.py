@@ -33,8 +33,13 @@ class Admission:
 def admit(
     evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
 ) -> Admission:
-    admission = Admission(promoted_segments(db, evaluator.id, evaluator.version))
-    kept = kept_outcomes(db, evaluator.id, evaluator.version, [job.work.record.id for job in jobs])
+    version = evaluator.id, evaluator.version
+    promoted, kept, taken = db.together(
+        lambda: promoted_segments(db, *version),
+        lambda: kept_outcomes(db, *version, [job.work.record.id for job in jobs]),
+        lambda: claimed(db, [key for job in jobs for key in job.keys.values()]),
+    )
+    admission = Admission(promoted)
     undecided = []
     for job in jobs:
         if outcome := kept.get((job.work.record.id, job.work.content_hash)):
@@ -42,7 +47,6 @@ def admit(
         else:
             undecided.append(job)
     steps = replay(db, evaluator.judge, undecided, retry_failed=options.retry_failed)
-    taken = claimed(db, [key for job in undecided for key in job.keys.values()])
     held = holders(db, list(taken))
     ours: list[bytes] = []
     for job, step in zip(undecided, steps, strict=True):

@@ -23,6 +23,8 @@ class StoreUnavailable(StoreError):
 class Database(Protocol):
     """Parameters are written `?`. Pass integers for booleans."""
 
+    back_at: float = 0  # when a write last succeeded after the store had been away
+
     @property
     def now(self) -> float:
         """The store's own time, as of the start of the transaction."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, cast
 import anyio
 
 from venire.plan import Postgres
-from venire.store.database import Database, StoreError
+from venire.store.database import Database, StoreError, StoreUnavailable
 from venire.store.schema import migrate
 from venire.store.sqlite import SQLite
 from venire.transports import Clock, SetupError
@@ -37,6 +37,7 @@ class Store:
         if not (create or store_exists(location)):
             raise missing
         self._lock = Lock()
+        self._away = False
         self._receipts = count(1)
         self._in_doubt: _Attempt | None = None
         self._unheard: deque[_Attempt] = deque(maxlen=64)  # committed, but their callers saw errors
@@ -86,7 +87,7 @@ class Store:
 
     def _change(self, exclusive: bool, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         call = (change, *arguments)
-        with self._lock:
+        with self._lock, self._noting_outages():
             if self._in_doubt and self._db.committed(self._in_doubt.receipt):
                 self._unheard.append(self._in_doubt)
             self._in_doubt = None
@@ -96,10 +97,20 @@ class Store:
                     return cast(T, attempt.result)
             receipt = next(self._receipts)
             with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
+                if self._away:
+                    self._away, self._db.back_at = False, self._db.now
                 result = change(self._db, *arguments)
                 self._in_doubt = _Attempt(receipt, call, result)
             self._in_doubt = None
             return result
+
+    @contextmanager
+    def _noting_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreUnavailable:
+            self._away = True
+            raise
 
     @cached_property
     def _one_thread(self) -> anyio.CapacityLimiter:
