@@ -1,5 +1,6 @@
 """Four processes on one PostgreSQL store. One is killed, and the server crashes midway."""
 
+import os
 from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from functools import partial
@@ -13,6 +14,9 @@ from venire.store import Store
 
 IN_FLIGHT = 16
 WAITING = "Waiting for the store"
+AMPLE, TIGHT = 50, 0.5
+
+on_request = pytest.mark.skipif(not os.environ.get("VENIRE_LONG"), reason="set VENIRE_LONG=1")
 
 
 @pytest.fixture
@@ -43,7 +47,7 @@ def outage(cluster, provider, all_have_noticed):
         cluster.start()
 
 
-@pytest.mark.parametrize("cap", [50, 0.5], ids=["ample cap", "tight cap"])
+@pytest.mark.parametrize("cap", [TIGHT, pytest.param(AMPLE, marks=on_request)])
 def test_score(project, cluster, own_postgres, provider, url, cap):
     project.configure(settings(judge(cap=cap)))
     records = rows(2500)
@@ -59,11 +63,11 @@ def test_score(project, cluster, own_postgres, provider, url, cap):
         fleet[0].kill()
         with outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs[1:])):
             pass
-        assert [process.wait() for process in fleet[1:]] == [0 if cap == 50 else 3] * 3
+        assert [process.wait() for process in fleet[1:]] == [0 if cap == AMPLE else 3] * 3
     assert_the_promises(project, provider, records, cap)
 
 
-@pytest.mark.parametrize("cap", [50, 0.5], ids=["ample cap", "tight cap"])
+@pytest.mark.parametrize("cap", [AMPLE, pytest.param(TIGHT, marks=on_request)])
 def test_serve(project, cluster, own_postgres, provider, url, cap):
     project.configure(settings(judge(cap=cap), pacing={"enabled": False}))
     records = rows(2500)

@@ -45,10 +45,12 @@ class DaySpend:
 
 
 def spend_by_day(db: Database, first: str, last: str) -> list[DaySpend]:
-    rows = db.query(_DAYS, [db.now, db.now, db.now, first, last])
+    rows, batched = db.together(
+        lambda: db.query(_DAYS, [db.now, db.now, db.now, first, last]), lambda: db.query(_BATCHED)
+    )
     spends = {(day, name): DaySpend(day, name, *map(int, sums)) for day, name, *sums in rows}
     if first <= (today := day_of(db.now)) <= last:
-        for name, held in db.query(_BATCHED):
+        for name, held in batched:
             spend = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
             spends[today, name] = replace(spend, batched=int(held))
     return [spends[key] for key in sorted(spends)]

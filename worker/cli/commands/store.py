@@ -27,12 +27,14 @@ def export(
     from venire.cli.transferring import write_lines
     from venire.config import load_storage
     from venire.store import Store
-    from venire.store.transfer.exporting import export_lines
+    from venire.store.transfer.exporting import export_lines, left_behind
 
     location = load_storage(config, store=store).store
     check_out(file, [config, location])
     with Store(location, create=False) as opened, opened.reading() as db:
         written = write_lines(file, export_lines(db, reasons=reasons, bodies=bodies))
+        if unfinished := left_behind(db):
+            warn(f"Unfinished work stays in this store: {counted(unfinished)}.")
     if as_json and str(file) != "-":
         print_json({"exported": dict(written)})
     else:

@@ -31,6 +31,12 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
             yield BodyLine(msgspec.json.decode(record, type=Record), *rest)
 
 
+def left_behind(db: Database) -> dict[str, int]:
+    tables = {"queued requests": "queued_records", "open batches": "batches"}
+    counts = {name: db.query(f"SELECT COUNT(*) FROM {t}")[0][0] for name, t in tables.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
 def _rows(
     db: Database, table: str, columns: Sequence[str], key_length: int, page: int = _PAGE
 ) -> Iterator[Row]:
