@@ -88,6 +88,16 @@ def otlp(number):
     return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
 
+def busy_otlp(number):
+    """A real trace is mostly spans of other things."""
+    export = otlp(number)
+    spans = export["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    attributes = [{"key": f"http.field{n}", "value": {"stringValue": "GET"}} for n in range(6)]
+    common = {"traceId": spans[0]["traceId"], "parentSpanId": f"b{0:015x}", "name": "GET /"}
+    spans += [common | {"spanId": f"b{n + 1:015x}", "attributes": attributes} for n in range(9)]
+    return export
+
+
 def lines(make, opener=open, **options):
     def write(path, count):
         with opener(path, "wt", encoding="utf-8") as file:
@@ -123,6 +133,7 @@ FORMATS = {
     "csv": table,
     "openai-pairs": lines(exchange),
     "otlp": lines(otlp),
+    "otlp-10-spans": lines(busy_otlp),
 }
 
 

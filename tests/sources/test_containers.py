@@ -182,3 +182,9 @@ def test_a_sheet_gives_rows_with_tidy_keys(write):
     ]
     row, bad = read_rows(write([{"Id": 7}, 5]))
     assert (row[1], type(bad)) == ({"id": 7}, Unreadable)
+
+
+def test_a_line_below_the_table_is_not_a_response(read):
+    record, footer = read("response,prompt\nYes,Well?\nExported on Monday\n", "log.csv")
+    assert record.response == "Yes"
+    assert (footer.place[-2:], footer.why[:8]) == (":3", "one cell")

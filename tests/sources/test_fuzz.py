@@ -8,11 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from venire.judges import Record
-from venire.sources import Reader, read_records, read_rows
+from venire.sources import MAX_DEPTH, Reader, TooLarge, parse_json, read_records, read_rows
+from venire.sources.assembly import assemble
+from venire.sources.dates import Dates
 from venire.transports import SetupError
 
 fuzz = settings(
@@ -111,3 +114,28 @@ def test_odd_bytes(write, parts, name, zipped):
         check(read_records([path]))
     with suppress(SetupError):
         msgspec.json.encode(list(read_rows(path)))
+
+
+TEXTS = st.sampled_from(
+    [
+        *("", "Hello", '"Quoted"', "[1]", '{"a": 1}', '{"role": "assistant", "content": "Hi"}'),
+        *('{"choices": [{"message": {"content": "Hi"}}]}', f"data:image/png;base64,{'A' * 40}"),
+        '{"error": {"message": "No", "code": 1}}',
+    ]
+)
+
+
+@given(TEXTS, TEXTS, st.dictionaries(st.sampled_from(["reference", "context"]), TEXTS | st.none()))
+def test_the_short_way_gives_the_same_record_as_the_long_one(prompt, response, more):
+    fields = {"prompt": prompt, "response": response, **more}
+    assert assemble(fields, Dates()) == assemble(fields | {"state": None}, Dates())
+
+
+@pytest.mark.parametrize(("opener", "closer"), [(b"[", b"]"), (b'{"a":', b"}")])
+def test_the_limit_on_nesting_is_exact(opener, closer):
+    def nested(depth):
+        return b"[[]," + opener * (depth - 1) + b"1" + closer * (depth - 1) + b"]"
+
+    assert parse_json(nested(MAX_DEPTH))
+    with pytest.raises(TooLarge):
+        parse_json(nested(MAX_DEPTH + 1))

@@ -24,6 +24,8 @@ def print_preview(
     if as_json:
         print_json(views)
         return
+    if not views:
+        say("The input holds no records.")
     for view in views:
         judges, fields = view.pop("evaluators", {}), view.get("record", view)
         if "messages" in fields:

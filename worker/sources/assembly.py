@@ -19,7 +19,7 @@ from venire.transports import JUDGE_MARK
 Fields = dict[str, Any]
 
 LABELS = frozenset(("id", "model", "ts", "case", "tags"))
-_PLAIN_PAIR = LABELS | {"prompt", "response"}
+_PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
 _JSON_OPENERS = '{["'
 
@@ -30,11 +30,14 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
     Most logs hold plain text, which takes a short way to the same result.
     """
     prompt, response = fields.get("prompt"), fields.get("response")
+    reference, context = fields.get("reference"), fields.get("context")
     messages: tuple[Turn, ...] = ()
     if type(prompt) is str and type(response) is str and _PLAIN_PAIR.issuperset(fields):
         if (
             prompt[:1] in _JSON_OPENERS
-            or response[:1] in _JSON_OPENERS
+            or (response[:1] in _JSON_OPENERS and _find_answer(response, is_chat=False))
+            or not (reference is None or _is_plain(reference))
+            or not (context is None or _is_plain(context))
             or without_data_urls(prompt) is not prompt
             or without_data_urls(response) is not response
         ):
@@ -51,11 +54,17 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         prompt,
         response,
         messages,
+        reference=reference,
+        context=context,
         model=as_name(fields["model"]) if "model" in fields else None,
         ts=dates.read(ts) if (ts := fields.get("ts")) else None,
         case=as_id(fields["case"]) if "case" in fields else None,
         tags=as_tags(fields["tags"]) if "tags" in fields else (),
     )
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) is str and without_data_urls(value) is value
 
 
 def _plain_chat(messages: Any) -> list[Turn] | None:

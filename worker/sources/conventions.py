@@ -1,5 +1,6 @@
 """Model calls in span attributes: gen_ai, OpenLLMetry, OpenInference, Langfuse and Vercel."""
 
+import re
 from typing import Any
 
 from venire.sources.found import Span
@@ -35,6 +36,7 @@ _MODELS = (
     *("gen_ai.request.model", "ai.model.id"),
 )
 _LISTS = ("gen_ai.prompt.", "gen_ai.completion.", "llm.input_messages.", "llm.output_messages.")
+_OF_A_MODEL = re.compile(r" (?:gen_ai|llm|ai|langfuse|gcp)\.")  # how those three begin
 _FILLER = frozenset(("message", "tool_call", "message_content"))
 _MAX_STEPS = 12
 _REDACTED = "__REDACTED__"
@@ -48,7 +50,8 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
     for name, more in events:
         if name in _CONTENT_EVENTS:
             attributes.update(more)
-    asked, answer = _content(attributes, events)
+    may_have_content = events or _OF_A_MODEL.search(" " + " ".join(attributes))
+    asked, answer = _content(attributes, events) if may_have_content else (None, None)
     stated = _is_call(attributes)
     has_content = asked is not None or answer is not None
     span.is_call = stated or (stated is None and has_content and _names_gen_ai(attributes, events))
@@ -105,6 +108,10 @@ def _names_gen_ai(attributes: dict[str, Any], events: Events) -> bool:
 
 def _content(attributes: dict[str, Any], events: Events) -> tuple[Any, Any]:
     listed = [key for key in attributes if key.startswith(_LISTS)]
+    if not listed and not events:
+        return first(attributes, *_INPUTS), _vercel_answer(attributes) or first(
+            attributes, *_OUTPUTS
+        )
     prompts, completions, inputs, outputs = (_listed(attributes, listed, each) for each in _LISTS)
     logged = [found for name, body in events if (found := message_of(name, body))]
     asked = with_content(prompts or inputs or [each for each, is_answer in logged if not is_answer])
@@ -126,8 +133,6 @@ def _vercel_answer(attributes: dict[str, Any]) -> dict[str, Any] | None:
 
 def _listed(attributes: dict[str, Any], keys: list[str], prefix: str) -> list[dict[str, Any]]:
     """Rebuilds messages from keys such as `gen_ai.prompt.0.tool_calls.1.name`."""
-    if not keys:
-        return []
     root: dict[str, Any] = {}
     for key in (key for key in keys if key.startswith(prefix)):
         steps = [step for step in key[len(prefix) :].split(".") if step not in _FILLER]

@@ -1,5 +1,6 @@
 """JSON within the stated limits, as values that can always be encoded again."""
 
+import gc
 import json
 import math
 import re
@@ -68,17 +69,12 @@ def json_fault(error: ValueError | RecursionError) -> BadInput:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value] if type(value) in _NESTED else []
+    level = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) in _NESTED
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):  # the members of each list and dict, in C
             return
-    raise TooLarge(TOO_DEEP)
+    if not _NESTED.isdisjoint(map(type, level)):
+        raise TooLarge(TOO_DEEP)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

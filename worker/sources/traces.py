@@ -17,6 +17,7 @@ from venire.sources.scratch import scratch_database
 _MAX_HOPS = 16  # between a wrapper and its child
 _MAX_REMEMBERED = 20_000
 _MAX_MARKS = 32
+_MAX_UNWRITTEN = 256
 _MAX_WAITING_BYTES = 32 * 2**20
 
 
@@ -104,6 +105,7 @@ class Traces:
         self._memory = memory
         self._spans = scratch_database("CREATE TABLE spans (trace, span, parent, call)")
         self._count = 0
+        self._unwritten: list[tuple[str, str, str, bytes | None]] = []
 
     def add(self, span: Span, outcome: Record | Skipped | None) -> None:
         self._count += 1
@@ -118,9 +120,16 @@ class Traces:
                 {"span": bare, "record" if is_record else "skipped": outcome}
             )
         row = span.trace_id or f"#{self._count}", node, parent, call
-        self._spans.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", row)
+        self._unwritten.append(row)
+        if call or len(self._unwritten) >= _MAX_UNWRITTEN:
+            self._write()
+
+    def _write(self) -> None:
+        self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", self._unwritten)
+        self._unwritten.clear()
 
     def finish(self) -> Iterator[Record | Skipped]:
+        self._write()
         rows = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
         for trace_id, spans in groupby(rows, lambda row: row[0]):
             trace = _Trace(trace_id, self._memory)

@@ -63,7 +63,9 @@ def _stated_role(message: dict[str, Any]) -> Role | None:
     stated = message.get("role") or message.get("type")
     if type(stated) is not str:
         return None
-    return _ROLES.get(stated.lower().removesuffix("chunk").removesuffix("message"))
+    return _ROLES.get(stated) or _ROLES.get(
+        stated.lower().removesuffix("chunk").removesuffix("message")
+    )
 
 
 def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:

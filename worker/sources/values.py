@@ -79,7 +79,8 @@ def first(source: dict[str, Any], *keys: str) -> Any:
 
 
 def mapping_of(value: Any) -> dict[str, Any]:
-    value = embedded(value)
+    if type(value) is str:
+        value = embedded(value)
     return value if isinstance(value, dict) else {}
 
 

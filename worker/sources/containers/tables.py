@@ -43,6 +43,10 @@ def read_table(
         elif any(map(str.strip, cells[len(keys) :])):
             why = f"{len(cells)} cells under {len(keys)} headings"
             yield Unreadable(place, f"{why}; quote cells that hold {header.delimiter!r}")
+        elif len(cells) == 1 < len(keys):
+            yield Unreadable(
+                place, f"one cell under {len(keys)} headings; remove it if it is no row"
+            )
         elif not all(map(str.isascii, cells)) and any(valid_unicode(c) != c for c in cells):
             yield Unreadable(place, NOT_UTF8)
         else:

@@ -77,7 +77,14 @@ def attributes_of(holder: dict[str, Any]) -> dict[str, Any]:
 
 
 def _pairs(pairs: Any) -> dict[str, Any]:
-    return {as_text(pair.get("key")): _value(pair.get("value")) for pair in objects_in(pairs)}
+    values = {}
+    for pair in objects_in(pairs):
+        key, wrapped = pair.get("key"), pair.get("value")
+        if type(key) is str and type(wrapped) is dict and "stringValue" in wrapped:
+            values[key] = wrapped["stringValue"]  # most are, and calls are the cost here
+        else:
+            values[as_text(key)] = _value(wrapped)
+    return values
 
 
 def _value(wrapped: Any) -> Any:
@@ -96,7 +103,7 @@ def _value(wrapped: Any) -> Any:
 def hex_id(value: Any) -> str:
     """OTLP's JSON has ids in hex; protobuf's generic JSON has them in base64. Empty if unset."""
     name = as_name(value) or ""
-    if _BASE64_ID.fullmatch(name):
+    if name.endswith("=") and _BASE64_ID.fullmatch(name):
         name = b64decode(name, b"-_").hex()
     return name.lower() if name.strip("0") else ""
 
