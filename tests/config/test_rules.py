@@ -256,3 +256,10 @@ def test_what_could_not_be_sent_does_not_validate(parse, faults, entry, environ,
 def test_what_is_only_unwise_draws_a_warning(parse, entries, evals, words):
     [warning] = parse(*entries, **evals).warnings
     assert words in warning
+
+
+def test_samples_at_temperature_0_draw_a_warning(parse):
+    cold = {"options": {"temperature": 0}}
+    assert not parse(judged(**cold)).warnings
+    (warning,) = parse(judged(self_consistency_k=3, **cold)).warnings
+    assert "samples repeat" in warning

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from support import JUDGE, judge, rows, settings
+from support import JUDGE, judge, panel, rows, seat, settings
 
 SERVER = os.environ.get("VENIRE_REAL_SERVER")
 DATA = os.environ.get("VENIRE_REFERENCE_DATA")
@@ -32,14 +32,21 @@ def relay():
             self.end_headers()
             self.wfile.write(reply.content)
 
+        def log_message(self, *_):
+            pass
+
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         threading.Thread(target=server.serve_forever).start()
         yield f"http://127.0.0.1:{server.server_port}", tokens
         server.shutdown()
 
 
-def score(project, url, records, **block):
-    project.configure(settings(judge(model="smollm2", timeout="200s", **block)))
+def smollm(**block):
+    return judge(model="smollm2", timeout="200s", **block)
+
+
+def score(project, url, records, evaluator):
+    project.configure(settings(evaluator))
     command = ("score", project.log(records), "--json", "--concurrency", "2")
     run = project.run(*command, url=url, env={"JUDGE_KEY": "test-key"})
     return json.loads(run.stdout)["evaluators"][JUDGE]
@@ -52,7 +59,7 @@ def test_recorded_tokens_match_the_servers(project, relay, path):
     if DATA:
         lines = Path(DATA, "pointwise_nq301.jsonl").read_text().splitlines()
         records = [json.loads(line) for line in lines[:8]]
-    result = score(project, url + path, records, max_output_tokens=200)
+    result = score(project, url + path, records, smollm(max_output_tokens=200))
     (day,) = project.spend()
     inputs = ("prompt_tokens", "input_tokens", "cache_read_input_tokens")
     assert day.input_tokens == sum(tokens[name] for name in inputs) > 0
@@ -63,25 +70,32 @@ def test_recorded_tokens_match_the_servers(project, relay, path):
     print(path, dict(tokens), result["scored"], result["causes"])
 
 
-@pytest.mark.parametrize(
-    "block",
-    [
-        {},
-        {"method": "reference"},
-        {"method": "pairwise"},
-        {"method": "pointwise-rubric", "rubric": {"id": "helpfulness"}},
-        {"self_consistency_k": 3},
-    ],
-    ids=lambda block: block.get("method") or ("samples" if block else "bool"),
-)
-def test_each_method_gets_verdicts(project, block):
+# The server answers to any name, so one model can take every seat.
+SEATS = [seat(name, family=name, timeout="200s") for name in ("one", "two", "three")]
+STAGES = [
+    {"id": "exact", "use": "code-exact-match", "settles": "pass"},
+    {"id": "model", "judge": smollm(method="reference")["judge"]},
+]
+METHODS = {
+    "bool": smollm(),
+    "reference": smollm(method="reference"),
+    "pairwise": smollm(method="pairwise"),
+    "rubric": smollm(method="pointwise-rubric", rubric={"id": "helpfulness"}),
+    "samples": smollm(self_consistency_k=3),
+    "panel": panel(models=SEATS, method="reference", early_stop=True),
+    "cascade": {"id": JUDGE, "sample_rate": 1, "max_usd_per_day": 1, "cascade": {"stages": STAGES}},
+}
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_gets_verdicts(project, method):
     pair = {"response_a": "Paris.", "response_b": "Rome.", "reference": "Paris"}
     records = [
         {"id": str(n), "prompt": f"{n}. What is the capital of France?", "response": "Paris."}
         | pair
         for n in range(4)
     ]
-    result = score(project, SERVER + "/v1/chat/completions", records, **block)
+    result = score(project, SERVER + "/v1/chat/completions", records, METHODS[method])
     assert result["scored"] + result["abstained"] > 0
-    assert set(result["causes"]) <= {"truncated", "flipped"}
-    print(block, result["scored"], result["causes"])
+    assert set(result["causes"]) <= {"truncated", "flipped", "seat_failed"}
+    print(method, result["scored"], result["causes"])
