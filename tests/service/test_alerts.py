@@ -219,7 +219,7 @@ async def test_a_rate_that_hovers_at_the_floor_is_one_episode(process, hook, clo
     [
         ("pass_rate", False, alerting(pass_rate=[{"below": 0.5, "min_n": 5, "window": "2m"}])),
         ("cap_used_up", True, alerting(judge(cap=0.0001))),
-        ("evaluator_stopped", Failure("bad_key"), alerting()),
+        ("evaluator_stopped", Failure(401, message="Bad key for: Question"), alerting()),
     ],
 )
 async def test_the_daemon_tells_of_real_trouble(project, hook, clock, kind, answer, config):
@@ -229,6 +229,7 @@ async def test_the_daemon_tells_of_real_trouble(project, hook, clock, kind, answ
         await until(hook.notices)
     assert kinds(hook) == [kind]
     assert KEY.encode() not in hook.posts[0].body
+    assert b"Question" not in hook.posts[0].body
 
 
 async def test_two_daemons_tell_of_quiet_once(project, location, hook):

@@ -1,5 +1,6 @@
 """What the alerts look at."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -20,6 +21,8 @@ MIN_N = 50
 _DAY = 86_400
 _STALE = 10  # seconds by which a process's view may lag the store's
 _STOPPED_CALM = 300
+# What follows the status is the provider's own, and some providers echo the request there.
+_PROVIDERS_WORDS = re.compile(r"(?<=HTTP \d{3}):.*", re.DOTALL)
 
 
 def look_at_process(db: Database, service: Service, block: Alerts) -> list[Reading]:
@@ -97,6 +100,7 @@ def _cap(evaluator: Evaluator, total_cap: int | None, now: float) -> Iterator[Re
 def _stop(db: Database, evaluator: Evaluator, reason: str | None) -> Iterator[Reading]:
     subject = f"evaluator_stopped {evaluator.id}"
     if reason:
+        reason = _PROVIDERS_WORDS.sub(". The daemon's log has the provider's message.", reason)
         text = f"{evaluator.id} has stopped judging. {reason}"
         alert = Alert("evaluator_stopped", evaluator.id, text, {"reason": reason})
         yield Reading(subject, alert, _STOPPED_CALM)
