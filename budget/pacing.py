@@ -11,7 +11,9 @@ MIN_RATE = 0.001
 BURST_SECONDS = 600  # traffic is averaged over no less than this
 
 _FREE_AT_MIDNIGHT = 0.2  # of the cap; the rest comes free evenly through the day
-_PLANNED = 0.98  # of the cap; the rest pays for the floor and the last calls' worst cases
+# Of what is left. A fixed reserve would push the last hour to the floor, where a few rows with
+# huge weights swamp the day's figure.
+_PLANNED = 0.9
 _ENOUGH_JUDGED = 20
 
 
@@ -48,7 +50,7 @@ class Outlook:
         gone = self.now % DAY / DAY
         if self.committed < self.cap * (_FREE_AT_MIDNIGHT + (1 - _FREE_AT_MIDNIGHT) * gone):
             return 1.0
-        left = max(0.0, self.cap * _PLANNED - self.committed)
+        left = max(0.0, self.cap - self.committed) * _PLANNED
         forecast = self.demand * (1 - gone) * DAY
         return left / forecast if forecast > left else 1.0
 

@@ -64,7 +64,9 @@ class InProcess:
 
 
 @asynccontextmanager
-async def in_process(project, config=None, provider=None, *, env=None, haste=None, **options):
+async def in_process(
+    project, config=None, provider=None, *, env=None, haste=None, follow=(), **options
+):
     """On a real port. Judges reach `provider` directly, and its clock is the daemon's."""
     provider = provider or MockProvider()
     if haste:
@@ -77,7 +79,7 @@ async def in_process(project, config=None, provider=None, *, env=None, haste=Non
         listen("127.0.0.1", 0) as listener,
         Service.open(loaded, Options(environ=environ, patient=True, **options)) as service,
     ):
-        daemon, url = Daemon(service), url_of(listener)
+        daemon, url = Daemon(service, follow), url_of(listener)
         async with anyio.create_task_group() as tasks, _client(httpx.AsyncClient, url) as client:
             tasks.start_soon(daemon.run, listener)
             await daemon.ready.wait()

@@ -66,7 +66,7 @@ class Flow:
         tokens = likely_input_tokens(call)
         if not self._queues and self._in_flight < self.most:
             load, now = lane.load_of(call.seat, tokens), self._clock.monotonic()
-            if lane.wait(load, now) < _TOO_SHORT_TO_WAIT:
+            if lane.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._crowds_out(lane):
                 return self._grant(lane, load, now)
         turn: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
         waiter = _Waiter(next(self._tickets), call.seat, tokens, turn)
@@ -102,6 +102,14 @@ class Flow:
     def close(self) -> None:
         self._set_alarm(math.inf)
 
+    def _crowds_out(self, lane: Lane) -> bool:
+        """In a daemon each model keeps a few places, so one that hangs cannot stall the others."""
+        if not self._patient or len(self._lanes) == 1:
+            return False
+        kept = max(1, self.most // (4 * len(self._lanes)))
+        owed = sum([max(0, kept - other.in_flight) for other in self._lanes.values()])
+        return lane.in_flight >= kept and self._in_flight + owed >= self.most
+
     def _grant(self, lane: Lane, load: Load, now: float) -> Turn:
         self._in_flight += 1
         lane.in_flight += 1
@@ -112,7 +120,7 @@ class Flow:
             now, soonest = self._clock.monotonic(), math.inf
             for waiter, lane in self._heads():
                 load = lane.load_of(waiter.seat, waiter.tokens)
-                wait = lane.wait(load, now)
+                wait = math.inf if self._crowds_out(lane) else lane.wait(load, now)
                 if wait < _TOO_SHORT_TO_WAIT:
                     self._queues[lane].popleft()
                     waiter.turn.set_result(self._grant(lane, load, now))

@@ -50,7 +50,6 @@ async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location
     assert fates(project)["other", "scored"] == 20
 
 
-@pytest.mark.skip(reason="one model can take every place at an endpoint")
 async def test_a_model_that_hangs_leaves_room_for_another_at_the_same_endpoint(project):
     provider = MockProvider()
     provider.script(Failure("hang"), model="gpt-6-luna")

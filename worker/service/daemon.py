@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 
@@ -18,9 +19,12 @@ from venire.service.follow import Follower
 from venire.service.intake import Intake
 from venire.service.line import EvaluatorState, Line
 from venire.service.outbound.checks import check_outbound
+from venire.service.problems import Problem
 from venire.service.pulse import Pulse
 from venire.service.schedule import run_chores
 from venire.service.shift import Shift
+from venire.store import StoreUnavailable
+from venire.store.queue import rewrite_queued_text
 from venire.transports import SetupError
 
 log = logging.getLogger(__name__)
@@ -59,6 +63,7 @@ class Daemon:
                     await self._work(listener)
                 throughout.cancel_scope.cancel()
             await self.pulse.beat()
+        await self._scrub()
         waiting = sum(state.backlog for state in self.service.evaluators.values())
         fields = {"action": "stopped", "backlog": waiting}
         log.info("Stopped. %d requests wait for the next start.", waiting, extra=fields)
@@ -74,10 +79,20 @@ class Daemon:
                 self.ready.set()
                 await self._stopping.wait()
                 tasks.cancel_scope.cancel()
-            with anyio.move_on_after(BACKLOG_SECONDS):
+            with anyio.move_on_after(BACKLOG_SECONDS), suppress(Problem, StoreUnavailable):
+                await self._intake.calls.release(0)
                 while any(map(_can_drain, self._intake.lines.values())):
                     await anyio.sleep(0.02)
             self._shift.end()
+
+    async def _scrub(self) -> None:
+        """Leave no trace of the text that has been judged."""
+        if isinstance(self.service.config.plan.store, Path):
+            try:
+                await self.service.store.write(rewrite_queued_text)
+                self.service.store.scrub(vacuum=False)
+            except StoreUnavailable as error:
+                log.warning("%s", error, extra={"action": "not_scrubbed"})
 
     def stop(self) -> None:
         """Take no more in, and finish the calls in flight. A second stop gives those up."""

@@ -15,6 +15,7 @@ from venire.outcome import Outcome
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.sampling import draw
 from venire.pipeline.work import Work
+from venire.service.calls import Calls
 from venire.service.line import Line
 from venire.service.problems import RETRY_LATER, Problem
 from venire.service.reading import Reading
@@ -51,7 +52,7 @@ class _Delivery:
 class Intake:
     def __init__(self, service: "Service", mapping: Mapping[str, str]) -> None:
         self.records = Reading(mapping)
-        self.telemetry = Reading()
+        self.calls = Calls(self, service.store)
         self.lines: dict[str, Line] = {}
         self.heard = False  # of any request, since the store was last told
         self._service = service
@@ -78,6 +79,10 @@ class Intake:
         for fate, count in (("accepted", len(items) - others.total()), *others.items()):
             metrics.requests.labels(door, fate).inc(count)
         return takers
+
+    def check_room(self) -> None:
+        """For what must be kept before it can be sampled."""
+        self._without_room(set(self.lines.values()), "logs", 0)
 
     def _sample(self, items: Sequence[Item]) -> list[_Pick]:
         lines = self.lines.values()

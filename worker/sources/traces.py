@@ -155,6 +155,8 @@ class _Trace:
 
     def items(self) -> Iterator[Record | Skipped]:
         marks = {node: call.marks() for node, call in self.calls.items()}
+        for node in [node for node in marks if self._was_read_above(node, marks[node])]:
+            del self.calls[node]
         below = self._marks_below(marks)
         wrappers = {
             node
@@ -176,8 +178,18 @@ class _Trace:
                 yield call.skipped
                 continue
             views = [call, *(self.calls[each] for each in outer if each in wrappers)]
+            if call.is_settled:
+                self._memory.remember(self._id, f"read {node}", marks[node])
             previous = _continued(_merged(views), previous)
             yield previous
+
+    def _was_read_above(self, node: str, marks: set[int]) -> bool:
+        """A wrapper in another service can be exported before its child."""
+        return any(
+            not marks.isdisjoint(self._memory.marks_below(self._id, f"read {each}"))
+            for each in self._ancestors(node)
+            if each not in self.parents
+        )
 
     def _marks_below(self, marks: dict[str, set[int]]) -> dict[str, set[int]]:
         below: dict[str, set[int]] = defaultdict(set)

@@ -78,7 +78,7 @@ class Database(Protocol):
 
     def run_script(self, sql: str) -> None: ...
 
-    def scrub(self) -> None:
+    def scrub(self, vacuum: bool) -> None:
         """Remove the traces of deleted rows from the files. Not within a transaction."""
 
     def close(self) -> None: ...

@@ -147,7 +147,7 @@ class PostgreSQL(Database):
         for statement in statements(re.sub(r"\bINTEGER\b", "BIGINT", sql)):
             self.execute(statement)
 
-    def scrub(self) -> None:
+    def scrub(self, vacuum: bool) -> None:
         pass  # the files, their log and their backups are the server's
 
     def close(self) -> None:

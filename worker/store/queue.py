@@ -108,3 +108,12 @@ def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> None:
 
 def backlogs(db: Database) -> dict[str, int]:
     return dict(db.query("SELECT evaluator, COUNT(*) FROM queue GROUP BY evaluator"))
+
+
+def rewrite_queued_text(db: Database) -> None:
+    """SQLite zeroes the pages that it frees, but a page in use may hold copies of deleted rows."""
+    for table in ("queued_records", "halves"):
+        db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
+        db.execute(f"DELETE FROM {table}")
+        db.execute(f"INSERT INTO {table} SELECT * FROM kept")
+        db.execute("DROP TABLE kept")

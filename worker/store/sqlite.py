@@ -118,10 +118,11 @@ class SQLite(Database):
         for statement in statements(sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")):
             self.execute(statement)
 
-    def scrub(self) -> None:
+    def scrub(self, vacuum: bool) -> None:
         with self._explained():
             # `secure_delete` misses the copies that are left when rows move between pages.
-            self.execute("VACUUM")
+            if vacuum:
+                self.execute("VACUUM")
             ((busy, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
         if busy:
             raise StoreUnavailable(

@@ -116,10 +116,10 @@ class Store:
     def _one_thread(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(1)
 
-    def scrub(self) -> None:
+    def scrub(self, *, vacuum: bool = True) -> None:
         """Rewrite SQLite's files without the traces of deleted rows. Other writers wait."""
         with self._lock:
-            self._db.scrub()
+            self._db.scrub(vacuum)
 
     def close(self) -> None:
         with self._lock:

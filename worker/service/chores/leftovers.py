@@ -10,6 +10,7 @@ from venire.outcome import Outcome
 from venire.service.context import Service
 from venire.service.schedule import Chore
 from venire.store import Database
+from venire.store.halves import forget_old_labels
 from venire.store.outcomes import save_outcomes
 from venire.store.queue import claim_waiting, dequeue
 from venire.store.traffic import forget_old_traffic, unattended
@@ -18,11 +19,13 @@ log = logging.getLogger(__name__)
 
 # Long enough for a fleet's rolling reload, or to undo a slip.
 GRACE_SECONDS = 3600
+_LABEL_SECONDS = 300
 _WHY = "This evaluator was removed, or its `sample_rate` set to 0, while the request waited."
 
 
 async def clear_leftovers(service: Service) -> None:
     await service.store.write(forget_old_traffic)
+    await service.store.write(forget_old_labels, _LABEL_SECONDS)
     # After a long stop, the fleet's other processes need time to come back too.
     if service.clock.time() < service.started + 60:
         return
@@ -59,4 +62,4 @@ def _refuse_some(db: Database, evaluator: str, metric: str, version: str) -> int
     return len(rows)
 
 
-chore = Chore(clear_leftovers, every=600, once_per_fleet=True)
+chore = Chore(clear_leftovers, every=60, once_per_fleet=True)

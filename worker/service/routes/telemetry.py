@@ -14,19 +14,18 @@ router = APIRouter(tags=["intake"], dependencies=[needs("ingest")])
 @router.post("/v1/traces", openapi_extra=takes(PROTOBUF, example={"resourceSpans": []}))
 async def take_traces(request: Request, service: CurrentService) -> Response:
     """OTLP/HTTP. Each span of a model call becomes a record."""
-    return await _take(request, service, TRACES, "traces")
+    return await _take(request, service, TRACES)
 
 
 @router.post("/v1/logs", openapi_extra=takes(PROTOBUF, example={"resourceLogs": []}))
 async def take_logs(request: Request, service: CurrentService) -> Response:
     """OTLP/HTTP. The `gen_ai` events of a model call become a record."""
-    return await _take(request, service, LOGS, "logs")
+    return await _take(request, service, LOGS)
 
 
-async def _take(request: Request, service: Service, signal: Signal, door: str) -> Response:
+async def _take(request: Request, service: Service, signal: Signal) -> Response:
     intake = service.open_intake()
     export = await read_export(request, signal)
-    items = await intake.telemetry.items(lambda: [(door, export.decode())], len(export.body))
-    await intake.admit(door, items)
+    items = await intake.calls.admit(export)
     faults = [item.why for item in items if isinstance(item, Unreadable)]
     return export.answer(len(faults), faults[0]) if faults else export.answer()

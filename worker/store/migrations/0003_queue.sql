@@ -19,6 +19,15 @@ CREATE TABLE queue (
 
 CREATE INDEX queue_by_request ON queue (req_id);
 
+-- A call's log events that wait some seconds for its span, or what a span says of the call.
+CREATE TABLE halves (
+    kind TEXT NOT NULL,
+    span TEXT NOT NULL,
+    left_at DOUBLE PRECISION NOT NULL,
+    record BYTEA NOT NULL,
+    PRIMARY KEY (kind, span)
+);
+
 -- The evaluators that some daemon runs, or lately ran.
 CREATE TABLE attended (
     evaluator TEXT PRIMARY KEY,

@@ -1,0 +1,182 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+from itertools import permutations
+
+import pytest
+from serving import as_command, in_process, until
+from support import wait_for
+
+from venire.mock import MockProvider
+from venire.service.calls import SPAN_WAIT
+from venire.service.otlp import PROTOBUF
+
+TRACE = "ab" * 16
+CALL, WRAPPER = "01" * 8, "02" * 8
+
+APP = """
+import os, openai
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+traces, logs = TracerProvider(), LoggerProvider()
+traces.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+logs.add_log_record_processor(BatchLogRecordProcessor(OTLPLogExporter()))
+client = openai.OpenAI(api_key="sk-test", base_url=os.environ["APP_URL"])
+instrumentor = OpenAIInstrumentor(use_attributes=os.environ["TEXT_IN"] == "spans")
+instrumentor.instrument(tracer_provider=traces, logger_provider=logs)
+for exports in ([traces, logs], [logs, traces], []):
+    with traces.get_tracer("app").start_as_current_span("handle") as span:
+        asked = [{"role": "user", "content": f"Capital of Japan? {span.context.span_id}"}]
+        print(client.chat.completions.create(model="gpt-6-luna", messages=asked).id)
+    for provider in exports:
+        provider.force_flush()
+"""
+
+
+@pytest.mark.parametrize("text_in", ["spans", "events"])
+def test_calls_that_the_real_sdk_exports_are_judged(project, text_in):
+    provider = MockProvider()
+    provider.script("東京です & a < b", model="gpt-6-luna")
+    project.configure()
+    with provider.serve() as url, as_command(project, url=url) as daemon:
+        environment = {
+            "TEXT_IN": text_in,
+            "APP_URL": f"{url}/openai/v1",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": daemon.url,
+            "OTEL_EXPORTER_OTLP_HEADERS": "Authorization=Bearer%20ingest-token",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+            "TRACELOOP_TELEMETRY": "false",
+        }
+        env = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")} | environment
+        app = subprocess.run([sys.executable, "-c", APP], env=env, capture_output=True, text=True)
+        assert app.returncode == 0, app.stderr
+        wait_for(lambda: len(project.outcomes()) >= 3, 20)
+        assert daemon.stop() == 0
+    outcomes = project.outcomes()
+    assert [(o.status, o.model) for o in outcomes] == [("scored", "gpt-6-luna")] * 3
+    assert {o.req_id for o in outcomes} == set(app.stdout.split())
+    judged = [call.text for call in provider.calls if call.model != "gpt-6-luna"]
+    assert len(judged) == 3
+    assert all("Capital of Japan?" in text and "東京です & a < b" in text for text in judged)
+
+
+def pairs(values):
+    return [
+        {
+            "key": key,
+            "value": {"stringValue": v}
+            if type(v) is str
+            else {"kvlistValue": {"values": pairs(v)}},
+        }
+        for key, v in values.items()
+    ]
+
+
+def said(role, text):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+
+CONTENT = {
+    "gen_ai.input.messages": said("user", "Why?"),
+    "gen_ai.output.messages": said("assistant", "Because."),
+}
+CHAT = {"gen_ai.operation.name": "chat"}
+LABELS = {**CHAT, "gen_ai.response.id": "resp-1", "gen_ai.request.model": "gpt-6-luna"}
+
+
+def span(span_id, attributes, parent=""):
+    ids = {"traceId": TRACE, "spanId": span_id, "parentSpanId": parent}
+    spans = [{**ids, "name": "chat", "attributes": pairs(attributes)}]
+    return "/v1/traces", {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
+def event(name, body={}, attributes={}):  # noqa: B006
+    ids = {"traceId": TRACE, "spanId": CALL, "timeUnixNano": "1800000000000000000"}
+    body = {"kvlistValue": {"values": pairs(body)}}
+    records = [{**ids, "eventName": name, "body": body, "attributes": pairs(attributes)}]
+    return "/v1/logs", {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
+
+
+DETAILS = [event("gen_ai.client.inference.operation.details", attributes=LABELS | CONTENT)]
+MESSAGES = [
+    event("gen_ai.user.message", {"content": "Why?"}),
+    event("gen_ai.choice", {"message": {"content": "Because."}}),
+]
+NO_ID = {**CHAT, "gen_ai.request.model": "gpt-6-luna", **CONTENT}
+WAYS = {
+    "wrapper": ([span(CALL, NO_ID, WRAPPER)], [span(WRAPPER, NO_ID)]),
+    "details": ([span(CALL, LABELS)], DETAILS),
+    "details twice": ([span(CALL, LABELS | CONTENT)], DETAILS),
+    "messages": ([span(CALL, LABELS)], MESSAGES),
+    "messages twice": ([span(CALL, LABELS | CONTENT)], MESSAGES),
+    "messages and wrapper": (
+        [span(CALL, LABELS, WRAPPER), span(WRAPPER, LABELS | CONTENT)],
+        MESSAGES,
+    ),
+}
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize(
+    "exports",
+    [
+        pytest.param(first + second, id=f"{name}-{order}")
+        for name, parts in WAYS.items()
+        for order, (first, second) in enumerate(permutations(parts))
+    ],
+)
+async def test_one_call_in_several_exports_is_judged_once(project, exports):
+    async with in_process(project) as daemon:
+        for path, export in exports * 2:
+            assert (await daemon.client.post(path, json=export)).json() == {}
+    (outcome,) = project.outcomes()
+    assert (outcome.status, outcome.model) == ("scored", "gpt-6-luna")
+    assert (outcome.req_id == "resp-1") == ("resp-1" in str(exports))
+
+
+@pytest.mark.asyncio
+async def test_a_span_and_its_events_meet_across_a_fleet(project, location):
+    async with in_process(project) as one, in_process(project) as two:
+        for daemon, (path, export) in zip(
+            (one, one, two), (*MESSAGES, span(CALL, LABELS)), strict=True
+        ):
+            await daemon.client.post(path, json=export)
+        await two.drained()
+    assert [(o.req_id, o.model) for o in project.outcomes()] == [("resp-1", "gpt-6-luna")]
+
+
+@pytest.mark.asyncio
+async def test_events_whose_span_never_comes_are_judged_without_it(project, location):
+    async with in_process(project, haste=1) as daemon:
+        for path, export in MESSAGES:
+            await daemon.client.post(path, json=export)
+        daemon.provider.clock.offset += SPAN_WAIT
+        await until(lambda: daemon.provider.calls)
+    assert [(o.req_id, o.status) for o in project.outcomes()] == [(CALL, "scored")]
+
+
+@pytest.mark.asyncio
+async def test_a_bad_export_is_named_and_an_empty_one_is_fine(project):
+    as_json, as_protobuf = {"Content-Type": "application/json"}, {"Content-Type": PROTOBUF}
+    cases = [
+        (b"", as_protobuf, 200),
+        (b"{}", as_json, 200),
+        (b"\x0a\xff", as_protobuf, 400),
+        (b"[1]", as_json, 400),
+        (json.dumps(DETAILS[0][1]), as_json, 400),
+        (b"{}", {"Content-Type": "text/plain"}, 415),
+        (gzip.compress(bytes(2**26 + 1), 1), as_protobuf | {"Content-Encoding": "gzip"}, 413),
+    ]
+    async with in_process(project) as daemon:
+        for body, headers, status in cases:
+            answer = await daemon.client.post("/v1/traces", content=body, headers=headers)
+            kind = headers["Content-Type"] if status == 200 else "application/problem+json"
+            assert (answer.status_code, answer.headers["Content-Type"]) == (status, kind)
