@@ -145,3 +145,16 @@ def test_kill_9_under_load_loses_nothing_doubles_nothing_and_keeps_the_cap(proje
     assert fates.keys() == {"scored", "budget"}
     assert 0 < provider.bill.usd <= project.used_usd() <= cap
     print(f"{len(accepted)} accepted, {dict(fates)}, billed {provider.bill.usd} of {cap}")
+
+
+def test_captured_traffic_can_be_scored_again_by_a_new_judge(project):
+    provider, capture = MockProvider(), {"capture": {"request": True, "response": True}}
+    project.configure(settings() | {"dashboard": capture})
+    with provider.serve() as url:
+        with as_command(project, url=url) as daemon:
+            post(daemon, rows(5))
+            wait_for(lambda: not waiting(project))
+            assert daemon.stop() == 0
+        project.configure(settings(judge(model="gpt-6-luna")) | {"dashboard": capture})
+        again = project.run("score", "--stored", "--json", url=url)
+    assert json.loads(again.stdout)["evaluators"][JUDGE]["scored"] == 5

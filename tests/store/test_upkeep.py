@@ -25,7 +25,7 @@ PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies"}
 SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims"}
 
 # Any other table must be named below, under the reason that it is left alone.
-WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties"}
+WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties", "halves"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS

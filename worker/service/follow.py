@@ -133,7 +133,7 @@ class Follower:
             raise
 
     async def _read(self, tail: Tail, *, last: bool = False) -> bool:
-        if (chunk := tail.read(last=last)) is None:
+        if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
             return False
         items = await self._intake.records.items(lambda: chunk[0], chunk[1])
         while True:

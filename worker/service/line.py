@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from venire.budget import Nanos
 from venire.budget.pacing import Pacer
 from venire.judges import Record, Verdict
-from venire.pipeline.estimate import BYTES_PER_TOKEN, LIKELY_OUTPUT_TOKENS
+from venire.pipeline.savings import likely_usage
 from venire.pipeline.work import Job, Work
 from venire.plan import Evaluator
-from venire.transports import Usage
 
 STALL_SECONDS = 10
 OUTAGE_SECONDS = 300
@@ -54,10 +53,7 @@ class Line:
             self.pacer.cost += (cost - self.pacer.cost) / self._guesses
 
     def _likely_cost(self, record: Record, now: float) -> Nanos:
-        job, cost = Job(self.evaluator.judge, Work(record, "", 1)), 0
+        job, prices = Job(self.evaluator.judge, Work(record, "", 1)), self.evaluator.prices
         first = {} if isinstance(job.first_step, Verdict) else job.distinct(job.first_step)
-        for ask in first.values():
-            size = len(ask.call.text) + len(ask.call.instructions.encoded)
-            usage = Usage(size // BYTES_PER_TOKEN, LIKELY_OUTPUT_TOKENS)
-            cost += self.evaluator.prices[ask.call.seat].cost(usage, now)
-        return cost
+        calls = [ask.call for ask in first.values()]
+        return sum(prices[call.seat].cost(likely_usage(call), now) for call in calls)

@@ -14,11 +14,13 @@ class JsonFormatter(logging.Formatter):
     """A record's `extra` becomes fields. Every record has an `action`, which is stable."""
 
     def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage().strip().encode(errors="replace").decode()
+        is_ours = record.name.startswith("venire")  # after a first line, asyncio quotes values
         line: dict[str, object] = {
             "ts": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
             "action": record.name,
-            "message": record.getMessage().strip().encode(errors="replace").decode(),
+            "message": message if is_ours else message.partition("\n")[0],
         }
         line |= {name: value for name, value in vars(record).items() if name not in _STANDARD}
         if record.exc_info and (error := record.exc_info[1]):
@@ -36,4 +38,5 @@ def log_to_stderr() -> None:
     handler.setFormatter(JsonFormatter())
     # Below warnings, other libraries log URLs.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
     logging.getLogger("venire").setLevel(logging.INFO)

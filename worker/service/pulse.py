@@ -123,7 +123,7 @@ def _learn(db: Database) -> _News:
         now=db.now,
         last_intake=read_counter(db, "last_intake"),
         backlogs=backlogs(db),
-        used={spend.evaluator: spend.used for spend in spend_by_day(db, today, today)},
+        used={day.evaluator: day.used + day.batched for day in spend_by_day(db, today, today)},
         traffic=traffic_of(db),
         unmoved=seconds_unmoved(db),
     )

@@ -9,6 +9,7 @@ import anyio
 from venire.service import chores
 from venire.service.app import modules_of
 from venire.service.context import Service
+from venire.store import StoreUnavailable
 from venire.store.duties import begin_duty, end_duty
 from venire.transports import VenireError
 
@@ -49,7 +50,7 @@ async def repeat(service: Service, name: str, chore: Chore) -> None:
             elif not 0 <= service.clock.time() - ended < every:
                 await _run(service, name, chore)
                 ended = service.clock.time()
-        except VenireError as error:
+        except StoreUnavailable as error:
             log.debug("%s waits for the store. %s", name, error, extra={"action": "chore_waits"})
         await anyio.sleep(_LONGEST_SLEEP if every is None else min(every, _LONGEST_SLEEP))
 
@@ -64,6 +65,8 @@ async def _run(service: Service, name: str, chore: Chore) -> None:
     fields = {"action": "chore_failed", "chore": name}
     try:
         await chore.run(service)
+    except StoreUnavailable:
+        raise
     except VenireError as error:
         log.warning("%s failed. %s", name, error, extra=fields)
     except Exception:

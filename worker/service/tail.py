@@ -31,6 +31,7 @@ class Tail:
         self._key: str | None = None
         self._bytes = self._lines = 0
         self._ending = b""
+        self._fruitless_size: int | None = None
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._stream.fileno())
@@ -58,6 +59,9 @@ class Tail:
 
     def read(self, *, last: bool = False) -> tuple[list[Parsed], int] | None:
         """Some documents and their size. A half-written line waits, unless this is the `last`."""
+        size = self.stat().st_size
+        if size == self._fruitless_size and not last:
+            return None
         rows: list[Parsed] = []
         start = end = self._bytes
         self._seek(start)
@@ -78,6 +82,7 @@ class Tail:
             self._ending = (self._ending + line[-_HASHED_BYTES:])[-_HASHED_BYTES:]
             if len(line) > MAX_RECORD_BYTES:
                 self._ending = self._before(end)
+        self._fruitless_size = size if end == start else None
         if end == start:
             return None
         self.key()

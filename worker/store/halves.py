@@ -14,12 +14,9 @@ def leave_halves(db: Database, kind: str, halves: Mapping[str, bytes]) -> dict[s
         [(kind, span, db.now, record) for span, record in halves.items()],
     )
     other = LABELS if kind == CONTENT else CONTENT
-    sql = "SELECT span, record FROM halves WHERE kind = ? AND span "
-    return {
-        span: record
-        for among, part in db.among(list(halves))
-        for span, record in db.query(sql + among, [other, *part])
-    }
+    return dict(
+        db.find("SELECT span, record FROM halves WHERE kind = ? AND span", list(halves), other)
+    )
 
 
 def lonely_contents(db: Database, seconds: float, most: int) -> dict[str, bytes]:

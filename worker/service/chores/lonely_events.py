@@ -5,12 +5,11 @@ from contextlib import suppress
 from venire.service.context import Service
 from venire.service.problems import Problem
 from venire.service.schedule import Chore
-from venire.store import StoreUnavailable
 
 
 async def release(service: Service) -> None:
     if service.intake:
-        with suppress(Problem, StoreUnavailable):  # they keep until there is room
+        with suppress(Problem):  # they keep until there is room
             await service.intake.calls.release()
 
 
