@@ -2,15 +2,12 @@
 
 import json
 import re
-from contextlib import chdir, redirect_stderr, redirect_stdout
-from io import StringIO
 from subprocess import CompletedProcess
 
 import anyio
-import pytest
+import reporting
 from support import JUDGE, rows, settings
 
-from venire.cli.app import main
 from venire.mock import MockProvider
 
 CAPTURE = {"dashboard": {"capture": {"request": True, "response": True}}}
@@ -39,15 +36,8 @@ def score(project, records, verdict=lambda n, _: truth(n), config=None):
 
 def venire(project, *arguments):
     """The command, in this process."""
-    out, err = StringIO(), StringIO()
-    with (
-        chdir(project.folder),
-        redirect_stdout(out),
-        redirect_stderr(err),
-        pytest.raises(SystemExit) as ended,
-    ):
-        main(list(map(str, arguments)))
-    return CompletedProcess(arguments, ended.value.code, out.getvalue(), err.getvalue())
+    ran = reporting.venire(project, *arguments)
+    return CompletedProcess(arguments, ran.status, ran.out, ran.err)
 
 
 def label(project, labels, *options, said=truth, **more):

@@ -10,11 +10,10 @@ from serving import bearer, in_process, until
 from support import JUDGE, TurnedClock, judge, rows, settings
 
 from venire.config.settings import Validation
-from venire.evidence import queue
+from venire.evidence import queue, validation
 from venire.evidence.gold import gold_set
 from venire.evidence.subject import Subject
 from venire.evidence.upkeep import why_due
-from venire.evidence.validation import assess
 from venire.store import Store
 from venire.store.labels import Label, save_labels
 from venire.store.promotions import promoted_segments, validations
@@ -125,7 +124,7 @@ def test_hard_cases_leave_the_figures_unbiased(project):
                 items = queue.claim(store, judged, 50, "hard_cases", chance=chance).items
                 label_items(store, items, people)
             with store.reading() as db:
-                it = assess(db, judged, Validation()).result
+                it = validation.assess(db, judged, Validation()).result
             (tp, fn), _ = it.confusion.counts
             covered = it.kappa_interval[0] < 0.6512 < it.kappa_interval[1]
             found.append((it.tpr, tp / (tp + fn), it.kappa, covered))
@@ -135,6 +134,43 @@ def test_hard_cases_leave_the_figures_unbiased(project):
     assert unweighted < 0.85
     assert coverage >= 0.9
     assert found[-1][0] == pytest.approx(0.9)  # with every row labelled, all weigh the same
+
+
+def test_what_hard_cases_leave_behind_is_no_uniform_sample(project):
+    def uniform_after(count, strategy):
+        label_items(store, queue.claim(store, subject(project), count, strategy).items)
+        with store.reading() as db:
+            return sum(row.uniform for row in gold_set(db, subject(project), Validation()).rows)
+
+    score(project, 200, config=OPEN)
+    steps = [(2, "hard_cases"), (20, "uniform"), (50, "hard_cases"), (20, "uniform")]
+    with Store(project.store) as store:
+        assert [uniform_after(*step) for step in steps] == [0, 20, 20, 20]
+        assert uniform_after(200, "uniform") == 200
+
+
+@pytest.mark.skipif(SCALE == 1, reason="set VENIRE_SIMULATION_SCALE above 1")
+@pytest.mark.timeout(0)
+def test_recording_every_25_labels_rarely_promotes_a_kappa_of_045(project):
+    score(project, 1000, lambda n, _: n % 2 == 0)
+    judged, chance, lucky = subject(project), Random(1), []
+    with Store(project.store) as store:
+        for _ in range(20 * SCALE):
+            with store.writing() as db:
+                for table in ("labels", "promotions", "validations"):
+                    db.execute(f"DELETE FROM {table}")
+                db.execute("DELETE FROM counters WHERE name = ?", [f"labels:{JUDGE}"])
+            said = [
+                Label(f"r{n}", JUDGE, passed=(n % 2 == 0) != (chance.random() < 0.275))
+                for n in chance.sample(range(1000), 1000)
+            ]
+            lucky.append(False)
+            for start in range(0, 1000, 25):
+                with store.writing() as db:
+                    save_labels(db, said[start : start + 25])
+                lucky[-1] |= validation.validate(store, judged, Validation()).promoted
+    print(f"promoted in {sum(lucky)} of {len(lucky)} runs")
+    assert np.mean(lucky) < 0.05
 
 
 def test_validation_is_due_on_new_settings_new_labels_and_time(project, location):

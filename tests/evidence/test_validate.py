@@ -1,4 +1,6 @@
 import json
+from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from labelling import label, score, statuses, truth, validate, venire, wrong_every
@@ -6,8 +8,10 @@ from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
 from venire.evidence.stats.split import held_out
 from venire.mock import Answer
+from venire.service.doors.writing import outside_outcome
 from venire.store import Store
-from venire.store.promotions import validations
+from venire.store.outside import save_outside
+from venire.store.promotions import promoted_outside, validations
 
 CONTRACT = {"n", "kappa", "kappa_interval", "kappa_floor", "tpr", "tnr", "iaa", "promoted"}
 CONTRACT |= {"reasons", "selective", "bias"}
@@ -79,6 +83,7 @@ def test_each_segment_stands_alone(project):
     assert bases == ["measured", "reported", "reported"]
     project.configure(settings(judge(same_family="allow")))
     assert statuses(validate(project))["claude-kin"] == "promoted"
+    assert basis_of_next(project, 410, model="claude-kin") == "reported"  # no longer allowed
 
 
 def test_a_new_model_behind_the_same_name_earns_its_own_promotion(project):
@@ -121,6 +126,54 @@ def test_each_record_states_its_floor_and_a_higher_one_must_be_earned(project, l
     assert [(it["kappa_floor"], it["promoted"]) for it in history] == [(0.95, False), (0.5, True)]
 
 
+def test_a_promotion_is_not_kept_on_other_labels_or_on_a_remnant(project):
+    promote(project)
+    label(project, range(20, 120), said=lambda _: "undo")
+    assert validate(project)["status"] == "withdrawn"
+    label(project, range(120))
+    assert validate(project)["promoted"]
+    project.configure(settings(judge() | {"metric": "other"}))
+    label(project, range(120), said=lambda n: truth(n) != (n % 6 == 1))
+    found = validate(project)
+    assert (found["kappa"] > 0.6, found["status"]) == (True, "withdrawn")
+
+
+def test_a_judge_outside_is_validated_for_each_metric_apart(project, location):
+    project.configure()
+    sent = [
+        outside_outcome(f"r{n}", "theirs", "1", metric, "judge", datetime.now(UTC), passed=truth(n))
+        for metric in ("unlabelled", "correct")
+        for n in range(90)
+    ]
+    with Store(location) as store:
+        with store.writing() as db:
+            save_outside(db, sent, reasons=True)
+        label(project, range(90), "--metric", "correct")
+        assert validate(project, "theirs", id="theirs")["promoted"]
+        with store.reading() as db:
+            assert promoted_outside(db, "theirs", sent[0].eval_ver, "correct") == {(None, None)}
+            assert not promoted_outside(db, "theirs", sent[0].eval_ver, "unlabelled")
+
+
+def test_a_new_model_in_a_seat_that_is_seldom_asked_inherits_no_easy_rows(project):
+    config = settings(panel(early_stop=True))
+
+    def verdict(n, request, name=None):
+        first, _, last = (seat.model for seat in seats)
+        if request.model == last:
+            return Answer(truth(n), model=name)
+        return truth(n) != (request.model == first and n % 4 == 0)
+
+    seats = project.plan(config).evaluators[0].judge.seats
+    score(project, 120, verdict, config)
+    label(project, range(121))
+    assert validate(project)["promoted"]
+    score(project, rows(1, 120), partial(verdict, name="newer"), config)
+    assert not validate(project)["promoted"]
+    assert basis_of_next(project, 200, config, partial(verdict, name="newer")) == "reported"
+    assert basis_of_next(project, 204, config, verdict) == "measured"
+
+
 def test_versions_count_though_they_were_only_looked_at(project, location):
     project.configure()
     label(project, range(100))
@@ -158,6 +211,7 @@ def test_rows_shown_for_tuning_cannot_promote_once_they_are_relabelled(project):
 def test_annotators_must_agree_and_may_be_required(project):
     score(project, 120, config=settings(validation={"require_iaa": True}))
     label(project, range(120), annotator="first")
+    label(project, range(120))  # the same file, with no name
     assert "require_iaa" in validate(project)["reasons"][0]
     label(project, range(30), said=lambda n: n % 2 == 0, annotator="second")
     assert "annotators agree at" in validate(project)["reasons"][0]

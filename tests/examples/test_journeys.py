@@ -20,6 +20,7 @@ JOURNEYS = {
     "rubric-and-pairwise": (KEYS, [r"tone +3 +2 +1 ", r"3 tie"]),
     "python-api": (KEYS, ["chat-2 fits.* 198 characters", "completion: 67% pass", "more: True"]),
     "pytest-suite": ({}, ["4 passed"]),
+    "validation": ({}, [r"(?s)needs more labels.*\): promoted.*20 measured", "seat gpt-6-luna"]),
 }
 
 

@@ -15,6 +15,7 @@ from venire.store.labels import gold_revision, known_contents
 from venire.store.picks import Pick, stored_picks
 
 DEMO_TAG = "demo"
+_MOST_GONE = 0.05
 
 Key = tuple[str, str]
 
@@ -45,6 +46,10 @@ class GoldSet:
     opinions: list[list[Said]]  # the annotators' labels of each request, judged or not
 
 
+def is_demo(tags: Sequence[str]) -> bool:
+    return DEMO_TAG in tags or f"{DEMO_TAG}:true" in tags
+
+
 def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
     """Costs an index lookup for each label, however many outcomes there are."""
     sources = subject.gold_sources(settings)
@@ -63,7 +68,7 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
         seq, outcome = judged.get(key) or judged.get((key[0], ""), (0, None))
         group = _admitted(group, sources)
         said = [it for label in group if (it := _meaning(subject, label)) is not None]
-        if outcome and DEMO_TAG in outcome.tags:
+        if outcome and is_demo(outcome.tags):
             left_out["demo"] += 1
             continue
         if said and group[0].source == "outcomes":
@@ -74,7 +79,9 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
             left_out["no_verdict" if outcome else "not_judged"] += 1
         else:
             rows[key] = _row(subject, group, said, seq, outcome)
-    _weigh(rows, stored_picks(db, subject.metric))
+    picks = stored_picks(db, subject.metric)
+    newest_first = sorted(rows.items(), key=lambda item: -item[1].first_revision)
+    _weigh([(row, picks.get(key)) for key, row in newest_first])
     revision = gold_revision(db, subject.metric)
     return GoldSet(
         rows=list(rows.values()),
@@ -99,7 +106,20 @@ def _by_row(
         hashes = [label.content_hash] if label.content_hash else contents.get(label.req_id, [""])
         if len(hashes) == 1:
             groups[label.req_id, min(hashes)].append(label)
+    _merge_unnamed(list(groups.values()))
     return groups
+
+
+def _merge_unnamed(groups: list[list[StoredLabel]]) -> None:
+    """A file imported once without a name and once with one is not two people who agree."""
+    differs: dict[str, bool] = {}
+    for group in groups:
+        said = {it.annotator: it.said for it in group if it.source == "outcomes"}
+        if unnamed := said.pop("", None):
+            differs |= {name: differs.get(name) or it != unnamed for name, it in said.items()}
+    for group in groups if differs else ():
+        if any(differs.get(it.annotator) is False for it in group):
+            group[:] = [it for it in group if it.annotator]
 
 
 def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLabel]:
@@ -151,7 +171,7 @@ def _consensus(said: list[Said], req_id: str) -> Said:
     return leaders[crc32(req_id.encode()) % len(leaders)]
 
 
-def _weigh(rows: dict[Key, GoldRow], picks: dict[Key, Pick]) -> None:
+def _weigh(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
     """Undo the queue's preferences, by the levelled estimator of Farquhar et al. (2021).
 
     A pick's correction fades as the pool that it came from gets labelled, so that a file
@@ -160,22 +180,27 @@ def _weigh(rows: dict[Key, GoldRow], picks: dict[Key, Pick]) -> None:
     within: defaultdict[str | None, float] = defaultdict(float)
     traffic: defaultdict[str | None, float] = defaultdict(float)
     later: Counter[str | None] = Counter()
-    newest_first = sorted(rows.items(), key=lambda item: -item[1].first_revision)
-    for newer, (key, row) in enumerate(newest_first):
-        segment, pick = row.outcome.model, picks.get(key)
+    for newer, (row, pick) in enumerate(newest_first):
+        segment = row.outcome.model
         row.weight = corrected = 1 / (row.outcome.inclusion_p or 1)
         if pick and pick.strategy != "uniform" and pick.pool > 1:
             taken = later[segment] if pick.one_segment else newer
             left = max(0.0, 1 - taken / (pick.pool - 1))
             corrected *= 1 + left * (1 / (pick.pool * pick.pick_p) - 1)
-            if pick.strategy == "hard_cases":
+            if pick.strategy == "hard_cases" and left:
                 row.weight, row.uniform = corrected, False
         later[segment] += 1
         within[segment] += row.weight
         if not (pick and pick.one_segment):
             traffic[segment] += corrected
     # Favouring a segment changes nothing within it, but must not make it look commoner.
-    for row in rows.values() if traffic else ():
+    for row, _ in newest_first if traffic else ():
         segment = row.outcome.model
         share = traffic.get(segment) or within[segment] / later[segment]
         row.weight *= share / within[segment]
+    # Once many hard cases are gone from a pool, even a uniform pick from it is an easy one.
+    gone = 0.0
+    for row, pick in reversed(newest_first):
+        if pick and not row.uniform:
+            gone += 1 / pick.pool
+        row.uniform &= gone <= _MOST_GONE

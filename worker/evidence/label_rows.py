@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from venire.evidence.gold import DEMO_TAG
+from venire.evidence.gold import is_demo
 from venire.export import unescaped
 from venire.judges import Record
 from venire.sources import Unreadable, as_id, read_records, read_rows
@@ -63,7 +63,7 @@ def _parse(
     found = dict(Columns(tuple(row), {}).pairs)
     label, annotator, metric, content_hash = (as_name(cell(paths[it])) or "" for it in OWN_COLUMNS)
     source = folded(as_name(cell("source")) or "")
-    if label and DEMO_TAG in as_tags(cell(of_record.get("tags", found.get("tags")))):
+    if label and is_demo(as_tags(cell(of_record.get("tags", found.get("tags"))))):
         return Unreadable(place, "it is tagged `demo`, and demo data is never gold")
     if source in _MODEL_SOURCES or (source not in _HUMAN_SOURCES and cell("eval_ver")):
         return Unreadable(place, "it is a model's outcome, and only people's labels are gold")

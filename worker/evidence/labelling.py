@@ -168,7 +168,8 @@ def _save(
         chunk = labels[start : start + _CHUNK]
         with store.writing() as db:
             saved = save_labels(db, [label for _, label in chunk])
-            result.revisions |= {m: gold_revision(db, m) for m in {it.metric for _, it in chunk}}
+            for metric in dict.fromkeys(label.metric for _, label in chunk):
+                result.revisions[metric] = gold_revision(db, metric)
         for (place, label), how in zip(chunk, saved, strict=True):
             if how == "ambiguous":
                 result.refused.append(Unreadable(place, AMBIGUOUS))

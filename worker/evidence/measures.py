@@ -102,7 +102,9 @@ def decided(rows: Sequence[GoldRow]) -> list[Judged]:
 
 
 def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
-    return verdict.winner == row.label if verdict.winner else verdict.passed == row.passed
+    return (
+        verdict.winner == row.label if isinstance(row.label, str) else verdict.passed == row.passed
+    )
 
 
 def shown(said: Said | None) -> str:

@@ -136,6 +136,8 @@ def _candidates(
             rows = open_rows(db, pool, sorted(chance.sample(range(1, outcomes + 1), probes)))
             if len(rows) >= enough:
                 return rows, outcomes / probes
+            if len(rows) * _PROBES[-1] < enough * probes:
+                break
     return open_rows(db, pool), 1.0
 
 

@@ -83,6 +83,7 @@ class Trial:
     tuning_counts: bool
     iaa: Estimate | TooFew
     standings: Sequence[Standing]
+    same_gold: bool  # they rest on the same metric and sources
 
     def segment(self, model: str | None, rows: list[GoldRow]) -> tuple[Segment, list[Standing]]:
         """Its result, and the standings that recording the result would leave it with."""
@@ -90,10 +91,7 @@ class Trial:
         held = [it for it in self.standings if it.model == model and it.judge_model in replies]
         before = min(held, key=lambda it: (it.withdrawn, it.revision), default=None)
         in_force = before is not None and not before.withdrawn
-        # It has to be earned again under a higher floor, or with a model that it did not cover.
-        covered = _models({it.judge_model for it in held if not it.withdrawn}) >= _models(replies)
-        stands = before and in_force and covered and before.kappa_floor >= self.rules.min_kappa
-        kept = before if stands else None
+        kept = before if in_force and self._still_covers(held, rows) else None
         result = self._decide(rows, before, promoted=kept is not None)
         status: Status = result.status
         if not self.subject.same_family_allowed and any(
@@ -118,6 +116,17 @@ class Trial:
             more_labels=result.more_labels,
         )
         return segment, after
+
+    def _still_covers(self, held: list[Standing], rows: list[GoldRow]) -> bool:
+        """If not, the promotion has to be earned again."""
+        in_force = [it for it in held if not it.withdrawn]
+        named = _models({row.outcome.judge_model for row in rows})
+        return (
+            self.same_gold
+            and len(rows) >= self.rules.min_labels
+            and all(it.kappa_floor >= self.rules.min_kappa for it in in_force)
+            and _models({it.judge_model for it in in_force}) >= named
+        )
 
     def _decide(self, rows: list[GoldRow], before: Standing | None, promoted: bool) -> Promotion:
         counted = decided([row for row in rows if self.tuning_counts or not for_tuning(row)])

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TextIO
 from uuid import uuid4
 
-from venire.evidence.gold import DEMO_TAG
+from venire.evidence.gold import is_demo
 from venire.evidence.queue import Item, claim, with_text_of
 from venire.evidence.subject import Subject
 from venire.export import write_sheet
@@ -47,7 +47,7 @@ def from_log(
         wanted = (
             (record, sampled)
             for record, sampled in records
-            if DEMO_TAG not in record.tags and segment in (None, record.model or "")
+            if not is_demo(record.tags) and segment in (None, record.model or "")
         )
         while chunk := list(islice(wanted, _CHUNK)):
             with store.reading() as db:

@@ -3,6 +3,7 @@
 Looking is free: the bound that promotes holds however often it is computed.
 """
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -37,6 +38,7 @@ from venire.store.gold import recent_segments
 from venire.store.promotions import (
     Standing,
     Version,
+    outside_key,
     replace_standings,
     save_attempts,
     save_validation,
@@ -129,6 +131,8 @@ def rules_of(settings: Validation) -> Rules:
 
 def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
     version, rules = (subject.evaluator, subject.version), rules_of(settings)
+    key = version if subject.judge else outside_key(*version, subject.metric)
+    latest = validations(db, key)
     gold = gold_set(db, subject, settings)
     scale = Scale(subject, gold.rows)
     fitting = list(filter(scale.fits, gold.rows))
@@ -136,6 +140,7 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
     attempts = number_attempts(db, subject, gold)
     acted_on = gold.edited or any(row.revisited and for_tuning(row) for row in fitting)
+    sources = dict.fromkeys(gold.sources, subject.metric)
     sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
     trial = Trial(
         subject=subject,
@@ -146,7 +151,8 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
         segments=max(1, sum(size >= rules.min_labels for size in sizes)),
         tuning_counts=attempts[version] == 1 and not acted_on,
         iaa=annotator_agreement(subject, gold.opinions),
-        standings=standings(db, version),
+        standings=standings(db, key),
+        same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
     )
     recent = recent_segments(db, *version)
     unlabelled: dict[str | None, list[GoldRow]] = {m: [] for _, m in recent if m not in groups}
@@ -157,7 +163,7 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
     status = min((segment.status for segment in segments), key=_HEADLINES.index)
     forecasts = [it.more_labels for it in segments if it.status == "more_labels" and it.more_labels]
     named = {name for it in segments for name in it.judge_models}
-    latest = recent[-1][0] if recent and rows else None
+    replying = recent[-1][0] if recent and rows else None
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
     risk = settings.selective_risk or SELECTIVE_RISK
     left_out = Counter(gold.left_out) + Counter(
@@ -178,7 +184,7 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
         iaa_interval=iaa_interval,
         segments=segments,
         earlier_segments=[segment for segment, _ in former],
-        unlabelled_judge_model=latest if latest and not named >= set(latest.split(",")) else None,
+        unlabelled_judge_model=replying if replying and set(replying.split(",")) - named else None,
         bias=biases(scale, rows),
         selective=selective([(row, row.outcome) for row in rows], risk),
         costs=parts(subject, scale, rows, risk),
@@ -187,17 +193,17 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
         tuning_counts=trial.tuning_counts,
         attempt=trial.attempt,
         gold_revision=gold.revision,
-        gold_sources=dict.fromkeys(gold.sources, subject.metric),
+        gold_sources=sources,
         left_out=dict(left_out),
     )
     return Assessment(
         result=result,
         pending=_in_force(after) != _in_force(trial.standings),
-        version=version,
+        version=key,
         settings=subject.fingerprint(settings),
         attempts=attempts if len(fitting) >= MIN_LABELS else {},
         standings=after,
-        follows=[last.seq for last in validations(db, version)],
+        follows=[it.seq for it in latest],
     )
 
 

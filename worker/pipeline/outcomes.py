@@ -21,7 +21,10 @@ class OutcomeMaker:
         evaluator, record = self._evaluator, work.record
         named = {ballot.answered_by for ballot in verdict.votes if ballot.answered_by}
         judge_model = ",".join(sorted(named)) or None
-        measured = not evaluator.judge.seats or (judge_model, record.model) in self.promoted
+        flags = self._flags(record)
+        barred = "same_family" in flags and not evaluator.same_family_allowed
+        promoted = (judge_model, record.model) in self.promoted and not barred
+        measured = promoted or not evaluator.judge.seats
         return Outcome(
             req_id=record.id,
             evaluator=evaluator.id,
@@ -45,7 +48,7 @@ class OutcomeMaker:
             score=verdict.score,
             margin=verdict.margin,
             stage=verdict.stage,
-            flags=verdict.flags + self._flags(record),
+            flags=verdict.flags + flags,
             judge_model=judge_model,
             length=_length(record, pair=evaluator.judge.kind == "pairwise"),
             trace_id=record.trace_id,

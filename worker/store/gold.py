@@ -24,6 +24,10 @@ class StoredLabel(NamedTuple):
     first_revision: int
     labelled_at: float
 
+    @property
+    def said(self) -> Row:
+        return self.passed, self.winner, self.score, self.value
+
 
 def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
     sql = f"SELECT {', '.join(StoredLabel._fields)} FROM labels WHERE metric = ?"

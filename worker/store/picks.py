@@ -44,7 +44,7 @@ class Pool(NamedTuple):
 _OPEN = f"""
     SELECT {", ".join(Candidate._fields)} FROM outcomes
     WHERE evaluator = ? AND eval_ver = ? AND source = 'venire' AND {IS_KEPT}
-        AND COALESCE(tags, '') NOT LIKE ?
+        AND COALESCE(tags, '') NOT LIKE ? AND COALESCE(tags, '') NOT LIKE ?
         AND NOT EXISTS (
             SELECT 1 FROM labels WHERE metric = ? AND req_id = outcomes.req_id
                 AND content_hash IN (outcomes.content_hash, '') AND source = 'outcomes'
@@ -57,6 +57,9 @@ _HAS_TEXT = """ AND EXISTS (
     SELECT 1 FROM bodies
     WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash AND whole = 1
 )"""
+_DEMO = ('%"demo"%', '%"demo:true"%')
+_BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
+_FEW_BODIES = 20_000
 _LEASE = """
     INSERT INTO picks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (metric, req_id, content_hash)
     DO UPDATE SET strategy = excluded.strategy, pick_p = excluded.pick_p, pool = excluded.pool,
@@ -68,11 +71,13 @@ _LEASE = """
 def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
     """All of the pool, or its part among the outcomes with these numbers."""
     sql = _OPEN + (_HAS_TEXT if pool.with_text else "")
-    values: list[object] = [*pool[:2], '%"demo"%', pool.metric, pool.metric, db.now]
+    values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.metric, db.now]
     if pool.segment is not None:
         sql += " AND COALESCE(model, '') = ?"
         values.append(pool.segment)
     if seqs is None:
+        if pool.with_text and db.query(_BODIES, [_FEW_BODIES])[0][0] < _FEW_BODIES:
+            sql += " AND req_id IN (SELECT req_id FROM bodies)"  # spares a scan of the outcomes
         return list(map(Candidate._make, db.query(sql, values)))
     parts = (db.query(f"{sql} AND seq {among}", [*values, *part]) for among, part in db.among(seqs))
     return [Candidate._make(row) for rows in parts for row in rows]

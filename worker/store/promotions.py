@@ -35,6 +35,15 @@ def promoted_segments(db: Database, evaluator: str, version: str) -> Promoted:
     return frozenset(db.query(sql, [evaluator, version]))
 
 
+def promoted_outside(db: Database, evaluator: str, version: str, metric: str) -> Promoted:
+    return promoted_segments(db, *outside_key(evaluator, version, metric))
+
+
+def outside_key(evaluator: str, version: str, metric: str) -> Version:
+    """One version of a producer outside may send several metrics. Each is validated apart."""
+    return evaluator, f"{version}\t{metric}"
+
+
 def standings(db: Database, version: Version) -> list[Standing]:
     sql = f"SELECT {', '.join(Standing._fields)} FROM promotions WHERE {_OF_VERSION}"
     return list(map(Standing._make, db.query(sql, version)))

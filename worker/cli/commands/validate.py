@@ -38,3 +38,6 @@ def command(
         warn("No judge is configured. Code checks are measured without labels.")
     elif dry_run:
         warn("Nothing was recorded. Run it without --dry-run to promote or withdraw.")
+    elif not (as_json or settings.auto_validate.enabled):
+        count = len(judges_of(plan))
+        warn(f"\n`auto_validate` is off: only this command validates. Judges seen: {count}.")
