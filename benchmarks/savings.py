@@ -109,7 +109,9 @@ def panels() -> None:
     print_header("data", "full panel", "batch", "early stop", "both", "verdicts that differ")
     for name in RECORDED:
         full, *others = panel_runs(name).values()
-        differ = sum(run.verdicts.get(row) != v for run in others for row, v in full.verdicts.items())
+        differ = sum(
+            run.verdicts.get(row) != v for run in others for row, v in full.verdicts.items()
+        )
         shares = (f"{run.usd / full.usd:.1%}" for run in others)
         print_row(name, f"${full.usd:.2f}", *shares, f"{differ} of {len(full.verdicts):,}")
 

@@ -60,6 +60,8 @@ class Price:
         if not (usage.cache_read_tokens or usage.cache_write_tokens):
             return 0
         rates = self._tier(usage.input_tokens, now, False)
+        if rates.cache_read == rates.input:
+            return 0  # the discount is not known
         read = usage.cache_read_tokens * (rates.input - rates.cache_read)
         return (read - usage.cache_write_tokens * (rates.cache_write - rates.input)) // 1000
 

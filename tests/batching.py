@@ -47,6 +47,19 @@ def mock(responder=by_text, seconds=0, **more):
     return provider
 
 
+def cascade(*stages):
+    return {
+        "id": JUDGE,
+        "sample_rate": 1,
+        "max_usd_per_day": 5,
+        "cascade": {"stages": list(stages)},
+    }
+
+
+def stage(name, block, **more):
+    return {"id": name, "judge": {"external": "allow", **block}, **more}
+
+
 def config_for(vendor, **more):
     return settings(judge(model=MODELS[vendor], **more))
 

@@ -2,10 +2,12 @@ import pytest
 from batching import (
     MODELS,
     by_text,
+    cascade,
     config_for,
     left_at_provider,
     mock,
     result,
+    stage,
     stored_batches,
     verdicts,
 )
@@ -22,19 +24,6 @@ PAIRS = [
     {"id": f"p{n}", "prompt": f"Q{n}", "response_a": f"a{n}", "response_b": f"b{n % 7}"}
     for n in range(30)
 ]
-
-
-def cascade(*stages):
-    return {
-        "id": JUDGE,
-        "sample_rate": 1,
-        "max_usd_per_day": 5,
-        "cascade": {"stages": list(stages)},
-    }
-
-
-def stage(name, block, **more):
-    return {"id": name, "judge": {"external": "allow", **block}, **more}
 
 
 async def both_ways(project, records, config, responder=by_text):

@@ -165,3 +165,26 @@ def test_jobs_are_listed_newest_first_across_pages(wire):
         assert sdk.listed() == []
         jobs = [sdk.submit() for _ in range(3)]
         assert sdk.listed() == jobs[::-1]
+
+
+@pytest.mark.parametrize("wire", ["anthropic", "gemini"])
+def test_a_deleted_job_is_no_longer_listed(wire):
+    with MockProvider().serve() as url:
+        sdk = SDKS[wire](f"{url}/{wire}")
+        kept, deleted = sdk.submit(), sdk.submit()
+        if wire == "anthropic":
+            sdk.api.delete(deleted)
+        else:
+            sdk.client.batches.delete(name=deleted)
+        assert sdk.listed() == [kept]
+
+
+@pytest.mark.parametrize("wire", ["openai", "mistral"])
+def test_uploads_are_listed_by_name_until_they_are_deleted(wire):
+    with MockProvider().serve() as url:
+        sdk = SDKS[wire](f"{url}/{wire}")
+        sdk.submit()
+        [file] = sdk.api.files.list(purpose="batch").data
+        assert file.filename == "in.jsonl"
+        sdk.api.files.delete(file_id=file.id)
+        assert sdk.api.files.list(purpose="batch").data == []

@@ -83,7 +83,7 @@ def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
 
 
 def _batch_notes(f: Forecast) -> Iterator[str]:
-    if f.waves and "batch" in f.saves_usd:
+    if f.waves:
         why = ", since each reserves its worst case from the cap" if f.waves > 1 else ""
         more = " Judgments that their first votes leave open take more." * (f.most_calls > f.calls)
         yield f"The batches go in {_waves(f.waves)}{why}.{more}"

@@ -32,7 +32,6 @@ from venire.transports.batches import BATCH_APIS
 from venire.transports.wires import wire_for
 
 _CHUNK = 256
-_MOST_WAVES = 10_000
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
@@ -114,14 +113,13 @@ class _Sums:
 
     def waves(self, room: float | None) -> int:
         """Each reserves all that is left, and gives back what its calls did not cost."""
-        worst = unreserved = float(self.worst[True])
-        if room is None or not worst:
+        if room is None or not self.worst[True]:
             return int(self.calls > 0)
-        waves = 0
-        while unreserved > 0 and room >= worst / self.rows and waves < _MOST_WAVES:
-            wave = min(unreserved, room)
-            unreserved -= wave
-            room -= wave * self.likely[True] / worst
+        rows, waves = float(self.rows), 0
+        worst, likely = self.worst[True] / rows, self.likely[True] / rows
+        while (wave := min(rows, room // worst)) > 0:
+            rows -= wave
+            room -= wave * likely
             waves += 1
         return waves
 
@@ -171,7 +169,7 @@ class Estimator:
                     self._add(sums, evaluator, job, step)
         by_batch = sums.saves if self._batch else sums.could_save
         by_batch["batch"] = sums.likely[False] - sums.likely[True]
-        left = self._cap_left(evaluator)
+        left, live = self._cap_left(evaluator), live_seats(evaluator)
         return Forecast(
             sampled=share.kept + share.waiting + share.bodiless,
             judged_earlier=share.kept,
@@ -186,8 +184,8 @@ class Estimator:
             cap_left_usd=None if left is None else to_usd(left),
             saves_usd=in_usd(sums.saves),
             could_save_usd=in_usd(sums.could_save),
-            waves=sums.waves(left),
-            live_seats=live_seats(evaluator),
+            waves=sums.waves(left) if len(live) < len(evaluator.judge.seats) else 0,
+            live_seats=live,
         )
 
     def _next_steps(

@@ -59,7 +59,7 @@ class AnthropicBatches(Routes):
         if job.ended_at is None:
             raise Rejection(400, "A batch can only be deleted once it has finished processing.")
         job.deleted = True
-        return {"id": job.id, "type": "message_batch_deleted"}
+        return {"id": job.id, "message_batch_id": job.id, "type": "message_batch_deleted"}
 
     def _describe(self, job: Job) -> Json:
         ended = job.ended_at is not None

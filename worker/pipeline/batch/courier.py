@@ -170,7 +170,10 @@ class Courier:
                 self._strangers.add((batch.id, remote.id))
         if batch.id not in self._unlisted_since:
             self._unlisted_since[batch.id] = min(began, batch.sent_at + LONGEST_REQUEST)
-            self._notify(f"Making sure whether batch {batch.id} arrived, before paying again.")
+            self._notify(
+                f"Making sure whether batch {batch.id} arrived, before paying again. "
+                f"`venire batches --abandon {batch.id}` ends the wait."
+            )
         if unsure:
             return
         if desk.account(batch.id) != batch.account:
