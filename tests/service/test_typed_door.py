@@ -11,6 +11,7 @@ from venire.mock import MockProvider
 from venire.service.doors.typed import write_outcomes
 from venire.store import Store
 from venire.store.gold import stored_labels
+from venire.store.promotions import Standing, outside_key, replace_standings
 
 pytestmark = pytest.mark.asyncio
 
@@ -192,3 +193,19 @@ async def test_bad_requests(project):
         assert (await post(daemon, *many[:200]))["accepted"] == 200
         with_mark = "\ufeff" + json.dumps({"outcomes": many[200:]}, indent=2).replace("\n", "\r\n")
         assert (await daemon.client.post(DOOR, content=with_mark)).json()["accepted"] == 1
+
+
+async def test_only_what_was_validated_is_measured(project, location):
+    same = {"model": "m1", "basis": "measured"}
+    others = {"model": "m2"}, {"eval_ver": "3"}, {"metric": "other"}, {"source": "otel"}
+    sent = [item(req_id=n, **same | other) for n, other in enumerate([{}, *others])]
+    async with in_process(project, project.complete(OPEN)) as daemon:
+        version, standing = (
+            outside_key("ragas", "2", "faithful"),
+            Standing(None, "m1", 0.5, 1, 1, 0),
+        )
+        await daemon.service.store.write(replace_standings, version, [standing])
+        receipt = await post(daemon, *sent)
+    expected = ["measured"] + ["reported"] * 4
+    assert [it["basis"] for it in receipt["results"]] == expected
+    assert ([o.basis for o in project.outcomes()], receipt["coerced"]) == (expected, 4)

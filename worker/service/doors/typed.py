@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from venire.evidence.gold import DEMO_TAG
+from venire.evidence.gold import is_demo
 from venire.service.context import Service
 from venire.service.doors.writing import (
     MOST_NAME,
@@ -23,7 +23,6 @@ from venire.store.labels import Label, Source
 MOST_ITEMS = 200
 
 _LABEL_SOURCES: dict[str, Source] = {"human": "outcomes", "feedback": "feedback"}
-_DEMO_TAGS = frozenset((DEMO_TAG, f"{DEMO_TAG}:true"))
 _MOST_NUMBER = 1_000_000
 
 
@@ -112,8 +111,8 @@ def _read(fields: _Fields, own: Collection[str], admin: bool, now: datetime) -> 
         detail = "This source marks Venire's own outcomes. Name your kind, as `judge` or `code`."
         raise _Refused("reserved_source", "source", detail)
     if source in _LABEL_SOURCES:
-        entry = Entry(_label(fields, req_id, metric, _LABEL_SOURCES[source], own))
-        return entry._replace(coerced=fields.get("basis") not in (None, entry.basis))
+        label = _label(fields, req_id, metric, _LABEL_SOURCES[source], own)
+        return Entry(label, claimed=fields.get("basis"))
     if fields.get("undo"):
         raise _invalid("undo", "left out, as only human labels and feedback can be undone")
     evaluator, version = fields.required("evaluator"), fields.required("eval_ver")
@@ -128,14 +127,13 @@ def _read(fields: _Fields, own: Collection[str], admin: bool, now: datetime) -> 
         model=fields.name("model"),
         tags=_tags(fields),
     )
-    claimed_more = fields.get("basis") not in (None, outcome.basis)
-    return Entry(outcome, coerced=claimed_more or outcome.eval_ver != version)
+    return Entry(outcome, coerced=outcome.eval_ver != version, claimed=fields.get("basis"))
 
 
 def _label(
     fields: _Fields, req_id: str, metric: str, source: Source, own: Collection[str]
 ) -> Label:
-    if not _DEMO_TAGS.isdisjoint(_tags(fields)):
+    if is_demo(_tags(fields)):
         raise _Refused("demo_data", "labels", "Demo data is never gold. Send real labels.")
     said: dict[str, Any] = {}
     if not fields.of_type("undo", bool, "true or false"):

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.outcome import Basis, Outcome
 from venire.service.context import Service
 from venire.store import Database
 from venire.store.labels import AMBIGUOUS, Label, save_labels
 from venire.store.outside import outside_hash, outside_version, save_outside
+from venire.store.promotions import promoted_outside
 
 MOST_NAME = 200  # bytes; several share one entry of an index
 MOST_REASON = 1000
@@ -26,11 +29,7 @@ class Refusal(msgspec.Struct, frozen=True):
 class Entry(NamedTuple):
     content: Outcome | Label
     coerced: bool = False  # it is not stored quite as it was sent
-
-    @property
-    def basis(self) -> Basis:
-        is_gold = isinstance(self.content, Label) and self.content.source == "outcomes"
-        return "measured" if is_gold else "reported"
+    claimed: object = None  # the basis that the sender asked for
 
 
 class Result(msgspec.Struct, omit_defaults=True):
@@ -87,31 +86,45 @@ def outside_outcome(
 
 async def write_entries(service: Service, entries: Sequence[Entry | Refusal]) -> Receipt:
     """Returns once all that was accepted is durable."""
-    contents = {n: entry.content for n, entry in enumerate(entries) if isinstance(entry, Entry)}
+    contents = [(n, it.content) for n, it in enumerate(entries) if isinstance(it, Entry)]
     reasons = service.config.plan.capture.reasons
-    effects: dict[int, str] = {}
-    places = list(contents)
-    for start in range(0, len(places), _MOST_AT_ONCE):
-        part = {n: contents[n] for n in places[start : start + _MOST_AT_ONCE]}
-        effects |= await service.store.write(_save, part, reasons)
-    results, coerced = [], 0
-    for index, entry in enumerate(entries):
-        if isinstance(entry, Refusal):
-            results.append(Result(index, False, None, entry))
-        elif refusal := _NOT_SAVED.get(effects[index]):
-            results.append(Result(index, False, None, refusal))
-        else:
-            results.append(Result(index, True, entry.basis, effect=effects[index]))
-            coerced += entry.coerced
+    saved: dict[int, Result] = {}
+    for start in range(0, len(contents), _MOST_AT_ONCE):
+        part = dict(contents[start : start + _MOST_AT_ONCE])
+        saved |= await service.store.write(_save, part, reasons)
+    results = [
+        saved[n] if isinstance(it, Entry) else Result(n, False, None, it)
+        for n, it in enumerate(entries)
+    ]
+    coerced = sum(
+        entry.coerced or entry.claimed not in (None, result.basis)
+        for entry, result in zip(entries, results, strict=True)
+        if isinstance(entry, Entry) and result.accepted
+    )
     accepted = sum(result.accepted for result in results)
     return Receipt(accepted, len(results) - accepted, coerced, results)
 
 
-def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> dict[int, str]:
+def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> dict[int, Result]:
+    promoted = cache(partial(promoted_outside, db))
+
+    def with_basis(o: Outcome) -> Outcome:
+        if o.source != "otel" and (None, o.model) in promoted(o.evaluator, o.eval_ver, o.metric):
+            return replace(o, basis="measured")
+        return o
+
     labels = {n: it for n, it in contents.items() if isinstance(it, Label)}
-    outcomes = {n: it for n, it in contents.items() if isinstance(it, Outcome)}
-    effects = (
-        *save_labels(db, list(labels.values())),
-        *save_outside(db, list(outcomes.values()), reasons=reasons),
-    )
-    return dict(zip((*labels, *outcomes), effects, strict=True))
+    outcomes = {n: with_basis(it) for n, it in contents.items() if isinstance(it, Outcome)}
+    results = {}
+    for (n, label), effect in zip(labels.items(), save_labels(db, [*labels.values()]), strict=True):
+        results[n] = _result(n, effect, "measured" if label.source == "outcomes" else "reported")
+    effects = save_outside(db, [*outcomes.values()], reasons=reasons)
+    for (n, outcome), saved in zip(outcomes.items(), effects, strict=True):
+        results[n] = _result(n, saved, outcome.basis)
+    return results
+
+
+def _result(index: int, effect: str, basis: Basis) -> Result:
+    if refusal := _NOT_SAVED.get(effect):
+        return Result(index, False, None, refusal)
+    return Result(index, True, basis, effect=effect)
