@@ -8,7 +8,7 @@ import pytest
 from support import KEY, environment, judge, rows, settings
 
 from venire import SetupError, Venire
-from venire.mock import Answer, MockProvider
+from venire.mock import Answer, Failure, MockProvider
 from venire.testing import NotRecorded, Replay, recording
 
 SUITE = """
@@ -94,3 +94,14 @@ def test_the_cap_holds_over_all_the_tests_that_record(tmp_path, monkeypatch):
         with Replay(tmp_path / f"{test}.json", record=True):
             venire.score(rows(50)).summary_sync()
     assert 0.003 < real.bill.usd <= 0.01
+
+
+def test_a_refusal_is_recorded_and_a_passing_fault_is_not(tmp_path):
+    real = MockProvider()
+    real.script(Failure(429, retry_after=0), times=1)
+    real.script(Failure("too_long"), containing="<1>")
+    venire = Venire(settings(), environ=environment(), transport=real.transport())
+    for record in (True, False):
+        with Replay(tmp_path / "replies.json", record=record):
+            assert [venire.judge_sync(row).cause for row in rows(2)] == [None, "too_long"]
+    assert len(real.calls) == 3

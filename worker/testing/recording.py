@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, cast, get_args
 from unittest.mock import patch
 
 import httpx
@@ -24,8 +24,10 @@ from venire.store import Store
 from venire.store.ledger import spend_by_day
 from venire.testing.clock import TurnableClock
 from venire.testing.sandbox import Sandbox
-from venire.transports import Call, Reply, SetupError
+from venire.transports import Call, Fault, FaultKind, Reply, SetupError
 from venire.transports.channel import Channel
+
+_Lasting = Literal["TOO_LONG", "REFUSED", "REJECTED"]
 
 # Each test has a new store. Without this, each could spend the whole cap.
 _spent_on_recording: Counter[str] = Counter()
@@ -33,6 +35,19 @@ _spent_on_recording: Counter[str] = Counter()
 
 class NotRecorded(AssertionError):
     """A judge was asked something that the recording has no reply to."""
+
+
+class _Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """A reply, or a refusal of the request that would only be repeated."""
+
+    reply: Reply | None = None
+    fault: _Lasting = "REJECTED"
+    message: str = ""
+
+    def play(self) -> Reply:
+        if self.reply is None:
+            raise Fault(FaultKind[self.fault], self.message)
+        return self.reply
 
 
 class Replay(Sandbox):
@@ -56,8 +71,13 @@ class Replay(Sandbox):
                 if self._offline:
                     raise self._miss(call)
                 self._bought.add(self.store)
-                self._replies[name] = await real_send(channel, call)
-            return self._replies[name]
+                try:
+                    self._replies[name] = _Entry(await real_send(channel, call))
+                except Fault as fault:
+                    if (kind := cast(_Lasting, fault.kind.name)) in get_args(_Lasting):
+                        self._replies[name] = _Entry(None, kind, str(fault))
+                    raise
+            return self._replies[name].play()
 
         self._exit.enter_context(patch.object(Channel, "send", send))
         self._exit.callback(self._save)
@@ -121,9 +141,9 @@ def _less(cap: Nanos | None, spent: Nanos) -> Nanos | None:
     return None if cap is None else max(0, cap - spent)
 
 
-def _load(path: Path) -> dict[str, Reply]:
+def _load(path: Path) -> dict[str, _Entry]:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Reply])
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, _Entry])
     except FileNotFoundError:
         return {}
     except ValueError as error:
