@@ -1,12 +1,13 @@
 import asyncio
 import gc
 import multiprocessing
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import JUDGE, judge, rows, wait_for
+from support import JUDGE, judge, rows, settings, wait_for
 
-from venire import BadInput, Record, SetupError, Stopped
+from venire import BadInput, Record, SetupError, Stopped, Venire
 from venire.api import desk, session
 from venire.mock import Failure
 from venire.transports import JUDGE_MARK
@@ -66,15 +67,40 @@ def test_an_idle_or_dropped_object_leaves_nothing_running(build, monkeypatch):
     wait_for(lambda: not session._running)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_worker_goes_on_with_its_parents_object(build, project):
-    venire = build(NONEMPTY)
-    venire.judge_sync(rows(1)[0])
-    child = multiprocessing.get_context("fork").Process(target=venire.judge_sync, args=rows(1, 1))
+def in_a_fork(function):
+    child = multiprocessing.get_context("fork").Process(target=function)
     child.start()
     child.join(60)
-    assert child.exitcode == 0
+    return child.exitcode
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_no_open_store_is_used_across_a_fork(build, project):
+    venire = build(NONEMPTY)
+    venire.judge_sync(rows(1)[0])
+    assert in_a_fork(lambda: venire.judge_sync(rows(2)[1])) == 0
+    assert not session._running
     assert {o.req_id for o in project.outcomes()} == {"r0", "r1"}
+
+    def refused():
+        with pytest.raises(SetupError, match="spawn"):
+            venire.judge_sync(rows(1)[0])
+
+    outcomes = iter(venire.score(rows(3000)))
+    next(outcomes)
+    assert in_a_fork(refused) == 0
+    assert len(list(outcomes)) == 2999
+
+
+def test_a_postgresql_store_is_found_in_the_given_environment(postgres, project, monkeypatch):
+    project.postgres = postgres
+    environ = {"STORE_URL": os.environ["STORE_URL"]}
+    with monkeypatch.context() as without:
+        without.delenv("STORE_URL")
+        with Venire(project.complete(settings(NONEMPTY)), environ=environ) as venire:
+            assert venire.judge_sync(rows(1)[0]).passed
+            assert len(list(venire.score(iter(rows(300))))) == 300
+    assert len(project.outcomes()) == 300
 
 
 def test_the_evaluator_is_named_when_there_are_several(build):

@@ -20,7 +20,7 @@ from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
 from venire.outcome import Outcome
 from venire.pipeline import Options
-from venire.plan import Evaluator
+from venire.plan import Evaluator, Postgres
 from venire.transports import SetupError
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ class Venire:
             raise SetupError("The configuration has no `evals.evaluators`. Add one.")
         for warning in loaded.warnings:
             log.warning("%s", warning, extra={"action": "config_warning"})
-        self._plan = loaded.plan
+        self._plan = plan = loaded.plan
+        if isinstance(plan.store, Postgres):
+            self._plan = replace(plan, store=replace(plan.store, environ=environ))
         self._options = Options(
             concurrency=concurrency, retry_failed=retry_failed, transport=transport, environ=environ
         )

@@ -37,6 +37,11 @@ class Desk(Session):
         """False if the desk has closed."""
         return self._queue.add([Work(record, record.content_hash(), 1.0, caller)])
 
+    def end_if_idle(self) -> bool:
+        if not self._callers:
+            self._queue.close()
+        return self._queue.closed
+
     async def _work(self, store: Store) -> None:
         (evaluator,) = self.plan.evaluators
         self._pipeline = pipeline = Pipeline(self.plan, store, self.options)

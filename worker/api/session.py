@@ -5,10 +5,12 @@ cannot make calls in flight time out or their reservations lapse.
 """
 
 import atexit
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
+from pathlib import Path
 from threading import Thread
 
 import anyio
@@ -19,7 +21,7 @@ from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Work
 from venire.plan import Evaluator, Plan
 from venire.store import Store
-from venire.transports import Clock, VenireError
+from venire.transports import Clock, SetupError, VenireError
 
 Done = Sequence[tuple[Work, Outcome]]
 
@@ -44,14 +46,34 @@ def end_sessions() -> None:
         session.ended.wait_sync()
 
 
+def _before_fork() -> None:
+    for session in _running.copy():
+        if session.alive and session.end_if_idle():
+            session.ended.wait_sync()
+
+
 @cache
-def _end_sessions_at_exit() -> None:
+def _watch_for_exit_and_fork() -> None:
     atexit.register(end_sessions)
+    if sys.platform != "win32":
+        os.register_at_fork(before=_before_fork)
+
+
+def _refuse_an_inherited_store(store: object) -> None:
+    """SQLite would take the parent's locks for this process's own, and could lose its writes."""
+    inherited = [session.plan.store for session in _running.copy() if session.pid != os.getpid()]
+    if isinstance(store, Path) and store in inherited:
+        raise SetupError(
+            "This process was forked while its parent was judging on the same store. "
+            "Fork before or after that, or use multiprocessing's `spawn` method."
+        )
 
 
 class Session(ABC):
     def __init__(self, plan: Plan, options: Options) -> None:
         self.plan, self.options = surroundings(plan, options)
+        _refuse_an_inherited_store(self.plan.store)
+        self.pid = os.getpid()
         self.error: BaseException | None = None
         self.ended = Signal()
         self._stopping = Signal()
@@ -63,13 +85,17 @@ class Session(ABC):
         return self._thread.is_alive()
 
     def start(self) -> None:
-        _end_sessions_at_exit()
+        _watch_for_exit_and_fork()
         _running.add(self)
         self._thread.start()
 
     def stop(self) -> None:
         """Send nothing more. Takes no lock of ours, so that a finaliser may call it."""
         self._stopping.set()
+
+    def end_if_idle(self) -> bool:
+        """True if it is about to end."""
+        return self._stopping.is_set
 
     @abstractmethod
     async def _work(self, store: Store) -> None: ...
