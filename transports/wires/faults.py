@@ -79,13 +79,13 @@ def fault_from(
         kind = FaultKind.FATAL if status == 429 else FaultKind.REJECTED
     if 300 <= status < 400:
         return Fault(kind, f"HTTP {status}: redirects are not followed. Give the final URL.")
-    message = f"HTTP {status}: {said.words.strip() or 'no reason given.'} {_CURES.get(status, '')}"
+    message = f"HTTP {status}: {said.words.strip() or 'no reason given.'}"
+    if status in _CURES:
+        message = f"{message.removesuffix('.')}. {_CURES[status]}"
     down = kind is FaultKind.TRANSIENT and status in (502, 503, 529)
     # A gateway that gives up waiting cannot speak for the provider behind it.
     billed = status in (504, 524)
-    return (Unavailable if down else Fault)(
-        kind, message.strip(), maybe_billed=billed, retry_after=wait
-    )
+    return (Unavailable if down else Fault)(kind, message, maybe_billed=billed, retry_after=wait)
 
 
 def _kind(status: int, said: Complaint, wait: float | None, options: Iterable[str]) -> FaultKind:
