@@ -23,8 +23,8 @@ Ending = Literal["done", "expired", "failed", "cancelled"]
 # An id goes into a path, which it must not be able to leave.
 Id = Annotated[str, msgspec.Meta(pattern=r"\A(batches/)?[\w-]{1,200}\Z")]
 
-LONGEST_REQUEST = 300.0
 NOTHING = msgspec.Raw(b"null")
+_LONGEST_REQUEST = 600.0
 _MOST_RESULT_BYTES = 512 * 2**20
 _CLOCK_SKEW = 6 * 3600
 _NO_ROOM = r"enqueued|token_limit_exceeded|maximum_requests_exceeded|exceeds the maximum size"
@@ -79,9 +79,9 @@ class BatchApi(ABC):
     async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
         """The target and body that would start the batch. Nothing can be billed yet."""
 
-    async def start(self, target: str, body: bytes) -> str:
+    async def start(self, target: str, body: bytes, seconds: float) -> str:
         """The provider's id for the batch. It may exist after a fault that is `maybe_billed`."""
-        return self.describe(await self.request("POST", target, body)).id
+        return self.describe(await self.request("POST", target, body, seconds=seconds)).id
 
     @abstractmethod
     def describe(self, document: bytes) -> Remote: ...
@@ -126,7 +126,12 @@ class BatchApi(ABC):
             return
 
     async def request(
-        self, method: str, target: str, body: bytes = b"", headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        target: str,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+        seconds: float = _LONGEST_REQUEST,
     ) -> bytes:
         destination = self.channel.destination
         answer = await destination.request(
@@ -135,7 +140,7 @@ class BatchApi(ABC):
             body=body,
             headers=headers,
             most_bytes=_MOST_RESULT_BYTES,
-            timeout=LONGEST_REQUEST,
+            timeout=seconds,
         )
         if 200 <= answer.status < 300:
             return answer.body

@@ -221,7 +221,11 @@ class Estimator:
         if self._store:
             with self._store.reading() as db:
                 today = day_of(db.now)
-                used = {s.evaluator: s.used + s.batched for s in spend_by_day(db, today, today)}
+                # A run with batches waits for the open ones, which give most of their money back.
+                used = {
+                    spend.evaluator: spend.used + (0 if self._batch else spend.batched)
+                    for spend in spend_by_day(db, today, today)
+                }
         limits = (
             (evaluator.cap, used.get(evaluator.id, 0)),
             (self._plan.total_cap, sum(used.values())),

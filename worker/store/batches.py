@@ -37,6 +37,7 @@ class Batch(NamedTuple):
     sender: str | None
     state: State = "prepared"
     sent_at: float = 0.0
+    sent_by: float = 0.0
     remote_id: str | None = None
 
 

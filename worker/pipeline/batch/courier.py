@@ -21,13 +21,15 @@ from venire.store.batches import (
 )
 from venire.transports import Fault, FaultKind
 from venire.transports.batches import BATCH_APIS, Crowded, Remote
-from venire.transports.batches.base import LONGEST_REQUEST, has_no_room
+from venire.transports.batches.base import has_no_room
 from venire.transports.wires import Wire
 
 log = logging.getLogger(__name__)
 
 ATTEMPTS = 3  # at a call that expires or meets a passing fault
 LISTING_LAG = 60.0  # allowed for a batch that has arrived to show in the provider's list
+_SENDING_SECONDS = 30.0
+_SENDING_BYTES_A_SECOND = 50_000
 _POLLS_WITH_PASSING_FAULTS = 12
 _POLLS_WITH_LASTING_FAULTS = 2  # one may only mean that another process has just collected it
 _PASSING = (FaultKind.TRANSIENT, FaultKind.TIMEOUT, FaultKind.RATE_LIMITED)
@@ -52,7 +54,7 @@ class Courier:
         self._ours: dict[str, tuple[Desk, Wire, Nanos]] = {}
         self._attempts: Counter[bytes] = Counter()
         self._faults: dict[str, list[str]] = {}  # in a row, by batch
-        self._unlisted_since: dict[str, float] = {}
+        self._doubted: set[str] = set()
         self._strangers: set[tuple[str, str]] = set()
 
     def adopt(self, batch: Batch, desk: Desk, wire: Wire) -> None:
@@ -66,12 +68,17 @@ class Courier:
             await self._persist(partial(close_batch, batch=batch))
             return False
         try:
-            request = await desk.api.prepare(batch.id, lines)
+            target, body = await desk.api.prepare(batch.id, lines)
             lines.clear()
-            if not await self._persist(partial(_mark_sent, batch)):
+            # Others take the request to be over by then, even if this process only stalls.
+            seconds = _SENDING_SECONDS + len(body) / _SENDING_BYTES_A_SECOND
+            deadline = self._clock.time() + seconds
+            if not await self._persist(partial(_mark_sent, batch, seconds)):
                 return False
             batch = batch._replace(state="sent")
-            remote_id = await desk.api.start(*request)
+            if (seconds := deadline - self._clock.time()) <= 0:
+                raise Fault(FaultKind.TIMEOUT, "The store took too long to record the batch.")
+            remote_id = await desk.api.start(target, body, seconds)
         except Fault as fault:
             await self._not_submitted(batch, desk, fault)
             return False
@@ -104,7 +111,7 @@ class Courier:
     async def _not_submitted(self, batch: Batch, desk: Desk, fault: Fault) -> None:
         if batch.state == "sent" and fault.maybe_billed:
             self._notify(f"Batch {batch.id} may not have reached {batch.model}. {fault}")
-            await self._persist(lambda db: advance(db, batch, sender=None, sent_at=db.now))
+            await self._persist(lambda db: advance(db, batch, sender=None, sent_by=db.now))
         else:
             await self._persist(partial(close_batch, batch=batch))
         if isinstance(fault, Crowded):
@@ -154,8 +161,8 @@ class Courier:
 
     async def _look_for(self, batch: Batch, desk: Desk) -> None:
         """Find a batch whose start was not confirmed, or make sure that it never arrived."""
-        known = {other.remote_id for other in await self._persist(all_batches)}
-        began, unsure = self._clock.time(), False
+        began, others = await self._persist(lambda db: (db.now, all_batches(db)))
+        known, unsure = {other.remote_id for other in others}, False
         for remote in [remote async for remote in desk.api.since(batch.sent_at)]:
             if remote.id in known or (batch.id, remote.id) in self._strangers:
                 continue
@@ -168,8 +175,8 @@ class Courier:
                 unsure = True
             else:
                 self._strangers.add((batch.id, remote.id))
-        if batch.id not in self._unlisted_since:
-            self._unlisted_since[batch.id] = min(began, batch.sent_at + LONGEST_REQUEST)
+        if batch.id not in self._doubted:
+            self._doubted.add(batch.id)
             self._notify(
                 f"Making sure whether batch {batch.id} arrived, before paying again. "
                 f"`venire batches --abandon {batch.id}` ends the wait."
@@ -178,7 +185,7 @@ class Courier:
             return
         if desk.account(batch.id) != batch.account:
             self._give_up(batch, "It was sent with another key or to another endpoint.")
-        elif began >= self._unlisted_since[batch.id] + LISTING_LAG:
+        elif began >= batch.sent_by + LISTING_LAG:
             await self._persist(partial(close_batch, batch=batch))
 
     async def _collect(self, batch: Batch, desk: Desk) -> None:
@@ -265,5 +272,5 @@ class Courier:
         await self._persist(partial(forget_batch, batch_id=batch.id))
 
 
-def _mark_sent(batch: Batch, db: Database) -> bool:
-    return advance(db, batch, state="sent", sent_at=db.now)
+def _mark_sent(batch: Batch, seconds: float, db: Database) -> bool:
+    return advance(db, batch, state="sent", sent_at=db.now, sent_by=db.now + seconds)

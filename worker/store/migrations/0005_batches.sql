@@ -13,6 +13,7 @@ CREATE TABLE batches (
     sender TEXT,  -- the process that is submitting it
     state TEXT NOT NULL,
     sent_at DOUBLE PRECISION NOT NULL,
+    sent_by DOUBLE PRECISION NOT NULL,  -- the sender gives the request up by then
     remote_id TEXT
 );
 
