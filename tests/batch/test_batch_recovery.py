@@ -129,6 +129,18 @@ async def test_a_live_run_leaves_an_open_batchs_rows_and_collects_an_ended_one(p
 
 
 @pytest.mark.asyncio
+async def test_a_lane_that_meets_an_open_batchs_row_refuses_it_at_once(project, monkeypatch):
+    provider = mock(seconds=None)
+    await leave_open(project, provider, rows(5))
+    # As for the daemon, or for a batch that is opened once the run is under way.
+    monkeypatch.setattr("venire.pipeline.scoring.batches_matter", lambda db: False)
+    summary = await project.score(provider, rows(8))
+    assert (result(summary).causes, provider.bill.calls) == ({"in_batch": 5}, 3)
+    provider.batches.finish()
+    assert_paid_once(project, provider, await project.score(provider, rows(8), batch=True), 8)
+
+
+@pytest.mark.asyncio
 async def test_a_changed_question_frees_the_cap_and_keeps_the_replies(project, location):
     provider = mock()
     await leave_open(project, provider, rows(5))
