@@ -1,6 +1,6 @@
 """Time the commands that read a store of a million outcomes, and what the tallies cost a write.
 
-    python3 run.py python benchmarks/evidence.py [--outcomes N] [--keep FOLDER]
+    python3 run.py python benchmarks/evidence.py [--outcomes N] [--keep FOLDER] [--postgres]
 
 `build(folder)` and `fill(store, plan)` make that store for other benchmarks.
 """
@@ -10,22 +10,31 @@ import json
 import random
 import tempfile
 import time
+import timeit
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
+from statistics import median
+from unittest.mock import patch
 
 from harness import VENIRE, evaluator, measure, print_header, print_row, seat
 
 from venire.config import load_config
+from venire.evidence.calibration import review_calibration
+from venire.evidence.drift import scan_drift
+from venire.evidence.figures import figures_in
+from venire.evidence.report import Question, report_on
+from venire.evidence.tracked import tracked_evaluators
 from venire.judges import Ballot
 from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan
 from venire.store import Store
 from venire.store.labels import Label, save_labels
 from venire.store.outcomes import save_outcomes
+from venire.store.tallies import DAY, last_seq
 
-DAY = 86_400
 MODELS = {"model-large": 0.9, "model-medium": 0.8, "model-small": 0.65}  # true pass rates
 TAGS = [(team, plan) for team in ("billing", "search", "support") for plan in ("free", "paid")]
 RUBRIC = {**seat(), "method": "pointwise-rubric", "rubric": {"id": "user-satisfaction"}}
@@ -92,38 +101,88 @@ def fill(store: Store, plan: Plan, count: int = 1_000_000, labels: int = 2000) -
         save_labels(db, [Label(o.req_id, o.metric, "scripted", passed=truth) for o, truth in said])
 
 
-def build(folder: Path, count: int = 1_000_000) -> Plan:
-    """A project in `folder`. A store that is already there is kept."""
+def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Plan:
+    """A project in `folder`. A store that is already filled is kept."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "venire.yaml").write_text(json.dumps(CONFIG))
+    server = {"store": {"external": "allow", "url_env": "STORE_URL"}} if postgres else {}
+    (folder / "venire.yaml").write_text(json.dumps(CONFIG | server))
     plan = load_config(folder / "venire.yaml").plan
-    if not plan.store.exists():
-        with Store(plan.store) as store:
+    with Store(plan.store) as store:
+        with store.reading() as db:
+            empty = not last_seq(db)
+        if empty:
             fill(store, plan, count)
     return plan
 
 
-COMMANDS = (
-    "report",
-    "report --since 24h",
-    "report --by tag --by day",
-    "drift",
-    "calibrate",
-)
+def time_commands(folder: Path) -> None:
+    print_header("command", "seconds", "CPU seconds", "MB")
+    for command in ("", " --since 24h", " --by tag --by day"):
+        _print_cost(folder, f"report{command}")
+    _print_cost(folder, "drift")
+    _print_cost(folder, "calibrate")
+
+
+def _print_cost(folder: Path, command: str) -> None:
+    cost = measure([*VENIRE, *command.split()], folder)
+    print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}", f"{cost.megabytes:.0f}")
+
+
+def time_queries(folder: Path) -> None:
+    """What a page or an alert asks of the larger evaluator, in a process that is running."""
+    config = load_config(folder / "venire.yaml")
+    evals, judges, now = config.settings.evals, config.plan.evaluators, time.time()
+    print_header("query", "ms, median of 5")
+    with Store(config.plan.store) as store, store.reading() as db:
+        first = tracked_evaluators(db, judges)[0]
+        daily, hourly = Question(by=["model", "day"]), Question(now - 7 * DAY, by=["hour"])
+        queries = {
+            "the evaluators": lambda: tracked_evaluators(db, judges),
+            "the last hour's rate": lambda: figures_in(db, replace(first.scope, since=now - 3600)),
+            "90 days, by model and day": lambda: report_on(db, first, daily, evals.validation),
+            "7 days, by hour": lambda: report_on(db, first, hourly, evals.validation),
+            "drift": lambda: scan_drift(db, first.scope, evals.drift),
+            "calibration": lambda: review_calibration(db, first, evals),
+        }
+        for name, query in queries.items():
+            print_row(name, f"{1000 * median(timeit.repeat(query, number=1, repeat=5)):.0f}")
+
+
+def time_writes(plan: Plan, count: int = 16_384) -> None:
+    """CPU to save an outcome to SQLite, 32 to a commit, without the tallies and with them."""
+    daily, spread = ([o for o, _ in scripted(plan, count, days)] for days in (1, 90))
+    random.Random(0).shuffle(spread)
+    print_header("outcomes", "µs without tallies", "µs with")
+    for name, rows in (("of one day", daily), ("of 90 days, shuffled", spread)):
+        untallied = patch.multiple(
+            "venire.store.outcomes", tally_if_due=lambda *_: None, _replaceable=lambda *_: []
+        )
+        runs = [(untallied(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]
+        print_row(name, *(f"{min(costs) * 1e6 / count:.0f}" for costs in zip(*runs, strict=True)))
+
+
+def _write_cost(rows: list[Outcome]) -> float:
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder, "venire.db")) as store:
+        began = time.process_time()
+        for start in range(0, len(rows), 32):
+            with store.writing() as db:
+                save_outcomes(db, rows[start : start + 32])
+        return time.process_time() - began
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outcomes", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, help="build the project here, or reuse it")
+    parser.add_argument("--postgres", action="store_true", help="use the database in STORE_URL")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        build(folder, options.outcomes)
-        print_header("command", "seconds", "CPU seconds", "MB")
-        for command in COMMANDS:
-            cost = measure([*VENIRE, *command.split()], folder)
-            print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}", f"{cost.megabytes:.0f}")
+        plan = build(folder, options.outcomes, postgres=options.postgres)
+        time_commands(folder)
+        time_queries(folder)
+        if not options.postgres:
+            time_writes(plan)
 
 
 if __name__ == "__main__":
