@@ -12,7 +12,13 @@ from venire.evidence.stats.agreement import Confusion, confusion, kappa
 from venire.evidence.stats.annotators import krippendorff_alpha
 from venire.evidence.stats.attempts import pass_k
 from venire.evidence.stats.bias import length_bias
-from venire.evidence.stats.corrected import Stratum, corrected_rate
+from venire.evidence.stats.corrected import (
+    Labelled,
+    Stratum,
+    Traffic,
+    corrected_over_models,
+    corrected_rate,
+)
 from venire.evidence.stats.differences import (
     Pairs,
     case_difference,
@@ -21,7 +27,14 @@ from venire.evidence.stats.differences import (
 )
 from venire.evidence.stats.drift import psi_window, robust_seasonal
 from venire.evidence.stats.promotion import Rules, decide
-from venire.evidence.stats.rates import rate
+from venire.evidence.stats.rates import (
+    ValueSums,
+    WeightedSums,
+    design_effect,
+    rate,
+    weighted_mean,
+    weighted_rate,
+)
 from venire.evidence.stats.results import TooFew
 from venire.evidence.stats.selective import Certified, certify
 
@@ -42,6 +55,35 @@ def judged(rng, n):
 
 def pass_rate(rng):
     return rate(rng.binomial(100, 0.8), 100), 0.8
+
+
+def paced_rate(rng):
+    """90% pass before noon and 70% after, when a fifth as many rows are sampled."""
+    chance, passing = np.repeat([[0.5, 0.1], [0.9, 0.7]], 300, axis=1)
+    drawn = rng.random(600) < chance
+    return weighted_rate(WeightedSums.of((rng.random(600) < passing)[drawn], 1 / chance[drawn])), 0.8
+
+
+def rate_of_tries(rng):
+    passes = rng.binomial(8, rng.beta(1.5, 0.5, 20))
+    n = 160 / design_effect(Counter((8, each, 1) for each in passes))
+    return rate(n * passes.sum() / 160, n), 0.75
+
+
+def rubric_mean(rng):
+    v, w = rng.choice(5, 30, p=[0.05, 0, 0.05, 0.3, 0.6]) / 4, rng.choice([1, 3], 30)
+    return weighted_mean(ValueSums(w.sum(), w @ v, w @ w, w**2 @ v, w**2 @ v**2)), 0.85
+
+
+def corrected_by_model(rng):
+    """The judge is kinder to the worse of two models, which gets a quarter of the labels."""
+    model = rng.integers(2, size=1000)
+    human = rng.random(1000) < np.where(model, 0.6, 0.9)
+    judge = rng.random(1000) < np.where(human, 0.9, np.where(model, 0.5, 0.1))
+    picked = rng.random(1000) < np.where(model, 0.05, 0.15)
+    traffic = [Traffic(*cell, n, n) for cell, n in Counter(zip(judge, model, strict=True)).items()]
+    labels = [Labelled(judge[row], model[row], human[row], 1) for row in np.flatnonzero(picked)]
+    return corrected_over_models(traffic, labels), 0.75
 
 
 def skewed_kappa(rng):
@@ -109,6 +151,7 @@ def length_odds(rng):
     "experiment",
     [
         *(pass_rate, corrected, paired, independent, by_case, any_of_k, all_of_k, length_odds),
+        *(paced_rate, rate_of_tries, rubric_mean, corrected_by_model),
         *(skewed_kappa, rubric_kappa, queue_kappa, nominal_alpha, ordinal_alpha),
     ],
 )
