@@ -4,8 +4,9 @@ import pytest
 from outcome_rows import DAY, START, outcome, verdicts
 from reporting import configure, keep, venire
 from statsmodels.stats.proportion import proportion_confint
-from support import JUDGE, judge
+from support import JUDGE, judge, rows, settings
 
+from venire.mock import MockProvider
 from venire.store import tallies
 
 
@@ -112,8 +113,8 @@ def test_a_model_with_more_than_its_share_of_labels_does_not_tilt_the_rate(proje
 
 
 def test_too_few_labels_say_how_many_are_needed(project, ours):
-    rows = verdicts(30, 10, **ours)
-    keep(project, rows, [(o, True) for o in rows[:12]])
+    judged = verdicts(30, 10, **ours)
+    keep(project, judged, [(o, True) for o in judged[:12]])
     assert "need 30, have 12" in venire(project, "report").out
 
 
@@ -180,3 +181,28 @@ def test_names_cannot_drive_the_terminal(project, ours):
     keep(project, [outcome(model="\x1b[2J[bold]x", tags=("\x07",), **ours)])
     out = venire(project, "report", "--by", "model", "--by", "tag").out
     assert ("\x1b" in out, "\x07" in out, "[bold]x" in out) == (False, False, True)
+
+
+@pytest.mark.asyncio
+async def test_a_sample_that_is_widened_later_counts_each_row_once(location, project):
+    configure(project)
+    provider = MockProvider()
+    provider.script(lambda request: "0>" not in request.text)
+    await project.score(provider, rows(200), settings(judge(rate=0.1)))
+    summary = await project.score(provider, rows(200))
+    assert summary.evaluators[JUDGE].pass_rate == report(project)["pass_rate"] == 0.9
+    await project.score(provider, rows(200), settings(judge(rate=0.5)))
+    assert {o.inclusion_p for o in project.outcomes() + project.last_outcomes} == {1}
+
+
+@pytest.mark.asyncio
+async def test_a_file_that_a_cap_cut_short_still_stands_for_all_its_rows(project, ours):
+    provider = MockProvider()
+    await project.score(provider, rows(300))
+    provider.script(False)
+    await project.score(provider, rows(300, start=300), run_cap=40_000_000)
+    found = report(project)
+    assert found["passed"] / found["n"] > 0.7
+    assert found["pass_rate"] == pytest.approx(0.5, abs=0.06)
+    await project.score(provider, rows(300, start=300))
+    assert report(project)["pass_rate"] == 0.5

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
@@ -15,6 +16,8 @@ from venire.pipeline.summary import OpenBatch, Summary, Tally, Verdicts
 from venire.pipeline.survey import Input, Share, Survey
 from venire.pipeline.worksheet import Worksheet
 from venire.store.batches import batches_matter
+from venire.store.inclusion import set_inclusion
+from venire.store.upkeep import STEP
 
 if TYPE_CHECKING:
     from venire.pipeline.batch.waves import Waves
@@ -68,6 +71,15 @@ class Scoring:
             # Batches come last, because they may hold all that a shared cap has left.
             if self._waves and batched:
                 await self._waves.run(batched)
+            for share in self.survey.shares:
+                await self._reweigh(share)
+
+    async def _reweigh(self, share: Share) -> None:
+        name, version = share.evaluator.id, share.evaluator.version
+        changed = self._worksheet.reweigh(name, self._coverage(share)[1])
+        for start in range(0, len(changed), STEP):
+            rows = changed[start : start + STEP]
+            await self._pipeline.journal.persist(partial(set_inclusion, name, version, rows))
 
     def interrupt(self) -> None:
         self.interrupted = True

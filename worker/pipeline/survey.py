@@ -109,6 +109,6 @@ class Survey:
             else:
                 results.append((work, OutcomeMaker(evaluator).make(work, _NO_BODIES, 0, 0)))
                 share.bodiless += 1
-        self._worksheet.add_results(results)
+        self._worksheet.add_results(results, kept=True)
         self._worksheet.add_waiting(evaluator.id, waiting)
         share.waiting += len(waiting)

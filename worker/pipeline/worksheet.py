@@ -18,7 +18,7 @@ _SCHEMA = """
     CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, inclusion_p);
     CREATE TABLE results (
         evaluator, draw, position, req_id, content_hash, inclusion_p,
-        status, cause, passed, value, winner, basis, stage, flags, why, outcome
+        status, cause, passed, value, winner, basis, stage, flags, why, outcome, sampled_at, kept
     );
     CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
@@ -83,7 +83,8 @@ class Worksheet:
         for draw, position, content_hash, inclusion_p, body in rows:
             yield Work(_decode_record(body), content_hash, inclusion_p, Place(draw, position))
 
-    def add_results(self, done: Iterable[tuple[Work, Outcome]]) -> None:
+    def add_results(self, done: Iterable[tuple[Work, Outcome]], *, kept: bool = False) -> None:
+        """`kept` outcomes were not judged by this run."""
         rows = [
             (
                 *(o.evaluator, *work.ticket, o.req_id, o.content_hash, o.inclusion_p),
@@ -99,10 +100,11 @@ class Worksheet:
                 ),
                 o.reason if o.cause else None,
                 _encode(o) if self._keep_outcomes else None,
+                *(work.inclusion_p, kept),
             )
             for work, o in done
         ]
-        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 16)})", rows)
+        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 18)})", rows)
 
     def first_asking(self, vote_key: bytes) -> bool:
         return bool(self._db.execute("INSERT OR IGNORE INTO asked VALUES (?)", [vote_key]).rowcount)
@@ -126,6 +128,19 @@ class Worksheet:
         least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
         return least
 
+    def reweigh(self, evaluator: str, judged_below: float) -> list[tuple[str, str, float]]:
+        """Correct `inclusion_p`, and return the rows changed.
+
+        A wider sample raises the chance of the rows that an earlier one drew, and a run that
+        broke off lowers that of its own.
+        """
+        chance = "MAX(kept * inclusion_p, MIN(sampled_at, :edge))"
+        return self._db.execute(
+            f"UPDATE results SET inclusion_p = {chance} WHERE evaluator = :id AND draw < :edge"
+            f" AND inclusion_p != {chance} RETURNING req_id, content_hash, inclusion_p",
+            {"id": evaluator, "edge": judged_below},
+        ).fetchall()
+
     def buckets(self, evaluator: str, judged_below: float) -> list[Bucket]:
         rows = self._db.execute(
             "SELECT status, cause, passed, winner, basis, stage, flags, draw < :edge,"
@@ -138,8 +153,9 @@ class Worksheet:
 
     def outcomes(self) -> Iterator[Outcome]:
         """In the order of the input."""
-        rows = self._db.execute("SELECT outcome FROM results ORDER BY position, evaluator")
-        return (_decode_outcome(outcome) for (outcome,) in rows)
+        sql = "SELECT outcome, inclusion_p FROM results ORDER BY position, evaluator"
+        for outcome, chance in self._db.execute(sql):
+            yield msgspec.structs.replace(_decode_outcome(outcome), inclusion_p=chance)
 
     def close(self) -> None:
         self._db.close()
