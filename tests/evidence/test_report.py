@@ -163,10 +163,12 @@ def test_outside_producers_are_reported_by_metric_and_never_join_our_judge(proje
     values = [outcome(None, status="scored", cause=None, value=0.4, metric="recall", **theirs)]
     keep(project, verdicts(3, 1, metric="safe", **theirs) + values + verdicts(1, 1, **ours))
     keep(project, verdicts(20, 0, source="sdk", **ours))
+    keep(project, [outcome(None, status="scored", cause=None, score=7, metric="stars", **theirs)])
     ran = venire(project, "report", "--json", "--fail-under", 0.5)
     assert (ran.status, {name: it["pass_rate"] for name, it in ran.json.items()}) == (
         0,
-        {JUDGE: 0.5, f"{JUDGE}/{JUDGE}": 1, "ragas/safe": 0.75, "ragas/recall": None},
+        {JUDGE: 0.5, f"{JUDGE}/{JUDGE}": 1, "ragas/safe": 0.75}
+        | {"ragas/recall": None, "ragas/stars": None},
     )
     assert ran.json["ragas/recall"]["mean"]["value"] == 0.4
 

@@ -61,7 +61,9 @@ def paced_rate(rng):
     """90% pass before noon and 70% after, when a fifth as many rows are sampled."""
     chance, passing = np.repeat([[0.5, 0.1], [0.9, 0.7]], 300, axis=1)
     drawn = rng.random(600) < chance
-    return weighted_rate(WeightedSums.of((rng.random(600) < passing)[drawn], 1 / chance[drawn])), 0.8
+    return weighted_rate(
+        WeightedSums.of((rng.random(600) < passing)[drawn], 1 / chance[drawn])
+    ), 0.8
 
 
 def rate_of_tries(rng):

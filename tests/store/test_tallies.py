@@ -105,6 +105,7 @@ def test_the_longest_names_fit_in_every_index(db):
 
     for length in (115, 150, 256):
         keys = ("evaluator", "eval_ver", "metric", "model", "case")
-        save_outcomes(db, [outcome(tags=(name(length),), **{key: name(length) for key in keys})])
+        names = {key: name(length) for key in keys}
+        save_outcomes(db, [outcome(None, cause=name(256), tags=(name(length),), **names)])
     tally_new(db)
     assert [version.outcomes for version in stored_versions(db)] == [1, 1, 1]

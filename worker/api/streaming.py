@@ -127,13 +127,15 @@ class _Sheet(Worksheet):
         else:
             super().add_waiting(evaluator, works)
 
-    def add_results(self, done: Iterable[tuple[Work, Outcome]]) -> None:
+    def add_results(self, done: Iterable[tuple[Work, Outcome]], *, kept: bool = False) -> None:
         done = list(done)
-        super().add_results(done)
+        super().add_results(done, kept=kept)
         self.fresh += [outcome for _, outcome in done]
 
 
 class _AsItComes(Scoring):
+    in_draw_order = False
+
     def _coverage(self, share: Share) -> tuple[int, float]:
         """What came before a cap is no fair sample. What lies below every refused draw is."""
         evaluator = share.evaluator

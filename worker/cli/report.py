@@ -33,7 +33,9 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         if basis == "reported" and report.measured:
             basis += f" ({report.measured:,} of them measured)"
         yield "uncorrected" if corrected else "pass rate", f"{rate} of {report.n:,}, {basis}"
-    elif not report.mean:
+    elif report.scored and not report.mean:
+        yield "pass rate", f"none: {report.scored:,} scores, on a scale that was not stated"
+    elif not report.scored:
         yield "pass rate", "none: no verdict" if report.outcomes else "none: no outcome matches"
     if report.why_uncorrected:
         yield "corrected", f"not yet: {report.why_uncorrected}"

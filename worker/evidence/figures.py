@@ -55,6 +55,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     mean: Mean | None  # given only if values say more than the verdicts do
     pairs: dict[str, Rate] | None  # "a", "b", "tie" and "flipped", as shares of the judged pairs
     outcomes: int
+    scored: int  # more than `n` where a producer outside gave no pass or fail
     measured: int
     abstained: int
     failed: int
@@ -109,6 +110,7 @@ def figures_of(
         mean=_mean([count for count in scored if count.tenth >= 0], clustered),
         pairs=_pairs([count for count in counts if count.status in KEPT], clustered),
         outcomes=statuses.total(),
+        scored=statuses["scored"],
         measured=measured,
         abstained=statuses["abstained"],
         failed=statuses["failed"],

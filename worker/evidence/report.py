@@ -95,7 +95,7 @@ def shortfalls(
     reports: dict[str, Report], fail_under: float | None, max_unscored: float | None
 ) -> Iterable[tuple[int, str]]:
     """Exit statuses with their reasons. No verdict at all must not pass for a good rate."""
-    gated = {name: it for name, it in reports.items() if it.n or not it.mean}
+    gated = {name: it for name, it in reports.items() if it.n or not it.scored}
     if fail_under is not None and not gated:
         yield 1, "There is no verdict to hold against --fail-under."
     for name, report in gated.items():

@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Scoring:
+    in_draw_order = True  # so a run that breaks off has judged a smaller, uniform sample
+
     def __init__(
         self,
         pipeline: Pipeline,
@@ -76,7 +78,8 @@ class Scoring:
 
     async def _reweigh(self, share: Share) -> None:
         name, version = share.evaluator.id, share.evaluator.version
-        changed = self._worksheet.reweigh(name, self._coverage(share)[1])
+        edge = self._coverage(share)[1] if self.in_draw_order else share.evaluator.sample_rate
+        changed = self._worksheet.reweigh(name, edge)
         for start in range(0, len(changed), STEP):
             rows = changed[start : start + STEP]
             await self._pipeline.journal.persist(partial(set_inclusion, name, version, rows))

@@ -126,13 +126,10 @@ def stored_versions(db: Database) -> list[Version]:
 
 def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]:
     """How many cases have each (tries, passes, weight). Each model's tries are a case apart."""
+    if scope.outside is not None:  # the doors take no `case`
+        return {}
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
     values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
-    if scope.outside is None:
-        where += " AND source = 'venire'"
-    else:
-        where += " AND source != 'venire' AND metric = ?"
-        values.append(scope.outside)
     narrowed, names = _narrowed(scope)
     rows = db.query(
         "SELECT tries, passes, weight, COUNT(*) FROM ("

@@ -35,7 +35,7 @@ KEYS = {
     "model": "COALESCE(model, '')",
     "tags": "COALESCE(tags, '')",
     "status": "status",
-    "cause": "COALESCE(cause, '')",
+    "cause": "COALESCE(SUBSTR(cause, 1, 40), '')",  # free text, if it came from outside
     "passed": "COALESCE(passed, -1)",
     "tenth": f"CASE WHEN value BETWEEN 0 AND 1 THEN {_floor('value * 10')} ELSE -1 END",
     "winner": "COALESCE(winner, '')",

@@ -40,7 +40,7 @@ CREATE TABLE tallied (seq BIGINT NOT NULL);
 INSERT INTO tallied VALUES (0);
 
 CREATE INDEX outcomes_by_case
-ON outcomes (evaluator, eval_ver, case_id, model, ts, passed, inclusion_p, source)
+ON outcomes (evaluator, eval_ver, case_id, model, ts, passed, inclusion_p)
 WHERE case_id IS NOT NULL;
 
 -- The latest fit of each judge version, for each model whose answers it judged.
