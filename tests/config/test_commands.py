@@ -24,6 +24,7 @@ def test_the_starter_passes_check_and_the_schema_with_no_key(venire, tmp_path):
     status, out, err = venire("check")
     assert status == 0
     assert "api.anthropic.com" in out
+    assert "`auto_validate` is off" in out
     assert "ANTHROPIC_API_KEY is not set" in err
     starter = yaml.safe_load((tmp_path / "venire.yaml").read_text())
     jsonschema.validate(starter, json.loads(venire("schema")[1]))

@@ -84,6 +84,7 @@ def _describe(config: "Config") -> dict[str, Any]:
             for evaluator in plan.evaluators
         ],
         "max_usd_per_day": config.settings.evals.max_usd_per_day,
+        "auto_validate": bool(config.settings.evals.validation.auto_validate.enabled),
         "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
         "egress": config.egress_paths,
         "warnings": [*config.warnings, *config.unset_variables],
@@ -114,6 +115,9 @@ def _print(name: str, result: dict[str, Any]) -> None:
         say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
     if result["max_usd_per_day"] is not None:
         say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
+    judges = sum(bool(row["models"]) for row in result["evaluators"])
+    if judges and not result["auto_validate"]:
+        say(f"`auto_validate` is off. Judges that only `venire validate` can promote: {judges}")
     say()
     if result["egress"]:
         paths = ((p.evaluator or p.path, p.model or "-", p.to, p.sends) for p in result["egress"])
