@@ -72,7 +72,9 @@ class LineReader:
         self.unreadable = 0
         items = read_container(path, lambda _: False)
         head = list(islice(items, _MOST_NAMED))
-        if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
+        if not head:
+            warn(f"{name_of(path)} is empty.")
+        elif not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
             raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")
         self._items = chain(head, items)
 
@@ -83,7 +85,7 @@ class LineReader:
                 continue
             place, value = item
             try:
-                yield msgspec.convert({"line": value}, _Converted).line
+                yield msgspec.convert({"line": value}, _Converted, strict=False).line
             except msgspec.ValidationError as error:
                 why = str(error).replace(" - at `$.line`", "").replace("$.line.", "")
                 self._name(place, why[:200] if _has_kind(value) else _FOREIGN)

@@ -70,5 +70,5 @@ def import_(
     else:
         say(f"Added: {counted(merge.added)}. Not needed: {counted(merge.read - merge.added)}.")
     if reader.unreadable:
-        warn(f"{reader.unreadable:,} lines could not be read. Import again once they are mended.")
+        warn(f"Lines that could not be read: {reader.unreadable:,}. Mend them and import again.")
         raise typer.Exit(1)

@@ -1,0 +1,86 @@
+"""Export, import, purge and sweep a store of a million outcomes.
+
+python3 run.py python benchmarks/upkeep.py [--outcomes N] [--postgres URL]
+
+With a URL, the import goes to a new database on that server, and the rest happens there.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import anyio
+import psycopg
+from evidence import CONFIG, DAY, build
+from fleet import STORE, database
+from harness import VENIRE, measure, print_header, print_row
+
+from venire.config import load_config
+from venire.plan import Plan
+from venire.store import Store
+from venire.store.upkeep import Step, sweep
+from venire.transports import Clock
+
+
+class Later(Clock):
+    def time(self) -> float:
+        return time.time() + 60 * DAY
+
+
+def timed(folder: Path, *arguments: object) -> None:
+    cost = measure([*VENIRE, *arguments], folder)
+    name = " ".join(word for word in arguments[:2] if isinstance(word, str))
+    print_row(name, f"{cost.seconds:.1f}", f"{cost.cpu:.1f}", f"{cost.megabytes:.0f}")
+
+
+async def sweep_steps(plan: Plan, most: int = 100) -> list[float]:
+    """Seconds for each of the first steps of a sweep in which every row is due."""
+    steps: list[float] = []
+
+    async def write(step: Step) -> int:
+        began = time.monotonic()
+        rows = await store.write(step)
+        steps.append(time.monotonic() - began)
+        return rows if len(steps) < most else 0
+
+    with Store(plan.store, Later()) as store:
+        await sweep(plan, write)
+    return steps[:most]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--outcomes", type=int, default=1_000_000)
+    parser.add_argument("--postgres", metavar="URL")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        source, target, file = Path(scratch, "source"), Path(scratch), Path(scratch, "all.jsonl")
+        build(source, options.outcomes)
+        config = CONFIG
+        if options.postgres:
+            _, name = stack.enter_context(database(options.postgres))
+            os.environ["STORE_URL"] = psycopg.conninfo.make_conninfo(options.postgres, dbname=name)
+            config = {**CONFIG, "store": STORE}
+        (target / "venire.yaml").write_text(json.dumps(config))
+        plan = load_config(target / "venire.yaml").plan
+        print_header("command", "seconds", "CPU seconds", "MB")
+        timed(source, "store", "export", file)
+        timed(target, "store", "import", file)
+        with Store(plan.store) as store, store.reading() as db:
+            ((req_id,),) = db.query("SELECT MIN(req_id) FROM outcomes")
+        timed(target, "purge", "--id", req_id)
+        timed(target, "report")
+        print_header("a sweep's step", "median ms", "longest ms")
+        for name, retention in (("erasing reasons", None), ("deleting outcomes", DAY)):
+            steps = anyio.run(sweep_steps, replace(plan, retention=retention))
+            print_row(name, f"{1000 * median(steps):.0f}", f"{1000 * max(steps):.0f}")
+
+
+if __name__ == "__main__":
+    main()
