@@ -37,11 +37,11 @@ async def test_with_faults_the_bill_and_forfeits_reach_the_cap_together(project)
     assert result.spent_usd >= 4.75
 
 
-async def test_calls_that_cost_their_whole_bound_cannot_all_pass_at_once(project):
+async def test_calls_that_cost_their_whole_bound_cannot_all_pass_at_once(project, location):
     price = {"input_per_mtok": 0, "output_per_mtok": 60}
     provider = MockProvider(Answer(overbill=1), prices={"claude-haiku-4-5": (0, 60)}, latency=0.02)
     config = settings(judge(cap=0.10, price=price, max_output_tokens=500))
-    second = Project(project.folder)
+    second = Project(project.folder, project.postgres)
     await asyncio.gather(
         project.score(provider, rows(32), config), second.score(provider, rows(32, 32), config)
     )

@@ -141,10 +141,11 @@ async def test_a_request_logged_twice_counts_once(project, provider):
     assert (result.sampled, result.scored, result.skipped) == (4, 4, {"repeated": 2})
 
 
-async def test_two_runs_over_one_file_share_the_work(project):
+async def test_two_runs_over_one_file_share_the_work(project, location):
     provider = MockProvider(latency=0.005)
     summaries = await asyncio.gather(
-        project.score(provider, rows(1000)), Project(project.folder).score(provider, rows(1000))
+        project.score(provider, rows(1000)),
+        Project(project.folder, project.postgres).score(provider, rows(1000)),
     )
     assert [summary.evaluators[JUDGE].scored for summary in summaries] == [1000, 1000]
     assert len(provider.calls) == len(project.outcomes()) == 1000

@@ -2,7 +2,7 @@ import os
 from contextlib import closing
 
 import pytest
-from faults import Relay, running_cluster
+from outages import Relay, running_cluster
 
 
 @pytest.fixture(scope="session")
