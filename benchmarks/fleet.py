@@ -6,18 +6,25 @@ The server must be on this Linux machine, and its user must be able to create a 
 """
 
 import argparse
+import itertools
 import os
 import time
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from uuid import uuid4
 
 import psycopg
-from harness import VENIRE, measure, mock, print_header, print_row, project, records, write_jsonl
+from harness import VENIRE, evaluator, mock, print_header, print_row, project, records, write_jsonl
 
 STORE = {"external": "allow", "url_env": "STORE_URL"}
+FLEETS = (
+    ("score", 1, 256, 0.05),
+    ("serve", 1, 256, 0.05),
+    ("serve", 4, 256, 1),
+    ("serve", 4, 32, 1),
+)
 WATCH = """
     SELECT pid, EXISTS (
         SELECT FROM pg_locks WHERE pid = a.pid AND locktype = 'advisory' AND objid = 0 AND granted
@@ -41,37 +48,53 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def run(url: str, processes: int, in_flight: int, count: int, latency: float) -> None:
+def watch(server: psycopg.Connection, name: str, done: Callable[[], bool]) -> tuple[float, float]:
+    """The server's CPU seconds, and the seconds for which someone held the write lock."""
+    cpu, locked, last = {}, 0.0, time.monotonic()
+    for sample in itertools.count():
+        if sample % 25 == 0 and done():
+            break
+        time.sleep(0.01)
+        backends = server.execute(WATCH, [name]).fetchall()
+        elapsed, last = time.monotonic() - last, time.monotonic()
+        for pid, holds_the_lock in backends:
+            locked += elapsed * holds_the_lock
+            with suppress(OSError):
+                cpu[pid] = cpu_seconds(pid)
+    return sum(cpu.values()), locked
+
+
+def run(url: str, command: str, processes: int, in_flight: int, latency: float, count: int) -> None:
+    config = {"evaluators": [evaluator()], "pacing": {"enabled": False}}
     with (
         database(url) as (server, name),
-        project(store=STORE) as folder,
+        project(store=STORE, evals=config) as folder,
         mock("--latency", latency) as provider,
-        ThreadPoolExecutor(processes) as threads,
+        ExitStack() as stack,
     ):
-        environment = {"STORE_URL": psycopg.conninfo.make_conninfo(url, dbname=name)}
-        rows = list(records(count))
-        runs = []
+        store = {"STORE_URL": psycopg.conninfo.make_conninfo(url, dbname=name)}
+        env = {**os.environ, **store, **provider.environment, "NO_PROXY": "*"}
+        rows, fleet = list(records(count)), []
         for n in range(processes):
-            log = write_jsonl(folder / f"{n}.jsonl", rows[n::processes])
-            command = [*VENIRE, "score", log, "--concurrency", in_flight]
-            runs.append(
-                threads.submit(measure, command, folder, **environment, **provider.environment)
-            )
-        cpu, locked, last = {}, 0.0, time.monotonic()
-        while not all(each.done() for each in runs):
-            time.sleep(0.01)
-            backends = server.execute(WATCH, [name]).fetchall()
-            elapsed, last = time.monotonic() - last, time.monotonic()
-            for pid, holds_the_lock in backends:
-                locked += elapsed * holds_the_lock
-                with suppress(OSError):
-                    cpu[pid] = cpu_seconds(pid)
-        client = sum(each.result().cpu for each in runs)
+            log = str(write_jsonl(folder / f"{n}.jsonl", rows[n::processes]))
+            source = ["--port", "0", "--follow", log] if command == "serve" else [log]
+            arguments = [*VENIRE, command, *source, "--concurrency", str(in_flight)]
+            process = Popen(arguments, cwd=folder, env=env, stdout=DEVNULL, stderr=DEVNULL)
+            fleet.append(stack.enter_context(process))
+            stack.callback(process.terminate)
+
+        def done() -> bool:
+            assert not any(process.poll() for process in fleet), f"{command} failed"
+            stats = provider.stats()
+            return stats["billed_calls"] >= count and time.time() > stats["last_call_at"] + latency
+
+        cpu, locked = watch(server, name, done)
         stats = provider.stats()
-    assert stats["billed_calls"] == count
-    rate = count / (stats["last_reply_at"] - stats["first_call_at"])
-    each = (f"{1000 * seconds / count:.2f}" for seconds in (client, sum(cpu.values()), locked))
-    print_row(processes, in_flight, latency, f"{rate:,.0f}", *each, f"{count / locked:,.0f}")
+    seconds = stats["last_call_at"] + latency - stats["first_call_at"]
+    print_row(
+        *(f"{processes} × `{command}`", in_flight, f"{latency} s", f"{count / seconds:,.0f}"),
+        *(f"{1000 * cpu / count:.2f}", f"{1000 * locked / count:.2f}", f"{locked / seconds:.0%}"),
+    )
 
 
 def main() -> None:
@@ -80,12 +103,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="roughly, for each row")
     options = parser.parse_args()
     print_header(
-        *("processes", "in flight each", "judge's latency s", "judgments/s"),
-        *("Venire CPU ms", "server CPU ms", "lock held ms", "ceiling, judgments/s"),
+        *("processes", "in flight, each", "judge's latency", "judgments a second"),
+        *("server CPU, ms each", "lock held, ms each", "lock busy"),
     )
-    for processes, in_flight, latency in ((1, 256, 0.05), (4, 256, 1), (4, 32, 1)):
-        rate = min(2000, processes * in_flight / latency)
-        run(options.url, processes, in_flight, int(rate * options.seconds), latency)
+    for command, processes, in_flight, latency in FLEETS:
+        count = int(min(2000, processes * in_flight / latency) * options.seconds)
+        run(options.url, command, processes, in_flight, latency, count)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import json
 import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,10 @@ from venire.transports import Clock
 class Later(Clock):
     def time(self) -> float:
         return time.time() + 60 * DAY
+
+
+def build_only(folder: Path, count: int) -> None:
+    build(folder, count)
 
 
 def timed(folder: Path, *arguments: object) -> None:
@@ -61,7 +66,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         source, target, file = Path(scratch, "source"), Path(scratch), Path(scratch, "all.jsonl")
-        build(source, options.outcomes)
+        with ProcessPoolExecutor(1) as apart:  # a command's peak memory starts from its parent's
+            apart.submit(build_only, source, options.outcomes).result()
         config = CONFIG
         if options.postgres:
             _, name = stack.enter_context(database(options.postgres))

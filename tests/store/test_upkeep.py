@@ -13,6 +13,7 @@ from support import JUDGE, TurnedClock, rows, settings
 from venire.mock import Answer, MockProvider
 from venire.store import Store, upkeep
 from venire.store import purge as purging
+from venire.store.halves import CONTENT, LABELS, leave_halves
 from venire.store.labels import Label, gold_revision, save_labels
 from venire.store.purge import QUEUE_TABLES, RESULT_TABLES, purge
 from venire.store.queue import Arrival, Place, claim_waiting, enqueue
@@ -21,17 +22,17 @@ from venire.store.transfer.lines import ROWS
 
 HOUR = 3600
 EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}
-PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies"}
+PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
 SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims"}
 
 # Any other table must be named below, under the reason that it is left alone.
-WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties", "halves"}
+WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
-NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "tallies", "receipts", "owners", "claims"}
+NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
 NAME_NO_REQUEST = LOCAL | {"receipts", "owners", "claims", "ledger", "attempts"}
-NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "labels", "picks", "attempts", "ledger"}
+NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
 
 
 def test_every_table_is_covered_or_exempt_on_purpose(tmp_path):
@@ -77,6 +78,8 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     content = project.last_outcomes[-1].content_hash
     with store.writing() as db:
         tally_new(db)
+        leave_halves(db, LABELS, {"span": b'{"id": "SECRET-id"}', "other": b'{"id": "r1"}'})
+        leave_halves(db, CONTENT, {"span": b'{"id": "span", "response": "SECRET"}'})
         labels = [Label("SECRET-id", JUDGE, content_hash=content, passed=True)]
         save_labels(db, [*labels, Label("r1", JUDGE, passed=True)])
     spent = project.used_usd()
@@ -85,7 +88,7 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     done = project.run("purge", "--id", "SECRET-id", "--id", "unknown", "--json")
 
     result = json.loads(done.stdout)
-    assert result["erased"] == {"votes": 2, "outcomes": 2, "bodies": 2, "labels": 1}
+    assert result["erased"] == {"votes": 2, "outcomes": 2, "bodies": 2, "labels": 1, "halves": 2}
     assert result["not_found"] == ["unknown"]
     with store.reading() as db:
         everything = str([db.query(f"SELECT * FROM {table}") for table in db.tables()])

@@ -29,7 +29,9 @@ _LOCK = int.from_bytes(b"Vnre")
 
 # Set for each transaction, not for the session, which a pooler may hand to another program.
 _SCHEMA = "SELECT set_config('search_path', 'venire', true), set_config('jit', 'off', true)"
+# Writers only look up keys. Without fresh statistics, the planner would read whole tables.
 _WRITING = f"""{_SCHEMA},
+    set_config('enable_seqscan', 'off', true),
     set_config('lock_timeout', ?, true),
     set_config('idle_in_transaction_session_timeout', ?, true),
     CASE WHEN current_setting('synchronous_commit') = 'off'

@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
+from venire.judges import Record
 from venire.store.counters import next_numbers
 from venire.store.database import Database, Row
+from venire.store.halves import CONTENT, LABELS
 from venire.store.store import Store
 from venire.store.tallies import delete_outcomes
 from venire.store.text import as_key
@@ -16,6 +20,8 @@ RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
 QUEUE_TABLES = ("queue", "queued_records")
 
 PATIENCE = 15.0  # seconds for a judgment under way to end, or a dead daemon's claim to lapse
+
+_decode = msgspec.json.Decoder(Record).decode
 
 
 class Purged(NamedTuple):
@@ -29,6 +35,7 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     keys = [as_key(req_id) for req_id in req_ids]
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
+    seen.update((as_key(req_id), "") for req_id in _drop_halves(store, set(req_ids), rows))
     deadline = time.monotonic() + PATIENCE
     while True:
         with store.writing() as db:
@@ -52,6 +59,17 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
         not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
         being_judged=[req_id for req_id in req_ids if as_key(req_id) in busy],
     )
+
+
+def _drop_halves(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
+    """A span or its log events may be waiting for the other. Their id is only in the record."""
+    with store.reading() as db:
+        halves = db.query("SELECT span, record FROM halves")
+    spans = {span: id for span, record in halves if (id := _decode(record).id) in req_ids}
+    with store.writing() as db:
+        sql = "DELETE FROM halves WHERE kind IN (?, ?) AND span"
+        rows["halves"] = db.each(sql, list(spans), CONTENT, LABELS)
+    return set(spans.values())
 
 
 def _contents(db: Database, table: str, keys: Sequence[str]) -> set[Row]:

@@ -54,7 +54,7 @@ class SQLite(Database):
         with self._explained():
             self._connection = sqlite3.connect(
                 path,
-                LOCK_WAIT,
+                timeout=LOCK_WAIT,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=256,
