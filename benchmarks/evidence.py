@@ -31,9 +31,10 @@ from venire.judges import Ballot
 from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan
 from venire.store import Store
+from venire.store.counts import stored_versions
 from venire.store.labels import Label, save_labels
 from venire.store.outcomes import save_outcomes
-from venire.store.tallies import DAY, last_seq
+from venire.store.tallies import DAY
 
 MODELS = {"model-large": 0.9, "model-medium": 0.8, "model-small": 0.65}  # true pass rates
 TAGS = [(team, plan) for team in ("billing", "search", "support") for plan in ("free", "paid")]
@@ -109,9 +110,11 @@ def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Pl
     plan = load_config(folder / "venire.yaml").plan
     with Store(plan.store) as store:
         with store.reading() as db:
-            empty = not last_seq(db)
-        if empty:
+            stored = {version.eval_ver for version in stored_versions(db)}
+        if not stored:
             fill(store, plan, count)
+        elif not stored >= {judge.version for judge in plan.evaluators}:
+            raise SystemExit("That store holds other judge versions. Start from an empty one.")
     return plan
 
 

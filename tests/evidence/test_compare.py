@@ -47,6 +47,7 @@ B = [True] * 20 + [False] * 2 + [True] * 12 + [False] * 16
         ({"case": "c{n}", "id": "a{n}"}, {"case": "c{n}", "id": "b{n}", "prompt": "?"}, "case"),
         ({"id": "r{n}"}, {"id": "r{n}"}, "id"),
         ({"id": "a{n}"}, {"id": "b{n}"}, "prompt"),
+        ({"prompt": "O\u00f9 {n}\n?"}, {"prompt": "Ou\u0300\u00a0{n}\r\n?"}, "prompt"),
         ({}, {}, "prompt"),  # the derived ids match only where the answer is the same
     ],
 )

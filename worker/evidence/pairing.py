@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Literal
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -53,6 +54,7 @@ def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], i
 
 def _prompt_key(record: Record) -> str | None:
     """Only what the user said: the system prompt and the other turns may be what was changed."""
-    said = "\0".join(turn.text.strip() for turn in record.turns if turn.role == "user")
+    texts = (normalize("NFKC", turn.text) for turn in record.turns if turn.role == "user")
+    said = "\0".join(" ".join(text.split()) for text in texts)
     digest = blake2b(said.encode(errors="surrogatepass"), digest_size=12).hexdigest()
     return f"prompt:{digest}" if said else None

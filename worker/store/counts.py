@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from math import ceil, floor
 from typing import NamedTuple
 
-import msgspec
-
 from venire.store.database import Database, Row
 from venire.store.tallies import (
     DAY,
@@ -19,6 +17,7 @@ from venire.store.tallies import (
     start_of,
     tallied_up_to,
 )
+from venire.store.text import as_json, as_key
 
 
 @dataclass(frozen=True, slots=True)
@@ -208,10 +207,10 @@ def _narrowed(scope: Scope) -> tuple[str, list[object]]:
     where, values = "", list[object]()
     if scope.model is not None:
         where += " AND COALESCE(model, '') = ?"
-        values.append(scope.model)
+        values.append(as_key(scope.model))
     if scope.tag is not None:
         # Unlike LIKE, this minds the case in both databases and has no wildcards.
         where += " AND REPLACE(REPLACE(tags, ?, ''), ?, '') != tags"
-        quoted = msgspec.json.encode(scope.tag).decode()
+        quoted = as_json(scope.tag)
         values += [f"[{quoted}", f",{quoted}"]
     return where, values
