@@ -262,6 +262,7 @@ def test_flips_block_a_judge_that_is_right_whenever_it_decides(project):
     found = validate(project)
     assert (found["kappa"], found["status"], found["abstained"]) == (1, "blocked", 60)
     assert found["bias"]["position"]["flagged"]
+    assert max(found["kappa_by_order"].values()) < 0.7
     assert found["bias"]["position"]["effect"] == pytest.approx(0.4)
 
 

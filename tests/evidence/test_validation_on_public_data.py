@@ -149,6 +149,7 @@ def test_known_biases_are_flagged(project, name, recorded, flagged):
     assert (found["n"], found["disputes"]) == tuple(want["consistent_only"].values())[:2]
     flips = 1 - want["same_in_both_orders"] / expected(name)["rows"]
     assert found["bias"]["position"]["effect"] == close(flips)
+    assert found["kappa_by_order"] == close({"ab": want["kappa_ab"], "ba": want["kappa_ba"]})
     assert found["promoted"] == (not flagged)
 
 

@@ -63,6 +63,8 @@ def _print_result(name: str, it: Result) -> None:
     if it.kappa is not None:
         kind = "weighted, " * it.weighted
         say(f"  kappa       {_figure(it.kappa, it.kappa_interval)}; {kind}floor {it.kappa_floor:g}")
+    if orders := [f"{_figure(k)} with {order[0]} first" for order, k in it.kappa_by_order.items()]:
+        say(f"  one order   kappa {', '.join(orders)}")
     if it.accuracy is not None:
         say(f"  accuracy    {it.accuracy:.3f}")
         say(f"  TPR         {_figure(it.tpr, it.tpr_interval)}")

@@ -1,7 +1,8 @@
 """What a set of gold rows shows of a judge: agreement, biases and selective judging."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import floor
+from statistics import multimode
 
 import msgspec
 
@@ -155,6 +156,27 @@ def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
     sums = WeightedSums.of([_flipped(row.outcome) for row in rows], [row.weight for row in rows])
     found = weighted_rate(sums)
     return found if isinstance(found, Estimate) and len(rows) >= bias.MIN_ROWS else None
+
+
+def kappa_by_order(rows: Sequence[GoldRow]) -> dict[str, float | None]:
+    """For pairs: as if each had been asked in one order only, so that no flip is left out."""
+    kappas = {}
+    for order in ("ab", "ba"):
+        choices = [(row, _choices(row.outcome, order)) for row in rows]
+        said = [(row, choice[0]) for row, choice in choices if len(choice) == 1]
+        table = confusion(
+            [row.label for row, _ in said],
+            [choice for _, choice in said],
+            ("a", "b", "tie"),
+            weights=[row.weight for row, _ in said],
+        )
+        kappas[order] = split(agreement.kappa(table))[0]
+    return kappas
+
+
+def _choices(outcome: Outcome, order: str) -> list[Hashable]:
+    votes = outcome.votes
+    return multimode(it.verdict for it in votes if (it.stage, it.order) == (outcome.stage, order))
 
 
 def biases(scale: Scale, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:

@@ -24,6 +24,7 @@ from venire.evidence.measures import (
     biases,
     decided,
     figures,
+    kappa_by_order,
     selective,
     shown,
     split,
@@ -74,6 +75,7 @@ class Result(Figures, frozen=True, kw_only=True):
     more_labels: int | None  # for the segment that is nearest
     kappa_floor: float
     weighted: bool  # kappa is quadratic, over a rubric's levels
+    kappa_by_order: dict[str, float | None]  # of a pairwise judge
     iaa: float | None
     iaa_interval: Interval
     segments: list[Segment]
@@ -180,6 +182,7 @@ def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
         more_labels=None if status == "promoted" else min(forecasts, default=None),
         kappa_floor=rules.min_kappa,
         weighted=scale.graded,
+        kappa_by_order=kappa_by_order(rows) if scale.pairs else {},
         iaa=iaa,
         iaa_interval=iaa_interval,
         segments=segments,
