@@ -83,6 +83,7 @@ def test_each_segment_stands_alone(project):
     assert bases == ["measured", "reported", "reported"]
     project.configure(settings(judge(same_family="allow")))
     assert statuses(validate(project))["claude-kin"] == "promoted"
+    assert "same family as claude-kin" in venire(project, "validate").stdout
     assert basis_of_next(project, 410, model="claude-kin") == "reported"  # no longer allowed
 
 

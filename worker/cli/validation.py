@@ -79,6 +79,8 @@ def _print_result(name: str, it: Result) -> None:
             f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
         )
         say(f"  tuning      {why}, so the tuning quarter does not count for promotion")
+    if kin := [s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted]:
+        say(f"  The judge is of the same family as {', '.join(kin)}, as `same_family` allows.")
     if it.unlabelled_judge_model:
         say(f"  Replies now name {it.unlabelled_judge_model}, which no label has tested.")
     say()

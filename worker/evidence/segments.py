@@ -26,6 +26,7 @@ Status = promotion.Status | Literal["same_family"]
 class Segment(Figures, frozen=True, kw_only=True):
     model: str | None
     judge_models: list[str]  # as the replies name them
+    same_family: bool  # the judge is of this model's family
     status: Status
     promoted: bool
     reasons: list[str]
@@ -94,9 +95,8 @@ class Trial:
         kept = before if in_force and self._still_covers(held, rows) else None
         result = self._decide(rows, before, promoted=kept is not None)
         status: Status = result.status
-        if not self.subject.same_family_allowed and any(
-            "same_family" in row.outcome.flags for row in rows
-        ):
+        same_family = any("same_family" in row.outcome.flags for row in rows)
+        if same_family and not self.subject.same_family_allowed:
             status, result = "same_family", Promotion("blocked", (_SAME_FAMILY,))
         after = [it._replace(withdrawn=1) for it in held]
         if result.promoted:
@@ -109,6 +109,7 @@ class Trial:
             **msgspec.structs.asdict(figures(self.scale, rows)),
             model=model,
             judge_models=sorted(_models(replies)),
+            same_family=same_family,
             status=status,
             promoted=result.promoted,
             reasons=list(result.reasons),

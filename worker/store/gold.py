@@ -37,12 +37,8 @@ def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
 def numbered_outcomes(
     db: Database, evaluator: str, version: str, req_ids: Sequence[str]
 ) -> list[tuple[int, Outcome]]:
-    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND req_id "
-    return [
-        (row[0], outcome_from(row[1:]))
-        for among, part in db.among(req_ids)
-        for row in db.query(sql + among, [evaluator, version, *part])
-    ]
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND req_id"
+    return [(row[0], outcome_from(row[1:])) for row in db.find(sql, req_ids, evaluator, version)]
 
 
 def versions_judging(

@@ -54,8 +54,7 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[Saved]:
     before = {
         row[:5]: row[5:]
         for metric in metrics
-        for among, part in db.among(req_ids)
-        for row in db.query(f"{_STORED} WHERE metric = ? AND req_id {among}", [metric, *part])
+        for row in db.find(f"{_STORED} WHERE metric = ? AND req_id", req_ids, metric)
     }
     after = dict(before)
     saved = [_apply(after, label, contents, revisions, db.now) for label in labels]
@@ -77,10 +76,9 @@ def gold_revision(db: Database, metric: str) -> int:
 def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
     """The content hashes with which each of these ids has been judged."""
     contents = defaultdict(set)
-    sql = "SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND req_id "
-    for among, part in db.among(req_ids):
-        for req_id, content_hash in db.query(sql + among, part):
-            contents[req_id].add(content_hash)
+    sql = "SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND req_id"
+    for req_id, content_hash in db.find(sql, req_ids):
+        contents[req_id].add(content_hash)
     return dict(contents)
 
 

@@ -59,7 +59,7 @@ _HAS_TEXT = """ AND EXISTS (
 )"""
 _DEMO = ('%"demo"%', '%"demo:true"%')
 _BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
-_FEW_BODIES = 20_000
+_FEW_BODIES = 50_000
 _LEASE = """
     INSERT INTO picks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (metric, req_id, content_hash)
     DO UPDATE SET strategy = excluded.strategy, pick_p = excluded.pick_p, pool = excluded.pool,
@@ -79,8 +79,7 @@ def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> li
         if pool.with_text and db.query(_BODIES, [_FEW_BODIES])[0][0] < _FEW_BODIES:
             sql += " AND req_id IN (SELECT req_id FROM bodies)"  # spares a scan of the outcomes
         return list(map(Candidate._make, db.query(sql, values)))
-    parts = (db.query(f"{sql} AND seq {among}", [*values, *part]) for among, part in db.among(seqs))
-    return [Candidate._make(row) for rows in parts for row in rows]
+    return list(map(Candidate._make, db.find(f"{sql} AND seq", seqs, *values)))
 
 
 def lease(db: Database, metric: str, picks: Sequence[Pick], until: float) -> list[Pick]:
@@ -104,9 +103,8 @@ def labels_by_segment(db: Database, pool: Pool) -> dict[str | None, int]:
 
 
 def captured(db: Database, req_ids: Sequence[str]) -> dict[Key, Record]:
-    sql = "SELECT req_id, content_hash, record FROM bodies WHERE req_id "
+    sql = "SELECT req_id, content_hash, record FROM bodies WHERE req_id"
     return {
         (req_id, content_hash): msgspec.json.decode(record, type=Record)
-        for among, part in db.among(req_ids)
-        for req_id, content_hash, record in db.query(sql + among, part)
+        for req_id, content_hash, record in db.find(sql, req_ids)
     }
