@@ -119,7 +119,7 @@ def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Pl
 
 
 def time_commands(folder: Path) -> None:
-    print_header("command", "seconds", "CPU seconds", "MB")
+    print_header("command", "seconds", "CPU seconds")
     for command in ("", " --since 24h", " --by tag --by day"):
         _print_cost(folder, f"report{command}")
     _print_cost(folder, "drift")
@@ -128,7 +128,7 @@ def time_commands(folder: Path) -> None:
 
 def _print_cost(folder: Path, command: str) -> None:
     cost = measure([*VENIRE, *command.split()], folder)
-    print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}", f"{cost.megabytes:.0f}")
+    print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}")
 
 
 def time_queries(folder: Path) -> None:
