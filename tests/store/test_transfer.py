@@ -159,3 +159,25 @@ async def test_another_kind_of_file_is_refused_before_a_store_is_made(project):
     done = project.run("store", "import", project.log(rows(3)))
     assert (done.returncode, project.store.exists()) == (2, False)
     assert "store export" in done.stderr
+
+
+async def test_a_validated_judge_is_validated_alike_after_a_move(source, project, location):
+    def result(place, *command):
+        done = place.run(*command, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)[JUDGE]
+
+    records = [row | {"response": "good" if n % 3 else "bad"} for n, row in enumerate(rows(300))]
+    await source.score(MockProvider(lambda request: "\ngood\n" in request.text), records)
+    labels = [{"id": row["id"], "label": row["response"] == "good"} for row in records[:200]]
+    assert source.run("label", source.log(labels)).returncode == 0
+    validated = result(source, "validate")
+    assert validated["promoted"]
+    project.configure()
+    assert project.run("store", "import", "-", input=source.run("store", "export").stdout).stdout
+
+    assert result(project, "report")["basis"] == "reported"
+    again = result(project, "validate")
+    assert all(again[key] == validated[key] for key in ("n", "kappa_interval", "promoted"))
+    ours, theirs = result(project, "report"), result(source, "report")
+    assert all(ours[key] == theirs[key] for key in ("n", "pass_rate", "basis", "corrected"))

@@ -20,11 +20,14 @@ from venire.transports import Clock, SetupError
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+_REPEATS_WITHIN = 60  # seconds of the store's return; an equal call after that is a new one
+
 
 class _Attempt(NamedTuple):
     receipt: int
     call: tuple[object, ...]
     result: Any
+    heard_at: float = 0  # when it was found to have been committed
 
 
 class Store:
@@ -89,10 +92,10 @@ class Store:
         call = (change, *arguments)
         with self._lock, self._noting_outages():
             if self._in_doubt and self._db.committed(self._in_doubt.receipt):
-                self._unheard.append(self._in_doubt)
+                self._unheard.append(self._in_doubt._replace(heard_at=self._db.now))
             self._in_doubt = None
             for place, attempt in enumerate(self._unheard):
-                if attempt.call == call:
+                if attempt.call == call and self._db.now < attempt.heard_at + _REPEATS_WITHIN:
                     del self._unheard[place]
                     return cast(T, attempt.result)
             receipt = next(self._receipts)
