@@ -17,7 +17,7 @@ def command(
     files: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help="Rows with `id` and `label`; - is stdin. With --export, the log to draw from.",
         ),
     ] = None,
