@@ -92,12 +92,7 @@ def daemon(folder: Path, mock: harness.Mock) -> Iterator[str]:
 async def metrics(client: aiohttp.ClientSession) -> dict[str, float]:
     async with client.get("/metrics") as reply:
         families = text_string_to_metric_families(await reply.text())
-    return {
-        family.name: sum(
-            sample.value for sample in family.samples if not sample.name.endswith("_created")
-        )
-        for family in families
-    }
+    return {family.name: sum(sample.value for sample in family.samples) for family in families}
 
 
 async def drive(url: str, job: Job, requests: int) -> None:

@@ -50,7 +50,9 @@ def test_the_readmes_commands_run(folder):
 
 
 def test_the_units_command_starts_and_writes_only_its_state(folder, tmp_path):
-    (line,) = re.findall("^ExecStart=/opt/venire/bin/(.+)", (folder / "venire.service").read_text(), re.M)
+    (line,) = re.findall(
+        "^ExecStart=/opt/venire/bin/(.+)", (folder / "venire.service").read_text(), re.M
+    )
     line = line.replace("/etc/venire", str(folder)).replace("/var/lib", str(tmp_path))
     with started(shlex.split(line), tmp_path, VENIRE_ADMIN_TOKEN="made-up") as url:
         assert httpx.get(f"{url}/readyz").status_code == 200

@@ -1,17 +1,9 @@
 import anyio
 import pytest
-from serving import as_command, in_process, until
+from serving import in_process, until
 
 from venire.service.schedule import Chore, repeat
 from venire.store.duties import begin_duty
-
-
-def test_the_command_answers_and_stops_cleanly(project):
-    project.configure()
-    with as_command(project) as daemon:
-        assert daemon.client.get("/healthz").json() == {"status": "ok"}
-        assert daemon.client.get("/nowhere").json()["code"] == "not_found"
-        assert daemon.stop() == 0
 
 
 @pytest.mark.asyncio

@@ -101,6 +101,7 @@ async def test_a_bad_body_gets_a_problem_that_names_the_limit(project):
     cases = [
         *((body, {}, 400, "malformed_body", "") for body in (b"", b"42", b"{}", b"\xff\xfe", cut)),
         (b'{"requests": "r1"}', {}, 400, "malformed_body", "requests"),
+        (b"[{}" + b"\n" * 2**23, {}, 400, "malformed_body", "not valid JSON"),
         (b"[" * 100_000, {}, 413, "body_too_large", "100 levels"),
         (b" " * (MOST_BYTES + 1), {}, 413, "body_too_large", "16,777,216"),
         (endless(), {}, 413, "body_too_large", "16,777,216"),

@@ -1,4 +1,3 @@
-import logging
 from collections import Counter
 
 import pytest
@@ -7,6 +6,7 @@ from serving import HastyClock, in_process, until
 from support import JUDGE, TurnedClock, judge, rows, settings
 
 from venire.mock import Failure, MockProvider
+from venire.pipeline.work import Job
 from venire.service.chores.leftovers import GRACE_SECONDS, clear_leftovers
 from venire.store import StoreUnavailable
 from venire.store.queue import backlogs
@@ -30,7 +30,7 @@ async def metrics(daemon):
     return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
 
 
-async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location):
+async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location, caplog):
     provider = MockProvider(clock=HastyClock(200, NOON))
     provider.script(Failure(503), model="gpt-6-luna")
     config = settings(judge(), other(), backlog={"max_requests": 20})
@@ -48,6 +48,8 @@ async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location
         await daemon.drained()
         await until(lambda: not state.stopped)
     assert fates(project)["other", "scored"] == 20
+    told = [r.action for r in caplog.records if getattr(r, "evaluator", None) == "other"]
+    assert sorted(told) == ["backlog_full", "provider_outage"]
 
 
 async def test_a_model_that_hangs_leaves_room_for_another_at_the_same_endpoint(project):
@@ -78,9 +80,7 @@ async def test_a_stopped_evaluator_keeps_its_requests_and_recovers(project, faul
     assert fates(project)[JUDGE, "scored"] >= (60 if isinstance(fault, Failure) else 40)
 
 
-async def test_a_request_that_breaks_the_judging_blocks_no_other(project, monkeypatch, caplog):
-    from venire.pipeline.work import Job
-
+async def test_a_request_that_breaks_the_judging_blocks_no_other(project, monkeypatch):
     def breaks(self, judge, work, make=Job.__init__):
         if work.record.id == "r2":
             raise KeyError(work.record.prompt)
@@ -159,11 +159,10 @@ async def test_what_waits_for_a_removed_evaluator_is_refused_in_the_end(project,
     assert fates(project) == {(JUDGE, "evaluator_removed"): 3}
 
 
-async def test_with_the_store_away_nothing_is_accepted(project, monkeypatch, caplog):
+async def test_with_the_store_away_nothing_is_accepted(project, monkeypatch):
     def away(*_, **__):
         raise StoreUnavailable("The disk is full.")
 
-    caplog.set_level(logging.CRITICAL)
     async with in_process(project, lease=1) as daemon:
         with monkeypatch.context() as patch:
             patch.setattr("venire.store.sqlite.SQLite.transaction", away)

@@ -170,6 +170,7 @@ async def test_a_bad_export_is_named_and_an_empty_one_is_fine(project):
         (b"", as_protobuf, 200),
         (b"{}", as_json, 200),
         (b"\x0a\xff", as_protobuf, 400),
+        (b"\x0a\x00" * 100_001, as_protobuf, 413),
         (b"[1]", as_json, 400),
         (json.dumps(DETAILS[0][1]), as_json, 400),
         (b"{}", {"Content-Type": "text/plain"}, 415),

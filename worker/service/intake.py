@@ -59,6 +59,10 @@ class Intake:
         self._unwritten: list[_Delivery] = []
         self._writing = asyncio.Lock()
 
+    @property
+    def max_backlog(self) -> int:
+        return self._service.config.settings.evals.backlog.max_requests or MAX_BACKLOG
+
     async def admit(
         self, door: str, items: Sequence[Item], bookmark: Bookmark | None = None
     ) -> dict[int, list[str]]:
@@ -97,7 +101,7 @@ class Intake:
 
     def _without_room(self, wanted: set[Line], door: str, count: int) -> set[Line]:
         """A slow evaluator slows the senders. A stalled one must not shut out the others."""
-        most = self._service.config.settings.evals.backlog.max_requests or MAX_BACKLOG
+        most = self.max_backlog
         full = {line for line in wanted if line.state.backlog + line.arriving >= most}
         for line in full:
             if not line.state.stalled or all(each.state.stalled for each in self.lines.values()):

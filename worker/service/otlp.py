@@ -1,11 +1,12 @@
 """OTLP/HTTP bodies and answers, in protobuf or JSON."""
 
+from collections.abc import Iterable, MutableSequence
 from dataclasses import dataclass
 from typing import Any
 
 from fastapi import Request, Response
 from google.protobuf.json_format import MessageToDict
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
@@ -15,6 +16,7 @@ from venire.sources import BadInput, parse_json
 
 PROTOBUF = "application/x-protobuf"
 MOST_PROTOBUF_BYTES = 64 * 2**20
+MOST_ENTRIES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +51,9 @@ class Export:
         """In OTLP's JSON shape, though ids may be in base64: `sources.hex_id` reads both."""
         try:
             if self.is_protobuf:
-                export = MessageToDict(self.signal.request.FromString(self.body))
+                export = MessageToDict(_counted(self.signal.request.FromString(self.body)))
             else:
-                export = parse_json(self.body)
+                export = _counted(parse_json(self.body))
         except DecodeError:
             raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
         except BadInput as fault:
@@ -69,6 +71,24 @@ class Export:
         if self.is_protobuf:
             return Response(message.SerializeToString(), media_type=PROTOBUF)
         return json_response(MessageToDict(message))
+
+
+def _counted(message: Any) -> Any:
+    """An empty span takes two bytes, so the limit on size alone allows many millions."""
+    level = [message]
+    for _ in ("resources", "scopes", "entries"):
+        lists = [v for each in level for v in _values(each) if isinstance(v, MutableSequence)]
+        if sum(map(len, lists)) > MOST_ENTRIES:
+            detail = f"The export is over the limit of {MOST_ENTRIES:,} spans or log records."
+            raise Problem(413, "too_many_records", detail, limit=MOST_ENTRIES)
+        level = [child for children in lists for child in children]
+    return message
+
+
+def _values(node: object) -> Iterable[Any]:
+    if isinstance(node, Message):
+        return (value for _, value in node.ListFields())
+    return node.values() if isinstance(node, dict) else ()
 
 
 async def read_export(request: Request, signal: Signal) -> Export:

@@ -45,6 +45,7 @@ class Pulse:
         self._service = service
         self._intake = intake
         self._news: _News | None = None
+        self._told: set[tuple[str, str, str]] = set()
 
     async def run(self) -> None:
         while True:
@@ -72,6 +73,23 @@ class Pulse:
             if line.state.backlog:
                 line.more.set()  # another process may have queued them, or died holding them
         self.plan_ahead()
+        self._tell_the_operator(day_of(news.now))
+
+    def _tell_the_operator(self, today: str) -> None:
+        conditions = {}
+        for name, line in self._intake.lines.items():
+            state = line.state
+            if state.stopped == _OUTAGE:
+                conditions[name, "provider_outage", ""] = _OUTAGE
+            if state.backlog >= self._intake.max_backlog:
+                conditions[name, "backlog_full", ""] = "Its backlog is full."
+            # A paced rate comes and goes by the second, so it is told once a day.
+            if state.rate < line.evaluator.sample_rate or (name, "paced", today) in self._told:
+                conditions[name, "paced", today] = "It samples less, so that its cap lasts the day."
+        for name, action, day in conditions.keys() - self._told:
+            fields = {"action": action, "evaluator": name}
+            log.warning("%s: %s", name, conditions[name, action, day], extra=fields)
+        self._told = set(conditions)
 
     def plan_ahead(self) -> None:
         """Set each evaluator's pace, by the latest news and the configuration in force."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 
 import anyio
 
@@ -18,11 +19,13 @@ class Reading:
         self._reader = Reader(mapping)
         self._busy = asyncio.Lock()
 
-    async def items(self, parse: Callable[[], Iterable[Parsed]], size: int) -> list[Item]:
+    async def items(
+        self, parse: Callable[[], Iterable[Parsed]], size: int, most: int | None = None
+    ) -> list[Item]:
         """A large body is read in a thread, so that the judging goes on meanwhile."""
 
         def read() -> list[Item]:
-            return list(self._reader.read_parsed(parse()))
+            return list(islice(self._reader.read_parsed(parse()), most))
 
         async with self._busy:
             return read() if size <= _QUICK_BYTES else await anyio.to_thread.run_sync(read)

@@ -1,9 +1,9 @@
 """Requests in, as records."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from io import BytesIO
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -15,14 +15,19 @@ from venire.service.context import CurrentService
 from venire.service.problems import Problem, json_response
 from venire.service.tokens import needs
 from venire.sources import BadInput, Item, Skipped, TooLarge, Unreadable, parse_json
+from venire.sources.containers.documents import ENVELOPES
 from venire.sources.containers.lines import read_lines
 from venire.sources.items import Parsed
+from venire.sources.recognition import NOT_AN_OBJECT
 
 router = APIRouter(tags=["intake"])
 
 MOST_RECORDS = 10_000
 
 _WHOLE = "the body"
+_NO_OBJECT = Unreadable("a record", NOT_AN_OBJECT)
+# Part of a broken document must not pass for JSON Lines.
+_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\[|\{\r?\n|\{ ?"requests": ?\[\r?\n)')
 _SHAPES = 'Send {"requests": [...]}, or one record on each line.'
 _EXAMPLE = {"requests": [{"id": "r1", "prompt": "What is 2 + 2?", "response": "4"}]}
 
@@ -49,7 +54,7 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     """
     intake = service.open_intake()
     body = await read_body(request)
-    items = await intake.records.items(partial(_documents, body), len(body))
+    items = await intake.records.items(partial(_documents, body), len(body), MOST_RECORDS + 1)
     if len(items) > MOST_RECORDS:
         raise _too_many()
     if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
@@ -72,31 +77,24 @@ def _documents(body: bytes) -> list[Parsed]:
     except BadInput as fault:
         return _lines(body, fault)
     listed = whole.get("requests") if type(whole) is dict else whole
+    lists = map(whole.get, ENVELOPES) if type(whole) is dict else [whole]
+    if any(type(each) is list and len(each) > MOST_RECORDS for each in lists):
+        raise _too_many()
     if type(listed) is not list:
         return [(_WHOLE, whole)]
-    if len(listed) > MOST_RECORDS:
-        raise _too_many()
     return [("a record", each) if type(each) is dict else _NO_OBJECT for each in listed]
 
 
-_NO_OBJECT = Unreadable("a record", "not a JSON object; write one object for each record")
-
-
 def _lines(body: bytes, fault: BadInput) -> list[Parsed]:
-    if body.count(b"\n") > 10 * MOST_RECORDS and not body.lstrip().startswith((b"[", b"{\n")):
-        raise _too_many()
-    # Part of a broken document must not pass for JSON Lines.
-    opening = body[:200].lstrip(b"\xef\xbb\xbf \t\r\n").partition(b"\n")[0].rstrip()
-    is_document = opening.startswith((b"[", b'{"requests"')) and not opening.endswith(b"}")
-    stream = BytesIO(b"" if is_document or opening == b"{" else body)
-    rows = list(islice(read_lines(stream, "line"), MOST_RECORDS + 1))
-    if len(rows) > MOST_RECORDS:
-        raise _too_many()
-    if not any(isinstance(row, tuple) and type(row[1]) is dict for row in rows):
-        if isinstance(fault, TooLarge):
-            raise Problem(413, "body_too_large", f"The body is {fault}.")
-        raise malformed(f"The body is {fault}. {_SHAPES}")
-    return rows
+    if not _DOCUMENT.match(body):
+        if body.count(b"\n") > 2 * MOST_RECORDS:  # some may be blank
+            raise _too_many()
+        rows = list(read_lines(BytesIO(body), "line"))
+        if any(isinstance(row, tuple) and type(row[1]) is dict for row in rows):
+            return rows
+    if isinstance(fault, TooLarge):
+        raise Problem(413, "body_too_large", f"The body is {fault}.")
+    raise malformed(f"The body is {fault}. {_SHAPES}")
 
 
 def _not_taken(index: int, item: Item) -> Result:
