@@ -6,6 +6,7 @@ import random
 import pytest
 from support import JUDGE, PANEL, Project, TurnedClock, judge, panel, rows, settings
 
+from venire.evidence.stats.rates import wilson
 from venire.judges import Record
 from venire.mock import Answer, Failure, Limits, MockProvider
 from venire.store import Store
@@ -225,3 +226,14 @@ async def test_captured_text_is_erased_after_its_ttl(project):
         await sweep(project.plan(config), store.write)
     assert [w in stored_bytes(project) for w in (b"ANSWERED", b"QUOTED")] == [0, 0]
     assert project.outcomes()[0].passed
+
+
+async def test_many_tries_of_few_cases_do_not_narrow_the_interval(project):
+    provider = MockProvider(lambda request: "good" in request.text)
+    records = [
+        row | {"case": f"c{n % 10}", "response": f"{'good' if n % 10 < 8 else 'bad'} {n}"}
+        for n, row in enumerate(rows(200))
+    ]
+    result = (await project.score(provider, records)).evaluators[JUDGE]
+    assert result.pass_rate == 0.8
+    assert result.interval == pytest.approx(wilson(8, 10), abs=0.02)

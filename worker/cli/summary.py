@@ -142,7 +142,7 @@ def warn_of_trouble(summary: Summary) -> None:
 
 
 def _what_was_read(result: Summary | Estimate) -> str:
-    text = f"Read {result.read:,} records"
+    text = f"Read {result.read:,} record{'s' * (result.read != 1)}"
     if result.skipped:
         text += f"; skipped {_counts(result.skipped)}"
     return f"{text}; {result.unreadable:,} unreadable." if result.unreadable else f"{text}."

@@ -134,7 +134,8 @@ class Scoring:
         if repeats := self._worksheet.drop_repeats(evaluator.id):
             skipped["repeated"] = repeats
         left, covers = self._coverage(share)
-        tally = Tally(self._worksheet.buckets(evaluator.id, covers))
+        cases = self._worksheet.cases(evaluator.id, covers)
+        tally = Tally(self._worksheet.buckets(evaluator.id, covers), cases)
         rows = self._sources.get(evaluator.id)
         # With no rows of its own, it may still have collected an earlier run's batch.
         is_used = share.waiting or (self._waves and evaluator.sample_rate)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from venire.evidence.stats.rates import WeightedSums, weighted_rate
+from venire.evidence.stats.rates import Cases, WeightedSums, design_effect, weighted_rate
 from venire.evidence.stats.results import Estimate
 from venire.outcome import Basis
 from venire.pipeline.worksheet import Bucket
@@ -88,7 +88,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 class Tally:
     """Sums over an evaluator's buckets."""
 
-    def __init__(self, buckets: Sequence[Bucket]) -> None:
+    def __init__(self, buckets: Sequence[Bucket], cases: Cases) -> None:
         self.statuses: Counter[str] = Counter()
         self.causes: Counter[str] = Counter()
         self.flags: Counter[str] = Counter()
@@ -109,7 +109,7 @@ class Tally:
         scored = [b for b in buckets if b.status == "scored" and b.representative]
         rated = [bucket for bucket in scored if bucket.passed is not None]
         self.rate_n = sum(bucket.n for bucket in rated)
-        estimate = _pass_rate(rated)
+        estimate = _pass_rate(rated, design_effect(cases)) if rated else None
         # Rounding in the weights must not put 9 of 10 under `--fail-under 0.9`.
         self.pass_rate = round(estimate.value, 10) if estimate else None
         self.interval = (estimate.low, estimate.high) if estimate else None
@@ -124,13 +124,13 @@ class Tally:
         return self.flags["flipped"] / judged if judged else None
 
 
-def _pass_rate(buckets: Sequence[Bucket]) -> Estimate | None:
+def _pass_rate(buckets: Sequence[Bucket], clustered: float) -> Estimate | None:
     passes = [bucket for bucket in buckets if bucket.passed]
     sums = WeightedSums(
         sum(bucket.weight for bucket in buckets),
         sum(bucket.weight for bucket in passes),
-        sum(bucket.squared_weight for bucket in buckets),
-        sum(bucket.squared_weight for bucket in passes),
+        clustered * sum(bucket.squared_weight for bucket in buckets),
+        clustered * sum(bucket.squared_weight for bucket in passes),
     )
     estimate = weighted_rate(sums)
     return estimate if isinstance(estimate, Estimate) else None

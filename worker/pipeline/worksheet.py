@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from venire.evidence.stats.rates import Cases
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline.work import Work
@@ -150,6 +151,16 @@ class Worksheet:
             {"id": evaluator, "edge": judged_below},
         )
         return [Bucket(*row) for row in rows]
+
+    def cases(self, evaluator: str, judged_below: float) -> Cases:
+        """The tries of one case share a draw."""
+        rows = self._db.execute(
+            "SELECT tries, passes, w, COUNT(*) FROM (SELECT COUNT(*) AS tries, SUM(passed) AS"
+            " passes, AVG(1.0 / MIN(inclusion_p, :edge)) AS w FROM results WHERE evaluator = :id"
+            " AND draw < :edge AND passed IS NOT NULL GROUP BY draw) GROUP BY 1, 2, 3",
+            {"id": evaluator, "edge": judged_below},
+        )
+        return {(tries, passes, weight): count for tries, passes, weight, count in rows}
 
     def outcomes(self) -> Iterator[Outcome]:
         """In the order of the input."""
