@@ -1,26 +1,25 @@
 """CPU for a judgment through each form of the Python API, beside the command line.
 
 Each form reads the same file and starts with an empty store. Its start-up, measured on one row,
-is taken off. The forms take turns, and the best round of each is shown.
+is taken off. It runs at the same time as the command, so that both meet the same noise.
 """
 
 import argparse
 import json
 import sys
 import textwrap
-from collections import defaultdict
-from itertools import product
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 from harness import VENIRE, measure, mock, print_header, print_row, project, records, write_jsonl
 
 IN_FLIGHT = 64
 FRAME = """
-import asyncio, json, sys
+import asyncio, json, msgspec, sys
 from venire import Venire
 
 venire = Venire(concurrency={in_flight})
-rows = map(json.loads, open(sys.argv[1], encoding="utf-8"))
+rows = map(msgspec.json.decode, open(sys.argv[1], "rb", 2**20))
 
 async def source():
     for row in rows:
@@ -55,16 +54,20 @@ def cpu(command: list[object], rows: int, environment: dict[str, str]) -> float:
 
 
 def throughput(rows: int, rounds: int) -> None:
-    commands = {"`venire score`": [*VENIRE, "score", "--concurrency", IN_FLIGHT]}
-    commands |= {name: script(body) for name, body in FORMS.items()}
-    costs = defaultdict(list)
-    with mock("--latency", 0.05) as provider:
-        for _, name, size in product(range(rounds), commands, (1, rows)):
-            costs[name, size].append(cpu(commands[name], size, provider.environment))
-    each = {name: (min(costs[name, rows]) - min(costs[name, 1])) / rows for name in commands}
-    print_header("form", "CPU ms a judgment", "of the command's")
-    for name, cost in each.items():
-        print_row(name, f"{cost * 1000:.3f}", f"{cost / each['`venire score`']:.0%}")
+    command = [*VENIRE, "score", "--concurrency", IN_FLIGHT]
+    print_header("form", "CPU ms a judgment", "the command's", "ratio", "range")
+    with mock("--latency", 0.05) as provider, ThreadPoolExecutor(2) as pair:
+
+        def each(command: list[object]) -> float:
+            whole, start = (cpu(command, size, provider.environment) for size in (rows, 1))
+            return (whole - start) / rows * 1000
+
+        for name, body in FORMS.items():
+            costs = [tuple(pair.map(each, (script(body), command))) for _ in range(rounds)]
+            ratios = [api / cli for api, cli in costs]
+            medians = (f"{median(side):.3f}" for side in zip(*costs, strict=True))
+            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+            print_row(name, *medians, f"{median(ratios):.2f}", spread)
 
 
 def latency(calls: int = 300) -> None:
