@@ -1,5 +1,6 @@
 import ipaddress
 import os
+import shutil
 import sys
 from uuid import uuid4
 
@@ -7,6 +8,7 @@ import pytest
 
 LOCAL_NAMES = {None, "", "localhost", b"localhost"}
 NO_POSTGRES = "set VENIRE_TEST_POSTGRES to a server's URL to run them"
+NO_CHROMIUM = "put `chromium` on PATH, or its path in VENIRE_TEST_CHROMIUM, to run them"
 
 
 def is_local(host):
@@ -50,6 +52,15 @@ def pytest_terminal_summary(terminalreporter):
     skipped = terminalreporter.stats.get("skipped", ())
     if count := sum(NO_POSTGRES in str(report.longrepr) for report in skipped):
         terminalreporter.write_line(f"{count} PostgreSQL tests were skipped: {NO_POSTGRES}.")
+    if count := sum(NO_CHROMIUM in str(report.longrepr) for report in skipped):
+        terminalreporter.write_line(f"{count} browser tests were skipped: {NO_CHROMIUM}.")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """Its path. Named in VENIRE_TEST_CHROMIUM, it must work: nothing is skipped then."""
+    found = os.environ.get("VENIRE_TEST_CHROMIUM") or shutil.which("chromium")
+    return found or pytest.skip(NO_CHROMIUM)
 
 
 @pytest.fixture(scope="session")

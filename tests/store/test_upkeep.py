@@ -27,7 +27,7 @@ SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims
 
 # Any other table must be named below, under the reason that it is left alone.
 WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties"}
-BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks"}
+BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks", "sessions"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
 NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}

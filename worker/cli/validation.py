@@ -4,33 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say
-from venire.evidence.measures import BiasTest, Interval, Selective
+from venire.evidence.measures import BiasTest, Interval
 from venire.evidence.parts import Part
 from venire.evidence.segments import Segment
-from venire.evidence.validation import NO_MODEL, Result
+from venire.evidence.validation import Result
+from venire.evidence.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, margin_advice
 
-_STATUS = {
-    "promoted": "promoted",
-    "more_labels": "needs more labels",
-    "not_good_enough": "not good enough",
-    "blocked": "blocked",
-    "withdrawn": "promotion withdrawn",
-    "same_family": "same family",
-}
-_LEFT_OUT = {
-    "not_judged": "not judged by this version",
-    "no_verdict": "failed or refused",
-    "ambiguous": "whose id has several contents",
-    "demo": "of demo data",
-    "other_kind": "labelled on another scale",
-    "source_not_gold": "from a source that is not gold",
-    "earlier_judge_model": "judged by an earlier model",
-}
-_EFFECTS = {
-    "position": "share of pairs that flip",
-    "length": "odds ratio for twice the length",
-    "self_preference": "odds ratio for its own family",
-}
 _MOST_DISPUTES = 5
 
 
@@ -48,11 +27,11 @@ def print_results(results: Mapping[str, Result]) -> None:
 def _print_result(name: str, it: Result) -> None:
     promoted = sum(segment.promoted for segment in it.segments)
     part = f" in {promoted} of {len(it.segments)} segments" * (0 < promoted < len(it.segments))
-    say(f"{name} (version {it.eval_ver}): {_STATUS[it.status]}{part}")
+    say(f"{name} (version {it.eval_ver}): {STATUS[it.status]}{part}")
     if len(it.segments) == 1:
         for reason in it.reasons:
             say(f"  {reason}")
-    left_out = [f"{count:,} {_LEFT_OUT[why]}" for why, count in it.left_out.items()]
+    left_out = [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]
     left_out += [f"{it.abstained:,} on which it abstained"] * bool(it.abstained)
     say(f"  labels      {it.n:,}, gold set revision {it.gold_revision}")
     if left_out:
@@ -73,7 +52,7 @@ def _print_result(name: str, it: Result) -> None:
     say(f"  annotators  {alone if it.iaa is None else 'alpha ' + _figure(it.iaa, it.iaa_interval)}")
     for test_name, test in it.bias.items():
         say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
-    say(f"  selective   {_selective(it.selective)}")
+    say(f"  selective   {margin_advice(it.selective)}")
     if not it.tuning_counts:
         why = (
             f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
@@ -91,7 +70,7 @@ def _print_result(name: str, it: Result) -> None:
         _print_segments(it.segments)
     for segment in it.earlier_segments:
         judge = ", ".join(segment.judge_models)
-        say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {_STATUS[segment.status]}")
+        say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {STATUS[segment.status]}")
     _print_disputes(it)
 
 
@@ -100,7 +79,7 @@ def _print_segments(segments: Sequence[Segment]) -> None:
     rows = (
         [
             *(it.model or NO_MODEL, f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
-            *(_figure(it.tpr), _figure(it.tnr), _STATUS[it.status]),
+            *(_figure(it.tpr), _figure(it.tnr), STATUS[it.status]),
         ]
         for it in segments
     )
@@ -136,7 +115,7 @@ def _print_costs(metric: str, parts: Sequence[Part]) -> None:
         say("A part that was not asked on every row got the hard ones, which lowers its kappa.")
     for it in parts:
         if it.selective:
-            say(f"Stage {it.name}: {_selective(it.selective)}")
+            say(f"Stage {it.name}: {margin_advice(it.selective)}")
 
 
 def _figure(value: float | None, interval: Interval = None) -> str:
@@ -148,19 +127,5 @@ def _figure(value: float | None, interval: Interval = None) -> str:
 def _bias(name: str, test: BiasTest) -> str:
     if test.unmeasured:
         return f"unmeasured ({test.unmeasured})"
-    effect = f"{_EFFECTS[name]} {_figure(test.effect, test.interval)}"
+    effect = f"{EFFECTS[name]} {_figure(test.effect, test.interval)}"
     return f"{'FLAGGED' if test.flagged else 'not shown'}; {effect}, p = {test.p_value:.2g}"
-
-
-def _selective(it: Selective) -> str:
-    if it.unmeasured:
-        return f"unmeasured ({it.unmeasured})"
-    missed = f"no margin keeps errors within {it.risk * 100:g}%"
-    if it.best_risk is None:
-        return missed
-    keeps = f"`min_margin: {it.min_margin:g}` keeps {it.coverage:.0%} of rows"
-    if not it.min_margin:
-        keeps = f"no `min_margin` is needed and {it.coverage:.0%} of rows are kept"
-    if it.certified:
-        return f"{keeps}, with errors within {it.risk * 100:g}%"
-    return f"{missed}; the best in reach is {it.best_risk:.0%}, where {keeps}"

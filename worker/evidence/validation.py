@@ -34,6 +34,7 @@ from venire.evidence.segments import Segment, Status, Trial, by_model, for_tunin
 from venire.evidence.stats.agreement import MIN_LABELS
 from venire.evidence.stats.promotion import Rules
 from venire.evidence.subject import Subject
+from venire.evidence.wording import NO_MODEL
 from venire.store import Database, Store
 from venire.store.gold import recent_segments
 from venire.store.promotions import (
@@ -48,7 +49,6 @@ from venire.store.promotions import (
 )
 
 SELECTIVE_RISK = 0.05
-NO_MODEL = "(no model)"
 _HEADLINES: tuple[Status, ...] = (
     *("promoted", "withdrawn", "blocked"),
     *("not_good_enough", "more_labels", "same_family"),

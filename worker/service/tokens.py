@@ -1,5 +1,6 @@
 """Bearer tokens, and the roles that they carry."""
 
+import hmac
 import secrets
 import tempfile
 from collections.abc import Mapping
@@ -39,6 +40,14 @@ class Tokens:
             if secrets.compare_digest(token.encode(), offered.encode(errors="replace"))
         }
 
+    def digests(self, secret: str) -> dict[Role, str]:
+        """A session's secret under the token of each role that may sign in, admin first."""
+        return {
+            role: hmac.new(token.encode(), f"{role}:{secret}".encode(), "sha256").hexdigest()
+            for role, token in self._tokens.items()
+            if role != "ingest"
+        }
+
 
 def _kept_token(file: Path) -> str:
     if not file.exists():
@@ -52,13 +61,13 @@ def _kept_token(file: Path) -> str:
     raise SetupError(f"{file} is empty. Delete it, and a new token is made.")
 
 
-_Offered = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Offered = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def needs(role: Role) -> Any:
     """A route's dependency. Its value is the caller's role: this one, or admin."""
 
-    async def check(request: Request, offered: _Offered) -> Role:
+    async def check(request: Request, offered: Offered) -> Role:
         roles = request.app.state.service.tokens.roles(offered.credentials) if offered else ()
         if not roles:
             wrong = "This token is not known" if offered else "There is no token"

@@ -1,12 +1,19 @@
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
 
 
 def command(
-    config: ConfigOption = DEFAULT_CONFIG, store: StoreOption = None, as_json: JsonOption = False
+    view: Annotated[bool, typer.Option("--view", help="Then show it in the dashboard.")] = False,
+    config: ConfigOption = DEFAULT_CONFIG,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Score sample traffic with scripted judges: no key, no network, no configuration."""
+    from dataclasses import replace
     from tempfile import TemporaryDirectory
 
     from venire import demo
@@ -22,14 +29,20 @@ def command(
     options = Options(transport=demo.scripted_provider().transport(), environ=demo.ENVIRONMENT)
     outcomes: list[Outcome] = []
     with TemporaryDirectory() as folder:
-        plan = load_config(demo.CONFIG, store=store or Path(folder, "demo.db")).plan
-        summary = score_items(plan, options, read_records([demo.TRAFFIC]), outcomes.extend)
-    if as_json:
-        print_json(summary)
-        return
-    print_summary(summary)
-    say("\nWhat the panel failed:")
-    for outcome in outcomes:
-        if outcome.votes and outcome.passed is False:
-            say(f"  {outcome.req_id}: {outcome.reason}")
-    say("\nFor your own log: venire init, then venire score FILE --dry-run")
+        loaded = load_config(demo.CONFIG, store=store or Path(folder, "demo.db"))
+        summary = score_items(loaded.plan, options, read_records([demo.TRAFFIC]), outcomes.extend)
+        if not as_json:
+            print_summary(summary)
+            say("\nWhat the panel failed:")
+            for outcome in outcomes:
+                if outcome.votes and outcome.passed is False:
+                    say(f"  {outcome.req_id}: {outcome.reason}")
+            say("\nTo see it in a browser: venire demo --view" * (not view))
+            say("For your own log: venire init, then venire score FILE --dry-run")
+        elif not view:
+            print_json(summary)
+        if view:
+            from venire.cli.pages import show
+
+            kept_here = replace(loaded, state_dir=Path(folder))
+            show(kept_here, "127.0.0.1", 0, [demo.TRAFFIC], {}, as_json)

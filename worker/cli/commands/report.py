@@ -1,4 +1,5 @@
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, cast
 
 import typer
@@ -8,7 +9,9 @@ from venire.cli.options import (
     ConfigOption,
     EvaluatorOption,
     JsonOption,
+    MapOption,
     StoreOption,
+    parse_map,
     rate_option,
 )
 
@@ -39,6 +42,14 @@ def command(
     max_unscored: Annotated[
         float | None, rate_option("Exit 1 if more of an evaluator's rows failed or were refused.")
     ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write a page with charts and failures."),
+    ] = None,
+    log: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="The scored log, for --html to quote.")
+    ] = None,
+    mapping: MapOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -50,6 +61,8 @@ def command(
     from venire.evidence.report import Breakdown, Question, build_report, shortfalls
     from venire.store.tallies import EVER
 
+    if log and not html:
+        raise typer.BadParameter("--log goes with --html.")
     with open_evidence(config, store, evaluator, eval_ver) as opened, opened.store.reading() as db:
         begin = -EVER if since is None else moment(since, db.now, "--since")
         end = EVER if until is None else moment(until, db.now, "--until")
@@ -58,6 +71,13 @@ def command(
         kinds = cast("list[Breakdown]", [kind.value for kind in by or [By.model]])
         question = Question(begin, end, model, tag, kinds, k)
         reports = build_report(db, opened.tracked, question, opened.settings.validation)
+        if html:
+            from venire.cli.pages import write_html
+            from venire.config import load_storage
+
+            shown = [each for each in opened.tracked if each.name in reports]
+            storage, paths = load_storage(config, store=store), parse_map(mapping)
+            write_html(html, db, config, storage, shown, question, log or [], paths)
     (print_json if as_json else print_report)(reports)
     faults = list(shortfalls(reports, fail_under, max_unscored))
     for _, reason in faults:

@@ -13,8 +13,9 @@ from venire.service.doors.otel import read_events
 from venire.service.doors.typed import MOST_ITEMS, write_outcomes
 from venire.service.doors.writing import write_entries
 from venire.service.otlp import LOGS, PROTOBUF, read_export
+from venire.service.pages.sessions import Caller, page_or
 from venire.service.problems import Problem, feature_absent, json_response
-from venire.service.tokens import Role, needs
+from venire.service.tokens import needs
 from venire.sources import BadInput, parse_json
 
 router = APIRouter(prefix="/tt/api/v1/outcomes", tags=["outcomes"])
@@ -26,13 +27,17 @@ _EXAMPLE = {"outcomes": [{"req_id": "r1", **_NAMES, "value": 0.8, "pass": True}]
 
 @router.post("", openapi_extra=takes(example=_EXAMPLE))
 async def take_outcomes(
-    request: Request, service: CurrentService, role: Annotated[Role, needs("ingest")]
+    request: Request, service: CurrentService, role: Annotated[Caller, page_or("ingest")]
 ) -> Response:
     """Up to 200 outcomes, human labels or items of feedback, each accepted or refused alone."""
-    if not service.config.settings.evals.outcomes.api_enabled:
+    if role != "page" and not service.config.settings.evals.outcomes.api_enabled:
         raise feature_absent("evals.outcomes.api_enabled")
     items = _items(await read_body(request, _MOST_TYPED_BYTES))
-    return json_response(await write_outcomes(service, items, admin=role == "admin"))
+    if role == "page" and not all(
+        isinstance(i, dict) and i.get("source") == "human" for i in items
+    ):
+        raise Problem(403, "forbidden", "A signed-in page writes only labels. Send a token.")
+    return json_response(await write_outcomes(service, items, admin=role != "ingest"))
 
 
 @router.post(

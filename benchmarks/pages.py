@@ -1,0 +1,116 @@
+"""Time every page of the dashboard, under each filter, on a store of a million outcomes.
+
+    python3 run.py python benchmarks/pages.py [--outcomes N] [--keep FOLDER] [--postgres]
+
+With --postgres, the store is the database whose URL is in STORE_URL. An empty one is filled.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from html import unescape
+from pathlib import Path
+from statistics import median
+
+import httpx
+from evidence import CONFIG, build, fill
+from harness import VENIRE, print_header, print_row, records
+
+from venire.config import load_config
+from venire.judges import Record
+from venire.plan import Capture
+from venire.store import Store
+from venire.store.capture import save_bodies
+from venire.store.tallies import last_seq
+
+JUDGE = "judge-task-completion"
+REPEATS = 7
+CAPTURED = 100_000
+
+
+def prepare(folder: Path, count: int, postgres: bool) -> str:
+    """The latest outcomes get their text, as `capture.ttl` would leave it. Returns an id."""
+    if postgres:
+        folder.mkdir(parents=True, exist_ok=True)
+        store_block = {"store": {"external": "allow", "url_env": "STORE_URL"}}
+        (folder / "venire.yaml").write_text(json.dumps(CONFIG | store_block))
+    plan = load_config(folder / "venire.yaml").plan if postgres else build(folder, count)
+    with Store(plan.store) as store:
+        with store.reading() as db:
+            is_empty, has_text = not last_seq(db), db.query("SELECT 1 FROM bodies LIMIT 1")
+        if is_empty:
+            fill(store, plan, count)
+        with store.reading() as db:
+            sql = "SELECT req_id, content_hash FROM outcomes ORDER BY seq DESC LIMIT ?"
+            keys = db.query(sql, [1 if has_text else CAPTURED])
+        texts = records(len(keys))
+        for start in range(0, 0 if has_text else len(keys), 2000):
+            part = zip(keys[start : start + 2000], texts, strict=False)
+            bodies = [(Record(id, it["prompt"], it["response"]), hash) for (id, hash), it in part]
+            with store.writing() as db:
+                save_bodies(db, bodies, Capture(True, True))
+    return keys[0][0]
+
+
+@contextmanager
+def signed_in(folder: Path) -> Iterator[httpx.Client]:
+    command, env = [*VENIRE, "view", "--json"], {**os.environ, "VENIRE_ADMIN_TOKEN": "benchmark"}
+    with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE) as process:
+        try:
+            url = json.loads(process.stdout.readline())["url"]
+            headers = {"Origin": url}
+            with httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as client:
+                client.post("/sign-in", data={"token": "benchmark"})
+                yield client
+        finally:
+            process.terminate()
+
+
+def paths(client: httpx.Client, req_id: str) -> Iterator[str]:
+    first, last = (datetime.now(UTC).date() - timedelta(days) for days in (80, 70))
+    yield from ("/", "/?span=24h", "/?span=7d", "/?span=30d", "/outcomes")
+    filters = [
+        *("result=fail", "result=failed", "result=refused", "cause=timeout", "model=model-small"),
+        *("tag=paid", "tag=absent", f"since={first}&until={last}", "evaluator=satisfaction"),
+        f"evaluator=satisfaction&cause=timeout&model=model-small&tag=search&since={first}",
+    ]
+    yield from (f"/outcomes?{each}" for each in filters)
+    older = re.search(r'rel="next" href="\.([^"]+)"', client.get("/outcomes?cause=timeout").text)
+    yield unescape(older[1])
+    yield from (f"/request?id={req_id}", "/judge", "/judge?evaluator=satisfaction", "/label")
+    yield from ("/label-rows", "/label-progress")
+
+
+def milliseconds(client: httpx.Client, path: str) -> float:
+    began = time.perf_counter()
+    posted = path.startswith("/label-")
+    reply = client.post(path, json={"evaluator": JUDGE}) if posted else client.get(path)
+    reply.raise_for_status()
+    return 1000 * (time.perf_counter() - began)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--outcomes", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="build the project here, or reuse it")
+    parser.add_argument("--postgres", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        req_id = prepare(folder, options.outcomes, options.postgres)
+        print_header("page", "first, ms", "median, ms", "least, ms")
+        with signed_in(folder) as client:
+            for path in paths(client, req_id):
+                times = [milliseconds(client, path) for _ in range(REPEATS)]
+                print_row(path, *(f"{it:.0f}" for it in (times[0], median(times), min(times))))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""The pages outside the daemon: served over a store, or written to one file."""
+
+import json
+import signal
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, cast
+
+from venire.cli.exporting import check_out
+from venire.cli.output import warn
+from venire.cli.running import run_async
+from venire.config import Config, Storage
+from venire.evidence.report import Question
+from venire.evidence.tracked import Tracked
+from venire.pipeline import Options
+from venire.service.app import HttpServer, listen, url_of
+from venire.service.context import Service
+from venire.service.logs import log_to_stderr
+from venire.service.pages.report import html_report
+from venire.service.pages.texts import Log
+from venire.service.pages.viewing import Viewing
+from venire.sources import read_records
+from venire.store import Database
+from venire.transports import SetupError
+
+Files = Sequence[str | Path]
+
+
+def show(
+    config: Config, host: str, port: int, files: Files, mapping: Mapping[str, str], as_json: bool
+) -> None:
+    """Serve the pages until stopped. Nothing is judged, and nothing is sent."""
+    if config.settings.dashboard.enabled is False:
+        raise SetupError("The pages are switched off. Take out `dashboard.enabled: false`.")
+    with listen(host, port) as listener, Service.open(config, Options(), create=False) as service:
+        if not service.tokens.digests(""):
+            raise SetupError("Nobody could sign in. Set VENIRE_ADMIN_TOKEN or VENIRE_READ_TOKEN.")
+        with service.reader.reading() as db:
+            viewing = Viewing(_read_log(db, files, mapping))
+        server = HttpServer(service)
+        cast(Any, server.config.app).state.viewing = viewing
+        import_module("venire.service.pages.judge")  # now, rather than at the first look
+        log_to_stderr()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        url, token_file = url_of(listener), service.tokens.file
+        link = f"{url}/sign-in#{viewing.ticket}"
+        if as_json:
+            kept_in = token_file and str(token_file)
+            text = json.dumps({"url": url, "sign_in": link, "token_file": kept_in})
+        else:
+            token = f"the token in {token_file}" if token_file else "your token"
+            text = f"Open {link}\nThat link signs in once; after that, use {token}. Ctrl-C stops."
+        print(text, flush=True)
+        run_async(lambda: server.serve([listener]))
+
+
+def write_html(
+    out: Path,
+    db: Database,
+    config: Path,
+    storage: Storage,
+    tracked: Sequence[Tracked],
+    question: Question,
+    files: Files,
+    mapping: Mapping[str, str],
+) -> None:
+    if str(out) == "-":
+        raise SetupError("--html takes the name of a file, such as report.html.")
+    check_out(out, [*files, config, storage.store])
+    log = _read_log(db, files, mapping)
+    out.write_bytes(html_report(db, tracked, question, storage.settings.evals, log))
+    warn(f"Wrote {out}. It may quote the judged text, so share it with care.")
+
+
+def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> Log | None:
+    if not files:
+        return None
+    log = Log(db, read_records(files, mapping))
+    if not log.judged:
+        raise SetupError(
+            f"None of the {log.read:,} rows of {', '.join(map(str, files))} has an outcome in this "
+            "store. Score them first, or give the --map that `score` was given."
+        )
+    return log

@@ -1,0 +1,1 @@
+"""The dashboard: its templates, and what each of them is given."""

@@ -1,0 +1,128 @@
+"""The labelling page. Nothing that it is sent before an answer depends on a verdict."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Any, NamedTuple, cast
+
+from venire.config import Config
+from venire.evidence.queue import Strategy, claim
+from venire.evidence.stats.split import held_out
+from venire.evidence.subject import Subject
+from venire.evidence.tracked import Tracked, tracked_evaluators
+from venire.evidence.wording import NO_MODEL
+from venire.judges import Record
+from venire.judges.stages import Cascade
+from venire.service.pages.choosing import can_be_labelled, chosen
+from venire.service.pages.texts import Log, texts_of
+from venire.service.problems import Problem
+from venire.store import Database, Store
+from venire.store.browsing import is_labelled, outcomes_of
+from venire.store.counts import count_outcomes
+from venire.store.outcomes import kept_outcomes
+from venire.store.picks import Key, Pick, Pool, lease, open_rows
+
+HAND = 10  # rows leased at a time
+LEASE_SECONDS = 900
+_KEYS = "1234567890abcdefghijklmnopqr"  # s and u are skip and undo
+
+
+class Choice(NamedTuple):
+    key: str
+    title: str
+    says: dict[str, object]  # as the outcomes route takes it
+    tone: str = "info"
+    meaning: str = ""
+
+
+def label_page(db: Database, config: Config, name: str) -> dict[str, Any]:
+    judges = _judges(db, config)
+    if (tracked := chosen(judges, name)) is None:
+        return {"tracked": None}
+    counts = count_outcomes(db, tracked.scope)
+    return _standing(db, config, tracked) | {
+        "everyone": judges,
+        "choices": _choices(tracked.subject),
+        "models": sorted({count.model or NO_MODEL for count in counts}),
+        "captures": config.plan.capture.request and config.plan.capture.response,
+        "any": bool(counts),
+    }
+
+
+def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -> dict[str, Any]:
+    """A verdict comes only for a row of the tuning part: the rest must stay a blind test."""
+    from venire.evidence.segments import TUNING_SHARE
+
+    tracked = judge_named(db, config, name)
+    subject, outcome = tracked.subject, None
+    for key in answered:
+        if held_out(key[0], "tuning", TUNING_SHARE) and is_labelled(db, subject.metric, key):
+            outcome = kept_outcomes(db, subject.evaluator, subject.version, [key[0]]).get(key)
+    return _standing(db, config, tracked) | {"answered": bool(answered), "outcome": outcome}
+
+
+def _standing(db: Database, config: Config, tracked: Tracked) -> dict[str, Any]:
+    from venire.evidence.validation import assess  # a daemon loads the statistics only if asked
+
+    assessment = assess(db, tracked.subject, config.settings.evals.validation)
+    return {"tracked": tracked, "assessment": assessment}
+
+
+def judge_named(db: Database, config: Config, name: str) -> Tracked:
+    if tracked := chosen(_judges(db, config), name):
+        return tracked
+    raise Problem(404, "not_found", "No judge is configured any more. Reload the page.")
+
+
+def deal(
+    store: Store, log: Log | None, subject: Subject, strategy: Strategy, model: str
+) -> dict[Key, Record]:
+    """Lease the next rows."""
+    segment = {"": None, NO_MODEL: ""}.get(model, model)
+    if log:
+        keys = _claim_from_log(store, log, subject, segment)
+    else:
+        items = claim(store, subject, HAND, strategy, segment, seconds=LEASE_SECONDS).items
+        keys = [(item.req_id, item.content_hash) for item in items]
+    with store.reading() as db:
+        texts = texts_of(db, log, [req_id for req_id, _ in keys])
+    return {key: texts[key] for key in keys if key in texts}
+
+
+def _claim_from_log(store: Store, log: Log, subject: Subject, segment: str | None) -> list[Key]:
+    pool = Pool(subject.evaluator, subject.version, subject.metric, segment, with_text=False)
+    chance, found = Random(), set[Key]()
+    with store.reading() as db:
+        for keys in log.shuffled(chance):
+            seqs = [seq for seq, _ in outcomes_of(db, [req_id for req_id, _ in keys])]
+            found |= keys & {(row.req_id, row.content_hash) for row in open_rows(db, pool, seqs)}
+            if len(found) >= HAND:
+                break
+    drawn = chance.sample(sorted(found), min(HAND, len(found)))
+    one_segment = int(segment is not None)
+    picks = [Pick(*key, "uniform", 1 / log.judged, log.judged, one_segment) for key in drawn]
+    with store.writing() as db:
+        won = lease(db, subject.metric, picks, db.now + LEASE_SECONDS)
+    return [(pick.req_id, pick.content_hash) for pick in won]
+
+
+def _judges(db: Database, config: Config) -> list[Tracked]:
+    return list(filter(can_be_labelled, tracked_evaluators(db, config.plan.evaluators)))
+
+
+def _choices(subject: Subject) -> list[Choice]:
+    if subject.kind == "pairwise":
+        titles = {"a": "A is better", "tie": "Tie", "b": "B is better"}
+        return [Choice(winner[0], title, {"winner": winner}) for winner, title in titles.items()]
+    if not (levels := subject.levels):
+        passes = Choice("p", "Pass", {"pass": True}, "good")
+        return [passes, Choice("f", "Fail", {"pass": False}, "bad")]
+    judge = subject.judge
+    last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
+    meanings = cast(Any, last).identity["method"]["levels"]
+    keys = list(map(str, levels)) if levels[0] >= 0 and levels[-1] <= 9 else [*_KEYS]
+    keys += [""] * len(levels)
+    return [
+        Choice(key, f"Level {level}", {"score": level}, tone, meanings[str(level)])
+        for key, level in zip(keys, levels, strict=False)
+        for tone in ["good" if subject.passes(level) else "bad"]
+    ]
