@@ -29,7 +29,8 @@ class Desk(Session):
     """Closes itself when it is idle or its judge has stopped. The next record opens another."""
 
     def __init__(self, plan: Plan, evaluator: Evaluator, options: Options) -> None:
-        super().__init__(replace(plan, evaluators=(evaluator,)), options)
+        # Each caller waits for its own commit.
+        super().__init__(replace(plan, evaluators=(evaluator,)), replace(options, linger=0.005))
         self._queue: Handoff[Work] = Handoff()
         self._callers: set[Caller] = set()  # whose work the pipeline has taken
 

@@ -26,7 +26,6 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-LINGER = 0.05  # for more to join a commit
 POLL = 0.2  # while waiting for what another process holds
 
 
@@ -88,8 +87,8 @@ class Journal:
     def commit_soon(self, at_once: bool = False) -> None:
         if at_once:
             self._due.set()
-        elif self._delay > LINGER:
-            self._commit_in(LINGER)
+        elif self._delay > self._options.linger:
+            self._commit_in(self._options.linger)
 
     async def flush(self) -> None:
         """Wait until all that was added before now is durable."""

@@ -31,6 +31,7 @@ class Options:
     patient: bool = False  # wait out an outage of a provider or the store, however long
     store_patience: float = 20.0  # otherwise, seconds to wait for the store
     lease: float = 8.0  # seconds until a dead process's claims and reservations lapse
+    linger: float = 0.05  # seconds that a commit waits for more to join it
     clock: Clock = field(default_factory=Clock)
     transport: "httpx.AsyncBaseTransport | None" = None
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)

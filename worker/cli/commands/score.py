@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 def command(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="FILE...", help="Log files or folders; - is stdin."),
+        typer.Argument(metavar="FILE", help="Log files or folders; - is stdin."),
     ] = None,
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the traffic that the store has captured.")
