@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
-from msgspec.structs import replace
-
 from venire.transports.clock import Clock
 from venire.transports.destination import Answer, Destination
 from venire.transports.errors import Fault, FaultKind
@@ -47,13 +45,11 @@ class Channel:
                 raise self._fault(wire, call, answer)
             reply = wire.decode(answer.body)
         except Fault as fault:
-            fault.args = (self.destination.scrub(str(fault)),)
+            fault.args = (self.destination.redact.line(str(fault), call.text),)
             self._lane.failed(flight, answer.headers if answer else {}, fault)
             raise
         self._lane.succeeded(flight, answer.headers, reply.usage)
-        return (
-            replace(reply, detail=self.destination.scrub(reply.detail)) if reply.detail else reply
-        )
+        return self.destination.redact.reply(reply)
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Run `attempt` until it succeeds or its `Fault` is final. Other errors pass through."""

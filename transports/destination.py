@@ -1,7 +1,6 @@
 """One permitted origin, with the secrets that go to it and nowhere else."""
 
 import asyncio
-import re
 import ssl
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
@@ -10,9 +9,9 @@ from typing import NamedTuple
 import httpx
 
 from venire.transports.errors import Fault, FaultKind, Unavailable
+from venire.transports.redaction import Redactor
 
 MOST_REPLY_BYTES = 8 * 2**20
-_MOST_MESSAGE_CHARACTERS = 500
 _MOST_CONNECT_SECONDS = 10.0
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.PoolTimeout)
 
@@ -43,8 +42,7 @@ class Destination:
         if login:
             self._headers["authorization"] = f"Basic {login}"
         self._headers.update(headers)
-        self._host = url.host
-        self._secrets = [*secrets, login, url.password, url.path, *url.params.values()]
+        self.redact = Redactor(url, [*secrets, login])
         self._timeout = timeout
         self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
 
@@ -84,23 +82,8 @@ class Destination:
         except (Fault, AssertionError):  # the latter is a test's own mock speaking
             raise
         except Exception as error:
-            message = self.scrub(f"The connection broke: {error or type(error).__name__}.")
+            message = self.redact.line(f"The connection broke: {error or type(error).__name__}.")
             raise Fault(FaultKind.TRANSIENT, message, maybe_billed=True) from None
-
-    def scrub(self, text: str) -> str:
-        """A provider's words as one short line, without the key or the endpoint."""
-        for secret in sorted(filter(None, self._secrets), key=len, reverse=True):
-            if len(secret) >= 8:
-                text = text.replace(secret, "[hidden]")
-            elif secret != "/":  # a short one may be part of an ordinary word
-                text = re.sub(rf"(?<![\w/]){re.escape(secret)}(?!\w)", "[hidden]", text)
-        words = "".join(c if c.isprintable() else " " for c in text).split()
-        host = re.compile(rf"(?<![a-z0-9]){re.escape(self._host)}(?![a-z0-9])", re.IGNORECASE)
-        # Some providers echo a key with only its middle starred out.
-        line = " ".join("[hidden]" if "***" in w or host.search(w) else w for w in words)
-        if len(line) > _MOST_MESSAGE_CHARACTERS:
-            return line[: _MOST_MESSAGE_CHARACTERS - 1] + "…"
-        return line
 
     def _on_this_origin(self, target: str) -> httpx.URL:
         try:
@@ -116,7 +99,7 @@ class Destination:
             cure = "For a private authority, set SSL_CERT_FILE."
             return Fault(FaultKind.FATAL, f"The endpoint's certificate is not trusted. {cure}")
         message = f"Could not reach the endpoint: {error}. Check its address and that it is up."
-        return Unavailable(FaultKind.TRANSIENT, self.scrub(message))
+        return Unavailable(FaultKind.TRANSIENT, self.redact.line(message))
 
 
 async def _read(response: httpx.Response, most_bytes: int) -> Answer:

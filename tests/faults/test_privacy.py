@@ -32,7 +32,7 @@ EVERY_COMMAND = [
     "score --stored",
     "compare log.jsonl more.jsonl",
     "batches --collect",
-    "label labels.jsonl --metric quality",
+    "label labels.jsonl",
     "validate",
     "calibrate",
     "drift",
@@ -78,12 +78,12 @@ def test_the_list_has_every_command():
 
 
 def test_without_consent_no_command_reaches_out(project):
-    project.configure(settings(CHECK | {"metric": "quality"}, **EVIDENCE))
+    project.configure(settings(CHECK, **EVIDENCE))
     write_inputs(project)
     for command in EVERY_COMMAND:
         status, output = run_watched(project, command, environment())
         assert "OUTBOUND" not in output, command
-        assert status == 0, (command, output)
+        assert status == (2 if command.startswith("label") else 0), (command, output)
 
 
 def test_a_judge_that_lacks_consent_is_never_called(project):
@@ -121,7 +121,7 @@ def assert_nowhere(secrets, project, outputs):
 
 
 def test_no_command_shows_or_stores_a_key_an_endpoint_or_a_body(project):
-    project.configure(settings(judge() | {"metric": "quality"}, **EVIDENCE))
+    project.configure(settings(judge(), **EVIDENCE))
     write_inputs(project, BODY)
     provider = MockProvider()
     with provider.serve() as origin:

@@ -147,7 +147,7 @@ class BatchApi(ABC):
         if answer.status == 404:
             raise Missing(FaultKind.FATAL, "HTTP 404: the endpoint has no such batch or batch API.")
         fault = self.channel.wire.fault(*answer, 0.0)
-        message = destination.scrub(str(fault))
+        message = destination.redact.line(str(fault))
         if fault.kind in (FaultKind.RATE_LIMITED, FaultKind.TOO_LONG) or has_no_room(message):
             raise Crowded(FaultKind.RATE_LIMITED, message)
         # A server can fail after it has taken the batch.

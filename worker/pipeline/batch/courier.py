@@ -229,7 +229,7 @@ class Courier:
 
     def _learn(self, batch: Batch, desk: Desk, remote: Remote, settlement: Settlement) -> None:
         channel = desk.api.channel
-        problem = channel.destination.scrub(remote.problem)
+        problem = channel.destination.redact.line(remote.problem)
         if settlement.rejected_default:
             channel.wire = channel.wire.without(settlement.rejected_default)
         if self._pipeline.options.retry_failed:

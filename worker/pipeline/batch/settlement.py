@@ -39,7 +39,7 @@ class Settlement:
         self._input_tokens = self._output_tokens = 0
         self._batch, self._remote = batch, remote
         self._desk, self._wire, self._ask = desk, wire, ask
-        self._scrub = desk.api.channel.destination.scrub
+        self._redact = desk.api.channel.destination.redact
         # It was held against each day until then, so the cost fits on any of them.
         self._ended_at = min(now, max(batch.sent_at, remote.ended_at or now))
 
@@ -78,7 +78,7 @@ class Settlement:
 
     def _reply(self, call: HeldCall, body: bytes) -> None:
         try:
-            reply = self._wire.decode(body)
+            reply = self._redact.reply(self._wire.decode(body))
         except Fault as fault:
             if fault.maybe_billed:
                 self._charge(call, None)
@@ -101,7 +101,7 @@ class Settlement:
         self._fail(call, fault)
 
     def _fail(self, call: HeldCall, fault: Fault) -> None:
-        fault.args = (self._scrub(str(fault)),)
+        fault.args = (self._redact.line(str(fault)),)
         if fault.kind is FaultKind.FATAL:
             self.fatal = str(fault)
         else:

@@ -103,7 +103,7 @@ class Collector:
                 said = partial.error_message
                 for secret in (word for value in self._given.values() for word in value.split()):
                     said = said.replace(secret, "[hidden]")
-                _log_loss(partial.rejected_log_records, self._destination.scrub(said))
+                _log_loss(partial.rejected_log_records, self._destination.redact.line(said))
 
 
 def read_headers(environ: Mapping[str, str], name: str) -> dict[str, str]:
