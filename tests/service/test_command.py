@@ -158,3 +158,18 @@ def test_captured_traffic_can_be_scored_again_by_a_new_judge(project):
         project.configure(settings(judge(model="gpt-6-luna")) | {"dashboard": capture})
         again = project.run("score", "--stored", "--json", url=url)
     assert json.loads(again.stdout)["evaluators"][JUDGE]["scored"] == 5
+
+
+def test_a_second_signal_gives_up_a_call_that_hangs(project):
+    provider = MockProvider(Failure("hang"))
+    project.configure()
+    with provider.serve() as url, as_command(project, url=url) as daemon:
+        post(daemon, rows(1))
+        wait_for(lambda: provider.in_flight)
+        daemon.process.terminate()
+        wait_for(lambda: "stopping" in actions(daemon))
+        daemon.process.send_signal(signal.SIGINT)
+        assert daemon.process.wait(15) == 0
+    assert "error" not in {line["level"] for line in daemon.log()}
+    assert waiting(project) == 1
+    assert project.used_usd() >= provider.bill.usd > 0

@@ -23,10 +23,18 @@ async def run_with_signals(
     announce: Callable[[], None],
 ) -> None:
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(daemon.stop))
+    # A handler runs in whatever context it interrupts, so it only wakes a task.
+    stops = asyncio.Semaphore(0)
+    handled = [signal.SIGTERM, signal.SIGINT]
+    for number in handled:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stops.release))
     if sys.platform != "win32":
+        handled.append(signal.SIGHUP)
         signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(hung_up.set))
+
+    async def stop_when_asked() -> None:
+        while await stops.acquire():
+            daemon.stop()
 
     async def attend() -> None:
         await daemon.ready.wait()
@@ -38,9 +46,12 @@ async def run_with_signals(
             await _reload(daemon, load)
 
     async with anyio.create_task_group() as tasks:
+        tasks.start_soon(stop_when_asked)
         tasks.start_soon(attend)
         await daemon.run(listener)
         tasks.cancel_scope.cancel()
+    for number in handled:
+        signal.signal(number, signal.SIG_IGN)  # the loop is about to close
 
 
 async def _reload(daemon: Daemon, load: Callable[[], Config]) -> None:
