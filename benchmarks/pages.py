@@ -20,15 +20,13 @@ from pathlib import Path
 from statistics import median
 
 import httpx
-from evidence import CONFIG, build, fill
+from evidence import build
 from harness import VENIRE, print_header, print_row, records
 
-from venire.config import load_config
 from venire.judges import Record
 from venire.plan import Capture
 from venire.store import Store
 from venire.store.capture import save_bodies
-from venire.store.tallies import last_seq
 
 JUDGE = "judge-task-completion"
 REPEATS = 7
@@ -37,17 +35,9 @@ CAPTURED = 100_000
 
 def prepare(folder: Path, count: int, postgres: bool) -> str:
     """The latest outcomes get their text, as `capture.ttl` would leave it. Returns an id."""
-    if postgres:
-        folder.mkdir(parents=True, exist_ok=True)
-        store_block = {"store": {"external": "allow", "url_env": "STORE_URL"}}
-        (folder / "venire.yaml").write_text(json.dumps(CONFIG | store_block))
-    plan = load_config(folder / "venire.yaml").plan if postgres else build(folder, count)
-    with Store(plan.store) as store:
+    with Store(build(folder, count, postgres=postgres).store) as store:
         with store.reading() as db:
-            is_empty, has_text = not last_seq(db), db.query("SELECT 1 FROM bodies LIMIT 1")
-        if is_empty:
-            fill(store, plan, count)
-        with store.reading() as db:
+            has_text = db.query("SELECT 1 FROM bodies LIMIT 1")
             sql = "SELECT req_id, content_hash FROM outcomes ORDER BY seq DESC LIMIT ?"
             keys = db.query(sql, [1 if has_text else CAPTURED])
         texts = records(len(keys))
