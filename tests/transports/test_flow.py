@@ -3,6 +3,7 @@ import random
 
 import httpx
 import pytest
+
 from transports.rig import (
     COMPLETION,
     LoopClock,
@@ -14,7 +15,6 @@ from transports.rig import (
     now,
     seat,
 )
-
 from venire.mock import Failure, Limits, MockProvider
 from venire.transports import FaultKind
 

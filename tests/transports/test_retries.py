@@ -1,8 +1,8 @@
 import asyncio
 
 import pytest
-from transports.rig import LoopClock, ask, call, fault_of, in_virtual_time, network, now, seat
 
+from transports.rig import LoopClock, ask, call, fault_of, in_virtual_time, network, now, seat
 from venire.mock import Failure, MockProvider
 from venire.transports import FaultKind
 

@@ -2,6 +2,7 @@ import json
 
 import httpx
 import pytest
+
 from transports.rig import (
     COMPLETION,
     KEY,
@@ -14,7 +15,6 @@ from transports.rig import (
     network,
     seat,
 )
-
 from venire.mock import Answer, Failure, MockProvider
 from venire.transports import Fault, FaultKind, Instructions, Usage
 from venire.transports.wires import wire_for
