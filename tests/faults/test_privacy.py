@@ -37,6 +37,8 @@ EVERY_COMMAND = [
     "calibrate",
     "drift",
     "report",
+    "report --html report.html",
+    "view log.jsonl --port 0",
     "outcomes",
     "spend",
     "store export export.jsonl --bodies",

@@ -3,7 +3,6 @@
 import json
 import signal
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,6 +16,7 @@ from venire.pipeline import Options
 from venire.service.app import HttpServer, listen, url_of
 from venire.service.context import Service
 from venire.service.logs import log_to_stderr
+from venire.service.pages import load_statistics
 from venire.service.pages.report import html_report
 from venire.service.pages.texts import Log
 from venire.service.pages.viewing import Viewing
@@ -40,7 +40,7 @@ def show(
             viewing = Viewing(_read_log(db, files, mapping))
         server = HttpServer(service)
         cast(Any, server.config.app).state.viewing = viewing
-        import_module("venire.service.pages.judge")  # now, rather than at the first look
+        load_statistics()
         log_to_stderr()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)

@@ -164,7 +164,7 @@ class CaptureBlock(Block):
 
 
 class Dashboard(Block):
-    """The pages of `serve`, and the folder that holds the store."""
+    """The pages of `serve` and `view`, and the folder that holds the store."""
 
     shared = True
 

@@ -10,7 +10,7 @@ import msgspec
 
 from venire.config.settings import Validation
 from venire.evidence.figures import Figures, Rate, as_rate, clustering, figures_of, grouped
-from venire.evidence.gold import GoldRow, gold_set
+from venire.evidence.gold import GoldRow, GoldSet, gold_set
 from venire.evidence.stats.results import TooFew
 from venire.evidence.tracked import Tracked
 from venire.store.counts import Count, Scope, count_cases, count_outcomes
@@ -63,12 +63,20 @@ def build_report(
     return {name: it for name, it in reports.items() if it.outcomes or name in expected}
 
 
-def report_on(db: Database, tracked: Tracked, question: Question, validation: Validation) -> Report:
+def report_on(
+    db: Database,
+    tracked: Tracked,
+    question: Question,
+    validation: Validation,
+    read: GoldSet | None = None,
+) -> Report:
+    """`read` is the gold set, if the caller has it already."""
     since, until, model, tag = question.since, question.until, question.model, question.tag
     scope = replace(tracked.scope, since=since, until=until, model=model, tag=tag)
     counts = count_outcomes(db, scope)
     clustered = clustering(db, scope, counts)
-    gold = [row for row in gold_set(db, tracked.subject, validation).rows if _within(scope, row)]
+    read = read or gold_set(db, tracked.subject, validation)
+    gold = [row for row in read.rows if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
     for kind in question.by:

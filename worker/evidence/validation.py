@@ -12,7 +12,7 @@ import msgspec
 
 from venire.config.settings import Validation
 from venire.evidence.attempts import number_attempts
-from venire.evidence.gold import GoldRow, gold_set
+from venire.evidence.gold import GoldRow, GoldSet, gold_set
 from venire.evidence.measures import (
     BiasTest,
     Figures,
@@ -131,11 +131,13 @@ def rules_of(settings: Validation) -> Rules:
     return Rules(**given)
 
 
-def assess(db: Database, subject: Subject, settings: Validation) -> Assessment:
+def assess(
+    db: Database, subject: Subject, settings: Validation, gold: GoldSet | None = None
+) -> Assessment:
     version, rules = (subject.evaluator, subject.version), rules_of(settings)
     key = version if subject.judge else outside_key(*version, subject.metric)
     latest = validations(db, key)
-    gold = gold_set(db, subject, settings)
+    gold = gold or gold_set(db, subject, settings)
     scale = Scale(subject, gold.rows)
     fitting = list(filter(scale.fits, gold.rows))
     rows, *earlier = list(lineups(fitting)) or [[]]

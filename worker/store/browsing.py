@@ -9,7 +9,7 @@ from math import ceil, floor
 from typing import NamedTuple
 
 from venire.outcome import Outcome
-from venire.store.counts import Scope, _whose
+from venire.store.counts import Scope, conditions_of
 from venire.store.database import Database
 from venire.store.outcomes import COLUMNS, outcome_from
 from venire.store.picks import Key
@@ -30,7 +30,7 @@ def newest_outcomes(
     db: Database, scope: Scope, alike: Alike, most: int, before: int = 2**62, reach: int = MOST_READ
 ) -> Found:
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
-    whose, names = _whose(scope)
+    whose, names = conditions_of(scope)
     sql = (
         f"SELECT seq FROM {UNTALLIED} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
         f" AND {whose}{_equal(alike)} ORDER BY seq DESC LIMIT ?"
@@ -69,10 +69,10 @@ def hand_back(db: Database, metric: str, keys: Sequence[Key]) -> None:
 
 def _stretches(db: Database, scope: Scope, alike: Alike, before: int) -> Iterator[tuple[int, int]]:
     """Runs of numbers that do not overlap and together hold every match, the highest first."""
-    whose, names = _whose(scope)
+    whose, names = conditions_of(scope)
     where, values = f"grain = 'day' AND {whose}", names
     if scope.tag is not None:
-        untagged, fewer = _whose(replace(scope, tag=None))
+        untagged, fewer = conditions_of(replace(scope, tag=None))
         where = f"grain = 'tags' AND {untagged} AND (tags = ? OR {whose})"
         values = [*fewer, LONG_TAGS, *names]
     runs = db.query(

@@ -96,7 +96,7 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
 
 def latest_hour(db: Database, scope: Scope) -> int | None:
     """The start of the last hour before `scope.until` that has a verdict."""
-    whose, names = _whose(scope)
+    whose, names = conditions_of(scope)
     found = [
         start
         for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _latest(db))
@@ -143,7 +143,7 @@ def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]
 def _count(
     db: Database, scope: Scope, sources: Sequence[_Source], period: int | None, by_tags: bool
 ) -> list[Count]:
-    whose, names = _whose(scope)
+    whose, names = conditions_of(scope)
     start, tags = start_of(period) if period else "0", "tags" if by_tags else "''"
     groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _ALIKE])
     counts: list[Count] = []
@@ -165,7 +165,7 @@ def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Sou
     if scope.since >= scope.until:
         return
     if not grains:
-        whose, names = _whose(replace(scope, tag=None))
+        whose, names = conditions_of(replace(scope, tag=None))
         ((first, last),) = db.query(
             "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
             f" WHERE grain = 'hour' AND start > ? AND start < ? AND {whose}",
@@ -190,12 +190,12 @@ def _latest(db: Database) -> _Source:
 
 
 def _has_long_tags(db: Database, scope: Scope) -> bool:
-    whose, names = _whose(replace(scope, tag=None))
+    whose, names = conditions_of(replace(scope, tag=None))
     sql = f"SELECT 1 FROM tallies WHERE grain = 'tags' AND tags = ? AND {whose} LIMIT 1"
     return bool(db.query(sql, [LONG_TAGS, *names]))
 
 
-def _whose(scope: Scope) -> tuple[str, list[object]]:
+def conditions_of(scope: Scope) -> tuple[str, list[object]]:
     narrowed, names = _narrowed(scope)
     origin = "outside = 0" if scope.outside is None else "outside = 1 AND metric = ?"
     metric = [] if scope.outside is None else [scope.outside]

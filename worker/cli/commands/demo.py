@@ -8,6 +8,7 @@ from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOp
 
 def command(
     view: Annotated[bool, typer.Option("--view", help="Then show it in the dashboard.")] = False,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For --view; any by default.")] = 0,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -45,4 +46,4 @@ def command(
             from venire.cli.pages import show
 
             kept_here = replace(loaded, state_dir=Path(folder))
-            show(kept_here, "127.0.0.1", 0, [demo.TRAFFIC], {}, as_json)
+            show(kept_here, "127.0.0.1", port, [demo.TRAFFIC], {}, as_json)

@@ -8,6 +8,7 @@ from venire.budget import to_usd
 from venire.budget.ledger import day_of
 from venire.config.settings import Evals
 from venire.evidence.drift import Scan, scan_drift
+from venire.evidence.gold import gold_set
 from venire.evidence.report import Breakdown, Question, Report, report_on
 from venire.evidence.tracked import Tracked, tracked_evaluators
 from venire.evidence.validation import Assessment, assess
@@ -60,14 +61,15 @@ def card_of(db: Database, tracked: Tracked, question: Question, evals: Evals) ->
     fitting = (name for name, most in _LONGEST_DAYS.items() if max(days) - min(days) <= most)
     period: Breakdown = next(fitting, "month")
     by = list(dict.fromkeys([*question.by, period]))
-    report = report_on(db, tracked, replace(question, by=by), evals.validation)
+    gold = gold_set(db, tracked.subject, evals.validation)
+    report = report_on(db, tracked, replace(question, by=by), evals.validation, gold)
     return Card(
         tracked,
         report,
         period,
         trend(report.by[period], report.corrected),
         scan_drift(db, tracked.scope, evals.drift, min(question.until, db.now)),
-        assess(db, tracked.subject, evals.validation) if can_be_validated(tracked) else None,
+        assess(db, tracked.subject, evals.validation, gold) if can_be_validated(tracked) else None,
     )
 
 

@@ -3,12 +3,12 @@
 import re
 from urllib.parse import parse_qsl
 
-from fastapi import Depends, Request, Response
+from fastapi import BackgroundTasks, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from venire.service.bodies import read_body
 from venire.service.context import CurrentService, Service
-from venire.service.pages import sessions
+from venire.service.pages import load_statistics, sessions
 from venire.service.pages.rendering import ASSETS, link
 from venire.service.pages.responses import page, page_router, viewing_of
 from venire.service.problems import Problem
@@ -29,7 +29,10 @@ async def asset(name: str) -> Response:
 
 
 @router.get("/sign-in")
-async def sign_in_page(request: Request, service: CurrentService, next: str = "") -> Response:
+async def sign_in_page(
+    request: Request, service: CurrentService, meanwhile: BackgroundTasks, next: str = ""
+) -> Response:
+    meanwhile.add_task(load_statistics)
     return _form(request, service, next)
 
 
