@@ -116,5 +116,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         stage(Path(scratch))
         with viewed(Path(scratch)) as page:
-            page.set_viewport_size({"width": 1200, "height": 700})
+            page.set_viewport_size({"width": 1200, "height": 710})
             page.screenshot(path=Path(__file__).with_name("dashboard.png"))

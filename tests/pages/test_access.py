@@ -36,6 +36,7 @@ def test_sessions_and_what_they_may_do(project, location, view, visitor):
         assert stranger.get(path).headers["location"].startswith("./sign-in")
         shown = reader.get(path)
         assert shown.status_code == 200
+        assert '="/' not in shown.text  # a proxy may serve them under a prefix
         assert "default-src 'none'" in shown.headers["content-security-policy"]
         assert "unsafe" not in shown.headers["content-security-policy"]
         assert shown.headers["cache-control"] == "no-store"

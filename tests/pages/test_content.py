@@ -143,7 +143,7 @@ def test_rows_go_to_one_person_until_they_are_handed_back(project, location, vie
     records = [row | {"model": f"m{n % 2}"} for n, row in enumerate(rows(40))]
     score(project, records)
     edited = records[30] | {"response": "Changed since it was judged"}
-    client = visitor(view(project.log([*records[:25], edited, *rows(5, 100)]))["url"])
+    client = visitor(view(project.log([*records[:25], *records[:3], edited, *rows(5, 100)]))["url"])
 
     def deal(**wish):
         dealt = client.post("/label-rows", json={"evaluator": JUDGE, **wish}).text

@@ -119,6 +119,8 @@ def test_a_batch_user_labels_from_the_log(project, page, view, method, said, key
     page.get_by_label("Your name").press_sequentially("bus 2")  # keys that would otherwise answer
     page.keyboard.press("Enter")
     skipped = on_show(page)
+    judged = ["Left", "Right"] if field == "winner" else [f"Answer {skipped}"]
+    expect(page.locator("#row .judged .text")).to_have_text(judged)
     for press in ("s", key, key):
         on_show(page)
         page.keyboard.press(press)
@@ -174,6 +176,6 @@ def test_the_report_is_one_inert_file(marked_up, project, page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto((project.folder / "out.html").as_uri())
     assert_inert_and_narrow(page)
-    expect(page.locator(".chart")).to_have_css("height", "150px")  # its policy admits its style
+    expect(page.locator(".shares")).to_have_css("height", "30px")  # its policy admits its style
     expect(page.locator("article.example")).to_have_count(25)
     assert asked == [page.url]

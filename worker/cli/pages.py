@@ -16,7 +16,7 @@ from venire.pipeline import Options
 from venire.service.app import HttpServer, listen, url_of
 from venire.service.context import Service
 from venire.service.logs import log_to_stderr
-from venire.service.pages import load_statistics
+from venire.service.pages import warm_up
 from venire.service.pages.report import html_report
 from venire.service.pages.texts import Log
 from venire.service.pages.viewing import Viewing
@@ -40,7 +40,7 @@ def show(
             viewing = Viewing(_read_log(db, files, mapping))
         server = HttpServer(service)
         cast(Any, server.config.app).state.viewing = viewing
-        load_statistics()
+        warm_up()
         log_to_stderr()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
@@ -78,7 +78,7 @@ def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> Log | N
     if not files:
         return None
     log = Log(db, read_records(files, mapping))
-    if not log.judged:
+    if log.is_empty:
         raise SetupError(
             f"None of the {log.read:,} rows of {', '.join(map(str, files))} has an outcome in this "
             "store. Score them first, or give the --map that `score` was given."

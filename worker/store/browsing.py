@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from venire.outcome import Outcome
 from venire.store.counts import Scope, conditions_of
-from venire.store.database import Database
+from venire.store.database import Database, Row
 from venire.store.outcomes import COLUMNS, outcome_from
 from venire.store.picks import Key
 from venire.store.tallies import DAY, LONG_TAGS, UNTALLIED, last_seq, tallied_up_to
@@ -49,10 +49,15 @@ def newest_outcomes(
     return Found([outcome_from(row[1:]) for row in sorted(rows, reverse=True)], cursor)
 
 
-def outcomes_of(db: Database, req_ids: Sequence[str]) -> list[tuple[int, Outcome]]:
-    """All of these requests' outcomes with their numbers, the oldest first."""
-    rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE req_id", [*map(as_key, req_ids)])
-    return [(row[0], outcome_from(row[1:])) for row in sorted(rows)]
+def outcomes_of(db: Database, req_id: str) -> list[Outcome]:
+    """The newest first."""
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE req_id = ?"
+    return [outcome_from(row[1:]) for row in sorted(db.query(sql, [as_key(req_id)]), reverse=True)]
+
+
+def judgments(db: Database, req_ids: Sequence[str]) -> list[Row]:
+    sql = "SELECT req_id, content_hash, evaluator, eval_ver, COALESCE(model, ''), seq FROM outcomes"
+    return db.find(f"{sql} WHERE req_id", list({as_key(req_id) for req_id in req_ids}))
 
 
 def is_labelled(db: Database, metric: str, key: Key) -> bool:

@@ -3,7 +3,10 @@
 from importlib import import_module
 
 
-def load_statistics() -> None:
-    """Spares the first page the wait for these imports."""
+def warm_up() -> None:
+    """Spares the first page the wait for imports and for its templates."""
+    from venire.service.pages.rendering import compile_templates
+
+    compile_templates()
     for name in ("venire.service.pages.overview", "venire.service.pages.judge", "scipy.special"):
         import_module(name)

@@ -16,7 +16,7 @@ from venire.service.pages.choosing import can_be_labelled, chosen
 from venire.service.pages.texts import Log, texts_of
 from venire.service.problems import Problem
 from venire.store import Database, Store
-from venire.store.browsing import is_labelled, outcomes_of
+from venire.store.browsing import is_labelled
 from venire.store.counts import count_outcomes
 from venire.store.outcomes import kept_outcomes
 from venire.store.picks import Key, Pick, Pool, lease, open_rows
@@ -90,16 +90,24 @@ def deal(
 
 def _claim_from_log(store: Store, log: Log, subject: Subject, segment: str | None) -> list[Key]:
     pool = Pool(subject.evaluator, subject.version, subject.metric, segment, with_text=False)
-    chance, found = Random(), set[Key]()
+    chance, seqs = Random(), log.seqs_in(pool)
     with store.reading() as db:
-        for keys in log.shuffled(chance):
-            seqs = [seq for seq, _ in outcomes_of(db, [req_id for req_id, _ in keys])]
-            found |= keys & {(row.req_id, row.content_hash) for row in open_rows(db, pool, seqs)}
-            if len(found) >= HAND:
+        size = 2 * HAND
+        while len(rows := open_rows(db, pool, chance.sample(seqs, min(size, len(seqs))))) < HAND:
+            if size >= len(seqs):
                 break
-    drawn = chance.sample(sorted(found), min(HAND, len(found)))
-    one_segment = int(segment is not None)
-    picks = [Pick(*key, "uniform", 1 / log.judged, log.judged, one_segment) for key in drawn]
+            size *= 4
+    picks = [
+        Pick(
+            row.req_id,
+            row.content_hash,
+            "uniform",
+            1 / len(seqs),
+            len(seqs),
+            int(segment is not None),
+        )
+        for row in chance.sample(rows, min(HAND, len(rows)))
+    ]
     with store.writing() as db:
         won = lease(db, subject.metric, picks, db.now + LEASE_SECONDS)
     return [(pick.req_id, pick.content_hash) for pick in won]
@@ -111,7 +119,7 @@ def _judges(db: Database, config: Config) -> list[Tracked]:
 
 def _choices(subject: Subject) -> list[Choice]:
     if subject.kind == "pairwise":
-        titles = {"a": "A is better", "tie": "Tie", "b": "B is better"}
+        titles = {"a": "A is better", "b": "B is better", "tie": "Tie"}
         return [Choice(winner[0], title, {"winner": winner}) for winner, title in titles.items()]
     if not (levels := subject.levels):
         passes = Choice("p", "Pass", {"pass": True}, "good")

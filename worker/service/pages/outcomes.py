@@ -91,7 +91,7 @@ def listing(db: Database, plan: Plan, log: Log | None, wanted: Filter) -> dict[s
 
 def one_request(db: Database, log: Log | None, req_id: str, content: str) -> dict[str, Any]:
     """An id may have come with several contents. The latest is shown unless one is named."""
-    outcomes = [outcome for _, outcome in reversed(outcomes_of(db, [req_id]))]
+    outcomes = outcomes_of(db, req_id)
     if not outcomes:
         detail = "No outcome has this request id. It may not have been sampled, or judged yet."
         raise Problem(404, "not_found", detail)

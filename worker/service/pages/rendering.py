@@ -26,6 +26,11 @@ def render(template: str, **values: object) -> bytes:
     return _templates.get_template(f"{template}.html").render(values).encode(errors="replace")
 
 
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
 def link(page: str, **parameters: object) -> str:
     """Relative, so that a proxy may serve the pages under any path."""
     query = urlencode(
@@ -39,7 +44,7 @@ def _percent(share: float | None, digits: int = 1) -> str:
 
 
 def _figure(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
+    return "–" if value is None else "over 1,000" if value > 1000 else f"{value:.3f}"
 
 
 def _usd(usd: float) -> str:

@@ -51,7 +51,7 @@ async def next_rows(
 
     def deal() -> Response:
         rows = labelling.deal(service.reader, log, judge.subject, wish.strategy, wish.model)
-        return page(request, "label_rows", rows=rows)
+        return page(request, "label_rows", rows=rows, kind=judge.subject.kind)
 
     return await run_sync(deal)
 

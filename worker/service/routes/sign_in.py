@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from venire.service.bodies import read_body
 from venire.service.context import CurrentService, Service
-from venire.service.pages import load_statistics, sessions
+from venire.service.pages import sessions, warm_up
 from venire.service.pages.rendering import ASSETS, link
 from venire.service.pages.responses import page, page_router, viewing_of
 from venire.service.problems import Problem
@@ -32,7 +32,7 @@ async def asset(name: str) -> Response:
 async def sign_in_page(
     request: Request, service: CurrentService, meanwhile: BackgroundTasks, next: str = ""
 ) -> Response:
-    meanwhile.add_task(load_statistics)
+    meanwhile.add_task(warm_up)
     return _form(request, service, next)
 
 
