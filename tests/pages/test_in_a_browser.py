@@ -111,10 +111,7 @@ def test_a_batch_user_labels_from_the_log(project, page, view, method, said, key
     page.get_by_role("link", name="Label rows").click()
     on_show(page)
     page.reload()  # which hands its rows back
-    expect(page.locator("#desk")).to_have_attribute("aria-busy", "false")
-    while page.locator("#finished").is_visible():  # they may arrive after the new page has asked
-        page.reload()
-        expect(page.locator("#desk")).to_have_attribute("aria-busy", "false")
+    on_show(page)
 
     page.get_by_label("Your name").press_sequentially("bus 2")  # keys that would otherwise answer
     page.keyboard.press("Enter")

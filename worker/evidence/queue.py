@@ -81,7 +81,7 @@ def claim(
 
 
 def draw(db: Database, pool: Pool, k: int, strategy: Strategy, chance: Random) -> list[Drawn]:
-    rows, scale = _candidates(db, pool, k, chance)
+    rows, scale = _candidates(db, pool, k, chance, strategy)
     if strategy == "starved_segments":
         odds = _starved_odds(rows, labels_by_segment(db, pool))
     else:
@@ -126,12 +126,14 @@ def _joined(sections: Sequence[Section], plain: str) -> str:
     return "\n\n".join(f"[{name}]\n{text}" for name, text in sections)
 
 
-def _candidates(db: Database, pool: Pool, k: int, chance: Random) -> tuple[list[Candidate], float]:
+def _candidates(
+    db: Database, pool: Pool, k: int, chance: Random, strategy: Strategy
+) -> tuple[list[Candidate], float]:
     """A uniform sample of the pool, and how many of its rows each one stands for."""
     outcomes = read_counter(db, "outcomes")
     for probes in _PROBES:
         # A strategy wants rows to choose from, but not at the price of reading every outcome.
-        enough = max(k if probes == _PROBES[-1] else 3 * k, 100)
+        enough = k if strategy == "uniform" else max(k if probes == _PROBES[-1] else 3 * k, 100)
         if enough <= probes < outcomes:
             rows = open_rows(db, pool, sorted(chance.sample(range(1, outcomes + 1), probes)))
             if len(rows) >= enough:

@@ -46,10 +46,8 @@ function label(desk) {
     } while (dealt.length && !waiting.length);
   }
 
-  function handBack(rows) {
-    const wish = { evaluator, rows: rows.slice(0, 100).map(keyOf) };
-    return post("./label-return", wish, { keepalive: true });
-  }
+  const named = (rows) => ({ evaluator, rows: rows.slice(0, 100).map(keyOf) });
+  const handBack = (wish) => post("./label-return", wish, { keepalive: true });
 
   async function save(item) {
     const receipt = await (await post("./tt/api/v1/outcomes", { outcomes: [item] })).json();
@@ -131,16 +129,20 @@ function label(desk) {
     }
   });
   for (const select of desk.querySelectorAll("select")) {
-    select.addEventListener("change", () => act(() => handBack(waiting.splice(0))));
+    select.addEventListener("change", () => act(() => handBack(named(waiting.splice(0)))));
   }
   name.value = localStorage.getItem("venire-annotator") ?? "";
   name.addEventListener("input", () => localStorage.setItem("venire-annotator", name.value));
   addEventListener("pagehide", () => {
     const skipped = past.filter(({ item }) => !item).map(({ row }) => row);
-    handBack([...waiting.splice(0), ...skipped]).catch(() => {}); // else their leases lapse
+    const wish = named([...waiting.splice(0), ...skipped]);
+    sessionStorage.setItem("venire-held", JSON.stringify(wish));
+    handBack(wish).catch(() => {}); // else their leases lapse
   });
   addEventListener("pageshow", (event) => event.persisted && location.reload());
-  act(() => {});
+  // After a reload, the last page's rows must be back before this one asks for any.
+  const held = JSON.parse(sessionStorage.getItem("venire-held"));
+  act(() => held && handBack(held).catch(() => {}));
 }
 
 if (byId("sign-in")) signInByLink(byId("sign-in"));
