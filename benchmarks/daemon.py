@@ -1,6 +1,6 @@
 """What one `venire serve` process takes in and judges, and its memory over a million requests.
 
-python benchmarks/daemon.py [intake] [otlp] [judging] [--requests N]
+python3 run.py python benchmarks/daemon.py [JOB...] [--requests N] [--postgres URL]
 
 Rates are given by the clock, and for each second of the daemon's CPU, all threads included. The
 second is what it reaches with a core to itself. Linux only: both come from /metrics.
@@ -13,12 +13,15 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 import harness
+import psycopg
+from fleet import STORE, database
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -26,31 +29,38 @@ TOKEN = "benchmark-token"
 BATCH = 100
 STAMP = b"@" * 8  # each batch puts its own number here, in every id and prompt
 SENDERS = 4
+LOG = "followed.jsonl"
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
-    path: str
-    content_type: str
     body: Callable[[], bytes]
     sample_rate: float
     requests: int
+    path: str = "/v1/requests"  # or LOG
+    content_type: str = "application/json"
+    evaluators: int = 1
 
 
-def stamped() -> list[dict[str, str]]:
+def stamped(**sizes: int) -> list[dict[str, str]]:
     stamp = STAMP.decode()
     return [
         row | {"id": stamp + row["id"], "prompt": stamp + row["prompt"]}
-        for row in harness.records(BATCH)
+        for row in harness.records(BATCH, **sizes)
     ]
 
 
-def as_records() -> bytes:
-    return json.dumps({"requests": stamped()}).encode()
+def as_records(**sizes: int) -> bytes:
+    return json.dumps({"requests": stamped(**sizes)}).encode()
 
 
-def as_spans() -> bytes:
+def as_lines() -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in stamped()).encode()
+
+
+def as_spans(others: int = 0) -> bytes:
+    """Each call is in a trace with `others` spans of other things."""
     export = ExportTraceServiceRequest()
     spans = export.resource_spans.add().scope_spans.add().spans
     for n, row in enumerate(stamped(), 1):
@@ -67,19 +77,43 @@ def as_spans() -> bytes:
             span.attributes.add(key=f"gen_ai.{key}", value={"string_value": value})
         for key in ("usage.input_tokens", "usage.output_tokens", "request.max_tokens"):
             span.attributes.add(key=f"gen_ai.{key}", value={"int_value": 300})
+        for other in range(others):
+            child, span_id = span, (BATCH + 1 + other).to_bytes(8)
+            span = spans.add(trace_id=child.trace_id, span_id=span_id, name="GET /")
+            child.parent_span_id = span_id
+            for key in range(6):
+                span.attributes.add(key=f"http.field{key}", value={"string_value": "GET"})
     return export.SerializeToString()
 
 
+SPANS = "/v1/traces", "application/x-protobuf"
 JOBS = {
-    "intake": Job("records, 1%", "/v1/requests", "application/json", as_records, 0.01, 1_000_000),
-    "otlp": Job("spans, 1%", "/v1/traces", "application/x-protobuf", as_spans, 0.01, 50_000),
-    "judging": Job("records, all", "/v1/requests", "application/json", as_records, 1, 30_000),
+    "intake": Job("records, 1%", as_records, 0.01, 1_000_000),
+    "large": Job("100 KB records, 1%", partial(as_records, prompt=99_000), 0.01, 20_000),
+    "follow": Job("a followed file, 1%", as_lines, 0.01, 500_000, LOG),
+    "otlp": Job("protobuf spans, 1%", as_spans, 0.01, 200_000, *SPANS),
+    "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS),
+    "twenty": Job("records, 1% by 20 evaluators", as_records, 0.01, 100_000, evaluators=20),
+    "judging": Job("records, all", as_records, 1, 30_000),
 }
+
+
+def evaluators(job: Job) -> list[dict[str, object]]:
+    """Each asks its own question, so that they share no vote."""
+    if job.evaluators == 1:
+        return [harness.evaluator(job.sample_rate)]
+    judges = ({**harness.seat(), "criteria": f"Is rule {n} kept?"} for n in range(job.evaluators))
+    return [
+        harness.evaluator(job.sample_rate, **judge) | {"id": f"rule-{n}"}
+        for n, judge in enumerate(judges)
+    ]
 
 
 @contextmanager
 def daemon(folder: Path, mock: harness.Mock) -> Iterator[str]:
     command = [*harness.VENIRE, "serve", "--port", "0", "--json", "--concurrency", "256"]
+    (folder / LOG).touch()
+    command += ["--follow", LOG]
     env = {**os.environ, **mock.environment, "VENIRE_ADMIN_TOKEN": TOKEN, "NO_PROXY": "*"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
@@ -95,28 +129,36 @@ async def metrics(client: aiohttp.ClientSession) -> dict[str, float]:
     return {family.name: sum(sample.value for sample in family.samples) for family in families}
 
 
-async def drive(url: str, job: Job, requests: int) -> None:
+async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
     body, numbers = job.body(), iter(range(requests // BATCH))
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": job.content_type}
     megabytes = []
 
+    async def deliver(batch: bytes) -> None:
+        if job.path == LOG:
+            with (folder / LOG).open("ab") as log:
+                log.write(batch)
+            return
+        while True:
+            async with client.post(job.path, data=batch) as reply:
+                await reply.read()
+            if reply.status != 429:
+                break
+            await asyncio.sleep(1)
+        assert reply.status == 200, reply.status
+
     async def send() -> None:
         for number in numbers:
-            batch = body.replace(STAMP, b"%08d" % number)
-            while True:
-                async with client.post(job.path, data=batch) as reply:
-                    await reply.read()
-                if reply.status != 429:
-                    break
-                await asyncio.sleep(1)
-            assert reply.status == 200, reply.status
+            await deliver(body.replace(STAMP, b"%08d" % number))
             if (number + 1) * BATCH % (requests // 5) == 0:
                 megabytes.append((await metrics(client))["process_resident_memory_bytes"] / 2**20)
 
     async with aiohttp.ClientSession(url, headers=headers) as client:
         before, began = await metrics(client), time.perf_counter()
         await asyncio.gather(*(send() for _ in range(SENDERS)))
-        while (after := await metrics(client))["venire_backlog"]:
+        while (after := await metrics(client))["venire_backlog"] or after[
+            "venire_requests"
+        ] < requests:
             await asyncio.sleep(0.1)
         seconds = time.perf_counter() - began
     assert after["venire_requests"] == requests
@@ -134,17 +176,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
     parser.add_argument("--requests", type=int, help="a multiple of 500")
+    parser.add_argument("--postgres", metavar="URL", help="use new databases on this server")
     options = parser.parse_args()
     harness.print_header(
         "input, sampled", "requests", "judged", "a second", "a CPU second", "MB at each fifth"
     )
     for job in (JOBS[name] for name in options.jobs or JOBS):
-        with (
-            harness.mock("--latency", 0.05) as mock,
-            harness.project(harness.evaluator(job.sample_rate)) as folder,
-            daemon(folder, mock) as url,
-        ):
-            asyncio.run(drive(url, job, options.requests or job.requests))
+        with ExitStack() as stack:
+            settings = {}
+            if options.postgres:
+                _, name = stack.enter_context(database(options.postgres))
+                url = psycopg.conninfo.make_conninfo(options.postgres, dbname=name)
+                os.environ["STORE_URL"], settings["store"] = url, STORE
+            mock = stack.enter_context(harness.mock("--latency", 0.05))
+            folder = stack.enter_context(harness.project(*evaluators(job), **settings))
+            url = stack.enter_context(daemon(folder, mock))
+            asyncio.run(drive(url, folder, job, options.requests or job.requests))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,12 @@ from base64 import b64encode
 from itertools import permutations
 
 import pytest
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from venire.judges import ToolCall, Turn
 from venire.sources import Reader, Skipped, traces
+from venire.sources.protobuf import spans_in
 
 TRACE = "ab" * 16
 NANOS = 1769333400 * 10**9
@@ -97,6 +100,32 @@ def test_every_convention_gives_the_same_record(one, attributes):
     assert (record.name, record.ts.year) == ("s1", 2026)
 
 
+ODD = {"tag.tags": ["a", 0, "", {"b": 1}], "gen_ai.response.id": 7, "gen_ai.request.model": ""}
+SPANS = {name: [span(1, attributes)] for name, attributes in CONVENTIONS.items()} | {
+    "odd-values": [span(1, CONTENT | ODD)],
+    "failed": [span(1, CHAT, status={"code": 2})],
+    "events": [span(1, CHAT, events=[{"name": DETAILS, "attributes": pairs(CONTENT)}])],
+    "wrapped": [span(3, CONTENT, parent=2), span(2, {}, parent=1), span(1, CHAT | CONTENT)],
+}
+
+
+@pytest.mark.parametrize("spans", SPANS.values(), ids=SPANS)
+def test_protobuf_is_read_as_json_is(one, spans):
+    ids = ("traceId", "spanId", "parentSpanId")
+    packed = [it | {key: b64encode(bytes.fromhex(it[key])).decode() for key in ids} for it in spans]
+    found = spans_in(ParseDict(export(*packed), TracesData()).resource_spans)
+    assert list(Reader().read_parsed(("", each) for each in found)) == [one(export(*spans))]
+
+
+def test_a_batch_too_large_for_memory_reads_the_same(read, monkeypatch):
+    other = {"traceId": "0a" * 16}
+    spans = [span(2, CONTENT, parent=1), span(3, CONTENT, **other), span(1, CHAT | CONTENT)]
+    records = read([export(*spans)])
+    monkeypatch.setattr(traces, "_MAX_UNWRITTEN_BYTES", 1000)
+    assert [record.name for record in records] == ["s3", "s2"]
+    assert read([export(*spans)]) == records
+
+
 def test_base64_ids_become_hex(one):
     ids = {"traceId": TRACE, "spanId": sid(1)}
     encoded = {key: b64encode(bytes.fromhex(value)).decode() for key, value in ids.items()}
@@ -138,20 +167,19 @@ def test_a_different_call_below_a_call_is_its_own(read):
 def test_a_reader_knows_a_wrapper_that_comes_in_a_later_request():
     reader = Reader()
     spans = [span(3, CONTENT, parent=2), span(2, {}, parent=1), span(1, CONTENT)]
-    assert [len(list(reader.read_otlp(export(each), ""))) for each in spans] == [1, 0, 0]
+    assert [len(list(reader.read(export(each), ""))) for each in spans] == [1, 0, 0]
 
 
 def test_a_reader_forgets_the_oldest_spans(monkeypatch):
     monkeypatch.setattr(traces, "_MAX_REMEMBERED", 1)
     reader = Reader()
     spans = [span(2, CONTENT, parent=1), span(4, CONTENT, parent=3), span(1, CONTENT)]
-    assert [len(list(reader.read_otlp(export(each), ""))) for each in spans] == [1, 1, 1]
+    assert [len(list(reader.read(export(each), ""))) for each in spans] == [1, 1, 1]
 
 
-def test_a_call_without_content_is_missing_in_a_file_and_skipped_live(one):
+def test_a_call_without_content_has_no_response(one):
     document = export(span(1, CHAT | {"gen_ai.completion.0.role": "assistant"}))
     assert one(document).response is None
-    assert list(Reader().read_otlp(document, "")) == [Skipped("no_content")]
 
 
 def test_a_failed_span_is_skipped(one):
@@ -188,11 +216,11 @@ def test_content_in_log_events_joins_its_span(read, events):
 def test_message_events_may_come_in_several_requests_and_again():
     reader = Reader()
     asked, answer, _ = MESSAGE_EVENTS
-    assert list(reader.read_otlp(logs(asked), "")) == []
+    assert list(reader.read(logs(asked), "")) == []
     for again in (logs(answer), logs(answer), logs(asked, answer)):
-        [record] = reader.read_otlp(again, "")
+        [record] = reader.read(again, "")
         assert (record.id, record.turns, record.response) == (sid(1), (Turn("user", "q"),), "a")
-    assert list(reader.read_otlp(export(span(1, CHAT)), "")) == []
+    assert list(reader.read(export(span(1, CHAT)), "")) == []
 
 
 def test_content_in_a_spans_own_events(one):

@@ -41,8 +41,7 @@ class Calls:
         door = "logs" if export.signal is LOGS else "traces"
         items: list[Item] = []
         halves: dict[str, Record] = {}
-        read = self._readings[door].items(lambda: [(door, export.decode())], len(export.body))
-        for item in await read:
+        for item in await self._readings[door].items(export.documents, len(export.body)):
             if type(item) is not Record:
                 items.append(item)
             elif item.response is None:

@@ -1,7 +1,8 @@
 """OTLP/HTTP bodies and answers, in protobuf or JSON."""
 
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Iterable, MutableSequence, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 from fastapi import Request, Response
@@ -13,10 +14,13 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from venire.service.bodies import MOST_BYTES, malformed, media_type, read_body
 from venire.service.problems import Problem, json_response
 from venire.sources import BadInput, parse_json
+from venire.sources.items import Parsed
+from venire.sources.protobuf import spans_in
 
 PROTOBUF = "application/x-protobuf"
 MOST_PROTOBUF_BYTES = 64 * 2**20
 MOST_ENTRIES = 100_000
+_PLACE = "the export"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +55,9 @@ class Export:
         """In OTLP's JSON shape, though ids may be in base64: `sources.hex_id` reads both."""
         try:
             if self.is_protobuf:
-                export = MessageToDict(_counted(self.signal.request.FromString(self.body)))
+                export = MessageToDict(self._message())
             else:
                 export = _counted(parse_json(self.body))
-        except DecodeError:
-            raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
         except BadInput as fault:
             raise malformed(f"The body is {fault}.") from None
         key, other_spelling = self.signal.keys
@@ -65,6 +67,12 @@ class Export:
                 return {key: resources}
         raise malformed(f"The body has no list `{key}`. Check the exporter's endpoint.")
 
+    def documents(self) -> Iterable[Parsed]:
+        """For a Reader."""
+        if self.is_protobuf and self.signal is TRACES:
+            return zip(repeat(_PLACE), spans_in(self._message().resource_spans))
+        return [(_PLACE, self.decode())]
+
     def answer(self, rejected: int = 0, why: str = "") -> Response:
         partial = {self.signal.rejected: rejected, "error_message": why} if why else None
         message = self.signal.response(partial_success=partial)
@@ -72,16 +80,22 @@ class Export:
             return Response(message.SerializeToString(), media_type=PROTOBUF)
         return json_response(MessageToDict(message))
 
+    def _message(self) -> Any:
+        try:
+            return _counted(self.signal.request.FromString(self.body))
+        except DecodeError:
+            raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
+
 
 def _counted(message: Any) -> Any:
     """An empty span takes two bytes, so the limit on size alone allows many millions."""
-    level = [message]
+    lists: list[Sequence[Any]] = [[message]]
     for _ in ("resources", "scopes", "entries"):
+        level = chain.from_iterable(lists)
         lists = [v for each in level for v in _values(each) if isinstance(v, MutableSequence)]
         if sum(map(len, lists)) > MOST_ENTRIES:
             detail = f"The export is over the limit of {MOST_ENTRIES:,} spans or log records."
             raise Problem(413, "too_many_records", detail, limit=MOST_ENTRIES)
-        level = [child for children in lists for child in children]
     return message
 
 

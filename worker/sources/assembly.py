@@ -116,7 +116,7 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
         model=as_name(model or (request or {}).get("model")),
         ts=dates.read(ts) if ts else None,
         case=as_id(get("case")),
-        tags=as_tags(fields["tags"]) if "tags" in fields else (),
+        tags=() if get("tags") is None else as_tags(fields["tags"]),
         tool_step=tool_step,
         has_media=transcript.has_media,
     )

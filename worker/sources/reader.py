@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from venire.judges import Record
 from venire.sources.batch import Batch
 from venire.sources.columns import FieldMap
 from venire.sources.dates import Dates
-from venire.sources.items import NO_CONTENT, BadInput, Item, Parsed, Unreadable
+from venire.sources.items import BadInput, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
 from venire.sources.traces import TraceMemory
@@ -37,16 +36,6 @@ class Reader:
         with Batch(self._recogniser, self._memory) as batch:
             yield from batch.read(documents, dates)
             yield from batch.finish(dates)
-
-    def read_otlp(self, export: object, place: str) -> Iterator[Item]:
-        """One OTLP export of traces or logs, from a live exporter.
-
-        A call without an answer is skipped as `no_content`: that may yet come as a log event.
-        """
-        if export == {}:  # how protobuf spells an empty export
-            return
-        for item in self.read(export, place):
-            yield NO_CONTENT if isinstance(item, Record) and item.response is None else item
 
 
 def _as_json(row: Parsed) -> Parsed:

@@ -65,6 +65,8 @@ class Recogniser:
                 yield from self._find_in(document, place)
             except BadInput as fault:
                 yield place, fault
+        elif type(document) is Span:
+            yield place, self._mapped(document, document.source)
         else:
             yield place, BadInput(NOT_AN_OBJECT)
 

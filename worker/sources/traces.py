@@ -1,8 +1,10 @@
 """One record for each model call in a trace, however many spans and events describe it."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
+from operator import itemgetter
+from sqlite3 import Connection
 from typing import Any
 
 import msgspec
@@ -17,8 +19,9 @@ from venire.sources.scratch import scratch_database
 _MAX_HOPS = 16  # between a wrapper and its child
 _MAX_REMEMBERED = 20_000
 _MAX_MARKS = 32
-_MAX_UNWRITTEN = 256
+_MAX_UNWRITTEN_BYTES = 2**20
 _MAX_WAITING_BYTES = 32 * 2**20
+_SPANS = "CREATE TABLE spans (trace, span, parent, call)"
 
 
 class Call(msgspec.Struct):
@@ -103,16 +106,17 @@ class Traces:
 
     def __init__(self, memory: TraceMemory) -> None:
         self._memory = memory
-        self._spans = scratch_database("CREATE TABLE spans (trace, span, parent, call)")
+        self._spans: Connection | None = None  # only a large batch needs it
         self._count = 0
-        self._unwritten: list[tuple[str, str, str, bytes | None]] = []
+        self._unwritten: list[tuple[str, str, str, bytes]] = []
+        self._unwritten_bytes = 0
 
     def add(self, span: Span, outcome: Record | Skipped | None) -> None:
         self._count += 1
         node, parent = span.span_id, span.parent_id
         if span.is_event or not node:  # an event counts as a child of the span that it is about
             node, parent = f"#{self._count}", span.span_id or parent
-        call = None
+        call = b""
         if outcome is not None:
             bare = replace(span, fields={}, source={})
             is_record = isinstance(outcome, Record)
@@ -121,17 +125,21 @@ class Traces:
             )
         row = span.trace_id or f"#{self._count}", node, parent, call
         self._unwritten.append(row)
-        if call or len(self._unwritten) >= _MAX_UNWRITTEN:
+        self._unwritten_bytes += len(call) + 300
+        if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
             self._write()
 
     def _write(self) -> None:
+        self._spans = self._spans or scratch_database(_SPANS)
         self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", self._unwritten)
-        self._unwritten.clear()
+        self._unwritten, self._unwritten_bytes = [], 0
 
     def finish(self) -> Iterator[Record | Skipped]:
-        self._write()
-        rows = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
-        for trace_id, spans in groupby(rows, lambda row: row[0]):
+        rows: Iterable[Any] = sorted(self._unwritten, key=itemgetter(0))
+        if self._spans:
+            self._write()
+            rows = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
+        for trace_id, spans in groupby(rows, itemgetter(0)):
             trace = _Trace(trace_id, self._memory)
             for _, node, parent, call in spans:
                 trace.parents[node] = parent
@@ -140,7 +148,8 @@ class Traces:
             yield from trace.items()
 
     def close(self) -> None:
-        self._spans.close()
+        if self._spans:
+            self._spans.close()
 
 
 _decode_call = msgspec.json.Decoder(Call).decode
@@ -174,13 +183,14 @@ class _Trace:
             if node in wrappers or is_echo or identity in seen:
                 continue
             seen.add(identity)
-            if call.skipped:
+            if call.record is None:
+                assert call.skipped
                 yield call.skipped
                 continue
-            views = [call, *(self.calls[each] for each in outer if each in wrappers)]
+            around = [self.calls[each] for each in outer if each in wrappers]
             if call.is_settled:
                 self._memory.remember(self._id, f"read {node}", marks[node])
-            previous = _continued(_merged(views), previous)
+            previous = _continued(_merged(call.span, call.record, around), previous)
             yield previous
 
     def _was_read_above(self, node: str, marks: set[int]) -> bool:
@@ -194,9 +204,11 @@ class _Trace:
     def _marks_below(self, marks: dict[str, set[int]]) -> dict[str, set[int]]:
         below: dict[str, set[int]] = defaultdict(set)
         for node in self.parents:
-            below[node].update(earlier := self._memory.marks_below(self._id, node))
+            earlier = self._memory.marks_below(self._id, node)
             is_settled = node in self.calls and self.calls[node].is_settled
-            if rising := {*earlier, *(marks[node] if is_settled else ())}:
+            if earlier or is_settled:
+                below[node].update(earlier)
+                rising = {*earlier, *(marks[node] if is_settled else ())}
                 for ancestor in self._ancestors(node):
                     below[ancestor] |= rising
         # A child ends, and so is exported, before its parent.
@@ -217,30 +229,34 @@ def _start(call: Call) -> float:
     return call.record.ts.timestamp() if call.record and call.record.ts else 0
 
 
-def _merged(views: list[Call]) -> Record:
+def _merged(span: Span, record: Record, wrappers: list[Call]) -> Record:
     """The innermost view of a call, with what only its wrappers know."""
-    spans = [view.span for view in views]
-    records = [view.record for view in views if view.record]
-    ids = [span.request_id for span in spans] + [span.response_id for span in spans]
-    asked = next((record for record in records if record.turns), records[0])
+    request_id, response_id, name = span.request_id, span.response_id, span.name
+    for wrapper in wrappers:
+        request_id = request_id or wrapper.span.request_id
+        response_id = response_id or wrapper.span.response_id
+        name = name or wrapper.span.name
+        if (outer := wrapper.record) is None:
+            continue
+        if outer.turns and not record.turns:
+            media = record.has_media or outer.has_media
+            record = replace(record, prompt=outer.prompt, messages=outer.messages, has_media=media)
+        record = replace(record, model=record.model or outer.model, tags=record.tags or outer.tags)
     return replace(
-        records[0],
-        id=next(filter(None, ids), spans[0].span_id),
-        prompt=asked.prompt,
-        messages=asked.messages,
-        has_media=records[0].has_media or asked.has_media,
-        model=next((record.model for record in records if record.model), None),
-        tags=next((record.tags for record in records if record.tags), ()),
-        name=next((span.name for span in spans if span.name), None),
-        trace_id=spans[0].trace_id or None,
-        span_id=spans[0].span_id or None,
+        record,
+        id=request_id or response_id or span.span_id,
+        name=name,
+        trace_id=span.trace_id or None,
+        span_id=span.span_id or None,
     )
 
 
 def _continued(record: Record, previous: Record | None) -> Record:
     """Some agents log only what is new in a call, so a tool's result comes with no question."""
+    if not (previous and previous.tool_calls):
+        return record
     new = tuple(turn for turn in record.turns if turn.role != "system")
-    if not (previous and previous.tool_calls and new and new[0].role == "tool"):
+    if not (new and new[0].role == "tool"):
         return record
     asked_for = Turn("assistant", previous.response or "", previous.tool_calls)
     if len(previous.tool_calls) == 1 and new[0].name is None:

@@ -34,13 +34,18 @@ _CALL_ID_KEYS = ("tool_call_id", "call_id", "tool_use_id", "toolCallId", "toolUs
 
 
 def plain_turn(message: Any) -> Turn | None:
-    """The commonest message: a role and some prose."""
+    """The commonest message: a role and some prose, bare or as its only part."""
     try:
-        role, text = _ROLES[message["role"]], message["content"]
+        role, text = _ROLES[message["role"]], message.get("content") or message["parts"]
+        if type(text) is list and len(text) == 1 and role != "tool":
+            (part,) = text
+            if part["type"] == "text" and len(part) == 2:
+                text = part.get("text") or part["content"]
     except (KeyError, TypeError):
         return None
     is_prose = type(text) is str and text[:1] not in "[{" and without_data_urls(text) is text
-    return Turn(role, text) if is_prose and len(message) == 2 else None
+    is_bare = len(message) == 2 + ("finish_reason" in message)
+    return Turn(role, text) if is_prose and is_bare else None
 
 
 def role_of(message: Any) -> Role | None:
