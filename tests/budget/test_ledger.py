@@ -6,24 +6,17 @@ from collections import Counter
 from contextlib import suppress
 
 import pytest
+from clocks import StoppedClock
 
 from venire.budget import OverBudget, Treasury
 from venire.budget.ledger import DAY, day_of, reconcile
 from venire.store import Store
 from venire.store.ledger import StoredLedger, spend_by_day
-from venire.transports import Clock, Usage
+from venire.transports import Usage
 
 LEASE = 8
 CAPS = {"a": 10_000, "b": 4_000}
 TOTAL_CAP = 12_000
-
-
-class StoppedClock(Clock):
-    def __init__(self, now):
-        self.now = now
-
-    def time(self):
-        return self.now
 
 
 class Process:

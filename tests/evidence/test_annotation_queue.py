@@ -5,9 +5,10 @@ from random import Random
 import anyio
 import numpy as np
 import pytest
+from clocks import TurnedClock
 from labelling import CAPTURE, label, score, truth, validate
 from serving import bearer, in_process, until
-from support import JUDGE, TurnedClock, judge, rows, settings
+from support import JUDGE, judge, rows, settings
 
 from venire.config.settings import Validation
 from venire.evidence import queue, validation

@@ -53,7 +53,7 @@ B = [True] * 20 + [False] * 2 + [True] * 12 + [False] * 16
 )
 def test_rows_are_paired_whatever_their_order(project, keys_a, keys_b, on):
     ran, found = compare(project, answers(A, **keys_a), answers(B, **keys_b)[::-1])
-    assert (ran.status, ran.json["paired_on"], found["pairs"]) == (0, on, 50)
+    assert (ran.returncode, ran.json["paired_on"], found["pairs"]) == (0, on, 50)
     figures = found["difference"], *found["interval"], found["p_value"]
     assert figures == pytest.approx((0.2, 0.0562, 0.3292, 0.01294), abs=1e-4)
     assert (found["better"], found["worse"], len(found["regressions"])) == (12, 2, 2)
@@ -81,7 +81,7 @@ def test_other_cases_get_the_two_proportion_interval(project, prompts):
     ],
 )
 def test_the_exit_status(project, a, b, arguments, status):
-    assert compare(project, answers(a), answers(b), *arguments)[0].status == status
+    assert compare(project, answers(a), answers(b), *arguments)[0].returncode == status
 
 
 def test_tries_of_a_case_are_compared_as_one(project):
@@ -102,7 +102,7 @@ def test_both_files_are_sampled_alike_and_nothing_is_paid_for_twice(project, pro
 def test_a_cap_stops_both_files_at_the_same_case(project, provider):
     a, b = answers(A * 4), answers(B * 4, "b")
     ran, found = compare(project, a, b, "--max-usd", 0.03, evaluator=judge())
-    assert (ran.status, project.used_usd() <= 0.03) == (3, True)
+    assert (ran.returncode, project.used_usd() <= 0.03) == (3, True)
     assert found["pairs"] > 10 > found["a"]["unpaired"] + found["b"]["unpaired"]
 
 
@@ -110,8 +110,8 @@ def test_rows_that_one_side_loses_are_shown_and_fail_the_run(project, provider):
     provider.script(Answer(text="No idea."), containing="candidate 7 ")
     a, b = answers([True] * 60), answers([True] * 60, "candidate")
     ran, found = compare(project, a, b, "--max-drop", 0.2, evaluator=judge())
-    assert (ran.status, found["b"]["causes"]) == (1, {"unreadable_reply": 1})
-    assert (found["a"]["unpaired"], "of B's rows" in ran.err) == (1, True)
+    assert (ran.returncode, found["b"]["causes"]) == (1, {"unreadable_reply": 1})
+    assert (found["a"]["unpaired"], "of B's rows" in ran.stderr) == (1, True)
 
 
 def test_as_a_command_with_one_side_piped(project):

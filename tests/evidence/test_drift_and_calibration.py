@@ -41,21 +41,21 @@ def test_each_model_is_drifting_clean_or_unmeasured(location, project):
     keep(project, day(7, 60, ours, model="a") + day(7, 89, ours, model="b"))
     keep(project, day(7, 10, ours, model="new"))
     ran = venire(project, "drift", "--json", "--fail")
-    assert (ran.status, ran.json[JUDGE]["state"]) == (4, "drifting")
+    assert (ran.returncode, ran.json[JUDGE]["state"]) == (4, "drifting")
     expected = {"a": ["drifting"] * 2, "b": ["clean"] * 2, "new": ["unmeasured"] * 2}
     assert states(ran.json[JUDGE]) == expected
-    assert "pass rate 60.0%, usually 90.4%" in venire(project, "drift").out
-    assert venire(project, "drift", "--fail", "--at", "2026-09-28").status == 0
+    assert "pass rate 60.0%, usually 90.4%" in venire(project, "drift").stdout
+    assert venire(project, "drift", "--fail", "--at", "2026-09-28").returncode == 0
 
 
 def test_without_a_detector_or_across_versions_drift_is_unmeasured(project):
     ours = configure(project, drift={"detectors": ["homemade"]})
     keep(project, steady_week(ours | {"eval_ver": "old"}) + day(7, 20, ours))
     ran = venire(project, "drift", "--json", "--fail")
-    assert (ran.status, ran.json[JUDGE]["detectors"], "Unknown" in ran.err) == (5, [], True)
+    assert (ran.returncode, ran.json[JUDGE]["detectors"], "Unknown" in ran.stderr) == (5, [], True)
     configure(project, drift=DRIFT)
-    assert "need 50, have 0" in venire(project, "drift").out
-    assert venire(project, "drift", "--fail").status == 5
+    assert "need 50, have 0" in venire(project, "drift").stdout
+    assert venire(project, "drift", "--fail").returncode == 5
 
 
 def test_scores_that_move_within_a_pass_are_drift_too(project):
@@ -68,15 +68,15 @@ def test_scores_that_move_within_a_pass_are_drift_too(project):
 def test_a_weekly_dip_is_usual_once_there_are_weeks_of_it(project):
     ours = configure(project, drift={"detectors": [SEASONAL]})
     keep(project, [o for n in range(50) for o in day(n, 90 if n % 7 else 50, ours)])
-    assert venire(project, "drift", "--fail").status == 0
-    assert venire(project, "drift", "--fail", "--at", "2026-10-06").status == 4
+    assert venire(project, "drift", "--fail").returncode == 0
+    assert venire(project, "drift", "--fail", "--at", "2026-10-06").returncode == 4
 
 
 def test_an_hour_just_begun_or_a_date_to_come_hides_nothing(project):
     ours = configure(project, drift={"detectors": [SEASONAL]})
     stray = [outcome(ts=ts, **ours) for ts in (START + 7 * DAY + 3600, 2**33)]
     keep(project, steady_week(ours) + day(7, 50, ours) + stray)
-    assert venire(project, "drift", "--fail").status == 4
+    assert venire(project, "drift", "--fail").returncode == 4
 
 
 def said(rows, agreement=0.9):
@@ -91,14 +91,14 @@ def named(rows):
 
 def claim(project):
     ran = venire(project, "calibrate", "--json")
-    assert ran.status == 0, ran.err
+    assert ran.returncode == 0, ran.stderr
     return ran.json[JUDGE][""]
 
 
 def test_calibration_is_off_until_it_is_asked_for(project):
     keep(project, day(0, 90, configure(project)))
     ran = venire(project, "calibrate")
-    assert (ran.status, "evals.calibration.quality" in ran.err) == (2, True)
+    assert (ran.returncode, "evals.calibration.quality" in ran.stderr) == (2, True)
 
 
 def test_each_trigger_refits_and_nothing_else_does(location, project):
@@ -117,7 +117,7 @@ def test_each_trigger_refits_and_nothing_else_does(location, project):
     )
     assert found["calibration"]["bins"][1]["probability"]["value"] == pytest.approx(0.9, abs=0.04)
     assert not claim(project)["refitted"]
-    assert "90% CI" in venire(project, "calibrate").out
+    assert "90% CI" in venire(project, "calibrate").stdout
     configure(project, calibration=quality(confidence=0.99))
     wider = claim(project)
     lows = [it["calibration"]["bins"][1]["probability"]["low"] for it in (wider, found)]

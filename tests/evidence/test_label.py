@@ -3,7 +3,8 @@ import io
 import json
 
 import pytest
-from labelling import CAPTURE, label, score, truth, validate, venire
+from labelling import CAPTURE, label, score, truth, validate
+from reporting import venire
 from support import JUDGE, judge, rows, settings
 
 from venire.sources import read_records

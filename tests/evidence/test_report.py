@@ -22,7 +22,7 @@ def ours(project):
 
 def report(project, *arguments):
     ran = venire(project, "report", "--json", *arguments)
-    assert ran.status == 0, ran.err
+    assert ran.returncode == 0, ran.stderr
     return ran.json[JUDGE]
 
 
@@ -33,7 +33,7 @@ def test_a_rate_has_its_interval_and_a_failure_is_no_score(location, project):
     assert (found["n"], found["pass_rate"], found["basis"]) == (100, 0.81, "reported")
     assert found["interval"] == pytest.approx(proportion_confint(81, 100, method="wilson"))
     assert (found["corrected"], found["mean"], found["causes"]) == (None, None, {"timeout": 1})
-    assert "81.0% (72.2%-87.5%) of 100, reported" in venire(project, "report").out
+    assert "81.0% (72.2%-87.5%) of 100, reported" in venire(project, "report").stdout
 
 
 def test_rows_count_by_the_traffic_that_they_stand_for(project, ours):
@@ -48,7 +48,7 @@ def test_the_configured_version_is_reported_even_if_another_ran_later(project, o
     assert report(project, "--eval-ver", "other")["pass_rate"] == 0.2
     configure(project, judge(criteria="Is it kind?"))
     assert report(project)["pass_rate"] is None
-    assert venire(project, "report", "--fail-under", 0).status == 1
+    assert venire(project, "report", "--fail-under", 0).returncode == 1
     (project.folder / "venire.yaml").unlink()
     assert report(project, "--store", project.store)["eval_ver"] == "other"
 
@@ -74,8 +74,8 @@ def test_since_takes_a_duration_and_explains_anything_else(project, ours):
     assert report(project, "--since", "24h")["n"] == 2
     for arguments in (["--since", "yesterday"], ["--evaluator", "nope"], ["--eval-ver", "nope"]):
         ran = venire(project, "report", *arguments)
-        assert (ran.status, ran.out) == (2, "")
-        assert "unexpected" not in ran.err
+        assert (ran.returncode, ran.stdout) == (2, "")
+        assert "unexpected" not in ran.stderr
 
 
 def lenient_judge(project, ours, **more):
@@ -92,8 +92,8 @@ def test_the_corrected_rate_is_the_headline_and_is_what_the_gate_reads(location,
         (0.7733, 0.700, 0.838), abs=0.004
     )
     ran = venire(project, "report", "--fail-under", 0.75)
-    assert (ran.status, "77.3%" in ran.out.splitlines()[1]) == (0, True)
-    assert venire(project, "report", "--fail-under", 0.78).status == 4
+    assert (ran.returncode, "77.3%" in ran.stdout.splitlines()[1]) == (0, True)
+    assert venire(project, "report", "--fail-under", 0.78).returncode == 4
 
 
 def test_labels_correct_only_the_population_that_they_came_from(project, ours):
@@ -115,15 +115,15 @@ def test_a_model_with_more_than_its_share_of_labels_does_not_tilt_the_rate(proje
 def test_too_few_labels_say_how_many_are_needed(project, ours):
     judged = verdicts(30, 10, **ours)
     keep(project, judged, [(o, True) for o in judged[:12]])
-    assert "need 30, have 12" in venire(project, "report").out
+    assert "need 30, have 12" in venire(project, "report").stdout
 
 
 def test_the_gates(project, ours):
     keep(project, [*verdicts(9, 1, inclusion_p=0.3, **ours), outcome(None, **ours)])
-    assert venire(project, "report", "--fail-under", 0.9).status == 0
-    assert venire(project, "report", "--fail-under", 0.91).status == 4
-    assert venire(project, "report", "--fail-under", 0.91, "--max-unscored", 0.05).status == 1
-    assert venire(project, "report", "--fail-under", 0, "--since", "1h").status == 1
+    assert venire(project, "report", "--fail-under", 0.9).returncode == 0
+    assert venire(project, "report", "--fail-under", 0.91).returncode == 4
+    assert venire(project, "report", "--fail-under", 0.91, "--max-unscored", 0.05).returncode == 1
+    assert venire(project, "report", "--fail-under", 0, "--since", "1h").returncode == 1
 
 
 def test_tries_give_pass_k_and_do_not_count_as_independent_rows(location, project):
@@ -134,7 +134,7 @@ def test_tries_give_pass_k_and_do_not_count_as_independent_rows(location, projec
     rates = tries["pass_at_k"]["rate"], tries["pass_all_k"]["rate"]
     assert rates == pytest.approx((0.99167, 0.29167), abs=1e-5)
     assert (tries["cases"], tries["left_out"]) == (20, 1)
-    assert "need 5, have 0" in venire(project, "report", "--k", 11).out
+    assert "need 5, have 0" in venire(project, "report", "--k", 11).stdout
     copies = [outcome(n < 15, case=f"c{n}", model="m", **ours) for n in range(20) for _ in range(9)]
     keep(project, copies)
     expected = proportion_confint(15, 20, method="wilson")
@@ -155,7 +155,7 @@ def test_pairs_have_win_and_flip_rates(project, ours):
     keep(project, won + [outcome(None, **flipped, **ours) for _ in range(2)])
     rates = {name: it["rate"] for name, it in report(project)["pairs"].items()}
     assert rates == {"a": 0.5, "b": 0.2, "tie": 0.1, "flipped": 0.2}
-    assert "a wins      50.0%" in venire(project, "report").out
+    assert "a wins      50.0%" in venire(project, "report").stdout
 
 
 def test_outside_producers_are_reported_by_metric_and_never_join_our_judge(project, ours):
@@ -165,7 +165,7 @@ def test_outside_producers_are_reported_by_metric_and_never_join_our_judge(proje
     keep(project, verdicts(20, 0, source="sdk", **ours))
     keep(project, [outcome(None, status="scored", cause=None, score=7, metric="stars", **theirs)])
     ran = venire(project, "report", "--json", "--fail-under", 0.5)
-    assert (ran.status, {name: it["pass_rate"] for name, it in ran.json.items()}) == (
+    assert (ran.returncode, {name: it["pass_rate"] for name, it in ran.json.items()}) == (
         0,
         {JUDGE: 0.5, f"{JUDGE}/{JUDGE}": 1, "ragas/safe": 0.75}
         | {"ragas/recall": None, "ragas/stars": None},
@@ -181,7 +181,7 @@ def test_a_rate_is_measured_only_if_all_of_its_verdicts_are(project, ours):
 
 def test_names_cannot_drive_the_terminal(project, ours):
     keep(project, [outcome(model="\x1b[2J[bold]x", tags=("\x07",), **ours)])
-    out = venire(project, "report", "--by", "model", "--by", "tag").out
+    out = venire(project, "report", "--by", "model", "--by", "tag").stdout
     assert ("\x1b" in out, "\x07" in out, "[bold]x" in out) == (False, False, True)
 
 

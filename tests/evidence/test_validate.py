@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 from functools import partial
 
 import pytest
-from labelling import label, score, statuses, truth, validate, venire, wrong_every
+from labelling import label, score, statuses, truth, validate, wrong_every
+from reporting import venire
 from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
 from venire.evidence.stats.split import held_out

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import anyio
 import pytest
-from labelling import label, statuses, validate, venire
+from labelling import label, statuses, validate
+from reporting import venire
 from support import JUDGE, judge, panel, seat, settings
 
 from venire.mock import MockProvider

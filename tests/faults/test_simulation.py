@@ -6,8 +6,9 @@ from collections import Counter
 from decimal import Decimal
 
 import pytest
+from clocks import run_virtually
+from msgspec.structs import replace
 from simulation import ENDINGS, OVERBILLED, World, evaluator_of, is_good
-from virtual_time import VirtualLoop
 
 from venire.budget import to_usd
 from venire.budget.ledger import day_of
@@ -24,12 +25,11 @@ MOST_SEATS = 3
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
 def test_the_promises_hold(first, tmp_path):
     for seed in range(first, first + SEEDS_A_TEST):
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-            try:
-                runner.run(asyncio.wait_for(live_through(seed, tmp_path), 3600))
-            except BaseException as error:
-                error.add_note(f"seed {seed}")
-                raise
+        try:
+            run_virtually(asyncio.wait_for(live_through(seed, tmp_path), 3600), tick=1e-5)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
         for file in tmp_path.glob("venire.db*"):
             file.unlink()
 
@@ -97,7 +97,8 @@ async def paid_work_is_kept(world):
     assert [each.scored for each in summary.evaluators.values()] == [len(world.records)] * 2
     final = outcomes(world)
     assert len(final) == 2 * len(world.records)
-    assert all(outcome in final for outcome in kept)
+    # Every row is now judged, which undoes the weights of a run that broke off.
+    assert all(replace(outcome, inclusion_p=1.0) in final for outcome in kept)
     a_failure_is_never_a_score(world)
 
     paid_twice = sum(

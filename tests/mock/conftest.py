@@ -1,7 +1,6 @@
 import httpx
 import pytest
-
-from venire.transports import Clock
+from clocks import StoppedClock
 
 BEARER = {"authorization": "Bearer k"}
 GEMINI = "https://generativelanguage.googleapis.com/v1/models/{model}:generateContent"
@@ -18,18 +17,9 @@ ENDPOINTS = {
 }
 
 
-class TurnedClock(Clock):
-    now = 1_798_761_590.0  # ten seconds before 2027
-
-    def time(self):
-        return self.now
-
-    monotonic = time
-
-
 @pytest.fixture
 def clock():
-    return TurnedClock()
+    return StoppedClock(1_798_761_590.0)  # ten seconds before 2027
 
 
 @pytest.fixture

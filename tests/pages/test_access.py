@@ -2,9 +2,10 @@
 
 import httpx
 import pytest
+from clocks import TurnedClock
 from labelling import CAPTURE, score, venire
 from serving import bearer, in_process
-from support import JUDGE, TurnedClock, settings
+from support import JUDGE, settings
 
 from venire.mock import MockProvider
 from venire.store import Store

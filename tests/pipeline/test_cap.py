@@ -5,7 +5,8 @@ import random
 from decimal import Decimal
 
 import pytest
-from support import JUDGE, Project, TurnedClock, judge, panel, rows, settings
+from clocks import TurnedClock
+from support import JUDGE, Project, judge, panel, rows, settings
 
 from venire.budget.ledger import DAY
 from venire.mock import Answer, Failure, MockProvider

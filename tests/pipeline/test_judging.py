@@ -4,7 +4,8 @@ import asyncio
 import random
 
 import pytest
-from support import JUDGE, PANEL, Project, TurnedClock, judge, panel, rows, settings
+from clocks import TurnedClock
+from support import JUDGE, PANEL, Project, judge, panel, rows, settings
 
 from venire.evidence.stats.rates import wilson
 from venire.judges import Record

@@ -3,10 +3,11 @@ from contextlib import contextmanager
 
 import anyio
 import pytest
+from clocks import TurnedClock
 from outcome_rows import DAY, START, outcome, verdicts
 from receiver import SECRET_PATH, receiving, service_of
 from serving import as_command, in_process, until
-from support import JUDGE, KEY, TurnedClock, judge, rows, settings, wait_for
+from support import JUDGE, KEY, judge, rows, settings, wait_for
 
 from venire.mock import Failure, MockProvider
 from venire.service.chores.alerts import alert

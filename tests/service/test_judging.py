@@ -1,9 +1,10 @@
 from collections import Counter
 
 import pytest
+from clocks import HastyClock, TurnedClock
 from prometheus_client.parser import text_string_to_metric_families
-from serving import HastyClock, in_process, until
-from support import JUDGE, TurnedClock, judge, rows, settings
+from serving import in_process, until
+from support import JUDGE, judge, rows, settings
 
 from venire.mock import Failure, MockProvider
 from venire.pipeline.work import Job

@@ -2,6 +2,7 @@ from threading import Event
 
 import anyio
 import pytest
+from clocks import TurnedClock
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
@@ -10,7 +11,7 @@ from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as ge
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
 from receiver import SECRET_PATH, attributes, events_in, receiving, service_of
 from serving import as_command, bearer, in_process, until
-from support import JUDGE, TurnedClock, rows, settings, wait_for
+from support import JUDGE, rows, settings, wait_for
 
 from venire.mock import MockProvider
 from venire.service.chores.otel_export import export

@@ -2,8 +2,9 @@ import os
 import random
 
 import pytest
+from clocks import TurnedClock
 from serving import in_process
-from support import JUDGE, TurnedClock, judge, rows, settings
+from support import JUDGE, judge, rows, settings
 
 from venire.budget.ledger import DAY
 from venire.budget.pacing import Outlook, Pacer

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
+from clocks import TurnedClock
 from msgspec.structs import replace
-from support import TurnedClock, rows, settings
+from support import rows, settings
 
 from venire.judges import Record
 from venire.mock import MockProvider

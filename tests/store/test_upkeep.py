@@ -7,8 +7,9 @@ from contextlib import closing
 
 import anyio
 import pytest
+from clocks import TurnedClock
 from serving import in_process, until
-from support import JUDGE, TurnedClock, rows, settings
+from support import JUDGE, rows, settings
 
 from venire.mock import Answer, MockProvider
 from venire.store import Store, upkeep

@@ -1,13 +1,11 @@
-"""Seats, calls and a clock that skips ahead whenever every task is waiting."""
+"""Seats, calls and a network to make them on."""
 
 import asyncio
-import random
-import selectors
-from functools import wraps
 
 import pytest
+from clocks import LoopClock
 
-from venire.transports import Call, Clock, Egress, Fault, Instructions, Seat
+from venire.transports import Call, Egress, Fault, Instructions, Seat
 from venire.transports.families import default_output_limit
 from venire.transports.network import Network
 
@@ -61,44 +59,3 @@ async def fault_of(awaitable):
 
 def now():
     return asyncio.get_running_loop().time()
-
-
-class LoopClock(Clock):
-    def __init__(self):
-        self.random = random.Random(0).random
-
-    def time(self):
-        return 1_800_000_000 + now()
-
-    def monotonic(self):
-        return now()
-
-    async def sleep(self, seconds):
-        await asyncio.sleep(seconds)
-
-
-class Skipper(selectors.SelectSelector):
-    time = 0.0
-
-    def select(self, timeout=None):
-        assert timeout is not None, "every task waits, and nothing will wake one"
-        self.time += timeout
-        return []
-
-
-class VirtualLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self.skipper = Skipper()
-        super().__init__(self.skipper)
-
-    def time(self):
-        return self.skipper.time
-
-
-def in_virtual_time(test):
-    @wraps(test)
-    def run(*args, **kwargs):
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-            return runner.run(test(*args, **kwargs))
-
-    return run

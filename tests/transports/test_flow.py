@@ -3,18 +3,9 @@ import random
 
 import httpx
 import pytest
+from clocks import LoopClock, in_virtual_time
 
-from transports.rig import (
-    COMPLETION,
-    LoopClock,
-    ask,
-    call,
-    fault_of,
-    in_virtual_time,
-    network,
-    now,
-    seat,
-)
+from transports.rig import COMPLETION, ask, call, fault_of, network, now, seat
 from venire.mock import Failure, Limits, MockProvider
 from venire.transports import FaultKind
 

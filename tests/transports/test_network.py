@@ -200,7 +200,7 @@ async def test_a_destination_keeps_its_key_to_its_own_origin():
 
 FEW_FILES = """
 import asyncio, resource, sys
-sys.path.insert(0, sys.argv[3])
+sys.path[:0] = sys.argv[3:]
 from transports.rig import *
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, int(sys.argv[2])))
 async def main():
@@ -219,7 +219,7 @@ asyncio.run(main())
 def test_too_few_file_descriptors_fail_no_call(hard_limit, raised, pytestconfig):
     mock = MockProvider(latency=0.5 if raised else 0.05)
     with mock.serve() as url:
-        arguments = [url, str(hard_limit), pytestconfig.rootpath / "tests"]
+        arguments = [url, str(hard_limit), *pytestconfig.getini("pythonpath")]
         subprocess.run([sys.executable, "-P", "-c", FEW_FILES, *arguments], check=True)
     assert mock.statuses == {200: 100}
     assert (mock.peak_in_flight > 64) == raised

@@ -1,8 +1,9 @@
 import asyncio
 
 import pytest
+from clocks import LoopClock, in_virtual_time
 
-from transports.rig import LoopClock, ask, call, fault_of, in_virtual_time, network, now, seat
+from transports.rig import ask, call, fault_of, network, now, seat
 from venire.mock import Failure, MockProvider
 from venire.transports import FaultKind
 

@@ -2,19 +2,9 @@ import json
 
 import httpx
 import pytest
+from clocks import LoopClock, in_virtual_time
 
-from transports.rig import (
-    COMPLETION,
-    KEY,
-    SCHEMA,
-    LoopClock,
-    ask,
-    call,
-    fault_of,
-    in_virtual_time,
-    network,
-    seat,
-)
+from transports.rig import COMPLETION, KEY, SCHEMA, ask, call, fault_of, network, seat
 from venire.mock import Answer, Failure, MockProvider
 from venire.transports import Fault, FaultKind, Instructions, Usage
 from venire.transports.wires import wire_for

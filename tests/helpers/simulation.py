@@ -1,6 +1,5 @@
 """A seeded world for the real pipeline: workers that crash, a flaky store, a faulty provider."""
 
-import asyncio
 import random
 import re
 from collections import Counter
@@ -9,8 +8,8 @@ from zlib import crc32
 
 import anyio
 import httpx
+from clocks import LoopClock
 from support import PANEL, seat, settings
-from virtual_time import VirtualClock
 
 from venire.budget.ledger import DAY
 from venire.config import parse_config
@@ -99,7 +98,7 @@ class World(httpx.AsyncBaseTransport):
         self.chance = chance = random.Random(seed)
         self.folder = folder
         start = 21_000 * DAY - chance.choice((0.2, 2, 10, 30, DAY / 2))
-        self.clock = VirtualClock(asyncio.get_running_loop(), start, seed)
+        self.clock = LoopClock(start, seed)
         self.faults = chance.sample(FAULTS, chance.randint(1, 6))
         self.fault_rate = chance.choice((0, 0.05, 0.2, 0.6))
         self.store_fault_rate = chance.choice((0, 0, 0.05))

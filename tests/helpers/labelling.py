@@ -2,10 +2,9 @@
 
 import json
 import re
-from subprocess import CompletedProcess
 
 import anyio
-import reporting
+from reporting import venire
 from support import JUDGE, rows, settings
 
 from venire.mock import MockProvider
@@ -32,12 +31,6 @@ def score(project, records, verdict=lambda n, _: truth(n), config=None):
     provider = MockProvider(lambda request: verdict(number(request), request))
     records = rows(records) if isinstance(records, int) else records
     anyio.run(project.score, provider, records, config)
-
-
-def venire(project, *arguments):
-    """The command, in this process."""
-    ran = reporting.venire(project, *arguments)
-    return CompletedProcess(arguments, ran.status, ran.out, ran.err)
 
 
 def label(project, labels, *options, said=truth, **more):

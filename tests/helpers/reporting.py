@@ -3,7 +3,7 @@
 import io
 import json
 from contextlib import chdir, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from subprocess import CompletedProcess
 
 import pytest
 from support import JUDGE, settings
@@ -14,15 +14,10 @@ from venire.store.labels import Label, save_labels
 from venire.store.outcomes import save_outcomes
 
 
-@dataclass
-class Ran:
-    status: int
-    out: str
-    err: str
-
+class Ran(CompletedProcess):
     @property
     def json(self):
-        return json.loads(self.out)
+        return json.loads(self.stdout)
 
 
 def venire(project, *arguments):
@@ -33,7 +28,7 @@ def venire(project, *arguments):
         pytest.raises(SystemExit) as stop,
     ):
         main(list(map(str, arguments)))
-    return Ran(stop.value.code, out.getvalue(), err.getvalue())
+    return Ran(arguments, stop.value.code, out.getvalue(), err.getvalue())
 
 
 def configure(project, *evaluators, **evals):

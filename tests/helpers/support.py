@@ -20,25 +20,10 @@ from venire.pipeline.worksheet import Worksheet
 from venire.store import Store
 from venire.store.ledger import spend_by_day
 from venire.store.outcomes import all_outcomes
-from venire.transports import Clock
 
 JUDGE = "judge-task-completion"
 KEY = "sk-test-0123456789abcdef"
 PANEL = ("claude-haiku-4-5", "gpt-6-luna", "gemini-3.5-flash-lite")
-
-
-class TurnedClock(Clock):
-    """Real time from a chosen start, with sleeps shortened by `haste`."""
-
-    def __init__(self, start=None, haste=1):
-        self.offset = 0 if start is None else start - time.time()
-        self.haste = haste
-
-    def time(self):
-        return time.time() + self.offset
-
-    async def sleep(self, seconds):
-        await super().sleep(seconds / self.haste)
 
 
 def seat(model="claude-haiku-4-5", **more):

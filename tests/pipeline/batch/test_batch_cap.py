@@ -2,7 +2,8 @@ import random
 
 import anyio
 import pytest
-from batching import MORNING, leave_open, mock, result, stored_batches
+from batching import leave_open, mock, result, stored_batches
+from clocks import MORNING
 from support import JUDGE, Project, judge, panel, rows, settings
 
 from venire.budget import to_nanos, to_usd

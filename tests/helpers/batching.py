@@ -2,8 +2,8 @@
 
 import zlib
 
-import anyio
-from support import JUDGE, TurnedClock, judge, settings
+from clocks import LeapingClock
+from support import JUDGE, judge, settings
 
 from venire.mock import MockProvider
 from venire.store import Store
@@ -15,23 +15,6 @@ MODELS = {
     "gemini": "gemini-3.5-flash-lite",
     "mistral": "mistral-large-4",
 }
-MORNING = 1_799_000_000 // 86_400 * 86_400 + 3600
-
-
-class LeapingClock(TurnedClock):
-    """A sleep takes no time, and moves the clock on. `on_sleep` runs at each."""
-
-    def __init__(self, start=MORNING):
-        super().__init__(start)
-        self.sleeps = []
-        self.on_sleep = None
-
-    async def sleep(self, seconds):
-        self.offset += seconds
-        self.sleeps.append(seconds)
-        if self.on_sleep:
-            self.on_sleep()
-        await anyio.sleep(0)
 
 
 def by_text(request):

@@ -10,7 +10,8 @@ from uuid import uuid4
 
 import anyio
 import httpx
-from support import Project, TurnedClock, environment
+from clocks import HastyClock
+from support import Project, environment
 
 from venire.config import parse_config
 from venire.mock import MockProvider
@@ -26,16 +27,6 @@ TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", 
 
 def bearer(role):
     return {"Authorization": f"Bearer {role}-token"}
-
-
-class HastyClock(TurnedClock):
-    """Waits pass `haste` times as fast. The time of day does not."""
-
-    def __init__(self, haste, start=None):
-        super().__init__(start, haste)
-
-    def monotonic(self):
-        return time.monotonic() * self.haste
 
 
 @dataclass

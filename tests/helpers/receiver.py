@@ -8,9 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from types import SimpleNamespace
 
+from clocks import TurnedClock
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from serving import TOKENS
-from support import TurnedClock, environment
+from support import environment
 
 from venire.config import parse_config
 from venire.pipeline import Options
