@@ -1,9 +1,12 @@
-"""Loads the configuration for a command."""
+"""Loads the configuration, and opens the store, for a command."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from venire.cli.output import warn
-from venire.config import Config, load_config
+from venire.config import Config, load_config, load_storage
+from venire.store import Store
+from venire.store.requests import StoredRequest, stored_requests
 from venire.transports import SetupError
 
 
@@ -14,3 +17,12 @@ def load_for_judging(path: Path, store: Path | None) -> Config:
     for warning in config.warnings:
         warn(f"warning: {warning}")
     return config
+
+
+def existing_store(config: Path, store: Path | None) -> Store:
+    return Store(load_storage(config, store=store).store, create=False)
+
+
+def captured_traffic(config: Path, store: Path | None) -> Iterator[StoredRequest]:
+    with existing_store(config, store) as opened:
+        yield from stored_requests(opened)

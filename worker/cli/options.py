@@ -1,4 +1,4 @@
-"""The options that every command takes."""
+"""The options that commands share."""
 
 import math
 from pathlib import Path
@@ -23,6 +23,9 @@ ConcurrencyOption = Annotated[
     int, typer.Option(min=1, max=10_000, help="The most calls in flight at one endpoint.")
 ]
 DEFAULT_CONCURRENCY = 32
+RetryFailedOption = Annotated[
+    bool, typer.Option("--retry-failed", help="Ask again where the same failure is likely.")
+]
 
 
 def _finite(value: float | None) -> float | None:
@@ -37,6 +40,9 @@ def rate_option(help: str) -> Any:
 
 def usd_option(help: str) -> Any:
     return typer.Option(min=0, max=1e9, metavar="USD", callback=_finite, help=help)
+
+
+MaxUsdOption = Annotated[float | None, usd_option("One more cap, on this run alone.")]
 
 
 def parse_map(pairs: list[str] | None) -> dict[str, str]:

@@ -44,3 +44,13 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"
+
+
+def shown_rate(rate: float | None, interval: tuple[float, float] | None) -> str:
+    if rate is None or interval is None:
+        return "-"
+    return f"{rate:.1%} ({interval[0]:.1%}-{interval[1]:.1%})"
+
+
+def shown_model(model: str) -> str:
+    return model or "(no model)"

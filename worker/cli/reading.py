@@ -53,13 +53,3 @@ def moment(text: str, now: float, option: str) -> float:
             "or 2027-01-31T09:00."
         ) from None
     return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
-
-
-def shown_rate(rate: float | None, interval: tuple[float, float] | None) -> str:
-    if rate is None or interval is None:
-        return "-"
-    return f"{rate:.1%} ({interval[0]:.1%}-{interval[1]:.1%})"
-
-
-def shown_model(model: str) -> str:
-    return model or "(no model)"

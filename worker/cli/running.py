@@ -1,20 +1,21 @@
-"""Runs a scoring in a terminal: the event loop, Ctrl-C and the progress bar."""
+"""Runs the pipeline in a terminal: the event loop, Ctrl-C and the progress bar."""
 
 import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import closing
+from contextlib import closing, nullcontext
+from pathlib import Path
 from typing import TypeVar
 
 import anyio
 
-from venire.budget import format_usd, to_usd
+from venire.budget import format_usd, to_nanos, to_usd
 from venire.cli.output import warn
-from venire.cli.summary import announce_waves
+from venire.cli.printing.summary import announce_waves
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.estimate import Estimator
+from venire.pipeline.estimate import Estimate, Estimator
 from venire.pipeline.scoring import Scoring
 from venire.pipeline.summary import Summary
 from venire.pipeline.survey import Input
@@ -34,6 +35,11 @@ def run_async(main: Callable[[], Awaitable[T]]) -> T:
     return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
 
 
+def run_options(concurrency: int, max_usd: float | None, retry_failed: bool) -> Options:
+    run_cap = None if max_usd is None else to_nanos(max_usd)
+    return Options(concurrency=concurrency, run_cap=run_cap, retry_failed=retry_failed)
+
+
 def check_batch_apis(plan: Plan) -> None:
     """Whoever asks for half the price must not pay all of it for every call."""
     providers = {s.provider for e in plan.evaluators if e.sample_rate for s in e.judge.seats}
@@ -42,6 +48,18 @@ def check_batch_apis(plan: Plan) -> None:
             f"No seat has a batch API: only these values of `provider` do: {', '.join(BATCH_APIS)}."
             " Leave out --batch to make the calls live, at full price."
         )
+
+
+def estimate_items(
+    plan: Plan, options: Options, items: Iterable[Input], *, batch: bool
+) -> Estimate:
+    """A dry run makes no store, and connects to none."""
+    local = isinstance(plan.store, Path) and plan.store.exists()
+    with (
+        Store(plan.store) if local else nullcontext() as store,
+        closing(Worksheet(keep_outcomes=False)) as worksheet,
+    ):
+        return Estimator(plan, store, worksheet, options, batch=batch).estimate(items)
 
 
 def score_items(
@@ -68,6 +86,21 @@ def score_items(
         if on_outcomes:
             on_outcomes(worksheet.outcomes())
         return summary
+
+
+def collect_batches(plan: Plan) -> list[str]:
+    """Take in those that have ended. Returns what is wrong with any of the others."""
+    from venire.pipeline.batch.courier import Courier
+
+    async def poll(pipeline: Pipeline) -> list[str]:
+        async with pipeline.running():
+            courier = Courier(pipeline, warn)
+            await courier.poll()
+            return [why for name in courier.pending if (why := courier.trouble(name))]
+
+    with Store(plan.store) as store:
+        pipeline = Pipeline(plan, store, Options())
+        return run_async(lambda: poll(pipeline))
 
 
 async def _judge(pipeline: Pipeline, scoring: Scoring) -> None:

@@ -1,4 +1,3 @@
-import json
 import sys
 from typing import Annotated, Any, get_args
 
@@ -6,9 +5,6 @@ import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
 from venire.evidence.navigator import (
-    EXPERT,
-    HUMAN,
-    Advice,
     Attempts,
     Graders,
     Oracle,
@@ -38,6 +34,7 @@ def command(
     It reads neither the configuration nor the store.
     """
     from venire.cli.output import print_json
+    from venire.cli.printing.advice import print_advice
 
     if oracle:
         situation = Situation(oracle, graders or "none", systems or "one", attempts or "single")
@@ -48,7 +45,7 @@ def command(
             systems or _ask(SYSTEMS, Systems, "one"),
             attempts or _ask(ATTEMPTS, Attempts, "single"),
         )
-    (print_json if as_json else _print)(advise(situation))
+    (print_json if as_json else print_advice)(advise(situation))
 
 
 def _ask(question: str, kind: object, default: str | None = None) -> Any:
@@ -66,29 +63,3 @@ def _ask(question: str, kind: object, default: str | None = None) -> Any:
     while (answer := typer.prompt(f"({listed})", default, err=True).strip().lower()) not in choices:
         warn("Type one of the words in brackets.")
     return answer
-
-
-def _print(advice: Advice) -> None:
-    from venire.cli.output import say
-
-    say("Rules")
-    for step in advice.trace:
-        clause = f": applies only if {step.stopped_at}" if step.stopped_at else ""
-        say(f"  {step.rule} {step.result}{clause}")
-    say("Ruled out")
-    for option in advice.inadmissible:
-        say(f"  {option.evaluator}: {option.why}")
-    say()
-    checked = [f"{name} (once checked against people's labels)" for name in advice.conditional]
-    say(f"Admissible: {', '.join([*advice.admissible, *checked]) or 'none'}")
-    say(f"Evaluator:  {advice.evaluator or 'none fits'}")
-    heading = "Evidence:  " if advice.evaluator else "Instead:   "
-    say(f"{heading} {', '.join(advice.evidence) or 'none needed'}")
-    say(f"Metric:     {advice.metric}")
-    if advice.entry:
-        say(f"Configure:  evals: {{evaluators: [{json.dumps(advice.entry)}]}}")
-    if advice.evaluator in (HUMAN, EXPERT):
-        say("Input:      only the graded rows, each with a `label` of pass or fail")
-    for step_before in advice.first:
-        say(f"First:      {step_before}")
-    say(f"Command:    {advice.command}")

@@ -1,11 +1,8 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
-
-if TYPE_CHECKING:
-    from venire.plan import Plan
 
 
 def command(
@@ -24,18 +21,20 @@ def command(
     from datetime import UTC, datetime
 
     from venire.budget import format_usd, to_usd
-    from venire.cli.loading import load_for_judging
+    from venire.cli.loading import existing_store, load_for_judging
     from venire.cli.output import print_json, print_table, say, warn
-    from venire.config import load_storage
-    from venire.store import Store
     from venire.store.batches import abandon_batch, all_batches
 
-    with Store(load_storage(config, store=store).store, create=False) as opened:
+    with existing_store(config, store) as opened:
         if abandon:
             with opened.writing() as db:
                 forfeited = format_usd(to_usd(abandon_batch(db, abandon)))
             warn(f"Gave up {abandon}, and forfeited {forfeited}. Its rows can be judged again.")
-        troubles = _collect(load_for_judging(config, store).plan) if collect else []
+        troubles = []
+        if collect:
+            from venire.cli.running import collect_batches
+
+            troubles = collect_batches(load_for_judging(config, store).plan)
         with opened.reading() as db:
             batches = [batch for batch in all_batches(db) if batch.state != "closed"]
     rows = [
@@ -64,21 +63,3 @@ def command(
     for trouble in troubles:
         warn(trouble)
     raise typer.Exit(1 if troubles else 0)
-
-
-def _collect(plan: "Plan") -> list[str]:
-    from venire.cli.output import warn
-    from venire.cli.running import run_async
-    from venire.pipeline import Options, Pipeline
-    from venire.pipeline.batch.courier import Courier
-    from venire.store import Store
-
-    async def poll(pipeline: Pipeline) -> list[str]:
-        async with pipeline.running():
-            courier = Courier(pipeline, warn)
-            await courier.poll()
-            return [why for name in courier.pending if (why := courier.trouble(name))]
-
-    with Store(plan.store) as store:
-        pipeline = Pipeline(plan, store, Options())
-        return run_async(lambda: poll(pipeline))

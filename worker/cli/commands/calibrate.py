@@ -1,5 +1,3 @@
-from typing import TYPE_CHECKING
-
 from venire.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
@@ -7,10 +5,6 @@ from venire.cli.options import (
     JsonOption,
     StoreOption,
 )
-
-if TYPE_CHECKING:
-    from venire.evidence.calibration import Claim
-    from venire.evidence.stats.calibration import Calibration
 
 
 def command(
@@ -21,6 +15,7 @@ def command(
 ) -> None:
     """Fit each judge's raw score to the probability that a person would pass the row."""
     from venire.cli.output import print_json
+    from venire.cli.printing.calibration import print_claims
     from venire.cli.reading import open_evidence
     from venire.evidence.calibration import refit
     from venire.transports import SetupError
@@ -32,40 +27,4 @@ def command(
                 "`{enabled: true, confidence: 0.9}`, or to a confidence of your choice."
             )
         claims = {it.name: refit(opened, it, settings) for it in tracked if not it.is_check}
-    (print_json if as_json else _print)(claims)
-
-
-def _print(claims: "dict[str, dict[str, Claim]]") -> None:
-    from venire.cli.output import say
-    from venire.cli.reading import shown_model
-
-    if not claims:
-        say("There is no judge to calibrate. Code checks need no calibration.")
-    for name, segments in claims.items():
-        if not segments:
-            say(f"{name}: no claim: there is no verdict yet.\n")
-        for model, claim in segments.items():
-            state = "calibrated" if claim.calibration else f"no claim: {claim.why_not}"
-            say(f"{name} on {shown_model(model)}: {state}")
-            if claim.calibration:
-                _print_fit(claim, claim.calibration)
-            say()
-
-
-def _print_fit(claim: "Claim", fit: "Calibration") -> None:
-    from venire.cli.output import print_table, say
-    from venire.cli.reading import shown_rate
-
-    when, why = f"{claim.fitted_at:%Y-%m-%d %H:%M} UTC", claim.trigger.replace("_", " ")
-    say(f"  fitted {when} ({why}) on {claim.labels:,} labels; drift is {claim.drift}")
-    say(f"  held out: Brier {fit.brier:.3f} (raw {fit.raw_brier:.3f}), ECE {fit.ece:.3f}")
-    if claim.predates_drift:
-        say("  It rests on requests from before the last drift. Label newer ones.")
-    if fit.keeps_raw:
-        say("  The raw score is as good as this fit, so it stands as the probability.")
-    rows = [
-        (f"{low:.2f}-{high:.2f}", f"{each.rows:,}", shown_rate(p.value, (p.low, p.high)))
-        for low, high, each in zip((0, *fit.edges), (*fit.edges, 1), fit.bins, strict=True)
-        for p in [each.probability]
-    ]
-    print_table(["raw score", "labels", f"people pass ({claim.confidence * 100:g}% CI)"], rows)
+    (print_json if as_json else print_claims)(claims)

@@ -1,12 +1,8 @@
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
-
-if TYPE_CHECKING:
-    from venire.config import Config
-    from venire.pipeline.probe import SeatProbe
 
 
 def command(
@@ -19,6 +15,7 @@ def command(
 ) -> None:
     """Validate the configuration, and list every way that data can leave."""
     from venire.cli.output import print_json, warn
+    from venire.cli.printing.check import describe, print_description, print_probes
     from venire.config import ConfigError, load_config
 
     try:
@@ -27,100 +24,19 @@ def command(
         if as_json:
             print_json({"ok": False, "faults": error.problems})
         raise
-    result = _describe(loaded)
+    result = describe(loaded)
     for warning in result["warnings"]:
         warn(f"warning: {warning}")
     if not as_json:
-        _print(str(config), result)
+        print_description(str(config), result)
     if live:
-        result["live"] = probes = _probe(loaded)
+        from venire.cli.running import run_async
+        from venire.pipeline.probe import probe_seats
+
+        result["live"] = probes = run_async(lambda: probe_seats(loaded.plan))
         result["ok"] = all(probe.ok for probe in probes)
         if not as_json:
-            _print_probes(probes)
+            print_probes(probes)
     if as_json:
         print_json(result)
     raise typer.Exit(0 if result["ok"] else 1)
-
-
-def _probe(config: "Config") -> "list[SeatProbe]":
-    from venire.cli.running import run_async
-    from venire.pipeline.probe import probe_seats
-
-    return run_async(lambda: probe_seats(config.plan))
-
-
-def _print_probes(probes: "list[SeatProbe]") -> None:
-    from venire.budget import format_usd
-    from venire.cli.output import print_table, say
-
-    say()
-    if not probes:
-        say("No seat to call: there is no judge or sidecar with a sample rate above 0.")
-        return
-    rows = (
-        (p.evaluator, p.model, "ok" if p.ok else "FAILED", format_usd(p.cost_usd), p.detail)
-        for p in probes
-    )
-    print_table(("evaluator", "seat", "live", "cost", "detail"), rows)
-
-
-def _describe(config: "Config") -> dict[str, Any]:
-    from pathlib import Path
-
-    from venire.budget import to_usd
-
-    plan = config.plan
-    return {
-        "ok": True,
-        "evaluators": [
-            {
-                "id": evaluator.id,
-                "metric": evaluator.metric,
-                "eval_ver": evaluator.version,
-                "sample_rate": evaluator.sample_rate,
-                "max_usd_per_day": None if evaluator.cap is None else to_usd(evaluator.cap),
-                "models": [seat.model for seat in evaluator.judge.seats],
-            }
-            for evaluator in plan.evaluators
-        ],
-        "max_usd_per_day": config.settings.evals.max_usd_per_day,
-        "auto_validate": bool(config.settings.evals.validation.auto_validate.enabled),
-        "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
-        "egress": config.egress_paths,
-        "warnings": [*config.warnings, *config.unset_variables],
-    }
-
-
-def _print(name: str, result: dict[str, Any]) -> None:
-    from venire.budget import format_usd
-    from venire.cli.output import print_table, say
-
-    def cap(usd: float | None) -> str:
-        return "-" if usd is None else format_usd(usd)
-
-    say(f"{name} is valid. Store: {result['store']}\n")
-    if result["evaluators"]:
-        rows = (
-            (
-                row["id"],
-                row["eval_ver"],
-                f"{row['sample_rate']:g}",
-                cap(row["max_usd_per_day"]),
-                ", ".join(row["models"]) or "code check",
-            )
-            for row in result["evaluators"]
-        )
-        print_table(("evaluator", "version", "sample rate", "daily cap", "judged by"), rows)
-    else:
-        say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
-    if result["max_usd_per_day"] is not None:
-        say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
-    judges = sum(bool(row["models"]) for row in result["evaluators"])
-    if judges and not result["auto_validate"]:
-        say(f"`auto_validate` is off. Judges that only `venire validate` can promote: {judges}")
-    say()
-    if result["egress"]:
-        paths = ((p.evaluator or p.path, p.model or "-", p.to, p.sends) for p in result["egress"])
-        print_table(("egress from", "model", "to", "sends"), paths)
-    else:
-        say("No egress: nothing leaves this process.")

@@ -10,10 +10,11 @@ from venire.cli.options import (
     EvaluatorOption,
     JsonOption,
     MapOption,
+    MaxUsdOption,
+    RetryFailedOption,
     StoreOption,
     parse_map,
     rate_option,
-    usd_option,
 )
 
 
@@ -27,13 +28,11 @@ def command(
     evaluator: EvaluatorOption = None,
     mapping: MapOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
-    max_usd: Annotated[float | None, usd_option("One more cap, on this run alone.")] = None,
+    max_usd: MaxUsdOption = None,
     max_unscored: Annotated[
         float, rate_option("Exit 1 if more of a file's rows are unreadable, failed or refused.")
     ] = 0.01,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Ask again where the same failure is likely.")
-    ] = False,
+    retry_failed: RetryFailedOption = False,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -41,12 +40,12 @@ def command(
     """Judge two files of answers, and say whether B passes less often than A."""
     from dataclasses import replace
 
-    from venire.budget import to_nanos
-    from venire.cli.comparison import print_comparison, read_both, run_comparison
+    from venire.cli.comparing import read_both, run_comparison
     from venire.cli.loading import load_for_judging
     from venire.cli.output import print_json, warn
-    from venire.cli.summary import warn_of_trouble
-    from venire.pipeline import Options
+    from venire.cli.printing.comparison import print_comparison
+    from venire.cli.printing.summary import warn_of_trouble
+    from venire.cli.running import run_options
 
     if a == b == "-":
         raise typer.BadParameter("only one of A and B can be stdin.")
@@ -55,8 +54,7 @@ def command(
     if not chosen:
         known = ", ".join(each.id for each in plan.evaluators)
         raise typer.BadParameter(f"choose one of {known}.", param_hint="--evaluator")
-    run_cap = None if max_usd is None else to_nanos(max_usd)
-    options = Options(concurrency=concurrency, run_cap=run_cap, retry_failed=retry_failed)
+    options = run_options(concurrency, max_usd, retry_failed)
     comparer, items = read_both(a, b, parse_map(mapping))
     plan = replace(plan, evaluators=chosen)
     comparison, summary = run_comparison(plan, options, comparer, items, max_drop)

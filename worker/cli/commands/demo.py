@@ -19,8 +19,8 @@ def command(
 
     from venire import demo
     from venire.cli.output import print_json, say, warn
+    from venire.cli.printing.summary import print_summary
     from venire.cli.running import score_items
-    from venire.cli.summary import print_summary
     from venire.config import load_config
     from venire.outcome import Outcome
     from venire.pipeline import Options

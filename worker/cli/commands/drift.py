@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -9,9 +9,6 @@ from venire.cli.options import (
     JsonOption,
     StoreOption,
 )
-
-if TYPE_CHECKING:
-    from venire.evidence.drift import Check, Scan
 
 
 def command(
@@ -29,6 +26,7 @@ def command(
 ) -> None:
     """Say whether the verdicts have moved, for each evaluator and judged model."""
     from venire.cli.output import print_json
+    from venire.cli.printing.drift import print_scans
     from venire.cli.reading import moment, open_evidence
     from venire.evidence.drift import scan_drift
 
@@ -36,37 +34,7 @@ def command(
         when = None if at is None else moment(at, db.now, "--at")
         settings = opened.settings.drift
         scans = {it.name: scan_drift(db, it.scope, settings, when) for it in opened.tracked}
-    (print_json if as_json else _print)(scans)
+    (print_json if as_json else print_scans)(scans)
     states = {scan.state for scan in scans.values()}
     if fail and states != {"clean"}:
         raise typer.Exit(4 if "drifting" in states else 5)
-
-
-def _print(scans: "dict[str, Scan]") -> None:
-    from venire.cli.output import print_table, say
-    from venire.cli.reading import shown_model
-
-    if not scans:
-        say("Drift is unmeasured: the store has no outcomes.")
-    for place, (name, scan) in enumerate(scans.items()):
-        when = f" as of {scan.as_of:%Y-%m-%d %H:%M} UTC" if scan.as_of else ""
-        thin = sum(segment.state == "unmeasured" for segment in scan.segments.values())
-        why = scan.why_unmeasured or (thin and f"{thin} of {len(scan.segments)} models unmeasured")
-        state = f"{scan.state}{when}; {why}" if why else f"{scan.state}{when}"
-        say("\n" * bool(place) + f"{name} (version {scan.eval_ver}): {state}")
-        rows = [
-            (shown_model(model), detector, check.state, _finding(check))
-            for model, segment in scan.segments.items()
-            for detector, check in segment.checks.items()
-        ]
-        if rows:
-            print_table(["model", "detector", "state", "finding"], rows)
-
-
-def _finding(check: "Check") -> str:
-    if check.why_unmeasured:
-        return check.why_unmeasured
-    text = f"{check.statistic:.3f} against a threshold of {check.threshold:.3f}"
-    if check.pass_rate is None or check.usual_pass_rate is None:
-        return text
-    return f"{text}; pass rate {check.pass_rate:.1%}, usually {check.usual_pass_rate:.1%}"

@@ -14,12 +14,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Erase requests from the store: their text, votes, outcomes and labels."""
+    from venire.cli.loading import existing_store
     from venire.cli.output import counted, print_json, say, warn
-    from venire.config import load_storage
-    from venire.store import Store
     from venire.store.purge import purge
 
-    with Store(load_storage(config, store=store).store, create=False) as opened:
+    with existing_store(config, store) as opened:
         purged = purge(opened, ids)
         opened.scrub()  # even if nothing was found: an earlier purge may have been cut short
     if as_json:

@@ -56,8 +56,8 @@ def command(
 ) -> None:
     """Show pass rates with 95% intervals, corrected where there are human labels."""
     from venire.cli.output import print_json, warn
+    from venire.cli.printing.report import print_report
     from venire.cli.reading import moment, open_evidence
-    from venire.cli.report import print_report
     from venire.evidence.report import Breakdown, Question, build_report, shortfalls
     from venire.store.tallies import EVER
 

@@ -5,6 +5,8 @@ import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
 
+STDOUT = Path("-")
+
 command = typer.Typer(
     no_args_is_help=True, help="Move votes, outcomes, labels and spend between stores."
 )
@@ -12,9 +14,7 @@ command = typer.Typer(
 
 @command.command()
 def export(
-    file: Annotated[Path, typer.Argument(help="JSON Lines; gzipped if it ends in .gz.")] = Path(
-        "-"
-    ),
+    file: Annotated[Path, typer.Argument(help="JSON Lines; gzipped if it ends in .gz.")] = STDOUT,
     reasons: Annotated[bool, typer.Option(help="Reasons can quote the judged text.")] = True,
     bodies: Annotated[bool, typer.Option("--bodies", help="Add the captured text.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,

@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Test judges against human labels, and promote those that have earned it."""
     from venire.cli.output import print_json, warn
-    from venire.cli.validation import print_results
+    from venire.cli.printing.validation import print_results
     from venire.config import load_config
     from venire.evidence.subject import find_judge, judges_of
     from venire.evidence.validation import assess, validate

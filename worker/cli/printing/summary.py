@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, warn
+from venire.cli.output import print_table, say, shown_rate, warn
 from venire.pipeline.estimate import Estimate, Forecast
 from venire.pipeline.summary import Summary, Verdicts
 
@@ -151,8 +151,7 @@ def _what_was_read(result: Summary | Estimate) -> str:
 def _row(name: str, result: Verdicts) -> list[str]:
     rate = "-"
     if result.pass_rate is not None and result.interval:
-        low, high = result.interval
-        rate = f"{result.pass_rate:.1%} ({low:.1%}-{high:.1%}) {result.basis}"
+        rate = f"{shown_rate(result.pass_rate, result.interval)} {result.basis}"
     failed = result.scored - result.passed - result.winners.get("tie", 0)
     counts = (result.sampled, result.passed, failed, result.sampled - result.scored)
     return [name, *(f"{count:,}" for count in counts), rate, format_usd(result.spent_usd)]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from venire.cli.output import print_table, say
-from venire.cli.reading import shown_model, shown_rate
+from venire.cli.output import print_table, say, shown_model, shown_rate
 from venire.evidence.figures import Figures, Mean, Rate
 from venire.evidence.report import MOST_TAGS, Report, Tries
 

@@ -1,0 +1,1 @@
+"""What each command prints for a person, when `--json` is not given."""

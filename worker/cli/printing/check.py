@@ -1,0 +1,78 @@
+"""Describes a configuration, and how its seats answered."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from venire.budget import format_usd, to_usd
+from venire.cli.output import print_table, say
+from venire.config import Config
+
+if TYPE_CHECKING:
+    from venire.pipeline.probe import SeatProbe
+
+
+def print_probes(probes: "list[SeatProbe]") -> None:
+    say()
+    if not probes:
+        say("No seat to call: there is no judge or sidecar with a sample rate above 0.")
+        return
+    rows = (
+        (p.evaluator, p.model, "ok" if p.ok else "FAILED", format_usd(p.cost_usd), p.detail)
+        for p in probes
+    )
+    print_table(("evaluator", "seat", "live", "cost", "detail"), rows)
+
+
+def describe(config: Config) -> dict[str, Any]:
+    plan = config.plan
+    return {
+        "ok": True,
+        "evaluators": [
+            {
+                "id": evaluator.id,
+                "metric": evaluator.metric,
+                "eval_ver": evaluator.version,
+                "sample_rate": evaluator.sample_rate,
+                "max_usd_per_day": None if evaluator.cap is None else to_usd(evaluator.cap),
+                "models": [seat.model for seat in evaluator.judge.seats],
+            }
+            for evaluator in plan.evaluators
+        ],
+        "max_usd_per_day": config.settings.evals.max_usd_per_day,
+        "auto_validate": bool(config.settings.evals.validation.auto_validate.enabled),
+        "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
+        "egress": config.egress_paths,
+        "warnings": [*config.warnings, *config.unset_variables],
+    }
+
+
+def print_description(name: str, result: dict[str, Any]) -> None:
+    def cap(usd: float | None) -> str:
+        return "-" if usd is None else format_usd(usd)
+
+    say(f"{name} is valid. Store: {result['store']}\n")
+    if result["evaluators"]:
+        rows = (
+            (
+                row["id"],
+                row["eval_ver"],
+                f"{row['sample_rate']:g}",
+                cap(row["max_usd_per_day"]),
+                ", ".join(row["models"]) or "code check",
+            )
+            for row in result["evaluators"]
+        )
+        print_table(("evaluator", "version", "sample rate", "daily cap", "judged by"), rows)
+    else:
+        say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
+    if result["max_usd_per_day"] is not None:
+        say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
+    judges = sum(bool(row["models"]) for row in result["evaluators"])
+    if judges and not result["auto_validate"]:
+        say(f"`auto_validate` is off. Judges that only `venire validate` can promote: {judges}")
+    say()
+    if result["egress"]:
+        paths = ((p.evaluator or p.path, p.model or "-", p.to, p.sends) for p in result["egress"])
+        print_table(("egress from", "model", "to", "sends"), paths)
+    else:
+        say("No egress: nothing leaves this process.")
