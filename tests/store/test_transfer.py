@@ -144,14 +144,36 @@ async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, loc
     lines[7]["outcome"]["inclusion_p"] = 0
     lines[8]["outcome"]["length"] = 2**70
     lines[9]["kind"] = "opinion"
-    file = write_log(project.folder / "bad.jsonl", lines)
+    file = write_log(project.folder / "bad.jsonl", lines[:-1])
     file.write_text(file.read_text()[:-20])
     project.configure()
     done = project.run("store", "import", "bad.jsonl", "--json")
     assert done.returncode == 1
     assert json.loads(done.stdout)["added"] == {"vote": 4, "outcome": 2, "spend": 1}
-    named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-1]]
+    named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-2]]
     assert named == [f"bad.jsonl:{n}" for n in (2, 3, 8, 9, 10, 13)]
+
+
+async def test_a_file_that_lacks_lines_is_imported_but_does_not_pass_for_whole(source, project):
+    await source.score(MockProvider(), rows(3))
+    lines = source.run("store", "export").stdout.splitlines(keepends=True)
+    project.configure()
+    for kept, added in ((lines[:-2], 2), (lines[1:], 1), ([], 0)):
+        done = project.run("store", "import", "-", "--json", input="".join(kept))
+        result = json.loads(done.stdout)
+        assert (done.returncode, result["whole"]) == (1, False)
+        assert result["added"].get("outcome", 0) == added
+        assert "cut short" in done.stderr
+    assert project.run("store", "import", "-", input="".join(lines * 2)).returncode == 0
+
+
+async def test_an_export_replaces_only_an_export(source):
+    await source.score(MockProvider(), rows(3))
+    log = source.log([row | {"kind": "outcome"} for row in rows(3)])
+    before = (source.folder / log).read_bytes()
+    done = source.run("store", "export", log)
+    assert (done.returncode, (source.folder / log).read_bytes()) == (2, before)
+    assert [source.run("store", "export", "all.jsonl.gz").returncode for _ in "12"] == [0, 0]
 
 
 async def test_another_kind_of_file_is_refused_before_a_store_is_made(project):

@@ -4,7 +4,7 @@ import gzip
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from io import BufferedIOBase
 from itertools import chain, islice
 from pathlib import Path
@@ -16,7 +16,7 @@ import msgspec
 from venire.cli.output import warn
 from venire.sources import Unreadable
 from venire.sources.containers import name_of, read_container
-from venire.store.transfer.lines import AnyLine, Line
+from venire.store.transfer.lines import AnyLine, EndLine, Line
 from venire.transports import SetupError
 
 _MOST_NAMED = 20
@@ -24,7 +24,7 @@ _FOREIGN = "not a line of `venire store export`"
 
 
 class _Converted(msgspec.Struct):
-    line: AnyLine  # msgspec prepares a union once only if it is a field
+    line: AnyLine | EndLine  # msgspec prepares a union once only if it is a field
 
 
 def write_lines(path: Path, lines: Iterable[Line]) -> Counter[str]:
@@ -34,6 +34,7 @@ def write_lines(path: Path, lines: Iterable[Line]) -> Counter[str]:
         while some := list(islice(source, 100)):
             stream.write(encoder.encode_lines(some))
             written.update(line.kind for line in some)
+        stream.write(encoder.encode_lines([EndLine(written.total())]))
     return written
 
 
@@ -46,12 +47,28 @@ def _created(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
             stream = sys.stdout.buffer
         elif path.exists() and not path.is_file():
             stream = stack.enter_context(path.open("wb"))
+        elif path.exists() and path.stat().st_size and not _is_export(path):
+            raise SetupError(f"{path} exists and is not an export. Choose another, or delete it.")
         else:
             stream = stack.enter_context(_replacing(path.resolve()))
         if path.suffix == ".gz":
             yield stack.enter_context(gzip.GzipFile("", "wb", 3, stream, mtime=0))
         else:
             yield stream
+
+
+def _is_export(path: Path) -> bool:
+    with (
+        suppress(SetupError, msgspec.ValidationError),
+        closing(read_container(path, lambda _: False)) as items,
+    ):
+        first = next(items, None)
+        return isinstance(first, tuple) and bool(_as_line(first[1]))
+    return False
+
+
+def _as_line(value: object) -> Line:
+    return msgspec.convert({"line": value}, _Converted, strict=False).line
 
 
 @contextmanager
@@ -70,25 +87,32 @@ class LineReader:
 
     def __init__(self, path: Path) -> None:
         self.unreadable = 0
+        self.is_whole = False  # known once it has been read
         items = read_container(path, lambda _: False)
         head = list(islice(items, _MOST_NAMED))
-        if not head:
-            warn(f"{name_of(path)} is empty.")
-        elif not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
+        if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
             raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")
         self._items = chain(head, items)
 
     def __iter__(self) -> Iterator[Line]:
+        read = written = 0  # several exports may have been joined
         for item in self._items:
+            read += 1
             if isinstance(item, Unreadable):
                 self._name(item.place, item.why)
                 continue
             place, value = item
             try:
-                yield msgspec.convert({"line": value}, _Converted, strict=False).line
+                line = _as_line(value)
             except msgspec.ValidationError as error:
                 why = str(error).replace(" - at `$.line`", "").replace("$.line.", "")
                 self._name(place, why[:200] if _has_kind(value) else _FOREIGN)
+                continue
+            if isinstance(line, EndLine):
+                written += line.lines + 1
+            else:
+                yield line
+        self.is_whole = 0 < read == written
 
     def _name(self, place: str, why: str) -> None:
         self.unreadable += 1

@@ -66,9 +66,12 @@ def import_(
         warn("The captured text was left out, because `dashboard.capture` is off here.")
     if as_json:
         counts = {"read": dict(merge.read), "added": dict(merge.added)}
-        print_json(counts | {"unreadable": reader.unreadable})
+        print_json(counts | {"unreadable": reader.unreadable, "whole": reader.is_whole})
     else:
         say(f"Added: {counted(merge.added)}. Not needed: {counted(merge.read - merge.added)}.")
     if reader.unreadable:
         warn(f"Lines that could not be read: {reader.unreadable:,}. Mend them and import again.")
+    if not reader.is_whole:
+        warn("The file is cut short, or lines were added or removed. Export and import it again.")
+    if reader.unreadable or not reader.is_whole:
         raise typer.Exit(1)

@@ -116,6 +116,12 @@ class SpendLine(Line, frozen=True, tag="spend"):
     expires: Annotated[float, Meta(ge=0)]
 
 
+class EndLine(Line, frozen=True, tag="end"):
+    """Closes a file, so that one cut between two lines does not pass for whole."""
+
+    lines: Count  # before this one
+
+
 AnyLine = VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine
 
 # Each line that is a plain row: its table, and how many of its first fields are the key.
