@@ -165,3 +165,18 @@ def test_cascades_of_recorded_judges_cost_less_than_their_dearest(benchmark):
     for name in (name for name in figures if "then" in name):
         assert figures[name][0] < usd
         assert figures[name][1] > kappa - 0.03
+
+
+@pytest.mark.asyncio
+async def test_a_seat_that_early_stop_spares_is_another_evaluators_cost(project):
+    stopping = panel(models=SEATS, early_stop=True)
+    alone = judge(**DEAR, id=JUDGE) | {"id": "alone", "use": JUDGE}
+    config, provider = settings(stopping, alone), mock(True, prices=PRICES)
+    with closing(Worksheet(keep_outcomes=False)) as sheet:
+        estimator = Estimator(project.plan(config), None, sheet, Options())
+        estimate = estimator.estimate(Record(**row) for row in rows(20))
+    assert [each.calls for each in estimate.evaluators.values()] == [40, 20]
+    summary = await project.score(provider, rows(20), config, batch=True)
+    paid = sum(o.cost_usd for o in project.last_outcomes if o.evaluator == "alone")
+    assert paid == pytest.approx(float(provider.bill.by_model["gpt-4"]))
+    assert "reuse" not in summary.evaluators["alone"].saved_usd

@@ -210,7 +210,8 @@ class Estimator:
             sums.saves[sums.thrift] -= sum(sums.cost(a.call) for a in (stored | first).values())
         calls_before = sums.most_calls
         for key, ask in job.unvoted().items() if first else ():
-            if self._worksheet.first_asking(key):
+            # A call that may never be made must not stand in for one that will be.
+            if self._worksheet.first_asking(key if key in first else b"?" + key):
                 sums.add(ask.call, certain=key in first)
             elif key in first:
                 sums.saves["reuse"] += sums.cost(ask.call)

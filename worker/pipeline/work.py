@@ -80,6 +80,15 @@ class Job:
     def unvoted(self) -> dict[bytes, Ask]:
         return self.distinct([slot for slot in self.keys if slot not in self.votes])
 
+    def first_keys(self) -> list[bytes]:
+        return [] if isinstance(self.first_step, Verdict) else list(self.distinct(self.first_step))
+
+    def keys_behind(self, verdict: Verdict) -> list[bytes]:
+        heard = {
+            (ballot.model, ballot.order, ballot.sample, ballot.stage) for ballot in verdict.votes
+        }
+        return [key for slot, key in self.keys.items() if slot in heard]
+
     def count(self, key: bytes, vote: Vote) -> None:
         for slot, slot_key in self.keys.items():
             if slot_key == key:

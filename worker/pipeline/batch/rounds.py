@@ -219,9 +219,10 @@ class Rounds:
 
     async def _finish(self, jobs: Sequence[Job]) -> None:
         decided, self._decided = self._decided, []
-        keys = [key for job, _ in decided for key in job.keys.values()]
-        finished = {job for job, _ in decided}
-        paid_live = {min(j.keys.values()): j.cost for j in jobs if j.cost and j not in finished}
+        # A vote that this verdict did without may have been bought for another evaluator's.
+        used = {job: job.first_keys() + job.keys_behind(verdict) for job, verdict in decided}
+        keys = [key for some in used.values() for key in some]
+        paid_live = {j.first_keys()[0]: j.cost for j in jobs if j.cost and j not in used}
 
         def exchange_costs(db: Database) -> dict[bytes, Nanos]:
             add_costs(db, paid_live)
@@ -229,7 +230,7 @@ class Rounds:
 
         costs = await self._journal.persist(exchange_costs) if keys or paid_live else {}
         for job, verdict in decided:
-            cost = job.cost + sum(costs.pop(key, 0) for key in job.keys.values())
+            cost = job.cost + sum(costs.pop(key, 0) for key in used[job])
             outcome = self._maker.make(job.work, verdict, cost, self._now())
             self._journal.add_outcome(Finished(job.work, outcome, self._deliver))
         for job in jobs:
