@@ -5,10 +5,10 @@ values, and reading one raises `Reported`. So a rule that needs such a value is 
 other rule still runs: all faults are found at once, and none is an echo of another.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import (
     BaseModel,
@@ -52,7 +52,7 @@ class Block(BaseModel):
         return cls.model_validate(raw, context={"salvage": True})
 
     @classmethod
-    def resembles(cls, key: object) -> bool:
+    def resembles(cls, key: object, value: object) -> bool:
         match = nearest(str(key), cls.model_fields, 0.8)
         return match is not None and abs(len(match) - len(str(key))) <= 1
 
@@ -69,7 +69,7 @@ class Block(BaseModel):
             return cls._lacking(set(cls.model_fields), {}) if info.context else check(raw)
         fields, written = cls.model_fields, {}
         for key, value in raw.items():
-            if key not in fields and cls.shared and not cls.resembles(key):
+            if key not in fields and cls.shared and not cls.resembles(key, value):
                 continue
             if value is not None:
                 written[key] = value
@@ -114,3 +114,10 @@ def _adapter(block: type[Block], key: str) -> TypeAdapter[Any]:
 def empty(block: type[Block]) -> Any:
     """The default of a block that may be left out. Calling the class would build its validator."""
     return Field(default_factory=lambda: block.model_construct())
+
+
+def blocks_in(annotation: Any) -> Iterator[type[Block]]:
+    if isinstance(annotation, type) and issubclass(annotation, Block):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from blocks_in(argument)

@@ -1,6 +1,7 @@
 """From a file or a mapping to a plan."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from venire.config.problems import ConfigError, Findings, in_file_order
 from venire.config.rules import check_settings
 from venire.config.settings import Settings
 from venire.plan import Capture, Plan, Postgres
-from venire.transports import Egress
+from venire.transports import Egress, SetupError
 
 DEFAULT_NAME = "venire.yaml"
 
@@ -143,6 +144,11 @@ def _open_other_exits(settings: Settings, exits: Exits, *, own_store: bool) -> N
 
 
 def _storage(settings: Settings, base_dir: Path, store: Path | None) -> Storage:
+    if store and re.match(r"[a-z][\w+]+:/|.*password=", str(store)):
+        raise SetupError(
+            "--store takes the path of a SQLite file. For PostgreSQL, put the URL in a variable "
+            "and name that in the configuration: `store: {external: allow, url_env: NAME}`."
+        )
     # Unlike Path.expanduser, this does not raise for an unknown user.
     folder = os.path.expanduser(settings.dashboard.state_dir or ".venire")  # noqa: PTH111
     state_dir = (base_dir / folder).absolute()

@@ -1,14 +1,13 @@
 """Turns pydantic's errors into causes and cures that repeat no value but a number."""
 
-from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from venire.config.block import NO_VALUE, Block
+from venire.config.block import NO_VALUE, Block, blocks_in
 from venire.config.problems import Findings, KeyPath, nearest, offer
-from venire.config.settings import Evals, Settings
+from venire.config.settings import HOMES, Settings
 
 _NO_CONSENT = "Nothing may leave this process without consent. Write exactly `external: allow`."
 _MISSING = {
@@ -83,8 +82,9 @@ def _unknown_key(at: KeyPath) -> str:
     key, known = str(at[-1]), _block_at(at[:-1]).model_fields
     if key in _NEVER_WRITTEN and "endpoint_env" in known:
         return _NEVER_WRITTEN[key].format("endpoint_env")
-    if len(at) == 1 and key in Evals.model_fields:
-        return "Belongs under `evals`. Indent it there."
+    homes = [place for place, block in HOMES.items() if key in block.model_fields]
+    if homes and _block_at(at[:-1]).shared and key != "enabled":
+        return f"Belongs {homes[0]}. Indent it there."
     if key == "enabled" and at[-2:-1] == ("evals",):
         return "There is no master switch. Remove it; `sample_rate: 0` rests an evaluator."
     if len(at) > 2 and not nearest(key, known, 0.8) and (home := _home(at)):
@@ -96,7 +96,7 @@ def _home(at: KeyPath) -> str | None:
     """Where a key belongs that is indented one level too far, or not far enough."""
     key, block = at[-1], _block_at(at[:-1])
     for name, field in block.model_fields.items():
-        if any(key in inner.model_fields for inner in _blocks_in(field.annotation)):
+        if any(key in inner.model_fields for inner in blocks_in(field.annotation)):
             return f"inside `{name}`" if name in ("judge", "panel", "auto_validate") else None
     if isinstance(at[-2], str) and key in _block_at(at[:-2]).model_fields:
         return f"beside `{at[-2]}`, one level out"
@@ -111,12 +111,5 @@ def _block_at(at: KeyPath) -> type[Block]:
     block: type[Block] = Settings
     for key in at:
         if isinstance(key, str):
-            block = next(_blocks_in(block.model_fields[key].annotation))
+            block = next(blocks_in(block.model_fields[key].annotation))
     return block
-
-
-def _blocks_in(annotation: Any) -> Iterator[type[Block]]:
-    if isinstance(annotation, type) and issubclass(annotation, Block):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _blocks_in(argument)

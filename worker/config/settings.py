@@ -1,10 +1,11 @@
 """The keys of the file, other than those of an evaluator."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from venire.config.block import Block, empty
+from venire.config.block import Block, blocks_in, empty
 from venire.config.evaluators import EvaluatorBlock, RubricBlock
 from venire.config.values import (
     Allow,
@@ -151,10 +152,18 @@ class Evals(Block):
     otel_export: OtelExport | None = None
 
 
-class CaptureBlock(Block):
-    """What is kept of the judged text, and for how long."""
+class Shared(Block):
+    """A block that also holds the gateway's keys."""
 
     shared = True
+
+    @classmethod
+    def resembles(cls, key: object, value: object) -> bool:
+        return is_astray(key, value) or super().resembles(key, value)
+
+
+class CaptureBlock(Shared):
+    """What is kept of the judged text, and for how long."""
 
     request: bool | None = None
     response: bool | None = None
@@ -163,10 +172,8 @@ class CaptureBlock(Block):
     path: Text | None = None
 
 
-class Dashboard(Block):
+class Dashboard(Shared):
     """The pages of `serve` and `view`, and the folder that holds the store."""
-
-    shared = True
 
     enabled: bool | None = None
     state_dir: Text | None = None
@@ -199,10 +206,8 @@ def _model_as_block(raw: Any) -> Any:
     return {"model": raw} if isinstance(raw, str) else raw
 
 
-class Settings(Block):
+class Settings(Shared):
     """Venire's configuration."""
-
-    shared = True
 
     tiers: tuple[
         Annotated[Tier, BeforeValidator(_model_as_block, json_schema_input_type=str | Tier)], ...
@@ -212,7 +217,21 @@ class Settings(Block):
     store: StoreBlock | None = None
     egress: EgressBlock = empty(EgressBlock)
 
-    @classmethod
-    def resembles(cls, key: object) -> bool:
-        """A key of `evals` that lost its indentation would otherwise drop a cap unnoticed."""
-        return key in ("evaluators", "rubrics", "max_usd_per_day") or super().resembles(key)
+
+HOMES: dict[str, type[Block]] = {
+    "at the top level": Settings,
+    "under `evals`": Evals,
+    "under `dashboard`": Dashboard,
+    "under `dashboard.capture`": CaptureBlock,
+}
+_OURS_ALONE = ("evaluators", "rubrics", "max_usd_per_day", "reasons")
+
+
+def is_astray(key: object, value: object) -> bool:
+    """Taken for the gateway's, a key at the wrong depth would drop a cap or a guard unnoticed."""
+    if key in _OURS_ALONE:
+        return True
+    fields = (home.model_fields.get(str(key)) for home in HOMES.values())
+    blocks = [block for field in fields if field for block in blocks_in(field.annotation)]
+    written = set(value) if isinstance(value, Mapping) else set()
+    return bool(written) and any(written <= block.model_fields.keys() for block in blocks)
