@@ -121,3 +121,12 @@ def test_as_a_command_with_one_side_piped(project):
     assert run.returncode == 4, run.stderr
     assert "B less A: -20.0 points (-32.9 to -5.6)" in run.stdout
     assert "Worse in B: r22, r23" in run.stdout
+
+
+def test_ids_that_are_only_row_numbers_do_not_pair_different_prompts(project):
+    def numbered(records):
+        return [record | {"id": n} for n, record in enumerate(records)]
+
+    a, b = answers([True] * 30 + [False] * 70, "a"), answers([True] * 20 + [False] * 80, "b")
+    ran, _ = compare(project, numbered(a), numbered(b[::-1]))
+    assert (ran.json["paired_on"], ran.status) == ("prompt", 4)

@@ -20,15 +20,17 @@ def choose_pairing(a: Iterable[Record], b: Iterable[Record]) -> PairedOn | None:
 
     An id made from a row's content matches only the answers that have not changed.
     """
-    (keys_a, rows_a), (keys_b, rows_b) = _keys(a), _keys(b)
+    (keys_a, asked_a), (keys_b, asked_b) = _keys(a), _keys(b)
     shared: dict[PairedOn, int] = {}
     for on in keys_a:
         common = len(keys_a[on] & keys_b[on])
         least = LEAST_SHARED * min(len(keys_a[on]), len(keys_b[on]))
         if on == "prompt":  # one fixed instruction in every row does not make them one case
-            least = max(least, min(MIN_CASES, rows_a, rows_b))
+            least = max(least, min(MIN_CASES, len(asked_a), len(asked_b)))
         if common and common >= least:
             shared[on] = common
+    if "id" in shared and "prompt" in shared:  # ids that are row numbers match in any order
+        shared["id"] = len(asked_a & asked_b)
     return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
 
 
@@ -41,15 +43,17 @@ def aligned(record: Record, on: PairedOn | None) -> Record:
     return record
 
 
-def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], int]:
+def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], set[object]]:
+    """The keys of each kind, and each id with its prompt."""
     keys: dict[PairedOn, set[str | None]] = {"case": set(), "id": set(), "prompt": set()}
-    rows = 0
+    asked: set[object] = set()
     for record in records:
-        rows += 1
+        prompt = _prompt_key(record)
+        asked.add((record.id, prompt))
         keys["case"].add(record.case)
         keys["id"].add(record.id)
-        keys["prompt"].add(_prompt_key(record))
-    return {on: found - {None} for on, found in keys.items()}, rows
+        keys["prompt"].add(prompt)
+    return {on: found - {None} for on, found in keys.items()}, asked
 
 
 def _prompt_key(record: Record) -> str | None:
