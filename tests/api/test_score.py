@@ -9,6 +9,8 @@ import time
 from datetime import UTC, datetime
 
 import msgspec
+import numpy
+import pandas
 import pytest
 import uvloop
 from support import JUDGE, environment, judge, rows, settings, wait_for
@@ -293,3 +295,18 @@ def test_misuse_is_explained(build):
     ]:
         with pytest.raises(SetupError, match=cure):
             misuse()
+
+
+def test_a_data_frames_cells_are_read(build, provider):
+    frame = pandas.DataFrame({"id": [1, 2], "prompt": ["a", "b"], "response": [b"bytes", "y"]})
+    frame = frame.assign(
+        ts=pandas.to_datetime(["2027-01-01", None]),
+        model=pandas.array(["m", None], dtype="string"),
+        contexts=[numpy.array(["a passage"])] * 2,
+        latency=pandas.to_timedelta([1, 2], "s"),
+        embedding=[numpy.zeros(2)] * 2,
+    )
+    outcomes = {o.req_id: o for o in build().score(frame.to_dict("records"))}
+    assert (outcomes["1"].ts, outcomes["1"].model) == (datetime(2027, 1, 1, tzinfo=UTC), "m")
+    assert (outcomes["2"].status, outcomes["2"].model) == ("scored", None)
+    assert any("bytes" in call.text and "a passage" in call.text for call in provider.calls)

@@ -92,10 +92,23 @@ def plain(value: Any, depth: int = 0) -> Any:
         return {valid_unicode(str(key)): plain(child, depth) for key, child in value.items()}
     if isinstance(value, (list, tuple)):
         return [plain(child, depth) for child in value]
+    if isinstance(value, (bytes, bytearray)):
+        return value.decode(errors="replace")
     try:
-        return plain(msgspec.to_builtins(value), depth)
+        return plain(msgspec.to_builtins(value, enc_hook=_from_a_data_frame), depth)
     except TypeError:
         raise BadInput(f"holds a {type(value).__name__}; pass JSON values only") from None
+
+
+def _from_a_data_frame(value: Any) -> Any:
+    """The cells that pandas and numpy give."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError
 
 
 def valid_unicode(text: str) -> str:
