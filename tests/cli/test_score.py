@@ -209,3 +209,27 @@ def test_stored_traffic_is_scored_by_a_new_judge_or_refused_by_count(project, ur
     else:
         assert result["causes"] == {"no_bodies": seen}
         assert "dashboard.capture.request" in result["examples"]["no_bodies"]
+
+
+@pytest.mark.parametrize(("rate", "status"), [(1e-9, 1), (0, 0)])
+def test_a_gate_fails_if_its_judge_saw_nothing_unless_that_is_switched_off(project, rate, status):
+    project.configure(settings({"id": "code-output-nonempty", "sample_rate": 1}, judge(rate=rate)))
+    assert project.run("score", project.log(rows(5)), "--fail-under", 0.9).returncode == status
+
+
+@pytest.mark.parametrize("command", [["score", "log.jsonl"], ["check"], ["report"]])
+def test_a_database_url_is_not_taken_for_a_file(project, command):
+    project.configure()
+    project.log(rows(1))
+    run = project.run(*command, "--store", "postgresql://user:hunter2@127.0.0.1/db")
+    assert (run.returncode, "url_env" in run.stderr) == (2, True)
+    assert "hunter2" not in run.stdout + run.stderr + str(list(project.folder.rglob("*")))
+
+
+@pytest.mark.parametrize(
+    ("cap", "arguments", "cure"),
+    [(0.01, [], "after 00:00"), (5, ["--max-usd", 0.01], "command again"), (0.001, [], "raise it")],
+)
+def test_a_cap_says_how_to_go_on(project, url, cap, arguments, cure):
+    project.configure(settings(judge(cap=cap)))
+    assert cure in project.run("score", project.log(rows(50)), *arguments, url=url).stdout

@@ -81,8 +81,12 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
             return 1
         if fail_under is None:
             return 0
-        rates = [result.pass_rate for result in sampled]
-        return 0 if rates and all(r is not None and r >= fail_under for r in rates) else 4
+        # A gate must not pass because its judge saw nothing. At rate 0, nothing is covered.
+        rates = [result.pass_rate for result in results if result.covers]
+        known = [rate for rate in rates if rate is not None]
+        if not known or len(known) < len(rates):
+            return 1
+        return 0 if min(known) >= fail_under else 4
 
 
 class Tally:

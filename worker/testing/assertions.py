@@ -34,17 +34,15 @@ def assert_pass_rate(summary: Summary, at_least: float, *, max_unscored: float =
     if not status:
         return
     lines = [f"{summary.read} records read, {summary.unreadable} unreadable"]
-    below = False
     for name, result in summary.evaluators.items():
         if result.pass_rate is not None and result.interval:
             low, high = result.interval
-            below |= result.pass_rate < at_least
             rate = f"{result.pass_rate:.1%} of {result.rate_n} pass (95% CI {low:.1%}-{high:.1%})"
         else:
             rate = f"no pass rate, of {result.sampled} sampled"
         lines.append(f"{name}: {rate}")
         lines += (f"  {n} {why}: {result.examples.get(why)}" for why, n in result.causes.items())
-    if status == 4 and below:
+    if status == 4:
         raise AssertionError("\n".join([f"The pass rate is under {at_least:.1%}.", *lines]))
     raise NoVerdict("\n".join(["Too little was judged to tell.", *lines]))
 

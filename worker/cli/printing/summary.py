@@ -8,7 +8,6 @@ from venire.pipeline.estimate import Estimate, Forecast
 from venire.pipeline.summary import Summary, Verdicts
 
 _CURES = {
-    "budget": "Run the same command after 00:00 UTC, or with a higher cap, to go on.",
     "timeout": "A rerun tries these again.",
     "unreadable_reply": "--retry-failed asks again.",
 }
@@ -75,7 +74,7 @@ def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
         yield f"Would save {_savings(f.saves_usd, 'up to', (*_UNCERTAIN, 'cache'))}."
     if amount := f.could_save_usd.get("early_stop"):
         yield f"`panel.early_stop: true` would save up to {format_usd(amount)}."
-    if amount := f.could_save_usd.get("batch"):
+    if (amount := f.could_save_usd.get("batch")) and f.waves:
         yield f"--batch would save {format_usd(amount)}, in {_waves(f.waves)}."
     if batch and f.calls:
         yield from _batch_notes(f)
@@ -159,7 +158,8 @@ def _row(name: str, result: Verdicts) -> list[str]:
 
 def _notes(result: Verdicts) -> Iterator[str]:
     for cause, count in result.causes.items():
-        parts = (result.examples.get(cause), _CURES.get(cause))
+        cure = _way_past_the_cap(result) if cause == "budget" else _CURES.get(cause)
+        parts = (result.examples.get(cause), cure)
         yield f"{count:,} {cause}. {' '.join(filter(None, parts))}"
     if result.abstained:
         yield f"{result.abstained:,} abstained: the votes did not settle it."
@@ -170,7 +170,7 @@ def _notes(result: Verdicts) -> Iterator[str]:
     if result.rate_n and (result.left or "budget" in result.causes):
         yield (
             f"The pass rate is that of a uniform sample of {result.rate_n:,} rows, "
-            f"about {result.covers:.1%} of the {result.eligible:,} eligible."
+            f"{result.rate_n / result.eligible:.1%} of the {result.eligible:,} eligible."
         )
     if result.winners and result.flip_rate is not None:
         yield f"Winners: {_counts(result.winners)}. {result.flip_rate:.1%} flipped with the order."
@@ -191,6 +191,14 @@ def _notes(result: Verdicts) -> Iterator[str]:
             f"{format_usd(result.forfeited_usd)} of the spend is the worst case of calls "
             "whose real cost is unknown."
         )
+
+
+def _way_past_the_cap(result: Verdicts) -> str:
+    if not (result.spent_usd or result.scored):
+        return "Unless earlier runs have used it up, it is too small for one judgment: raise it."
+    if "--max-usd" in result.examples.get("budget", ""):
+        return "Run the same command again to go on."
+    return "Run the same command after 00:00 UTC, or with a higher cap, to go on."
 
 
 def _counts(counts: Mapping[str, int]) -> str:
