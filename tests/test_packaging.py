@@ -1,15 +1,24 @@
 """The built package. VENIRE_TEST_INSTALLS=1 also installs it, which needs a package index."""
 
+import ast
 import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
+DISTRIBUTIONS = {
+    "dateutil": "python-dateutil",
+    "google": "protobuf",
+    "opentelemetry": "opentelemetry-proto",
+    "yaml": "pyyaml",
+}
 ROOT = Path(__file__).parents[1]
 FOLDERS = {"worker": "venire"} | {n: f"venire/{n}" for n in ("transports", "budget", "judges")}
 UV = (sys.executable, "-m", "uv")
@@ -50,6 +59,21 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(checkout, wheel):
     }
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == sources
+
+
+def test_the_dependencies_are_exactly_what_the_source_imports():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = {Requirement(line).name for line in project["dependencies"]}
+    extras = project["optional-dependencies"].values()
+    optional = {Requirement(line).name for lines in extras for line in lines}
+    imported = set()
+    for file in (file for folder in FOLDERS for file in (ROOT / folder).rglob("*.py")):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imported.add(getattr(node, "module", node.names[0].name).partition(".")[0])
+    outside = imported - sys.stdlib_module_names - {"venire"}
+    used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside}
+    assert used - optional == required
 
 
 def from_wheel(checkout, wheel, folder):
