@@ -48,3 +48,10 @@ class Fault(VenireError):
 
 class Unavailable(Fault):
     """The endpoint is down or overloaded, whatever was asked of it."""
+
+
+def ungrouped(error: BaseException) -> BaseException:
+    """The error itself, without the task groups that it passed through."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

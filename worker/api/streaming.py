@@ -14,7 +14,6 @@ from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Source, Work
 from venire.pipeline.scoring import Scoring
 from venire.pipeline.summary import Summary
-from venire.pipeline.survey import Share
 from venire.pipeline.worksheet import Worksheet
 from venire.plan import Evaluator, Plan
 from venire.sources import Item
@@ -46,7 +45,7 @@ class Streaming(Session):
     async def _work(self, store: Store) -> None:
         with closing(_Sheet(self._queues)) as self._sheet:
             self._pipeline = _Watched(self, store)
-            self._scoring = (Scoring if self._whole else _AsItComes)(self._pipeline, self._sheet)
+            self._scoring = Scoring(self._pipeline, self._sheet, in_draw_order=self._whole)
             await self._until_done(self._pipeline, self._score)
             self.summary = summary = self._scoring.summary()
         if self._source_error:
@@ -131,16 +130,6 @@ class _Sheet(Worksheet):
         done = list(done)
         super().add_results(done, kept=kept)
         self.fresh += [outcome for _, outcome in done]
-
-
-class _AsItComes(Scoring):
-    in_draw_order = False
-
-    def _coverage(self, share: Share) -> tuple[int, float]:
-        """What came before a cap is no fair sample. What lies below every refused draw is."""
-        evaluator = share.evaluator
-        unfunded = self._worksheet.first_unfunded(evaluator.id, -1)
-        return 0, evaluator.sample_rate if unfunded is None else unfunded
 
 
 class _Watched(Pipeline):

@@ -42,9 +42,9 @@ def main(arguments: list[str] | None = None) -> None:
 def _explain(error: BaseException) -> int:
     from venire.cli.output import warn
     from venire.transports import SetupError, VenireError
+    from venire.transports.errors import ungrouped
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = ungrouped(error)
     if isinstance(error, VenireError):
         warn(f"venire: {error}")
     elif isinstance(error, OSError) and error.strerror:

@@ -27,7 +27,7 @@ class Matrix(msgspec.Struct, frozen=True):
     counts: tuple[tuple[int, ...], ...]  # people's labels (rows) by the judge's verdicts
 
 
-class Figures(msgspec.Struct, frozen=True, kw_only=True):
+class Agreement(msgspec.Struct, frozen=True, kw_only=True):
     """A figure that the labels cannot support is None."""
 
     n: int  # rows with both a label and a verdict
@@ -116,7 +116,7 @@ def split(found: Estimate | TooFew) -> tuple[float | None, Interval]:
     return (None, None) if isinstance(found, TooFew) else (found.value, (found.low, found.high))
 
 
-def figures(scale: Scale, rows: Sequence[GoldRow]) -> Figures:
+def figures(scale: Scale, rows: Sequence[GoldRow]) -> Agreement:
     judged = decided(rows)
     table = scale.table(judged)
     passing = confusion(
@@ -128,7 +128,7 @@ def figures(scale: Scale, rows: Sequence[GoldRow]) -> Figures:
     enough = table.n >= agreement.MIN_LABELS
     tpr, tpr_interval = split(agreement.recall(passing, True)) if enough else (None, None)
     tnr, tnr_interval = split(agreement.recall(passing, False)) if enough else (None, None)
-    return Figures(
+    return Agreement(
         n=table.n,
         abstained=len(rows) - table.n,
         kappa=kappa,

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from venire.evidence.gold import GoldRow
-from venire.evidence.measures import Figures, Scale, decided, figures, flip_rate
+from venire.evidence.measures import Agreement, Scale, decided, figures, flip_rate
 from venire.evidence.stats import promotion
 from venire.evidence.stats.promotion import Promotion, Rules, decide
 from venire.evidence.stats.results import Estimate, TooFew
@@ -23,7 +23,7 @@ _SAME_FAMILY = "the judge is of this model's family; `same_family: allow` lets l
 Status = promotion.Status | Literal["same_family"]
 
 
-class Segment(Figures, frozen=True, kw_only=True):
+class Segment(Agreement, frozen=True, kw_only=True):
     model: str | None
     judge_models: list[str]  # as the replies name them
     same_family: bool  # the judge is of this model's family

@@ -14,8 +14,8 @@ from venire.config.settings import Validation
 from venire.evidence.attempts import number_attempts
 from venire.evidence.gold import GoldRow, GoldSet, gold_set
 from venire.evidence.measures import (
+    Agreement,
     BiasTest,
-    Figures,
     Interval,
     Scale,
     Selective,
@@ -64,7 +64,7 @@ class Dispute(msgspec.Struct, frozen=True):
     reason: str | None  # the judge's
 
 
-class Result(Figures, frozen=True, kw_only=True):
+class Result(Agreement, frozen=True, kw_only=True):
     """The figures are of the models that last answered for the judge on a labelled row."""
 
     eval_ver: str

@@ -10,8 +10,6 @@ from venire.budget import Nanos, to_usd
 from venire.budget.ledger import day_of
 from venire.judges import Verdict
 from venire.pipeline.admission import replay
-from venire.pipeline.savings import BYTES_PER_TOKEN as BYTES_PER_TOKEN
-from venire.pipeline.savings import LIKELY_OUTPUT_TOKENS as LIKELY_OUTPUT_TOKENS
 from venire.pipeline.savings import (
     calls_without_thrift,
     in_usd,

@@ -28,6 +28,10 @@ class Halt:
         if not self.in_flight:
             self.complete.set()
 
+    def lift(self) -> None:
+        self.requested, self.reason = False, None
+        self.complete.clear()
+
     def depart(self) -> None:
         if self.requested:
             raise Halted

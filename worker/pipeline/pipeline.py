@@ -16,6 +16,7 @@ from venire.plan import Evaluator, Plan
 from venire.store import Store, StoreError
 from venire.store.upkeep import sweep
 from venire.transports import SetupError
+from venire.transports.errors import ungrouped
 
 if TYPE_CHECKING:
     from venire.transports.network import Network
@@ -91,7 +92,5 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = ungrouped(group)
         raise error from error.__cause__

@@ -26,22 +26,26 @@ log = logging.getLogger(__name__)
 
 
 class Scoring:
-    in_draw_order = True  # so a run that breaks off has judged a smaller, uniform sample
-
     def __init__(
         self,
         pipeline: Pipeline,
         worksheet: Worksheet,
         *,
+        in_draw_order: bool = True,
         batch: bool = False,
         notify: Callable[[str], None] = log.info,
     ) -> None:
-        """With `batch`, seats that have a batch API are asked through it. `notify` gets news."""
+        """With `batch`, seats that have a batch API are asked through it. `notify` gets news.
+
+        A run `in_draw_order` that breaks off has judged a smaller, uniform sample. Turn that off
+        if the rows are judged as they come, and not by `judge`.
+        """
         self.survey = Survey(pipeline.plan.evaluators, pipeline.store, worksheet)
         self.interrupted = False
         self._pipeline = pipeline
         self._worksheet = worksheet
         self._sources: dict[str, Rows] = {}
+        self._in_draw_order = in_draw_order
         self._batch = batch
         self._notify = notify
         self._waves: Waves | None = None
@@ -78,7 +82,7 @@ class Scoring:
 
     async def _reweigh(self, share: Share) -> None:
         name, version = share.evaluator.id, share.evaluator.version
-        edge = self._coverage(share)[1] if self.in_draw_order else share.evaluator.sample_rate
+        edge = self._coverage(share)[1] if self._in_draw_order else share.evaluator.sample_rate
         changed = self._worksheet.reweigh(name, edge)
         for start in range(0, len(changed), STEP):
             rows = changed[start : start + STEP]
@@ -182,6 +186,10 @@ class Scoring:
         hours of this one, and would tilt the pass rate.
         """
         name, rate = share.evaluator.id, share.evaluator.sample_rate
+        if not self._in_draw_order:
+            # What came before a cap is no fair sample. What lies below every refused draw is.
+            unfunded = self._worksheet.first_unfunded(name, -1)
+            return 0, rate if unfunded is None else unfunded
         source = self._sources.get(name)
         left, first_left = 0, None
         if share.waiting > (source.done if source else 0):

@@ -7,6 +7,8 @@ from pathlib import PurePath
 
 import msgspec
 
+from venire.transports.errors import ungrouped
+
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
@@ -24,8 +26,7 @@ class JsonFormatter(logging.Formatter):
         }
         line |= {name: value for name, value in vars(record).items() if name not in _STANDARD}
         if record.exc_info and (error := record.exc_info[1]):
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
+            error = ungrouped(error)
             # The text of an error that nobody foresaw may hold a key, a URL or a body.
             line["error"] = type(error).__name__
             for frame in traceback.extract_tb(error.__traceback__, -1):

@@ -58,8 +58,7 @@ class Shift:
         """An evaluator that stops is tried again, ever less often, until it works."""
         halt, pause = self._pipeline.executor(evaluator).halt, FIRST_PAUSE
         while not self._ending.is_set():
-            halt.requested, halt.reason = False, None
-            halt.complete.clear()
+            halt.lift()
             reason = await self._judge(evaluator, line) or halt.reason
             if self._ending.is_set():
                 return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from venire.budget import to_usd
+from venire.budget.ledger import DAY, day_of
 from venire.config import Config
 from venire.config.settings import Alerts, PassRateAlert
 from venire.evidence.figures import figures_in
@@ -18,7 +19,6 @@ from venire.store.counts import Scope
 WINDOW = 3600.0
 MIN_N = 50
 
-_DAY = 86_400
 _STALE = 10  # seconds by which a process's view may lag the store's
 _STOPPED_CALM = 300
 # What follows the status is the provider's own, and some providers echo the request there.
@@ -53,7 +53,7 @@ def look_at_pass_rates(db: Database, config: Config) -> list[Reading]:
 def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iterator[Reading]:
     window, below = floor.window or WINDOW, floor.below
     # A sender's clock may run ahead, but a wrong year must not stay in the window for ever.
-    scope = Scope(evaluator.id, evaluator.version, since=db.now - window, until=db.now + _DAY)
+    scope = Scope(evaluator.id, evaluator.version, since=db.now - window, until=db.now + DAY)
     figures = figures_in(db, scope)
     rate, interval = figures.pass_rate, figures.interval
     if rate is None or interval is None or figures.n < (floor.min_n or MIN_N):
@@ -74,7 +74,7 @@ def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iter
 
 
 def _spelled(seconds: float) -> str:
-    for unit, size in (("d", _DAY), ("h", 3600), ("m", 60)):
+    for unit, size in (("d", DAY), ("h", 3600), ("m", 60)):
         if seconds % size == 0:
             return f"{seconds / size:g}{unit}"
     return f"{seconds:g}s"
@@ -82,9 +82,9 @@ def _spelled(seconds: float) -> str:
 
 def _cap(evaluator: Evaluator, total_cap: int | None, now: float) -> Iterator[Reading]:
     # A cap of 0 is a choice, and just after midnight the news is yesterday's.
-    if 0 in (evaluator.cap, total_cap) or now % _DAY < _STALE:
+    if 0 in (evaluator.cap, total_cap) or now % DAY < _STALE:
         return
-    day = datetime.fromtimestamp(now, UTC).date().isoformat()
+    day = day_of(now)
     own, total = (None if cap is None else to_usd(cap) for cap in (evaluator.cap, total_cap))
     caps = [f"{own:g} USD"] if own else []
     caps += [f"{total:g} USD for all evaluators together"] if total else []
@@ -94,7 +94,7 @@ def _cap(evaluator: Evaluator, total_cap: int | None, now: float) -> Iterator[Re
     )
     details: dict[str, object] = {"day": day, "cap_usd": own, "total_cap_usd": total}
     alert = Alert("cap_used_up", evaluator.id, text, details)
-    yield Reading(f"cap_used_up {evaluator.id} {day} {own} {total}", alert, _DAY)
+    yield Reading(f"cap_used_up {evaluator.id} {day} {own} {total}", alert, DAY)
 
 
 def _stop(db: Database, evaluator: Evaluator, reason: str | None) -> Iterator[Reading]:
