@@ -20,7 +20,7 @@ from uuid import uuid4
 import httpx
 from evidence import fill
 from google.protobuf.json_format import ParseDict
-from harness import VENIRE, evaluator, print_header, print_row, project
+from harness import VENIRE, cpu_seconds, evaluator, print_header, print_row, project
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from venire.config import load_config
@@ -81,13 +81,8 @@ def serving(folder: Path, evals: dict, **environment: str) -> Iterator[tuple[str
     env = {**os.environ, **ENVIRONMENT, **environment}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
-
-        def cpu() -> float:
-            fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-            return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
         try:
-            yield json.loads(process.stdout.readline())["url"], cpu
+            yield json.loads(process.stdout.readline())["url"], lambda: cpu_seconds(process.pid)
         finally:
             process.terminate()
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
-from harness import VENIRE, evaluator, measure, print_header, print_row, seat
+from harness import evaluator, print_header, print_row, seat, time_command
 
 from venire.config import load_config
 from venire.evidence.calibration import review_calibration
@@ -120,15 +120,9 @@ def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Pl
 
 def time_commands(folder: Path) -> None:
     print_header("command", "seconds", "CPU seconds")
-    for command in ("", " --since 24h", " --by tag --by day"):
-        _print_cost(folder, f"report{command}")
-    _print_cost(folder, "drift")
-    _print_cost(folder, "calibrate")
-
-
-def _print_cost(folder: Path, command: str) -> None:
-    cost = measure([*VENIRE, *command.split()], folder)
-    print_row(command, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}")
+    reports = ("report", "report --since 24h", "report --by tag --by day")
+    for command in (*reports, "drift", "calibrate"):
+        time_command(folder, command, *command.split())
 
 
 def time_queries(folder: Path) -> None:

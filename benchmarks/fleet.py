@@ -11,12 +11,21 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 from subprocess import DEVNULL, Popen
 from uuid import uuid4
 
 import psycopg
-from harness import VENIRE, evaluator, mock, print_header, print_row, project, records, write_jsonl
+from harness import (
+    VENIRE,
+    cpu_seconds,
+    evaluator,
+    mock,
+    print_header,
+    print_row,
+    project,
+    records,
+    write_jsonl,
+)
 
 STORE = {"external": "allow", "url_env": "STORE_URL"}
 FLEETS = (
@@ -41,11 +50,6 @@ def database(url: str) -> Iterator[tuple[psycopg.Connection, str]]:
             yield server, name
         finally:
             server.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def watch(server: psycopg.Connection, name: str, done: Callable[[], bool]) -> tuple[float, float]:

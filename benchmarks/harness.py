@@ -1,5 +1,6 @@
 """What the benchmarks share: inputs, the mock as its own process, and measuring a command."""
 
+import argparse
 import json
 import os
 import random
@@ -9,7 +10,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,6 +111,25 @@ def measure(command: Sequence[object], folder: Path, **environment: str) -> Cost
             sys.exit(f"{command} failed:\n{output.read()}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return Cost(launched_at, seconds, usage.ru_utime + usage.ru_stime, megabytes)
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of a process that is still running, on Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def time_command(folder: Path, name: str, *arguments: object) -> None:
+    cost = measure([*VENIRE, *arguments], folder)
+    print_row(name, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}")
+
+
+def chosen_parts(description: str, *parts: Callable[[], None]) -> Sequence[Callable[[], None]]:
+    """All of them, or the one that `--only` names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", choices=[part.__name__ for part in parts])
+    only = parser.parse_args().only
+    return [part for part in parts if only in (None, part.__name__)]
 
 
 def print_row(*cells: object) -> None:

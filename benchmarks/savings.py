@@ -3,7 +3,6 @@
 The parts `panels` and `cascades` replay recorded judges from VENIRE_REFERENCE_DATA.
 """
 
-import argparse
 import json
 import os
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from harness import (
     VENIRE,
+    chosen_parts,
     evaluator,
     measure,
     mock,
@@ -190,11 +190,7 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (panels, cascades, caching, in_flight, growth)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    for part in [parts[only]] if only else parts.values():
+    for part in chosen_parts(__doc__, panels, cascades, caching, in_flight, growth):
         if part in (panels, cascades) and "VENIRE_REFERENCE_DATA" not in os.environ:
             print(f"\nSet VENIRE_REFERENCE_DATA to measure {part.__name__}.")
         else:

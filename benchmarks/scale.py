@@ -1,9 +1,8 @@
 """How `venire score` keeps up: with latency, with rate limits, and as the input grows."""
 
-import argparse
-
 from harness import (
     VENIRE,
+    chosen_parts,
     evaluator,
     measure,
     mock,
@@ -66,9 +65,5 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (latency, limits, growth)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    for part in [parts[only]] if only else parts.values():
+    for part in chosen_parts(__doc__, latency, limits, growth):
         part()

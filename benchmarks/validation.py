@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from evidence import build
-from harness import VENIRE, measure, print_header, print_row, write_jsonl
+from harness import VENIRE, measure, print_header, print_row, time_command, write_jsonl
 
 from venire.config.settings import Validation
 from venire.evidence.queue import claim
@@ -22,11 +22,6 @@ from venire.store import Store
 def show(store: Store, judge: Subject) -> None:
     with store.reading() as db:
         assess(db, judge, Validation())
-
-
-def time_command(folder: Path, name: str, *arguments: object) -> None:
-    cost = measure([*VENIRE, *arguments], folder)
-    print_row(name, f"{cost.seconds:.2f}", f"{cost.cpu:.2f}")
 
 
 def time_calls(store: Store, judge: Subject) -> None:
