@@ -34,6 +34,10 @@ def labelled(number):
     return plain(number) | {"model": "gpt-4o", "ts": "2026-01-31T09:30:00Z", "tags": ["a", "b"]}
 
 
+def dated(number):
+    return plain(number) | {"ts": time.strftime("%d.%m.%Y %H:%M:%S", time.gmtime(1.7e9 + number))}
+
+
 def unnamed(number):
     return {key: value for key, value in plain(number).items() if key != "id"}
 
@@ -120,6 +124,7 @@ def table(path, count):
 FORMATS = {
     "plain": lines(plain),
     "labelled": lines(labelled),
+    "local-dates": lines(dated),
     "extra-keys": lines(gateway),
     "code": lines(code),
     "json-answers": lines(structured),

@@ -1,6 +1,6 @@
 import json
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -121,6 +121,14 @@ def test_spellings_of_a_time_agree(one, ts):
     moment = one(QA | {"ts": ts}).ts
     assert moment == MOMENT
     assert moment.tzinfo is UTC
+
+
+@pytest.mark.parametrize(
+    "form", ["%d.%m.%Y %H:%M:%S.%f", "%b %d %Y %I:%M:%S.%f %p", "%H:%M:%S.%f %Y/%m/%d +00:00"]
+)
+def test_times_within_one_hour_stay_apart(read, form):
+    moments = [MOMENT + timedelta(seconds=377.100_001 * n) for n in range(250)]
+    assert [it.ts for it in read([QA | {"ts": it.strftime(form)} for it in moments])] == moments
 
 
 @pytest.mark.parametrize("ts", ["09:30", "March 2026", "2026-01-25 09:30 CST", 12, "soon"])

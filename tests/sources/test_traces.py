@@ -4,11 +4,12 @@ from itertools import permutations
 
 import pytest
 from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from venire.judges import ToolCall, Turn
 from venire.sources import Reader, Skipped, traces
-from venire.sources.protobuf import spans_in
+from venire.sources.protobuf import events_in, spans_in
 
 TRACE = "ab" * 16
 NANOS = 1769333400 * 10**9
@@ -109,11 +110,14 @@ SPANS = {name: [span(1, attributes)] for name, attributes in CONVENTIONS.items()
 }
 
 
+def packed(entry):
+    ids = entry.keys() & {"traceId", "spanId", "parentSpanId"}
+    return entry | {key: b64encode(bytes.fromhex(entry[key])).decode() for key in ids}
+
+
 @pytest.mark.parametrize("spans", SPANS.values(), ids=SPANS)
 def test_protobuf_is_read_as_json_is(one, spans):
-    ids = ("traceId", "spanId", "parentSpanId")
-    packed = [it | {key: b64encode(bytes.fromhex(it[key])).decode() for key in ids} for it in spans]
-    found = spans_in(ParseDict(export(*packed), TracesData()).resource_spans)
+    found = spans_in(ParseDict(export(*map(packed, spans)), TracesData()).resource_spans)
     assert list(Reader().read_parsed(("", each) for each in found)) == [one(export(*spans))]
 
 
@@ -127,9 +131,7 @@ def test_a_batch_too_large_for_memory_reads_the_same(read, monkeypatch):
 
 
 def test_base64_ids_become_hex(one):
-    ids = {"traceId": TRACE, "spanId": sid(1)}
-    encoded = {key: b64encode(bytes.fromhex(value)).decode() for key, value in ids.items()}
-    assert one(export(span(1, CONTENT) | encoded)) == one(export(span(1, CONTENT)))
+    assert one(export(packed(span(1, CONTENT)))) == one(export(span(1, CONTENT)))
 
 
 def test_the_request_id_beats_the_response_id(one):
@@ -211,6 +213,12 @@ def test_content_in_log_events_joins_its_span(read, events):
     [record] = read([export(span(1, CHAT | {"gen_ai.response.id": "r"})), logs(*events)])
     assert (record.id, record.prompt, record.response) == ("r", "q", "a")
     assert (record.model, record.name, record.span_id) == ("m", "s1", sid(1))
+
+
+@pytest.mark.parametrize("events", [MESSAGE_EVENTS, [event(DETAILS, attributes=CONTENT)]])
+def test_protobuf_events_are_read_as_json_is(one, events):
+    found = events_in(ParseDict(logs(*map(packed, events)), LogsData()).resource_logs)
+    assert list(Reader().read_parsed(("", each) for each in found)) == [one(logs(*events))]
 
 
 def test_message_events_may_come_in_several_requests_and_again():

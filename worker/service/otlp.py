@@ -1,6 +1,6 @@
 """OTLP/HTTP bodies and answers, in protobuf or JSON."""
 
-from collections.abc import Iterable, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat
 from typing import Any
@@ -15,12 +15,11 @@ from venire.service.bodies import MOST_BYTES, malformed, media_type, read_body
 from venire.service.problems import Problem, json_response
 from venire.sources import BadInput, parse_json
 from venire.sources.items import Parsed
-from venire.sources.protobuf import spans_in
+from venire.sources.protobuf import events_in, spans_in
 
 PROTOBUF = "application/x-protobuf"
 MOST_PROTOBUF_BYTES = 64 * 2**20
 MOST_ENTRIES = 100_000
-_PLACE = "the export"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,7 @@ class Signal:
     response: Any
     keys: tuple[str, str]  # of the export's one field
     rejected: str  # the field that counts what a partial success left out
+    read: Callable[[Any], Iterable[object]]
 
 
 TRACES = Signal(
@@ -36,12 +36,14 @@ TRACES = Signal(
     traces.ExportTraceServiceResponse,
     ("resourceSpans", "resource_spans"),
     "rejected_spans",
+    lambda export: spans_in(export.resource_spans),
 )
 LOGS = Signal(
     logs.ExportLogsServiceRequest,
     logs.ExportLogsServiceResponse,
     ("resourceLogs", "resource_logs"),
     "rejected_log_records",
+    lambda export: events_in(export.resource_logs),
 )
 
 
@@ -69,9 +71,8 @@ class Export:
 
     def documents(self) -> Iterable[Parsed]:
         """For a Reader."""
-        if self.is_protobuf and self.signal is TRACES:
-            return zip(repeat(_PLACE), spans_in(self._message().resource_spans))
-        return [(_PLACE, self.decode())]
+        found = self.signal.read(self._message()) if self.is_protobuf else [self.decode()]
+        return zip(repeat("the export"), found)
 
     def answer(self, rejected: int = 0, why: str = "") -> Response:
         partial = {self.signal.rejected: rejected, "error_message": why} if why else None

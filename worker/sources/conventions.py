@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from venire.sources.found import Span
+from venire.sources.assembly import Fields
+from venire.sources.found import MessageEvent, Span
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
@@ -70,6 +71,19 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         "tags": first(attributes, "tag.tags", "langfuse.trace.tags"),
     }
     return span
+
+
+def event_of(
+    name: Any, trace_id: str, span_id: str, time: Any, body: Fields, attributes: Fields
+) -> Span | MessageEvent | None:
+    """What a log record says of a call, if anything."""
+    name = name or attributes.get("event.name")
+    if name == DETAILS_EVENT:
+        event = Span(trace_id=trace_id, span_id=span_id, is_event=True, source=body | attributes)
+        return span_of(event, time, [])
+    if message := message_of(name, body or attributes):
+        return MessageEvent(trace_id, span_id, time, *message)
+    return None
 
 
 def message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] | None:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from venire.sources.items import BadInput
@@ -11,6 +12,7 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _NUMBER = re.compile(r"\d{1,20}([.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
 _ZONE_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
+_PAST_THE_HOUR = re.compile(r"[ T]\d\d?:([0-5]\d)(?::([0-5]\d(?:\.\d{1,6})?))?(?![\d:.,])")
 _BLANKS = frozenset(("", "-", "null", "none", "nan", "nat", "n/a", "na"))
 
 _NOT_A_TIME = (
@@ -51,7 +53,12 @@ class Dates:
             raise ValueError
         if _NUMBER.fullmatch(text):
             return _from_number(int(text) if text.isdigit() else float(text.replace(",", ".")))
-        return _from_words(text, self._order_of(text))
+        day_first = self._order_of(text)
+        if not (past := _PAST_THE_HOUR.search(text)):
+            return _from_words(text, day_first)
+        # dateutil is slow, and a log has many rows in each hour.
+        hour = _from_words(f"{text[: past.start(1)]}00{text[past.end() :]}", day_first)
+        return hour + timedelta(minutes=int(past[1]), seconds=float(past[2] or 0))
 
     def _order_of(self, text: str) -> bool:
         match = _YEAR_LAST.search(text)
@@ -85,6 +92,7 @@ def _from_number(number: float) -> datetime | None:
     raise ValueError
 
 
+@lru_cache(maxsize=4096)
 def _from_words(text: str, day_first: bool) -> datetime:
     from dateutil.parser import parse
 

@@ -56,7 +56,8 @@ def without_data_urls(text: str) -> str:
 def without_blobs(value: Any) -> Any:
     """For tool arguments and results, where bytes also travel as bare base64."""
     if type(value) is str:
-        return placeholder("") if _BARE_BASE64.fullmatch(value) else without_data_urls(value)
+        is_blob = len(value) >= 1000 and _BARE_BASE64.fullmatch(value)
+        return placeholder("") if is_blob else without_data_urls(value)
     if type(value) is dict:
         return {key: without_blobs(child) for key, child in value.items()}
     if type(value) is list:

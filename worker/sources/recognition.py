@@ -5,7 +5,7 @@ from typing import Any
 
 from venire.sources.columns import Columns, FieldMap, from_cells
 from venire.sources.containers.documents import ENVELOPES
-from venire.sources.found import Found, Half, Span
+from venire.sources.found import Found, Half, MessageEvent, Span
 from venire.sources.items import BadInput, Cells
 from venire.sources.shapes import SHAPES
 from venire.sources.transcript import role_of
@@ -65,8 +65,8 @@ class Recogniser:
                 yield from self._find_in(document, place)
             except BadInput as fault:
                 yield place, fault
-        elif type(document) is Span:
-            yield place, self._mapped(document, document.source)
+        elif isinstance(document, (Span, MessageEvent)):  # from protobuf
+            yield place, document
         else:
             yield place, BadInput(NOT_AN_OBJECT)
 

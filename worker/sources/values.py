@@ -67,6 +67,11 @@ def _tags(value: Any) -> tuple[str, ...]:
 
 def folded(key: str) -> str:
     """`Model Answer`, `model_answer` and `modelAnswer` are one name."""
+    return _folded(key) if len(key) <= MAX_NAME else _folded.__wrapped__(key)
+
+
+@lru_cache(maxsize=4096)
+def _folded(key: str) -> str:
     return _WORD_BREAK.sub("", _REPEAT_MARK.sub("", key)).casefold()
 
 

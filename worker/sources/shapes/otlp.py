@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from venire.sources.conventions import DETAILS_EVENT, message_of, span_of
+from venire.sources.conventions import event_of, span_of
 from venire.sources.found import Found, MessageEvent, Shape, Span
 from venire.sources.media import placeholder
 from venire.sources.parsing import as_text
@@ -55,20 +55,17 @@ def _span(span: dict[str, Any]) -> Span:
 
 
 def _event(entry: dict[str, Any]) -> Span | MessageEvent | None:
-    attributes = attributes_of(entry)
-    name = first(entry, "eventName", "event_name") or attributes.get("event.name")
-    trace_id = hex_id(first(entry, "traceId", "trace_id"))
-    span_id = hex_id(first(entry, "spanId", "span_id"))
     time = first(entry, "timeUnixNano", "time_unix_nano")
     if time in (None, 0, "0"):
         time = first(entry, "observedTimeUnixNano", "observed_time_unix_nano")
-    body = mapping_of(_value(entry.get("body")))
-    if name == DETAILS_EVENT:
-        event = Span(trace_id=trace_id, span_id=span_id, is_event=True, source=body | attributes)
-        return span_of(event, time, [])
-    if message := message_of(name, body or attributes):
-        return MessageEvent(trace_id, span_id, time, *message)
-    return None
+    return event_of(
+        first(entry, "eventName", "event_name"),
+        hex_id(first(entry, "traceId", "trace_id")),
+        hex_id(first(entry, "spanId", "span_id")),
+        time,
+        mapping_of(_value(entry.get("body"))),
+        attributes_of(entry),
+    )
 
 
 def attributes_of(holder: dict[str, Any]) -> dict[str, Any]:
