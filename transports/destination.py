@@ -82,7 +82,8 @@ class Destination:
         except (Fault, AssertionError):  # the latter is a test's own mock speaking
             raise
         except Exception as error:
-            message = self.redact.line(f"The connection broke: {error or type(error).__name__}.")
+            why = str(error) or type(error).__name__
+            message = self.redact.line(f"The connection broke: {why}.")
             raise Fault(FaultKind.TRANSIENT, message, maybe_billed=True) from None
 
     def _on_this_origin(self, target: str) -> httpx.URL:

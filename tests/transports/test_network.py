@@ -198,6 +198,16 @@ async def test_a_destination_keeps_its_key_to_its_own_origin():
         assert (await fault_of(hook.request("GET", elsewhere))).kind is FaultKind.REJECTED
 
 
+@pytest.mark.asyncio
+async def test_an_error_without_a_message_is_named_by_its_kind():
+    def hang_up(request):
+        raise httpx.ReadError("")
+
+    to = seat()
+    fault = await fault_of(network(httpx.MockTransport(hang_up)).channel(to).send(call(to)))
+    assert str(fault) == "The connection broke: ReadError."
+
+
 FEW_FILES = """
 import asyncio, resource, sys
 sys.path[:0] = sys.argv[3:]
