@@ -170,7 +170,7 @@ def test_after_kill_9_a_rerun_pays_again_for_little_and_a_third_for_nothing(proj
     provider.latency = 0.01
     project.configure()
     command = ("score", project.log(rows(1000)), "--json", "--concurrency", "32")
-    with project.start(*command, url=url) as process:
+    with project.start(*command, url=url, impatient=True) as process:
         wait_for(lambda: len(provider.calls) >= 600)
         process.kill()
     assert result_of(project.run(*command, url=url))["scored"] == 1000

@@ -39,7 +39,7 @@ def assert_plain(run, status, *words):
 
 def test_a_disk_that_fills_stops_the_spending_and_a_rerun_finishes(project, provider, url):
     log = project.log(rows(3000))
-    run = project.run("score", log, url=url, preexec_fn=files_of_at_most(1_500_000))
+    run = project.run("score", log, url=url, impatient=True, preexec_fn=files_of_at_most(1_500_000))
     assert_plain(run, 1, "disk")
     assert 0 < provider.bill.calls < 3000
     assert float(provider.bill.usd) <= project.used_usd()

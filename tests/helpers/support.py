@@ -105,10 +105,13 @@ class Project:
     def log(self, records, name="log.jsonl"):
         return write_log(self.folder / name, records)
 
-    def start(self, *arguments, url="http://127.0.0.1:9", env=None, **popen):
+    def start(self, *arguments, url="http://127.0.0.1:9", env=None, impatient=False, **popen):
+        program = (
+            ["-P", Path(__file__).with_name("impatient.py")] if impatient else ["-m", "venire"]
+        )
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
         return subprocess.Popen(
-            [sys.executable, "-m", "venire", *map(str, arguments)],
+            [sys.executable, *program, *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, **environment(url), **(env or {})},
             encoding="utf-8",

@@ -144,7 +144,7 @@ async def test_a_purge_says_so_when_a_reader_keeps_traces_alive(project):
     project.configure()
     with closing(sqlite3.connect(project.store, isolation_level=None)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM outcomes").fetchall()
-        done = project.run("purge", "--id", "SECRET")
+        done = project.run("purge", "--id", "SECRET", impatient=True)
     assert done.returncode == 1
     assert "still hold traces" in done.stderr
 
