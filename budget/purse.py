@@ -80,10 +80,6 @@ class Purse:
         return bool(self._waiters)
 
     @property
-    def holding(self) -> bool:
-        return any(account.reserved or account.free for account in self._unreported)
-
-    @property
     def taken(self) -> Nanos:
         """All that this process has used or holds."""
         held = sum(account.reserved + account.free for account in self._unreported)

@@ -36,10 +36,6 @@ class Treasury:
         return any(purse.waiting for purse in self._purses.values())
 
     @property
-    def holding(self) -> bool:
-        return any(purse.holding for purse in self._purses.values())
-
-    @property
     def run_room(self) -> Room | None:
         if self._run_cap is None:
             return None

@@ -60,3 +60,9 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
 def _plain(calls: tuple[ToolCall, ...]) -> tuple[tuple[str, Any], ...]:
     return tuple((call.name, call.arguments) for call in calls) if calls else ()
+
+
+# Every judge can be asked about this, so it shows all the calls that one may make.
+ANY_RECORD = Record(
+    "any", prompt="?", response="!", response_a="a", response_b="b", reference=".", context="."
+)

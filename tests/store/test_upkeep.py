@@ -16,13 +16,14 @@ from venire.store import Store, upkeep
 from venire.store import purge as purging
 from venire.store.halves import CONTENT, LABELS, leave_halves
 from venire.store.labels import Label, gold_revision, save_labels
-from venire.store.purge import QUEUE_TABLES, RESULT_TABLES, purge
+from venire.store.purge import RESULT_TABLES, purge
 from venire.store.queue import Arrival, Place, claim_waiting, enqueue
 from venire.store.tallies import tally_new
 from venire.store.transfer.lines import ROWS
 
 HOUR = 3600
 EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}
+QUEUE_TABLES = ("queue", "queued_records")
 PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
 SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims"}
 

@@ -10,12 +10,10 @@ from venire.evidence.gold import GoldRow
 from venire.evidence.measures import Interval, Scale, Selective, selective, split
 from venire.evidence.stats import agreement
 from venire.evidence.subject import Subject
-from venire.judges import Ballot, Judge, Record, Slot, Stage, Verdict, Vote
+from venire.judges import Ballot, Judge, Slot, Stage, Verdict, Vote
+from venire.judges.record import ANY_RECORD
 from venire.judges.stages import Cascade
 from venire.outcome import Outcome
-
-# It has every field that a method can need. A verdict depends only on the votes.
-_ANY_RECORD = Record("-", "-", "-", reference="-", context="-", response_a="-", response_b="-")
 
 Heard = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # rows asked: verdict and cost
 
@@ -106,7 +104,7 @@ def _votes(ballots: Sequence[Ballot]) -> tuple[tuple[Slot, Vote], ...]:
 def _replay(judge: Judge, alone: str | None, cast: tuple[tuple[Slot, Vote], ...]) -> Verdict | None:
     """A seat's own verdict is that of a panel in which every seat votes as it did."""
     stored, votes = dict(cast), dict[Slot, Vote]()
-    while not isinstance(step := judge.step(_ANY_RECORD, votes), Verdict):
+    while not isinstance(step := judge.step(ANY_RECORD, votes), Verdict):
         for slot in step:
             if (vote := stored.get(slot._replace(model=alone or slot.model))) is None:
                 return None

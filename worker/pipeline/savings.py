@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from venire.budget import Nanos, to_nanos, to_usd
 from venire.judges import Judge, Record, Verdict
+from venire.judges.record import ANY_RECORD
 from venire.judges.stages import Cascade
 from venire.outcome import KEPT, Outcome
 from venire.plan import Evaluator
@@ -13,11 +14,6 @@ from venire.transports.batches import BATCH_APIS
 
 BYTES_PER_TOKEN = 4
 LIKELY_OUTPUT_TOKENS = 60
-
-# Every judge can be asked about this, so it shows all the calls that one may make.
-ANY_RECORD = Record(
-    "any", prompt="?", response="!", response_a="a", response_b="b", reference=".", context="."
-)
 
 
 def likely_usage(call: Call) -> Usage:

@@ -17,7 +17,6 @@ from venire.store.text import as_key
 
 # Each has the column `req_id`.
 RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
-QUEUE_TABLES = ("queue", "queued_records")
 
 PATIENCE = 15.0  # seconds for a judgment under way to end, or a dead daemon's claim to lapse
 

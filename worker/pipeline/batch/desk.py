@@ -4,8 +4,8 @@ from hashlib import sha256
 
 from venire.budget import Nanos
 from venire.judges import Ask
+from venire.judges.record import ANY_RECORD
 from venire.pipeline.pipeline import Pipeline
-from venire.pipeline.savings import ANY_RECORD
 from venire.plan import Evaluator
 from venire.store.batches import Batch
 from venire.transports import Call, Seat
