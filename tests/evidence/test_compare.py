@@ -129,4 +129,4 @@ def test_ids_that_are_only_row_numbers_do_not_pair_different_prompts(project):
 
     a, b = answers([True] * 30 + [False] * 70, "a"), answers([True] * 20 + [False] * 80, "b")
     ran, _ = compare(project, numbered(a), numbered(b[::-1]))
-    assert (ran.json["paired_on"], ran.status) == ("prompt", 4)
+    assert (ran.json["paired_on"], ran.returncode) == ("prompt", 4)
