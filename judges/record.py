@@ -51,7 +51,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         return (Turn("user", self.prompt),)
 
     def content_hash(self) -> str:
-        """Covers all that a judge or check can see. Stores rely on it never changing."""
+        """Covers the text, and none of the metadata. Stores rely on it never changing."""
         turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
         answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
         content = (turns, answers, self.reference, self.context, self.state)

@@ -84,7 +84,7 @@ def function_check(
     test = partial(function, **(params or {}))
     code = fingerprint(function) if version is None else str(version)
     identity = {"function": code, "params": fingerprint(sorted((params or {}).items()))}
-    return Check(test, needs, identity)
+    return Check(test, needs, identity, sees_metadata=True)
 
 
 def _installed() -> dict[str, Any]:

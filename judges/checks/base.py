@@ -39,8 +39,10 @@ class Check:
         needs: Sequence[str],
         identity: object,
         reads_tool_calls: bool = True,
+        sees_metadata: bool = False,
     ) -> None:
         self.identity = identity
+        self.sees_metadata = sees_metadata  # its verdict may turn on more than the text
         self.reads_tool_calls = reads_tool_calls
         self._test = test
         self._needs = needs

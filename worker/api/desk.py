@@ -15,9 +15,9 @@ from venire.api.session import Done, Feed, Session, Stopped
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Work
+from venire.pipeline.restating import settled
 from venire.plan import Evaluator, Plan
 from venire.store import Store
-from venire.store.outcomes import kept_outcomes
 
 IDLE_SECONDS = 30.0
 
@@ -87,10 +87,8 @@ class _Walkins(Feed):
 
     async def _without_verdicts(self, works: list[Work]) -> list[Work]:
         """Past the cap the pipeline refuses all that it is given, even what it judged before."""
-        ids = [work.record.id for work in works]
-        evaluator = self._evaluator
-        kept = await self._store.read(kept_outcomes, evaluator.id, evaluator.version, ids)
-        found = [(work, kept.get((work.record.id, work.content_hash))) for work in works]
+        outcomes = await self._store.write(settled, self._evaluator, works)
+        found = list(zip(works, outcomes, strict=True))
         await self._deliver([(work, outcome) for work, outcome in found if outcome])
         return [work for work, outcome in found if not outcome]
 

@@ -11,7 +11,7 @@ import msgspec
 from venire.config.settings import Evals, QualityCalibration
 from venire.evidence.drift import WINDOW, Scan, State, scan_drift
 from venire.evidence.figures import grouped
-from venire.evidence.gold import GoldRow, gold_set
+from venire.evidence.gold import GoldRow, gold_set, once
 from venire.evidence.stats.calibration import Calibration, calibrate
 from venire.evidence.stats.results import Estimate, TooFew
 from venire.evidence.stats.split import held_out
@@ -93,7 +93,7 @@ def review_calibration(db: Database, tracked: Tracked, settings: Evals) -> Revie
     fits, claims = {}, {}
     for model in sorted(models):
         last = msgspec.json.decode(stored[model], type=Fit) if model in stored else None
-        fit = fits[model] = _current(last, labelled[model], quality, scan, model, db.now)
+        fit = fits[model] = _current(last, once(labelled[model]), quality, scan, model, db.now)
         claims[model] = _claim(fit, scan.state_of(model), refitted=fit is not last)
     changed = fits.keys() != stored.keys() or any(claim.refitted for claim in claims.values())
     return Review(fits, claims, changed)

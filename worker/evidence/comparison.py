@@ -22,6 +22,7 @@ from venire.evidence.stats.results import Estimate, TooFew
 from venire.judges import Record
 from venire.outcome import Basis, Outcome
 from venire.sources import Item, Unreadable
+from venire.store.variants import Variant, same_request
 
 REGRESSIONS_SHOWN = 20
 
@@ -135,7 +136,7 @@ class Comparer:
 
     def __init__(self, paired_on: PairedOn | None) -> None:
         self._paired_on = paired_on
-        self._cases: dict[str, dict[tuple[str, str], str]] = {"a": {}, "b": {}}
+        self._cases: dict[str, dict[tuple[str, str], dict[Variant, str]]] = {"a": {}, "b": {}}
         self._read = {"a": 0, "b": 0}
         self._unreadable = {"a": 0, "b": 0}
         self._results: defaultdict[tuple[str, str], _Results] = defaultdict(_Results)
@@ -146,15 +147,20 @@ class Comparer:
                 (self._unreadable if isinstance(item, Unreadable) else self._read)[side] += 1
                 if isinstance(item, Record):
                     item = aligned(item, self._paired_on)
-                    self._cases[side][item.id, item.content_hash()] = item.case or item.id
+                    alike = self._cases[side].setdefault((item.id, item.content_hash()), {})
+                    alike[Variant(item.model, item.tags)] = item.case or item.id
                 yield item
 
     def take(self, outcomes: Iterable[Outcome]) -> None:
         """A row that is in both files is judged once, and counts for both."""
+        counted: set[object] = set()
         for outcome in outcomes:
             for side, cases in self._cases.items():
-                if case := cases.get((outcome.req_id, outcome.content_hash)):
-                    self._results[outcome.evaluator, side].add(case, outcome)
+                key = outcome.req_id, outcome.content_hash
+                variant = same_request(list(cases.get(key, ())), outcome)
+                if variant and (row := (outcome.evaluator, side, key, variant)) not in counted:
+                    counted.add(row)
+                    self._results[outcome.evaluator, side].add(cases[key][variant], outcome)
 
     def comparison(
         self, versions: Mapping[str, str], max_drop: float | None, spent_usd: float

@@ -167,6 +167,7 @@ def _mean(valued: Sequence[Count], clustered: float) -> Mean | None:
 def _corrected(
     counts: Sequence[Count], clustered: float, gold: "Sequence[GoldRow]"
 ) -> Corrected | TooFew:
+    from venire.evidence.gold import once
     from venire.evidence.stats.corrected import Labelled, Traffic, corrected_over_models
 
     verdicts = {1: "pass", 0: "fail", -1: "abstained"}
@@ -177,7 +178,7 @@ def _corrected(
     ]
     labels = [
         Labelled(verdicts[-1 if o.passed is None else o.passed], o.model or "", r.passed, r.weight)
-        for r in gold
+        for r in once(gold)
         for o in [r.outcome]
     ]
     estimate = corrected_over_models(traffic, labels)

@@ -1,8 +1,9 @@
 """A gold set: what people said of the rows that one judge version has judged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
 from statistics import median_high, median_low, multimode
 from zlib import crc32
 
@@ -36,7 +37,7 @@ class GoldRow:
 
 @dataclass(frozen=True, slots=True)
 class GoldSet:
-    rows: list[GoldRow]
+    rows: list[GoldRow]  # one an outcome, so variants share a label: estimate from `once(rows)`
     revision: int
     sources: tuple[str, ...]
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
@@ -50,6 +51,21 @@ def is_demo(tags: Sequence[str]) -> bool:
     return DEMO_TAG in tags or f"{DEMO_TAG}:true" in tags
 
 
+def once(rows: Iterable[GoldRow]) -> list[GoldRow]:
+    """One row for each label. Variants share theirs, so one of them stands for all, by lot."""
+    alike: defaultdict[Key, list[GoldRow]] = defaultdict(list)
+    for row in rows:
+        alike[row.outcome.req_id, row.outcome.content_hash].append(row)
+    return [twins[0] if len(twins) == 1 else _one_for_all(twins) for twins in alike.values()]
+
+
+def _one_for_all(twins: list[GoldRow]) -> GoldRow:
+    twins = sorted(twins, key=lambda row: row.seq)
+    lot = blake2b(twins[0].outcome.req_id.encode(), digest_size=4, person=b"variant").digest()
+    chosen = twins[int.from_bytes(lot) % len(twins)]
+    return replace(chosen, weight=sum(row.weight for row in twins))
+
+
 def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
     """Costs an index lookup for each label, however many outcomes there are."""
     sources = subject.gold_sources(settings)
@@ -57,34 +73,37 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
     left_out: Counter[str] = Counter()
     groups = _by_row(db, labels, left_out)
     req_ids = sorted({req_id for req_id, _ in groups})
-    judged: dict[Key, tuple[int, Outcome | None]] = {
-        # A producer outside does not say what content it judged.
-        (it.req_id, it.content_hash if it.source == "venire" else ""): (seq, it)
-        for seq, it in numbered_outcomes(db, subject.evaluator, subject.version, req_ids)
-        if it.source == "venire" or it.metric == subject.metric
-    }
-    rows, opinions = {}, []
+    judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
+    for seq, o in numbered_outcomes(db, subject.evaluator, subject.version, req_ids):
+        if o.source == "venire":
+            judged[o.req_id, o.content_hash].append((seq, o))
+        elif o.metric == subject.metric:  # a producer outside does not say what content it judged
+            judged[o.req_id, ""].append((seq, o))
+    rows: list[tuple[Key, GoldRow]] = []
+    opinions = []
     for key, group in sorted(groups.items()):
-        seq, outcome = judged.get(key) or judged.get((key[0], ""), (0, None))
+        found = judged.get(key) or judged.get((key[0], ""), [])
+        real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
+        verdicts = [(seq, o) for seq, o in real if o.status in KEPT]
         group = _admitted(group, sources)
         said = [it for label in group if (it := _meaning(subject, label)) is not None]
-        if outcome and is_demo(outcome.tags):
+        if found and not real:
             left_out["demo"] += 1
             continue
         if said and group[0].source == "outcomes":
             opinions.append(said)
         if not said:
             left_out["other_kind" if group else "source_not_gold"] += 1
-        elif outcome is None or outcome.status not in KEPT:
-            left_out["no_verdict" if outcome else "not_judged"] += 1
+        elif not verdicts:
+            left_out["no_verdict" if found else "not_judged"] += 1
         else:
-            rows[key] = _row(subject, group, said, seq, outcome)
+            rows += [(key, _row(subject, group, said, *verdict)) for verdict in verdicts]
     picks = stored_picks(db, subject.metric)
-    newest_first = sorted(rows.items(), key=lambda item: -item[1].first_revision)
+    newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
     _weigh([(row, picks.get(key)) for key, row in newest_first])
     revision = gold_revision(db, subject.metric)
     return GoldSet(
-        rows=list(rows.values()),
+        rows=[row for _, row in rows],
         revision=revision,
         sources=sources,
         left_out=dict(left_out),
@@ -180,7 +199,9 @@ def _weigh(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
     within: defaultdict[str | None, float] = defaultdict(float)
     traffic: defaultdict[str | None, float] = defaultdict(float)
     later: Counter[str | None] = Counter()
-    for newer, (row, pick) in enumerate(newest_first):
+    labels: dict[Key, int] = {}
+    for row, pick in newest_first:
+        newer = labels.setdefault((row.outcome.req_id, row.outcome.content_hash), len(labels))
         segment = row.outcome.model
         row.weight = corrected = 1 / (row.outcome.inclusion_p or 1)
         if pick and pick.strategy != "uniform" and pick.pool > 1:

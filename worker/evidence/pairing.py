@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from venire.evidence.stats.draws import MIN_CASES
 from venire.judges import Record
+from venire.store.variants import MADE_UP_CASE
 
 PairedOn = Literal["case", "id", "prompt"]
 
@@ -61,4 +62,4 @@ def _prompt_key(record: Record) -> str | None:
     texts = (normalize("NFKC", turn.text) for turn in record.turns if turn.role == "user")
     said = "\0".join(" ".join(text.split()) for text in texts)
     digest = blake2b(said.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-    return f"prompt:{digest}" if said else None
+    return MADE_UP_CASE + digest if said else None

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from venire.evidence.gold import GoldRow
+from venire.evidence.gold import GoldRow, once
 from venire.evidence.measures import Agreement, Scale, decided, figures, flip_rate
 from venire.evidence.stats import promotion
 from venire.evidence.stats.promotion import Promotion, Rules, decide
@@ -68,7 +68,8 @@ def by_model(rows: Sequence[GoldRow]) -> dict[str | None, list[GoldRow]]:
     groups = defaultdict(list)
     for row in rows:
         groups[row.outcome.model].append(row)
-    return dict(sorted(groups.items(), key=lambda item: (-len(item[1]), item[0] or "")))
+    labelled = {model: once(some) for model, some in groups.items()}
+    return dict(sorted(labelled.items(), key=lambda item: (-len(item[1]), item[0] or "")))
 
 
 @dataclass(frozen=True, slots=True)

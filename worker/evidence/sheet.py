@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from heapq import nsmallest
 from itertools import islice
 from typing import TextIO
 from uuid import uuid4
@@ -59,8 +58,12 @@ def from_log(
                     seen += 1
                     yield (key not in judged, hash((salt, key))), key[1], record
 
-    drawn = nsmallest(count, candidates(), key=lambda it: it[0])
-    chosen = {(record.id, content_hash): record for _, content_hash, record in drawn}
+    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # variants and repeats fall together
+    rows = candidates()
+    while some := list(islice(rows, max(count, _CHUNK))):
+        drawn = {(rank, content_hash): record for rank, content_hash, record in some} | drawn
+        drawn = {key: drawn[key] for key in sorted(drawn)[:count]}
+    chosen = {(record.id, content_hash): record for (_, content_hash), record in drawn.items()}
     picks = [Pick(*key, "uniform", 1 / seen, seen, int(segment is not None)) for key in chosen]
     with store.writing() as db:
         lease(db, subject.metric, picks, db.now)

@@ -12,7 +12,7 @@ import msgspec
 
 from venire.config.settings import Validation
 from venire.evidence.attempts import number_attempts
-from venire.evidence.gold import GoldRow, GoldSet, gold_set
+from venire.evidence.gold import GoldRow, GoldSet, gold_set, once
 from venire.evidence.measures import (
     Agreement,
     BiasTest,
@@ -142,6 +142,7 @@ def assess(
     fitting = list(filter(scale.fits, gold.rows))
     rows, *earlier = list(lineups(fitting)) or [[]]
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
+    rows, fitting = once(rows), once(fitting)
     attempts = number_attempts(db, subject, gold)
     acted_on = gold.edited or any(row.revisited and for_tuning(row) for row in fitting)
     sources = dict.fromkeys(gold.sources, subject.metric)
@@ -171,7 +172,7 @@ def assess(
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
     risk = settings.selective_risk or SELECTIVE_RISK
     left_out = Counter(gold.left_out) + Counter(
-        other_kind=len(gold.rows) - len(fitting), earlier_judge_model=len(fitting) - len(rows)
+        other_kind=len(once(gold.rows)) - len(fitting), earlier_judge_model=len(fitting) - len(rows)
     )
     iaa, iaa_interval = split(trial.iaa)
     result = Result(

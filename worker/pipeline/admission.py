@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from venire.judges import Judge, Verdict
 from venire.outcome import Outcome
+from venire.pipeline.restating import find_verdicts, settled
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
 from venire.store.batches import holders
 from venire.store.claims import claim, claimed, renew_owner
-from venire.store.outcomes import kept_outcomes
 from venire.store.promotions import Promoted, promoted_segments
 from venire.store.votes import find_votes
 
@@ -34,15 +34,16 @@ def admit(
     evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
 ) -> Admission:
     version = evaluator.id, evaluator.version
-    promoted, kept, taken = db.together(
+    works = [job.work for job in jobs]
+    promoted, found, taken = db.together(
         lambda: promoted_segments(db, *version),
-        lambda: kept_outcomes(db, *version, [job.work.record.id for job in jobs]),
+        lambda: find_verdicts(db, evaluator, works),
         lambda: claimed(db, [key for job in jobs for key in job.keys.values()]),
     )
     admission = Admission(promoted)
     undecided = []
-    for job in jobs:
-        if outcome := kept.get((job.work.record.id, job.work.content_hash)):
+    for job, outcome in zip(jobs, settled(db, evaluator, works, found), strict=True):
+        if outcome:
             admission.kept.append((job, outcome))
         else:
             undecided.append(job)

@@ -140,7 +140,7 @@ class Estimator:
         self._now = options.clock.time()
 
     def estimate(self, items: Iterable[Input]) -> Estimate:
-        survey = Survey(self._plan.evaluators, self._store, self._worksheet)
+        survey = Survey(self._plan.evaluators, self._store, self._worksheet, dry=True)
         survey.read(items)
         return self.of_survey(survey)
 

@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from venire.budget import Nanos, to_usd
 from venire.judges import Record, Verdict
-from venire.outcome import Outcome
+from venire.outcome import Basis, Outcome
 from venire.pipeline.work import Work
 from venire.plan import Evaluator
 from venire.store.promotions import Promoted
@@ -21,10 +23,7 @@ class OutcomeMaker:
         evaluator, record = self._evaluator, work.record
         named = {ballot.answered_by for ballot in verdict.votes if ballot.answered_by}
         judge_model = ",".join(sorted(named)) or None
-        flags = self._flags(record)
-        barred = "same_family" in flags and not evaluator.same_family_allowed
-        promoted = (judge_model, record.model) in self.promoted and not barred
-        measured = promoted or not evaluator.judge.seats
+        flags = ("media",) * record.has_media + self._kinship(record.model)
         return Outcome(
             req_id=record.id,
             evaluator=evaluator.id,
@@ -37,11 +36,11 @@ class OutcomeMaker:
             winner=verdict.winner,
             reason=verdict.reason,
             votes=verdict.votes,
-            basis="measured" if measured else "reported",
+            basis=self._basis(judge_model, record.model, flags),
             cost_usd=to_usd(cost),
             inclusion_p=work.inclusion_p,
             model=record.model,
-            ts=record.ts or datetime.fromtimestamp(now, UTC),
+            ts=record.ts or datetime.fromtimestamp(work.arrived or now, UTC),
             content_hash=work.content_hash,
             case=record.case,
             tags=record.tags,
@@ -55,11 +54,28 @@ class OutcomeMaker:
             span_id=record.span_id,
         )
 
-    def _flags(self, record: Record) -> tuple[str, ...]:
-        flags: tuple[str, ...] = ("media",) if record.has_media else ()
-        if record.model and self._families & families(record.model):
-            flags += ("same_family",)
-        return flags
+    def restate(self, o: Outcome, record: Record) -> Outcome:
+        """The same verdict, with what the record adds to its metadata or corrects."""
+        if record.model and not o.model:
+            flags = o.flags + self._kinship(record.model)
+            basis = self._basis(o.judge_model, record.model, flags)
+            o = replace(o, model=record.model, flags=flags, basis=basis)
+        return replace(
+            o,
+            tags=o.tags if set(o.tags).issuperset(record.tags) else record.tags,
+            ts=record.ts or o.ts,
+            case=record.case or o.case,
+            trace_id=record.trace_id or o.trace_id,
+            span_id=record.span_id or o.span_id,
+        )
+
+    def _kinship(self, model: str | None) -> tuple[str, ...]:
+        return ("same_family",) if model and self._families & families(model) else ()
+
+    def _basis(self, judge_model: str | None, model: str | None, flags: tuple[str, ...]) -> Basis:
+        barred = "same_family" in flags and not self._evaluator.same_family_allowed
+        promoted = (judge_model, model) in self.promoted and not barred
+        return "measured" if promoted or not self._evaluator.judge.seats else "reported"
 
 
 def _length(record: Record, *, pair: bool) -> int | None:

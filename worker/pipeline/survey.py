@@ -4,15 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from venire.judges import Record, Verdict
+from venire.outcome import Outcome
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.restating import Earlier
 from venire.pipeline.sampling import draw
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
 from venire.pipeline.worksheet import Place, Worksheet
 from venire.plan import Evaluator
 from venire.sources import Item, Skipped, Unreadable
 from venire.store import Store
-from venire.store.outcomes import kept_outcomes
 from venire.store.requests import StoredRequest
 
 Input = Item | StoredRequest
@@ -36,13 +39,19 @@ class Share:
     kept: int = 0
     waiting: int = 0
     bodiless: int = 0
-    unsorted: list[tuple[Work, bool]] = field(default_factory=list)
+    unsorted: list[tuple[Work, StoredRequest | None]] = field(default_factory=list)
 
 
 class Survey:
     def __init__(
-        self, evaluators: Sequence[Evaluator], store: Store | None, worksheet: Worksheet
+        self,
+        evaluators: Sequence[Evaluator],
+        store: Store | None,
+        worksheet: Worksheet,
+        *,
+        dry: bool = False,
     ) -> None:
+        """Unless `dry`, stored verdicts are restated where the input says more of them."""
         self.records = 0
         self.unreadable = 0
         self.unreadable_shown: list[Unreadable] = []
@@ -50,6 +59,7 @@ class Survey:
         self.shares = [Share(evaluator) for evaluator in evaluators]
         self._unsorted_bytes = 0
         self._store = store
+        self._dry = dry
         self._worksheet = worksheet
 
     def read(self, items: Iterable[Input]) -> None:
@@ -81,7 +91,7 @@ class Survey:
                 # The same hash drew both samples, so the smaller lies within the larger.
                 chance = min(rate, stored.inclusion_p) if stored else rate
                 work = Work(record, content_hash, chance, Place(drawn, self.records))
-                share.unsorted.append((work, not stored or stored.has_bodies))
+                share.unsorted.append((work, stored))
                 if len(share.unsorted) == _CHUNK:
                     self._sort(share)
         if self._unsorted_bytes > CHUNK_BYTES:
@@ -94,17 +104,15 @@ class Survey:
 
     def _sort(self, share: Share) -> None:
         unsorted, share.unsorted = share.unsorted, []
-        evaluator, kept = share.evaluator, {}
-        if self._store:
-            with self._store.reading() as db:
-                ids = [work.record.id for work, _ in unsorted]
-                kept = kept_outcomes(db, evaluator.id, evaluator.version, ids)
+        evaluator = share.evaluator
+        # A request from the store has no news for it: its time is only that of some outcome.
+        works = [_undated(work) if stored else work for work, stored in unsorted]
         results, waiting = [], []
-        for work, has_bodies in unsorted:
-            if outcome := kept.get((work.record.id, work.content_hash)):
+        for (work, stored), outcome in zip(unsorted, self._verdicts(evaluator, works), strict=True):
+            if outcome:
                 results.append((work, outcome))
                 share.kept += 1
-            elif has_bodies:
+            elif not stored or stored.has_bodies:
                 waiting.append(work)
             else:
                 results.append((work, OutcomeMaker(evaluator).make(work, _NO_BODIES, 0, 0)))
@@ -112,3 +120,18 @@ class Survey:
         self._worksheet.add_results(results, kept=True)
         self._worksheet.add_waiting(evaluator.id, waiting)
         share.waiting += len(waiting)
+
+    def _verdicts(self, evaluator: Evaluator, works: Sequence[Work]) -> Sequence[Outcome | None]:
+        if not self._store:
+            return [None] * len(works)
+        with self._store.reading() as db:
+            earlier = Earlier(db, evaluator, works)
+        if earlier.restated and not self._dry:
+            with self._store.writing() as db:
+                earlier = Earlier(db, evaluator, works)
+                earlier.save()
+        return earlier.outcomes
+
+
+def _undated(work: Work) -> Work:
+    return replace(work, record=replace(work.record, ts=None))

@@ -44,6 +44,7 @@ class Work(msgspec.Struct, frozen=True, gc=False):
     content_hash: str
     inclusion_p: float
     ticket: Any = None  # the source's own handle on it
+    arrived: float | None = None  # dates a record that has no `ts`, in place of the judging
 
 
 def size_of(record: Record) -> int:

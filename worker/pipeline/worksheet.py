@@ -1,8 +1,9 @@
 """One run's rows and results, in a temporary file, so that memory stays flat."""
 
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import msgspec
@@ -11,26 +12,35 @@ from venire.evidence.stats.rates import Cases
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline.work import Work
+from venire.store.variants import Variant, distinct
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA secure_delete = OFF;
     CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
-    CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, inclusion_p);
+    CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, variant, inclusion_p);
     CREATE TABLE results (
-        evaluator, draw, position, req_id, content_hash, inclusion_p,
+        evaluator, draw, position, req_id, content_hash, variant, inclusion_p,
         status, cause, passed, value, winner, basis, stage, flags, why, outcome, sampled_at, kept
     );
     CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 _NOT_DONE = """
-    SELECT draw, req_id, content_hash FROM waiting WHERE evaluator = :id
-    EXCEPT SELECT draw, req_id, content_hash FROM results WHERE evaluator = :id
+    SELECT draw, req_id, content_hash, variant FROM waiting WHERE evaluator = :id
+    EXCEPT SELECT draw, req_id, content_hash, variant FROM results WHERE evaluator = :id
+"""
+_ALIKE = """
+    SELECT req_id, content_hash, variant, rowid FROM results
+    WHERE evaluator = :id AND (req_id, content_hash) IN (
+        SELECT req_id, content_hash FROM results WHERE evaluator = :id
+        GROUP BY 1, 2 HAVING COUNT(*) > 1
+    ) ORDER BY req_id, content_hash, rowid
 """
 
 _encode = msgspec.json.Encoder().encode
 _decode_record = msgspec.json.Decoder(Record).decode
 _decode_outcome = msgspec.json.Decoder(Outcome).decode
+_decode_variant = msgspec.json.Decoder(Variant).decode
 
 
 class Place(NamedTuple):
@@ -69,8 +79,11 @@ class Worksheet:
             [(work.ticket.position, _encode(work.record)) for work in works],
         )
         self._db.executemany(
-            "INSERT INTO waiting VALUES (?, ?, ?, ?, ?, ?)",
-            [(evaluator, *w.ticket, w.record.id, w.content_hash, w.inclusion_p) for w in works],
+            "INSERT INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [
+                (evaluator, *w.ticket, w.record.id, w.content_hash, _variant(w), w.inclusion_p)
+                for w in works
+            ],
         )
 
     def waiting(self, evaluator: str) -> Iterator[Work]:
@@ -88,7 +101,14 @@ class Worksheet:
         """`kept` outcomes were not judged by this run."""
         rows = [
             (
-                *(o.evaluator, *work.ticket, o.req_id, o.content_hash, o.inclusion_p),
+                *(
+                    o.evaluator,
+                    *work.ticket,
+                    o.req_id,
+                    o.content_hash,
+                    _variant(work),
+                    o.inclusion_p,
+                ),
                 *(
                     o.status,
                     o.cause,
@@ -105,18 +125,22 @@ class Worksheet:
             )
             for work, o in done
         ]
-        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 18)})", rows)
+        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 19)})", rows)
 
     def first_asking(self, vote_key: bytes) -> bool:
         return bool(self._db.execute("INSERT OR IGNORE INTO asked VALUES (?)", [vote_key]).rowcount)
 
     def drop_repeats(self, evaluator: str) -> int:
         """The same request logged twice is one piece of evidence."""
-        return self._db.execute(
-            "DELETE FROM results WHERE evaluator = :id AND rowid NOT IN (SELECT MIN(rowid)"
-            " FROM results WHERE evaluator = :id GROUP BY req_id, content_hash)",
-            {"id": evaluator},
-        ).rowcount
+        repeats = array("q")
+        for _, alike in groupby(self._db.execute(_ALIKE, {"id": evaluator}), lambda row: row[:2]):
+            first: dict[Variant, int] = {}
+            for *_, variant, rowid in alike:
+                if first.setdefault(_decode_variant(variant), rowid) != rowid:
+                    repeats.append(rowid)
+            repeats.extend(first[it] for it in first.keys() - distinct(list(first)))
+        self._db.executemany("DELETE FROM results WHERE rowid = ?", zip(repeats))
+        return len(repeats)
 
     def left(self, evaluator: str) -> tuple[int, float | None]:
         """How many rows got no outcome, and the least draw among them."""
@@ -129,18 +153,19 @@ class Worksheet:
         least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
         return least
 
-    def reweigh(self, evaluator: str, judged_below: float) -> list[tuple[str, str, float]]:
+    def reweigh(self, evaluator: str, judged_below: float) -> list[tuple[str, str, Variant, float]]:
         """Correct `inclusion_p`, and return the rows changed.
 
         A wider sample raises the chance of the rows that an earlier one drew, and a run that
         broke off lowers that of its own.
         """
         chance = "MAX(kept * inclusion_p, MIN(sampled_at, :edge))"
-        return self._db.execute(
+        rows = self._db.execute(
             f"UPDATE results SET inclusion_p = {chance} WHERE evaluator = :id AND draw < :edge"
-            f" AND inclusion_p != {chance} RETURNING req_id, content_hash, inclusion_p",
+            f" AND inclusion_p != {chance} RETURNING req_id, content_hash, variant, inclusion_p",
             {"id": evaluator, "edge": judged_below},
-        ).fetchall()
+        )
+        return [(req_id, text, _decode_variant(it), p) for req_id, text, it, p in rows]
 
     def buckets(self, evaluator: str, judged_below: float) -> list[Bucket]:
         rows = self._db.execute(
@@ -170,6 +195,10 @@ class Worksheet:
 
     def close(self) -> None:
         self._db.close()
+
+
+def _variant(work: Work) -> bytes:
+    return _encode((work.record.model, work.record.tags))
 
 
 class WorksheetSource:

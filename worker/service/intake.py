@@ -4,17 +4,19 @@ import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
-from venire.outcome import Outcome
+from venire.outcome import KEPT, Outcome
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.restating import settled
 from venire.pipeline.sampling import draw
 from venire.pipeline.work import Work
+from venire.plan import Evaluator
 from venire.service.calls import Calls
 from venire.service.line import Line
 from venire.service.problems import RETRY_LATER, Problem
@@ -22,8 +24,10 @@ from venire.service.reading import Reading
 from venire.sources import Item, Skipped, Unreadable
 from venire.store import Database
 from venire.store.bookmarks import Bookmark, save_bookmark
-from venire.store.outcomes import save_outcomes
+from venire.store.outcomes import holders, save_outcomes
 from venire.store.queue import Arrival, Place, enqueue
+from venire.store.text import as_key
+from venire.store.variants import same_request
 
 if TYPE_CHECKING:
     from venire.service.context import Service
@@ -43,7 +47,8 @@ _Pick = tuple[int, Record, float, Line]  # an item's index, its draw, and who wa
 @dataclass(slots=True, eq=False)
 class _Delivery:
     bookmark: Bookmark | None
-    arrivals: list[Arrival] = field(default_factory=list)
+    arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
+    evaluators: dict[str, Evaluator] = field(default_factory=dict)
     refusals: list[Outcome] = field(default_factory=list)
     settled: bool = False
     error: Exception | None = None
@@ -133,18 +138,18 @@ class Intake:
                 work = Work(record, record.content_hash(), chance)
                 delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
             else:
+                delivery.evaluators[evaluator.id] = evaluator
                 place = Place(evaluator.id, evaluator.version, chance)
                 queued.setdefault(index, (record, []))[1].append(place)
-        arrived = datetime.fromtimestamp(now, UTC)
-        for record, places in queued.values():
-            dated = record if record.ts else replace(record, ts=arrived)
-            arrival = Arrival(record.id, record.content_hash(), _encode(dated), places)
-            delivery.arrivals.append(arrival)
+        for it, places in queued.values():
+            metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
+            arrival = Arrival(it.id, it.content_hash(), _encode(it), places, metadata)
+            delivery.arrivals.append((it, arrival))
         return takers, results
 
     async def _deliver(self, delivery: _Delivery) -> None:
         """Deliveries that come during one commit share the next."""
-        counts = Counter(place[0] for arrival in delivery.arrivals for place in arrival.places)
+        counts = Counter(place[0] for _, arrival in delivery.arrivals for place in arrival.places)
         lines = [(self.lines[name], count) for name, count in counts.items()]
         for line, count in lines:
             line.arriving += count
@@ -180,7 +185,38 @@ def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
         if delivery.bookmark:
             save_bookmark(db, delivery.bookmark)
     save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
-    return enqueue(db, [arrival for delivery in group for arrival in delivery.arrivals])
+    arrivals = [pair for delivery in group for pair in delivery.arrivals]
+    evaluators = {(e.id, e.version): e for it in group for e in it.evaluators.values()}
+    return enqueue(db, _unanswered(db, arrivals, evaluators))
+
+
+def _unanswered(
+    db: Database,
+    arrivals: Sequence[tuple[Record, Arrival]],
+    evaluators: Mapping[tuple[str, str], Evaluator],
+) -> list[Arrival]:
+    """Leaves out each place that has an outcome already. A verdict is restated on the way."""
+    held = holders(db, [arrival.req_id for _, arrival in arrivals])
+    answered = set()
+    for version, evaluator in evaluators.items() if held else ():
+        again = [
+            (Work(record, it.content_hash, place.inclusion_p, (number, place)), alike)
+            for number, (record, it) in enumerate(arrivals)
+            if (alike := held.get((as_key(it.req_id), *version, it.content_hash)))
+            for place in it.places
+            if place[:2] == version
+        ]
+        verdicts = settled(db, evaluator, [work for work, _ in again])
+        for (work, alike), verdict in zip(again, verdicts, strict=True):
+            holder = same_request(alike, work.record)
+            if verdict or (holder and holder.status not in KEPT):
+                answered.add(work.ticket)
+    if not answered:
+        return [arrival for _, arrival in arrivals]
+    return [
+        replace(it, places=[place for place in it.places if (number, place) not in answered])
+        for number, (_, it) in enumerate(arrivals)
+    ]
 
 
 def _fate(item: Item) -> str:

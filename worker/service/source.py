@@ -54,7 +54,12 @@ class QueueSource:
             wanted = 1 if line.halted else most
             claim = partial(write, claim_waiting, self._evaluator, wanted, self._lease)
             works = [
-                Work(_decode(row.record), *row[1:3], Ticket(row.seq, row.accepted_at))
+                Work(
+                    _decode(row.record),
+                    *row[1:3],
+                    Ticket(row.seq, row.accepted_at),
+                    row.accepted_at,
+                )
                 for row in await patiently(claim)
                 if row.seq not in self.held  # our own claim lapsed while the store was away
             ]

@@ -1,5 +1,6 @@
-"""Outcomes: one for each request, content, evaluator and version."""
+"""Outcomes: one for each request, content, variant, evaluator and version."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -14,6 +15,7 @@ from venire.store.database import Database, Row
 from venire.store.store import Store
 from venire.store.tallies import recounted, tally_if_due
 from venire.store.text import as_json, as_key
+from venire.store.variants import covers, same_request, tags_from
 
 _IDENTITY = "req_id, evaluator, eval_ver, content_hash"
 _DETAILS = """
@@ -26,17 +28,44 @@ IS_KEPT = f"status IN {KEPT}"
 
 _REPLACED = {"seq", "judged_at", *_DETAILS.replace(",", " ").split()} - {"cost"}
 _SAVE = f"""
-    INSERT INTO outcomes (seq, judged_at, {COLUMNS}) VALUES {{values}}
-    ON CONFLICT ({_IDENTITY}) DO UPDATE SET cost = outcomes.cost + excluded.cost,
+    INSERT INTO outcomes (seq, judged_at, variant, {COLUMNS}) VALUES {{values}}
+    ON CONFLICT ({_IDENTITY}, variant) DO UPDATE SET cost = outcomes.cost + excluded.cost,
         {", ".join(f"{name} = excluded.{name}" for name in sorted(_REPLACED))}
-    WHERE NOT outcomes.{IS_KEPT}
-        AND NOT (outcomes.status = 'failed' AND excluded.status = 'refused')
+"""
+_RESTATE = """
+    UPDATE outcomes SET ts = ?, model = ?, case_id = ?, tags = ?, flags = ?, trace_id = ?,
+        span_id = ?, basis = ? WHERE seq = ?
 """
 _KEYS = ("req_id", "evaluator", "eval_ver", "metric")
 _PAGE = 2000
 
 _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
-_decode_texts = msgspec.json.Decoder(tuple[str, ...]).decode
+
+
+class Kept(msgspec.Struct, gc=False):
+    """A stored verdict."""
+
+    seq: int
+    outcome: Outcome
+
+    @property
+    def model(self) -> str | None:
+        return self.outcome.model
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.outcome.tags
+
+
+class Holder(msgspec.Struct, gc=False):
+    """What holds one variant's place."""
+
+    variant: int
+    model: str | None
+    tags: tuple[str, ...]
+    status: str
+    seq: int | None = None  # if it is stored
+    cost: int | None = None
 
 
 def save_outcomes(
@@ -44,50 +73,95 @@ def save_outcomes(
     outcomes: Sequence[Outcome],
     *,
     reasons: bool = True,
-    judged_at: Mapping[Row, float] = {},
+    judged_at: Sequence[float] = (),
 ) -> None:
-    """A verdict is never replaced; a failure or refusal gives way, and its cost is carried on."""
+    """A failure or refusal gives way, and its cost is carried on. A verdict stands."""
     if not outcomes:
         return
-    unique: dict[Row, Outcome] = {}
-    for outcome in outcomes:
-        identity = identity_of(outcome)
-        if identity not in unique or unique[identity].status not in KEPT:
-            unique[identity] = outcome
-    last, replaceable = db.together(
-        lambda: read_counter(db, "outcomes"),
-        lambda: _replaceable(db, [identity[0] for identity in unique]),
+    last, held = db.together(
+        lambda: read_counter(db, "outcomes"), lambda: holders(db, [o.req_id for o in outcomes])
     )
-    seqs = range(last + 1, last + len(unique) + 1)
+    new: dict[Row, tuple[Outcome, float]] = {}
+    replaced = set()
+    for outcome, when in zip(outcomes, judged_at or [db.now] * len(outcomes), strict=True):
+        identity = identity_of(outcome)
+        alike = held[identity]
+        if not alike or (holder := holder_of(alike, outcome)) is None:
+            variant = 1 + max([it.variant for it in alike]) if alike else 0
+            holder = Holder(variant, outcome.model, outcome.tags, outcome.status)
+            alike.append(holder)
+        elif _gives_way(holder, outcome):
+            holder.model, holder.tags, holder.status = outcome.model, outcome.tags, outcome.status
+            replaced.add(holder.seq)
+        else:
+            continue
+        key = (holder.variant, *identity)
+        if key in new and (paid := new[key][0].cost_usd):
+            outcome = replace(outcome, cost_usd=paid + (outcome.cost_usd or 0))
+        new[key] = outcome, when
+    if not new:
+        return
+    seqs = range(last + 1, last + len(new) + 1)
     set_counter(db, "outcomes", seqs[-1])
     rows = [
-        (seq, judged_at.get(identity, db.now), *identity, *_details(outcome, reasons))
-        for seq, (identity, outcome) in zip(seqs, unique.items(), strict=True)
+        (seq, when, *key, *_details(outcome, reasons))
+        for seq, (key, (outcome, when)) in zip(seqs, new.items(), strict=True)
     ]
-    with recounted(db, replaceable):
+    with recounted(db, [seq for seq in replaced if seq]):
         db.insert(_SAVE, rows)
     tally_if_due(db, seqs)
 
 
+def _gives_way(holder: Holder, outcome: Outcome) -> bool:
+    if holder.status not in KEPT:
+        return (holder.status, outcome.status) != ("failed", "refused")
+    # One request was being judged twice at once, and this copy says more of it.
+    says_more = covers(outcome, holder) and not covers(holder, outcome)
+    return says_more and outcome.status in KEPT and outcome.source == "venire"
+
+
 def identity_of(o: Outcome) -> Row:
+    """Shared by the variants of a request."""
     return as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash
 
 
-def _replaceable(db: Database, req_ids: Sequence[str]) -> list[int]:
-    sql = f"SELECT seq FROM outcomes WHERE NOT {IS_KEPT} AND req_id"
-    return list({seq for (seq,) in db.find(sql, req_ids)})
+def holders(db: Database, req_ids: Sequence[str]) -> defaultdict[Row, list[Holder]]:
+    """The stored outcomes of these requests, by `identity_of`."""
+    sql = f"SELECT {_IDENTITY}, variant, model, tags, status, seq, cost FROM outcomes WHERE req_id"
+    held = defaultdict(list)
+    for row in db.find(sql, list(set(map(as_key, req_ids)))):
+        held[row[:4]].append(Holder(row[4], row[5], tags_from(row[6]), *row[7:]))
+    return held
+
+
+def holder_of(alike: Sequence[Holder], outcome: Outcome) -> Holder | None:
+    """A producer outside has one outcome for each request, whatever it says of it."""
+    if outcome.source == "venire":
+        return same_request(alike, outcome)
+    return alike[0] if alike else None
+
+
+def restate_outcomes(db: Database, by_seq: Mapping[int, Outcome]) -> None:
+    """Give stored outcomes this metadata. They keep their numbers, so no feed repeats them."""
+    with recounted(db, list(by_seq)):
+        for seq, o in by_seq.items():
+            names = [name and as_key(name) for name in (o.model, o.case)]
+            trace = o.trace_id, o.span_id and as_key(o.span_id)
+            lists = _json(o.tags), _json(o.flags)
+            db.defer(_RESTATE, [o.ts.timestamp(), *names, *lists, *trace, o.basis, seq])
 
 
 def kept_outcomes(
     db: Database, evaluator: str, version: str, req_ids: Sequence[str]
-) -> dict[tuple[str, str], Outcome]:
-    """The verdicts that these requests already have, by id and content hash."""
-    sql = f"SELECT {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
+) -> dict[tuple[str, str], list[Kept]]:
+    """The verdicts that these requests already have, by id and content hash: one a variant."""
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
     ids = {as_key(req_id): req_id for req_id in req_ids}
-    return {
-        (ids[row[0]], row[3]): outcome_from((ids[row[0]], *row[1:]))
-        for row in db.find(f"{sql} AND req_id", list(ids), evaluator, version)
-    }
+    found: dict[tuple[str, str], list[Kept]] = {}
+    for row in db.find(f"{sql} AND req_id", list(ids), evaluator, version):
+        outcome = outcome_from((ids[row[1]], *row[2:]))
+        found.setdefault((outcome.req_id, row[4]), []).append(Kept(row[0], outcome))
+    return found
 
 
 def page_outcomes(
@@ -166,11 +240,11 @@ def outcome_from(row: Row) -> Outcome:
         ts=datetime.fromtimestamp(ts, UTC),
         content_hash=content_hash,
         case=case,
-        tags=_decode_texts(tags) if tags else (),
+        tags=tags_from(tags),
         score=score,
         margin=margin,
         stage=stage,
-        flags=_decode_texts(flags) if flags else (),
+        flags=tags_from(flags),
         judge_model=judge_model,
         length=length,
         trace_id=trace_id,

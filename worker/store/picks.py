@@ -53,6 +53,14 @@ _OPEN = f"""
                 AND content_hash = outcomes.content_hash AND lease_expires > ?
         )
 """
+# Variants share one label, so the first stands for all, and each text has the same chance.
+_FIRST = f""" AND (variant = 0 OR NOT EXISTS (
+    SELECT 1 FROM outcomes AS twin
+    WHERE twin.req_id = outcomes.req_id AND twin.evaluator = outcomes.evaluator
+        AND twin.eval_ver = outcomes.eval_ver AND twin.content_hash = outcomes.content_hash
+        AND twin.variant < outcomes.variant AND twin.{IS_KEPT} {{}}
+))"""
+_SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
 _HAS_TEXT = """ AND EXISTS (
     SELECT 1 FROM bodies
     WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash AND whole = 1
@@ -71,6 +79,7 @@ _LEASE = """
 def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
     """All of the pool, or its part among the outcomes with these numbers."""
     sql = _OPEN + (_HAS_TEXT if pool.with_text else "")
+    sql += _FIRST.format("" if pool.segment is None else _SAME_MODEL)
     values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.metric, db.now]
     if pool.segment is not None:
         sql += " AND COALESCE(model, '') = ?"

@@ -24,6 +24,7 @@ class Arrival(msgspec.Struct, frozen=True, gc=False):
     content_hash: str
     record: bytes
     places: Sequence[Place]
+    metadata: int = 0  # a checksum of what the record says beside its text
 
 
 class Claimed(NamedTuple):
@@ -34,10 +35,7 @@ class Claimed(NamedTuple):
     record: bytes
 
 
-_KNOWN = """
-    SELECT req_id, content_hash, evaluator, eval_ver FROM outcomes WHERE req_id {among}
-    UNION ALL SELECT req_id, content_hash, evaluator, NULL FROM queue WHERE req_id {among}
-"""
+_WAITING = "SELECT req_id, content_hash, metadata, evaluator FROM queue WHERE req_id"
 _CLAIM = """
     UPDATE queue SET claimed_until = ? WHERE evaluator = ? AND seq IN (
         SELECT seq FROM queue WHERE evaluator = ? AND claimed_until <= ? ORDER BY seq LIMIT ?{skip}
@@ -59,26 +57,19 @@ _FORGET = """
 
 
 def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
-    """Count, by evaluator, those that were neither waiting already nor had an outcome."""
+    """Count, by evaluator, those that were not waiting already."""
     keys = [as_key(arrival.req_id) for arrival in arrivals]
-    known = {
-        row
-        for among, part in db.among(keys)
-        for row in db.query(_KNOWN.format(among=among), [*part, *part])
-    }
+    known = set(db.find(_WAITING, keys))
     records: list[Row] = []
     rows: list[Row] = []
     numbers = next_numbers(db, "queue", len(arrivals))
     for seq, key, arrival in zip(numbers, keys, arrivals, strict=True):
         before = len(rows)
-        for evaluator, version, chance in arrival.places:
-            waiting = (key, arrival.content_hash, evaluator, None)
-            if (
-                waiting not in known
-                and (key, arrival.content_hash, evaluator, version) not in known
-            ):
-                known.add(waiting)
-                rows.append((evaluator, seq, key, arrival.content_hash, chance, 0.0))
+        request = key, arrival.content_hash, arrival.metadata
+        for evaluator, _, chance in arrival.places:
+            if (*request, evaluator) not in known:
+                known.add((*request, evaluator))
+                rows.append((evaluator, seq, *request, chance, 0.0))
         if len(rows) > before:
             records.append((seq, key, db.now, arrival.record))
     db.insert("INSERT INTO queued_records VALUES {values}", records)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
@@ -9,16 +10,19 @@ from msgspec.structs import replace
 from venire.judges import Record
 from venire.store.database import Row
 from venire.store.store import Store
+from venire.store.text import as_key
+from venire.store.variants import distinct, tags_from
 
 _PAGE = """
     SELECT seen.*, (
         SELECT record FROM bodies
         WHERE bodies.req_id = seen.req_id AND bodies.content_hash = seen.content_hash AND whole = 1
     ) FROM (
-        SELECT req_id, content_hash, MAX(inclusion_p), MIN(ts), MIN(model), MIN(case_id), MIN(tags)
+        SELECT req_id, content_hash, MAX(inclusion_p), MIN(ts), model, MIN(case_id), tags
         FROM outcomes
-        WHERE source = 'venire' AND req_id > ? AND req_id <= ? GROUP BY req_id, content_hash
-    ) AS seen
+        WHERE source = 'venire' AND req_id > ? AND req_id <= ?
+        GROUP BY req_id, content_hash, model, tags
+    ) AS seen ORDER BY req_id, content_hash
 """
 _PAGE_END = """
     SELECT MAX(req_id) FROM (
@@ -33,6 +37,14 @@ class StoredRequest(msgspec.Struct, frozen=True, gc=False):
     inclusion_p: float  # the chance that it was sampled then
     has_bodies: bool
 
+    @property
+    def model(self) -> str | None:
+        return self.record.model
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self.record.tags
+
 
 def stored_requests(store: Store) -> Iterator[StoredRequest]:
     after = ""
@@ -43,16 +55,16 @@ def stored_requests(store: Store) -> Iterator[StoredRequest]:
                 return
             rows = db.query(_PAGE, [after, last])
         after = last
-        yield from map(_request, rows)
+        for _, alike in groupby(rows, key=lambda row: row[:2]):
+            yield from distinct(list(map(_request, alike)))
 
 
 def _request(row: Row) -> StoredRequest:
     req_id, content_hash, inclusion_p, ts, model, case, tags, body = row
-    if body:
-        record = msgspec.json.decode(body, type=Record)
-    else:
-        record = Record(
-            req_id, model=model, case=case, tags=tuple(msgspec.json.decode(tags or "[]"))
-        )
-    when = record.ts or datetime.fromtimestamp(ts, UTC)
-    return StoredRequest(replace(record, ts=when), content_hash, inclusion_p, bool(body))
+    text = msgspec.json.decode(body, type=Record) if body else Record(req_id)
+    # The variants share one body, and only their outcomes are restated.
+    when = datetime.fromtimestamp(ts, UTC)
+    record = replace(text, model=model, ts=when, tags=tags_from(tags))
+    if case != (text.case and as_key(text.case)):
+        record = replace(record, case=case)
+    return StoredRequest(record, content_hash, inclusion_p, bool(body))

@@ -94,4 +94,5 @@ def _label(outcome: Outcome) -> str | None:
 def _uid(o: Outcome, nanos: int) -> str:
     """The same in every delivery of one event."""
     identity = f"{o.req_id}\0{o.evaluator}\0{o.eval_ver}\0{o.content_hash}\0{o.status}\0{nanos}"
+    identity += f"\0{o.model}\0{o.tags}"
     return sha256(identity.encode()).hexdigest()[:32]

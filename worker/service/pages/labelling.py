@@ -56,7 +56,8 @@ def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -
     subject, outcome = tracked.subject, None
     for key in answered:
         if held_out(key[0], "tuning", TUNING_SHARE) and is_labelled(db, subject.metric, key):
-            outcome = kept_outcomes(db, subject.evaluator, subject.version, [key[0]]).get(key)
+            kept = kept_outcomes(db, subject.evaluator, subject.version, [key[0]]).get(key)
+            outcome = kept[0].outcome if kept else None
     return _standing(db, config, tracked) | {"answered": bool(answered), "outcome": outcome}
 
 

@@ -54,6 +54,7 @@ CREATE TABLE outcomes (
     judged_at DOUBLE PRECISION NOT NULL,
     req_id TEXT NOT NULL,
     content_hash TEXT NOT NULL,
+    variant INTEGER NOT NULL,  -- 0, 1, ... where one id and text came with other models or tags
     evaluator TEXT NOT NULL,
     eval_ver TEXT NOT NULL,
     metric TEXT NOT NULL,
@@ -82,7 +83,7 @@ CREATE TABLE outcomes (
     -- These two can quote the judged text, so they expire.
     reason TEXT,
     vote_reasons TEXT,
-    UNIQUE (req_id, evaluator, eval_ver, content_hash)
+    UNIQUE (req_id, evaluator, eval_ver, content_hash, variant)
 );
 
 CREATE INDEX outcomes_by_age ON outcomes (judged_at);

@@ -12,6 +12,7 @@ CREATE TABLE queue (
     seq BIGINT NOT NULL,
     req_id TEXT NOT NULL,
     content_hash TEXT NOT NULL,
+    metadata BIGINT NOT NULL,  -- a checksum, which tells a redelivery from news
     inclusion_p DOUBLE PRECISION NOT NULL,
     claimed_until DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (evaluator, seq)

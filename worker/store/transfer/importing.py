@@ -16,11 +16,12 @@ from venire.store.capture import save_bodies
 from venire.store.counters import read_counter, set_counter
 from venire.store.database import Database, Row
 from venire.store.ledger import StoredLedger, spend_by_day
-from venire.store.outcomes import identity_of, save_outcomes
+from venire.store.outcomes import holder_of, holders, identity_of, save_outcomes
 from venire.store.promotions import promoted_segments, save_attempts, stored_attempts
 from venire.store.store import Store
 from venire.store.text import as_key
 from venire.store.transfer import lines as kinds
+from venire.store.variants import covers
 from venire.store.votes import StoredVote, find_votes, save_votes
 
 AnyLine = TypeVar("AnyLine", bound=kinds.Line)
@@ -78,18 +79,20 @@ class Import:
         return len(votes)
 
     def _outcomes(self, db: Database, lines: Sequence[kinds.OutcomeLine]) -> int:
-        new = {identity_of(line.outcome): line for line in lines}
-        sql = "SELECT req_id, evaluator, eval_ver, content_hash, status, cost FROM outcomes"
-        for row in db.find(f"{sql} WHERE req_id", list({key[0] for key in new})):
-            line = new.pop(row[:4], None)
-            if line and row[4] not in KEPT and line.outcome.status in KEPT:
+        held = holders(db, [line.outcome.req_id for line in lines])
+        new: dict[Row, kinds.OutcomeLine] = {}
+        for line in lines:
+            o, identity = line.outcome, identity_of(line.outcome)
+            if old := holder_of(held[identity], o):
+                says_more = o.source == "venire" and covers(o, old) and not covers(old, o)
+                if o.status not in KEPT or (old.status in KEPT and not says_more):
+                    continue
                 # Saving adds the old cost, which the line may well include already.
-                cost = line.outcome.cost_usd and max(
-                    0, line.outcome.cost_usd - (row[5] or 0) / NANOS_PER_USD
-                )
-                new[row[:4]] = replace(line, outcome=replace(line.outcome, cost_usd=cost))
+                cost = o.cost_usd and max(0, o.cost_usd - (old.cost or 0) / NANOS_PER_USD)
+                o = replace(o, cost_usd=cost)
+            new[*identity, o.model, o.tags] = replace(line, outcome=o)
         outcomes = self._with_own_basis(db, [line.outcome for line in new.values()])
-        times = {key: line.judged_at for key, line in new.items()}
+        times = [line.judged_at for line in new.values()]
         save_outcomes(db, outcomes, reasons=self._capture.reasons, judged_at=times)
         return len(new)
 
