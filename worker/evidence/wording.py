@@ -30,6 +30,10 @@ EFFECTS = {
 }
 
 
+def figure(value: float | None) -> str:
+    return "-" if value is None else "over 1,000" if value > 1000 else f"{value:.3f}"
+
+
 def margin_advice(it: "Selective") -> str:
     if it.unmeasured:
         return f"unmeasured ({it.unmeasured})"

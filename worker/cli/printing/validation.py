@@ -8,7 +8,7 @@ from venire.evidence.measures import BiasTest, Interval
 from venire.evidence.parts import Part
 from venire.evidence.segments import Segment
 from venire.evidence.validation import Result
-from venire.evidence.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, margin_advice
+from venire.evidence.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, figure, margin_advice
 
 _MOST_DISPUTES = 5
 
@@ -119,9 +119,9 @@ def _print_costs(metric: str, parts: Sequence[Part]) -> None:
 
 
 def _figure(value: float | None, interval: Interval = None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.3f}" + (f" ({interval[0]:.3f} to {interval[1]:.3f})" if interval else "")
+    return figure(value) + (
+        f" ({figure(interval[0])} to {figure(interval[1])})" if interval else ""
+    )
 
 
 def _bias(name: str, test: BiasTest) -> str:

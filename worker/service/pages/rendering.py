@@ -43,10 +43,6 @@ def _percent(share: float | None, digits: int = 1) -> str:
     return "–" if share is None else f"{share:.{digits}%}"
 
 
-def _figure(value: float | None) -> str:
-    return "–" if value is None else "over 1,000" if value > 1000 else f"{value:.3f}"
-
-
 def _usd(usd: float) -> str:
     return re.sub(r"(\.\d\d+?)0+$", r"\1", format_usd(usd))
 
@@ -64,7 +60,7 @@ def _verdict(outcome: Outcome) -> tuple[str, str]:
     if outcome.winner:
         return "tie" if outcome.winner == "tie" else f"{outcome.winner} wins", "info"
     if outcome.passed is None:
-        return _figure(outcome.value), "info"
+        return wording.figure(outcome.value), "info"
     words, tone = ("pass", "good") if outcome.passed else ("fail", "bad")
     return words if outcome.score is None else f"{words} · {outcome.score}", tone
 
@@ -95,7 +91,7 @@ _templates = Environment(
 _templates.globals.update(link=link, charts=charts, wording=wording, assets=_ASSETS_VERSION)
 _templates.filters.update(
     percent=_percent,
-    figure=_figure,
+    figure=wording.figure,
     number="{:,}".format,
     usd=_usd,
     when=_when,
