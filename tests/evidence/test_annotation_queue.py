@@ -88,7 +88,7 @@ def test_a_lease_ends_but_a_label_is_for_good(project, location):
 
 
 def test_a_rare_segment_is_fed_without_looking_common(project, location, monkeypatch):
-    monkeypatch.setattr(queue, "_PROBES", (600,))
+    monkeypatch.setattr(queue, "_PROBES", 600)
     log = [
         row | {"model": "gpt-rare" if n % 10 == 0 else "gpt-usual"}
         for n, row in enumerate(rows(1000))
@@ -106,6 +106,22 @@ def test_a_rare_segment_is_fed_without_looking_common(project, location, monkeyp
     rare = [row.weight for row in gold if row.outcome.model == "gpt-rare"]
     assert sum(rare) / sum(row.weight for row in gold) == pytest.approx(0.1, abs=0.04)
     assert len(set(rare)) == 1
+
+
+@pytest.mark.parametrize("rounds", [12, 40])
+def test_a_thin_pool_is_probed_until_enough_is_found(project, monkeypatch, rounds):
+    monkeypatch.setattr(queue, "_PROBES", 50)
+    monkeypatch.setattr(queue, "_ROUNDS", rounds)
+    log = [
+        row | {"model": "gpt-usual" if n % 4 else "gpt-rare"} for n, row in enumerate(rows(2000))
+    ]
+    score(project, log, config=OPEN)
+    judged = subject(project)
+    pool = queue.Pool(judged.evaluator, judged.version, judged.metric, "gpt-rare")
+    with Store(project.store) as store, store.reading() as db:
+        picks = [it.pick for it in queue.draw(db, pool, 60, "hard_cases", Random(1))]
+    assert len({pick.req_id for pick in picks}) == 60
+    assert picks[0].pool == pytest.approx(500, rel=0.25)
 
 
 def test_hard_cases_leave_the_figures_unbiased(project):

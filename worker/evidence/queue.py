@@ -23,7 +23,7 @@ LEASE_SECONDS = 1800
 HARD_ODDS = 4.0
 RARE_ODDS = 2.0
 UNIFORM_SHARE = 0.2
-_PROBES = (4_000, 32_000)
+_PROBES, _ROUNDS = 4_000, 8
 _FEW_PROBES = 500  # nearly always enough for a uniform draw, and too few to give up on
 _FED = 25  # a segment with this many labels is drawn a quarter as often as one with none
 
@@ -132,15 +132,23 @@ def _candidates(
 ) -> tuple[list[Candidate], float]:
     """A uniform sample of the pool, and how many of its rows each one stands for."""
     outcomes = read_counter(db, "outcomes")
-    for probes in (_FEW_PROBES, *_PROBES) if strategy == "uniform" else _PROBES:
-        # A strategy wants rows to choose from, but not at the price of reading every outcome.
-        enough = k if strategy == "uniform" else max(k if probes == _PROBES[-1] else 3 * k, 100)
-        if enough <= probes < outcomes:
-            rows = open_rows(db, pool, sorted(chance.sample(range(1, outcomes + 1), probes)))
-            if len(rows) >= enough:
-                return rows, outcomes / probes
-            if probes > _FEW_PROBES and len(rows) * _PROBES[-1] < k * probes / 2:
-                break
+    # A strategy wants rows to choose from, but not at the price of reading every outcome.
+    least, enough = (k, k) if strategy == "uniform" else (max(k, 100), max(3 * k, 100))
+    rows: list[Candidate] = []
+    probed: set[int] = set()
+    for more in (_FEW_PROBES,) * (strategy == "uniform") + (_PROBES,) * _ROUNDS:
+        if len(probed) + more >= outcomes:
+            break
+        seqs = set(chance.sample(range(1, outcomes + 1), more)) - probed
+        rows += open_rows(db, pool, sorted(seqs))
+        probed |= seqs
+        if len(rows) >= enough:
+            return rows, outcomes / len(probed)
+        if more == _PROBES and len(rows) * _ROUNDS * _PROBES < k * len(probed) / 2:
+            break
+    else:
+        if len(rows) >= least:
+            return rows, outcomes / len(probed)
     return open_rows(db, pool), 1.0
 
 

@@ -54,7 +54,7 @@ class Export:
     is_protobuf: bool
 
     def decode(self) -> dict[str, Any]:
-        """In OTLP's JSON shape, though ids may be in base64: `sources.hex_id` reads both."""
+        """In OTLP's JSON shape, though ids may be in base64: `hex_id` reads both."""
         try:
             if self.is_protobuf:
                 export = MessageToDict(self._message())

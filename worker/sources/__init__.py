@@ -4,7 +4,6 @@ from venire.sources.files import read_records, read_rows
 from venire.sources.items import BadInput, Item, Skipped, TooLarge, Unreadable
 from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
 from venire.sources.reader import Reader
-from venire.sources.shapes.otlp import attributes_of, hex_id
 from venire.sources.values import as_id
 
 __all__ = [
@@ -17,8 +16,6 @@ __all__ = [
     "TooLarge",
     "Unreadable",
     "as_id",
-    "attributes_of",
-    "hex_id",
     "parse_json",
     "read_records",
     "read_rows",

@@ -8,12 +8,12 @@ from venire.sources.found import MessageEvent, Span
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
-DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
 _ROLE_OF_EVENT = {
     f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")
 }
-_CONTENT_EVENTS = (DETAILS_EVENT, "gen_ai.content.prompt", "gen_ai.content.completion")
+_CONTENT_EVENTS = (_DETAILS_EVENT, "gen_ai.content.prompt", "gen_ai.content.completion")
 
 # The first of these attributes that a span has says whether it is a model call.
 _CALL_KINDS = {
@@ -78,15 +78,15 @@ def event_of(
 ) -> Span | MessageEvent | None:
     """What a log record says of a call, if anything."""
     name = name or attributes.get("event.name")
-    if name == DETAILS_EVENT:
+    if name == _DETAILS_EVENT:
         event = Span(trace_id=trace_id, span_id=span_id, is_event=True, source=body | attributes)
         return span_of(event, time, [])
-    if message := message_of(name, body or attributes):
+    if message := _message_of(name, body or attributes):
         return MessageEvent(trace_id, span_id, time, *message)
     return None
 
 
-def message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] | None:
+def _message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] | None:
     """The message in a per-message event, and whether it is the answer."""
     body = mapping_of(body.get("gen_ai.event.content")) or body
     if name == "gen_ai.choice" and not body.get("index"):
@@ -127,7 +127,7 @@ def _content(attributes: dict[str, Any], events: Events) -> tuple[Any, Any]:
             attributes, *_OUTPUTS
         )
     prompts, completions, inputs, outputs = (_listed(attributes, listed, each) for each in _LISTS)
-    logged = [found for name, body in events if (found := message_of(name, body))]
+    logged = [found for name, body in events if (found := _message_of(name, body))]
     asked = with_content(prompts or inputs or [each for each, is_answer in logged if not is_answer])
     answers = completions[:1] or outputs or [each for each, is_answer in logged if is_answer]
     answer = with_content([{"role": "assistant", **each} for each in answers])

@@ -61,10 +61,10 @@ _FIRST = f""" AND (variant = 0 OR NOT EXISTS (
         AND twin.variant < outcomes.variant AND twin.{IS_KEPT} {{}}
 ))"""
 _SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
-_HAS_TEXT = """ AND EXISTS (
-    SELECT 1 FROM bodies
-    WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash AND whole = 1
-)"""
+# Of an EXISTS, PostgreSQL expects one row to be left, and so reads every label for each row.
+_HAS_TEXT = """ AND (
+    SELECT whole FROM bodies WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash
+) > 0"""
 _DEMO = ('%"demo"%', '%"demo:true"%')
 _BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
 _FEW_BODIES = 50_000
