@@ -1,4 +1,9 @@
-"""How `venire score` keeps up: with latency, with rate limits, and as the input grows."""
+"""How `venire score` keeps up: at the start, with latency and limits, and as the input grows."""
+
+import os
+import subprocess
+import time
+from statistics import median
 
 from harness import (
     VENIRE,
@@ -21,6 +26,28 @@ def score_against(rows: int, in_flight: int, *mock_options: object) -> dict:
         write_jsonl(folder / "log.jsonl", records(rows))
         measure([*SCORE, "--concurrency", in_flight], folder, **provider.environment)
         return provider.stats()
+
+
+def start() -> None:
+    print_header("from launch to", "seconds")
+    with project() as folder:
+        times = [measure([*VENIRE, "--help"], folder).seconds for _ in range(9)]
+    print_row("the end of `--help`", f"{median(times):.2f}")
+    for rows in (100, 10_000, 100_000):
+        print_row(f"the first call, {rows:,} rows", f"{median(map(first_call, [rows] * 3)):.2f}")
+
+
+def first_call(rows: int) -> float:
+    with mock() as provider, project() as folder:
+        write_jsonl(folder / "log.jsonl", records(rows))
+        launched_at = time.time()
+        environment = os.environ | provider.environment | {"PYTHONDONTWRITEBYTECODE": ""}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen(SCORE, cwd=folder, env=environment, **quiet) as process:
+            while not (called_at := provider.stats()["first_call_at"]) and process.poll() is None:
+                time.sleep(0.2)
+            process.terminate()
+    return called_at - launched_at
 
 
 def latency() -> None:
@@ -65,5 +92,5 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    for part in chosen_parts(__doc__, latency, limits, growth):
+    for part in chosen_parts(__doc__, start, latency, limits, growth):
         part()
