@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from venire.cli.exporting import check_out
+from venire.cli.loading import open_store
 from venire.cli.output import print_json, say, warn
+from venire.config import Config
 from venire.evidence import sheet
 from venire.evidence.label_rows import read_label_rows
 from venire.evidence.labelling import Imported, import_labels
@@ -21,7 +23,7 @@ _MOST_SHOWN = 10
 
 
 def import_files(
-    plan: Plan,
+    config: Config,
     files: Sequence[str],
     mapping: Mapping[str, str],
     metric: str | None,
@@ -29,8 +31,8 @@ def import_files(
     as_json: bool,
 ) -> Imported:
     rows = [row for file in files for row in read_label_rows(file, mapping)]
-    with Store(plan.store) as store:
-        done = import_labels(store, plan, rows, metric, annotator)
+    with open_store(config, create=True) as store:
+        done = import_labels(store, config.plan, rows, metric, annotator)
     if done.blank == len(rows):
         raise SetupError(f"No label is filled in in {', '.join(files)}.")
     for refusal in done.refused[:_MOST_SHOWN]:
@@ -56,7 +58,7 @@ def import_files(
 
 
 def export_sheet(
-    plan: Plan,
+    config: Config,
     files: Sequence[str],
     mapping: Mapping[str, str],
     metric: str | None,
@@ -65,10 +67,11 @@ def export_sheet(
     out: Path,
     as_json: bool,
 ) -> None:
+    plan = config.plan
     check_out(out, [*files, plan.store])
     if out.is_file() and out.stat().st_size and str(out) != "-":
         raise SetupError(f"{out} exists, and may hold someone's labels. Choose another --out.")
-    with Store(plan.store, create=bool(files)) as store:
+    with open_store(config, create=bool(files)) as store:
         subject = _one_judge(store, plan, metric)
         if files:
             records = _marked_if_sampled(plan, subject, files, mapping)

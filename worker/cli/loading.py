@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from venire.cli.output import warn
-from venire.config import Config, load_config, load_storage
+from venire.config import Config, Storage, load_config, load_storage
 from venire.store import Store
 from venire.store.requests import StoredRequest, stored_requests
+from venire.store.upkeep import expire_text
 from venire.transports import SetupError
 
 
@@ -19,8 +20,15 @@ def load_for_judging(path: Path, store: Path | None) -> Config:
     return config
 
 
+def open_store(config: Config | Storage, *, create: bool = False) -> Store:
+    """It gives out no text that is past `capture.ttl`, and has erased that if it could."""
+    store = Store(config.plan.store if isinstance(config, Config) else config.store, create=create)
+    expire_text(store, config.settings.dashboard.capture.ttl)
+    return store
+
+
 def existing_store(config: Path, store: Path | None) -> Store:
-    return Store(load_storage(config, store=store).store, create=False)
+    return open_store(load_storage(config, store=store))
 
 
 def captured_traffic(config: Path, store: Path | None) -> Iterator[StoredRequest]:

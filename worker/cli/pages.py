@@ -22,6 +22,7 @@ from venire.service.pages.texts import Log
 from venire.service.pages.viewing import Viewing
 from venire.sources import read_records
 from venire.store import Database
+from venire.store.upkeep import expire_text
 from venire.transports import SetupError
 
 Files = Sequence[str | Path]
@@ -36,6 +37,8 @@ def show(
     with listen(host, port) as listener, Service.open(config, Options(), create=False) as service:
         if not service.tokens.digests(""):
             raise SetupError("Nobody could sign in. Set VENIRE_ADMIN_TOKEN or VENIRE_READ_TOKEN.")
+        for store in (service.store, service.reader):
+            expire_text(store, config.settings.dashboard.capture.ttl)
         with service.reader.reading() as db:
             viewing = Viewing(_read_log(db, files, mapping))
         server = HttpServer(service)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from venire.cli.loading import open_store
 from venire.cli.output import warn
 from venire.config import load_config, load_storage
 from venire.config.settings import Evals
@@ -32,7 +33,7 @@ def open_evidence(
     storage = load_storage(config, store=store)
     for warning in loaded.warnings if loaded else ():
         warn(f"warning: {warning}")
-    with Store(storage.store, create=False) as opened:
+    with open_store(storage) as opened:
         with opened.reading() as db:
             configured = loaded.plan.evaluators if loaded else ()
             tracked = tracked_evaluators(db, configured, only, eval_ver)

@@ -80,12 +80,14 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
         elif o.metric == subject.metric:  # a producer outside does not say what content it judged
             judged[o.req_id, ""].append((seq, o))
     rows: list[tuple[Key, GoldRow]] = []
-    opinions = []
+    opinions, scale = [], subject.scale
     for key, group in sorted(groups.items()):
         found = judged.get(key) or judged.get((key[0], ""), [])
         real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
         verdicts = [(seq, o) for seq, o in real if o.status in KEPT]
-        group = _admitted(group, sources)
+        usable = [label for label in group if label.fits(scale)]
+        rescaled = len(usable) < len(group)
+        group = _admitted(usable, sources)
         said = [it for label in group if (it := _meaning(subject, label)) is not None]
         if found and not real:
             left_out["demo"] += 1
@@ -93,7 +95,7 @@ def gold_set(db: Database, subject: Subject, settings: Validation) -> GoldSet:
         if said and group[0].source == "outcomes":
             opinions.append(said)
         if not said:
-            left_out["other_kind" if group else "source_not_gold"] += 1
+            left_out["other_kind" if group or rescaled else "source_not_gold"] += 1
         elif not verdicts:
             left_out["no_verdict" if found else "not_judged"] += 1
         else:

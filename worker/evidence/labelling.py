@@ -119,7 +119,11 @@ def _said(subject: Subject, label: str) -> dict[str, Any] | None:
     if number := _WHOLE.fullmatch(label):
         level = int(number[1])
         if subject.levels:
-            fields = {"score": float(level), "passed": subject.passes(level)}
+            fields = {
+                "score": float(level),
+                "passed": subject.passes(level),
+                "scale": subject.scale,
+            }
             return fields if level in subject.levels else None
         label = str(level)
     return {"passed": _PASSED[label]} if label in _PASSED else None

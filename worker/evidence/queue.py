@@ -67,7 +67,9 @@ def claim(
     chance: Random | None = None,
 ) -> Claim:
     """Lease up to `k` unlabelled rows. Nobody else is given them until the lease ends."""
-    pool = Pool(subject.evaluator, subject.version, subject.metric, segment, with_text)
+    pool = Pool(
+        subject.evaluator, subject.version, subject.metric, segment, with_text, subject.scale
+    )
     items: list[Item] = []
     until = None
     while True:

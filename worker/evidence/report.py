@@ -51,6 +51,7 @@ class Report(Figures, frozen=True, kw_only=True):
     design_effect: float  # the factor by which rows that share a case raise the variance
     by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
     tags_left_out: int
+    labels_on_another_scale: int  # labelled requests, of all time, that correct nothing
     tries: Tries | None
 
 
@@ -95,6 +96,7 @@ def report_on(
         design_effect=clustered,
         by=by,
         tags_left_out=tags_left_out,
+        labels_on_another_scale=read.left_out.get("other_kind", 0),
         tries=_tries(db, scope, question.k) if question.k else None,
     )
 

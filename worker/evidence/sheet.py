@@ -38,7 +38,11 @@ def from_log(
     """Rows of a log that have a verdict, then those marked as in the judge's sample."""
     with store.reading() as db:
         labels = stored_labels(db, subject.metric)
-    done = {(it.req_id, it.content_hash) for it in labels if it.source == "outcomes"}
+    done = {
+        (it.req_id, it.content_hash)
+        for it in labels
+        if it.source == "outcomes" and it.fits(subject.scale)
+    }
     salt, seen = uuid4().hex, 0  # by a hash, so that a repeated row gets no second chance
 
     def candidates() -> Iterator[tuple[tuple[bool, int], str, Record]]:

@@ -1,5 +1,6 @@
 """The judge version that labels are held against, and what a label means to it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -50,6 +51,10 @@ class Subject:
         )
 
     @property
+    def scale(self) -> str | None:
+        return scale_of(self.levels)
+
+    @property
     def choices(self) -> str:
         """What a label may be, in words."""
         if self.kind == "pairwise":
@@ -75,6 +80,11 @@ class Subject:
         )
         allowed = settings.gold_sources or ("outcomes",)
         return tuple(source for source in allowed if source != "feedback" or asks_that)
+
+
+def scale_of(levels: Iterable[int]) -> str | None:
+    """A rubric's levels, as a label records them."""
+    return ",".join(map(str, sorted(set(levels)))) or None
 
 
 def judges_of(plan: Plan) -> list[Subject]:

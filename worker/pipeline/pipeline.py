@@ -27,6 +27,7 @@ class Pipeline:
         """Raises `SetupError` if a seat could not be called. Nothing is sent."""
         self.plan = plan
         self.store = store
+        store.hide_text_after(plan.capture.ttl)  # from what is read before the sweep
         self.options = options
         self.journal = Journal(store, plan, options)
         self._executors: dict[Evaluator, Executor] = {}

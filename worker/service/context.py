@@ -56,6 +56,8 @@ class Service:
             Store(config.plan.store, options.clock, create=create) as store,
             Store(config.plan.store, options.clock) as reader,
         ):
+            for each in (store, reader):
+                each.hide_text_after(config.plan.capture.ttl)
             yield cls(config, options, Tokens(options.environ, config.state_dir), store, reader)
 
 

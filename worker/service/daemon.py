@@ -125,6 +125,7 @@ class Daemon:
             lines[evaluator.id] = line = self._intake.lines.get(evaluator.id) or Line(evaluator)
             line.evaluator = evaluator
         self.service.config = config
+        self.service.reader.hide_text_after(config.plan.capture.ttl)
         self.service.evaluators = {name: line.state for name, line in lines.items()}
         self._intake.lines = {
             name: line for name, line in lines.items() if line.evaluator.sample_rate

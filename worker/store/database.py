@@ -24,6 +24,12 @@ class Database(Protocol):
     """Parameters are written `?`. Pass integers for booleans."""
 
     back_at: float = 0  # when a write last succeeded after the store had been away
+    ttl: float = 0  # seconds after which reads leave out judged text, erased or not; 0 is never
+
+    @property
+    def text_since(self) -> float:
+        """Text that was stored before this has expired."""
+        return self.now - self.ttl if self.ttl else 0
 
     @property
     def now(self) -> float:

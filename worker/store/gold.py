@@ -20,6 +20,7 @@ class StoredLabel(NamedTuple):
     winner: str | None
     score: float | None
     value: float | None
+    scale: str | None
     revision: int
     first_revision: int
     labelled_at: float
@@ -27,6 +28,10 @@ class StoredLabel(NamedTuple):
     @property
     def said(self) -> Row:
         return self.passed, self.winner, self.score, self.value
+
+    def fits(self, scale: str | None) -> bool:
+        """A 4 out of 5 is no 4 out of 10."""
+        return not (self.scale and scale) or self.scale == scale
 
 
 def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
@@ -38,7 +43,10 @@ def numbered_outcomes(
     db: Database, evaluator: str, version: str, req_ids: Sequence[str]
 ) -> list[tuple[int, Outcome]]:
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND req_id"
-    return [(row[0], outcome_from(row[1:])) for row in db.find(sql, req_ids, evaluator, version)]
+    return [
+        (row[0], outcome_from(row[1:], db.text_since))
+        for row in db.find(sql, req_ids, evaluator, version)
+    ]
 
 
 def versions_judging(

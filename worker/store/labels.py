@@ -18,7 +18,8 @@ AMBIGUOUS = "This id has been seen with different contents. Say which one with `
 
 _KEY = "metric, req_id, content_hash, annotator, source"
 _STORED = f"""
-    SELECT {_KEY}, passed, winner, score, value, revision, first_revision, labelled_at FROM labels
+    SELECT {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at
+    FROM labels
 """
 _ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
 
@@ -35,11 +36,12 @@ class Label(msgspec.Struct, frozen=True, gc=False):
     winner: Winner | None = None
     score: float | None = None  # on a rubric's own scale
     value: float | None = None  # 0 to 1; read only where the field that the judge needs is absent
+    scale: str | None = None  # of `score`, as `scale_of` writes it
 
     @property
     def said(self) -> Row:
         passed = None if self.passed is None else int(self.passed)
-        return passed, self.winner, self.score, self.value
+        return passed, self.winner, self.score, self.value, self.scale
 
 
 def save_labels(db: Database, labels: Sequence[Label]) -> list[Saved]:
@@ -98,11 +100,11 @@ def _apply(
     if key not in stored and unbound in stored:
         stored[key] = stored.pop(unbound)
     old, undone = stored.get(key), all(part is None for part in label.said)
-    if old[:4] == label.said if old else undone:
+    if old[:5] == label.said if old else undone:
         return "unchanged"
     revisions[metric] += 1
     if undone:
         del stored[key]
         return "removed"
-    stored[key] = (*label.said, revisions[metric], old[5] if old else revisions[metric], now)
+    stored[key] = (*label.said, revisions[metric], old[6] if old else revisions[metric], now)
     return "replaced" if old else "added"

@@ -23,12 +23,12 @@ _DETAILS = """
     ts, model, judge_model, case_id, tags, flags, stage, length, trace_id, span_id, votes, reason,
     vote_reasons
 """
-COLUMNS = f"{_IDENTITY}, {_DETAILS}"  # what `outcome_from` reads
+COLUMNS = f"{_IDENTITY}, {_DETAILS}, judged_at"  # what `outcome_from` reads
 IS_KEPT = f"status IN {KEPT}"
 
 _REPLACED = {"seq", "judged_at", *_DETAILS.replace(",", " ").split()} - {"cost"}
 _SAVE = f"""
-    INSERT INTO outcomes (seq, judged_at, variant, {COLUMNS}) VALUES {{values}}
+    INSERT INTO outcomes (seq, judged_at, variant, {_IDENTITY}, {_DETAILS}) VALUES {{values}}
     ON CONFLICT ({_IDENTITY}, variant) DO UPDATE SET cost = outcomes.cost + excluded.cost,
         {", ".join(f"{name} = excluded.{name}" for name in sorted(_REPLACED))}
 """
@@ -158,8 +158,9 @@ def kept_outcomes(
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
     ids = {as_key(req_id): req_id for req_id in req_ids}
     found: dict[tuple[str, str], list[Kept]] = {}
+    since = db.text_since
     for row in db.find(f"{sql} AND req_id", list(ids), evaluator, version):
-        outcome = outcome_from((ids[row[1]], *row[2:]))
+        outcome = outcome_from((ids[row[1]], *row[2:]), since)
         found.setdefault((outcome.req_id, row[4]), []).append(Kept(row[0], outcome))
     return found
 
@@ -176,7 +177,7 @@ def page_outcomes(
     where = "".join(f" AND {column} = ?" for column in filters)
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq > ?{where} ORDER BY seq LIMIT ?"
     rows = db.query(sql, [after, *filters.values(), most])
-    return [(row[0], outcome_from(row[1:])) for row in rows]
+    return [(row[0], outcome_from(row[1:], db.text_since)) for row in rows]
 
 
 def all_outcomes(store: Store, **equal: str | None) -> Iterator[Outcome]:
@@ -212,11 +213,14 @@ def _json(values: Sequence[object]) -> str | None:
     return as_json(values) if values else None
 
 
-def outcome_from(row: Row) -> Outcome:
+def outcome_from(row: Row, text_since: float) -> Outcome:
+    """Without its reasons, if it was judged before `text_since`."""
     req_id, evaluator, eval_ver, content_hash, metric, source, status, cause = row[:8]
     passed, value, winner, score, margin, basis, cost, inclusion_p, ts, model = row[8:18]
     judge_model, case, tags, flags, stage, length, trace_id, span_id = row[18:26]
-    votes, reason, vote_reasons = row[26:]
+    votes, reason, vote_reasons, judged_at = row[26:]
+    if judged_at < text_since:
+        reason = vote_reasons = None
     ballots = _decode_ballots(votes) if votes else ()
     if vote_reasons:
         pairs = zip(ballots, msgspec.json.decode(vote_reasons), strict=True)

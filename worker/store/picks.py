@@ -39,6 +39,7 @@ class Pool(NamedTuple):
     metric: str
     segment: str | None = None  # only this judged model; "" for rows that name none
     with_text: bool = True
+    scale: str | None = None  # a label on any other is as good as none
 
 
 _OPEN = f"""
@@ -48,6 +49,7 @@ _OPEN = f"""
         AND NOT EXISTS (
             SELECT 1 FROM labels WHERE metric = ? AND req_id = outcomes.req_id
                 AND content_hash IN (outcomes.content_hash, '') AND source = 'outcomes'
+                AND COALESCE(scale = ?, TRUE)
         ) AND NOT EXISTS (
             SELECT 1 FROM picks WHERE metric = ? AND req_id = outcomes.req_id
                 AND content_hash = outcomes.content_hash AND lease_expires > ?
@@ -64,6 +66,7 @@ _SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
 # Of an EXISTS, PostgreSQL expects one row to be left, and so reads every label for each row.
 _HAS_TEXT = """ AND (
     SELECT whole FROM bodies WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash
+        AND captured_at >= ?
 ) > 0"""
 _DEMO = ('%"demo"%', '%"demo:true"%')
 _BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
@@ -78,9 +81,11 @@ _LEASE = """
 
 def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
     """All of the pool, or its part among the outcomes with these numbers."""
-    sql = _OPEN + (_HAS_TEXT if pool.with_text else "")
-    sql += _FIRST.format("" if pool.segment is None else _SAME_MODEL)
-    values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.metric, db.now]
+    sql = _OPEN + _FIRST.format("" if pool.segment is None else _SAME_MODEL)
+    values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.scale, pool.metric, db.now]
+    if pool.with_text:
+        sql += _HAS_TEXT
+        values.append(db.text_since)
     if pool.segment is not None:
         sql += " AND COALESCE(model, '') = ?"
         values.append(pool.segment)
@@ -104,16 +109,18 @@ def stored_picks(db: Database, metric: str) -> dict[Key, Pick]:
 def labels_by_segment(db: Database, pool: Pool) -> dict[str | None, int]:
     sql = """
         SELECT model, COUNT(DISTINCT req_id) FROM outcomes
-        WHERE req_id IN (SELECT req_id FROM labels WHERE metric = ? AND source = 'outcomes')
-            AND evaluator = ? AND eval_ver = ?
+        WHERE req_id IN (
+            SELECT req_id FROM labels
+            WHERE metric = ? AND source = 'outcomes' AND COALESCE(scale = ?, TRUE)
+        ) AND evaluator = ? AND eval_ver = ?
         GROUP BY model
     """
-    return dict(db.query(sql, [pool.metric, pool.evaluator, pool.version]))
+    return dict(db.query(sql, [pool.metric, pool.scale, pool.evaluator, pool.version]))
 
 
 def captured(db: Database, req_ids: Sequence[str]) -> dict[Key, Record]:
-    sql = "SELECT req_id, content_hash, record FROM bodies WHERE req_id"
+    sql = "SELECT req_id, content_hash, record FROM bodies WHERE captured_at >= ? AND req_id"
     return {
         (req_id, content_hash): msgspec.json.decode(record, type=Record)
-        for req_id, content_hash, record in db.find(sql, req_ids)
+        for req_id, content_hash, record in db.find(sql, req_ids, db.text_since)
     }

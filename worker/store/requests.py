@@ -17,6 +17,7 @@ _PAGE = """
     SELECT seen.*, (
         SELECT record FROM bodies
         WHERE bodies.req_id = seen.req_id AND bodies.content_hash = seen.content_hash AND whole = 1
+            AND captured_at >= ?
     ) FROM (
         SELECT req_id, content_hash, MAX(inclusion_p), MIN(ts), model, MIN(case_id), tags
         FROM outcomes
@@ -53,7 +54,7 @@ def stored_requests(store: Store) -> Iterator[StoredRequest]:
             ((last,),) = db.query(_PAGE_END, [after])
             if last is None:
                 return
-            rows = db.query(_PAGE, [after, last])
+            rows = db.query(_PAGE, [db.text_since, after, last])
         after = last
         for _, alike in groupby(rows, key=lambda row: row[:2]):
             yield from distinct(list(map(_request, alike)))

@@ -119,6 +119,9 @@ class Store:
     def _one_thread(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(1)
 
+    def hide_text_after(self, ttl: float) -> None:
+        self._db.ttl = ttl
+
     def scrub(self, *, vacuum: bool = True) -> None:
         """Rewrite SQLite's files without the traces of deleted rows. Other writers wait."""
         with self._lock:

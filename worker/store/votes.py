@@ -48,8 +48,11 @@ def vote_from(vote: str, reason: str | None) -> Vote:
 
 
 def find_votes(db: Database, keys: Sequence[bytes]) -> dict[bytes, StoredVote]:
-    sql = "SELECT vote_key, vote, reason, failed_at_limit, content_hash FROM votes WHERE vote_key"
+    sql = """
+        SELECT vote_key, vote, CASE WHEN bought_at >= ? THEN reason END, failed_at_limit,
+            content_hash
+        FROM votes WHERE vote_key"""
     return {
         key: StoredVote(key, vote_from(vote, reason), limit, content_hash)
-        for key, vote, reason, limit, content_hash in db.find(sql, keys)
+        for key, vote, reason, limit, content_hash in db.find(sql, keys, db.text_since)
     }

@@ -50,8 +50,8 @@ def command(
         )
     if not export and (segment is not None or str(out) != "-"):
         raise typer.BadParameter("--out and --segment go with --export.")
-    plan = load_config(config, store=store).plan
+    loaded = load_config(config, store=store)
     if export:
-        export_sheet(plan, files or [], parse_map(mapping), metric, export, segment, out, as_json)
-    elif import_files(plan, files or [], parse_map(mapping), metric, annotator, as_json).refused:
+        export_sheet(loaded, files or [], parse_map(mapping), metric, export, segment, out, as_json)
+    elif import_files(loaded, files or [], parse_map(mapping), metric, annotator, as_json).refused:
         raise typer.Exit(1)

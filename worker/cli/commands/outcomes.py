@@ -25,20 +25,20 @@ def command(
 ) -> None:
     """Export the stored outcomes."""
     from venire.cli.exporting import check_out, write_outcomes
+    from venire.cli.loading import open_store
     from venire.cli.output import warn
     from venire.config import load_storage
     from venire.export import write_csv, write_jsonl
-    from venire.store import Store
     from venire.store.outcomes import all_outcomes, page_outcomes
 
-    location = load_storage(config, store=store).store
-    with Store(location, create=False) as opened:
+    storage = load_storage(config, store=store)
+    with open_store(storage) as opened:
         with opened.reading() as db:
             if not page_outcomes(db, 0, 1, evaluator=evaluator, status=status):
                 warn("No stored outcome matches.")
         outcomes = all_outcomes(opened, evaluator=evaluator, status=status)
         if out:
-            check_out(out, [config, location])
+            check_out(out, [config, storage.store])
             write_outcomes(out, outcomes)
         else:
             (write_csv if form == "csv" and not as_json else write_jsonl)(outcomes, sys.stdout)

@@ -23,16 +23,16 @@ def command(
     """Show spend against the cap by UTC day, or correct it."""
     from venire.budget import to_nanos, to_usd
     from venire.budget.ledger import DAY, day_of
+    from venire.cli.loading import open_store
     from venire.cli.output import print_json, print_table, say
     from venire.config import load_storage
-    from venire.store import Store
     from venire.store.ledger import correct_spend, spend_by_day
 
     if (correct is None) != (billed is None):
         raise typer.BadParameter("--correct and --billed go together.")
     storage = load_storage(config, store=store)
     caps = {entry.id: entry.max_usd_per_day for entry in storage.settings.evals.evaluators}
-    with Store(storage.store, create=False) as opened:
+    with open_store(storage) as opened:
         if correct is not None and billed is not None:
             with opened.writing() as db:
                 when = day.date().isoformat() if day else day_of(db.now)

@@ -23,15 +23,15 @@ def export(
 ) -> None:
     """Write the store's contents to a file, or to stdout."""
     from venire.cli.exporting import check_out
+    from venire.cli.loading import open_store
     from venire.cli.output import counted, print_json, warn
     from venire.cli.transferring import write_lines
     from venire.config import load_storage
-    from venire.store import Store
     from venire.store.transfer.exporting import export_lines, left_behind
 
-    location = load_storage(config, store=store).store
-    check_out(file, [config, location])
-    with Store(location, create=False) as opened, opened.reading() as db:
+    storage = load_storage(config, store=store)
+    check_out(file, [config, storage.store])
+    with open_store(storage) as opened, opened.reading() as db:
         written = write_lines(file, export_lines(db, reasons=reasons, bodies=bodies))
         if unfinished := left_behind(db):
             warn(f"Unfinished work stays in this store: {counted(unfinished)}.")
@@ -49,17 +49,19 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add an export to the store. Importing it again changes nothing."""
+    from venire.cli.loading import open_store
     from venire.cli.output import counted, print_json, say, warn
     from venire.cli.transferring import LineReader
     from venire.config import load_storage
-    from venire.store import Store
     from venire.store.transfer.importing import Import
+    from venire.store.upkeep import expire_text
 
     storage = load_storage(config, store=store)
     reader = LineReader(file)
-    with Store(storage.store) as opened:
+    with open_store(storage, create=True) as opened:
         merge = Import(opened, storage.capture)
         merge.run(reader)
+        expire_text(opened, storage.settings.dashboard.capture.ttl)
     if merge.demoted:
         warn(f"{merge.demoted:,} outcomes are `reported` here until `venire validate` has run.")
     if merge.read["body"] and not (storage.capture.request or storage.capture.response):

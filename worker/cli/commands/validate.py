@@ -17,16 +17,16 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Test judges against human labels, and promote those that have earned it."""
+    from venire.cli.loading import open_store
     from venire.cli.output import print_json, warn
     from venire.cli.printing.validation import print_results
     from venire.config import load_config
     from venire.evidence.subject import find_judge, judges_of
     from venire.evidence.validation import assess, validate
-    from venire.store import Store
 
     loaded = load_config(config, store=store)
     settings = loaded.settings.evals.validation
-    with Store(loaded.plan.store, create=False) as opened:
+    with open_store(loaded) as opened:
         with opened.reading() as db:
             plan = loaded.plan
             judges = [find_judge(db, plan, evaluator)] if evaluator else judges_of(plan)

@@ -38,6 +38,8 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "pass rate", "none: no verdict" if report.outcomes else "none: no outcome matches"
     if report.why_uncorrected:
         yield "corrected", f"not yet: {report.why_uncorrected}"
+    if report.labels_on_another_scale:
+        yield "left out", f"{report.labels_on_another_scale:,} labelled on another scale"
     if report.pairs:
         names = {"a": "a wins", "b": "b wins"}
         yield from ((names.get(key, key), _rate(share)) for key, share in report.pairs.items())

@@ -1,10 +1,13 @@
 """The typed door: other producers' outcomes, people's labels and end users' feedback."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from venire.evidence.gold import is_demo
+from venire.evidence.subject import judges_of, scale_of
 from venire.service.context import Service
 from venire.service.doors.writing import (
     MOST_NAME,
@@ -33,10 +36,11 @@ async def write_outcomes(service: Service, items: Sequence[object], *, admin: bo
     """
     own = {evaluator.id.casefold() for evaluator in service.config.plan.evaluators}
     now = datetime.fromtimestamp(service.clock.time(), UTC)
+    rubrics = {it.metric: it.levels for it in judges_of(service.config.plan)[::-1] if it.levels}
     entries: list[Entry | Refusal] = []
     for item in items:
         try:
-            entries.append(_read(_Fields(item), own, admin, now))
+            entries.append(_read(_Fields(item), own, rubrics, admin, now))
         except _Refused as refused:
             entries.append(Refusal(*refused.args))
     return await write_entries(service, entries)
@@ -85,6 +89,13 @@ class _Fields:
             raise _invalid(field, wanted)
         return raw
 
+    def levels(self) -> list[int]:
+        wanted = "a list of up to 101 whole numbers: the rubric's levels"
+        raw: list[Any] = self.of_type("levels", list, wanted) or []
+        if len(raw) > 101 or any(type(it) is not int or abs(it) > _MOST_NUMBER for it in raw):
+            raise _invalid("levels", wanted)
+        return raw
+
     def time(self, field: str) -> datetime | None:
         try:
             return None if self.get(field) is None else Dates().read(self.get(field))
@@ -101,7 +112,13 @@ class _Fields:
         }
 
 
-def _read(fields: _Fields, own: Collection[str], admin: bool, now: datetime) -> Entry:
+def _read(
+    fields: _Fields,
+    own: Collection[str],
+    rubrics: Mapping[str, Sequence[int]],
+    admin: bool,
+    now: datetime,
+) -> Entry:
     req_id, metric = fields.req_id(), fields.required("metric")
     source = fields.required("source").casefold()
     if source == "human" and not admin:
@@ -112,6 +129,8 @@ def _read(fields: _Fields, own: Collection[str], admin: bool, now: datetime) -> 
         raise _Refused("reserved_source", "source", detail)
     if source in _LABEL_SOURCES:
         label = _label(fields, req_id, metric, _LABEL_SOURCES[source], own)
+        if label.score is not None:
+            label = replace(label, scale=scale_of(fields.levels() or rubrics.get(metric, ())))
         return Entry(label, claimed=fields.get("basis"))
     if fields.get("undo"):
         raise _invalid("undo", "left out, as only human labels and feedback can be undone")

@@ -53,11 +53,13 @@ class Collector:
         self._given = read_headers(environ, block.headers_env) if block.headers_env else {}
         self._reasons = bool(block.reasons)
         self._clock = service.clock
+        self._text_since = 0.0  # as of the batch in hand
 
     def is_waiting(self, db: Database) -> bool:
         return last_seq(db) > read_counter(db, _BOOKMARK)
 
     def take(self, db: Database) -> Batch | None:
+        self._text_since = db.text_since
         # Outside producers' rows are passed over, so that two systems cannot feed each other.
         rows = db.query(
             f"SELECT seq, judged_at, source, {COLUMNS} FROM outcomes"
@@ -89,7 +91,7 @@ class Collector:
             raise refusal(answer, self._clock.time(), _CURE)
 
     def _encode(self, rows: list[Row]) -> bytes:
-        outcomes = ((row[1], outcome_from(row[3:])) for row in rows)
+        outcomes = ((row[1], outcome_from(row[3:], self._text_since)) for row in rows)
         return gzip.compress(encode_events(outcomes, reasons=self._reasons), compresslevel=1)
 
     async def _post(self, body: bytes) -> Answer:

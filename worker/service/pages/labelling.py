@@ -90,7 +90,14 @@ def deal(
 
 
 def _claim_from_log(store: Store, log: Log, subject: Subject, segment: str | None) -> list[Key]:
-    pool = Pool(subject.evaluator, subject.version, subject.metric, segment, with_text=False)
+    pool = Pool(
+        subject.evaluator,
+        subject.version,
+        subject.metric,
+        segment,
+        with_text=False,
+        scale=subject.scale,
+    )
     chance, seqs = Random(), log.seqs_in(pool)
     with store.reading() as db:
         size = 2 * HAND
@@ -131,7 +138,9 @@ def _choices(subject: Subject) -> list[Choice]:
     keys = list(map(str, levels)) if levels[0] >= 0 and levels[-1] <= 9 else [*_KEYS]
     keys += [""] * len(levels)
     return [
-        Choice(key, f"Level {level}", {"score": level}, tone, meanings[str(level)])
+        Choice(
+            key, f"Level {level}", {"score": level, "levels": levels}, tone, meanings[str(level)]
+        )
         for key, level in zip(keys, levels, strict=False)
         for tone in ["good" if subject.passes(level) else "bad"]
     ]

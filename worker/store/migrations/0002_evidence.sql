@@ -9,6 +9,7 @@ CREATE TABLE labels (
     winner TEXT,
     score DOUBLE PRECISION,
     value DOUBLE PRECISION,
+    scale TEXT,  -- the rubric's levels when `score` was given, as 1,2,3
     revision BIGINT NOT NULL,  -- of the metric's gold set: each change to a label adds one
     first_revision BIGINT NOT NULL,
     labelled_at DOUBLE PRECISION NOT NULL,

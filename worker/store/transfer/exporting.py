@@ -1,9 +1,9 @@
 """Reads a store into lines, a page at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
 from venire.judges import Record
 from venire.store.database import Database, Row, placeholders
@@ -20,15 +20,17 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
         fields = kind.__struct_fields__
         yield from (kind(*row) for row in _rows(db, table, fields, key_length))
     columns = ("vote_key", "vote", "reason", "content_hash", "bought_at", "failed_at_limit")
-    for key, vote, reason, *rest in _rows(db, "votes", columns, 1):
-        yield VoteLine(key.hex(), vote_from(vote, reason if reasons else None), *rest)
-    for row in _rows(db, "outcomes", ("seq", "judged_at", COLUMNS), 1):
-        outcome = outcome_from(row[2:] if reasons else (*row[2:-1], None))
-        yield OutcomeLine(outcome if reasons else replace(outcome, reason=None), row[1])
+    since = db.text_since if reasons else math.inf
+    for key, vote, reason, content_hash, at, limit in _rows(db, "votes", columns, 1):
+        quoted = reason if at >= since else None
+        yield VoteLine(key.hex(), vote_from(vote, quoted), content_hash, at, limit)
+    for row in _rows(db, "outcomes", ("seq", COLUMNS), 1):
+        yield OutcomeLine(outcome_from(row[1:], since), row[-1])
     if bodies:
         body = ("req_id", "content_hash", "whole", "captured_at", "record")
-        for _, *rest, record in _rows(db, "bodies", body, 2, page=50):
-            yield BodyLine(msgspec.json.decode(record, type=Record), *rest)
+        for _, content_hash, whole, at, record in _rows(db, "bodies", body, 2, page=50):
+            if at >= db.text_since:
+                yield BodyLine(msgspec.json.decode(record, type=Record), content_hash, whole, at)
 
 
 def left_behind(db: Database) -> dict[str, int]:

@@ -143,7 +143,7 @@ class Import:
                 for key, line in new.items()
                 if key[0] == metric
             ]
-            changes = ("passed", "winner", "score", "value", "revision", "labelled_at")
+            changes = ("passed", "winner", "score", "value", "scale", "revision", "labelled_at")
             db.insert(_upsert(kinds.LabelLine, changes), _rows(shifted))
             set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
         return len(new)

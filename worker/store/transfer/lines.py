@@ -79,6 +79,7 @@ class LabelLine(Line, frozen=True, tag="label"):
     revision: Count
     first_revision: Count
     labelled_at: Time
+    scale: str | None = None
 
     def __post_init__(self) -> None:
         if (self.passed, self.winner, self.score, self.value) == (None,) * 4:
