@@ -22,23 +22,26 @@ class Channel:
         self.wire = wire  # replaced when the server rejects one of its optional defaults
         self.destination = destination  # for other requests to this origin, with this key
         self._flow = flow
-        self._lane = flow.lane(wire.seat)
+        self.lane = flow.lane(wire.seat)
         self._clock = clock
-        self._retries = Retries(self._lane, clock, patient)
+        self._retries = Retries(self.lane, clock, patient)
 
     async def turn(self, call: Call) -> AbstractContextManager[None]:
         """Wait for room at the endpoint. Send inside the `with` block, or leave without sending."""
-        return await self._flow.turn(self._lane, call)
+        return await self._flow.turn(self.lane, call)
 
-    async def send(self, call: Call) -> Reply:
-        """One attempt, within the seat's timeout. Raises `Fault` when it brings no reply."""
+    async def send(self, call: Call, stake: float = 0) -> Reply:
+        """One attempt, within the seat's timeout. Raises `Fault` when it brings no reply.
+
+        `stake` is the part of a daily cap that is reserved for it.
+        """
         wire = self.wire
         try:
             body = wire.encode(call)
         except UnicodeError:
             raise Fault(FaultKind.REJECTED, "The text holds half a surrogate pair.") from None
-        flight = self._flow.depart(self._lane, call)
-        answer = None
+        flight = self._flow.depart(self.lane, call)
+        flight.stake, answer = stake, None
         try:
             answer = await self.destination.request("POST", body=body)
             if not 200 <= answer.status < 300:
@@ -46,9 +49,9 @@ class Channel:
             reply = wire.decode(answer.body)
         except Fault as fault:
             fault.args = (self.destination.redact.line(str(fault), call.text),)
-            self._lane.failed(flight, answer.headers if answer else {}, fault)
+            self.lane.failed(flight, answer.headers if answer else {}, fault)
             raise
-        self._lane.succeeded(flight, answer.headers, reply.usage)
+        self.lane.succeeded(flight, answer.headers, reply.usage)
         return self.destination.redact.reply(reply)
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -13,7 +13,10 @@ from venire.transports.window import Window
 
 MOST_RETRY_AFTER = 120.0
 _MOST_BACKOFF = 60.0
+_MOST_FREE_BACKOFF = 5.0  # between a daemon's probes, where they cost nothing
 _MOST_PAID_BACKOFF = 900.0  # each probe that times out forfeits its reservation
+_MOST_STAKED = 0.1  # of a daily cap, on the probes of one outage
+_DAY = 86_400
 _OUTAGE_FAILURES = 3
 _BYTES_A_TOKEN = 3  # on the safe side; headers and usage correct it
 
@@ -27,6 +30,7 @@ class Flight:
     round: int
     at: float
     sent: bool = False
+    stake: float = 0  # the part of a daily cap that is lost if no answer comes
 
 
 def likely_input_tokens(call: Call) -> int:
@@ -39,6 +43,8 @@ class Lane:
         self.in_flight = 0
         self.successes = 0
         self.barren_rounds = 0  # pauses since the last success
+        self.outage: Fault | None = None  # the latest fault, while a daemon waits one out
+        self._staked: dict[float, float] = {}  # by this outage's probes, on the latest day
         self._clock = clock
         self._patient = patient
         self._window = Window(most, clock.monotonic())
@@ -94,6 +100,8 @@ class Lane:
         self.successes += 1
         self.barren_rounds = self._failures = 0
         self._down_until = -math.inf
+        if self.outage:
+            self.outage, self._staked = None, {}
         self._window.succeeded(now - flight.at)
         self._read_limits(flight, headers)
         if usage:
@@ -104,21 +112,38 @@ class Lane:
     def failed(self, flight: Flight, headers: Mapping[str, str], fault: Fault) -> None:
         if fault.kind is FaultKind.RATE_LIMITED:
             self._back_off(flight, headers, fault.retry_after)
+            is_long = (fault.retry_after or 0) >= _MOST_FREE_BACKOFF
+            if self._patient and (is_long or self.barren_rounds >= _OUTAGE_FAILURES):
+                self.outage = fault
         elif fault.kind in (FaultKind.TRANSIENT, FaultKind.TIMEOUT):
             self._failures += 1
             if self._patient and self._failures >= _OUTAGE_FAILURES and self._opens_round(flight):
-                most = _MOST_PAID_BACKOFF if fault.maybe_billed else _MOST_BACKOFF
+                most = _MOST_PAID_BACKOFF if fault.maybe_billed else _MOST_FREE_BACKOFF
                 took = self._clock.monotonic() - flight.at
                 pause = self._pause(fault.retry_after, max(1.0, took), most)
+                if self.outage and fault.maybe_billed:
+                    pause = max(pause, self._pause_after_losing(flight.stake))
                 self._down_until = self._clock.monotonic() + pause
                 self._round_was_cut = False
+                self.outage = fault
+
+    def seconds_to_probe(self) -> float:
+        return max(0.0, max(self._paused_until, self._down_until) - self._clock.monotonic())
+
+    def _pause_after_losing(self, stake: float) -> float:
+        """From a second to the rest of the day, as the probes use up their part of the cap."""
+        day, gone = divmod(self._clock.time(), _DAY)
+        staked = self._staked.get(day, 0) + stake
+        self._staked = {day: staked}
+        return min(_DAY - gone, math.pow(_DAY, min(1.0, staked / _MOST_STAKED)))
 
     def _back_off(self, flight: Flight, headers: Mapping[str, str], hint: float | None) -> None:
         now = self._clock.monotonic()
         spent = self._read_limits(flight, headers)
         self._down_until = -math.inf
         if self._opens_round(flight):
-            pause = self._pause(hint, 0.25 if hint is None else 0.02, _MOST_BACKOFF)
+            most = _MOST_FREE_BACKOFF if self._patient else _MOST_BACKOFF
+            pause = self._pause(hint, 0.25 if hint is None else 0.02, most)
             self._paused_until = now + pause
             self._round_was_cut = not spent and self.barren_rounds < 3
             if self._round_was_cut:

@@ -17,6 +17,7 @@ _TIMEOUTS = 2  # each forfeits its reservation
 _RATE_LIMITS = 100  # of one request, while others get through
 _BARREN_ROUNDS = 14  # a few minutes of nothing but 429s
 _MOST_BACKOFF = 30.0
+_MOST_OUTAGE_WAIT = 5.0
 _RETRIED = (
     FaultKind.RATE_LIMITED,
     FaultKind.TRANSIENT,
@@ -101,6 +102,7 @@ class _Request:
         self._wait = asked + backoff * (0.25 + retries.clock.random() / 2)
         self._failures += 1
         if retries.patient and retries.is_outage(self, fault) and not others_got_through:
+            self._wait = min(self._wait, _MOST_OUTAGE_WAIT)  # the lane spaces the probes
             return True
         self._counted += 1
         self._timeouts += fault.kind is FaultKind.TIMEOUT

@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import pytest
 from clocks import LoopClock, in_virtual_time
@@ -77,15 +78,44 @@ async def test_other_errors_and_cancellation_pass_through():
 
 @pytest.mark.parametrize(
     ("failure", "most_probes"),
-    [(500, 90), (503, 90), (429, 90), ("connect_error", 90), ("hang", 22)],
+    [(500, 750), (503, 750), (429, 750), ("connect_error", 750), ("hang", 22)],
 )
 @in_virtual_time
-async def test_the_daemon_waits_out_an_outage_with_few_probes(failure, most_probes):
+async def test_the_daemon_waits_out_an_outage_with_single_probes(failure, most_probes):
     mock, net = failing(lambda _: Failure(failure) if now() < 3600 else True, patient=True)
     to = seat()
     await asyncio.gather(*(ask(net, call(to)) for _ in range(50)))
     assert len(mock.calls) - 50 < most_probes
-    assert now() < 3600 + (1100 if failure == "hang" else 120)
+    assert now() < 3600 + (1100 if failure == "hang" else 15)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("seconds", [5, 30])
+@in_virtual_time
+async def test_free_probes_keep_to_the_providers_own_wait(status, seconds):
+    failure = Failure(status, retry_after=seconds)
+    mock, net = failing(lambda _: failure if now() < 900 else True, patient=True)
+    await ask(net, call(seat()))
+    gaps = [later.time - earlier.time for earlier, later in pairwise(mock.calls)]
+    assert seconds <= min(gaps[3:]) <= max(gaps[3:]) <= 1.1 * seconds + 0.6
+
+
+@pytest.mark.parametrize("stake", [0.025, 0.001])
+@pytest.mark.parametrize("lasts", [60, 40_000])
+@in_virtual_time
+async def test_paid_probes_lose_a_tenth_of_the_cap_at_most(stake, lasts):
+    mock, net = failing(lambda _: Failure("disconnect") if now() < lasts else True, patient=True)
+    channel, probes = net.channel(to := seat()), []
+
+    async def attempt():
+        with await channel.turn(call(to)):
+            probes.append(1 < now() < lasts)  # after the calls that met the outage
+            return await channel.send(call(to), stake)
+
+    await asyncio.gather(*(channel.with_retries(attempt) for _ in range(50)))
+    assert 0 < sum(probes) * stake <= 0.1
+    assert mock.calls[-1].time // 86_400 <= 1 + mock.calls[0].time // 86_400
+    assert now() < 400 or lasts > 60
 
 
 @pytest.mark.parametrize("failure", [500, "hang"])

@@ -1,6 +1,7 @@
 """Buys votes one call at a time: reserve, send, settle."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -46,6 +47,7 @@ class LiveExecutor:
         self._evaluator = evaluator
         self._journal = journal
         self._channels = channels
+        self._cap = evaluator.cap or math.inf
         self._now = self.purse.clock.time
         self._excess = dict.fromkeys(channels, 0)  # allowed for once a seat bills past its bound
         self._failures: Counter[Seat] = Counter()
@@ -116,13 +118,15 @@ class LiveExecutor:
                     self.halt.depart()
                     maybe_billed = True
                     try:
-                        reply = await channel.send(call)
+                        reply = await channel.send(call, worst / self._cap)
                     finally:
                         self.halt.land()
             except BaseException as error:
                 if isinstance(error, Fault):
                     maybe_billed = error.maybe_billed
                     faults.append(error)
+                    if maybe_billed and worst and channel.lane.outage:
+                        self._tell_of_loss(worst, channel.lane.seconds_to_probe())
                 if maybe_billed:
                     self._forfeit(job, account, worst)
                 else:
@@ -155,6 +159,15 @@ class LiveExecutor:
     def _forfeit(self, job: Job, account: Account, worst: Nanos) -> None:
         job.cost += worst
         self.purse.forfeit(account, worst)
+
+    def _tell_of_loss(self, worst: Nanos, pause: float) -> None:
+        name, usd, seconds = self._evaluator.id, to_usd(worst), round(pause)
+        log.warning(
+            "%s: A call got no answer but may be billed, so %s counts as spent. "
+            "The next probe is in %d s, or at a reload.",
+            *(name, format_usd(usd), seconds),
+            extra={"action": "forfeited", "evaluator": name, "usd": usd, "retry_in": seconds},
+        )
 
     def _raise_bound(self, call: Call, cost: Nanos) -> None:
         worst = self._worst(call)
