@@ -122,8 +122,16 @@ def test_the_gates(project, ours):
     keep(project, [*verdicts(9, 1, inclusion_p=0.3, **ours), outcome(None, **ours)])
     assert venire(project, "report", "--fail-under", 0.9).returncode == 0
     assert venire(project, "report", "--fail-under", 0.91).returncode == 4
-    assert venire(project, "report", "--fail-under", 0.91, "--max-unscored", 0.05).returncode == 1
+    assert venire(project, "report", "--fail-under", 0.91, "--max-unscored", 0.02).returncode == 1
     assert venire(project, "report", "--fail-under", 0, "--since", "1h").returncode == 1
+
+
+def test_a_thinned_refusal_stands_for_the_traffic_that_it_was_drawn_from(project, ours):
+    refusal = outcome(None, status="refused", cause="budget", inclusion_p=0.001, **ours)
+    keep(project, [*verdicts(250, 0, **ours), refusal])
+    done = venire(project, "report", "--max-unscored", 0.01)
+    assert done.returncode == 1
+    assert "80.00% failed or were refused" in done.stderr
 
 
 def test_tries_give_pass_k_and_do_not_count_as_independent_rows(location, project):

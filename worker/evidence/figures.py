@@ -60,6 +60,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     abstained: int
     failed: int
     refused: int
+    unscored: float  # the share of the traffic that the failed and refused stand for
     causes: dict[str, int]
 
     @property
@@ -94,6 +95,7 @@ def figures_of(
         statuses[count.status] += count.n
         if count.status not in KEPT:
             causes[count.cause or count.status] += count.n
+    lost = sum(count.w for count in counts if count.status not in KEPT)
     scored = [count for count in counts if count.status == "scored"]
     rated = [count for count in scored if count.passed >= 0]
     passing = _share(rated, lambda count: count.passed == 1, clustered)
@@ -115,6 +117,7 @@ def figures_of(
         abstained=statuses["abstained"],
         failed=statuses["failed"],
         refused=statuses["refused"],
+        unscored=round(lost / sum(count.w for count in counts), 10) if lost else 0.0,
         causes=dict(causes.most_common()),
     )
 

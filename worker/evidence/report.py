@@ -109,7 +109,7 @@ def shortfalls(
     if fail_under is not None and not gated:
         yield 1, "There is no verdict to hold against --fail-under."
     for name, report in gated.items():
-        unscored = (report.failed + report.refused) / max(report.outcomes, 1)
+        unscored = report.unscored
         if max_unscored is not None and unscored > max_unscored:
             yield 1, f"{name}: {unscored:.2%} failed or were refused, over {max_unscored:.2%}."
         if fail_under is None:
