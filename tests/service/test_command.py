@@ -173,3 +173,15 @@ def test_a_second_signal_gives_up_a_call_that_hangs(project):
     assert "error" not in {line["level"] for line in daemon.log()}
     assert waiting(project) == 1
     assert project.used_usd() >= provider.bill.usd > 0
+
+
+def test_a_sighup_before_the_first_import_waits_for_the_start(project):
+    project.configure()
+    (project.folder / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'typer'"
+        " and os.kill(os.getpid(), signal.SIGHUP))\n"
+    )
+    with as_command(project, env={"PYTHONPATH": str(project.folder)}) as daemon:
+        wait_for(lambda: "reloaded" in actions(daemon))
+        assert daemon.stop() == 0

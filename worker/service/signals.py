@@ -31,6 +31,7 @@ async def run_with_signals(
     if sys.platform != "win32":
         handled.append(signal.SIGHUP)
         signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(hung_up.set))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # held during the start
 
     async def stop_when_asked() -> None:
         while await stops.acquire():

@@ -1,6 +1,4 @@
 import json
-import signal
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -33,9 +31,6 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge live traffic, until stopped."""
-    if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
-
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
