@@ -13,6 +13,8 @@ from venire.transports import SetupError
 
 pytestmark = pytest.mark.asyncio
 
+CHECK = {"id": "code-output-nonempty", "sample_rate": 1}
+
 
 def text(count, start=0, end="\n"):
     return "".join(json.dumps(row) + end for row in rows(count, start)).encode()
@@ -131,6 +133,42 @@ async def test_a_full_backlog_pauses_the_reading(project, log):
         await until(lambda: value("venire_requests_total", labels | {"result": "deferred"}))
         provider.script(True)
     assert judged(project) == list(range(6))
+
+
+async def test_a_file_waits_for_a_stalled_judge_though_a_check_works(project, log):
+    provider = MockProvider(Failure(503))
+    config = settings(judge(), CHECK, backlog={"max_requests": 3})
+    append(log, text(3))
+    async with following(project, log, 6, config, provider, haste=200) as daemon:
+        await until(lambda: daemon.read() == 3)
+        await daemon.drained(CHECK["id"])
+        await daemon.daemon.pulse.beat()
+        provider.clock.offset += 11
+        await until(lambda: [s.stalled for s in daemon.service.evaluators.values()] == [1, 0])
+        append(log, text(3, 3))
+        value, labels = daemon.service.metrics.registry.get_sample_value, {"door": "follow"}
+        await until(lambda: value("venire_requests_total", labels | {"result": "deferred"}), 20)
+        provider.script(True)
+    assert [o.status for o in project.outcomes()] == ["scored"] * 12
+
+
+async def test_equal_lines_without_ids_each_count(project, log):
+    line = b'{"prompt": "Hello?", "response": ""}\n'
+    for _ in range(2):
+        async with following(project, log, 3, settings(CHECK)) as daemon:
+            for count in (1, 2, 3):
+                append(log, line)
+                await until(lambda count=count, daemon=daemon: daemon.read() == count)
+    assert len(project.outcomes()) == 6
+
+
+async def test_a_file_that_left_the_folder_while_it_was_down_is_named(project, log, caplog):
+    for start, name in enumerate(("app.jsonl.1", "elsewhere", "app.jsonl.2")):
+        append(log, text(1, start))
+        async with following(project, log, 1):
+            pass
+        assert ("no longer in this folder" in caplog.text) == (start == 2)
+        log.rename(log.with_name(name))
 
 
 async def test_a_folder_cannot_be_followed(project):

@@ -1,5 +1,6 @@
 import gzip
 import json
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -47,6 +48,59 @@ async def test_a_repeat_of_a_failure_is_not_asked_again_but_new_content_is(proje
             await daemon.drained()
     assert len(provider.calls) == 3
     assert sorted(o.status for o in project.outcomes()) == ["failed", "scored", "scored"]
+
+
+@pytest.mark.parametrize("state", ["judged", "waiting"])
+async def test_a_repeat_at_a_higher_rate_raises_the_earlier_chances(project, store, state):
+    provider = MockProvider(True if state == "judged" else Failure(503))
+    async with in_process(project, settings(judge(rate=0.2)), provider, haste=50) as daemon:
+        await daemon.post(rows(60))
+        await (daemon.drained() if state == "judged" else until(lambda: provider.calls))
+        # Without a reload, which would give the claims back.
+        line = daemon.service.intake.lines[JUDGE]
+        for rate in (1, 0.5):
+            line.evaluator = replace(line.evaluator, sample_rate=rate)
+            daemon.daemon.pulse.plan_ahead()
+            await daemon.post(rows(60))
+        provider.script(True)
+        await daemon.drained()
+    assert [o.inclusion_p for o in project.outcomes()] == [1] * 60
+
+
+async def test_a_repeat_of_a_refusal_is_tried_again(project, location):
+    unpaced = {"pacing": {"enabled": False}}
+    async with in_process(project, settings(judge(cap=0.01), **unpaced)) as daemon:
+        await daemon.post(rows(60))
+        await daemon.drained()
+        assert "budget" in {o.cause for o in project.outcomes()}
+        daemon.reload(settings(judge(cap=5), **unpaced))
+        await daemon.post(rows(60))
+        await daemon.drained()
+    assert [o.status for o in project.outcomes()] == ["scored"] * 60
+    assert len(daemon.provider.calls) == 60
+
+
+async def test_equal_requests_without_ids_are_repeats_only_in_an_equal_body(project):
+    empty = {"prompt": "Hello?", "response": ""}
+    dated = empty | {"ts": "2026-01-31T09:30:00Z"}
+    async with in_process(project, settings(CHECK)) as daemon:
+        for row in rows(3) * 2:
+            await daemon.post([empty, empty, dated, row])
+        await daemon.drained()
+    assert sorted(o.passed for o in project.outcomes()) == [False] * 7 + [True] * 3
+
+
+async def test_an_upload_that_a_stop_cuts_short_is_told_to_come_again(project):
+    async with in_process(project) as daemon:
+        url = daemon.client.base_url
+        async with await anyio.connect_tcp(url.host, url.port) as stream:
+            await stream.send(b"POST /v1/requests HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n")
+            await stream.send(b"Authorization: Bearer admin-token\r\n\r\n{")
+            await until(lambda: daemon.daemon._server.uploads.arriving)
+            daemon.daemon.stop()
+            answer = b"".join([part async for part in stream])
+    assert answer.startswith(b"HTTP/1.1 503")
+    assert b"retry-after" in answer and b'"draining"' in answer
 
 
 async def test_requests_sent_together_are_all_kept(project, location):
@@ -100,7 +154,7 @@ async def test_a_bad_body_gets_a_problem_that_names_the_limit(project):
     cut = b'{"requests": [\n' + lines(rows(1))
     cases = [
         *((body, {}, 400, "malformed_body", "") for body in (b"", b"42", b"{}", b"\xff\xfe", cut)),
-        (b'{"requests": "r1"}', {}, 400, "malformed_body", "requests"),
+        (b'{"requests": {"prompt": "?"}}', {}, 400, "malformed_body", "must be a list"),
         (b"[{}" + b"\n" * 2**23, {}, 400, "malformed_body", "not valid JSON"),
         (b"[" * 100_000, {}, 413, "body_too_large", "100 levels"),
         (b" " * (MOST_BYTES + 1), {}, 413, "body_too_large", "16,777,216"),
@@ -174,5 +228,6 @@ async def test_outcomes_are_filtered_and_paged(project, location):
         assert len({o["req_id"] for page in pages for o in page["outcomes"]}) == 25
         assert [o["req_id"] for o in (await get(**{"pass": "false"}))["outcomes"]] == ["r3"]
         assert (await get(model="' OR 1=1 --\0"))["outcomes"] == []
-        for bad in ({"limit": 0}, {"cursor": "x"}, {"cursor": 2**70}, {"evaluater": JUDGE}):
+        twice = {"req_id": ["r0", "r1"]}
+        for bad in ({"limit": 0}, {"cursor": "x"}, {"cursor": 2**70}, {"evaluater": JUDGE}, twice):
             assert (await get(**bad))["code"] == "bad_parameter"

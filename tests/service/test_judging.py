@@ -32,6 +32,7 @@ async def metrics(daemon):
 
 
 async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location, caplog):
+    caplog.set_level("INFO", "venire")
     provider = MockProvider(clock=HastyClock(200, NOON))
     provider.script(Failure(503), model="gpt-6-luna")
     config = settings(judge(), other(), backlog={"max_requests": 20})
@@ -39,18 +40,21 @@ async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location
         state = daemon.service.evaluators["other"]
         await daemon.post(rows(20))
         await daemon.drained(JUDGE)
+        await until(lambda: "HTTP 503" in caplog.text)
+        assert not state.stopped
         await daemon.daemon.pulse.beat()
         provider.clock.offset += 301
         await until(lambda: state.stalled and "no answer" in (state.stopped or ""))
+        assert "HTTP 503" in state.stopped
         assert (await daemon.post(rows(15, 20))).json()["accepted"] == 15
         await daemon.drained(JUDGE)
         assert fates(project) == {(JUDGE, "scored"): 35, ("other", "backlog"): 15}
         provider.script(True)
         await daemon.drained()
-        await until(lambda: not state.stopped)
+        await until(lambda: not state.stopped and "answers again" in caplog.text)
     assert fates(project)["other", "scored"] == 20
     told = [r.action for r in caplog.records if getattr(r, "evaluator", None) == "other"]
-    assert sorted(told) == ["backlog_full", "provider_outage"]
+    assert sorted(told) == ["backlog_full", "evaluator_stopped", "provider_back", "provider_outage"]
 
 
 async def test_a_model_that_hangs_leaves_room_for_another_at_the_same_endpoint(project):
@@ -177,3 +181,26 @@ async def test_with_the_store_away_nothing_is_accepted(project, monkeypatch):
         await daemon.post(rows(2, 3))
         await daemon.drained()
     assert sorted(o.req_id for o in project.outcomes()) == ["r3", "r4"]
+
+
+async def test_a_store_whose_file_is_gone_accepts_nothing_until_it_is_back(project):
+    async with in_process(project, lease=1) as daemon:
+        moved = project.store.rename(project.folder / "moved.db")
+        assert (await daemon.post(rows(3))).status_code == 503
+        await until(lambda: not daemon.service.store_is_up)
+        assert (await daemon.client.get("/readyz")).status_code == 503
+        moved.rename(project.store)
+        await daemon.post(rows(2, 3))
+        await daemon.drained()
+    assert sorted(o.req_id for o in project.outcomes()) == ["r3", "r4"]
+
+
+async def test_a_paid_probe_is_logged_with_what_it_lost(project, caplog):
+    provider = MockProvider(Failure("disconnect"), clock=HastyClock(200, NOON))
+    async with in_process(project, settings(judge(cap=0.2)), provider, concurrency=1) as daemon:
+        await daemon.post(rows(9))
+        await until(lambda: any(getattr(r, "retry_in", 0) > 3600 for r in caplog.records))
+        await until(lambda: "Requests wait for" in caplog.text)
+    assert "counts as spent" in caplog.text
+    assert "The connection broke" in caplog.text
+    assert project.used_usd() <= 0.04

@@ -3,15 +3,18 @@ import json
 import os
 import subprocess
 import sys
+import time
 from itertools import permutations
 
 import pytest
+from clocks import StoppedClock
 from serving import as_command, in_process, until
 from support import wait_for
 
 from venire.mock import MockProvider
 from venire.service.calls import SPAN_WAIT
 from venire.service.otlp import PROTOBUF
+from venire.store.purge import purge
 
 TRACE = "ab" * 16
 CALL, WRAPPER = "01" * 8, "02" * 8
@@ -161,6 +164,31 @@ async def test_events_whose_span_never_comes_are_judged_without_it(project, loca
         daemon.provider.clock.offset += SPAN_WAIT
         await until(lambda: daemon.provider.calls)
     assert [(o.req_id, o.status) for o in project.outcomes()] == [(CALL, "scored")]
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("name", [CALL, "resp-1"])
+async def test_events_purged_while_they_wait_for_their_span_are_never_sent(project, store, name):
+    clock = StoppedClock(time.time())  # so that they are not released meanwhile
+    async with in_process(project, clock=clock) as daemon:
+        for path, export in MESSAGES:
+            await daemon.client.post(path, json=export)
+        purge(store, [name])
+        path, export = span(CALL, LABELS)
+        await daemon.client.post(path, json=export)
+    assert (daemon.provider.calls, project.outcomes()) == ([], [])
+    with store.reading() as db:
+        assert "Because" not in str(db.query("SELECT record FROM halves"))
+
+
+@pytest.mark.asyncio
+async def test_a_saved_export_is_pointed_to_the_route_that_reads_it(project):
+    path, export = span(CALL, LABELS | CONTENT)
+    async with in_process(project) as daemon:
+        for saved in ([export], {"batches": export["resourceSpans"]}):
+            assert "/v1/requests" in (await daemon.client.post(path, json=saved)).json()["detail"]
+            assert (await daemon.client.post("/v1/requests", json=saved)).json()["accepted"] == 1
+        assert "/v1/requests" not in (await daemon.client.post(path, json=[1])).json()["detail"]
 
 
 @pytest.mark.asyncio

@@ -88,6 +88,22 @@ async def test_one_huge_burst_does_not_take_the_day_from_a_shared_cap(project, l
     assert provider.bill.usd < 0.25
 
 
+@pytest.mark.asyncio
+async def test_a_paced_cap_that_covers_no_call_is_announced_and_hides_nothing(project, caplog):
+    provider, config = provider_at(MIDNIGHT + DAY / 2), settings(judge(cap=0.02))
+    await project.score(provider, rows(30), config)
+    assert 0.02 - project.used_usd() > USD_A_CALL  # but less than a call's worst case
+    async with in_process(project, config, provider) as daemon:
+        await daemon.post(rows(5, 100))
+        await daemon.daemon.pulse.beat()
+        assert daemon.service.evaluators[JUDGE].cap_used_up
+        await daemon.post(rows(50, 200))
+        await daemon.drained()
+    assert [r.action for r in caplog.records].count("cap_used_up") == 1
+    late = [o for o in project.outcomes() if int(o.req_id[1:]) >= 200]
+    assert [(o.cause, o.inclusion_p) for o in late] == [("budget", 1)] * 50
+
+
 @pytest.mark.parametrize("gone", [0, 0.25, 0.5, 0.99])
 def test_nothing_is_thinned_under_the_line_however_high_the_forecast(gone):
     line = 1000 * (0.2 + 0.8 * gone)

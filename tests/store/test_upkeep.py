@@ -11,7 +11,7 @@ from clocks import TurnedClock
 from serving import in_process, until
 from support import JUDGE, rows, settings
 
-from venire.mock import Answer, MockProvider
+from venire.mock import Answer, Failure, MockProvider
 from venire.store import Store, upkeep
 from venire.store import purge as purging
 from venire.store.halves import CONTENT, LABELS, leave_halves
@@ -102,15 +102,18 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
         assert not any(b"SECRET" in file.read_bytes() for file in project.store.parent.iterdir())
 
 
-def test_a_waiting_request_is_erased_and_one_that_a_daemon_holds_is_named(store, monkeypatch):
+def test_queued_text_is_erased_and_a_request_that_a_daemon_still_holds_is_named(store, monkeypatch):
     monkeypatch.setattr(purging, "PATIENCE", 0)
     places = [Place(JUDGE, "v", 1), Place("other", "v", 1)]
     with store.writing() as db:
         enqueue(db, [Arrival(id, id, b"text", places) for id in ("taken", "waiting", "kept")])
         claim_waiting(db, JUDGE, 1, 600)
-    assert purge(store, ["taken", "waiting"]) == ({"queue": 3}, [], ["taken"])
-    with store.reading() as db:
-        assert db.query("SELECT req_id FROM queued_records ORDER BY 1") == [("kept",), ("taken",)]
+    assert purge(store, ["taken", "waiting"]) == ({"queue": 2}, [], ["taken"])
+    with store.writing() as db:
+        assert db.query("SELECT req_id FROM queued_records") == [("kept",)]
+        db.execute("UPDATE queue SET claimed_until = 0")  # the daemon died
+        assert len(claim_waiting(db, JUDGE, 9, 600)) == 1
+        assert db.query("SELECT DISTINCT req_id FROM queue") == [("kept",)]
 
 
 @pytest.mark.asyncio
@@ -120,8 +123,27 @@ async def test_a_purge_waits_for_a_judgment_under_way(project, store):
         await daemon.post(rows(1))
         await until(lambda: provider.calls)
         purged = await anyio.to_thread.run_sync(purge, store, ["r0"])
-    assert purged == ({"votes": 1, "outcomes": 1, "bodies": 1}, [], [])
-    assert [count(store, table) for table in (*RESULT_TABLES, *QUEUE_TABLES)] == [0] * 6
+    assert (purged.not_found, purged.being_judged) == ([], [])
+    assert [count(store, table) for table in (*RESULT_TABLES, *QUEUE_TABLES, "votes")] == [0] * 7
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("failure", [503, "hang"])
+async def test_a_request_purged_in_an_outage_is_never_sent(project, store, failure):
+    provider = MockProvider()
+    provider.script(Failure(failure), containing="<0>" if failure == "hang" else "<")
+    haste = None if failure == "hang" else 50
+    async with in_process(project, capturing(), provider, haste=haste, concurrency=1) as daemon:
+        await daemon.post(rows(4))
+        await until(lambda: provider.calls)
+        purged = await anyio.to_thread.run_sync(purge, store, ["r0", "r2"])
+        asked = len(provider.calls)
+        provider.clear_script()
+        await daemon.drained()
+    assert purged == ({"queue": 2}, [], [])
+    assert not any("<0>" in call.text or "<2>" in call.text for call in provider.calls[asked:])
+    assert sorted(o.req_id for o in project.outcomes()) == ["r1", "r3"]
+    assert [count(store, table) for table in ("bodies", "votes", *QUEUE_TABLES)] == [2, 2, 0, 0]
 
 
 def test_rows_that_sqlite_has_moved_between_pages_leave_no_copy(tmp_path):

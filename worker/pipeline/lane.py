@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -21,6 +22,8 @@ from venire.plan import Evaluator
 CONTEST_PAUSE = 0.1
 SMALLEST_CHUNK = 128
 FIRST_CHUNK = 8  # until the records' size is known
+
+_RECALLED = Verdict("refused", cause="purged")
 
 
 class Lane:
@@ -41,6 +44,7 @@ class Lane:
         self._chunk = max(SMALLEST_CHUNK, options.concurrency)
         self._open: set[Job] = set()  # taken, and with no outcome yet
         self._ready: deque[tuple[Job, Step]] = deque()
+        self._driven: dict[Job, anyio.CancelScope] = {}
         self._contested: list[Job] = []
         self._durable: list[tuple[Work, Outcome]] = []
         self._unacknowledged = 0
@@ -68,6 +72,28 @@ class Lane:
                 await self._journal.flush()
             self._over = True
             self._delivered.set()
+
+    async def recall(self, tickets: Container[Any]) -> None:
+        """Give up this work: it is acknowledged, with nothing more sent and no outcome stored.
+
+        Work that is being admitted just now is missed, so call again until it is acknowledged.
+        """
+        for job, scope in self._driven.items():
+            if job.work.ticket in tickets:
+                scope.cancel()
+        waiting = [job for job, _ in self._ready] + self._contested
+        if jobs := {job for job in waiting if job.work.ticket in tickets}:
+            self._ready = deque(pair for pair in self._ready if pair[0] not in jobs)
+            self._contested = [job for job in self._contested if job not in jobs]
+            await self._drop(*jobs)
+
+    async def _drop(self, *jobs: Job) -> None:
+        for job in jobs:
+            self._open.remove(job)
+            self._journal.release(job.claims)
+        await self._journal.flush()  # votes that they have bought must land before the erasing
+        for job in jobs:
+            self._deliver(job.work, self._maker.make(job.work, _RECALLED, 0, 0))
 
     async def _end_on_halt(self, tasks: TaskGroup) -> None:
         await self._executor.halt.complete.wait()
@@ -145,9 +171,15 @@ class Lane:
             if len(self._ready) == self._chunk // 2:
                 self._progress.set()
             try:
-                self._finish(job, await self._drive(job, step))
+                self._driven[job] = scope = anyio.CancelScope()
+                with scope:
+                    self._finish(job, await self._drive(job, step))
             except Halted:
                 return
+            finally:
+                del self._driven[job]
+            if scope.cancelled_caught:
+                await self._drop(job)
         self._workers -= 1
         if not self._workers:
             self._journal.commit_soon(at_once=True)

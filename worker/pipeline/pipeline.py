@@ -77,9 +77,10 @@ class Pipeline:
     async def judge(self, evaluator: Evaluator, source: Source) -> None:
         """Give all of the source's work an outcome, unless the evaluator halts first."""
         with plain_errors():
-            await Lane(
-                evaluator, source, self.executor(evaluator), self.journal, self.options
-            ).run()
+            await self.lane(evaluator, source).run()
+
+    def lane(self, evaluator: Evaluator, source: Source) -> Lane:
+        return Lane(evaluator, source, self.executor(evaluator), self.journal, self.options)
 
     def halt(self) -> None:
         """Send nothing more. Each `judge` returns once its calls in flight are kept."""

@@ -12,10 +12,12 @@ import uvicorn
 from fastapi import FastAPI
 
 from venire.service import routes
+from venire.service.bodies import Uploads
 from venire.service.context import Service
 from venire.service.problems import answer_errors
 from venire.transports import SetupError
 
+_SECONDS_TO_FINISH_UPLOADS = 2
 _SECONDS_TO_FINISH_ANSWERS = 10
 
 
@@ -29,6 +31,7 @@ def build_app(service: Service) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.service = service
+    app.state.uploads = Uploads()
     answer_errors(app)
     for module in modules_of(routes):
         app.include_router(module.router)
@@ -60,8 +63,10 @@ class HttpServer(uvicorn.Server):
     """`await serve([listener])` runs until `should_exit` is set."""
 
     def __init__(self, service: Service) -> None:
+        app = build_app(service)
+        self.uploads: Uploads = app.state.uploads
         config = uvicorn.Config(
-            build_app(service),
+            app,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -71,6 +76,10 @@ class HttpServer(uvicorn.Server):
             timeout_graceful_shutdown=_SECONDS_TO_FINISH_ANSWERS,
         )
         super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.uploads.cut_after(_SECONDS_TO_FINISH_UPLOADS)
+        await super().shutdown(sockets)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -1,16 +1,41 @@
 """Reads a request's body, within limits."""
 
+import math
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import anyio
 from fastapi import Request
 
-from venire.service.problems import Problem
+from venire.service.problems import Problem, draining
 
 MOST_BYTES = 16 * 2**20
 MOST_SECONDS = 60
 _MOST_MEMBERS = 1000
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+class Uploads:
+    """The bodies that are still arriving."""
+
+    def __init__(self) -> None:
+        self.cut_at = math.inf
+        self.arriving: set[anyio.CancelScope] = set()
+
+    @contextmanager
+    def deadline(self) -> Iterator[anyio.CancelScope]:
+        with anyio.move_on_at(min(self.cut_at, anyio.current_time() + MOST_SECONDS)) as scope:
+            self.arriving.add(scope)
+            try:
+                yield scope
+            finally:
+                self.arriving.remove(scope)
+
+    def cut_after(self, seconds: float) -> None:
+        self.cut_at = anyio.current_time() + seconds
+        for scope in self.arriving:
+            scope.deadline = min(scope.deadline, self.cut_at)
 
 
 async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
@@ -21,12 +46,15 @@ async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
     body = bytearray()
-    with anyio.move_on_after(MOST_SECONDS) as deadline:
+    uploads: Uploads = request.app.state.uploads
+    with uploads.deadline() as deadline:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit:
                 raise _too_large(limit)
     if deadline.cancelled_caught:
+        if deadline.deadline == uploads.cut_at:
+            raise draining()
         raise Problem(408, "body_too_slow", f"Send the whole body within {MOST_SECONDS} seconds.")
     if encoding == "identity" and not body.startswith(b"\x1f\x8b"):
         return bytes(body)

@@ -15,7 +15,14 @@ from venire.service.reading import Reading
 from venire.sources import Item, Skipped
 from venire.sources.items import NO_CONTENT
 from venire.store import Store
-from venire.store.halves import CONTENT, LABELS, drop_contents, leave_halves, lonely_contents
+from venire.store.halves import (
+    CONTENT,
+    LABELS,
+    barred,
+    drop_contents,
+    leave_halves,
+    lonely_contents,
+)
 from venire.store.text import as_key
 
 if TYPE_CHECKING:
@@ -24,6 +31,7 @@ if TYPE_CHECKING:
 SPAN_WAIT = 7.0  # the SDKs export spans every 5 seconds
 _REMEMBERED = 50_000
 _ECHO = Skipped("same_call")
+_PURGED = Skipped("purged")
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
@@ -54,7 +62,7 @@ class Calls:
             else:
                 items.append(self._unless_echo(item, door))
         joined = await self._join(door, halves) if halves else {}
-        items += [self._unless_echo(record, "logs") for record in joined.values()]
+        items += await self._whole(joined)
         if door == "traces":
             items += [NO_CONTENT] * (len(halves) - len(joined))
         await self._intake.admit(door, items)
@@ -67,10 +75,13 @@ class Calls:
         while lonely := await self._store.read(lonely_contents, older_than, 200):
             halves = {span: _decode(record) for span, record in lonely.items()}
             halves |= await self._join("logs", halves)  # a crash may have cut their meeting short
-            await self._intake.admit(
-                "logs", [self._unless_echo(r, "logs") for r in halves.values()]
-            )
+            await self._intake.admit("logs", await self._whole(halves))
             await self._store.write(drop_contents, list(lonely))
+
+    async def _whole(self, calls: Mapping[str, Record]) -> list[Item]:
+        ids = [record.id for record in calls.values()]
+        purged = await self._store.read(barred, ids) if ids else ()
+        return [_PURGED if r.id in purged else self._unless_echo(r, "logs") for r in calls.values()]
 
     async def _join(self, door: str, halves: Mapping[str, Record]) -> dict[str, Record]:
         kind = CONTENT if door == "logs" else LABELS

@@ -13,7 +13,7 @@ from venire.pipeline import Options
 from venire.service.intake import Intake
 from venire.service.line import EvaluatorState
 from venire.service.metrics import Metrics
-from venire.service.problems import RETRY_LATER, Problem
+from venire.service.problems import Problem, draining
 from venire.service.tokens import Tokens
 from venire.store import Store
 
@@ -44,8 +44,7 @@ class Service:
         if self.intake is None:
             raise Problem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
         if self.draining:
-            detail = "The daemon is stopping. Send this again later."
-            raise Problem(503, "draining", detail, headers=RETRY_LATER)
+            raise draining()
         return self.intake
 
     @classmethod

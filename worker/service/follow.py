@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import zlib
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from venire.service.source import patiently
 from venire.service.tail import Tail, digest
 from venire.sources import Unreadable
 from venire.store import StoreUnavailable
-from venire.store.bookmarks import find_bookmark, forget_old_bookmarks
+from venire.store.bookmarks import Bookmark, find_bookmark, forget_old_bookmarks, last_bookmark
 from venire.transports import SetupError
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Follower:
 
     async def run(self) -> None:
         try:
+            await self._warn_of_a_lost_file()
             while True:
                 try:
                     await self._poll()
@@ -52,6 +54,24 @@ class Follower:
         finally:
             for tail in filter(None, (self._live, *self._rotated)):
                 tail.close()
+
+    async def _warn_of_a_lost_file(self) -> None:
+        last = await patiently(partial(self._service.store.read, last_bookmark, self._path_hash))
+        if last and not await anyio.to_thread.run_sync(self._can_find, last):
+            log.warning(
+                "%s: The file that was read up to line %d is no longer in this folder. If it has "
+                "more lines, `venire score` them, and have rotated files kept beside the live one.",
+                *(self._path, last.lines),
+                extra={"action": "file_lost", "file": str(self._path), "lines": last.lines},
+            )
+
+    def _can_find(self, bookmark: Bookmark) -> bool:
+        with suppress(OSError):
+            for path in (self._path, *self._siblings()):
+                with suppress(*_UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
+                    if tail.key() == bookmark.file and (tail.packed or tail.resume(bookmark)):
+                        return True
+        return False
 
     async def _poll(self) -> None:
         self._notice_rotation()
@@ -135,7 +155,7 @@ class Follower:
     async def _read(self, tail: Tail, *, last: bool = False) -> bool:
         if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
             return False
-        items = await self._intake.records.items(lambda: chunk[0], chunk[1])
+        items = await self._intake.records.items(lambda: chunk[0], chunk[1], origin=tail.origin)
         while True:
             try:
                 await self._intake.admit("follow", items, tail.bookmark())

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
-from venire.outcome import KEPT, Outcome
+from venire.outcome import Outcome
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.restating import settled
 from venire.pipeline.sampling import draw
@@ -24,6 +24,7 @@ from venire.service.reading import Reading
 from venire.sources import Item, Skipped, Unreadable
 from venire.store import Database
 from venire.store.bookmarks import Bookmark, save_bookmark
+from venire.store.inclusion import set_chances
 from venire.store.outcomes import holders, save_outcomes
 from venire.store.queue import Arrival, Place, enqueue
 from venire.store.text import as_key
@@ -105,11 +106,15 @@ class Intake:
         ]
 
     def _without_room(self, wanted: set[Line], door: str, count: int) -> set[Line]:
-        """A slow evaluator slows the senders. A stalled one must not shut out the others."""
+        """A slow evaluator slows the senders. A stalled one must not shut out the others.
+
+        A file can wait for all of them, since it keeps its lines.
+        """
         most = self.max_backlog
         full = {line for line in wanted if line.state.backlog + line.arriving >= most}
         for line in full:
-            if not line.state.stalled or all(each.state.stalled for each in self.lines.values()):
+            all_stalled = all(each.state.stalled for each in self.lines.values())
+            if door == "follow" or not line.state.stalled or all_stalled:
                 self._service.metrics.requests.labels(door, "deferred").inc(count)
                 detail = (
                     f"{line.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "
@@ -195,9 +200,10 @@ def _unanswered(
     arrivals: Sequence[tuple[Record, Arrival]],
     evaluators: Mapping[tuple[str, str], Evaluator],
 ) -> list[Arrival]:
-    """Leaves out each place that has an outcome already. A verdict is restated on the way."""
+    """Leaves out each place that was asked already. Its outcome is restated on the way."""
     held = holders(db, [arrival.req_id for _, arrival in arrivals])
-    answered = set()
+    places: dict[tuple[int, Place], list[Place]] = {}  # what takes the place of each
+    raised: dict[int | None, float] = {}
     for version, evaluator in evaluators.items() if held else ():
         again = [
             (Work(record, it.content_hash, place.inclusion_p, (number, place)), alike)
@@ -209,12 +215,21 @@ def _unanswered(
         verdicts = settled(db, evaluator, [work for work, _ in again])
         for (work, alike), verdict in zip(again, verdicts, strict=True):
             holder = same_request(alike, work.record)
-            if verdict or (holder and holder.status not in KEPT):
-                answered.add(work.ticket)
-    if not answered:
+            if holder is None:
+                continue
+            # Samples nest, so a request that is offered twice has the greater of its chances.
+            chance = max(work.inclusion_p, holder.inclusion_p, raised.get(holder.seq, 0))
+            if verdict or holder.status == "failed":
+                places[work.ticket] = []
+                if chance > holder.inclusion_p:
+                    raised[holder.seq] = chance
+            else:
+                places[work.ticket] = [Place(*version, chance)]
+    set_chances(db, raised)
+    if not places:
         return [arrival for _, arrival in arrivals]
     return [
-        replace(it, places=[place for place in it.places if (number, place) not in answered])
+        replace(it, places=[new for old in it.places for new in places.get((number, old), [old])])
         for number, (_, it) in enumerate(arrivals)
     ]
 

@@ -44,6 +44,11 @@ def feature_absent(key: str) -> Problem:
     return Problem(404, "feature_absent", detail, key=key)
 
 
+def draining() -> Problem:
+    detail = "The daemon is stopping. Send this again later."
+    return Problem(503, "draining", detail, headers=RETRY_LATER)
+
+
 def json_response(result: object, status: int = 200) -> Response:
     """For anything that msgspec encodes, outcomes included."""
     return Response(msgspec.json.encode(result), status, media_type="application/json")

@@ -27,7 +27,8 @@ from venire.store.traffic import Sighting, report_traffic, seconds_unmoved, traf
 
 log = logging.getLogger(__name__)
 
-_OUTAGE = "Its provider has given no answer for minutes. Requests wait for it."
+_OUTAGE = "Its provider has given no answer for minutes."
+_USED_UP = "What is left of today's cap covers no judgment. Raise `max_usd_per_day`, and reload."
 _NO_TRAFFIC = (Traffic(BURST_SECONDS), Traffic(BURST_SECONDS))
 
 
@@ -68,7 +69,8 @@ class Pulse:
             line.state.backlog = news.backlogs.get(name, 0)
             line.state.used = news.used.get(name, 0)
             unmoved = news.unmoved.get(name, 0) if line.state.backlog else 0
-            line.state.stopped = line.halted or (_OUTAGE if unmoved > OUTAGE_SECONDS else None)
+            outage = f"{_OUTAGE} {line.outage or 'Requests wait for it.'}"
+            line.state.stopped = line.halted or (outage if unmoved > OUTAGE_SECONDS else None)
             line.state.stalled = unmoved > STALL_SECONDS or bool(line.halted)
             if line.state.backlog:
                 line.more.set()  # another process may have queued them, or died holding them
@@ -79,8 +81,10 @@ class Pulse:
         conditions = {}
         for name, line in self._intake.lines.items():
             state = line.state
-            if state.stopped == _OUTAGE:
-                conditions[name, "provider_outage", ""] = _OUTAGE
+            if state.stopped and not line.halted:
+                conditions[name, "evaluator_stopped", ""] = state.stopped
+            if state.cap_used_up:
+                conditions[name, "cap_used_up", today] = _USED_UP
             if state.backlog >= self._intake.max_backlog:
                 conditions[name, "backlog_full", ""] = "Its backlog is full."
             # A paced rate comes and goes by the second, so it is told once a day.
@@ -106,8 +110,9 @@ class Pulse:
                 pacer.cost = cost
             line.cost_is_known = cost is not None
             own = [] if cap is None else [Outlook(cap, news.now, state.used)]
+            need = line.usual_need
             state.cap_used_up = line.unfunded_under == (day_of(news.now), cap, total_cap) or any(
-                pacer.cost and each.cap - spent < pacer.cost
+                need and each.cap - spent < need
                 for caps, spent in ((own, state.used), (shared, used))
                 for each in caps
             )
@@ -116,7 +121,8 @@ class Pulse:
                 outlook.demand += pacer.cost * offered_a_second(lately, today)
             pacer.sample_rate = line.evaluator.sample_rate
             pacer.min_rate = pacing.min_rate or MIN_RATE
-            pacer.outlooks = () if pacing.enabled is False else own + shared
+            # With nothing left to spread, thinning would only hide how much goes unjudged.
+            pacer.outlooks = () if pacing.enabled is False or state.cap_used_up else own + shared
         for line in self._intake.lines.values():
             line.state.rate = line.pacer.rate()
 

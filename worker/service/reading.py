@@ -8,6 +8,7 @@ import anyio
 
 from venire.sources import Item, Reader
 from venire.sources.items import Parsed
+from venire.sources.scratch import Origin
 
 _QUICK_BYTES = 2**19
 
@@ -20,12 +21,16 @@ class Reading:
         self._busy = asyncio.Lock()
 
     async def items(
-        self, parse: Callable[[], Iterable[Parsed]], size: int, most: int | None = None
+        self,
+        parse: Callable[[], Iterable[Parsed]],
+        size: int,
+        most: int | None = None,
+        origin: Origin | None = None,
     ) -> list[Item]:
         """A large body is read in a thread, so that the judging goes on meanwhile."""
 
         def read() -> list[Item]:
-            return list(islice(self._reader.read_parsed(parse()), most))
+            return list(islice(self._reader.read_parsed(parse(), origin), most))
 
         async with self._busy:
             return read() if size <= _QUICK_BYTES else await anyio.to_thread.run_sync(read)

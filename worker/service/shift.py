@@ -10,17 +10,25 @@ from venire.config import Config
 from venire.judges import Verdict
 from venire.pipeline import Pipeline
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.pipeline import plain_errors
 from venire.plan import Evaluator
 from venire.service.context import Service
 from venire.service.line import Line
 from venire.service.source import QueueSource
 from venire.store import StoreError
 from venire.store.outcomes import save_outcomes
+from venire.transports import Fault, FaultKind
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE = 2.0
 LONGEST_PAUSE = 300.0
+
+_CURES = {
+    FaultKind.RATE_LIMITED: "If it lasts, have the limit raised or lower `sample_rate`.",
+    FaultKind.TRANSIENT: "If it lasts, check the provider's status and any proxy on the way.",
+    FaultKind.TIMEOUT: "If it lasts, check the provider's status.",
+}
 
 
 class Shift:
@@ -37,22 +45,34 @@ class Shift:
             while not self._ending.is_set():
                 with anyio.move_on_after(0.25):
                     await self._ending.wait()
-                self._note_closed_purses(lines)
+                for evaluator, line in lines:
+                    self._note_closed_purse(evaluator, line)
+                    self._note_outage(evaluator, line)
 
     def end(self) -> None:
         """Send nothing more. `run` returns once the calls in flight are kept."""
         self._ending.set()
         self._pipeline.halt()
 
-    def _note_closed_purses(self, lines: list[tuple[Evaluator, Line]]) -> None:
-        for evaluator, line in lines:
-            if self._pipeline.executor(evaluator).purse.closed:
-                today = day_of(self._service.clock.time())
-                limits = (today, evaluator.cap, self._pipeline.plan.total_cap)
-                if line.unfunded_under != limits:
-                    fields = {"action": "cap_used_up", "evaluator": evaluator.id}
-                    log.warning("%s has used up today's cap.", evaluator.id, extra=fields)
-                line.unfunded_under = limits
+    def _note_closed_purse(self, evaluator: Evaluator, line: Line) -> None:
+        if self._pipeline.executor(evaluator).purse.closed:
+            today = day_of(self._service.clock.time())
+            line.unfunded_under = (today, evaluator.cap, self._pipeline.plan.total_cap)
+
+    def _note_outage(self, evaluator: Evaluator, line: Line) -> None:
+        lanes = [(s.model, self._pipeline.network.channel(s).lane) for s in evaluator.judge.seats]
+        for model, lane in lanes:
+            if lane.outage and line.state.backlog:
+                line.outage = f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"
+                if (cause := _cause(lane.outage)) not in line.outage_causes:
+                    line.outage_causes.add(cause)
+                    fields = {"action": "provider_outage", "evaluator": evaluator.id}
+                    log.warning("%s: %s", evaluator.id, line.outage, extra=fields)
+        is_over = not any(lane.outage for _, lane in lanes)
+        if line.outage and is_over and any(lane.successes for _, lane in lanes):
+            line.outage, line.outage_causes = None, set()
+            fields = {"action": "provider_back", "evaluator": evaluator.id}
+            log.info("%s: Its provider answers again.", evaluator.id, extra=fields)
 
     async def _attend(self, evaluator: Evaluator, line: Line) -> None:
         """An evaluator that stops is tried again, ever less often, until it works."""
@@ -72,9 +92,11 @@ class Shift:
         source, crash = QueueSource(self._service, line), None
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(source.keep_claims)
+                lane = self._pipeline.lane(evaluator, source)
+                tasks.start_soon(source.keep_claims, lane.recall)
                 try:
-                    await self._pipeline.judge(evaluator, source)
+                    with plain_errors():
+                        await lane.run()
                 except StoreError as error:
                     crash = str(error)
                 except Exception as error:
@@ -107,3 +129,8 @@ class Shift:
             tasks.start_soon(sleep)
             await self._ending.wait()
             tasks.cancel_scope.cancel()
+
+
+def _cause(fault: Fault) -> str:
+    """Such as "HTTP 503". The provider's own words, which follow, may differ each time."""
+    return str(fault).partition(":")[0]

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -16,8 +16,9 @@ from venire.outcome import KEPT, Outcome
 from venire.pipeline import Work
 from venire.service.context import Service
 from venire.service.line import Line
-from venire.store import StoreUnavailable
-from venire.store.queue import claim_waiting, dequeue, extend_claims
+from venire.store import Database, StoreUnavailable
+from venire.store.inclusion import raise_inclusion
+from venire.store.queue import claim_waiting, dequeue, extend_claims, without_text
 
 T = TypeVar("T")
 
@@ -69,8 +70,8 @@ class QueueSource:
             await line.more.wait()
 
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
-        seqs = [work.ticket.seq for work, _ in done]
-        await patiently(partial(self._service.store.write, dequeue, self._evaluator, seqs))
+        outcomes = {work.ticket.seq: outcome for work, outcome in done}
+        await patiently(partial(self._service.store.write, _close, self._evaluator, outcomes))
         line, metrics, now = self._line, self._service.metrics, self._service.clock.time()
         line.state.backlog = max(0, line.state.backlog - len(done))
         line.moved = True
@@ -93,10 +94,18 @@ class QueueSource:
             outcome.votes or not self._line.evaluator.judge.seats
         )
 
-    async def keep_claims(self) -> None:
+    async def keep_claims(self, recall: Callable[[Container[Ticket]], Awaitable[None]]) -> None:
+        """`recall` is given those that have been purged meanwhile."""
         while True:
             await anyio.sleep(self._lease / 4)
             await self._extend(self._lease)
+            with suppress(StoreUnavailable):
+                if purged := await self._purged():
+                    await recall(purged)
+
+    async def _purged(self) -> set[Ticket]:
+        seqs = await self._service.store.read(without_text, list(self.held)) if self.held else set()
+        return {self.held[seq].ticket for seq in seqs & self.held.keys()}
 
     async def give_back(self) -> None:
         await self._extend(0)
@@ -107,6 +116,14 @@ class QueueSource:
             with suppress(StoreUnavailable):  # then they lapse, which loses nothing
                 write = self._service.store.write_beside
                 await write(extend_claims, self._evaluator, list(self.held), lease)
+
+
+def _close(db: Database, evaluator: str, outcomes: Mapping[int, Outcome]) -> None:
+    """A repeat delivery may have raised a request's chance while it was being judged."""
+    chances = dequeue(db, evaluator, list(outcomes))
+    pairs = [(outcomes[seq], chance) for seq, chance in chances.items()]
+    if raised := [(outcome, chance) for outcome, chance in pairs if chance > outcome.inclusion_p]:
+        raise_inclusion(db, raised)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:

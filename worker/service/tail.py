@@ -32,6 +32,7 @@ class Tail:
         self._bytes = self._lines = 0
         self._ending = b""
         self._fruitless_size: int | None = None
+        self._starts: dict[str, tuple[int, bytes]] = {}  # of the lines last read
 
     def stat(self) -> os.stat_result:
         return os.fstat(self._stream.fileno())
@@ -45,6 +46,10 @@ class Tail:
 
     def bookmark(self) -> Bookmark:
         return Bookmark(self.key(), self._bytes, self._lines, digest(self._ending))
+
+    def origin(self, place: str) -> bytes:
+        """Where a line of the last read began, and after what. A rotation changes neither."""
+        return b"%s:%d:%s" % (self._path_hash.encode(), *self._starts[place])
 
     def resume(self, bookmark: Bookmark) -> bool:
         """Go to the bookmark, if it was made in this file."""
@@ -63,6 +68,7 @@ class Tail:
         if size == self._fruitless_size and not last:
             return None
         rows: list[Parsed] = []
+        self._starts = {}
         start = end = self._bytes
         self._seek(start)
         while end - start < CHUNK_BYTES and len(rows) < _MOST_LINES:
@@ -70,7 +76,8 @@ class Tail:
             while len(line) > MAX_RECORD_BYTES and piece and not piece.endswith(b"\n"):
                 piece = self._stream.readline(2**20)
             is_ended = piece.endswith(b"\n")
-            row = _parse(line, f"{self.name}:{self._lines + 1}")
+            place = f"{self.name}:{self._lines + 1}"
+            row, self._starts[place] = _parse(line, place), (end, self._ending)
             # No part of an object parses, so one that does is whole without its line break.
             is_object = isinstance(row, tuple) and type(row[1]) is dict
             if not line or not (is_ended or is_object or last):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import cached_property
+from itertools import repeat
 
 from venire.judges import Record
 from venire.sources.assembly import assemble
@@ -12,7 +13,7 @@ from venire.sources.found import Found, Half, MessageEvent, Span
 from venire.sources.halves import Halves
 from venire.sources.items import FAILED_CALL, BadInput, Cells, Item, Parsed, Skipped, Unreadable
 from venire.sources.recognition import Recogniser
-from venire.sources.scratch import Occurrences
+from venire.sources.scratch import Occurrences, Origin
 from venire.sources.traces import TraceMemory, Traces
 from venire.sources.values import as_name
 
@@ -33,10 +34,12 @@ class Batch(ExitStack):
     def _halves(self) -> Halves:
         return self.enter_context(closing(Halves()))
 
-    def read(self, rows: Iterable[Parsed], dates: Dates) -> Iterator[Item]:
+    def read(
+        self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None = None
+    ) -> Iterator[Item]:
         """Reads one file, or one request's documents."""
         layout_of = self._recogniser.layout_of
-        with closing(Occurrences()) as occurrences:
+        with closing(Occurrences(origin)) as occurrences:
             for row in rows:
                 if isinstance(row, Unreadable):
                     yield row
@@ -47,7 +50,7 @@ class Batch(ExitStack):
                     or not (layout := layout_of(document)).only_columns
                 ):
                     found = self._recogniser.find(document, place)
-                    yield from map(occurrences.identify, self._items(found, dates))
+                    yield from map(occurrences.identify, self._items(found, dates), repeat(place))
                     continue
                 try:  # the same as above, without the generators, for the commonest lines
                     fields = layout.columns.read(document)
@@ -57,7 +60,8 @@ class Batch(ExitStack):
                 except BadInput as fault:
                     yield Unreadable(place, str(fault))
                 else:
-                    yield item if type(item) is Record and item.id else occurrences.identify(item)
+                    has_id = type(item) is Record and item.id
+                    yield item if has_id else occurrences.identify(item, place)
 
     def finish(self, dates: Dates) -> Iterator[Item]:
         """What had to wait for the end of the input."""

@@ -8,6 +8,7 @@ from venire.sources.dates import Dates
 from venire.sources.items import BadInput, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
+from venire.sources.scratch import Origin
 from venire.sources.traces import TraceMemory
 
 
@@ -30,11 +31,13 @@ class Reader:
         """Pairs of place and document, such as the lines of one request."""
         return self.read_parsed(map(_as_json, documents))
 
-    def read_parsed(self, documents: Iterable[Parsed]) -> Iterator[Item]:
+    def read_parsed(
+        self, documents: Iterable[Parsed], origin: Origin | None = None
+    ) -> Iterator[Item]:
         """Like `read_batch`, for what `parse_json` gave, which needs no cleaning."""
         dates = Dates(self._map.day_first)
         with Batch(self._recogniser, self._memory) as batch:
-            yield from batch.read(documents, dates)
+            yield from batch.read(documents, dates, origin)
             yield from batch.finish(dates)
 
 

@@ -1,12 +1,17 @@
 """Working memory that does not grow with the input."""
 
 import sqlite3
+from collections.abc import Callable
+from hashlib import sha256
 from zlib import crc32
 
 import msgspec
 
 from venire.judges import Record
 from venire.sources.items import Item
+
+# In live traffic: what tells the record at this place from equal ones that came apart from it.
+Origin = Callable[[str], bytes]
 
 _IN_MEMORY = 20_000
 _FILTER_BYTES = 2**23
@@ -23,12 +28,13 @@ def scratch_database(schema: str) -> sqlite3.Connection:
 class Occurrences:
     """Gives ids to the records of one file or batch that have none."""
 
-    def __init__(self) -> None:
+    def __init__(self, origin: Origin | None = None) -> None:
+        self._origin = origin
         self._recent: dict[str, int] = {}
         self._earlier: sqlite3.Connection | None = None
         self._maybe_earlier = bytearray()  # one bit a hash; spares most look-ups
 
-    def identify(self, record: Item) -> Item:
+    def identify(self, record: Item, place: str = "") -> Item:
         if not isinstance(record, Record) or record.id:
             return record
         key = record.content_hash()[:20]
@@ -36,6 +42,8 @@ class Occurrences:
             # Otherwise two models that gave one answer would swap ids when the file is shuffled.
             labels = msgspec.json.encode((record.model, record.ts, record.case, record.tags))
             key = f"{key}{crc32(labels):08x}"
+        if self._origin and not record.ts:
+            key = sha256(key.encode() + self._origin(place)).hexdigest()[:24]
         count = self._recent[key] = (self._recent.get(key) or self._count_earlier(key)) + 1
         if len(self._recent) >= _IN_MEMORY:
             self._spill()

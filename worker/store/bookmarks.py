@@ -33,5 +33,11 @@ def find_bookmark(db: Database, file: str) -> Bookmark | None:
     return Bookmark(*rows[0]) if rows else None
 
 
+def last_bookmark(db: Database, path_hash: str) -> Bookmark | None:
+    sql = "SELECT file FROM bookmarks WHERE file LIKE ? ORDER BY saved_at DESC LIMIT 1"
+    rows = db.query(sql, [f"{path_hash}:%"])
+    return find_bookmark(db, rows[0][0]) if rows else None
+
+
 def forget_old_bookmarks(db: Database, path_hash: str) -> None:
     db.defer(_FORGET, [f"{path_hash}:%"] * 2)

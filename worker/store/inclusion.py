@@ -1,9 +1,10 @@
 """Corrects the chance with which an outcome was sampled, once a run has shown it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from venire.outcome import Outcome
 from venire.store.database import Database
-from venire.store.outcomes import holders
+from venire.store.outcomes import holder_of, holders, identity_of
 from venire.store.tallies import recounted
 from venire.store.text import as_key
 from venire.store.variants import Variant, same_request
@@ -19,6 +20,18 @@ def set_inclusion(
         for req_id, content_hash, variant, chance in rows
         if (holder := same_request(held[as_key(req_id), evaluator, version, content_hash], variant))
     }
+    set_chances(db, chances)
+
+
+def raise_inclusion(db: Database, rows: Sequence[tuple[Outcome, float]]) -> None:
+    """Samples nest, so a request that was offered twice had the greater of its two chances."""
+    held = holders(db, [outcome.req_id for outcome, _ in rows])
+    found = [(holder_of(held[identity_of(outcome)], outcome), chance) for outcome, chance in rows]
+    set_chances(db, {it.seq: chance for it, chance in found if it and it.inclusion_p < chance})
+
+
+def set_chances(db: Database, chances: Mapping[int | None, float]) -> None:
+    """By the outcomes' numbers."""
     seqs: dict[float, list[int]] = {}
     for seq, chance in chances.items():
         if seq and chance:

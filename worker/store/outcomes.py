@@ -66,6 +66,7 @@ class Holder(msgspec.Struct, gc=False):
     status: str
     seq: int | None = None  # if it is stored
     cost: int | None = None
+    inclusion_p: float = 0
 
 
 def save_outcomes(
@@ -127,7 +128,8 @@ def identity_of(o: Outcome) -> Row:
 
 def holders(db: Database, req_ids: Sequence[str]) -> defaultdict[Row, list[Holder]]:
     """The stored outcomes of these requests, by `identity_of`."""
-    sql = f"SELECT {_IDENTITY}, variant, model, tags, status, seq, cost FROM outcomes WHERE req_id"
+    columns = f"{_IDENTITY}, variant, model, tags, status, seq, cost, inclusion_p"
+    sql = f"SELECT {columns} FROM outcomes WHERE req_id"
     held = defaultdict(list)
     for row in db.find(sql, list(set(map(as_key, req_ids)))):
         held[row[:4]].append(Holder(row[4], row[5], tags_from(row[6]), *row[7:]))

@@ -10,7 +10,7 @@ import msgspec
 from venire.judges import Record
 from venire.store.counters import next_numbers
 from venire.store.database import Database, Row
-from venire.store.halves import CONTENT, LABELS
+from venire.store.halves import CONTENT, LABELS, bar_joins
 from venire.store.store import Store
 from venire.store.tallies import delete_outcomes
 from venire.store.text import as_key
@@ -18,7 +18,7 @@ from venire.store.text import as_key
 # Each has the column `req_id`.
 RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
 
-PATIENCE = 15.0  # seconds for a judgment under way to end, or a dead daemon's claim to lapse
+PATIENCE = 15.0  # seconds for a daemon to give a request up, or a dead one's claim to lapse
 
 _decode = msgspec.json.Decoder(Record).decode
 
@@ -26,7 +26,7 @@ _decode = msgspec.json.Decoder(Record).decode
 class Purged(NamedTuple):
     rows: Counter[str]  # by table
     not_found: list[str]
-    being_judged: list[str]  # their outcomes are still to come, so they need another purge
+    being_judged: list[str]  # a daemon still holds them, so they need another purge
 
 
 def purge(store: Store, req_ids: Sequence[str]) -> Purged:
@@ -63,11 +63,12 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
 def _drop_halves(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
     """A span or its log events may be waiting for the other. Their id is only in the record."""
     with store.reading() as db:
-        halves = db.query("SELECT span, record FROM halves")
+        halves = db.query("SELECT span, record FROM halves WHERE kind IN (?, ?)", [CONTENT, LABELS])
     spans = {span: id for span, record in halves if (id := _decode(record).id) in req_ids}
     with store.writing() as db:
         sql = "DELETE FROM halves WHERE kind IN (?, ?) AND span"
         rows["halves"] = db.each(sql, list(spans), CONTENT, LABELS)
+        bar_joins(db, req_ids)
     return set(spans.values())
 
 
@@ -76,12 +77,10 @@ def _contents(db: Database, table: str, keys: Sequence[str]) -> set[Row]:
 
 
 def _unqueue(db: Database, keys: Sequence[str]) -> int:
-    """Leaves those that a daemon has taken: it holds their text, and will write an outcome."""
-    removed = db.each("DELETE FROM queue WHERE claimed_until <= ? AND req_id", keys, db.now)
-    waiting = "SELECT 1 FROM queue WHERE queue.req_id = r.req_id AND queue.seq = r.seq"
-    if removed:
-        db.each(f"DELETE FROM queued_records AS r WHERE NOT EXISTS ({waiting}) AND req_id", keys)
-    return removed
+    """A daemon that holds one finds its text gone, gives it up, and then leaves its place."""
+    seqs = {seq for (seq,) in db.find("SELECT seq FROM queue WHERE req_id", keys)}
+    db.each("DELETE FROM queue WHERE claimed_until <= ? AND req_id", keys, db.now)
+    return db.each("DELETE FROM queued_records WHERE seq", list(seqs))
 
 
 def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:

@@ -35,7 +35,10 @@ class Claimed(NamedTuple):
     record: bytes
 
 
-_WAITING = "SELECT req_id, content_hash, metadata, evaluator FROM queue WHERE req_id"
+_WAITING = (
+    "SELECT req_id, content_hash, metadata, evaluator, seq, inclusion_p FROM queue WHERE req_id"
+)
+_RAISE = "UPDATE queue SET inclusion_p = ? WHERE evaluator = ? AND seq = ?"
 _CLAIM = """
     UPDATE queue SET claimed_until = ? WHERE evaluator = ? AND seq IN (
         SELECT seq FROM queue WHERE evaluator = ? AND claimed_until <= ? ORDER BY seq LIMIT ?{skip}
@@ -57,9 +60,10 @@ _FORGET = """
 
 
 def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
-    """Count, by evaluator, those that were not waiting already."""
+    """Count, by evaluator, those that were not waiting already. The others keep the best chance."""
     keys = [as_key(arrival.req_id) for arrival in arrivals]
-    known = set(db.find(_WAITING, keys))
+    known = {row[:4]: row[4:] for row in db.find(_WAITING, keys)}
+    raised: dict[tuple[str, int], float] = {}
     records: list[Row] = []
     rows: list[Row] = []
     numbers = next_numbers(db, "queue", len(arrivals))
@@ -67,20 +71,33 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
         before = len(rows)
         request = key, arrival.content_hash, arrival.metadata
         for evaluator, _, chance in arrival.places:
-            if (*request, evaluator) not in known:
-                known.add((*request, evaluator))
+            if (waiting := known.get((*request, evaluator))) is None:
+                known[*request, evaluator] = seq, chance
                 rows.append((evaluator, seq, *request, chance, 0.0))
+            elif chance > waiting[1]:
+                known[*request, evaluator] = waiting[0], chance
+                raised[evaluator, waiting[0]] = chance
         if len(rows) > before:
             records.append((seq, key, db.now, arrival.record))
     db.insert("INSERT INTO queued_records VALUES {values}", records)
     db.insert("INSERT INTO queue VALUES {values}", rows)
+    for place, chance in raised.items():
+        db.defer(_RAISE, [chance, *place])
     return Counter(row[0] for row in rows)
 
 
 def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:
     """The oldest that nobody holds."""
     parameters = [db.now + lease, evaluator, evaluator, db.now, most]
-    return sorted(map(Claimed._make, db.query(_CLAIM.format(skip=db.skip_locked), parameters)))
+    rows = list(map(Claimed._make, db.query(_CLAIM.format(skip=db.skip_locked), parameters)))
+    if purged := [row.seq for row in rows if not row.record]:
+        db.each("DELETE FROM queue WHERE evaluator = ? AND seq", purged, evaluator)
+    return sorted(row for row in rows if row.record)
+
+
+def without_text(db: Database, seqs: Sequence[int]) -> set[int]:
+    """Those that a purge has erased. Their places stay until whoever claimed them lets go."""
+    return set(seqs) - {seq for (seq,) in db.find("SELECT seq FROM queued_records WHERE seq", seqs)}
 
 
 def extend_claims(db: Database, evaluator: str, seqs: Sequence[int], lease: float) -> None:
@@ -90,11 +107,14 @@ def extend_claims(db: Database, evaluator: str, seqs: Sequence[int], lease: floa
         db.defer(sql, [db.now + lease if lease else 0.0, evaluator, evaluator, *part])
 
 
-def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> None:
-    """A request's text goes with its last place in a queue."""
+def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> dict[int, float]:
+    """Gives each one's latest `inclusion_p`. A request's text goes with its last place."""
+    chances: dict[int, float] = {}
     for among, part in db.among(seqs):
-        db.defer(f"DELETE FROM queue WHERE evaluator = ? AND seq {among}", [evaluator, *part])
+        sql = f"DELETE FROM queue WHERE evaluator = ? AND seq {among} RETURNING seq, inclusion_p"
+        chances.update(db.query(sql, [evaluator, *part]))
         db.defer(_FORGET.format(among=among), part)
+    return chances
 
 
 def backlogs(db: Database) -> dict[str, int]:

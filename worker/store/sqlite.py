@@ -1,8 +1,9 @@
 """The store as one local file."""
 
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -51,6 +52,7 @@ class SQLite(Database):
         if not path.exists():
             make_state_dir(path.parent)
             path.touch(0o600)
+        self._file = path.absolute(), path.stat()
         with self._explained():
             self._connection = sqlite3.connect(
                 path,
@@ -82,10 +84,23 @@ class SQLite(Database):
     def transaction(
         self, *, write: bool, exclusive: bool = True, receipt: int = 0
     ) -> Iterator[None]:
+        if write:
+            self._check_file()
         with self._explained(), self._connection:
             self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             self.now = self._clock.time()
             yield
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a deleted file, and all of that would be lost."""
+        path, opened = self._file
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), opened):
+                return
+        raise StoreUnavailable(
+            f"The store {self._path} was deleted, moved or replaced while in use. "
+            "Move it back, or start Venire again."
+        )
 
     def committed(self, receipt: int) -> bool:
         return False  # no network lies between a commit and its answer

@@ -41,6 +41,10 @@ async def list_outcomes(
     if request.query_params.keys() - _KNOWN:
         detail = f"A parameter is not known. Choose among {', '.join(_KNOWN)}."
         raise Problem(400, "bad_parameter", detail)
+    for name in request.query_params:
+        if len(request.query_params.getlist(name)) > 1:
+            detail = f"`{name}` is given more than once. Ask for one value at a time."
+            raise Problem(400, "bad_parameter", detail)
     equal = {name: request.query_params.get(name) for name in _FILTERS}
     verdict = None if passed is None else int(passed)
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from hashlib import sha256
 from io import BytesIO
 from typing import Any
 
@@ -54,7 +55,10 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     """
     intake = service.open_intake()
     body = await read_body(request)
-    items = await intake.records.items(partial(_documents, body), len(body), MOST_RECORDS + 1)
+    fingerprint = cache(lambda: sha256(body).digest())  # the same body again is a repeat
+    items = await intake.records.items(
+        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: fingerprint()
+    )
     if len(items) > MOST_RECORDS:
         raise _too_many()
     if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
@@ -71,7 +75,7 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     return json_response({**counts, "results": results})
 
 
-def _documents(body: bytes) -> list[Parsed]:
+def documents(body: bytes) -> list[Parsed]:
     try:
         whole: Any = parse_json(body)
     except BadInput as fault:
@@ -81,6 +85,8 @@ def _documents(body: bytes) -> list[Parsed]:
     if any(type(each) is list and len(each) > MOST_RECORDS for each in lists):
         raise _too_many()
     if type(listed) is not list:
+        if type(whole) is dict and whole.keys() == {"requests"}:
+            raise malformed(f"`requests` must be a list, even of one record. {_SHAPES}")
         return [(_WHOLE, whole)]
     return [("a record", each) if type(each) is dict else _NO_OBJECT for each in listed]
 

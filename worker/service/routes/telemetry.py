@@ -1,10 +1,16 @@
 """Requests in, as OpenTelemetry spans and log events."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 
-from venire.service.bodies import takes
+from venire.judges import Record
+from venire.service.bodies import malformed, takes
 from venire.service.context import CurrentService, Service
 from venire.service.otlp import LOGS, PROTOBUF, TRACES, Signal, read_export
+from venire.service.problems import Problem
+from venire.service.reading import Reading
+from venire.service.routes.requests import MOST_RECORDS, documents
 from venire.service.tokens import needs
 from venire.sources import Unreadable
 
@@ -26,6 +32,19 @@ async def take_logs(request: Request, service: CurrentService) -> Response:
 async def _take(request: Request, service: Service, signal: Signal) -> Response:
     intake = service.open_intake()
     export = await read_export(request, signal)
-    items = await intake.calls.admit(export)
+    try:
+        items = await intake.calls.admit(export)
+    except Problem as problem:
+        if problem.status == 400 and not export.is_protobuf and await _has_records(export.body):
+            raise malformed(f"{problem} To send a saved file, POST it to /v1/requests.") from None
+        raise
     faults = [item.why for item in items if isinstance(item, Unreadable)]
     return export.answer(len(faults), faults[0]) if faults else export.answer()
+
+
+async def _has_records(body: bytes) -> bool:
+    try:
+        items = await Reading().items(partial(documents, body), len(body), MOST_RECORDS)
+    except Problem:
+        return False
+    return any(type(item) is Record for item in items)
