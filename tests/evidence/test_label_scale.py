@@ -41,6 +41,18 @@ def test_labels_of_another_scale_are_left_out_until_it_returns(project, location
     assert report()["corrected"]["rate"] == pytest.approx(0.4, abs=0.02)
 
 
+def test_a_sheet_made_for_another_scale_is_refused(project):
+    score(project, 5, of_five, rubric(5, 4))
+    venire(project, "label", "--export", "5", "--out", "sheet.csv")
+    sheet = project.folder / "sheet.csv"
+    sheet.write_text(sheet.read_text("utf-8").replace(",,,", ",4,,"), "utf-8")
+    project.configure(rubric(10, 8))
+    done = venire(project, "label", sheet, "--json").json
+    assert (done["added"], len(done["refused"])) == (0, 5)
+    project.configure(rubric(5, 4))
+    assert venire(project, "label", sheet, "--json").json["added"] == 5
+
+
 def test_a_scale_moves_with_its_labels(project):
     score(project, 5, of_five, rubric(5, 4))
     label(project, range(5), said=of_five)

@@ -85,11 +85,11 @@ def export_sheet(
         )
     if str(out) != "-":
         with out.open("w", encoding="utf-8", newline="") as stream:
-            sheet.write_items(items, stream)
+            sheet.write_items(items, subject.levels, stream)
     if as_json:
         print_json({"items": items} if str(out) == "-" else {"rows": len(items), "out": str(out)})
     elif str(out) == "-":
-        sheet.write_items(items, sys.stdout)
+        sheet.write_items(items, subject.levels, sys.stdout)
     warn(
         f"{len(items):,} rows to label for {subject.metric}. Fill in `label` with "
         f"{subject.choices}, then run: venire label {'SHEET' if str(out) == '-' else out}"

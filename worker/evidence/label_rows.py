@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,13 @@ class LabelRow:
     metric: str
     content_hash: str
     feedback: bool
+    levels: str = ""  # of the rubric that its sheet was made for
     own_content: str = ""  # the hash of the text beside the label, where that may be needed
+
+
+def levels_cell(levels: Sequence[int]) -> str:
+    """Written so that no spreadsheet takes it for a number, a date or a formula."""
+    return f"({'|'.join(map(str, levels))})"
 
 
 def read_label_rows(path: str | Path, mapping: Mapping[str, str]) -> list[LabelRow | Unreadable]:
@@ -69,8 +75,9 @@ def _parse(
         return Unreadable(place, "it is a model's outcome, and only people's labels are gold")
     req_id = as_id(cell(of_record.get("id", found.get("id")))) or ""
     feedback = source == "feedback"
+    levels = as_name(cell("rubric_levels")) or ""
     names = unescaped(annotator), metric, content_hash.lower()
-    return LabelRow(place, req_id, unescaped(label).lower(), *names, feedback)
+    return LabelRow(place, req_id, unescaped(label).lower(), *names, feedback, levels)
 
 
 def _read_contents(

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from venire.evidence.label_rows import LabelRow
+from venire.evidence.label_rows import LabelRow, levels_cell
 from venire.evidence.subject import Subject, find_judge, judges_of
 from venire.export import unescaped
 from venire.plan import Plan
@@ -137,6 +137,8 @@ def _label(
 ) -> Label | str:
     if isinstance(subject, str):
         return subject
+    if row.levels not in ("", levels_cell(subject.levels)) and row.label != UNDO:
+        return f"its sheet is for a scale that {subject.metric} no longer has; export a new one"
     if (said := _said(subject, row.label)) is None:
         return f"{row.label[:40]!r} is not a label of {subject.metric}; write {subject.choices}"
     if row.content_hash and not _HASH.fullmatch(row.content_hash):

@@ -7,6 +7,7 @@ from typing import TextIO
 from uuid import uuid4
 
 from venire.evidence.gold import is_demo
+from venire.evidence.label_rows import levels_cell
 from venire.evidence.queue import Item, claim, with_text_of
 from venire.evidence.subject import Subject
 from venire.export import write_sheet
@@ -78,18 +79,21 @@ def from_log(
     ]
 
 
-def write_items(items: Sequence[Item], stream: TextIO) -> None:
+def write_items(items: Sequence[Item], levels: Sequence[int], stream: TextIO) -> None:
     """Neither the judge's verdict nor the judged model is shown, since both sway people."""
     pairs = any(item.output_b is not None for item in items)
     texts = {"context": "context", "prompt": "instruction", "reference": "reference"}
     texts |= {"response_a": "output", "response_b": "output_b"} if pairs else {"response": "output"}
     texts = {name: at for name, at in texts.items() if any(getattr(it, at) for it in items)}
     fitted = ([_fitted(getattr(it, at)) for at in texts.values()] for it in items)
+    scale = {"rubric_levels": levels_cell(levels)} if levels else {}
     rows = (
-        (it.req_id, "", "", *cells, it.metric, it.content_hash)
+        (it.req_id, "", "", *cells, it.metric, *scale.values(), it.content_hash)
         for it, cells in zip(items, fitted, strict=True)
     )
-    write_sheet(["id", "label", "annotator", *texts, "metric", "content_hash"], rows, stream)
+    write_sheet(
+        ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"], rows, stream
+    )
 
 
 def _fitted(text: str | None) -> str | None:

@@ -31,9 +31,8 @@ _NOT_DONE = """
 """
 _ALIKE = """
     SELECT req_id, content_hash, variant, rowid FROM results
-    WHERE evaluator = :id AND (req_id, content_hash) IN (
-        SELECT req_id, content_hash FROM results WHERE evaluator = :id
-        GROUP BY 1, 2 HAVING COUNT(*) > 1
+    WHERE evaluator = :id AND req_id IN (
+        SELECT req_id FROM results WHERE evaluator = :id GROUP BY req_id HAVING COUNT(*) > 1
     ) ORDER BY req_id, content_hash, rowid
 """
 

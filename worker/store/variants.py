@@ -4,6 +4,7 @@ They are one request unless what is said of them disagrees. Saying less is no di
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -33,6 +34,7 @@ class Variant(NamedTuple):
     tags: tuple[str, ...]
 
 
+@lru_cache(1024)  # few lists recur in many rows
 def tags_from(column: str | bytes | None) -> tuple[str, ...]:
     return _decode_tags(column) if column else ()
 
