@@ -94,8 +94,6 @@ async def test_a_paced_cap_that_covers_no_call_is_announced_and_hides_nothing(pr
     await project.score(provider, rows(30), config)
     assert 0.02 - project.used_usd() > USD_A_CALL  # but less than a call's worst case
     async with in_process(project, config, provider) as daemon:
-        await daemon.post(rows(5, 100))
-        await daemon.daemon.pulse.beat()
         assert daemon.service.evaluators[JUDGE].cap_used_up
         await daemon.post(rows(50, 200))
         await daemon.drained()

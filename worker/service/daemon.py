@@ -123,7 +123,7 @@ class Daemon:
         lines = {}
         for evaluator in config.plan.evaluators:
             lines[evaluator.id] = line = self._intake.lines.get(evaluator.id) or Line(evaluator)
-            line.evaluator = evaluator
+            line.take_over(evaluator)
         self.service.config = config
         self.service.reader.hide_text_after(config.plan.capture.ttl)
         self.service.evaluators = {name: line.state for name, line in lines.items()}

@@ -10,6 +10,7 @@ from venire.budget import Nanos
 from venire.budget.pacing import Pacer
 from venire.budget.purse import REFUSALS_TO_CLOSE
 from venire.judges import Record, Verdict
+from venire.judges.record import ANY_RECORD
 from venire.pipeline.savings import likely_usage
 from venire.pipeline.work import Job, Work
 from venire.plan import Evaluator
@@ -50,18 +51,21 @@ class Line:
         self.moved = True
         self.offered = self.judged = self.cost = 0
 
-    @property
-    def usual_need(self) -> float:
+    def take_over(self, evaluator: Evaluator) -> None:
+        self.evaluator = evaluator
+        self._worst_cases.clear()
+
+    def usual_need(self, now: float) -> float:
         """What must be left of a cap for a judgment to start: far more than it will cost."""
-        known = len(self._worst_cases) >= REFUSALS_TO_CLOSE
-        return max(self.pacer.cost, median_low(self._worst_cases) if known else 0)
+        if len(self._worst_cases) >= REFUSALS_TO_CLOSE:
+            return max(self.pacer.cost, median_low(self._worst_cases))
+        return max(self.pacer.cost, self._worst_case(ANY_RECORD, now))
 
     def guess_cost(self, record: Record, now: float) -> None:
         """Until a judgment has been billed, the pacing goes by the first requests' sizes."""
-        if self.offered <= REFUSALS_TO_CLOSE and self.evaluator.prices:  # a few each second
-            with suppress(Exception):
-                if worst := self._worst_case(record, now):
-                    self._worst_cases.append(worst)
+        # A few each second are enough.
+        if self.offered <= REFUSALS_TO_CLOSE and (worst := self._worst_case(record, now)):
+            self._worst_cases.append(worst)
         if self.cost_is_known or self._guesses >= _GUESSES or not self.pacer.outlooks:
             return
         self._guesses += 1
@@ -70,8 +74,11 @@ class Line:
             self.pacer.cost += (cost - self.pacer.cost) / self._guesses
 
     def _worst_case(self, record: Record, now: float) -> Nanos:
-        job, prices = Job(self.evaluator.judge, Work(record, "", 1)), self.evaluator.prices
-        calls = [ask.call for ask in job.unvoted().values()]
+        prices, calls = self.evaluator.prices, []
+        if prices:
+            with suppress(Exception):  # the judging will meet it too, and name it
+                job = Job(self.evaluator.judge, Work(record, "", 1))
+                calls = [ask.call for ask in job.unvoted().values()]
         return sum(
             prices[call.seat].worst(call.input_bound(), call.seat.max_output_tokens, now)
             for call in calls

@@ -110,7 +110,7 @@ class Pulse:
                 pacer.cost = cost
             line.cost_is_known = cost is not None
             own = [] if cap is None else [Outlook(cap, news.now, state.used)]
-            need = line.usual_need
+            need = line.usual_need(news.now)
             state.cap_used_up = line.unfunded_under == (day_of(news.now), cap, total_cap) or any(
                 need and each.cap - spent < need
                 for caps, spent in ((own, state.used), (shared, used))
