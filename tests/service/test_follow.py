@@ -1,13 +1,14 @@
 import gzip
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from serving import in_process, until
 from support import judge, rows, settings
 
 from venire.mock import Failure, MockProvider
+from venire.service.tail import Tail
 from venire.sources import MAX_RECORD_BYTES
 from venire.transports import SetupError
 
@@ -70,6 +71,15 @@ async def test_a_renamed_file_is_read_to_its_end_and_late_lines_too(project, log
         await until(lambda: daemon.read() == 6)
         append(moved, text(1, 6))
     assert judged(project) == list(range(7))
+
+
+async def test_a_file_truncated_just_before_a_read_is_not_read_from_its_middle(log):
+    append(log, text(2))
+    with closing(Tail(log, "path")) as tail:
+        tail.read()
+        before = tail.bookmark()
+        log.write_bytes(text(10, 4))
+        assert (tail.read(), tail.bookmark()) == (None, before)
 
 
 async def test_a_file_that_is_copied_and_truncated_loses_nothing(project, log):

@@ -70,6 +70,7 @@ class Tail:
         rows: list[Parsed] = []
         self._starts = {}
         start = end = self._bytes
+        lines, ending = self._lines, self._ending
         self._seek(start)
         while end - start < CHUNK_BYTES and len(rows) < _MOST_LINES:
             line = piece = self._stream.readline(MAX_RECORD_BYTES + 1)
@@ -89,6 +90,9 @@ class Tail:
             self._ending = (self._ending + line[-_HASHED_BYTES:])[-_HASHED_BYTES:]
             if len(line) > MAX_RECORD_BYTES:
                 self._ending = self._before(end)
+        if not self.packed and self._before(start) != ending:  # truncated since it was checked
+            self._lines, self._ending = lines, ending
+            return None
         self._fruitless_size = size if end == start else None
         if end == start:
             return None
