@@ -65,14 +65,14 @@ class Replay(Sandbox):
         super().__enter__()
         real_send = Channel.send
 
-        async def send(channel: Channel, call: Call) -> Reply:
+        async def send(channel: Channel, call: Call, stake: float = 0) -> Reply:
             name = f"{call.seat.model} {call.key().hex()}"
             if name not in self._replies:
                 if self._offline:
                     raise self._miss(call)
                 self._bought.add(self.store)
                 try:
-                    self._replies[name] = _Entry(await real_send(channel, call))
+                    self._replies[name] = _Entry(await real_send(channel, call, stake))
                 except Fault as fault:
                     if (kind := cast(_Lasting, fault.kind.name)) in get_args(_Lasting):
                         self._replies[name] = _Entry(None, kind, str(fault))

@@ -10,6 +10,7 @@ from venire.service.context import CurrentService
 from venire.service.problems import Problem, json_response
 from venire.service.tokens import needs
 from venire.store import Database
+from venire.store.counters import read_counter
 from venire.store.outcomes import page_outcomes
 
 router = APIRouter(tags=["outcomes"])
@@ -50,12 +51,14 @@ async def list_outcomes(
 
     def answer(db: Database) -> Response:
         page = page_outcomes(db, cursor, limit + 1, passed=verdict, **equal)
-        shown = page[:limit]
+        shown, has_more = page[:limit], len(page) > limit
+        # Past the rows that did not match, so that polling does not read them again.
+        last = shown[-1][0] if has_more else max(cursor, read_counter(db, "outcomes"))
         return json_response(
             {
                 "outcomes": [outcome for _, outcome in shown],
-                "next_cursor": str(shown[-1][0] if shown else cursor),
-                "has_more": len(page) > limit,
+                "next_cursor": str(last),
+                "has_more": has_more,
             }
         )
 
