@@ -8,7 +8,6 @@ from statistics import median
 from harness import (
     VENIRE,
     chosen_parts,
-    evaluator,
     measure,
     mock,
     print_header,
@@ -70,7 +69,7 @@ def limits() -> None:
 
 
 def growth() -> None:
-    print_header("rows", "CPU s", "peak MB", "rerun, rows a second", "at 1%, rows a CPU second")
+    print_header("rows", "CPU s", "peak MB", "rerun, rows a second")
     with mock("--latency", 0.05) as provider:
 
         def score(folder, log):
@@ -78,17 +77,15 @@ def growth() -> None:
             return measure(command, folder, **provider.environment)
 
         for rows in (10_000, 100_000):
-            with project() as folder, project(evaluator(0.01)) as sparse:
+            with project() as folder:
                 log = write_jsonl(folder / "log.jsonl", records(rows))
                 tiny = write_jsonl(folder / "tiny.jsonl", records(1))
                 first = score(folder, log)
                 score(folder, tiny)
                 start = min((score(folder, tiny) for _ in range(3)), key=lambda cost: cost.cpu)
                 rerun = score(folder, log).seconds - start.seconds
-                score(sparse, log)
-                reading = score(sparse, log).cpu - start.cpu
             figures = (f"{first.cpu - start.cpu:.1f}", f"{first.megabytes:.0f}")
-            print_row(f"{rows:,}", *figures, f"{rows / rerun:,.0f}", f"{rows / reading:,.0f}")
+            print_row(f"{rows:,}", *figures, f"{rows / rerun:,.0f}")
 
 
 if __name__ == "__main__":

@@ -228,6 +228,11 @@ async def test_outcomes_are_filtered_and_paged(project, location):
         assert len({o["req_id"] for page in pages for o in page["outcomes"]}) == 25
         assert [o["req_id"] for o in (await get(**{"pass": "false"}))["outcomes"]] == ["r3"]
         assert (await get(model="' OR 1=1 --\0"))["outcomes"] == []
+        polled = (await get(req_id="r25", evaluator=JUDGE))["next_cursor"]
+        assert int(polled) >= 50
+        await daemon.post(rows(1, 25))
+        await daemon.drained()
+        assert len((await get(req_id="r25", evaluator=JUDGE, cursor=polled))["outcomes"]) == 1
         twice = {"req_id": ["r0", "r1"]}
         for bad in ({"limit": 0}, {"cursor": "x"}, {"cursor": 2**70}, {"evaluater": JUDGE}, twice):
             assert (await get(**bad))["code"] == "bad_parameter"
