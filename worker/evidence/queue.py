@@ -23,7 +23,7 @@ LEASE_SECONDS = 1800
 HARD_ODDS = 4.0
 RARE_ODDS = 2.0
 UNIFORM_SHARE = 0.2
-_PROBES, _ROUNDS = 4_000, 8
+_PROBES, _ROUNDS = 1_000, 32
 _FEW_PROBES = 500  # nearly always enough for a uniform draw, and too few to give up on
 _FED = 25  # a segment with this many labels is drawn a quarter as often as one with none
 
@@ -135,7 +135,7 @@ def _candidates(
     """A uniform sample of the pool, and how many of its rows each one stands for."""
     outcomes = read_counter(db, "outcomes")
     # A strategy wants rows to choose from, but not at the price of reading every outcome.
-    least, enough = (k, k) if strategy == "uniform" else (max(k, 100), max(3 * k, 100))
+    least, enough = (k, k) if strategy == "uniform" else (max(k, 40), max(3 * k, 40))
     rows: list[Candidate] = []
     probed: set[int] = set()
     for more in (_FEW_PROBES,) * (strategy == "uniform") + (_PROBES,) * _ROUNDS:
@@ -146,7 +146,7 @@ def _candidates(
         probed |= seqs
         if len(rows) >= enough:
             return rows, outcomes / len(probed)
-        if more == _PROBES and len(rows) * _ROUNDS * _PROBES < k * len(probed) / 2:
+        if len(probed) > 3 * _PROBES and len(rows) * _ROUNDS * _PROBES < k * len(probed) / 2:
             break
     else:
         if len(rows) >= least:
