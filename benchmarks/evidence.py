@@ -151,9 +151,7 @@ def time_writes(plan: Plan, count: int = 16_384) -> None:
     random.Random(0).shuffle(spread)
     print_header("outcomes", "µs without tallies", "µs with")
     for name, rows in (("of one day", daily), ("of 90 days, shuffled", spread)):
-        untallied = patch.multiple(
-            "venire.store.outcomes", tally_if_due=lambda *_: None, _replaceable=lambda *_: []
-        )
+        untallied = patch("venire.store.outcomes.tally_if_due", lambda *_: None)
         runs = [(untallied(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]
         print_row(name, *(f"{min(costs) * 1e6 / count:.0f}" for costs in zip(*runs, strict=True)))
 

@@ -30,7 +30,7 @@ class Desk(Session):
 
     def __init__(self, plan: Plan, evaluator: Evaluator, options: Options) -> None:
         # Each caller waits for its own commit.
-        super().__init__(replace(plan, evaluators=(evaluator,)), replace(options, linger=0.005))
+        super().__init__(replace(plan, evaluators=(evaluator,)), replace(options, linger=0.025))
         self._queue: Handoff[Work] = Handoff()
         self._callers: set[Caller] = set()  # whose work the pipeline has taken
 
