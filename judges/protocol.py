@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, cast
 
 import msgspec
 
@@ -48,6 +48,11 @@ class Ballot(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     confidence: float | None = None
     answered_by: str | None = None
     cost_usd: float = 0.0
+
+    @property
+    def slot(self) -> Slot:
+        order = cast("Literal['ab', 'ba'] | None", self.order)
+        return Slot(self.model, order, self.sample, self.stage)
 
 
 class Verdict(msgspec.Struct, frozen=True, gc=False):

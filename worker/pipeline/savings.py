@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from venire.budget import Nanos, to_nanos, to_usd
-from venire.judges import Judge, Record, Verdict
+from venire.judges import Judge, Record, Slot, Verdict
 from venire.judges.record import ANY_RECORD
 from venire.judges.stages import Cascade
 from venire.outcome import KEPT, Outcome
@@ -67,7 +67,7 @@ class Savings:
         if (reused := worth - (outcome.cost_usd or 0)) > 1e-10:
             self._reused += round(reused * 1e9)
         if self._thrift:
-            heard = {(b.model, b.order, b.sample, b.stage) for b in outcome.votes}
+            heard = {ballot.slot for ballot in outcome.votes}
             self._real += to_nanos(worth)
             self._count_spared(record, heard)
 
@@ -79,7 +79,7 @@ class Savings:
             saved[self._thrift] = round(scale * (self._likely_without_thrift - self._likely))
         return saved
 
-    def _count_spared(self, record: Record, heard: Collection[object]) -> None:
+    def _count_spared(self, record: Record, heard: Collection[Slot]) -> None:
         judge = self._evaluator.judge
         asks = judge.asks(record) if heard else {}
         self._likely += self._cost(ask.call for slot, ask in asks.items() if slot in heard)

@@ -85,9 +85,7 @@ class Job:
         return [] if isinstance(self.first_step, Verdict) else list(self.distinct(self.first_step))
 
     def keys_behind(self, verdict: Verdict) -> list[bytes]:
-        heard = {
-            (ballot.model, ballot.order, ballot.sample, ballot.stage) for ballot in verdict.votes
-        }
+        heard = {ballot.slot for ballot in verdict.votes}
         return [key for slot, key in self.keys.items() if slot in heard]
 
     def count(self, key: bytes, vote: Vote) -> None:
