@@ -8,17 +8,18 @@ from venire.outcome import Outcome
 from venire.pipeline.savings import Savings
 from venire.pipeline.survey import Share
 from venire.pipeline.work import Work
-from venire.pipeline.worksheet import Worksheet, WorksheetSource
+from venire.pipeline.worksheet import Worksheet
 
 
-class Rows(WorksheetSource):
+class Rows:
     """Batches go over them many times; a lane takes what is unfinished, once."""
 
     def __init__(self, worksheet: Worksheet, share: Share, records: int, now: float) -> None:
-        super().__init__(worksheet, share.evaluator.id)
         self.evaluator = share.evaluator
         self.savings = Savings(share.evaluator, now)
+        self.done = 0
         self.remaining = share.waiting
+        self.last_paid_draw = -1.0
         self.in_batches = 0  # set aside for a later run
         self.held_by: set[str] = set()
         self.broke_off_at = math.inf  # the draw from which the cap refused all that it had to buy
@@ -35,11 +36,14 @@ class Rows(WorksheetSource):
         return list(islice(self._untaken, most))
 
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
-        await super().acknowledge(done)
+        self._sheet.add_results(done)
+        self.done += len(done)
         self.remaining -= len(done)
         for work, outcome in done:
             self._passed[work.ticket.position] = True
             self.savings.count(work.record, outcome)
+            if outcome.cost_usd:
+                self.last_paid_draw = max(self.last_paid_draw, work.ticket.draw)
 
     def set_aside(self, work: Work, batches: set[str]) -> None:
         self._passed[work.ticket.position] = True

@@ -1,9 +1,8 @@
 """One run's rows and results, in a temporary file, so that memory stays flat."""
 
-import sqlite3
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from typing import NamedTuple
 
 import msgspec
@@ -12,10 +11,11 @@ from venire.evidence.stats.rates import Cases
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline.work import Work
+from venire.sources.scratch import scratch_database
 from venire.store.variants import Variant, distinct
 
 _SCHEMA = """
-    PRAGMA journal_mode = OFF;
+    PRAGMA cache_size = -2000;
     PRAGMA secure_delete = OFF;
     CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
     CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, variant, inclusion_p);
@@ -68,9 +68,7 @@ class Bucket(NamedTuple):
 class Worksheet:
     def __init__(self, *, keep_outcomes: bool) -> None:
         self._keep_outcomes = keep_outcomes
-        # An empty name makes a file that nobody else can open, and that goes with the process.
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+        self._db = scratch_database(_SCHEMA)
 
     def add_waiting(self, evaluator: str, works: Sequence[Work]) -> None:
         self._db.executemany(
@@ -198,22 +196,3 @@ class Worksheet:
 
 def _variant(work: Work) -> bytes:
     return _encode((work.record.model, work.record.tags))
-
-
-class WorksheetSource:
-    """An evaluator's waiting rows, as the pipeline's source."""
-
-    def __init__(self, worksheet: Worksheet, evaluator: str) -> None:
-        self.done = 0
-        self.last_paid_draw = -1.0
-        self._worksheet = worksheet
-        self._works = worksheet.waiting(evaluator)
-
-    async def take(self, most: int) -> Sequence[Work]:
-        return list(islice(self._works, most))
-
-    async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
-        self._worksheet.add_results(done)
-        self.done += len(done)
-        paid = [work.ticket.draw for work, outcome in done if outcome.cost_usd]
-        self.last_paid_draw = max([self.last_paid_draw, *paid])
