@@ -26,7 +26,7 @@ from harness import VENIRE, print_header, print_row, records
 from venire.judges import Record
 from venire.plan import Capture
 from venire.store import Store
-from venire.store.capture import save_bodies
+from venire.store.judging.capture import save_bodies
 
 JUDGE = "judge-task-completion"
 REPEATS = 7

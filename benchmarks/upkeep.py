@@ -23,10 +23,10 @@ from fleet import STORE, database
 from harness import VENIRE, measure, print_header, print_row
 
 from venire.config import load_config
+from venire.core import Clock
 from venire.plan import Plan
 from venire.store import Store
-from venire.store.upkeep import Step, sweep
-from venire.transports import Clock
+from venire.store.admin.retention import Step, sweep
 
 
 class Later(Clock):

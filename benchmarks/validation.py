@@ -12,19 +12,19 @@ from pathlib import Path
 from evidence import build
 from harness import VENIRE, measure, print_header, print_row, time_command, write_jsonl
 
-from venire.config.settings import Validation
-from venire.evidence.queue import claim
-from venire.evidence.subject import Subject, judges_of
-from venire.evidence.validation import assess
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion, judges_of
+from venire.evidence.labels.annotation_queue import claim
+from venire.evidence.validation.assessment import assess
 from venire.store import Store
 
 
-def show(store: Store, judge: Subject) -> None:
+def show(store: Store, judge: JudgeVersion) -> None:
     with store.reading() as db:
         assess(db, judge, Validation())
 
 
-def time_calls(store: Store, judge: Subject) -> None:
+def time_calls(store: Store, judge: JudgeVersion) -> None:
     """As a running daemon makes them, with its imports done."""
     take = partial(claim, store, judge, 200, seconds=0, with_text=False)
     calls = {"assess": partial(show, store, judge)}
@@ -37,7 +37,7 @@ def time_calls(store: Store, judge: Subject) -> None:
         print_row(name, f"{time.perf_counter() - wall:.2f}", f"{time.process_time() - cpu:.2f}")
 
 
-def time_more_labels(folder: Path, store: Store, judge: Subject, count: int) -> None:
+def time_more_labels(folder: Path, store: Store, judge: JudgeVersion, count: int) -> None:
     with store.reading() as db:
         sql = "SELECT req_id, passed FROM outcomes WHERE evaluator = ? AND seq % 13 = 0 LIMIT ?"
         rows = [(id, passed or 0) for id, passed in db.query(sql, [judge.evaluator, count])]

@@ -1,18 +1,18 @@
 """Prices, the hard cap, and pacing."""
 
-from venire.budget.hold import Hold
+from venire.budget.budget import Budget, OverBudget
+from venire.budget.manager import BudgetManager
 from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
 from venire.budget.prices import Price, listed_price
-from venire.budget.purse import OverBudget, Purse
-from venire.budget.treasury import Treasury
+from venire.budget.reservation import Reservation
 
 __all__ = [
-    "Hold",
+    "Budget",
+    "BudgetManager",
     "Nanos",
     "OverBudget",
     "Price",
-    "Purse",
-    "Treasury",
+    "Reservation",
     "format_usd",
     "listed_price",
     "to_nanos",

@@ -38,7 +38,7 @@ class Entry:
 
 
 @dataclass(slots=True)
-class Standing:
+class Balance:
     """The sum of some entries."""
 
     used: Nanos = 0  # spent, forfeited, held by an open batch, or held on a lease that ran out
@@ -55,7 +55,7 @@ class Ledger(Protocol):
     def put(self, entry: Entry) -> None:
         """Replace this process's entry, and renew its lease."""
 
-    def standings(self, day: str) -> Mapping[str, Standing]:
+    def standings(self, day: str) -> Mapping[str, Balance]:
         """By evaluator, over all processes."""
 
 
@@ -74,7 +74,7 @@ class Statement(NamedTuple):
     demands: Sequence[Demand]
     total_cap: Nanos | None
     run_cap: Nanos | None
-    run: Standing
+    run: Balance
 
 
 class Room(NamedTuple):
@@ -100,8 +100,8 @@ def reconcile(ledger: Ledger, statement: Statement) -> Grants:
     for entry in statement.entries:
         ledger.put(entry)
     day = day_of(ledger.now)
-    standings = defaultdict(Standing, ledger.standings(day))
-    total = Standing(
+    standings = defaultdict(Balance, ledger.standings(day))
+    total = Balance(
         sum(standing.used for standing in standings.values()),
         sum(standing.held for standing in standings.values()),
         sum(standing.holders for standing in standings.values()),
@@ -141,7 +141,7 @@ def rooms_for_batch(
 class _Limit(NamedTuple):
     name: str
     cap: Nanos | None
-    standing: Standing
+    standing: Balance
     share: int
 
 

@@ -22,16 +22,16 @@ from venire import demo
 from venire.budget import to_nanos
 from venire.budget.ledger import DAY, Entry, day_of
 from venire.config import load_config
-from venire.evidence.subject import judges_of
-from venire.evidence.validation import validate
+from venire.evidence.judge_version import judges_of
+from venire.evidence.validation.assessment import validate
 from venire.judges import Ballot, Record
 from venire.outcome import Outcome
 from venire.plan import Evaluator
 from venire.store import Store
-from venire.store.capture import save_bodies
-from venire.store.labels import Label, save_labels
-from venire.store.ledger import StoredLedger
-from venire.store.outcomes import save_outcomes
+from venire.store.evidence.labels import Label, save_labels
+from venire.store.judging.capture import save_bodies
+from venire.store.judging.ledger import StoredLedger
+from venire.store.judging.outcomes import save_outcomes
 
 SEATS = [{"model": m} for m in ("claude-haiku-4-5", "gpt-6-luna", "gemini-3.5-flash-lite")]
 SEATS = [seat | {"api_key_env": "DEMO_KEY"} for seat in SEATS]

@@ -5,16 +5,16 @@ seat and `panel` to several. `sidecar`, `check` and `function_check` are judges 
 and `cascade` chains any of them.
 """
 
+from venire.judges.cascades import Stage, cascade
 from venire.judges.methods.base import Method
 from venire.judges.methods.pairwise import pairwise
 from venire.judges.methods.pointwise import pointwise
 from venire.judges.methods.reference import reference
 from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
+from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, ToolCall, Turn
 from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_check, suits_tool_steps
-from venire.judges.seated import judge, panel, sidecar
-from venire.judges.stages import Stage, cascade
 
 __all__ = [
     "CHECKS",

@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
+from venire.core import SetupError
 from venire.judges.checks import structure, text
 from venire.judges.checks.base import Check, Params
 from venire.judges.checks.fingerprint import fingerprint
 from venire.judges.methods.pointwise import TASK_COMPLETION
 from venire.judges.protocol import Judge
 from venire.judges.record import Record
-from venire.transports import SetupError
 
 ENTRY_POINTS = "venire.checks"
 

@@ -25,17 +25,17 @@ _ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\""")
 _LAST_COMMA = re.compile(r""",(?=\s*\})""")
 
 
-class Unreadable(Exception):
+class UnreadableReply(Exception):
     """Completes the sentence "The reply ..."."""
 
 
 def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: str = "") -> Vote:
-    """The vote in a reply about `material`. `key` holds it; `to_vote` may raise `Unreadable`."""
+    """The vote that `key` holds in a reply. `to_vote` may raise `UnreadableReply`."""
     if reply.stop != "done":
         return _stopped(reply)
     try:
         vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text, material))
-    except Unreadable as problem:
+    except UnreadableReply as problem:
         return _no_vote("unreadable_reply", f"The reply {problem}.", reply)
     if reply.logprobs:
         return msgspec.structs.replace(vote, confidence=_confidence(reply, key))
@@ -111,10 +111,10 @@ def _damaged_object(text: str, material: str) -> Fields:
     for written, value in _own_pairs(_mended(text).strip(), material):
         key = written.strip().lower()
         if key in _DECIDING_KEYS and key in fields and _plain(fields[key]) != _plain(value):
-            raise Unreadable(f"gives `{key}` twice, with different values")
+            raise UnreadableReply(f"gives `{key}` twice, with different values")
         fields[key] = value
     if not fields:
-        raise Unreadable("holds no JSON object with a verdict")
+        raise UnreadableReply("holds no JSON object with a verdict")
     return fields
 
 
@@ -148,7 +148,9 @@ def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:
                 pass  # what lies within broken JSON may be a quotation, so none of it counts
         end = _THINKING_ENDS.search(text, found.start())
         if end is None:
-            raise Unreadable("holds broken JSON" if "{" in found[0] else "never ends its thinking")
+            raise UnreadableReply(
+                "holds broken JSON" if "{" in found[0] else "never ends its thinking"
+            )
         if not found[0].startswith("<t"):  # some chat templates open the block themselves
             pairs.clear()
         at = end.end()

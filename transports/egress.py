@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from venire.transports.errors import SetupError
+from venire.core import SetupError
 
 
 @dataclass(frozen=True, slots=True)

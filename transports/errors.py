@@ -1,23 +1,11 @@
-"""The root of Venire's errors, and what can go wrong on the way to a provider.
-
-VenireError         anything that Venire explains to its user; the message is safe to print
-    SetupError      bad usage or configuration: nothing was sent
-    Fault           one attempt at a call brought no reply
-        Unavailable the endpoint, not the request, is to blame
-"""
+"""What can go wrong with one attempt at a call to a provider."""
 
 from enum import Enum, auto
 
-
-class VenireError(Exception):
-    """The message names the cause and the cure, and holds no key or endpoint URL."""
+from venire.core import VenireError
 
 
-class SetupError(VenireError):
-    """Bad usage or configuration. Nothing was sent."""
-
-
-class FaultKind(Enum):
+class CallErrorKind(Enum):
     RATE_LIMITED = auto()  # wait and try again; uses up no retries
     TRANSIENT = auto()  # 5xx, a broken connection, a garbled body
     TIMEOUT = auto()
@@ -28,12 +16,12 @@ class FaultKind(Enum):
     FATAL = auto()  # every request would: a bad key, no credit, an unknown model or parameter
 
 
-class Fault(VenireError):
+class CallError(VenireError):
     """One attempt brought no reply."""
 
     def __init__(
         self,
-        kind: FaultKind,
+        kind: CallErrorKind,
         message: str,
         *,
         maybe_billed: bool = False,
@@ -46,12 +34,5 @@ class Fault(VenireError):
         self.retry_after = retry_after
 
 
-class Unavailable(Fault):
+class Unavailable(CallError):
     """The endpoint is down or overloaded, whatever was asked of it."""
-
-
-def ungrouped(error: BaseException) -> BaseException:
-    """The error itself, without the task groups that it passed through."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from venire.api.run import Run
     from venire.api.session import Stopped
     from venire.config import ConfigError
+    from venire.core import SetupError, VenireError
     from venire.judges import Ballot, Record, ToolCall, Turn
     from venire.outcome import Outcome
-    from venire.pipeline.summary import Summary, Verdicts
+    from venire.pipeline.scoring.summary import Summary, Verdicts
     from venire.sources import BadInput
-    from venire.transports import SetupError, VenireError
 
 __all__ = [
     "BadInput",
@@ -39,14 +39,14 @@ _HOMES = {
     "Outcome": "outcome",
     "Record": "judges",
     "Run": "api.run",
-    "SetupError": "transports",
+    "SetupError": "core",
     "Stopped": "api.session",
-    "Summary": "pipeline.summary",
+    "Summary": "pipeline.scoring.summary",
     "ToolCall": "judges",
     "Turn": "judges",
     "Venire": "api.client",
-    "VenireError": "transports",
-    "Verdicts": "pipeline.summary",
+    "VenireError": "core",
+    "Verdicts": "pipeline.scoring.summary",
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

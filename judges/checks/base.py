@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import msgspec
 
+from venire.core import VenireError
 from venire.judges.protocol import Ask, Kind, Slot, Verdict, Vote
 from venire.judges.record import Record
 from venire.judges.replies import short
 from venire.judges.sections import missing
-from venire.transports import Seat, VenireError
+from venire.transports import Seat
 
 Result = bool | tuple[bool, str | None]
 Test = Callable[[Record], Result]

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from venire.core import SetupError, VenireError
 from venire.judges.checks.base import Params, Result, Test
 from venire.judges.checks.text import searcher
 from venire.judges.record import Record, ToolCall
-from venire.transports import SetupError, VenireError
 
 
 class ValidJson(Params, frozen=True):

@@ -8,10 +8,10 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from venire.core import SetupError
 from venire.judges.checks.base import Params, Result, Test
 from venire.judges.record import Record
 from venire.judges.sections import as_text, references
-from venire.transports import SetupError
 
 Answer = str | int | float | bool
 

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
+from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
 from venire.judges.record import Record
 from venire.judges.sections import FENCE_RULE, Section, answer, conversation
-from venire.transports import JUDGE_MARK, Instructions, Reply, SetupError
+from venire.transports import JUDGE_MARK, Instructions, Reply
 
 Order = Literal["ab", "ba"] | None
 
@@ -42,7 +43,7 @@ class Method(ABC):
 
     @abstractmethod
     def vote(self, fields: replies.Fields) -> Vote:
-        """The vote in a reply's JSON object. Raises `Unreadable` if there is none."""
+        """The vote in a reply's JSON object. Raises `UnreadableReply` if there is none."""
 
     def shown(self, slot: Slot, vote: Vote) -> bool | int | float | str | None:
         """A vote's verdict as its ballot shows it."""

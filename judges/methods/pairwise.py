@@ -35,7 +35,7 @@ class Pair(Method):
         winner = fields.get("winner")
         place = _PLACES.get(winner.strip().lower()) if isinstance(winner, str) else None
         if place is None:
-            raise replies.Unreadable("has no `winner` of A, B or tie")
+            raise replies.UnreadableReply("has no `winner` of A, B or tie")
         return Vote(place, replies.short(fields.get("reason")))
 
     def shown(self, slot: Slot, vote: Vote) -> str | None:

@@ -29,7 +29,7 @@ class PassFail(Method):
     def vote(self, fields: replies.Fields) -> Vote:
         passed = replies.as_bool(fields.get("pass"))
         if passed is None:
-            raise replies.Unreadable("has no `pass` of true or false")
+            raise replies.UnreadableReply("has no `pass` of true or false")
         return Vote(passed, replies.short(fields.get("reason")))
 
     def read_sidecar(self, reply: Reply) -> Vote:

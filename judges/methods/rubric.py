@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
 from venire.judges.protocol import Ballot, Verdict, Vote
-from venire.transports import SetupError
 
 _NEEDS = ("prompt", "context")
 
@@ -120,7 +120,7 @@ class Graded(Method):
     def vote(self, fields: replies.Fields) -> Vote:
         score = replies.as_number(fields.get("score"))
         if score is None or score not in self.levels:
-            raise replies.Unreadable(f"has no `score` among {self.levels}")
+            raise replies.UnreadableReply(f"has no `score` among {self.levels}")
         conflict = replies.contradicts(fields, score >= self.threshold)
         return Vote(int(score), replies.short(fields.get("reason")), conflict=conflict)
 

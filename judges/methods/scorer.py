@@ -1,17 +1,18 @@
 """A sidecar's score from 0 to 1, against a threshold."""
 
+from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.methods.base import Method, Order
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.record import Record
 from venire.judges.sections import Section, answer, conversation, references
-from venire.transports import JUDGE_MARK, Instructions, SetupError
+from venire.transports import JUDGE_MARK, Instructions
 
 
 def read_score(fields: replies.Fields) -> float:
     score = replies.as_number(fields.get("score"))
     if score is None or not 0 <= score <= 1:
-        raise replies.Unreadable("has no `score` from 0 to 1")
+        raise replies.UnreadableReply("has no `score` from 0 to 1")
     return float(score)
 
 

@@ -1,4 +1,4 @@
-"""Several processes' purses on one real store, driven through seeded histories."""
+"""Several processes' budgets on one real store, driven through seeded histories."""
 
 import asyncio
 import random
@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 from clocks import StoppedClock
 
-from venire.budget import OverBudget, Treasury
+from venire.budget import BudgetManager, OverBudget
 from venire.budget.ledger import DAY, day_of, reconcile
 from venire.store import Store
-from venire.store.ledger import StoredLedger, spend_by_day
+from venire.store.judging.ledger import StoredLedger, spend_by_day
 from venire.transports import Usage
 
 LEASE = 8
@@ -22,14 +22,14 @@ TOTAL_CAP = 12_000
 class Process:
     def __init__(self, store, clock, name, **caps):
         self.store, self.name = store, name
-        self.treasury = Treasury(clock, LEASE, lambda at_once: None, **caps)
+        self.budget_manager = BudgetManager(clock, LEASE, lambda at_once: None, **caps)
         self.asking = []
         self.in_flight = []
 
     def ask(self, evaluator, amount):
-        purse = self.treasury.purse(evaluator, CAPS[evaluator])
-        task = asyncio.ensure_future(purse.reserve(amount))
-        self.asking.append((purse, amount, task))
+        budget = self.budget_manager.budget(evaluator, CAPS[evaluator])
+        task = asyncio.ensure_future(budget.reserve(amount))
+        self.asking.append((budget, amount, task))
         return task
 
     async def exchange(self, meanwhile=None, lose_the_answer=False):
@@ -44,7 +44,7 @@ class Process:
 
         await asyncio.sleep(0)
         with suppress(ConnectionError):
-            await self.treasury.exchange(commit)
+            await self.budget_manager.exchange(commit)
         await asyncio.sleep(0)
 
     def die(self):
@@ -71,19 +71,19 @@ class History:
             if not entry[2].exception():
                 self.send(process, entry[0], entry[1], entry[2].result())
         if process.in_flight and self.random.random() < 0.8:
-            purse, account, amount, cost = process.in_flight.pop(0)
+            budget, account, amount, cost = process.in_flight.pop(0)
             if self.random.random() < 0.15:
-                purse.forfeit(account, amount)
+                budget.forfeit(account, amount)
             else:
-                purse.settle(account, amount, cost, Usage(1, 1))
+                budget.settle(account, amount, cost, Usage(1, 1))
 
-    def send(self, process, purse, amount, account):
-        if not purse.is_current(account):
-            purse.release(account, amount)
+    def send(self, process, budget, amount, account):
+        if not budget.is_current(account):
+            budget.release(account, amount)
             return
         cost = self.random.choice([amount, amount // 3])
-        self.bill[day_of(self.clock.now), purse.evaluator] += cost
-        process.in_flight.append((purse, account, amount, cost))
+        self.bill[day_of(self.clock.now), budget.evaluator] += cost
+        process.in_flight.append((budget, account, amount, cost))
 
     async def step(self):
         process, roll = self.random.choice(self.processes), self.random.random()
@@ -149,7 +149,7 @@ async def test_one_judgment_may_always_go_and_the_next_waits_for_it(store, clock
     first, second = process.ask("a", 6_000), process.ask("a", 6_000)
     await process.exchange()
     assert first.done() and not second.done()
-    process.treasury.purse("a", CAPS["a"]).settle(first.result(), 6_000, 5_000, Usage(1, 1))
+    process.budget_manager.budget("a", CAPS["a"]).settle(first.result(), 6_000, 5_000, Usage(1, 1))
     await process.exchange()
     assert isinstance(second.exception(), OverBudget)
 
@@ -159,7 +159,7 @@ async def test_an_idle_block_goes_back_and_a_dead_one_is_forfeited(store, clock)
     idle, dead = Process(store, clock, "idle"), Process(store, clock, "dead")
     asked = idle.ask("a", 100)
     await idle.exchange()
-    idle.treasury.purse("a", CAPS["a"]).settle(asked.result(), 100, 7, Usage(1, 1))
+    idle.budget_manager.budget("a", CAPS["a"]).settle(asked.result(), 100, 7, Usage(1, 1))
     await idle.exchange()
     await idle.exchange()
     dead.ask("a", 100)

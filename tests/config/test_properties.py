@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from venire.config import ConfigError, parse_config
-from venire.config.schema import json_schema
+from venire.config.json_schema import json_schema
 
 FULL_TEXT = Path(__file__).with_name("full.yaml").read_text()
 FULL = json.loads(json.dumps(yaml.safe_load(FULL_TEXT)))

@@ -1,7 +1,7 @@
 import pytest
 
 from venire.config import load_config, load_storage
-from venire.transports import SetupError
+from venire.core import SetupError
 
 CLEAN = """\
 evals:

@@ -9,7 +9,7 @@ import yaml
 from support import environment, seat
 
 from venire.cli import main
-from venire.evidence.navigator import Attempts, Graders, Oracle, Situation, Systems, advise
+from venire.evidence.advice import Attempts, Graders, Oracle, Situation, Systems, advise
 from venire.mock import MockProvider
 
 

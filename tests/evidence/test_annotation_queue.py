@@ -10,14 +10,15 @@ from labelling import CAPTURE, label, score, truth, validate
 from serving import bearer, in_process, until
 from support import JUDGE, judge, rows, settings
 
-from venire.config.settings import Validation
-from venire.evidence import queue, validation
-from venire.evidence.gold import gold_set
-from venire.evidence.subject import Subject
-from venire.evidence.upkeep import why_due
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels import annotation_queue as queue
+from venire.evidence.labels.gold import gold_set
+from venire.evidence.validation import assessment as validation
+from venire.evidence.validation.auto_validate import why_due
 from venire.store import Store
-from venire.store.labels import Label, save_labels
-from venire.store.promotions import promoted_segments, validations
+from venire.store.evidence.labels import Label, save_labels
+from venire.store.evidence.promotions import promoted_segments, validations
 
 CLAIM = "/tt/api/v1/evals/annotation-queue/claim"
 OPEN = settings(annotation_queue={"enabled": True}, outcomes={"api_enabled": True}) | CAPTURE
@@ -25,7 +26,7 @@ SCALE = int(os.environ.get("VENIRE_SIMULATION_SCALE", "1"))
 
 
 def subject(project):
-    return Subject.of(project.plan().evaluators[0])
+    return JudgeVersion.of(project.plan().evaluators[0])
 
 
 def label_items(store, items, said=truth):
@@ -207,7 +208,7 @@ def test_validation_is_due_on_new_settings_new_labels_and_time(project, location
 
 @pytest.mark.asyncio
 async def test_a_fleet_validates_by_itself_once(project, location, monkeypatch, caplog):
-    monkeypatch.setattr("venire.service.chores.auto_validate.LOOK_EVERY", 0.05)
+    monkeypatch.setattr("venire.service.tasks.auto_validate.LOOK_EVERY", 0.05)
     caplog.set_level("INFO", "venire")
     config = project.complete(settings(judge(), validation={"auto_validate": {"enabled": True}}))
     await anyio.to_thread.run_sync(score, project, 120)

@@ -7,7 +7,7 @@ from statsmodels.stats.proportion import proportion_confint
 from support import JUDGE, judge, rows, settings
 
 from venire.mock import MockProvider
-from venire.store import tallies
+from venire.store.reporting import rollups as tallies
 
 
 @pytest.fixture(autouse=True)

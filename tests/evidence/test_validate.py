@@ -9,10 +9,10 @@ from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
 from venire.evidence.stats.split import held_out
 from venire.mock import Answer
-from venire.service.doors.writing import outside_outcome
+from venire.service.ingest.external.writing import outside_outcome
 from venire.store import Store
-from venire.store.outside import save_outside
-from venire.store.promotions import promoted_outside, validations
+from venire.store.evidence.promotions import promoted_outside, validations
+from venire.store.judging.outside import save_outside
 
 CONTRACT = {"n", "kappa", "kappa_interval", "kappa_floor", "tpr", "tnr", "iaa", "promoted"}
 CONTRACT |= {"reasons", "selective", "bias"}

@@ -14,8 +14,8 @@ from venire.budget import to_usd
 from venire.budget.ledger import day_of
 from venire.outcome import KEPT
 from venire.store import Store
-from venire.store.ledger import spend_by_day
-from venire.store.outcomes import all_outcomes
+from venire.store.judging.ledger import spend_by_day
+from venire.store.judging.outcomes import all_outcomes
 
 SEEDS = int(os.environ.get("VENIRE_SEEDS", 100))
 SEEDS_A_TEST = 20

@@ -7,7 +7,7 @@ from support import JUDGE, judge, settings
 
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.batches import all_batches
+from venire.store.judging.batches import all_batches
 
 MODELS = {
     "anthropic": "claude-haiku-4-5",

@@ -8,7 +8,7 @@ from functools import partial, wraps
 
 import anyio
 
-from venire.transports import Clock
+from venire.core import Clock
 
 MORNING = 1_799_000_000 // 86_400 * 86_400 + 3600
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from venire import pipeline
 from venire.cli import main
-from venire.store import sqlite
+from venire.store.db import sqlite
 
 pipeline.Options = partial(pipeline.Options, store_patience=1, lease=2)
 sqlite.LOCK_WAIT = 1

@@ -17,10 +17,10 @@ from venire.config import parse_config
 from venire.mock import MockProvider
 from venire.pipeline import Options
 from venire.pipeline.pipeline import plain_errors
-from venire.service.app import listen, url_of
 from venire.service.context import Service
 from venire.service.daemon import Daemon
-from venire.store.queue import backlogs
+from venire.service.http.app import listen, url_of
+from venire.store.daemon.queue import backlogs
 
 TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", "ingest", "read")}
 

@@ -16,10 +16,10 @@ from venire.config import parse_config
 from venire.judges import Record
 from venire.mock import Answer, Failure, MockProvider
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.scoring import Scoring
-from venire.pipeline.worksheet import Worksheet
+from venire.pipeline.scoring.scoring import Scoring
+from venire.pipeline.scoring.spool import RunSpool
 from venire.store import Store, StoreUnavailable
-from venire.store.sqlite import SQLite
+from venire.store.db.sqlite import SQLite
 
 OVERBILLED = Answer(overbill=3)
 FAULTS = [
@@ -135,7 +135,7 @@ class World(httpx.AsyncBaseTransport):
         """One process's `score` of the records."""
         plan = parse_config(self._settings(), base_dir=self.folder, environ=self.environ).plan
         options |= {"clock": self.clock, "transport": self, "environ": self.environ}
-        with SlowStore(self) as store, closing(Worksheet(keep_outcomes=False)) as sheet:
+        with SlowStore(self) as store, closing(RunSpool(keep_outcomes=False)) as sheet:
             pipeline = Pipeline(plan, store, Options(self.concurrency, **options))
             scoring = Scoring(pipeline, sheet)
             scoring.read(self.records)

@@ -15,11 +15,11 @@ from venire.budget import to_usd
 from venire.config import parse_config
 from venire.judges import Record
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.scoring import Scoring
-from venire.pipeline.worksheet import Worksheet
+from venire.pipeline.scoring.scoring import Scoring
+from venire.pipeline.scoring.spool import RunSpool
 from venire.store import Store
-from venire.store.ledger import spend_by_day
-from venire.store.outcomes import all_outcomes
+from venire.store.judging.ledger import spend_by_day
+from venire.store.judging.outcomes import all_outcomes
 
 JUDGE = "judge-task-completion"
 KEY = "sk-test-0123456789abcdef"
@@ -88,7 +88,7 @@ class Project:
         plan = self.plan(config)
         with (
             Store(plan.store, options.clock) as store,
-            closing(Worksheet(keep_outcomes=True)) as sheet,
+            closing(RunSpool(keep_outcomes=True)) as sheet,
         ):
             pipeline = Pipeline(plan, store, options)
             self.scoring = Scoring(pipeline, sheet, batch=batch)

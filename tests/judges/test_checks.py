@@ -1,7 +1,7 @@
 import pytest
 
+from venire.core import SetupError
 from venire.judges import Record, ToolCall, Turn, check, function_check, is_check
-from venire.transports import SetupError
 
 
 def outcome(judge, **fields):

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from judges.bench import RECORD, calls, run, seat, verdict
 from venire import judges
+from venire.core import SetupError
 from venire.judges import Record, Rubric, ToolCall, Turn, judge, sections
-from venire.transports import JUDGE_MARK, SetupError
+from venire.transports import JUDGE_MARK
 
 BOOL = judge(judges.pointwise(), seat())
 METHODS = [judges.pointwise(), judges.reference(), judges.pairwise()]

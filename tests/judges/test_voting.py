@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from judges.bench import RECORD, calls, reply, run, seat, seats, verdict
 from venire import judges
+from venire.core import SetupError
 from venire.judges import Stage, cascade, check, judge, panel
-from venire.transports import SetupError
 
 BOOL, PAIR, RUBRIC = judges.pointwise(), judges.pairwise(), judges.rubric("helpfulness")
 PAIRS = {"a": "AB", "b": "BA", "tie": ("tie", "tie"), "flip": "AA"}

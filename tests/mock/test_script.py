@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from venire.core import SetupError
 from venire.mock import Answer, Failure, MockProvider
-from venire.transports import SetupError
 
 pytestmark = pytest.mark.asyncio
 

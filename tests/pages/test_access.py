@@ -9,7 +9,7 @@ from support import JUDGE, settings
 
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.labels import gold_revision
+from venire.store.evidence.labels import gold_revision
 
 PAGES = ("/", "/outcomes", "/request?id=r1", "/label", "/judge")
 DOOR = "/tt/api/v1/outcomes"

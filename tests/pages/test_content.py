@@ -13,15 +13,15 @@ from reporting import configure, keep
 from serving import in_process
 from support import JUDGE, judge, rows, settings
 
-from venire.evidence.figures import Rate, figures_of
-from venire.evidence.segments import TUNING_SHARE
+from venire.evidence.reports.figures import Rate, figures_of
 from venire.evidence.stats.split import held_out
-from venire.service.pages.charts import trend
+from venire.evidence.validation.segments import TUNING_SHARE
+from venire.service.dashboard.charts import trend
 from venire.store import Store
-from venire.store.browsing import newest_outcomes
-from venire.store.counts import Count, Scope
-from venire.store.outcomes import save_outcomes
-from venire.store.tallies import tally_new
+from venire.store.judging.outcomes import save_outcomes
+from venire.store.reporting.browsing import newest_outcomes
+from venire.store.reporting.counts import Count, Scope
+from venire.store.reporting.rollups import tally_new
 
 DOOR = "/tt/api/v1/outcomes"
 

@@ -15,7 +15,7 @@ from support import JUDGE, rows, settings
 from venire import Venire
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.tallies import tally_new
+from venire.store.reporting.rollups import tally_new
 
 GPT, GEMINI, CLAUDE = "gpt-6-luna", "gemini-3-flash", "claude-opus-4-5"
 JUNE = datetime(2026, 6, 1, tzinfo=UTC)

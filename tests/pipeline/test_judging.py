@@ -11,7 +11,7 @@ from venire.evidence.stats.rates import wilson
 from venire.judges import Record
 from venire.mock import Answer, Failure, Limits, MockProvider
 from venire.store import Store
-from venire.store.upkeep import sweep
+from venire.store.admin.retention import sweep
 
 pytestmark = pytest.mark.asyncio
 

@@ -13,8 +13,8 @@ from venire.budget import listed_price
 from venire.judges import Record
 from venire.mock import Answer, Price
 from venire.pipeline import Options
-from venire.pipeline.estimate import Estimator
-from venire.pipeline.worksheet import Worksheet
+from venire.pipeline.scoring.estimate import Estimator
+from venire.pipeline.scoring.spool import RunSpool
 from venire.store import Store
 from venire.transports import Usage
 
@@ -32,7 +32,7 @@ def as_forecast(request):
 
 
 def forecast(project, records, config=None, batch=False):
-    with Store(project.store) as store, closing(Worksheet(keep_outcomes=False)) as sheet:
+    with Store(project.store) as store, closing(RunSpool(keep_outcomes=False)) as sheet:
         estimator = Estimator(project.plan(config), store, sheet, Options(), batch=batch)
         return estimator.estimate(Record(**row) for row in records).evaluators[JUDGE]
 
@@ -172,7 +172,7 @@ async def test_a_seat_that_early_stop_spares_is_another_evaluators_cost(project)
     stopping = panel(models=SEATS, early_stop=True)
     alone = judge(**DEAR, id=JUDGE) | {"id": "alone", "use": JUDGE}
     config, provider = settings(stopping, alone), mock(True, prices=PRICES)
-    with closing(Worksheet(keep_outcomes=False)) as sheet:
+    with closing(RunSpool(keep_outcomes=False)) as sheet:
         estimator = Estimator(project.plan(config), None, sheet, Options())
         estimate = estimator.estimate(Record(**row) for row in rows(20))
     assert [each.calls for each in estimate.evaluators.values()] == [40, 20]

@@ -10,11 +10,11 @@ from serving import as_command, in_process, until
 from support import JUDGE, KEY, judge, rows, settings, wait_for
 
 from venire.mock import Failure, MockProvider
-from venire.service.chores.alerts import alert
-from venire.service.chores.pass_rate_alerts import watch
 from venire.service.context import EvaluatorState
-from venire.service.outbound.courier import MOST_BACKOFF
-from venire.store.outcomes import save_outcomes
+from venire.service.sinks.outbox import MOST_BACKOFF
+from venire.service.tasks.alerts import alert
+from venire.service.tasks.pass_rate_alerts import watch
+from venire.store.judging.outcomes import save_outcomes
 
 pytestmark = pytest.mark.asyncio
 

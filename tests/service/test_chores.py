@@ -2,8 +2,8 @@ import anyio
 import pytest
 from serving import in_process, until
 
-from venire.service.schedule import Chore, repeat
-from venire.store.duties import begin_duty
+from venire.service.schedule import PeriodicTask, repeat
+from venire.store.daemon.leases import begin_duty
 
 
 @pytest.mark.asyncio
@@ -16,7 +16,7 @@ async def test_a_fleet_chore_never_runs_twice_at_once_and_outlives_its_failures(
         events.append("end")
         raise KeyError
 
-    chore = Chore(run, every=0.01, once_per_fleet=True)
+    chore = PeriodicTask(run, every=0.01, once_per_fleet=True)
     async with (
         in_process(project) as one,
         in_process(project) as two,

@@ -14,7 +14,7 @@ from support import JUDGE, KEY, judge, rows, settings, wait_for
 
 from venire.mock import Failure, MockProvider
 from venire.store import Store
-from venire.store.queue import backlogs
+from venire.store.daemon.queue import backlogs
 
 KILLS = 20 if os.environ.get("VENIRE_LONG") else 2
 

@@ -7,10 +7,10 @@ import pytest
 from serving import in_process, until
 from support import judge, rows, settings
 
+from venire.core import SetupError
 from venire.mock import Failure, MockProvider
-from venire.service.tail import Tail
+from venire.service.ingest.tail import Tail
 from venire.sources import MAX_RECORD_BYTES
-from venire.transports import SetupError
 
 pytestmark = pytest.mark.asyncio
 

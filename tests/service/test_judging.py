@@ -6,12 +6,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from serving import in_process, until
 from support import JUDGE, judge, rows, settings
 
+from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.pipeline.work import Job
-from venire.service.chores.leftovers import GRACE_SECONDS, clear_leftovers
+from venire.service.tasks.leftovers import GRACE_SECONDS, clear_leftovers
 from venire.store import StoreUnavailable
-from venire.store.queue import backlogs
-from venire.transports import SetupError
+from venire.store.daemon.queue import backlogs
 
 pytestmark = pytest.mark.asyncio
 
@@ -170,7 +170,7 @@ async def test_with_the_store_away_nothing_is_accepted(project, monkeypatch):
 
     async with in_process(project, lease=1) as daemon:
         with monkeypatch.context() as patch:
-            patch.setattr("venire.store.sqlite.SQLite.transaction", away)
+            patch.setattr("venire.store.db.sqlite.SQLite.transaction", away)
             answer = await daemon.post(rows(3))
             assert (answer.status_code, "Retry-After" in answer.headers) == (503, True)
             await until(lambda: not daemon.service.store_is_up)

@@ -13,14 +13,14 @@ from receiver import SECRET_PATH, attributes, events_in, receiving, service_of
 from serving import as_command, bearer, in_process, until
 from support import JUDGE, rows, settings, wait_for
 
+from venire.core import SetupError
 from venire.mock import MockProvider
-from venire.service.chores.otel_export import export
-from venire.service.doors.typed import write_outcomes
-from venire.service.outbound import collector as collector_module
-from venire.service.outbound.checks import check_outbound
-from venire.service.outbound.courier import LEASE, MOST_BACKOFF
-from venire.store.turns import take_turn
-from venire.transports import SetupError
+from venire.service.ingest.external.typed import write_outcomes
+from venire.service.sinks import collector as collector_module
+from venire.service.sinks.checks import check_outbound
+from venire.service.sinks.outbox import LEASE, MOST_BACKOFF
+from venire.service.tasks.otel_export import export
+from venire.store.daemon.turns import take_turn
 
 pytestmark = pytest.mark.asyncio
 

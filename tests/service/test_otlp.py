@@ -12,9 +12,9 @@ from serving import as_command, in_process, until
 from support import wait_for
 
 from venire.mock import MockProvider
-from venire.service.calls import SPAN_WAIT
-from venire.service.otlp import PROTOBUF
-from venire.store.purge import purge
+from venire.service.ingest.otlp import PROTOBUF
+from venire.service.ingest.span_join import SPAN_WAIT
+from venire.store.admin.purge import purge
 
 TRACE = "ab" * 16
 CALL, WRAPPER = "01" * 8, "02" * 8

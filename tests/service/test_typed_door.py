@@ -4,14 +4,14 @@ import pytest
 from serving import bearer, in_process
 from support import JUDGE, judge, rows, settings
 
-from venire.config.settings import Validation
-from venire.evidence.gold import gold_set
-from venire.evidence.subject import Subject
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels.gold import gold_set
 from venire.mock import MockProvider
-from venire.service.doors.typed import write_outcomes
+from venire.service.ingest.external.typed import write_outcomes
 from venire.store import Store
-from venire.store.gold import stored_labels
-from venire.store.promotions import Standing, outside_key, replace_standings
+from venire.store.evidence.gold import stored_labels
+from venire.store.evidence.promotions import Standing, outside_key, replace_standings
 
 pytestmark = pytest.mark.asyncio
 
@@ -46,7 +46,7 @@ def labels(project):
 
 def gold(project):
     with Store(project.store) as store, store.reading() as db:
-        return gold_set(db, Subject.of(project.plan().evaluators[0]), Validation())
+        return gold_set(db, JudgeVersion.of(project.plan().evaluators[0]), Validation())
 
 
 async def test_an_outcome_is_reported_whatever_it_claims(project, location):

@@ -5,10 +5,10 @@ import tracemalloc
 
 import pytest
 
+from venire.core import SetupError
 from venire.judges import Record
 from venire.sources import MAX_DEPTH, Unreadable, read_records, read_rows
-from venire.sources.containers import documents, lines, tables
-from venire.transports import SetupError
+from venire.sources.formats import documents, lines, tables
 
 ROWS = [
     {"id": "1", "prompt": "Größe?", "response": 'say "a",\nthen b'},

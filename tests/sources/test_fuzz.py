@@ -12,11 +12,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from venire.core import SetupError
 from venire.judges import Record
 from venire.sources import MAX_DEPTH, Reader, TooLarge, parse_json, read_records, read_rows
 from venire.sources.assembly import assemble
 from venire.sources.dates import Dates
-from venire.transports import SetupError
 
 fuzz = settings(
     max_examples=int(os.environ.get("VENIRE_FUZZ_EXAMPLES", "100")),

@@ -4,9 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from venire.core import SetupError
 from venire.judges import Record, ToolCall, Turn
 from venire.sources import Reader, Skipped, Unreadable, read_records, scratch
-from venire.transports import JUDGE_MARK, SetupError
+from venire.transports import JUDGE_MARK
 
 QA = {"prompt": "q", "response": "a"}
 MOMENT = datetime(2026, 1, 25, 9, 30, tzinfo=UTC)

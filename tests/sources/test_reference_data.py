@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from venire.core import SetupError
 from venire.sources import read_records, read_rows
-from venire.transports import SetupError
 
 DATA = Path(os.environ.get("VENIRE_REFERENCE_DATA", ""))
 pytestmark = pytest.mark.skipif(Path() == DATA, reason="VENIRE_REFERENCE_DATA is not set")

@@ -8,8 +8,9 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from venire.judges import ToolCall, Turn
-from venire.sources import Reader, Skipped, traces
-from venire.sources.protobuf import events_in, spans_in
+from venire.sources import Reader, Skipped
+from venire.sources.tracing import calls as traces
+from venire.sources.tracing.protobuf import events_in, spans_in
 
 TRACE = "ab" * 16
 NANOS = 1769333400 * 10**9

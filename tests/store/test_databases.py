@@ -9,15 +9,15 @@ from clocks import TurnedClock
 from msgspec.structs import replace
 from support import rows, settings
 
+from venire.core import SetupError
 from venire.judges import Record
 from venire.mock import MockProvider
 from venire.store import Store, StoreUnavailable
-from venire.store.claims import GRACE, claim, claimed, renew_owner
-from venire.store.counters import next_numbers, read_counter, set_counter
-from venire.store.requests import stored_requests
-from venire.store.tallies import tally_new
-from venire.store.text import as_key
-from venire.transports import SetupError
+from venire.store.db.counters import next_numbers, read_counter, set_counter
+from venire.store.db.text import as_key
+from venire.store.judging.claims import GRACE, claim, claimed, renew_owner
+from venire.store.judging.requests import stored_requests
+from venire.store.reporting.rollups import tally_new
 
 LONG = random.Random(1).randbytes(6000).hex()  # too random to compress into an index
 

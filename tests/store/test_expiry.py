@@ -8,8 +8,8 @@ from support import rows, settings
 
 from venire.mock import Answer, MockProvider
 from venire.store import Store, StoreError
-from venire.store.browsing import outcomes_of
-from venire.store.picks import captured
+from venire.store.evidence.picks import captured
+from venire.store.reporting.browsing import outcomes_of
 
 DAY = 86_400
 COMMANDS = [

@@ -11,12 +11,13 @@ import psycopg
 import pytest
 from support import rows, wait_for
 
+from venire.core import SetupError
 from venire.mock import Answer, MockProvider
 from venire.plan import Postgres
 from venire.store import Store, StoreUnavailable
-from venire.store import postgres as driver
-from venire.store.counters import next_numbers, read_counter, set_counter
-from venire.transports import Egress, SetupError
+from venire.store.db import postgres as driver
+from venire.store.db.counters import next_numbers, read_counter, set_counter
+from venire.transports import Egress
 
 
 def at(url, *hosts):
@@ -82,7 +83,7 @@ def test_every_host_that_could_be_tried_must_be_allowed(relay, monkeypatch, url,
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    for module in ("venire.store.postgres", "venire.store.connection"):
+    for module in ("venire.store.db.postgres", "venire.store.db.connection"):
         monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     with pytest.raises(SetupError, match=r"pip install.*\[postgres\]"):

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from venire.store import Store, schema
-from venire.store.counters import next_numbers
-from venire.transports import SetupError
+from venire.core import SetupError
+from venire.store import Store
+from venire.store.db import schema
+from venire.store.db.counters import next_numbers
 
 
 def test_a_new_store_is_private_and_out_of_git(tmp_path):

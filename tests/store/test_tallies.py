@@ -6,10 +6,16 @@ import msgspec
 import pytest
 from outcome_rows import DAY, START, outcome
 
-from venire.store import tallies
-from venire.store.counts import Scope, count_hours, count_outcomes, latest_hour, stored_versions
-from venire.store.outcomes import page_outcomes, save_outcomes
-from venire.store.tallies import HOUR, delete_outcomes, recounted, tally_new
+from venire.store.judging.outcomes import page_outcomes, save_outcomes
+from venire.store.reporting import rollups as tallies
+from venire.store.reporting.counts import (
+    Scope,
+    count_hours,
+    count_outcomes,
+    latest_hour,
+    stored_versions,
+)
+from venire.store.reporting.rollups import HOUR, delete_outcomes, recounted, tally_new
 
 ALL = Scope("tone", "v1")
 

@@ -11,11 +11,11 @@ from support import JUDGE, Project, judge, rows, settings, write_log
 from venire.mock import Answer, MockProvider
 from venire.plan import Capture
 from venire.store import Store
-from venire.store.labels import Label, gold_revision, save_labels
-from venire.store.ledger import correct_spend
-from venire.store.promotions import save_attempts, stored_attempts
-from venire.store.transfer.exporting import export_lines
-from venire.store.transfer.importing import Import
+from venire.store.admin.transfer.exporting import export_lines
+from venire.store.admin.transfer.importing import Import
+from venire.store.evidence.labels import Label, gold_revision, save_labels
+from venire.store.evidence.promotions import save_attempts, stored_attempts
+from venire.store.judging.ledger import correct_spend
 
 pytestmark = pytest.mark.asyncio
 

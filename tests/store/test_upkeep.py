@@ -12,14 +12,15 @@ from serving import in_process, until
 from support import JUDGE, rows, settings
 
 from venire.mock import Answer, Failure, MockProvider
-from venire.store import Store, upkeep
-from venire.store import purge as purging
-from venire.store.halves import CONTENT, LABELS, leave_halves
-from venire.store.labels import Label, gold_revision, save_labels
-from venire.store.purge import RESULT_TABLES, purge
-from venire.store.queue import Arrival, Place, claim_waiting, enqueue
-from venire.store.tallies import tally_new
-from venire.store.transfer.lines import ROWS
+from venire.store import Store
+from venire.store.admin import purge as purging
+from venire.store.admin import retention as upkeep
+from venire.store.admin.purge import RESULT_TABLES, purge
+from venire.store.admin.transfer.lines import ROWS
+from venire.store.daemon.queue import Arrival, Place, claim_waiting, enqueue
+from venire.store.daemon.span_join import CONTENT, LABELS, leave_halves
+from venire.store.evidence.labels import Label, gold_revision, save_labels
+from venire.store.reporting.rollups import tally_new
 
 HOUR = 3600
 EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}

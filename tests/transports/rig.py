@@ -5,9 +5,9 @@ import asyncio
 import pytest
 from clocks import LoopClock
 
-from venire.transports import Call, Egress, Fault, Instructions, Seat
-from venire.transports.families import default_output_limit
-from venire.transports.network import Network
+from venire.transports import Call, CallError, Egress, Instructions, Seat
+from venire.transports.pool import ClientPool
+from venire.transports.providers.families import default_output_limit
 
 KEY = "sk-canary-0123456789"
 ENVIRON = {"KEY": KEY, "URL": "http://127.0.0.1:9"}
@@ -36,7 +36,7 @@ def call(to, text="Is it so?", instructions=INSTRUCTIONS):
 
 def network(transport=None, concurrency=8, environ=ENVIRON, clock=None, **settings):
     clock = clock or LoopClock()
-    return Network(
+    return ClientPool(
         concurrency=concurrency, clock=clock, transport=transport, environ=environ, **settings
     )
 
@@ -52,7 +52,7 @@ async def ask(network, call):
 
 
 async def fault_of(awaitable):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(CallError) as caught:
         await awaitable
     return caught.value
 

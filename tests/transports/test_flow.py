@@ -7,7 +7,7 @@ from clocks import LoopClock, in_virtual_time
 
 from transports.rig import COMPLETION, ask, call, fault_of, network, now, seat
 from venire.mock import Failure, Limits, MockProvider
-from venire.transports import FaultKind
+from venire.transports import CallErrorKind
 
 OPENAI = "gpt-6-luna", "openai"
 ANTHROPIC = "claude-haiku-4-5", "anthropic"
@@ -151,5 +151,5 @@ async def test_nothing_but_refusals_stops_the_run_after_a_few_minutes():
     mock = provider()
     mock.script(Failure(429, retry_after=1))
     fault = await fault_of(ask(network(mock.transport()), call(seat())))
-    assert fault.kind is FaultKind.FATAL
+    assert fault.kind is CallErrorKind.FATAL
     assert 60 < now() < 600

@@ -11,10 +11,11 @@ import respx
 import trustme
 
 from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, fault_of, network, seat
+from venire.core import SetupError
 from venire.mock import Failure, MockProvider
-from venire.transports import Egress, FaultKind, SetupError, Usage
-from venire.transports.environment import proxy_for
-from venire.transports.network import check_seat
+from venire.transports import CallErrorKind, Egress, Usage
+from venire.transports.http.environment import proxy_for
+from venire.transports.pool import check_seat
 
 ONLY_HERE = Egress("allow", frozenset({"127.0.0.1"}))
 
@@ -71,16 +72,16 @@ async def test_a_key_is_stripped_of_stray_whitespace():
 @pytest.mark.parametrize(
     ("failure", "kind", "billed"),
     [
-        ("disconnect", FaultKind.TRANSIENT, True),
-        ("cut", FaultKind.TRANSIENT, True),
-        ("hang", FaultKind.TIMEOUT, True),
-        ("drip", FaultKind.TIMEOUT, True),
-        ("redirect", FaultKind.FATAL, False),
+        ("disconnect", CallErrorKind.TRANSIENT, True),
+        ("cut", CallErrorKind.TRANSIENT, True),
+        ("hang", CallErrorKind.TIMEOUT, True),
+        ("drip", CallErrorKind.TIMEOUT, True),
+        ("redirect", CallErrorKind.FATAL, False),
     ],
 )
 @pytest.mark.asyncio
 async def test_a_request_on_a_reused_connection_is_sent_once(failure, kind, billed):
-    mock, to = MockProvider(), seat(timeout=0.5 if kind is FaultKind.TIMEOUT else 30)
+    mock, to = MockProvider(), seat(timeout=0.5 if kind is CallErrorKind.TIMEOUT else 30)
     with mock.serve() as url:
         async with aclosing(network(environ=ENVIRON | {"URL": url})) as net:
             await ask(net, call(seat()))
@@ -97,7 +98,7 @@ async def test_a_request_that_never_left_is_not_billed():
         for listener in (closed, silent):
             url = f"https://127.0.0.1:{listener.getsockname()[1]}"
             fault = await fault_of(send(url, seat(timeout=0.6)))
-            assert (fault.kind, fault.maybe_billed) == (FaultKind.TRANSIENT, False)
+            assert (fault.kind, fault.maybe_billed) == (CallErrorKind.TRANSIENT, False)
             assert "127.0.0.1" not in str(fault)
 
 
@@ -126,7 +127,7 @@ async def test_a_private_authority_and_a_proxy_are_honoured(tmp_path):
     authority.cert_pem.write_to_path(pem := str(tmp_path / "ca.pem"))
     with MockProvider().serve(tls=tls) as url:
         fault = await fault_of(send(url))
-        assert (fault.kind, fault.maybe_billed) == (FaultKind.FATAL, False)
+        assert (fault.kind, fault.maybe_billed) == (CallErrorKind.FATAL, False)
         assert "SSL_CERT_FILE" in str(fault)
         async with tunnel(heads) as proxy:
             await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy, NO_PROXY="127.0.0.1")
@@ -195,7 +196,7 @@ async def test_a_destination_keeps_its_key_to_its_own_origin():
     hook = network(transport).destination(ONLY_HERE, "URL", api_key_env="KEY")
     assert (await hook.request("GET", "/v1/batches")).body.decode() == f"Bearer {KEY}"
     for elsewhere in ("http://127.0.0.1:10/", "//other.example/", "https://127.0.0.1:9/"):
-        assert (await fault_of(hook.request("GET", elsewhere))).kind is FaultKind.REJECTED
+        assert (await fault_of(hook.request("GET", elsewhere))).kind is CallErrorKind.REJECTED
 
 
 @pytest.mark.asyncio

@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from venire.transports import Call, Clock, Egress, Fault, FaultKind, Instructions, Seat
-from venire.transports.network import Network
+from venire.core import Clock
+from venire.transports import Call, CallError, CallErrorKind, Egress, Instructions, Seat
+from venire.transports.pool import ClientPool
 
 URL = os.environ.get("VENIRE_REAL_SERVER")
 SCHEMA = {
@@ -23,7 +24,7 @@ pytestmark = [
 
 async def ask(provider, text, key="test-key"):
     seat = Seat("smollm2", provider, Egress("allow"), "KEY", "URL", max_output_tokens=12)
-    network = Network(concurrency=1, clock=Clock(), environ={"KEY": key, "URL": URL})
+    network = ClientPool(concurrency=1, clock=Clock(), environ={"KEY": key, "URL": URL})
     try:
         return await network.channel(seat).send(Call(seat, Instructions("Judge.", SCHEMA), text))
     finally:
@@ -38,12 +39,12 @@ async def test_a_reply_has_text_and_usage(provider):
 
 
 async def test_a_text_past_the_context_is_too_long(provider):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(CallError) as caught:
         await ask(provider, "1 2 3 " * 3000)
-    assert (caught.value.kind, caught.value.maybe_billed) == (FaultKind.TOO_LONG, False)
+    assert (caught.value.kind, caught.value.maybe_billed) == (CallErrorKind.TOO_LONG, False)
 
 
 async def test_a_wrong_key_is_fatal(provider):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(CallError) as caught:
         await ask(provider, "Hello", key="wrong-key")
-    assert caught.value.kind is FaultKind.FATAL
+    assert caught.value.kind is CallErrorKind.FATAL

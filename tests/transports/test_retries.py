@@ -6,7 +6,7 @@ from clocks import LoopClock, in_virtual_time
 
 from transports.rig import ask, call, fault_of, network, now, seat
 from venire.mock import Failure, MockProvider
-from venire.transports import FaultKind
+from venire.transports import CallErrorKind
 
 
 def failing(failure, patient=False, **rule):
@@ -19,20 +19,20 @@ def failing(failure, patient=False, **rule):
 @pytest.mark.parametrize(
     ("failure", "kind", "attempts", "billed"),
     [
-        (500, FaultKind.TRANSIENT, 4, False),
-        (529, FaultKind.TRANSIENT, 4, False),
-        (504, FaultKind.TRANSIENT, 4, True),
-        ("connect_error", FaultKind.TRANSIENT, 4, False),
-        ("disconnect", FaultKind.TRANSIENT, 4, True),
-        ("cut", FaultKind.TRANSIENT, 4, True),
-        ("hang", FaultKind.TIMEOUT, 2, True),
-        ("drip", FaultKind.TIMEOUT, 2, True),
-        ("too_long", FaultKind.TOO_LONG, 1, False),
-        ("no_credit", FaultKind.FATAL, 1, False),
-        ("bad_key", FaultKind.FATAL, 1, False),
-        ("unknown_model", FaultKind.FATAL, 1, False),
-        ("redirect", FaultKind.FATAL, 1, False),
-        (400, FaultKind.REJECTED, 1, False),
+        (500, CallErrorKind.TRANSIENT, 4, False),
+        (529, CallErrorKind.TRANSIENT, 4, False),
+        (504, CallErrorKind.TRANSIENT, 4, True),
+        ("connect_error", CallErrorKind.TRANSIENT, 4, False),
+        ("disconnect", CallErrorKind.TRANSIENT, 4, True),
+        ("cut", CallErrorKind.TRANSIENT, 4, True),
+        ("hang", CallErrorKind.TIMEOUT, 2, True),
+        ("drip", CallErrorKind.TIMEOUT, 2, True),
+        ("too_long", CallErrorKind.TOO_LONG, 1, False),
+        ("no_credit", CallErrorKind.FATAL, 1, False),
+        ("bad_key", CallErrorKind.FATAL, 1, False),
+        ("unknown_model", CallErrorKind.FATAL, 1, False),
+        ("redirect", CallErrorKind.FATAL, 1, False),
+        (400, CallErrorKind.REJECTED, 1, False),
     ],
 )
 @in_virtual_time

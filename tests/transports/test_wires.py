@@ -6,8 +6,8 @@ from clocks import LoopClock, in_virtual_time
 
 from transports.rig import COMPLETION, KEY, SCHEMA, ask, call, fault_of, network, seat
 from venire.mock import Answer, Failure, MockProvider
-from venire.transports import Fault, FaultKind, Instructions, Usage
-from venire.transports.wires import wire_for
+from venire.transports import CallError, CallErrorKind, Instructions, Usage
+from venire.transports.providers import wire_for
 
 MODELS = [
     ("claude-haiku-4-5", "anthropic"),
@@ -98,7 +98,7 @@ async def test_rejected_defaults_are_dropped_but_never_the_output_limit():
 async def test_a_rejected_setting_stops_with_the_providers_words(options, words):
     mock, net = mocked(Failure(400, message=words))
     fault = await fault_of(ask(net, call(seat("gpt-6-luna", "openai-compatible", options=options))))
-    assert (fault.kind, len(mock.calls)) == (FaultKind.FATAL, 1)
+    assert (fault.kind, len(mock.calls)) == (CallErrorKind.FATAL, 1)
     assert words in str(fault)
 
 
@@ -182,17 +182,21 @@ def test_chunks_and_logprobs_are_read():
 @pytest.mark.parametrize(
     ("body", "kind", "billed"),
     [
-        (b'{"error": {"code": 429, "message": "Slow down"}}', FaultKind.RATE_LIMITED, False),
-        (b'{"choices": [{"error": {"code": 502, "message": "Lost"}}]}', FaultKind.TRANSIENT, True),
-        (b"<html>Sign in</html>", FaultKind.TRANSIENT, True),
-        (b"{}", FaultKind.TRANSIENT, True),
-        (b"[]", FaultKind.TRANSIENT, True),
-        (b"\xff", FaultKind.TRANSIENT, True),
-        pytest.param(b'{"usage":' + b"[" * 100_000, FaultKind.TRANSIENT, True, id="deep"),
+        (b'{"error": {"code": 429, "message": "Slow down"}}', CallErrorKind.RATE_LIMITED, False),
+        (
+            b'{"choices": [{"error": {"code": 502, "message": "Lost"}}]}',
+            CallErrorKind.TRANSIENT,
+            True,
+        ),
+        (b"<html>Sign in</html>", CallErrorKind.TRANSIENT, True),
+        (b"{}", CallErrorKind.TRANSIENT, True),
+        (b"[]", CallErrorKind.TRANSIENT, True),
+        (b"\xff", CallErrorKind.TRANSIENT, True),
+        pytest.param(b'{"usage":' + b"[" * 100_000, CallErrorKind.TRANSIENT, True, id="deep"),
     ],
 )
 def test_a_200_without_a_reply_is_a_fault(provider, body, kind, billed):
-    with pytest.raises(Fault) as caught:
+    with pytest.raises(CallError) as caught:
         wire_for(seat("m", provider)).decode(body)
     assert (caught.value.kind, caught.value.maybe_billed) == (kind, billed)
 
@@ -212,7 +216,7 @@ def test_a_200_without_a_reply_is_a_fault(provider, body, kind, billed):
 )
 def test_an_error_is_known_by_its_body(status, error, kind):
     body = json.dumps([{"error": error}]).encode()
-    assert wire_for(seat()).fault(status, {}, body, 0).kind is FaultKind[kind]
+    assert wire_for(seat()).fault(status, {}, body, 0).kind is CallErrorKind[kind]
 
 
 @pytest.mark.parametrize(

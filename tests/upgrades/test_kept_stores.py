@@ -11,7 +11,8 @@ import pytest
 import yaml
 
 from venire.mock import MockProvider
-from venire.store import Store, schema
+from venire.store import Store
+from venire.store.db import schema
 
 KEPT = sorted(file.parent for file in Path(__file__).parent.glob("*/venire.db.gz"))
 LASTING = ("ledger", "votes", "outcomes", "bodies", "labels", "validations", "promotions", "queue")

@@ -18,10 +18,10 @@ from venire.api.run import Records, Run
 from venire.budget import to_nanos
 from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
+from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline import Options
 from venire.plan import Evaluator, Postgres
-from venire.transports import SetupError
 
 if TYPE_CHECKING:
     import httpx

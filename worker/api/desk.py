@@ -15,7 +15,7 @@ from venire.api.session import Done, Feed, Session, Stopped
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Work
-from venire.pipeline.restating import settled
+from venire.pipeline.previous import settled
 from venire.plan import Evaluator, Plan
 from venire.store import Store
 
@@ -67,7 +67,7 @@ class _Walkins(Feed):
         super().__init__(queue, pipeline.options.clock, self._deliver)
         (self._evaluator,) = pipeline.plan.evaluators
         self._store = pipeline.store
-        self._purse = pipeline.executor(self._evaluator).purse
+        self._budget = pipeline.executor(self._evaluator).budget
         self._callers = callers
         self._met_the_cap = False
 
@@ -81,7 +81,7 @@ class _Walkins(Feed):
                 return taken
             works = [work for work in taken if not work.ticket.cancelled()]
             self._callers.update(work.ticket for work in works)
-            self._met_the_cap |= self._purse.closed
+            self._met_the_cap |= self._budget.closed
             if works := await self._without_verdicts(works) if self._met_the_cap else works:
                 return works
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
+from venire.core import SetupError
 from venire.judges import Record
 from venire.sources import BadInput, Item, Reader, Skipped, Unreadable, read_records
 from venire.sources.assembly import is_judge_call
 from venire.sources.items import JUDGE_CALL, Parsed
 from venire.sources.parsing import plain
 from venire.sources.scratch import Occurrences
-from venire.transports import SetupError
 
 Row = Mapping[str, Any] | Record
 File = str | os.PathLike[str]

@@ -10,12 +10,12 @@ from threading import Thread
 from venire.api.handoff import Handoff
 from venire.api.reading import File, Row, read_all, snapshot
 from venire.api.streaming import QUEUED, Streaming
+from venire.core import SetupError
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options
-from venire.pipeline.summary import Summary
+from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
-from venire.transports import SetupError
 
 Records = Iterable[Row] | AsyncIterable[Row] | File
 

@@ -17,11 +17,11 @@ import anyio
 
 from venire.api.handoff import Handoff, Signal
 from venire.budget.ledger import day_of
+from venire.core import Clock, SetupError, VenireError
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Work
 from venire.plan import Evaluator, Plan
 from venire.store import Store
-from venire.transports import Clock, SetupError, VenireError
 
 Done = Sequence[tuple[Work, Outcome]]
 

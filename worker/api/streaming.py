@@ -10,15 +10,15 @@ from anyio.lowlevel import checkpoint
 from venire.api.handoff import Handoff
 from venire.api.reading import in_python_terms
 from venire.api.session import Done, Feed, Session, Stopped
+from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline, Source, Work
-from venire.pipeline.scoring import Scoring
-from venire.pipeline.summary import Summary
-from venire.pipeline.worksheet import Worksheet
+from venire.pipeline.scoring.scoring import Scoring
+from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.scoring.summary import Summary
 from venire.plan import Evaluator, Plan
 from venire.sources import Item
 from venire.store import Store
-from venire.transports import SetupError
 
 log = logging.getLogger("venire")
 
@@ -112,7 +112,7 @@ class Streaming(Session):
         self.outbox.close()
 
 
-class _Sheet(Worksheet):
+class _Sheet(RunSpool):
     """Shows each result as it comes. An evaluator with a queue gets its work there, at once."""
 
     def __init__(self, queues: dict[str, Handoff[Work]]) -> None:

@@ -41,8 +41,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _explain(error: BaseException) -> int:
     from venire.cli.output import warn
-    from venire.transports import SetupError, VenireError
-    from venire.transports.errors import ungrouped
+    from venire.core import SetupError, VenireError, ungrouped
 
     error = ungrouped(error)
     if isinstance(error, VenireError):

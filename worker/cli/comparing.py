@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from venire.cli.running import score_items
-from venire.evidence.comparison import Comparer, Comparison
-from venire.evidence.pairing import choose_pairing
+from venire.evidence.reports.comparison import Comparer, Comparison
+from venire.evidence.reports.pairing import choose_pairing
 from venire.judges import Record
 from venire.pipeline import Options
-from venire.pipeline.summary import Summary
+from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
 from venire.sources import Item, read_records
 

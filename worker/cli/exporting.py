@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from venire.core import SetupError
 from venire.export import write_csv, write_jsonl
 from venire.outcome import Outcome
-from venire.transports import SetupError
 
 
 def check_out(out: Path, inputs: Iterable[object]) -> None:

@@ -8,16 +8,16 @@ from venire.cli.exporting import check_out
 from venire.cli.loading import open_store
 from venire.cli.output import print_json, say, warn
 from venire.config import Config
-from venire.evidence import sheet
-from venire.evidence.label_rows import read_label_rows
-from venire.evidence.labelling import Imported, import_labels
-from venire.evidence.subject import Subject, find_judge, judges_of
+from venire.core import SetupError
+from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
+from venire.evidence.labels import sheet
+from venire.evidence.labels.importing import Imported, import_labels
+from venire.evidence.labels.rows import read_label_rows
 from venire.judges import Record
 from venire.pipeline.sampling import draw
 from venire.plan import Plan
 from venire.sources import read_records
 from venire.store import Store
-from venire.transports import SetupError
 
 _MOST_SHOWN = 10
 
@@ -101,7 +101,7 @@ def export_sheet(
         )
 
 
-def _one_judge(store: Store, plan: Plan, metric: str | None) -> Subject:
+def _one_judge(store: Store, plan: Plan, metric: str | None) -> JudgeVersion:
     if metric:
         with store.reading() as db:
             return find_judge(db, plan, metric)
@@ -113,7 +113,7 @@ def _one_judge(store: Store, plan: Plan, metric: str | None) -> Subject:
 
 
 def _marked_if_sampled(
-    plan: Plan, subject: Subject, files: Sequence[str], mapping: Mapping[str, str]
+    plan: Plan, subject: JudgeVersion, files: Sequence[str], mapping: Mapping[str, str]
 ) -> Iterator[tuple[Record, bool]]:
     evaluator = next((it for it in plan.evaluators if it.id == subject.evaluator), None)
     for item in read_records(files, mapping):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from venire.cli.output import warn
 from venire.config import Config, Storage, load_config, load_storage
+from venire.core import SetupError
 from venire.store import Store
-from venire.store.requests import StoredRequest, stored_requests
-from venire.store.upkeep import expire_text
-from venire.transports import SetupError
+from venire.store.admin.retention import expire_text
+from venire.store.judging.requests import StoredRequest, stored_requests
 
 
 def load_for_judging(path: Path, store: Path | None) -> Config:

@@ -10,20 +10,20 @@ from venire.cli.exporting import check_out
 from venire.cli.output import warn
 from venire.cli.running import run_async
 from venire.config import Config, Storage
-from venire.evidence.report import Question
-from venire.evidence.tracked import Tracked
+from venire.core import SetupError
+from venire.evidence.reports.report import Question
+from venire.evidence.reports.tracked import Tracked
 from venire.pipeline import Options
-from venire.service.app import HttpServer, listen, url_of
 from venire.service.context import Service
+from venire.service.dashboard import warm_up
+from venire.service.dashboard.report import html_report
+from venire.service.dashboard.texts import Log
+from venire.service.dashboard.viewing import Viewing
+from venire.service.http.app import HttpServer, listen, url_of
 from venire.service.logs import log_to_stderr
-from venire.service.pages import warm_up
-from venire.service.pages.report import html_report
-from venire.service.pages.texts import Log
-from venire.service.pages.viewing import Viewing
 from venire.sources import read_records
 from venire.store import Database
-from venire.store.upkeep import expire_text
-from venire.transports import SetupError
+from venire.store.admin.retention import expire_text
 
 Files = Sequence[str | Path]
 

@@ -11,11 +11,11 @@ from pydantic import TypeAdapter, ValidationError
 from venire.cli.loading import open_store
 from venire.cli.output import warn
 from venire.config import load_config, load_storage
-from venire.config.settings import Evals
-from venire.config.values import Seconds
-from venire.evidence.tracked import Tracked, tracked_evaluators
+from venire.config.schema.settings import Evals
+from venire.config.schema.values import Seconds
+from venire.core import SetupError
+from venire.evidence.reports.tracked import Tracked, tracked_evaluators
 from venire.store import Store
-from venire.transports import SetupError
 
 
 class Opened(NamedTuple):

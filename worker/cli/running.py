@@ -13,17 +13,17 @@ import anyio
 from venire.budget import format_usd, to_nanos, to_usd
 from venire.cli.output import warn
 from venire.cli.printing.summary import announce_waves
+from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.estimate import Estimate, Estimator
-from venire.pipeline.scoring import Scoring
-from venire.pipeline.summary import Summary
-from venire.pipeline.survey import Input
-from venire.pipeline.worksheet import Worksheet
+from venire.pipeline.scoring.estimate import Estimate, Estimator
+from venire.pipeline.scoring.sampler import Input
+from venire.pipeline.scoring.scoring import Scoring
+from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
 from venire.store import Store
-from venire.transports import SetupError
-from venire.transports.batches import BATCH_APIS
+from venire.transports.providers.batches import BATCH_APIS
 
 T = TypeVar("T")
 
@@ -57,9 +57,9 @@ def estimate_items(
     local = isinstance(plan.store, Path) and plan.store.exists()
     with (
         Store(plan.store) if local else nullcontext() as store,
-        closing(Worksheet(keep_outcomes=False)) as worksheet,
+        closing(RunSpool(keep_outcomes=False)) as spool,
     ):
-        return Estimator(plan, store, worksheet, options, batch=batch).estimate(items)
+        return Estimator(plan, store, spool, options, batch=batch).estimate(items)
 
 
 def score_items(
@@ -73,28 +73,28 @@ def score_items(
     """`on_outcomes` gets this input's outcomes, in its order, once the judging is over."""
     with (
         Store(plan.store, options.clock) as store,
-        closing(Worksheet(keep_outcomes=on_outcomes is not None)) as worksheet,
+        closing(RunSpool(keep_outcomes=on_outcomes is not None)) as spool,
     ):
         pipeline = Pipeline(plan, store, options)
-        scoring = Scoring(pipeline, worksheet, batch=batch, notify=warn)
+        scoring = Scoring(pipeline, spool, batch=batch, notify=warn)
         scoring.read(items)
         if batch:
-            estimator = Estimator(plan, store, worksheet, options, batch=True)
+            estimator = Estimator(plan, store, spool, options, batch=True)
             announce_waves(estimator.of_survey(scoring.survey))
         run_async(lambda: _judge(pipeline, scoring))
         summary = scoring.summary()
         if on_outcomes:
-            on_outcomes(worksheet.outcomes())
+            on_outcomes(spool.outcomes())
         return summary
 
 
 def collect_batches(plan: Plan) -> list[str]:
     """Take in those that have ended. Returns what is wrong with any of the others."""
-    from venire.pipeline.batch.courier import Courier
+    from venire.pipeline.batch.tracker import BatchTracker
 
     async def poll(pipeline: Pipeline) -> list[str]:
         async with pipeline.running():
-            courier = Courier(pipeline, warn)
+            courier = BatchTracker(pipeline, warn)
             await courier.poll()
             return [why for name in courier.pending if (why := courier.trouble(name))]
 

@@ -14,10 +14,10 @@ from typing import IO
 import msgspec
 
 from venire.cli.output import warn
+from venire.core import SetupError
 from venire.sources import Unreadable
-from venire.sources.containers import name_of, read_container
-from venire.store.transfer.lines import AnyLine, EndLine, Line
-from venire.transports import SetupError
+from venire.sources.formats import name_of, read_container
+from venire.store.admin.transfer.lines import AnyLine, EndLine, Line
 
 _MOST_NAMED = 20
 _FOREIGN = "not a line of `venire store export`"

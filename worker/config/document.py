@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from venire.config.problems import ConfigError, KeyPath, Problem, spell
-from venire.transports import SetupError
+from venire.core import SetupError
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 40

@@ -10,17 +10,18 @@ from typing import Any
 from pydantic import ValidationError
 
 from venire.budget import to_nanos
-from venire.config.block import rule
+from venire.config.compile.egress import EgressAudit, EgressPath
+from venire.config.compile.entries import compile_evaluators
+from venire.config.compile.graders import Checks
+from venire.config.compile.rules import check_settings
 from venire.config.document import Document, read_document
-from venire.config.entries import compile_evaluators
-from venire.config.exits import EgressPath, Exits
-from venire.config.graders import Checks
 from venire.config.messages import explain
 from venire.config.problems import ConfigError, Findings, in_file_order
-from venire.config.rules import check_settings
-from venire.config.settings import Settings
+from venire.config.schema.block import rule
+from venire.config.schema.settings import Settings
+from venire.core import SetupError
 from venire.plan import Capture, Plan, Postgres
-from venire.transports import Egress, SetupError
+from venire.transports import Egress
 
 DEFAULT_NAME = "venire.yaml"
 
@@ -100,7 +101,7 @@ def _compile(
 ) -> Config:
     settings, findings = _validate(document)
     check_settings(settings, findings)
-    exits = Exits(_gate(settings), environ, findings)
+    exits = EgressAudit(_gate(settings), environ, findings)
     with rule:
         evaluators = compile_evaluators(settings, checks, exits, findings)
     _open_other_exits(settings, exits, own_store=store is None)
@@ -130,7 +131,7 @@ def _gate(settings: Settings) -> Egress:
     return Egress("allow")
 
 
-def _open_other_exits(settings: Settings, exits: Exits, *, own_store: bool) -> None:
+def _open_other_exits(settings: Settings, exits: EgressAudit, *, own_store: bool) -> None:
     with rule:
         if own_store:
             exits.open(settings.store, ("store",), "url_env", "prompts, responses and outcomes")

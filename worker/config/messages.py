@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from venire.config.block import NO_VALUE, Block, blocks_in
 from venire.config.problems import Findings, KeyPath, nearest, offer
-from venire.config.settings import HOMES, Settings
+from venire.config.schema.block import NO_VALUE, Block, blocks_in
+from venire.config.schema.settings import HOMES, Settings
 
 _NO_CONSENT = "Nothing may leave this process without consent. Write exactly `external: allow`."
 _MISSING = {

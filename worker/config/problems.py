@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from venire.transports import SetupError
+from venire.core import SetupError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 

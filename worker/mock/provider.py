@@ -8,16 +8,16 @@ from functools import partial
 
 import httpx
 
+from venire.core import Clock
 from venire.mock.batch import ROUTES, Batches
 from venire.mock.bill import Amount, Bill, Price
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_object, json_response
 from venire.mock.limits import Allowance, Limits
+from venire.mock.providers import WIRES, find_wire
+from venire.mock.providers.base import Wire
 from venire.mock.script import Request, Responder, Rule
 from venire.mock.service import Service
 from venire.mock.transport import Transport
-from venire.mock.wires import WIRES, find_wire
-from venire.mock.wires.base import Wire
-from venire.transports import Clock
 
 STATS_PATH = "/mock/stats"
 

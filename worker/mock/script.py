@@ -8,8 +8,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from venire.core import SetupError
 from venire.mock.exchange import Json, Mishap
-from venire.transports import SetupError, Usage
+from venire.transports import Usage
 
 Stop = Literal["done", "truncated", "refused", "other"]
 ErrorName = Literal[

@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl, unquote
 
 import httptools
 
+from venire.core import Clock
 from venire.mock.exchange import Handler, Incoming, Response
-from venire.transports import Clock
 
 if sys.platform == "win32":
     from asyncio import new_event_loop

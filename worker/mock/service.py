@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from http.client import responses as phrases
 
+from venire.core import Clock
 from venire.mock.bill import Bill
 from venire.mock.cache import HOUR, PromptCache
 from venire.mock.completion import complete, input_tokens
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
+from venire.mock.providers.base import Wire
 from venire.mock.script import DEFAULT, Answer, Failure, Request, Script
-from venire.mock.wires.base import Wire
-from venire.transports import Clock
 
 MALFORMED = (KeyError, IndexError, TypeError, AttributeError)
 

@@ -6,8 +6,8 @@ import anyio
 import httpx
 from anyio.lowlevel import checkpoint
 
+from venire.core import Clock
 from venire.mock.exchange import Handler, Incoming, Response
-from venire.transports import Clock
 
 
 class Transport(httpx.AsyncBaseTransport):

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from venire.judges import Judge, Verdict
 from venire.outcome import Outcome
-from venire.pipeline.restating import find_verdicts, settled
+from venire.pipeline.previous import find_verdicts, settled
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
-from venire.store.batches import holders
-from venire.store.claims import claim, claimed, renew_owner
-from venire.store.promotions import Promoted, promoted_segments
-from venire.store.votes import find_votes
+from venire.store.evidence.promotions import Promoted, promoted_segments
+from venire.store.judging.batches import holders
+from venire.store.judging.claims import claim, claimed, renew_owner
+from venire.store.judging.votes import find_votes
 
 IN_BATCH = Verdict(
     "refused",

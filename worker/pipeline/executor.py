@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
-from venire.budget import Purse
+from venire.budget import Budget
 from venire.judges import Slot
 from venire.pipeline.work import Job
 
@@ -45,7 +45,7 @@ class Halt:
 
 class Executor(Protocol):
     @property
-    def purse(self) -> Purse: ...
+    def budget(self) -> Budget: ...
 
     @property
     def halt(self) -> Halt: ...

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from venire.budget import Hold, Nanos, OverBudget, format_usd, to_usd
-from venire.budget.purse import Account
+from venire.budget import Nanos, OverBudget, Reservation, format_usd, to_usd
+from venire.budget.budget import Account
 from venire.judges import Ask, Slot, Vote
+from venire.pipeline.committer import GroupCommitter
 from venire.pipeline.executor import Halt, Halted
-from venire.pipeline.journal import Journal
 from venire.pipeline.work import Job
 from venire.plan import Evaluator
-from venire.store.votes import StoredVote
-from venire.transports import Call, Fault, FaultKind, Reply, Seat
+from venire.store.judging.votes import StoredVote
+from venire.transports import Call, CallError, CallErrorKind, Reply, Seat
 
 if TYPE_CHECKING:
-    from venire.transports.network import Channel
+    from venire.transports.pool import ProviderClient
 
 log = logging.getLogger(__name__)
 
@@ -29,41 +29,44 @@ log = logging.getLogger(__name__)
 FAILURES_TO_HALT = 200
 
 _CAUSES = {
-    FaultKind.TIMEOUT: "timeout",
-    FaultKind.TOO_LONG: "too_long",
-    FaultKind.REFUSED: "provider_refusal",
+    CallErrorKind.TIMEOUT: "timeout",
+    CallErrorKind.TOO_LONG: "too_long",
+    CallErrorKind.REFUSED: "provider_refusal",
 }
-WOULD_RECUR = (FaultKind.REFUSED, FaultKind.REJECTED)
-_NO_FAILURE = (FaultKind.RATE_LIMITED, FaultKind.SCHEMA_REJECTED)
+WOULD_RECUR = (CallErrorKind.REFUSED, CallErrorKind.REJECTED)
+_NO_FAILURE = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
 _THE_ROWS_OWN = ("too_long", "provider_refusal")
 
 
 class LiveExecutor:
     def __init__(
-        self, evaluator: Evaluator, journal: Journal, channels: Mapping[Seat, "Channel"]
+        self,
+        evaluator: Evaluator,
+        committer: GroupCommitter,
+        channels: Mapping[Seat, "ProviderClient"],
     ) -> None:
-        self.purse = journal.treasury.purse(evaluator.id, evaluator.cap)
+        self.budget = committer.budget_manager.budget(evaluator.id, evaluator.cap)
         self.halt = Halt()
         self._evaluator = evaluator
-        self._journal = journal
+        self._committer = committer
         self._channels = channels
         self._cap = evaluator.cap or math.inf
-        self._now = self.purse.clock.time
+        self._now = self.budget.clock.time
         self._excess = dict.fromkeys(channels, 0)  # allowed for once a seat bills past its bound
         self._failures: Counter[Seat] = Counter()
 
     async def buy(self, job: Job, slots: Sequence[Slot]) -> None:
-        if job.hold is None:
+        if job.reservation is None:
             worst = sum([self._worst(ask.call) for ask in job.unvoted().values()])
-            job.hold = Hold(self.purse, await self.purse.reserve(worst), worst)
+            job.reservation = Reservation(self.budget, await self.budget.reserve(worst), worst)
         asks = job.distinct(slots)
         if len(asks) == 1:
-            await self._buy_one(job, job.hold, *asks.popitem())
+            await self._buy_one(job, job.reservation, *asks.popitem())
             return
         # One call's trouble must not cancel the others: they are paid for by now.
         troubles: list[Exception] = []
 
-        async def buy_one(hold: Hold, key: bytes, ask: Ask) -> None:
+        async def buy_one(hold: Reservation, key: bytes, ask: Ask) -> None:
             try:
                 await self._buy_one(job, hold, key, ask)
             except (OverBudget, Halted) as trouble:
@@ -71,18 +74,18 @@ class LiveExecutor:
 
         async with anyio.create_task_group() as calls:
             for key, ask in asks.items():
-                calls.start_soon(buy_one, job.hold, key, ask)
+                calls.start_soon(buy_one, job.reservation, key, ask)
         if troubles:
             raise troubles[0]
 
-    async def _buy_one(self, job: Job, hold: Hold, key: bytes, ask: Ask) -> None:
+    async def _buy_one(self, job: Job, hold: Reservation, key: bytes, ask: Ask) -> None:
         seat = ask.call.seat
-        faults: list[Fault] = []
+        faults: list[CallError] = []
         try:
             attempt = partial(self._attempt, job, hold, ask.call, faults)
             reply, cost = await self._channels[seat].with_retries(attempt)
-        except (Fault, OverBudget) as error:
-            if isinstance(error, Fault) and error.kind is FaultKind.FATAL:
+        except (CallError, OverBudget) as error:
+            if isinstance(error, CallError) and error.kind is CallErrorKind.FATAL:
                 self.halt.request(f"{seat.model}: {error}")
                 raise Halted from error
             if not faults or (faults[-1].kind in _NO_FAILURE and isinstance(error, OverBudget)):
@@ -94,14 +97,14 @@ class LiveExecutor:
         job.count(key, vote)
         if lasting:
             limit = seat.max_output_tokens if vote.cause else None
-            self._journal.add_vote(StoredVote(key, vote, limit, job.work.content_hash))
+            self._committer.add_vote(StoredVote(key, vote, limit, job.work.content_hash))
         if vote.cause is None:
             self._failures[seat] = 0
         elif vote.cause not in _THE_ROWS_OWN:
             self._count_failure(seat, vote)
 
     async def _attempt(
-        self, job: Job, hold: Hold, call: Call, faults: list[Fault]
+        self, job: Job, hold: Reservation, call: Call, faults: list[CallError]
     ) -> tuple[Reply, Nanos]:
         channel = self._channels[call.seat]
         while True:
@@ -110,9 +113,9 @@ class LiveExecutor:
             maybe_billed = False
             try:
                 with await channel.turn(call):
-                    while self._journal.behind:
-                        await self._journal.flush()
-                    if not self.purse.is_current(account) or excess != self._excess[call.seat]:
+                    while self._committer.behind:
+                        await self._committer.flush()
+                    if not self.budget.is_current(account) or excess != self._excess[call.seat]:
                         hold.give_back(account, worst)  # it went stale during the wait
                         continue
                     self.halt.depart()
@@ -122,7 +125,7 @@ class LiveExecutor:
                     finally:
                         self.halt.land()
             except BaseException as error:
-                if isinstance(error, Fault):
+                if isinstance(error, CallError):
                     maybe_billed = error.maybe_billed
                     faults.append(error)
                     if maybe_billed and worst and channel.lane.outage:
@@ -149,16 +152,16 @@ class LiveExecutor:
         price, now = self._evaluator.prices[call.seat], self._now()
         cost = price.cost(reply.usage, now)
         if saved := price.saved_by_cache(reply.usage, now):
-            self.purse.saved["cache"] += saved
+            self.budget.saved["cache"] += saved
         if cost > worst:
             self._raise_bound(call, cost)
         job.cost += cost
-        self.purse.settle(account, worst, cost, reply.usage)
+        self.budget.settle(account, worst, cost, reply.usage)
         return cost
 
     def _forfeit(self, job: Job, account: Account, worst: Nanos) -> None:
         job.cost += worst
-        self.purse.forfeit(account, worst)
+        self.budget.forfeit(account, worst)
 
     def _tell_of_loss(self, worst: Nanos, pause: float) -> None:
         name, usd, seconds = self._evaluator.id, to_usd(worst), round(pause)
@@ -192,5 +195,5 @@ def read_vote(ask: Ask, reply: Reply, cost: Nanos) -> Vote:
     return replace(ask.read(reply), answered_by=reply.model, cost_usd=to_usd(cost))
 
 
-def failed_vote(fault: Fault) -> Vote:
+def failed_vote(fault: CallError) -> Vote:
     return Vote(cause=_CAUSES.get(fault.kind, "provider_error"), reason=str(fault))

@@ -9,8 +9,8 @@ from venire.judges import Record, Verdict
 from venire.outcome import Basis, Outcome
 from venire.pipeline.work import Work
 from venire.plan import Evaluator
-from venire.store.promotions import Promoted
-from venire.transports.families import families
+from venire.store.evidence.promotions import Promoted
+from venire.transports.providers.families import families
 
 
 class OutcomeMaker:

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, Self
 
 import anyio
 
+from venire.core import SetupError, ungrouped
+from venire.pipeline.committer import GroupCommitter
 from venire.pipeline.executor import Executor
-from venire.pipeline.journal import Journal
-from venire.pipeline.lane import Lane
 from venire.pipeline.live import LiveExecutor
+from venire.pipeline.runner import EvaluatorRunner
 from venire.pipeline.work import Options, Source
 from venire.plan import Evaluator, Plan
 from venire.store import Store, StoreError
-from venire.store.upkeep import sweep
-from venire.transports import SetupError
-from venire.transports.errors import ungrouped
+from venire.store.admin.retention import sweep
 
 if TYPE_CHECKING:
-    from venire.transports.network import Network
+    from venire.transports.pool import ClientPool
 
 
 class Pipeline:
@@ -29,18 +28,18 @@ class Pipeline:
         self.store = store
         store.hide_text_after(plan.capture.ttl)  # from what is read before the sweep
         self.options = options
-        self.journal = Journal(store, plan, options)
+        self.committer = GroupCommitter(store, plan, options)
         self._executors: dict[Evaluator, Executor] = {}
         for evaluator in plan.evaluators:
             if evaluator.sample_rate:
                 self.executor(evaluator)
 
     @cached_property
-    def network(self) -> "Network":
-        from venire.transports.network import Network  # code checks alone load no HTTP client
+    def network(self) -> "ClientPool":
+        from venire.transports.pool import ClientPool  # code checks alone load no HTTP client
 
         options = self.options
-        return Network(
+        return ClientPool(
             concurrency=options.concurrency,
             clock=options.clock,
             transport=options.transport,
@@ -51,25 +50,25 @@ class Pipeline:
     def executor(self, evaluator: Evaluator) -> Executor:
         if evaluator not in self._executors:
             channels = {seat: self.network.channel(seat) for seat in evaluator.judge.seats}
-            self._executors[evaluator] = LiveExecutor(evaluator, self.journal, channels)
+            self._executors[evaluator] = LiveExecutor(evaluator, self.committer, channels)
         return self._executors[evaluator]
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """On the way out, however that comes about, all that was paid for is committed."""
         try:
-            await self.journal.persist(self.journal.sign_on)
+            await self.committer.persist(self.committer.sign_on)
         except StoreError as error:
             raise SetupError(str(error)) from error
         with plain_errors():
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.journal.run)
+                tasks.start_soon(self.committer.run)
                 try:
                     if not self.options.patient:  # a daemon sweeps while it judges
-                        await sweep(self.plan, self.journal.persist)
+                        await sweep(self.plan, self.committer.persist)
                     yield self
                 finally:
-                    self.journal.close()
+                    self.committer.close()
                     if "network" in vars(self):
                         with anyio.CancelScope(shield=True):
                             await self.network.aclose()
@@ -79,8 +78,10 @@ class Pipeline:
         with plain_errors():
             await self.lane(evaluator, source).run()
 
-    def lane(self, evaluator: Evaluator, source: Source) -> Lane:
-        return Lane(evaluator, source, self.executor(evaluator), self.journal, self.options)
+    def lane(self, evaluator: Evaluator, source: Source) -> EvaluatorRunner:
+        return EvaluatorRunner(
+            evaluator, source, self.executor(evaluator), self.committer, self.options
+        )
 
     def halt(self) -> None:
         """Send nothing more. Each `judge` returns once its calls in flight are kept."""

@@ -57,7 +57,7 @@ async def _probe(pipeline: Pipeline, evaluator: Evaluator, slot: Slot) -> SeatPr
     except (OverBudget, Halted) as error:
         trouble = executor.halt.reason or str(error)
     finally:
-        if job.hold:
-            job.hold.close()
+        if job.reservation:
+            job.reservation.close()
     detail = trouble or "answered with a verdict"
     return SeatProbe(evaluator.id, slot.model, not trouble, detail, to_usd(job.cost))

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Mapping
 
 from venire.budget import Nanos, to_nanos, to_usd
 from venire.judges import Judge, Record, Slot, Verdict
+from venire.judges.cascades import Cascade
 from venire.judges.record import ANY_RECORD
-from venire.judges.stages import Cascade
 from venire.outcome import KEPT, Outcome
 from venire.plan import Evaluator
 from venire.transports import Call, Usage
-from venire.transports.batches import BATCH_APIS
+from venire.transports.providers.batches import BATCH_APIS
 
 BYTES_PER_TOKEN = 4
 LIKELY_OUTPUT_TOKENS = 60

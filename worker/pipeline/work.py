@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from venire.core import Clock
 from venire.judges import Ask, Judge, Record, Slot, Verdict, Vote
 from venire.outcome import Outcome
-from venire.transports import Clock
 
 if TYPE_CHECKING:
     import httpx
 
-    from venire.budget import Hold, Nanos
+    from venire.budget import Nanos, Reservation
 
 Step = Verdict | Sequence[Slot]
 
@@ -62,7 +62,7 @@ class Source(Protocol):
 class Job:
     """One judgment under way."""
 
-    __slots__ = ("asks", "claims", "cost", "first_step", "hold", "keys", "votes", "work")
+    __slots__ = ("asks", "claims", "cost", "first_step", "keys", "reservation", "votes", "work")
 
     def __init__(self, judge: Judge, work: Work) -> None:
         self.work = work
@@ -71,7 +71,7 @@ class Job:
         self.keys = {slot: ask.call.key() for slot, ask in self.asks.items()}
         self.votes: dict[Slot, Vote] = {}
         self.claims: Sequence[bytes] = ()
-        self.hold: Hold | None = None
+        self.reservation: Reservation | None = None
         self.cost: Nanos = 0
 
     def distinct(self, slots: Sequence[Slot]) -> dict[bytes, Ask]:

@@ -10,11 +10,11 @@ from fastapi import Depends, Request
 
 from venire.config import Config
 from venire.pipeline import Options
-from venire.service.intake import Intake
-from venire.service.line import EvaluatorState
+from venire.service.http.problems import HttpProblem, draining
+from venire.service.http.tokens import Tokens
+from venire.service.ingest.intake import Intake
 from venire.service.metrics import Metrics
-from venire.service.problems import Problem, draining
-from venire.service.tokens import Tokens
+from venire.service.workers.queue_state import EvaluatorState
 from venire.store import Store
 
 __all__ = ["CurrentService", "EvaluatorState", "Service"]
@@ -42,7 +42,7 @@ class Service:
 
     def open_intake(self) -> Intake:
         if self.intake is None:
-            raise Problem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
+            raise HttpProblem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
         if self.draining:
             raise draining()
         return self.intake

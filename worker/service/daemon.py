@@ -12,20 +12,20 @@ import anyio
 from anyio.abc import TaskGroup
 
 from venire.config import Config
+from venire.core import SetupError
 from venire.pipeline.pipeline import plain_errors
-from venire.service.app import HttpServer
 from venire.service.context import Service
-from venire.service.follow import Follower
-from venire.service.intake import Intake
-from venire.service.line import EvaluatorState, Line
-from venire.service.outbound.checks import check_outbound
-from venire.service.problems import Problem
-from venire.service.pulse import Pulse
+from venire.service.http.app import HttpServer
+from venire.service.http.problems import HttpProblem
+from venire.service.ingest.follow import Follower
+from venire.service.ingest.intake import Intake
 from venire.service.schedule import run_chores
-from venire.service.shift import Shift
+from venire.service.sinks.checks import check_outbound
+from venire.service.workers.heartbeat import Heartbeat
+from venire.service.workers.queue_state import EvaluatorState, QueueState
+from venire.service.workers.supervisor import Supervisor
 from venire.store import StoreUnavailable
-from venire.store.queue import rewrite_queued_text
-from venire.transports import SetupError
+from venire.store.daemon.queue import rewrite_queued_text
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ class Daemon:
         self.service = service
         self.ready = asyncio.Event()
         service.intake = self._intake = Intake(service, mapping)
-        self.pulse = Pulse(service, self._intake)
-        self._shift = Shift(service, service.config)
+        self.pulse = Heartbeat(service, self._intake)
+        self._shift = Supervisor(service, service.config)
         self._followers = [Follower(service, self._intake, path) for path in follow]
         self._server = HttpServer(service)
         self._stopping = asyncio.Event()
@@ -79,7 +79,7 @@ class Daemon:
                 self.ready.set()
                 await self._stopping.wait()
                 tasks.cancel_scope.cancel()
-            with anyio.move_on_after(BACKLOG_SECONDS), suppress(Problem, StoreUnavailable):
+            with anyio.move_on_after(BACKLOG_SECONDS), suppress(HttpProblem, StoreUnavailable):
                 await self._intake.calls.release(0)
                 while any(map(_can_drain, self._intake.lines.values())):
                     await anyio.sleep(0.02)
@@ -114,7 +114,7 @@ class Daemon:
             if setting(config.settings) != setting(self.service.config.settings):
                 raise SetupError(f"A change to `{key}` needs a restart.")
         check_outbound(config, self.service.environ)
-        ending, self._shift = self._shift, Shift(self.service, config)
+        ending, self._shift = self._shift, Supervisor(self.service, config)
         ending.end()
         self._line_up(config)
         self._begin_shift()
@@ -122,7 +122,9 @@ class Daemon:
     def _line_up(self, config: Config) -> None:
         lines = {}
         for evaluator in config.plan.evaluators:
-            lines[evaluator.id] = line = self._intake.lines.get(evaluator.id) or Line(evaluator)
+            lines[evaluator.id] = line = self._intake.lines.get(evaluator.id) or QueueState(
+                evaluator
+            )
             line.take_over(evaluator)
         self.service.config = config
         self.service.reader.hide_text_after(config.plan.capture.ttl)
@@ -140,6 +142,6 @@ class Daemon:
         self._shifts.start_soon(self._shift.run, lines)
 
 
-def _can_drain(line: Line) -> bool:
+def _can_drain(line: QueueState) -> bool:
     state = line.state
     return bool(state.backlog or line.arriving) and not (line.halted or state.stalled)

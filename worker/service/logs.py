@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import msgspec
 
-from venire.transports.errors import ungrouped
+from venire.core import ungrouped
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import anyio
 
-from venire.service import chores
-from venire.service.app import modules_of
+from venire.core import VenireError
+from venire.service import tasks as chores
 from venire.service.context import Service
+from venire.service.http.app import modules_of
 from venire.store import StoreUnavailable
-from venire.store.duties import begin_duty, end_duty
-from venire.transports import VenireError
+from venire.store.daemon.leases import begin_duty, end_duty
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _LONGEST_SLEEP = 5.0
 
 
 @dataclass(frozen=True, slots=True)
-class Chore:
+class PeriodicTask:
     """Runs at the start, and again `every` seconds after it ends. A failure is logged.
 
     `every` may be a function, which follows reloads; while it returns None the chore is off.
@@ -38,7 +38,7 @@ async def run_chores(service: Service) -> None:
             tasks.start_soon(repeat, service, module.__name__.rpartition(".")[2], module.chore)
 
 
-async def repeat(service: Service, name: str, chore: Chore) -> None:
+async def repeat(service: Service, name: str, chore: PeriodicTask) -> None:
     ended = float("-inf")
     while True:
         every = chore.every(service) if callable(chore.every) else chore.every
@@ -55,13 +55,13 @@ async def repeat(service: Service, name: str, chore: Chore) -> None:
         await anyio.sleep(_LONGEST_SLEEP if every is None else min(every, _LONGEST_SLEEP))
 
 
-async def _run_for_fleet(service: Service, name: str, chore: Chore, every: float) -> None:
+async def _run_for_fleet(service: Service, name: str, chore: PeriodicTask, every: float) -> None:
     if await service.store.write(begin_duty, name, service.owner, every, service.options.lease):
         await _run(service, name, chore)
         await service.store.write(end_duty, name, service.owner)
 
 
-async def _run(service: Service, name: str, chore: Chore) -> None:
+async def _run(service: Service, name: str, chore: PeriodicTask) -> None:
     fields = {"action": "chore_failed", "chore": name}
     try:
         await chore.run(service)

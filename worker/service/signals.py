@@ -10,8 +10,8 @@ from collections.abc import Callable
 import anyio
 
 from venire.config import Config
+from venire.core import VenireError
 from venire.service.daemon import Daemon
-from venire.transports import VenireError
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+from venire.core import SetupError
 from venire.sources.assembly import LABELS, Fields
 from venire.sources.items import UnknownShape
 from venire.sources.parsing import embedded
 from venire.sources.values import ABSENT, folded, listing, lookup
-from venire.transports import SetupError
 
 # For each field, its names from most to least preferred. Two names of one rank are ambiguous.
 _NAMES = {

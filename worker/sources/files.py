@@ -8,16 +8,16 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from venire.sources.batch import Batch
+from venire.core import SetupError
 from venire.sources.columns import FieldMap, field_of
-from venire.sources.containers import STDIN, name_of, read_container
 from venire.sources.dates import Dates
+from venire.sources.formats import STDIN, name_of, read_container
 from venire.sources.items import Item, Parsed, Unreadable
+from venire.sources.lookahead import Lookahead
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
-from venire.sources.survey import Survey
-from venire.sources.traces import TraceMemory
+from venire.sources.scope import ReadScope
+from venire.sources.tracing.calls import TraceMemory
 from venire.sources.values import folded
-from venire.transports import SetupError
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 _SURVEYED_IN_FILE = 10_000
@@ -34,7 +34,7 @@ def read_records(paths: Sequence[str | Path], mapping: Mapping[str, str] = {}) -
     read = partial(
         read_container, is_column=lambda key: bool(field_of(key)) or folded(key) in mapped
     )
-    survey = Survey(field_map)
+    survey = Lookahead(field_map)
     sources = [_surveyed(file, read, survey) for path in paths for file in _files(path)]
     survey.check_mapping()
     return _items(sources, field_map)
@@ -84,7 +84,7 @@ def _files(path: str | Path) -> list[str | Path]:
 
 
 def _surveyed(
-    file: str | Path, read: Callable[[str | Path], Any], survey: Survey
+    file: str | Path, read: Callable[[str | Path], Any], survey: Lookahead
 ) -> tuple[Iterable[Parsed], Dates]:
     if str(file) != STDIN and os.path.isfile(file):  # noqa: PTH113 (never raises)
         with closing(read(file)) as rows:
@@ -101,7 +101,7 @@ def _surveyed(
 
 
 def _items(sources: list[tuple[Iterable[Parsed], Dates]], field_map: FieldMap) -> Iterator[Item]:
-    with Batch(Recogniser(field_map), TraceMemory()) as batch:
+    with ReadScope(Recogniser(field_map), TraceMemory()) as batch:
         for rows, dates in sources:
             yield from batch.read(rows, dates)
         yield from batch.finish(Dates(field_map.day_first))

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from venire.core import VenireError
 from venire.judges import Record
-from venire.transports import VenireError
 
 
 class Unreadable(msgspec.Struct, frozen=True):

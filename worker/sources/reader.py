@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from venire.sources.batch import Batch
 from venire.sources.columns import FieldMap
 from venire.sources.dates import Dates
 from venire.sources.items import BadInput, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
+from venire.sources.scope import ReadScope
 from venire.sources.scratch import Origin
-from venire.sources.traces import TraceMemory
+from venire.sources.tracing.calls import TraceMemory
 
 
 class Reader:
@@ -36,7 +36,7 @@ class Reader:
     ) -> Iterator[Item]:
         """Like `read_batch`, for what `parse_json` gave, which needs no cleaning."""
         dates = Dates(self._map.day_first)
-        with Batch(self._recogniser, self._memory) as batch:
+        with ReadScope(self._recogniser, self._memory) as batch:
             yield from batch.read(documents, dates, origin)
             yield from batch.finish(dates)
 

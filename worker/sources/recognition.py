@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from venire.sources.columns import Columns, FieldMap, from_cells
-from venire.sources.containers.documents import ENVELOPES
-from venire.sources.found import Found, Half, MessageEvent, Span
+from venire.sources.formats.documents import ENVELOPES
+from venire.sources.fragments import Found, Half, MessageEvent, Span
 from venire.sources.items import BadInput, Cells
-from venire.sources.shapes import SHAPES
+from venire.sources.schemas import SHAPES
 from venire.sources.transcript import role_of
 from venire.sources.values import objects_in
 

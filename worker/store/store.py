@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self, TypeVar, TypeVarTuple, cast
 
 import anyio
 
+from venire.core import Clock, SetupError
 from venire.plan import Postgres
-from venire.store.database import Database, StoreError, StoreUnavailable
-from venire.store.schema import migrate
-from venire.store.sqlite import SQLite
-from venire.transports import Clock, SetupError
+from venire.store.db.database import Database, StoreError, StoreUnavailable
+from venire.store.db.schema import migrate
+from venire.store.db.sqlite import SQLite
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -145,7 +145,7 @@ def store_exists(location: Path | Postgres) -> bool:
 def _connect(location: Path | Postgres, clock: Clock) -> Database:
     if isinstance(location, Postgres):
         try:
-            from venire.store.postgres import PostgreSQL
+            from venire.store.db.postgres import PostgreSQL
         except ImportError as error:
             raise StoreError(
                 'A PostgreSQL `store` needs the `postgres` extra: pip install ".[postgres]" in '

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from venire.core import VenireError
 from venire.outcome import Outcome
-from venire.pipeline.summary import Summary
-from venire.transports import VenireError
+from venire.pipeline.scoring.summary import Summary
 
 _SHOWN = 20
 

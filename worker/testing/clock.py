@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from anyio.lowlevel import checkpoint
 
-from venire.transports import Clock
+from venire.core import Clock
 
 
 class TurnableClock(Clock):

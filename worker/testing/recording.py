@@ -18,14 +18,15 @@ import msgspec
 
 from venire.api.session import end_sessions
 from venire.budget import Nanos
+from venire.core import SetupError
 from venire.pipeline import Options
 from venire.plan import Plan
 from venire.store import Store
-from venire.store.ledger import spend_by_day
+from venire.store.judging.ledger import spend_by_day
 from venire.testing.clock import TurnableClock
 from venire.testing.sandbox import Sandbox
-from venire.transports import Call, Fault, FaultKind, Reply, SetupError
-from venire.transports.channel import Channel
+from venire.transports import Call, CallError, CallErrorKind, Reply
+from venire.transports.client import ProviderClient
 
 _Lasting = Literal["TOO_LONG", "REFUSED", "REJECTED"]
 
@@ -46,7 +47,7 @@ class _Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
 
     def play(self) -> Reply:
         if self.reply is None:
-            raise Fault(FaultKind[self.fault], self.message)
+            raise CallError(CallErrorKind[self.fault], self.message)
         return self.reply
 
 
@@ -63,9 +64,9 @@ class Replay(Sandbox):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        real_send = Channel.send
+        real_send = ProviderClient.send
 
-        async def send(channel: Channel, call: Call, stake: float = 0) -> Reply:
+        async def send(channel: ProviderClient, call: Call, stake: float = 0) -> Reply:
             name = f"{call.seat.model} {call.key().hex()}"
             if name not in self._replies:
                 if self._offline:
@@ -73,13 +74,13 @@ class Replay(Sandbox):
                 self._bought.add(self.store)
                 try:
                     self._replies[name] = _Entry(await real_send(channel, call, stake))
-                except Fault as fault:
+                except CallError as fault:
                     if (kind := cast(_Lasting, fault.kind.name)) in get_args(_Lasting):
                         self._replies[name] = _Entry(None, kind, str(fault))
                     raise
             return self._replies[name].play()
 
-        self._exit.enter_context(patch.object(Channel, "send", send))
+        self._exit.enter_context(patch.object(ProviderClient, "send", send))
         self._exit.callback(self._save)
         return self
 

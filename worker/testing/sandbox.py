@@ -9,12 +9,12 @@ from typing import Self
 from unittest.mock import patch
 
 from venire.api import session
+from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline import Options
 from venire.plan import Plan
 from venire.store import Store
-from venire.store.outcomes import all_outcomes
-from venire.transports import SetupError
+from venire.store.judging.outcomes import all_outcomes
 
 _USUAL = session.surroundings
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
-from venire.evidence.navigator import (
+from venire.evidence.advice import (
     Attempts,
     Graders,
     Oracle,
@@ -50,7 +50,7 @@ def command(
 
 def _ask(question: str, kind: object, default: str | None = None) -> Any:
     from venire.cli.output import warn
-    from venire.transports import SetupError
+    from venire.core import SetupError
 
     choices = get_args(kind)
     listed = ", ".join(choices)

@@ -23,7 +23,7 @@ def command(
     from venire.budget import format_usd, to_usd
     from venire.cli.loading import existing_store, load_for_judging
     from venire.cli.output import print_json, print_table, say, warn
-    from venire.store.batches import abandon_batch, all_batches
+    from venire.store.judging.batches import abandon_batch, all_batches
 
     with existing_store(config, store) as opened:
         if abandon:

@@ -17,8 +17,8 @@ def command(
     from venire.cli.output import print_json
     from venire.cli.printing.calibration import print_claims
     from venire.cli.reading import open_evidence
-    from venire.evidence.calibration import refit
-    from venire.transports import SetupError
+    from venire.core import SetupError
+    from venire.evidence.reports.calibration import refit
 
     with open_evidence(config, store, evaluator) as (opened, settings, tracked):
         if not settings.calibration.quality.enabled:

@@ -28,7 +28,7 @@ def command(
     from venire.cli.output import print_json
     from venire.cli.printing.drift import print_scans
     from venire.cli.reading import moment, open_evidence
-    from venire.evidence.drift import scan_drift
+    from venire.evidence.reports.drift import scan_drift
 
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:
         when = None if at is None else moment(at, db.now, "--at")

@@ -9,7 +9,7 @@ def command(
     from shlex import quote
 
     from venire.cli.output import print_json, say
-    from venire.transports import SetupError
+    from venire.core import SetupError
 
     starter = files("venire").joinpath("config", "starter.yaml").read_bytes()
     config.parent.mkdir(parents=True, exist_ok=True)

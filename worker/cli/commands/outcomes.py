@@ -29,7 +29,7 @@ def command(
     from venire.cli.output import warn
     from venire.config import load_storage
     from venire.export import write_csv, write_jsonl
-    from venire.store.outcomes import all_outcomes, page_outcomes
+    from venire.store.judging.outcomes import all_outcomes, page_outcomes
 
     storage = load_storage(config, store=store)
     with open_store(storage) as opened:

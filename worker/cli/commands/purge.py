@@ -16,7 +16,7 @@ def command(
     """Erase requests from the store: their text, votes, outcomes and labels."""
     from venire.cli.loading import existing_store
     from venire.cli.output import counted, print_json, say, warn
-    from venire.store.purge import purge
+    from venire.store.admin.purge import purge
 
     with existing_store(config, store) as opened:
         purged = purge(opened, ids)

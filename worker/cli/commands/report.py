@@ -58,8 +58,8 @@ def command(
     from venire.cli.output import print_json, warn
     from venire.cli.printing.report import print_report
     from venire.cli.reading import moment, open_evidence
-    from venire.evidence.report import Breakdown, Question, build_report, shortfalls
-    from venire.store.tallies import EVER
+    from venire.evidence.reports.report import Breakdown, Question, build_report, shortfalls
+    from venire.store.reporting.rollups import EVER
 
     if log and not html:
         raise typer.BadParameter("--log goes with --html.")

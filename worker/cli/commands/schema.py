@@ -6,6 +6,6 @@ def command(
 ) -> None:
     """Print the configuration's JSON Schema, for editors."""
     from venire.cli.output import print_json
-    from venire.config.schema import json_schema
+    from venire.config.json_schema import json_schema
 
     print_json(json_schema())

@@ -34,9 +34,9 @@ def command(
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
-    from venire.service.app import listen, url_of
     from venire.service.context import Service
     from venire.service.daemon import Daemon
+    from venire.service.http.app import listen, url_of
     from venire.service.logs import log_to_stderr
     from venire.service.signals import run_with_signals
 

@@ -26,7 +26,7 @@ def command(
     from venire.cli.loading import open_store
     from venire.cli.output import print_json, print_table, say
     from venire.config import load_storage
-    from venire.store.ledger import correct_spend, spend_by_day
+    from venire.store.judging.ledger import correct_spend, spend_by_day
 
     if (correct is None) != (billed is None):
         raise typer.BadParameter("--correct and --billed go together.")

@@ -21,8 +21,8 @@ def command(
     from venire.cli.output import print_json, warn
     from venire.cli.printing.validation import print_results
     from venire.config import load_config
-    from venire.evidence.subject import find_judge, judges_of
-    from venire.evidence.validation import assess, validate
+    from venire.evidence.judge_version import find_judge, judges_of
+    from venire.evidence.validation.assessment import assess, validate
 
     loaded = load_config(config, store=store)
     settings = loaded.settings.evals.validation

@@ -3,7 +3,7 @@
 import json
 
 from venire.cli.output import say
-from venire.evidence.navigator import EXPERT, HUMAN, Advice
+from venire.evidence.advice import EXPERT, HUMAN, Advice
 
 
 def print_advice(advice: Advice) -> None:

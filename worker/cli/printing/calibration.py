@@ -1,7 +1,7 @@
 """Prints what `calibrate` fitted."""
 
 from venire.cli.output import print_table, say, shown_model, shown_rate
-from venire.evidence.calibration import Claim
+from venire.evidence.reports.calibration import Claim
 from venire.evidence.stats.calibration import Calibration
 
 

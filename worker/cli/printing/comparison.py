@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_rate
-from venire.evidence.comparison import Comparison, Difference, Side
+from venire.evidence.reports.comparison import Comparison, Difference, Side
 
 
 def print_comparison(comparison: Comparison) -> None:

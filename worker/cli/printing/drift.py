@@ -1,7 +1,7 @@
 """Prints what `drift` found."""
 
 from venire.cli.output import print_table, say, shown_model
-from venire.evidence.drift import Check, Scan
+from venire.evidence.reports.drift import Check, Scan
 
 
 def print_scans(scans: dict[str, Scan]) -> None:

@@ -11,10 +11,10 @@ from venire.cli.output import print_json, say
 from venire.judges import Record, Turn, Verdict
 from venire.judges.sections import spelled
 from venire.pipeline.sampling import draw
-from venire.pipeline.survey import Input
+from venire.pipeline.scoring.sampler import Input
 from venire.plan import Evaluator
 from venire.sources import Skipped
-from venire.store.requests import StoredRequest
+from venire.store.judging.requests import StoredRequest
 
 
 def print_preview(

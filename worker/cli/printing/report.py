@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from venire.cli.output import print_table, say, shown_model, shown_rate
-from venire.evidence.figures import Figures, Mean, Rate
-from venire.evidence.report import MOST_TAGS, Report, Tries
+from venire.evidence.reports.figures import Figures, Mean, Rate
+from venire.evidence.reports.report import MOST_TAGS, Report, Tries
 
 
 def print_report(reports: Mapping[str, Report]) -> None:

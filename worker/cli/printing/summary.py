@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_rate, warn
-from venire.pipeline.estimate import Estimate, Forecast
-from venire.pipeline.summary import Summary, Verdicts
+from venire.pipeline.scoring.estimate import Estimate, Forecast
+from venire.pipeline.scoring.summary import Summary, Verdicts
 
 _CURES = {
     "timeout": "A rerun tries these again.",

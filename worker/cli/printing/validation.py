@@ -4,11 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say
-from venire.evidence.measures import BiasTest, Interval
-from venire.evidence.parts import Part
-from venire.evidence.segments import Segment
-from venire.evidence.validation import Result
-from venire.evidence.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, figure, margin_advice
+from venire.evidence.validation.assessment import Result
+from venire.evidence.validation.measures import BiasTest, Interval
+from venire.evidence.validation.parts import Part
+from venire.evidence.validation.segments import Segment
+from venire.evidence.validation.wording import (
+    EFFECTS,
+    LEFT_OUT,
+    NO_MODEL,
+    STATUS,
+    figure,
+    margin_advice,
+)
 
 _MOST_DISPUTES = 5
 

@@ -8,7 +8,7 @@ from msgspec import Raw
 from venire.mock.batch.jobs import Item, Job
 from venire.mock.batch.routes import MEGABYTE, Routes, json_lines, listing, timestamp
 from venire.mock.exchange import Json, Rejection, json_object
-from venire.mock.wires.base import new_id
+from venire.mock.providers.base import new_id
 
 ITEM_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 from venire.mock.batch.jobs import Item, Job
 from venire.mock.batch.routes import Routes, json_lines
 from venire.mock.exchange import Json, Rejection, json_object
-from venire.mock.wires.base import new_id
+from venire.mock.providers.base import new_id
 
 
 class FileRoutes(Routes):

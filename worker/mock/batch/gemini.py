@@ -7,8 +7,8 @@ import msgspec
 from venire.mock.batch.jobs import Item, Job
 from venire.mock.batch.routes import MEGABYTE, Routes, timestamp
 from venire.mock.exchange import Json, json_object
-from venire.mock.wires.base import new_id
-from venire.mock.wires.gemini import known_fields
+from venire.mock.providers.base import new_id
+from venire.mock.providers.gemini import known_fields
 
 TYPE = "type.googleapis.com/google.ai.generativelanguage.v1main.GenerateContentBatch"
 BATCH_FIELDS = {"model", "displayName", "inputConfig", "priority", "webhookConfig"}

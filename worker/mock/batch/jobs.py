@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from venire.mock.exchange import Incoming, Json, Rejection, Response
+from venire.mock.providers.base import Wire
 from venire.mock.script import Failure
 from venire.mock.service import Service, refuse
-from venire.mock.wires.base import Wire
 
 Step = Literal["upload", "create", "list", "get", "results", "delete", "list_files"]
 

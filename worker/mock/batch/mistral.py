@@ -6,7 +6,7 @@ from venire.mock.batch.files import FileRoutes, result_line
 from venire.mock.batch.jobs import Item, Job
 from venire.mock.batch.routes import MEGABYTE
 from venire.mock.exchange import Json, Rejection, json_object
-from venire.mock.wires.base import new_id
+from venire.mock.providers.base import new_id
 
 MAX_INLINE_ITEMS = 10_000
 

@@ -7,7 +7,7 @@ from venire.mock.batch.files import FileRoutes
 from venire.mock.batch.jobs import Item, Job
 from venire.mock.batch.routes import MEGABYTE, listing
 from venire.mock.exchange import Json, Rejection, json_object
-from venire.mock.wires.base import new_id
+from venire.mock.providers.base import new_id
 
 ENDPOINT = "/v1/chat/completions"
 

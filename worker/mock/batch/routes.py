@@ -9,8 +9,8 @@ import msgspec
 
 from venire.mock.batch.jobs import Batches, Item, Job, Step
 from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
+from venire.mock.providers.base import Wire
 from venire.mock.service import MALFORMED, malformed, refuse, spoil
-from venire.mock.wires.base import Wire
 
 HOUR = 3600
 MEGABYTE = 1_000_000

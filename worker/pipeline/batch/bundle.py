@@ -8,17 +8,17 @@ from typing import NamedTuple
 from venire.budget import Nanos
 from venire.budget.ledger import Room
 from venire.judges import Ask
-from venire.pipeline.batch.desk import Desk
+from venire.pipeline.batch.endpoint import BatchEndpoint
 from venire.pipeline.batch.settlement import call_id
 from venire.store import Database
-from venire.store.batches import Batch, HeldCall, add_batch, still_claimed
+from venire.store.judging.batches import Batch, HeldCall, add_batch, still_claimed
 from venire.transports import Seat
-from venire.transports.wires import Wire
+from venire.transports.providers import Wire
 
 
 @dataclass(slots=True)
 class Pack:
-    desk: Desk
+    desk: BatchEndpoint
     wire: Wire
     instructions: str
     id: str = field(default_factory=lambda: f"venire-{token_hex(8)}")
@@ -35,7 +35,7 @@ class Recorded(NamedTuple):
 
 
 class Bundle:
-    def __init__(self, desks: Mapping[Seat, Desk]) -> None:
+    def __init__(self, desks: Mapping[Seat, BatchEndpoint]) -> None:
         self.claims: list[bytes] = []
         self.packs: dict[tuple[Seat, bytes], Pack] = {}
         self._desks = desks

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from venire.budget import Nanos
 from venire.budget.ledger import Entry, day_of
 from venire.judges import Ask, Vote
-from venire.pipeline.batch.desk import Desk
+from venire.pipeline.batch.endpoint import BatchEndpoint
 from venire.pipeline.live import WOULD_RECUR, failed_vote, read_vote
 from venire.store import Database
-from venire.store.batches import Batch, HeldCall, add_costs, advance, close_batch
-from venire.store.ledger import StoredLedger
-from venire.store.votes import StoredVote, save_votes
-from venire.transports import Call, Fault, FaultKind, Usage
-from venire.transports.batches import Remote, Result
-from venire.transports.wires import Wire
+from venire.store.judging.batches import Batch, HeldCall, add_costs, advance, close_batch
+from venire.store.judging.ledger import StoredLedger
+from venire.store.judging.votes import StoredVote, save_votes
+from venire.transports import Call, CallError, CallErrorKind, Usage
+from venire.transports.providers import Wire
+from venire.transports.providers.batches import Remote, Result
 
 
 def call_id(batch_id: str, key: bytes) -> str:
@@ -23,7 +23,13 @@ def call_id(batch_id: str, key: bytes) -> str:
 
 class Settlement:
     def __init__(
-        self, batch: Batch, remote: Remote, desk: Desk, wire: Wire, ask: Ask | None, now: float
+        self,
+        batch: Batch,
+        remote: Remote,
+        desk: BatchEndpoint,
+        wire: Wire,
+        ask: Ask | None,
+        now: float,
     ) -> None:
         """Without an `ask` to read the replies, only the money is settled."""
         self.spent: Nanos = 0
@@ -51,7 +57,7 @@ class Settlement:
         if missing and (self._remote.ending == "done" or answered < self._remote.succeeded):
             # They may have been paid for, and the next try may find them.
             message = f"Its results lack {len(missing):,} of its {len(calls):,} calls."
-            raise Fault(FaultKind.TRANSIENT, message)
+            raise CallError(CallErrorKind.TRANSIENT, message)
         not_run = Vote(cause="timeout", reason="Its batch ended before the call was run.")
         for call, result in found:
             if result is None:
@@ -79,7 +85,7 @@ class Settlement:
     def _reply(self, call: HeldCall, body: bytes) -> None:
         try:
             reply = self._redact.reply(self._wire.decode(body))
-        except Fault as fault:
+        except CallError as fault:
             if fault.maybe_billed:
                 self._charge(call, None)
             self._fail(call, fault)
@@ -91,18 +97,18 @@ class Settlement:
 
     def _error(self, call: HeldCall, result: Result) -> None:
         fault = self._wire.fault(result.status, {}, result.body, self._ended_at)
-        if self._ask and fault.kind in (FaultKind.FATAL, FaultKind.REJECTED):
+        if self._ask and fault.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
             like = Call(self._desk.seat, self._ask.call.instructions, "")
             if default := self._wire.rejected_default(like, result.status, result.body):
                 self.rejected_default = default
                 return
         if result.status == 408:
-            fault.kind = FaultKind.TIMEOUT
+            fault.kind = CallErrorKind.TIMEOUT
         self._fail(call, fault)
 
-    def _fail(self, call: HeldCall, fault: Fault) -> None:
+    def _fail(self, call: HeldCall, fault: CallError) -> None:
         fault.args = (self._redact.line(str(fault)),)
-        if fault.kind is FaultKind.FATAL:
+        if fault.kind is CallErrorKind.FATAL:
             self.fatal = str(fault)
         else:
             self._keep(call, failed_vote(fault), lasting=fault.kind in WOULD_RECUR)

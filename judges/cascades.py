@@ -1,0 +1,98 @@
+"""A cascade: cheap stages first, and dearer ones only for what those leave open."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from venire.core import SetupError
+from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote
+from venire.judges.record import Record
+
+# The stage was reached and could not tell. Any other failure is an outage or a bug, and
+# passing those on would quietly send all traffic to the dearest stage.
+_COULD_NOT_TELL = ("unreadable_reply", "truncated", "provider_refusal")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A judge or code check, and which of its verdicts are final."""
+
+    name: str
+    judge: Judge
+    settles: Collection[str] | None = None  # of pass, fail; for pairs a, b, tie. None is all
+    min_margin: float = 0.0  # above 0, a verdict with no margin settles nothing
+
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise SetupError("Each stage of a cascade needs a name.")
+        if self.settles is not None and not (self.settles and set(self.settles) <= self._choices):
+            choices = ", ".join(sorted(self._choices))
+            raise SetupError(f"Stage `{self.name}` must settle one or more of: {choices}.")
+        if not 0 <= self.min_margin <= 1:
+            raise SetupError(f"The least margin of stage `{self.name}` must be from 0 to 1.")
+
+    @property
+    def _choices(self) -> set[str]:
+        return {"a", "b", "tie"} if self.judge.kind == "pairwise" else {"pass", "fail"}
+
+    @property
+    def rule(self) -> tuple[list[str], float]:
+        return sorted(set(self.settles or self._choices)), float(self.min_margin)
+
+    def ends_with(self, verdict: Verdict) -> bool:
+        if verdict.status != "scored":
+            return verdict.status == "failed" and verdict.cause not in _COULD_NOT_TELL
+        choice = verdict.winner or ("pass" if verdict.passed else "fail")
+        margin = (verdict.margin or 0.0) if self.judge.seats else 1.0
+        return (self.settles is None or choice in self.settles) and margin >= self.min_margin
+
+
+class Cascade:
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.stages = tuple(stages)
+        self.kind = stages[-1].judge.kind
+        self.seats = tuple(dict.fromkeys(seat for stage in stages for seat in stage.judge.seats))
+        self.identity = {
+            "cascade": [(stage.name, stage.judge.identity) for stage in stages],
+            "rules": [stage.rule for stage in stages[:-1]],
+        }
+
+    def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict | Sequence[Slot]:
+        ballots: list[Ballot] = []
+        for stage in self.stages:
+            own = {_at(slot, None): v for slot, v in votes.items() if slot.stage == stage.name}
+            result = stage.judge.step(record, own)
+            if not isinstance(result, Verdict):
+                return [_at(slot, stage.name) for slot in result]
+            verdict = result
+            ballots += [replace(ballot, stage=stage.name) for ballot in verdict.votes]
+            if stage.ends_with(verdict):
+                break
+        return replace(verdict, votes=tuple(ballots), stage=stage.name)
+
+    def asks(self, record: Record) -> Mapping[Slot, Ask]:
+        asks: dict[Slot, Ask] = {}
+        for stage in self.stages:
+            # A stage that refuses the record will never be paid for it.
+            if stage.judge.seats and not isinstance(stage.judge.step(record, {}), Verdict):
+                for slot, ask in stage.judge.asks(record).items():
+                    asks[_at(slot, stage.name)] = ask
+        return asks
+
+
+def _at(slot: Slot, stage: str | None) -> Slot:
+    return Slot(slot.model, slot.order, slot.sample, stage)
+
+
+def cascade(stages: Sequence[Stage]) -> Judge:
+    """Try each stage in turn until one settles the record. The last decides all that is left."""
+    if len(stages) < 2:
+        raise SetupError("A cascade needs two or more stages. For one, use that judge itself.")
+    if len({stage.name for stage in stages}) < len(stages):
+        raise SetupError("Two stages of a cascade have the same name. Rename one.")
+    if len({stage.judge.kind == "pairwise" for stage in stages}) > 1:
+        raise SetupError("Either every stage of a cascade is `pairwise`, or none is.")
+    if any(isinstance(stage.judge, Cascade) for stage in stages):
+        raise SetupError("A stage cannot itself be a cascade. List its stages in the outer one.")
+    return Cascade(stages)

@@ -1,0 +1,1 @@
+"""HTTP to one permitted origin: connections, proxies, certificates and secrets."""

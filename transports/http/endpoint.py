@@ -1,0 +1,126 @@
+"""One permitted origin, with the secrets that go to it and nowhere else."""
+
+import asyncio
+import ssl
+from base64 import b64encode
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import httpx
+
+from venire.transports.errors import CallError, CallErrorKind, Unavailable
+from venire.transports.http.secrets import SecretMasker
+
+MOST_REPLY_BYTES = 8 * 2**20
+_MOST_CONNECT_SECONDS = 10.0
+_NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.PoolTimeout)
+
+
+class HttpResponse(NamedTuple):
+    status: int
+    headers: dict[str, str]  # names in lower case
+    body: bytes
+
+
+class Endpoint:
+    """Made by `Network`, which has checked the host against the gate."""
+
+    def __init__(
+        self,
+        transport: httpx.AsyncBaseTransport,
+        url: httpx.URL,
+        headers: Mapping[str, str],
+        secrets: Iterable[str],
+        timeout: float,
+    ) -> None:
+        self._transport = transport
+        self._url = url.copy_with(username=None, password=None, fragment=None)
+        self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "venire"})
+        login = (
+            b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
+        )
+        if login:
+            self._headers["authorization"] = f"Basic {login}"
+        self._headers.update(headers)
+        self.redact = SecretMasker(url, [*secrets, login])
+        self._timeout = timeout
+        self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
+
+    async def request(
+        self,
+        method: str,
+        target: str | None = None,
+        *,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+        most_bytes: int = MOST_REPLY_BYTES,
+        timeout: float | None = None,
+    ) -> HttpResponse:
+        """One attempt under one deadline. Any status is an answer; no answer is a `CallError`.
+
+        `target` is a path or a URL on this origin; without one, the endpoint itself.
+        """
+        url = self._url if target is None else self._on_this_origin(target)
+        request = httpx.Request(
+            method,
+            url,
+            headers=self._headers,
+            stream=httpx.ByteStream(body),
+            extensions=self._extensions,
+        )
+        if headers:
+            request.headers.update(headers)
+        seconds = timeout or self._timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await _read(await self._transport.handle_async_request(request), most_bytes)
+        except _NEVER_LEFT as error:
+            raise self._unreachable(error) from None
+        except (TimeoutError, httpx.TimeoutException):
+            message = f"No whole reply came within {seconds:g} s. Raise `timeout` if it needs more."
+            raise CallError(CallErrorKind.TIMEOUT, message, maybe_billed=True) from None
+        except (CallError, AssertionError):  # the latter is a test's own mock speaking
+            raise
+        except Exception as error:
+            why = str(error) or type(error).__name__
+            message = self.redact.line(f"The connection broke: {why}.")
+            raise CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True) from None
+
+    def _on_this_origin(self, target: str) -> httpx.URL:
+        try:
+            url = self._url.join(target)
+            if (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc):
+                return url
+        except (httpx.InvalidURL, ValueError):
+            pass
+        raise CallError(
+            CallErrorKind.REJECTED, "A URL outside the endpoint's origin was not followed."
+        )
+
+    def _unreachable(self, error: Exception) -> CallError:
+        if isinstance(getattr(error.__cause__, "__cause__", None), ssl.SSLCertVerificationError):
+            cure = "For a private authority, set SSL_CERT_FILE."
+            return CallError(
+                CallErrorKind.FATAL, f"The endpoint's certificate is not trusted. {cure}"
+            )
+        message = f"Could not reach the endpoint: {error}. Check its address and that it is up."
+        return Unavailable(CallErrorKind.TRANSIENT, self.redact.line(message))
+
+
+async def _read(response: httpx.Response, most_bytes: int) -> HttpResponse:
+    stream = response.stream
+    assert isinstance(stream, httpx.AsyncByteStream)
+    chunks, size = [], 0
+    try:
+        async for chunk in stream:
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > most_bytes:
+                raise httpx.ReadError(f"the reply passed the limit of {most_bytes:,} bytes")
+    except httpx.TransportError:
+        if response.is_success:  # else the status says enough
+            raise
+    finally:
+        await stream.aclose()
+    headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
+    return HttpResponse(response.status_code, headers, b"".join(chunks))

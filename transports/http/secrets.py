@@ -1,0 +1,52 @@
+"""Keeps keys, endpoints and judged text out of what a server says."""
+
+import re
+from collections.abc import Iterable
+
+import httpx
+from msgspec.structs import replace
+
+from venire.transports.types import Reply
+
+_HIDDEN = "[hidden]"
+_MOST_CHARACTERS = 500
+_SURELY_SECRET = 8  # a shorter one may be part of an ordinary word
+_SURELY_QUOTED = 16
+
+
+class SecretMasker:
+    def __init__(self, url: httpx.URL, keys: Iterable[str]) -> None:
+        secrets = sorted({*keys, url.password, *url.params.values()} - {""}, key=len, reverse=True)
+        self._host = re.compile(rf"(?<![a-z0-9]){re.escape(url.host)}(?![a-z0-9])", re.IGNORECASE)
+        self._secrets = sorted([*secrets, url.path], key=len, reverse=True)
+        self._in_replies = [url.netloc.decode() + url.path]
+        self._in_replies += [secret for secret in secrets if len(secret) >= _SURELY_SECRET]
+
+    def line(self, text: str, sent: str = "") -> str:
+        """A server's words as one short line, without secrets or any quotation of `sent`."""
+        for secret in self._secrets:
+            if len(secret) >= _SURELY_SECRET:
+                text = text.replace(secret, _HIDDEN)
+            elif secret.strip("/"):
+                text = re.sub(rf"(?<![\w/]){re.escape(secret)}(?!\w)", _HIDDEN, text)
+        words = "".join(c if c.isprintable() else " " for c in text).split()
+        # Some providers echo a key with only its middle starred out.
+        line = " ".join(_HIDDEN if "***" in w or self._host.search(w) else w for w in words)
+        if len(line) > _MOST_CHARACTERS:
+            line = line[: _MOST_CHARACTERS - 1] + "…"
+        return _without_quotes(line, " ".join(sent.split())) if sent else line
+
+    def reply(self, reply: Reply) -> Reply:
+        """Some gateways answer with their error, key and all, as the model's text."""
+        for secret in self._in_replies:
+            if secret in reply.text:
+                reply = replace(reply, text=reply.text.replace(secret, _HIDDEN))
+        return replace(reply, detail=self.line(reply.detail)) if reply.detail else reply
+
+
+def _without_quotes(line: str, sent: str) -> str:
+    characters = list(line)
+    for start in range(len(line) - _SURELY_QUOTED + 1):
+        if line[start : start + _SURELY_QUOTED] in sent:
+            characters[start : start + _SURELY_QUOTED] = "\0" * _SURELY_QUOTED
+    return re.sub("\0+", _HIDDEN, "".join(characters))

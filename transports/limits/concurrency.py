@@ -1,0 +1,93 @@
+"""Rate limits that are not known: how many calls may be in flight, learnt from 429s."""
+
+import math
+
+_CUT = 0.9
+# Finding the limit again costs a pause and a refused call, so it is not done sooner than this.
+_RECOVERY_PAUSES = 15
+_RECOVERY_CALLS = 40
+_RECOVERY_ROUND_TRIPS = 8
+_MOST_RECOVERY_SECONDS = 60.0
+_CALLS_FOR_A_RATE = 8
+_HALF_LIFE = 600.0
+
+
+class AdaptiveConcurrency:
+    """Wide open until a 429. Then calls are also spread out, so it may be narrower than one.
+
+    It falls to what the server was seen to accept. It then grows with the cube of time: slowly
+    near that size, and fast once the limit seems to have gone.
+    """
+
+    def __init__(self, most: int, now: float) -> None:
+        self._most = most
+        self._latency = 0.0
+        self._base = math.inf
+        self._floor = self._ceiling = self._accepted = self._pause = 0.0
+        self._grows_from = self._next_at = now
+        self._successes = 0
+        self._last_cut = now, 0  # a time, and the successes until then
+        self._counted_from: tuple[float, int] | None = None
+        self._best_rate = 0.0
+
+    def wait(self, in_flight: int, now: float) -> float:
+        if self._base == math.inf:
+            return 0.0
+        return math.inf if in_flight >= max(1, round(self._size(now))) else self._next_at - now
+
+    def take(self, now: float) -> None:
+        if self._base == math.inf:
+            return
+        size = self._size(now)
+        gap = self._latency / size
+        catch_up = gap if size >= 2 else 0.0
+        self._next_at = max(self._next_at, now - catch_up) + gap
+        if size > 2 * self._most:
+            self._base = math.inf
+
+    def give_back(self, now: float) -> None:
+        self._next_at = now
+
+    def succeeded(self, seconds: float) -> None:
+        self._successes += 1
+        self._latency += (seconds - self._latency) * 0.1 if self._latency else seconds
+
+    def cut(self, in_flight: int, pause: float, now: float) -> None:
+        """The first refusal of a round. `refused` follows, for it and for each of the others."""
+        size = min(self._size(now), in_flight)
+        since, successes = self._last_cut
+        rate = (self._successes - successes) / (now - since + pause)
+        self._ceiling = size * _CUT
+        self._floor = max(
+            min(size, 1) * 0.7,
+            min(self._ceiling, rate * self._latency),
+            min(1, self._latency / max(pause, 1) / 4),
+            # Some servers refuse a share of the calls however few are sent.
+            min(size, self._sustained_rate(in_flight, now) * self._latency * 0.7),
+        )
+        self._accepted = in_flight
+        self._last_cut = now, self._successes
+        self._pause, self._grows_from = pause, now + pause
+
+    def refused(self) -> None:
+        self._accepted -= 1
+        self._base = max(self._floor, min(self._ceiling, self._accepted))
+
+    def _sustained_rate(self, in_flight: int, now: float) -> float:
+        """The best recent rate from one refusal to another, when no allowance was saved up."""
+        from_now = now, self._successes + in_flight
+        since, successes = self._counted_from = self._counted_from or from_now
+        if self._successes - successes >= _CALLS_FOR_A_RATE and now > since:
+            rate = (self._successes - successes) / (now - since)
+            self._best_rate = max(rate, self._best_rate * 0.5 ** ((now - since) / _HALF_LIFE))
+            self._counted_from = from_now
+        return self._best_rate
+
+    def _size(self, now: float) -> float:
+        if self._base == math.inf or now <= self._grows_from:
+            return self._base
+        recovery = max(
+            min(self._pause * _RECOVERY_PAUSES, _MOST_RECOVERY_SECONDS),
+            self._latency * max(_RECOVERY_ROUND_TRIPS, _RECOVERY_CALLS / self._base),
+        )
+        return self._base * (1 + (1 / _CUT - 1) * ((now - self._grows_from) / recovery) ** 3)

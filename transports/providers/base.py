@@ -1,0 +1,140 @@
+"""What every wire gives, and what the wires of language models share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypeVar
+
+import msgspec
+
+from venire.transports.errors import CallError, CallErrorKind
+from venire.transports.providers.errors import complaint, fault_from
+from venire.transports.providers.options import merged, option_names
+from venire.transports.providers.reasoning import least_effort
+from venire.transports.types import Call, Instructions, Reply, Seat, Usage
+
+T = TypeVar("T")
+
+# Stands for a call's text while the rest of the request is encoded, once.
+_TEXT = "\0text\0"
+_MOST_TOKENS = 10**9
+
+
+class Wire(ABC):
+    vendor_url: ClassVar[str | None] = None
+
+    def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
+        self.seat = seat
+        self.dropped = dropped  # optional defaults that the server has rejected
+
+    @abstractmethod
+    def path(self, given: str) -> str:
+        """The path to post to, from that of a full or a base endpoint."""
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"} if key else {}
+
+    @abstractmethod
+    def encode(self, call: Call) -> bytes: ...
+
+    @abstractmethod
+    def decode(self, body: bytes) -> Reply:
+        """Read the body of a successful response. Raises `CallError` if it holds no reply."""
+
+    def fault(self, status: int, headers: Mapping[str, str], body: bytes, now: float) -> CallError:
+        """Explain an error response. The message may still quote the key or the endpoint."""
+        return fault_from(status, headers, body, now, option_names(self.seat.options))
+
+    def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
+        """The optional default that an error response blames, if any."""
+        return None
+
+    def without(self, default: str) -> Self:
+        return type(self)(self.seat, self.dropped | {default})
+
+
+class ModelWire(Wire):
+    # Each optional default, with the words by which a server rejects it.
+    defaults: ClassVar[Mapping[str, str]]
+
+    def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
+        super().__init__(seat, dropped)
+        self._around_text: dict[bytes, list[bytes]] = {}
+
+    @abstractmethod
+    def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
+        """The request before the seat's options."""
+
+    def options(self) -> Mapping[str, Any]:
+        return self.seat.options
+
+    def encode(self, call: Call) -> bytes:
+        around = self._around_text.get(call.instructions.digest)
+        if around is None:
+            around = self._template(call.instructions).rsplit(msgspec.json.encode(_TEXT), 1)
+            self._around_text[call.instructions.digest] = around
+        return msgspec.json.encode(call.text).join(around)
+
+    def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
+        said = complaint(body)
+        if status not in (400, 422, 501) or said.names_any(option_names(self.seat.options)):
+            return None
+        sent = self._template(call.instructions)
+        for default, words in self.defaults.items():
+            named = re.search(words, said.everything)
+            if named and self.without(default)._template(call.instructions) != sent:
+                return default
+        return None
+
+    def effort(self) -> str | None:
+        """The least effort that the model allows; once that is rejected, low; then none sent."""
+        least = least_effort(self.seat.model)
+        if least is None or "effort" in self.dropped:
+            return None
+        return "low" if "least effort" in self.dropped else least
+
+    def _template(self, instructions: Instructions) -> bytes:
+        def request(system: str, schema: Mapping[str, Any] | None) -> dict[str, Any]:
+            return merged(self.fields(system, schema, _TEXT), self.options())
+
+        schema = msgspec.json.encode(instructions.schema)
+        if "schema" not in self.dropped:
+            structured = msgspec.json.encode(request(instructions.text, instructions.schema))
+            if schema in structured:  # else an option took it out
+                return structured
+        plain = f"{instructions.text}\n\nReply with only JSON of this schema: {schema.decode()}"
+        return msgspec.json.encode(request(plain, None))
+
+
+def surely_has_tokens(text: str, tokens: int) -> bool:
+    return max(len(text.split()), len(text.encode()) // 6) >= tokens
+
+
+def parse(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
+    try:
+        return decoder.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise no_reply(body) from None
+
+
+def no_reply(body: bytes) -> CallError:
+    """A successful status over an error, or over something that is not this wire's reply."""
+    said = complaint(body)
+    if said.is_error:
+        fault = fault_from(said.status or 200, {}, body, 0.0, ())
+        fault.maybe_billed = said.shows_work
+        return fault
+    message = "The reply was not in this provider's format. Check `provider` and the endpoint."
+    return CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True)
+
+
+def are_counts(*values: Any) -> bool:
+    return all(type(value) is int and 0 <= value < _MOST_TOKENS for value in values)
+
+
+def usage_of(total: Any, output: Any, read: Any, written: Any, cost: Any = None) -> Usage | None:
+    """None unless the figures can be believed. Some gateways write 0 for "not counted"."""
+    if not are_counts(total, output, read, written) or not total or read + written > total:
+        return None
+    stated = float(cost) if type(cost) in (int, float) and 0 <= cost < _MOST_TOKENS else None
+    return Usage(total, output, read, written, stated)

@@ -1,0 +1,1 @@
+"""From validated keys to a plan."""

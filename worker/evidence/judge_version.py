@@ -1,0 +1,108 @@
+"""The judge version that labels are held against, and what a label means to it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import msgspec
+
+from venire.config.schema.settings import Validation
+from venire.core import SetupError
+from venire.judges import RUBRICS, Judge
+from venire.judges.cascades import Cascade
+from venire.judges.protocol import Kind
+from venire.plan import Evaluator, Plan
+from venire.store import Database
+from venire.store.evidence.gold import outside_judges
+
+Said = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
+
+
+@dataclass(frozen=True, slots=True)
+class JudgeVersion:
+    """The first three fields are enough for pass/fail labels on a version no longer configured."""
+
+    evaluator: str
+    version: str
+    metric: str
+    kind: Kind = "bool"
+    levels: tuple[int, ...] = ()  # of a rubric
+    threshold: int | None = None  # its lowest level that passes
+    criteria: str | None = None
+    judge: Judge | None = None
+    same_family_allowed: bool = False
+
+    @classmethod
+    def of(cls, evaluator: Evaluator) -> Self:
+        judge = evaluator.judge
+        last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
+        terms = cast(dict[str, Any], last.identity).get("method", {})
+        levels = tuple(sorted(map(int, terms.get("levels", ()))))
+        return cls(
+            evaluator.id,
+            evaluator.version,
+            evaluator.metric,
+            judge.kind,
+            levels,
+            terms["threshold"] if levels else None,
+            terms.get("criteria"),
+            judge,
+            evaluator.same_family_allowed,
+        )
+
+    @property
+    def scale(self) -> str | None:
+        return scale_of(self.levels)
+
+    @property
+    def choices(self) -> str:
+        """What a label may be, in words."""
+        if self.kind == "pairwise":
+            return "a, b or tie"
+        return f"one of {', '.join(map(str, self.levels))}" if self.levels else "pass or fail"
+
+    def fingerprint(self, settings: Validation) -> str:
+        """All in the configuration, beside the judge's version, that can change a validation."""
+        keys = settings.model_dump(mode="json", exclude={"auto_validate"}, exclude_none=True)
+        more = {"metric": self.metric, "same_family": self.same_family_allowed}
+        return msgspec.json.encode(keys | more, order="sorted").decode()
+
+    def passes(self, said: Said) -> bool:
+        if isinstance(said, str):
+            return said == "a"
+        return said if isinstance(said, bool) else said >= (self.threshold or 0)
+
+    def gold_sources(self, settings: Validation) -> tuple[str, ...]:
+        """End users' feedback says only whether they were satisfied."""
+        asks_that = (
+            "satisf" in self.metric.lower()
+            or self.criteria == RUBRICS["user-satisfaction"].criteria
+        )
+        allowed = settings.gold_sources or ("outcomes",)
+        return tuple(source for source in allowed if source != "feedback" or asks_that)
+
+
+def scale_of(levels: Iterable[int]) -> str | None:
+    """A rubric's levels, as a label records them."""
+    return ",".join(map(str, sorted(set(levels)))) or None
+
+
+def judges_of(plan: Plan) -> list[JudgeVersion]:
+    """A code check needs no validation."""
+    return [JudgeVersion.of(evaluator) for evaluator in plan.evaluators if evaluator.judge.seats]
+
+
+def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
+    """By its id, else its metric: a configured judge, or one whose outcomes come from outside."""
+    judges = judges_of(plan)
+    if any(it.id == name and not it.judge.seats for it in plan.evaluators):
+        judges = [it for it in judges if it.metric == name]
+        if not judges:
+            raise SetupError(f"{name} is a code check. Its outcomes are measured without labels.")
+    named = [it for it in judges if it.evaluator == name] or [
+        it for it in judges if it.metric == name
+    ]
+    if found := named or [JudgeVersion(*row) for row in outside_judges(db, name)]:
+        return found[0]
+    known = ", ".join(dict.fromkeys(n for it in judges for n in (it.evaluator, it.metric)))
+    raise SetupError(f"No judge or metric is called {name[:80]!r}. There are: {known or 'none'}.")

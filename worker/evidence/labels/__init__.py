@@ -1,0 +1,1 @@
+"""People's labels: choosing rows for them, and importing them."""

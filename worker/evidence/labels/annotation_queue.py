@@ -1,0 +1,183 @@
+"""Chooses rows for people to label. Every strategy is a lottery whose odds are recorded."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from random import Random
+from typing import Literal
+
+import msgspec
+
+from venire.evidence.judge_version import JudgeVersion
+from venire.judges import Record
+from venire.judges.sections import Section, answer, conversation, missing, references
+from venire.store import Database, Store
+from venire.store.db.counters import read_counter
+from venire.store.evidence.picks import (
+    Candidate,
+    Pick,
+    Pool,
+    captured,
+    labels_by_segment,
+    lease,
+    open_rows,
+)
+
+Strategy = Literal["uniform", "hard_cases", "starved_segments"]
+
+LEASE_SECONDS = 1800
+# Steeper odds would make the weights so uneven that each label is worth much less.
+HARD_ODDS = 4.0
+RARE_ODDS = 2.0
+UNIFORM_SHARE = 0.2
+_PROBES, _ROUNDS = 1_000, 32
+_FEW_PROBES = 500  # nearly always enough for a uniform draw, and too few to give up on
+_FED = 25  # a segment with this many labels is drawn a quarter as often as one with none
+
+
+class Item(msgspec.Struct, frozen=True):
+    """It never tells the judge's verdict."""
+
+    req_id: str
+    content_hash: str
+    req_ts: datetime
+    metric: str
+    segment: str  # the judged model; empty if the log names none
+    priority_reason: str
+    instruction: str = ""
+    output: str = ""
+    output_b: str | None = None  # of a pair, whose response a is `output`
+    context: str | None = None
+    reference: str | None = None
+
+
+class Claim(msgspec.Struct, frozen=True):
+    items: list[Item]
+    lease_expires: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Drawn:
+    pick: Pick
+    item: Item
+
+
+def claim(
+    store: Store,
+    subject: JudgeVersion,
+    k: int,
+    strategy: Strategy = "uniform",
+    segment: str | None = None,
+    *,
+    seconds: float = LEASE_SECONDS,
+    with_text: bool = True,
+    chance: Random | None = None,
+) -> Claim:
+    """Lease up to `k` unlabelled rows. Nobody else is given them until the lease ends."""
+    pool = Pool(
+        subject.evaluator, subject.version, subject.metric, segment, with_text, subject.scale
+    )
+    items: list[Item] = []
+    until = None
+    while True:
+        with store.reading() as db:
+            drawn = draw(db, pool, k - len(items), strategy, chance or Random())
+        with store.writing() as db:
+            until = until or db.now + seconds
+            won = set(lease(db, subject.metric, [it.pick for it in drawn], until))
+        items += [it.item for it in drawn if it.pick in won]
+        if len(won) == len(drawn) or not seconds:
+            return Claim(items, datetime.fromtimestamp(until, UTC))
+
+
+def draw(db: Database, pool: Pool, k: int, strategy: Strategy, chance: Random) -> list[Drawn]:
+    rows, scale = _candidates(db, pool, k, chance, strategy)
+    if strategy == "starved_segments":
+        odds = _starved_odds(rows, labels_by_segment(db, pool))
+    else:
+        odds = _hard_odds(rows) if strategy == "hard_cases" else [1.0] * len(rows)
+    # The order of these keys is that of drawing one row at a time (Efraimidis and Spirakis).
+    order = sorted(range(len(rows)), key=lambda at: chance.expovariate(odds[at]))[:k]
+    texts = captured(db, [rows[at].req_id for at in order])
+    drawn, total = [], sum(odds)
+    for taken, at in enumerate(order):
+        row, left = rows[at], len(rows) - taken
+        size = len(rows) * scale - taken
+        pick_p = odds[at] / total * left / size
+        pick = Pick(
+            row.req_id, row.content_hash, strategy, pick_p, size, int(pool.segment is not None)
+        )
+        when = datetime.fromtimestamp(row.ts, UTC)
+        # The reason names only the strategy: why a row is hard would give the verdict away.
+        item = Item(row.req_id, row.content_hash, when, pool.metric, row.model or "", strategy)
+        record = texts.get((row.req_id, row.content_hash))
+        drawn.append(Drawn(pick, with_text_of(item, record) if record else item))
+        total -= odds[at]
+    return drawn
+
+
+def with_text_of(item: Item, record: Record) -> Item:
+    """All that a judge is shown of the record."""
+    pair = record.response_a is not None and record.response_b is not None
+    reference = None if missing(record, ("reference",)) else "\n".join(references(record))
+    return msgspec.structs.replace(
+        item,
+        instruction=_joined([it for it in conversation(record) if it[0] != "context"], "user"),
+        output=(record.response_a or "") if pair else _joined(answer(record), "response"),
+        output_b=record.response_b if pair else None,
+        context=record.context,
+        reference=reference,
+    )
+
+
+def _joined(sections: Sequence[Section], plain: str) -> str:
+    if [name for name, _ in sections] == [plain]:
+        return sections[0][1]
+    return "\n\n".join(f"[{name}]\n{text}" for name, text in sections)
+
+
+def _candidates(
+    db: Database, pool: Pool, k: int, chance: Random, strategy: Strategy
+) -> tuple[list[Candidate], float]:
+    """A uniform sample of the pool, and how many of its rows each one stands for."""
+    outcomes = read_counter(db, "outcomes")
+    # A strategy wants rows to choose from, but not at the price of reading every outcome.
+    least, enough = (k, k) if strategy == "uniform" else (max(k, 40), max(3 * k, 40))
+    rows: list[Candidate] = []
+    probed: set[int] = set()
+    for more in (_FEW_PROBES,) * (strategy == "uniform") + (_PROBES,) * _ROUNDS:
+        if len(probed) + more >= outcomes:
+            break
+        seqs = set(chance.sample(range(1, outcomes + 1), more)) - probed
+        rows += open_rows(db, pool, sorted(seqs))
+        probed |= seqs
+        if len(rows) >= enough:
+            return rows, outcomes / len(probed)
+        if len(probed) > 3 * _PROBES and len(rows) * _ROUNDS * _PROBES < k * len(probed) / 2:
+            break
+    else:
+        if len(rows) >= least:
+            return rows, outcomes / len(probed)
+    return open_rows(db, pool), 1.0
+
+
+def _hard_odds(rows: Sequence[Candidate]) -> list[float]:
+    """Hard is undecided or narrowly decided, and then the rarer verdict."""
+    rarer = int(2 * sum(row.passed or 0 for row in rows) < len(rows))
+    return [
+        HARD_ODDS
+        if row.status == "abstained" or (row.margin is not None and row.margin < 0.5)
+        else (RARE_ODDS if row.passed == rarer else 1.0)
+        for row in rows
+    ]
+
+
+def _starved_odds(rows: Sequence[Candidate], labels: dict[str | None, int]) -> list[float]:
+    sizes = Counter(row.model for row in rows)
+    hunger = {model: (_FED + labels.get(model, 0)) ** -2 for model in sizes}
+    total = sum(hunger.values())
+    return [
+        UNIFORM_SHARE / len(rows) + (1 - UNIFORM_SHARE) * hunger[it.model] / total / sizes[it.model]
+        for it in rows
+    ]

@@ -1,0 +1,229 @@
+"""A gold set: what people said of the rows that one judge version has judged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from statistics import median_high, median_low, multimode
+from zlib import crc32
+
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion, Said
+from venire.outcome import KEPT, Outcome
+from venire.store.db.database import Database
+from venire.store.evidence.gold import StoredLabel, numbered_outcomes, stored_labels
+from venire.store.evidence.labels import gold_revision, known_contents
+from venire.store.evidence.picks import Pick, stored_picks
+
+DEMO_TAG = "demo"
+_MOST_GONE = 0.05
+
+Key = tuple[str, str]
+
+
+@dataclass(slots=True)
+class GoldRow:
+    outcome: Outcome  # scored or abstained
+    seq: int  # of the outcome
+    label: Said  # the annotators' majority, or their median level
+    passed: bool  # for a pair: a won
+    said: tuple[Said, ...]  # by each annotator
+    revision: int  # of the gold set, when a label of this row last changed
+    first_revision: int
+    revisited: bool  # a later annotator differed from an earlier one
+    weight: float = 1.0  # 1 / (inclusion_p * how much likelier than a uniform pick it was)
+    uniform: bool = True  # within its segment, it was picked without regard to its verdict
+
+
+@dataclass(frozen=True, slots=True)
+class GoldSet:
+    rows: list[GoldRow]  # one an outcome, so variants share a label: estimate from `once(rows)`
+    revision: int
+    sources: tuple[str, ...]
+    left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
+    req_ids: list[str]  # of all that are labelled
+    began: float | None  # when the oldest label came
+    edited: bool  # some label has been replaced or undone
+    opinions: list[list[Said]]  # the annotators' labels of each request, judged or not
+
+
+def is_demo(tags: Sequence[str]) -> bool:
+    return DEMO_TAG in tags or f"{DEMO_TAG}:true" in tags
+
+
+def once(rows: Iterable[GoldRow]) -> list[GoldRow]:
+    """One row for each label. Variants share theirs, so one of them stands for all, by lot."""
+    alike: defaultdict[Key, list[GoldRow]] = defaultdict(list)
+    for row in rows:
+        alike[row.outcome.req_id, row.outcome.content_hash].append(row)
+    return [twins[0] if len(twins) == 1 else _one_for_all(twins) for twins in alike.values()]
+
+
+def _one_for_all(twins: list[GoldRow]) -> GoldRow:
+    twins = sorted(twins, key=lambda row: row.seq)
+    lot = blake2b(twins[0].outcome.req_id.encode(), digest_size=4, person=b"variant").digest()
+    chosen = twins[int.from_bytes(lot) % len(twins)]
+    return replace(chosen, weight=sum(row.weight for row in twins))
+
+
+def gold_set(db: Database, subject: JudgeVersion, settings: Validation) -> GoldSet:
+    """Costs an index lookup for each label, however many outcomes there are."""
+    sources = subject.gold_sources(settings)
+    labels = stored_labels(db, subject.metric)
+    left_out: Counter[str] = Counter()
+    groups = _by_row(db, labels, left_out)
+    req_ids = sorted({req_id for req_id, _ in groups})
+    judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
+    for seq, o in numbered_outcomes(db, subject.evaluator, subject.version, req_ids):
+        if o.source == "venire":
+            judged[o.req_id, o.content_hash].append((seq, o))
+        elif o.metric == subject.metric:  # a producer outside does not say what content it judged
+            judged[o.req_id, ""].append((seq, o))
+    rows: list[tuple[Key, GoldRow]] = []
+    opinions, scale = [], subject.scale
+    for key, group in sorted(groups.items()):
+        found = judged.get(key) or judged.get((key[0], ""), [])
+        real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
+        verdicts = [(seq, o) for seq, o in real if o.status in KEPT]
+        usable = [label for label in group if label.fits(scale)]
+        rescaled = len(usable) < len(group)
+        group = _admitted(usable, sources)
+        said = [it for label in group if (it := _meaning(subject, label)) is not None]
+        if found and not real:
+            left_out["demo"] += 1
+            continue
+        if said and group[0].source == "outcomes":
+            opinions.append(said)
+        if not said:
+            left_out["other_kind" if group or rescaled else "source_not_gold"] += 1
+        elif not verdicts:
+            left_out["no_verdict" if found else "not_judged"] += 1
+        else:
+            rows += [(key, _row(subject, group, said, *verdict)) for verdict in verdicts]
+    picks = stored_picks(db, subject.metric)
+    newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
+    _weigh([(row, picks.get(key)) for key, row in newest_first])
+    revision = gold_revision(db, subject.metric)
+    return GoldSet(
+        rows=[row for _, row in rows],
+        revision=revision,
+        sources=sources,
+        left_out=dict(left_out),
+        req_ids=req_ids,
+        began=min((label.labelled_at for label in labels), default=None),
+        edited=revision > len(labels),
+        opinions=opinions,
+    )
+
+
+def _by_row(
+    db: Database, labels: Sequence[StoredLabel], left_out: Counter[str]
+) -> dict[Key, list[StoredLabel]]:
+    contents = known_contents(db, list({it.req_id for it in labels if not it.content_hash}))
+    if unclear := sum(len(hashes) > 1 for hashes in contents.values()):
+        left_out["ambiguous"] = unclear
+    groups: defaultdict[Key, list[StoredLabel]] = defaultdict(list)
+    for label in labels:
+        hashes = [label.content_hash] if label.content_hash else contents.get(label.req_id, [""])
+        if len(hashes) == 1:
+            groups[label.req_id, min(hashes)].append(label)
+    _merge_unnamed(list(groups.values()))
+    return groups
+
+
+def _merge_unnamed(groups: list[list[StoredLabel]]) -> None:
+    """A file imported once without a name and once with one is not two people who agree."""
+    differs: dict[str, bool] = {}
+    for group in groups:
+        said = {it.annotator: it.said for it in group if it.source == "outcomes"}
+        if unnamed := said.pop("", None):
+            differs |= {name: differs.get(name) or it != unnamed for name, it in said.items()}
+    for group in groups if differs else ():
+        if any(differs.get(it.annotator) is False for it in group):
+            group[:] = [it for it in group if it.annotator]
+
+
+def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLabel]:
+    """An annotator's label outranks feedback."""
+    group = [label for label in group if label.source in sources]
+    return [label for label in group if label.source == "outcomes"] or group
+
+
+def _row(
+    subject: JudgeVersion, labels: list[StoredLabel], said: list[Said], seq: int, outcome: Outcome
+) -> GoldRow:
+    if any(isinstance(it, bool) for it in said):
+        said = [subject.passes(it) for it in said]
+    label = _consensus(said, outcome.req_id)
+    return GoldRow(
+        outcome,
+        seq,
+        label,
+        subject.passes(label),
+        tuple(said),
+        max(it.revision for it in labels),
+        min(it.first_revision for it in labels),
+        len(set(said)) > 1 and len({it.labelled_at for it in labels}) > 1,
+    )
+
+
+def _meaning(subject: JudgeVersion, label: StoredLabel) -> Said | None:
+    passed = None if label.passed is None else bool(label.passed)
+    if subject.kind == "pairwise":
+        by_value = {1.0: "a", 0.5: "tie", 0.0: "b"}
+        return label.winner or (None if label.value is None else by_value.get(label.value))
+    if levels := subject.levels:
+        score = label.score
+        # Beside `pass`, a value of 0 or 1 only repeats it.
+        if score is None and label.value is not None and (passed is None or 0 < label.value < 1):
+            score = levels[0] + label.value * (levels[-1] - levels[0])
+        if score is not None and levels[0] <= score <= levels[-1]:
+            return min(levels, key=lambda level: abs(level - score))
+        return passed
+    return label.value >= 0.5 if passed is None and label.value is not None else passed
+
+
+def _consensus(said: list[Said], req_id: str) -> Said:
+    """An even split is settled by lot: dropping the hard rows would flatter the judge."""
+    if len(said) == 1:
+        return said[0]
+    levels = [it for it in said if type(it) is int]
+    leaders = [median_low(levels), median_high(levels)] if levels else sorted(multimode(said))
+    return leaders[crc32(req_id.encode()) % len(leaders)]
+
+
+def _weigh(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
+    """Undo the queue's preferences, by the levelled estimator of Farquhar et al. (2021).
+
+    A pick's correction fades as the pool that it came from gets labelled, so that a file
+    labelled in full has equal weights in whatever order it was done.
+    """
+    within: defaultdict[str | None, float] = defaultdict(float)
+    traffic: defaultdict[str | None, float] = defaultdict(float)
+    later: Counter[str | None] = Counter()
+    labels: dict[Key, int] = {}
+    for row, pick in newest_first:
+        newer = labels.setdefault((row.outcome.req_id, row.outcome.content_hash), len(labels))
+        segment = row.outcome.model
+        row.weight = corrected = 1 / (row.outcome.inclusion_p or 1)
+        if pick and pick.strategy != "uniform" and pick.pool > 1:
+            taken = later[segment] if pick.one_segment else newer
+            left = max(0.0, 1 - taken / (pick.pool - 1))
+            corrected *= 1 + left * (1 / (pick.pool * pick.pick_p) - 1)
+            if pick.strategy == "hard_cases" and left:
+                row.weight, row.uniform = corrected, False
+        later[segment] += 1
+        within[segment] += row.weight
+        if not (pick and pick.one_segment):
+            traffic[segment] += corrected
+    # Favouring a segment changes nothing within it, but must not make it look commoner.
+    for row, _ in newest_first if traffic else ():
+        segment = row.outcome.model
+        share = traffic.get(segment) or within[segment] / later[segment]
+        row.weight *= share / within[segment]
+    # Once many hard cases are gone from a pool, even a uniform pick from it is an easy one.
+    gone = 0.0
+    for row, pick in reversed(newest_first):
+        if pick and not row.uniform:
+            gone += 1 / pick.pool
+        row.uniform &= gone <= _MOST_GONE

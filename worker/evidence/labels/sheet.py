@@ -1,0 +1,103 @@
+"""A sheet of rows drawn at random, for people to fill in."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from typing import TextIO
+from uuid import uuid4
+
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels.annotation_queue import Item, claim, with_text_of
+from venire.evidence.labels.gold import is_demo
+from venire.evidence.labels.rows import levels_cell
+from venire.export import write_sheet
+from venire.judges import Record
+from venire.store import Store
+from venire.store.evidence.gold import stored_labels
+from venire.store.evidence.picks import Pick, lease
+from venire.store.judging.outcomes import kept_outcomes
+
+_LONGEST_CELL = 16_000  # Excel's limit is 32,767, and it counts an emoji twice
+_CHUNK = 2000
+
+
+def from_store(store: Store, subject: JudgeVersion, count: int, segment: str | None) -> list[Item]:
+    """Rows whose text was captured, if there are any. A sheet takes no lease."""
+    with_text = claim(store, subject, count, segment=segment, seconds=0).items
+    return (
+        with_text or claim(store, subject, count, segment=segment, seconds=0, with_text=False).items
+    )
+
+
+def from_log(
+    store: Store,
+    subject: JudgeVersion,
+    count: int,
+    segment: str | None,
+    records: Iterable[tuple[Record, bool]],
+) -> list[Item]:
+    """Rows of a log that have a verdict, then those marked as in the judge's sample."""
+    with store.reading() as db:
+        labels = stored_labels(db, subject.metric)
+    done = {
+        (it.req_id, it.content_hash)
+        for it in labels
+        if it.source == "outcomes" and it.fits(subject.scale)
+    }
+    salt, seen = uuid4().hex, 0  # by a hash, so that a repeated row gets no second chance
+
+    def candidates() -> Iterator[tuple[tuple[bool, int], str, Record]]:
+        nonlocal seen
+        wanted = (
+            (record, sampled)
+            for record, sampled in records
+            if not is_demo(record.tags) and segment in (None, record.model or "")
+        )
+        while chunk := list(islice(wanted, _CHUNK)):
+            with store.reading() as db:
+                ids = [record.id for record, _ in chunk]
+                judged = kept_outcomes(db, subject.evaluator, subject.version, ids)
+            for record, sampled in chunk:
+                key = record.id, record.content_hash()
+                if (sampled or key in judged) and done.isdisjoint((key, (record.id, ""))):
+                    seen += 1
+                    yield (key not in judged, hash((salt, key))), key[1], record
+
+    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # variants and repeats fall together
+    rows = candidates()
+    while some := list(islice(rows, max(count, _CHUNK))):
+        drawn = {(rank, content_hash): record for rank, content_hash, record in some} | drawn
+        drawn = {key: drawn[key] for key in sorted(drawn)[:count]}
+    chosen = {(record.id, content_hash): record for (_, content_hash), record in drawn.items()}
+    picks = [Pick(*key, "uniform", 1 / seen, seen, int(segment is not None)) for key in chosen]
+    with store.writing() as db:
+        lease(db, subject.metric, picks, db.now)
+    now = datetime.now(UTC)
+    return [
+        with_text_of(Item(*key, it.ts or now, subject.metric, it.model or "", "uniform"), it)
+        for key, it in chosen.items()
+    ]
+
+
+def write_items(items: Sequence[Item], levels: Sequence[int], stream: TextIO) -> None:
+    """Neither the judge's verdict nor the judged model is shown, since both sway people."""
+    pairs = any(item.output_b is not None for item in items)
+    texts = {"context": "context", "prompt": "instruction", "reference": "reference"}
+    texts |= {"response_a": "output", "response_b": "output_b"} if pairs else {"response": "output"}
+    texts = {name: at for name, at in texts.items() if any(getattr(it, at) for it in items)}
+    fitted = ([_fitted(getattr(it, at)) for at in texts.values()] for it in items)
+    scale = {"rubric_levels": levels_cell(levels)} if levels else {}
+    rows = (
+        (it.req_id, "", "", *cells, it.metric, *scale.values(), it.content_hash)
+        for it, cells in zip(items, fitted, strict=True)
+    )
+    write_sheet(
+        ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"], rows, stream
+    )
+
+
+def _fitted(text: str | None) -> str | None:
+    if text is None or len(text) <= _LONGEST_CELL:
+        return text
+    half = _LONGEST_CELL // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters do not fit a cell]\n{text[-half:]}"

@@ -1,0 +1,1 @@
+"""Rates, comparisons, drift and calibration."""

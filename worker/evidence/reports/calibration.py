@@ -1,0 +1,179 @@
+"""When a judge's calibration is fitted again, and when it may be believed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+
+from venire.config.schema.settings import Evals, QualityCalibration
+from venire.evidence.labels.gold import GoldRow, gold_set, once
+from venire.evidence.reports.drift import WINDOW, Scan, State, scan_drift
+from venire.evidence.reports.figures import grouped
+from venire.evidence.reports.tracked import Tracked
+from venire.evidence.stats.calibration import Calibration, calibrate
+from venire.evidence.stats.results import Estimate, TooFew
+from venire.evidence.stats.split import held_out
+from venire.outcome import Outcome
+from venire.store import Database, Store
+from venire.store.evidence.calibrations import replace_fits, stored_fits
+from venire.store.reporting.counts import count_outcomes
+
+Trigger = Literal["new_version", "config", "drift", "stale", "schedule"]
+
+DEFAULT_MIN_N = 50
+
+
+class Fit(msgspec.Struct, frozen=True):
+    """One segment's fit, with all that tells whether another is due."""
+
+    result: Calibration | None
+    why_not: str | None
+    labels: int
+    fitted_at: datetime
+    trigger: Trigger
+    terms: tuple[float, int]  # the confidence and `min_n`
+    gold: str  # a digest of the labelled rows
+    drifting: bool
+    drifted_at: datetime | None  # the start of the window in which drift last began to fire
+    predates_drift: bool  # too few labels are on later requests, so earlier ones are used too
+
+
+class Claim(msgspec.Struct, frozen=True, kw_only=True):
+    """What may be said of one segment now."""
+
+    state: Literal["calibrated", "too_few", "contradicted", "drifting"]
+    why_not: str | None
+    drift: State
+    labels: int
+    confidence: float
+    calibration: Calibration | None  # only while `calibrated`
+    predates_drift: bool
+    fitted_at: datetime
+    trigger: Trigger
+    refitted: bool
+
+    def probability(self, outcome: Outcome) -> Estimate | None:
+        """That a person would pass this outcome's response."""
+        score = raw_score(outcome)
+        if self.calibration is None or score is None:
+            return None
+        return self.calibration.probability(score)
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    fits: dict[str, Fit]
+    claims: dict[str, Claim]  # by model; "" for the rows that name none
+    changed: bool
+
+
+def raw_score(outcome: Outcome) -> float | None:
+    """A scorer's or rubric's value, else the share of the votes or of the probability for pass."""
+    if outcome.status != "scored":
+        return None
+    if outcome.margin is not None and outcome.score is None and outcome.value in (0, 1):
+        return (1 + outcome.margin) / 2 if outcome.passed else (1 - outcome.margin) / 2
+    return float(bool(outcome.passed)) if outcome.value is None else outcome.value
+
+
+def review_calibration(db: Database, tracked: Tracked, settings: Evals) -> Review:
+    """Refits what is due, in memory, so that a reader never sees a claim that is out of date."""
+    quality, subject = settings.calibration.quality, tracked.subject
+    if not quality.enabled or tracked.is_check:
+        return Review({}, {}, False)
+    stored = stored_fits(db, subject.evaluator, subject.version)
+    scan = scan_drift(db, tracked.scope, settings.drift)
+    gold = gold_set(db, subject, settings.validation).rows
+    scored = (row for row in gold if row.outcome.status == "scored")
+    labelled = grouped(scored, lambda row: [row.outcome.model or ""])
+    models = {c.model for c in count_outcomes(db, tracked.scope) if c.status == "scored"}
+    fits, claims = {}, {}
+    for model in sorted(models):
+        last = msgspec.json.decode(stored[model], type=Fit) if model in stored else None
+        fit = fits[model] = _current(last, once(labelled[model]), quality, scan, model, db.now)
+        claims[model] = _claim(fit, scan.state_of(model), refitted=fit is not last)
+    changed = fits.keys() != stored.keys() or any(claim.refitted for claim in claims.values())
+    return Review(fits, claims, changed)
+
+
+def refit(store: Store, tracked: Tracked, settings: Evals) -> dict[str, Claim]:
+    """Review, and keep the fits that were due."""
+    with store.reading() as db:
+        review = review_calibration(db, tracked, settings)
+    if review.changed:
+        fits = {model: msgspec.json.encode(fit).decode() for model, fit in review.fits.items()}
+        with store.writing() as db:
+            replace_fits(db, tracked.subject.evaluator, tracked.subject.version, fits)
+    return review.claims
+
+
+def _current(
+    last: Fit | None,
+    rows: Sequence[GoldRow],
+    quality: QualityCalibration,
+    scan: Scan,
+    model: str,
+    now: float,
+) -> Fit:
+    assert quality.confidence  # the configuration demands it
+    terms = quality.confidence, quality.min_n or DEFAULT_MIN_N
+    gold = sha256(repr([(row.seq, row.passed) for row in rows]).encode()).hexdigest()[:16]
+    drifting = scan.state_of(model) == "drifting"
+    trigger: Trigger
+    if last is None:
+        trigger = "new_version"
+    elif last.drifting != drifting:
+        trigger = "drift"
+    elif last.terms != terms:
+        trigger = "config"
+    elif last.gold != gold:
+        trigger = "stale"
+    elif 0 < (quality.refit_interval or 0) <= now - last.fitted_at.timestamp():
+        trigger = "schedule"
+    else:
+        return last
+    drifted_at = last.drifted_at if last else None
+    if drifting and scan.as_of and not (last and last.drifting):
+        drifted_at = datetime.fromtimestamp(scan.as_of.timestamp() - WINDOW, UTC)
+    # Labels on earlier requests describe a judge, or traffic, that has since changed.
+    used = [row for row in rows if drifted_at is None or row.outcome.ts >= drifted_at]
+    result = _fit(used, *terms)
+    if predates := isinstance(result, TooFew) and len(used) < len(rows):
+        used, result = list(rows), _fit(rows, *terms)
+    found, why = (None, str(result)) if isinstance(result, TooFew) else (result, None)
+    when = datetime.fromtimestamp(now, UTC)
+    return Fit(found, why, len(used), when, trigger, terms, gold, drifting, drifted_at, predates)
+
+
+def _fit(rows: Sequence[GoldRow], confidence: float, min_n: int) -> Calibration | TooFew:
+    scores = [raw_score(row.outcome) or 0.0 for row in rows]
+    # The tries of one case stay on one side, or the holdout would have been seen.
+    holdout = [held_out(row.outcome.case or row.outcome.req_id, "calibration") for row in rows]
+    return calibrate(scores, [row.passed for row in rows], holdout, confidence, min_n)
+
+
+def _claim(fit: Fit, drift: State, *, refitted: bool) -> Claim:
+    result, why = fit.result, fit.why_not
+    state: Literal["calibrated", "too_few", "contradicted", "drifting"] = "calibrated"
+    if result is None:
+        state = "too_few"
+    elif drift == "drifting":
+        state, why = "drifting", "drift is firing"
+    elif not result.calibrated:
+        state = "contradicted"
+        why = f"the holdout's error, {result.ece:.3f}, is past chance's {result.ece_limit:.3f}"
+    return Claim(
+        state=state,
+        why_not=why,
+        drift=drift,
+        labels=fit.labels,
+        confidence=fit.terms[0],
+        calibration=result if state == "calibrated" else None,
+        predates_drift=fit.predates_drift,
+        fitted_at=fit.fitted_at,
+        trigger=fit.trigger,
+        refitted=refitted,
+    )

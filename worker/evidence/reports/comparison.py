@@ -1,0 +1,212 @@
+"""Whether file B's answers pass less often than file A's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from venire.evidence.reports.figures import Interval
+from venire.evidence.reports.pairing import PairedOn, aligned
+from venire.evidence.stats.differences import (
+    Conclusion,
+    Pairs,
+    case_difference,
+    conclude,
+    independent_difference,
+    mcnemar,
+    paired_difference,
+)
+from venire.evidence.stats.rates import design_effect, wilson
+from venire.evidence.stats.results import Estimate, TooFew
+from venire.judges import Record
+from venire.outcome import Basis, Outcome
+from venire.sources import Item, Unreadable
+from venire.store.judging.variants import Variant, same_request
+
+REGRESSIONS_SHOWN = 20
+
+
+class Side(msgspec.Struct, frozen=True):
+    sampled: int  # and reached
+    scored: int
+    passed: int
+    abstained: int
+    failed: int
+    refused: int
+    causes: dict[str, int]
+    unpaired: int  # verdicts whose partner is missing or has none
+    pass_rate: float | None
+    interval: Interval | None
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    eval_ver: str
+    basis: Basis
+    a: Side
+    b: Side
+    pairs: int | None  # cases with a verdict on both sides
+    difference: float | None  # B less A
+    interval: Interval | None
+    p_value: float | None  # McNemar's, where each case was tried once
+    better: int | None  # cases that B passes more often than A
+    worse: int | None
+    regressions: list[str]  # ids of the first rows of B that fail in those
+    conclusion: Conclusion
+    why_not: str | None
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    paired_on: PairedOn | None
+    max_drop: float | None
+    read: dict[str, int]  # by side
+    unreadable: dict[str, int]
+    spent_usd: float
+    evaluators: dict[str, Difference]
+
+    def fault(self, max_unscored: float) -> str | None:
+        """Why the comparison cannot be trusted. The rows that B loses may be its worst."""
+        for name, read in self.read.items():
+            sides: list[Side] = [getattr(result, name) for result in self.evaluators.values()]
+            if not any(side.sampled for side in sides):
+                return f"No row of {name.upper()} was judged."
+            lost = self.unreadable[name] / (read + self.unreadable[name])
+            lost += max((side.failed + side.refused) / max(1, side.sampled) for side in sides)
+            if lost > max_unscored:
+                return (
+                    f"{lost:.1%} of {name.upper()}'s rows were unreadable, failed or refused, "
+                    f"which is over --max-unscored ({max_unscored:.1%})."
+                )
+        return None
+
+    def exit_status(self) -> int:
+        """Without `max_drop` nobody asked for proof that B is no worse, but a drop still fails."""
+        results = self.evaluators.values()
+        found = {result.conclusion for result in results if result.a.sampled or result.b.sampled}
+        if "worse" in found:
+            return 4
+        return 5 if found != {"not_worse"} and self.max_drop is not None else 0
+
+
+@dataclass(slots=True)
+class _Results:
+    """One evaluator's outcomes on one file."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    causes: Counter[str] = field(default_factory=Counter)
+    cases: defaultdict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
+    failing: dict[str, str] = field(default_factory=dict)  # a row's id for each case
+    reported: bool = False
+
+    def add(self, case: str, outcome: Outcome) -> None:
+        self.statuses[outcome.status] += 1
+        if outcome.passed is not None:
+            self.cases[case].append(outcome.passed)
+            self.reported |= outcome.basis == "reported"
+            if not outcome.passed:
+                self.failing.setdefault(case, outcome.req_id)
+        elif outcome.status != "abstained":
+            self.causes[outcome.cause or outcome.status] += 1
+
+    def effective(self) -> tuple[float, float]:
+        """Passes and verdicts, scaled down as far as the tries of a case are alike."""
+        cases = Counter((len(tries), sum(tries), 1.0) for tries in self.cases.values())
+        effect = design_effect(cases) if cases else 1
+        tries = self.cases.values()
+        return sum(map(sum, tries)) / effect, sum(map(len, tries)) / effect
+
+    def side(self, unpaired: int) -> Side:
+        passes, n = self.effective()
+        return Side(
+            sampled=self.statuses.total(),
+            scored=self.statuses["scored"],
+            passed=sum(map(sum, self.cases.values())),
+            abstained=self.statuses["abstained"],
+            failed=self.statuses["failed"],
+            refused=self.statuses["refused"],
+            causes=dict(self.causes),
+            unpaired=unpaired,
+            pass_rate=round(passes / n, 10) if n else None,
+            interval=wilson(passes, n) if n else None,
+        )
+
+
+class Comparer:
+    """Both files go through one scoring, so a cap cuts them off at the same case."""
+
+    def __init__(self, paired_on: PairedOn | None) -> None:
+        self._paired_on = paired_on
+        self._cases: dict[str, dict[tuple[str, str], dict[Variant, str]]] = {"a": {}, "b": {}}
+        self._read = {"a": 0, "b": 0}
+        self._unreadable = {"a": 0, "b": 0}
+        self._results: defaultdict[tuple[str, str], _Results] = defaultdict(_Results)
+
+    def items(self, a: Iterable[Item], b: Iterable[Item]) -> Iterator[Item]:
+        for side, items in (("a", a), ("b", b)):
+            for item in items:
+                (self._unreadable if isinstance(item, Unreadable) else self._read)[side] += 1
+                if isinstance(item, Record):
+                    item = aligned(item, self._paired_on)
+                    alike = self._cases[side].setdefault((item.id, item.content_hash()), {})
+                    alike[Variant(item.model, item.tags)] = item.case or item.id
+                yield item
+
+    def take(self, outcomes: Iterable[Outcome]) -> None:
+        """A row that is in both files is judged once, and counts for both."""
+        counted: set[object] = set()
+        for outcome in outcomes:
+            for side, cases in self._cases.items():
+                key = outcome.req_id, outcome.content_hash
+                variant = same_request(list(cases.get(key, ())), outcome)
+                if variant and (row := (outcome.evaluator, side, key, variant)) not in counted:
+                    counted.add(row)
+                    self._results[outcome.evaluator, side].add(cases[key][variant], outcome)
+
+    def comparison(
+        self, versions: Mapping[str, str], max_drop: float | None, spent_usd: float
+    ) -> Comparison:
+        found = {name: self._compare(name, ver, max_drop or 0) for name, ver in versions.items()}
+        return Comparison(self._paired_on, max_drop, self._read, self._unreadable, spent_usd, found)
+
+    def _compare(self, name: str, version: str, max_drop: float) -> Difference:
+        a, b, paired = self._results[name, "a"], self._results[name, "b"], bool(self._paired_on)
+        shared = [case for case in b.cases if case in a.cases] if paired else []
+        tries_a, tries_b = ([side.cases[case] for case in shared] for side in (a, b))
+        changes = [_rate(new) - _rate(old) for old, new in zip(tries_a, tries_b, strict=True)]
+        worse = [
+            b.failing[case] for case, change in zip(shared, changes, strict=True) if change < 0
+        ]
+        if paired:
+            estimate, p_value = _paired(tries_a, tries_b)
+        else:
+            estimate, p_value = independent_difference(*a.effective(), *b.effective()), None
+        known = estimate if isinstance(estimate, Estimate) else None
+        return Difference(
+            eval_ver=version,
+            basis="reported" if a.reported or b.reported or not known else "measured",
+            a=a.side(a.statuses["scored"] - sum(map(len, tries_a)) if paired else 0),
+            b=b.side(b.statuses["scored"] - sum(map(len, tries_b)) if paired else 0),
+            pairs=len(shared) if paired else None,
+            difference=round(known.value, 10) if known else None,
+            interval=(known.low, known.high) if known else None,
+            p_value=p_value,
+            better=sum(change > 0 for change in changes) if paired else None,
+            worse=len(worse) if paired else None,
+            regressions=worse[:REGRESSIONS_SHOWN],
+            conclusion=conclude(estimate, max_drop),
+            why_not=None if known else str(estimate),
+        )
+
+
+def _rate(tries: Sequence[bool]) -> float:
+    return sum(tries) / len(tries)
+
+
+def _paired(
+    a: Sequence[Sequence[bool]], b: Sequence[Sequence[bool]]
+) -> tuple[Estimate | TooFew, float | None]:
+    if any(len(tries) > 1 for tries in (*a, *b)):
+        return case_difference(list(map(_rate, a)), list(map(_rate, b))), None
+    cells = Counter((old, new) for (old,), (new,) in zip(a, b, strict=True))
+    pairs = Pairs(cells[True, True], cells[True, False], cells[False, True], cells[False, False])
+    return paired_difference(pairs), mcnemar(pairs) if cells else None

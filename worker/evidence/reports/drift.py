@@ -1,0 +1,144 @@
+"""Whether an evaluator's verdicts have moved, for each model whose answers it judges."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from venire.config.schema.settings import Drift
+from venire.evidence.reports.figures import clustering, figures_of, grouped
+from venire.evidence.stats.drift import (
+    MIN_BUCKET,
+    MIN_HISTORY,
+    Finding,
+    drift_state,
+    psi_window,
+    robust_seasonal,
+)
+from venire.evidence.stats.results import TooFew
+from venire.outcome import KEPT
+from venire.store.db.database import Database
+from venire.store.reporting.counts import Count, Scope, count_hours, count_outcomes, latest_hour
+from venire.store.reporting.rollups import DAY, HOUR
+
+State = Literal["drifting", "clean", "unmeasured"]
+
+PSI, SEASONAL = "psi-window-v1", "robust-seasonal-v1"
+WINDOW, BASELINE = DAY, 7 * DAY
+_DAYS_BACK = range(1, 29)
+_WEEKS_BACK = range(7, 57, 7)
+
+
+class Check(msgspec.Struct, frozen=True):
+    state: State
+    statistic: float | None = None  # PSI, or a signed z
+    threshold: float | None = None
+    pass_rate: float | None = None
+    usual_pass_rate: float | None = None
+    why_unmeasured: str | None = None
+
+
+class SegmentDrift(msgspec.Struct, frozen=True):
+    state: State
+    checks: dict[str, Check]  # by detector
+
+
+class Scan(msgspec.Struct, frozen=True):
+    eval_ver: str
+    state: State  # `clean` speaks only for the segments that were measured
+    detectors: list[str] = []  # those that ran
+    as_of: datetime | None = None  # the end of the last hour with a verdict
+    segments: dict[str, SegmentDrift] = {}  # by model; "" for the rows that name none
+    why_unmeasured: str | None = None
+
+    def state_of(self, model: str) -> State:
+        return self.segments[model].state if model in self.segments else "unmeasured"
+
+
+def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = None) -> Scan:
+    """Looks back from the last hour with a verdict that began before `at`, or now."""
+    detectors = [each.id for each in settings.detectors if each.id in (PSI, SEASONAL)]
+    if not detectors:
+        why = f"no detector is set: add {PSI} or {SEASONAL} to `evals.drift.detectors`"
+        return Scan(scope.eval_ver, "unmeasured", why_unmeasured=why)
+    hour = latest_hour(db, replace(scope, until=db.now if at is None else at))
+    if hour is None:
+        return Scan(scope.eval_ver, "unmeasured", why_unmeasured="there is no verdict yet")
+    end = hour + HOUR
+    recent = replace(scope, since=end - WINDOW - BASELINE, until=end)
+    before = count_outcomes(db, replace(recent, until=end - WINDOW))
+    after = count_outcomes(db, replace(recent, since=end - WINDOW))
+    clustered = clustering(db, recent, before + after)
+    days = {0, *_DAYS_BACK, *_WEEKS_BACK} if SEASONAL in detectors else set()
+    hours = [start - day * DAY for start in (hour, hour - HOUR) for day in days]
+    baseline, current, hourly = map(_by_model, (before, after, count_hours(db, scope, hours)))
+    tests = len(current) * len(detectors)
+    segments = {}
+    for model in sorted(current):
+        found = {
+            name: _psi(baseline[model], current[model], clustered, tests)
+            if name == PSI
+            else _seasonal(hourly[model], hour, clustered, tests)
+            for name in detectors
+        }
+        state = drift_state(finding for finding, _, _ in found.values())
+        segments[model] = SegmentDrift(state, {name: _check(*it) for name, it in found.items()})
+    state = _gravest([segment.state for segment in segments.values()])
+    thin = "there are too few verdicts" if state == "unmeasured" else None
+    return Scan(scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, thin)
+
+
+def _gravest(states: Sequence[State]) -> State:
+    return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"
+
+
+_Found = tuple[Finding | TooFew, Sequence[Count], Sequence[Count]]  # with the usual and the new
+
+
+def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:
+    return grouped(counts, lambda count: [count.model] if count.status in KEPT else [])
+
+
+def _psi(baseline: list[Count], current: list[Count], clustered: float, tests: int) -> _Found:
+    before, after = _bins(baseline, clustered), _bins(current, clustered)
+    bins = sorted({*before, *after})
+    return psi_window([before[b] for b in bins], [after[b] for b in bins], tests), baseline, current
+
+
+def _seasonal(counts: list[Count], hour: int, clustered: float, tests: int) -> _Found:
+    buckets = grouped(counts, lambda count: [count.start] if count.passed >= 0 else [])
+
+    def bucket(start: int) -> tuple[float, float]:
+        bins = _bins(buckets[start], clustered)
+        return sum(rows for (passed, _), rows in bins.items() if passed), sum(bins.values())
+
+    def full(starts: Sequence[int]) -> list[int]:
+        return [start for start in starts if bucket(start)[1] >= MIN_BUCKET]
+
+    hour = (full([hour, hour - HOUR]) or [hour])[0]  # the last one may only just have begun
+    past = full([hour - day * DAY for day in _WEEKS_BACK])
+    if len(past) < MIN_HISTORY:
+        past = full([hour - day * DAY for day in _DAYS_BACK])
+    finding = robust_seasonal(map(bucket, past), bucket(hour), tests)
+    return finding, [count for start in past for count in buckets[start]], buckets[hour]
+
+
+def _bins(counts: Sequence[Count], clustered: float) -> dict[tuple[int, int], float]:
+    """The traffic's shares by verdict and value, as so many independent, equally likely rows."""
+    bins: defaultdict[tuple[int, int], float] = defaultdict(float)
+    for count in counts:
+        bins[count.passed, count.tenth] += count.w
+    scale = sum(bins.values()) / (clustered * sum(count.ww for count in counts) or 1)
+    for key in bins:
+        bins[key] = round(bins[key] * scale, 6)
+    return bins
+
+
+def _check(finding: Finding | TooFew, usual: Sequence[Count], new: Sequence[Count]) -> Check:
+    if isinstance(finding, TooFew):
+        return Check("unmeasured", why_unmeasured=str(finding))
+    rates = figures_of(new).pass_rate, figures_of(usual).pass_rate
+    return Check(drift_state([finding]), finding.statistic, finding.threshold, *rates)

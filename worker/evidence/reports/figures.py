@@ -1,0 +1,191 @@
+"""What a set of outcomes comes to: its rates, and what they leave out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from venire.evidence.stats.rates import (
+    ValueSums,
+    WeightedSums,
+    design_effect,
+    weighted_mean,
+    weighted_rate,
+)
+from venire.evidence.stats.results import Estimate, TooFew
+from venire.outcome import KEPT, Basis
+from venire.store.db.database import Database
+from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
+
+if TYPE_CHECKING:
+    from venire.evidence.labels.gold import GoldRow
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+CASES_READ = 5000  # to measure how alike the tries of a case are
+Interval = tuple[float, float]
+
+
+class Rate(msgspec.Struct, frozen=True):
+    rate: float
+    interval: Interval
+
+
+class Corrected(Rate, frozen=True):
+    labels: int
+
+
+class Mean(msgspec.Struct, frozen=True):
+    n: int
+    value: float  # 0 to 1
+    interval: Interval
+    score: float | None  # on a rubric's own scale
+
+
+class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    n: int  # verdicts of pass or fail
+    passed: int
+    pass_rate: float | None  # the judge's, weighted to stand for the traffic
+    interval: Interval | None
+    basis: Basis
+    corrected: Corrected | None  # the rate that people would have given
+    why_uncorrected: str | None  # given only if there are labels
+    mean: Mean | None  # given only if values say more than the verdicts do
+    pairs: dict[str, Rate] | None  # "a", "b", "tie" and "flipped", as shares of the judged pairs
+    outcomes: int
+    scored: int  # more than `n` where a producer outside gave no pass or fail
+    measured: int
+    abstained: int
+    failed: int
+    refused: int
+    unscored: float  # the share of the traffic that the failed and refused stand for
+    causes: dict[str, int]
+
+    @property
+    def headline(self) -> float | None:
+        return self.corrected.rate if self.corrected else self.pass_rate
+
+
+def figures_in(db: Database, scope: Scope) -> Figures:
+    """The judge's own figures, with no correction."""
+    counts = count_outcomes(db, scope)
+    return figures_of(counts, clustering(db, scope, counts))
+
+
+def clustering(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
+    """How many rows it takes to tell as much as one that shares its case with no other."""
+    cases = count_cases(db, scope, CASES_READ)
+    if not cases:
+        return 1.0
+    verdicts = sum(count.n for count in counts if count.passed >= 0)
+    cased = sum(tries * number for (tries, _, _), number in cases.items())
+    share = 1.0 if sum(cases.values()) == CASES_READ else cased / max(verdicts, cased)
+    return 1 + share * (design_effect(cases) - 1)
+
+
+def figures_of(
+    counts: Sequence[Count], clustered: float = 1.0, gold: "Sequence[GoldRow]" = ()
+) -> Figures:
+    """`gold` holds the labelled rows among these outcomes."""
+    statuses: Counter[str] = Counter()
+    causes: Counter[str] = Counter()
+    for count in counts:
+        statuses[count.status] += count.n
+        if count.status not in KEPT:
+            causes[count.cause or count.status] += count.n
+    lost = sum(count.w for count in counts if count.status not in KEPT)
+    scored = [count for count in counts if count.status == "scored"]
+    rated = [count for count in scored if count.passed >= 0]
+    passing = _share(rated, lambda count: count.passed == 1, clustered)
+    measured = sum(count.n for count in scored if count.basis == "measured")
+    corrected = _corrected(counts, clustered, gold) if gold else None
+    return Figures(
+        n=sum(count.n for count in rated),
+        passed=sum(count.n for count in rated if count.passed),
+        pass_rate=passing.rate if passing else None,
+        interval=passing.interval if passing else None,
+        basis="measured" if 0 < measured == statuses["scored"] else "reported",
+        corrected=corrected if isinstance(corrected, Corrected) else None,
+        why_uncorrected=str(corrected) if isinstance(corrected, TooFew) else None,
+        mean=_mean([count for count in scored if count.tenth >= 0], clustered),
+        pairs=_pairs([count for count in counts if count.status in KEPT], clustered),
+        outcomes=statuses.total(),
+        scored=statuses["scored"],
+        measured=measured,
+        abstained=statuses["abstained"],
+        failed=statuses["failed"],
+        refused=statuses["refused"],
+        unscored=round(lost / sum(count.w for count in counts), 10) if lost else 0.0,
+        causes=dict(causes.most_common()),
+    )
+
+
+def as_rate(estimate: Estimate) -> Rate:
+    # Rounding in the weights must not put 9 of 10 under a floor of 0.9.
+    return Rate(round(estimate.value, 10), (estimate.low, estimate.high))
+
+
+def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        for key in keys(item):
+            groups[key].append(item)
+    return groups
+
+
+def _share(
+    counts: Sequence[Count], counted: Callable[[Count], bool], clustered: float
+) -> Rate | None:
+    part = list(filter(counted, counts))
+    weights = (sum(count.w for count in some) for some in (counts, part))
+    squares = (clustered * sum(count.ww for count in some) for some in (counts, part))
+    estimate = weighted_rate(WeightedSums(*weights, *squares))
+    return as_rate(estimate) if isinstance(estimate, Estimate) else None
+
+
+def _pairs(judged: Sequence[Count], clustered: float) -> dict[str, Rate] | None:
+    if not any(count.winner or count.flipped for count in judged):
+        return None
+    shares = {
+        "a": _share(judged, lambda count: count.winner == "a", clustered),
+        "b": _share(judged, lambda count: count.winner == "b", clustered),
+        "tie": _share(judged, lambda count: count.winner == "tie", clustered),
+        "flipped": _share(judged, lambda count: bool(count.flipped), clustered),
+    }
+    return {name: share for name, share in shares.items() if share}
+
+
+def _mean(valued: Sequence[Count], clustered: float) -> Mean | None:
+    if not any(c.ws or abs(c.wv / c.w - c.passed) > 1e-9 for c in valued):
+        return None
+    w, wv, ws = (sum(getattr(c, name) for c in valued) for name in ("w", "wv", "ws"))
+    squares = (clustered * sum(getattr(c, name) for c in valued) for name in ("ww", "wwv", "wwvv"))
+    mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)))
+    score = ws / w if any(count.ws for count in valued) else None
+    return Mean(sum(count.n for count in valued), mean.rate, mean.interval, score)
+
+
+def _corrected(
+    counts: Sequence[Count], clustered: float, gold: "Sequence[GoldRow]"
+) -> Corrected | TooFew:
+    from venire.evidence.labels.gold import once
+    from venire.evidence.stats.corrected import Labelled, Traffic, corrected_over_models
+
+    verdicts = {1: "pass", 0: "fail", -1: "abstained"}
+    traffic = [
+        Traffic(verdicts[count.passed], count.model, count.w, clustered * count.ww)
+        for count in counts
+        if count.status in KEPT
+    ]
+    labels = [
+        Labelled(verdicts[-1 if o.passed is None else o.passed], o.model or "", r.passed, r.weight)
+        for r in once(gold)
+        for o in [r.outcome]
+    ]
+    estimate = corrected_over_models(traffic, labels)
+    if isinstance(estimate, TooFew):
+        return estimate
+    rate = as_rate(estimate)
+    return Corrected(rate.rate, rate.interval, len(labels))

@@ -1,0 +1,159 @@
+"""The data of a report, for the command and the pages to lay out as they like."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
+from typing import Literal
+
+import msgspec
+
+from venire.config.schema.settings import Validation
+from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set
+from venire.evidence.reports.figures import Figures, Rate, as_rate, clustering, figures_of, grouped
+from venire.evidence.reports.tracked import Tracked
+from venire.evidence.stats.results import TooFew
+from venire.store.db.database import Database
+from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
+from venire.store.reporting.rollups import DAY, EVER, HOUR
+
+Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
+
+MOST_TAGS = 200  # the commonest
+_PERIOD_NAMES = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+_decode_tags = msgspec.json.Decoder(list[str]).decode
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    since: float = -EVER
+    until: float = EVER
+    model: str | None = None
+    tag: str | None = None
+    by: Sequence[Breakdown] = ("model",)
+    k: int | None = None
+
+
+class Tries(msgspec.Struct, frozen=True):
+    k: int
+    cases: int = 0
+    left_out: int = 0  # cases with fewer than k verdicts
+    pass_at_k: Rate | None = None
+    pass_all_k: Rate | None = None  # pass^k
+    why_not: str | None = None
+
+
+class Report(Figures, frozen=True, kw_only=True):
+    metric: str
+    eval_ver: str
+    outside: bool
+    other_versions: dict[str, int]  # left out, with their outcomes of all time
+    design_effect: float  # the factor by which rows that share a case raise the variance
+    by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
+    tags_left_out: int
+    labels_on_another_scale: int  # labelled requests, of all time, that correct nothing
+    tries: Tries | None
+
+
+def build_report(
+    db: Database, tracked: Sequence[Tracked], question: Question, validation: Validation
+) -> dict[str, Report]:
+    """Leaves out an evaluator that has nothing to show and was not expected to."""
+    reports = {each.name: report_on(db, each, question, validation) for each in tracked}
+    expected = {each.name for each in tracked if each.expected}
+    return {name: it for name, it in reports.items() if it.outcomes or name in expected}
+
+
+def report_on(
+    db: Database,
+    tracked: Tracked,
+    question: Question,
+    validation: Validation,
+    read: GoldSet | None = None,
+) -> Report:
+    """`read` is the gold set, if the caller has it already."""
+    since, until, model, tag = question.since, question.until, question.model, question.tag
+    scope = replace(tracked.scope, since=since, until=until, model=model, tag=tag)
+    counts = count_outcomes(db, scope)
+    clustered = clustering(db, scope, counts)
+    read = read or gold_set(db, tracked.subject, validation)
+    gold = [row for row in read.rows if _within(scope, row)]
+    by: dict[str, dict[str, Figures]] = {}
+    tags_left_out = 0
+    for kind in question.by:
+        groups, labelled = _split(db, scope, kind, counts, gold)
+        names = sorted(groups)
+        if kind == "tag":
+            names.sort(key=lambda name: -sum(count.n for count in groups[name]))
+            names, tags_left_out = names[:MOST_TAGS], len(names[MOST_TAGS:])
+        by[kind] = {n: figures_of(groups[n], clustered, labelled.get(n, ())) for n in names}
+    return Report(
+        **msgspec.structs.asdict(figures_of(counts, clustered, gold)),
+        metric=tracked.subject.metric,
+        eval_ver=scope.eval_ver,
+        outside=tracked.outside,
+        other_versions=tracked.other_versions,
+        design_effect=clustered,
+        by=by,
+        tags_left_out=tags_left_out,
+        labels_on_another_scale=read.left_out.get("other_kind", 0),
+        tries=_tries(db, scope, question.k) if question.k else None,
+    )
+
+
+def shortfalls(
+    reports: dict[str, Report], fail_under: float | None, max_unscored: float | None
+) -> Iterable[tuple[int, str]]:
+    """Exit statuses with their reasons. No verdict at all must not pass for a good rate."""
+    gated = {name: it for name, it in reports.items() if it.n or not it.scored}
+    if fail_under is not None and not gated:
+        yield 1, "There is no verdict to hold against --fail-under."
+    for name, report in gated.items():
+        unscored = report.unscored
+        if max_unscored is not None and unscored > max_unscored:
+            yield 1, f"{name}: {unscored:.2%} failed or were refused, over {max_unscored:.2%}."
+        if fail_under is None:
+            continue
+        if report.headline is None:
+            yield 1, f"{name}: no verdict to hold against --fail-under."
+        elif report.headline < fail_under:
+            kind = "corrected" if report.corrected else "pass"
+            yield 4, f"{name}: the {kind} rate, {report.headline:.2%}, is under {fail_under:.2%}."
+
+
+def _within(scope: Scope, row: GoldRow) -> bool:
+    outcome = row.outcome
+    return (
+        scope.since <= outcome.ts.timestamp() < scope.until
+        and scope.model in (None, outcome.model or "")
+        and scope.tag in (None, *outcome.tags)
+    )
+
+
+def _split(
+    db: Database, scope: Scope, kind: Breakdown, counts: list[Count], gold: list[GoldRow]
+) -> tuple[dict[str, list[Count]], dict[str, list[GoldRow]]]:
+    if kind == "model":
+        by_model = grouped(counts, lambda count: [count.model])
+        return by_model, grouped(gold, lambda row: [row.outcome.model or ""])
+    if kind == "tag":
+        tagged = count_outcomes(db, scope, by_tags=True)
+        by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
+        return by_tag, grouped(gold, lambda row: set(row.outcome.tags))
+    name = _namer(_PERIOD_NAMES[kind])
+    timed = count_outcomes(db, scope, period=HOUR if kind == "hour" else DAY)
+    by_period = grouped(timed, lambda count: [name(count.start)])
+    return by_period, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
+
+
+def _namer(form: str) -> Callable[[float], str]:
+    return cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(form))
+
+
+def _tries(db: Database, scope: Scope, k: int) -> Tries:
+    from venire.evidence.stats.attempts import pass_k
+
+    found = pass_k(count_cases(db, scope), k)
+    if isinstance(found, TooFew):
+        return Tries(k, why_not=str(found))
+    return Tries(k, found.cases, found.left_out, as_rate(found.any_passes), as_rate(found.all_pass))

@@ -1,0 +1,66 @@
+"""Which version of each evaluator a reader of the store means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from venire.core import SetupError
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.reports.figures import grouped
+from venire.plan import Evaluator
+from venire.store.db.database import Database
+from venire.store.reporting.counts import Scope, Version, stored_versions
+
+
+@dataclass(frozen=True, slots=True)
+class Tracked:
+    name: str  # the evaluator's id; `id/metric` for an outside producer where that is unclear
+    subject: JudgeVersion
+    outside: bool = False
+    expected: bool = False  # the configuration has it sample, so silence is a fault
+    is_check: bool = False  # known to be code
+    other_versions: dict[str, int] = field(default_factory=dict)  # with their outcomes
+
+    @property
+    def scope(self) -> Scope:
+        subject = self.subject
+        return Scope(subject.evaluator, subject.version, subject.metric if self.outside else None)
+
+
+def tracked_evaluators(
+    db: Database,
+    configured: Sequence[Evaluator],
+    only: str | None = None,
+    eval_ver: str | None = None,
+) -> list[Tracked]:
+    """Each configured evaluator as it is configured, then the latest version of any other."""
+    stored = grouped(stored_versions(db), lambda v: [(v.evaluator, v.metric * v.outside)])
+    found = []
+    for evaluator in configured:
+        versions = stored.pop((evaluator.id, ""), [])
+        if eval_ver not in (None, evaluator.version):
+            stored[evaluator.id, ""] = versions
+        elif versions or evaluator.sample_rate:
+            others = _others(versions, evaluator.version)
+            expected, is_check = evaluator.sample_rate > 0, not evaluator.judge.seats
+            subject = JudgeVersion.of(evaluator)
+            found.append(Tracked(evaluator.id, subject, False, expected, is_check, others))
+    ids = [evaluator.id for evaluator in configured] + [name for name, _ in stored]
+    for (name, metric), versions in sorted(stored.items()):
+        if wanted := [version for version in versions if eval_ver in (None, version.eval_ver)]:
+            last = wanted[-1]
+            shown = f"{name}/{metric}" if metric and ids.count(name) > 1 else name
+            subject = JudgeVersion(name, last.eval_ver, last.metric)
+            others = _others(versions, last.eval_ver)
+            found.append(Tracked(shown, subject, last.outside, other_versions=others))
+    chosen = [each for each in found if only in (None, each.name, each.subject.evaluator)]
+    if not chosen and eval_ver is not None:
+        raise SetupError(f"No outcome has the version {eval_ver}. `venire report` lists them.")
+    if not chosen and only is not None:
+        known = ", ".join(each.name for each in found[:20]) or "none"
+        raise SetupError(f"No evaluator has the id `{only}`. There are: {known}.")
+    return chosen
+
+
+def _others(versions: Sequence[Version], but: str) -> dict[str, int]:
+    by_version = grouped(versions, lambda version: [version.eval_ver])
+    return {name: sum(v.outcomes for v in same) for name, same in by_version.items() if name != but}

@@ -1,0 +1,242 @@
+"""Holds a judge against its gold set. `assess` only reads; `record` makes its result binding.
+
+Looking is free: the bound that promotes holds however often it is computed.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import msgspec
+
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set, once
+from venire.evidence.stats.agreement import MIN_LABELS
+from venire.evidence.stats.promotion import Rules
+from venire.evidence.validation.attempts import number_attempts
+from venire.evidence.validation.measures import (
+    Agreement,
+    BiasTest,
+    Interval,
+    Scale,
+    Selective,
+    agrees,
+    annotator_agreement,
+    biases,
+    decided,
+    figures,
+    kappa_by_order,
+    selective,
+    shown,
+    split,
+)
+from venire.evidence.validation.parts import Part, parts
+from venire.evidence.validation.segments import (
+    Segment,
+    Status,
+    Trial,
+    by_model,
+    for_tuning,
+    lineups,
+)
+from venire.evidence.validation.wording import NO_MODEL
+from venire.store import Database, Store
+from venire.store.evidence.gold import recent_segments
+from venire.store.evidence.promotions import (
+    Standing,
+    Version,
+    outside_key,
+    replace_standings,
+    save_attempts,
+    save_validation,
+    standings,
+    validations,
+)
+
+SELECTIVE_RISK = 0.05
+_HEADLINES: tuple[Status, ...] = (
+    *("promoted", "withdrawn", "blocked"),
+    *("not_good_enough", "more_labels", "same_family"),
+)
+
+
+class Dispute(msgspec.Struct, frozen=True):
+    req_id: str
+    content_hash: str
+    model: str | None
+    label: str
+    verdict: str
+    reason: str | None  # the judge's
+
+
+class Result(Agreement, frozen=True, kw_only=True):
+    """The figures are of the models that last answered for the judge on a labelled row."""
+
+    eval_ver: str
+    metric: str
+    status: Status
+    promoted: bool  # in at least one segment
+    reasons: list[str]  # why in none
+    more_labels: int | None  # for the segment that is nearest
+    kappa_floor: float
+    weighted: bool  # kappa is quadratic, over a rubric's levels
+    kappa_by_order: dict[str, float | None]  # of a pairwise judge
+    iaa: float | None
+    iaa_interval: Interval
+    segments: list[Segment]
+    earlier_segments: list[Segment]  # of models that answered for the judge before
+    unlabelled_judge_model: str | None  # named in the latest reply, and in no labelled one
+    bias: dict[str, BiasTest]
+    selective: Selective
+    costs: list[Part]
+    disputes: int
+    disputed: list[Dispute]  # those in the tuning part
+    tuning_counts: bool  # towards promotion; false once it could have been acted on
+    attempt: int
+    gold_revision: int
+    gold_sources: dict[str, str]  # each source, and the metric that it is read as
+    left_out: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    result: Result
+    pending: bool  # recording it would promote or withdraw something
+    version: Version
+    settings: str
+    attempts: dict[Version, int]
+    standings: list[Standing]
+    follows: list[int]  # the validation that was the latest, if there was one
+
+
+def validate(store: Store, subject: JudgeVersion, settings: Validation) -> Result:
+    """Assess and record. The store is not locked while the figures are worked out."""
+    while True:
+        with store.reading() as db:
+            assessment = assess(db, subject, settings)
+        with store.writing() as db:
+            if record(db, assessment):
+                return assessment.result
+
+
+def record(db: Database, assessment: Assessment) -> bool:
+    """Promote and withdraw. Does nothing if another validation has been recorded meanwhile."""
+    version, result = assessment.version, assessment.result
+    if [last.seq for last in validations(db, version)] != assessment.follows:
+        return False
+    save_attempts(db, result.metric, assessment.attempts)
+    replace_standings(db, version, assessment.standings)
+    kept = msgspec.json.encode(msgspec.structs.replace(result, disputed=[])).decode()
+    save_validation(db, version, result.gold_revision, assessment.settings, kept)
+    return True
+
+
+def rules_of(settings: Validation) -> Rules:
+    given = settings.model_dump(include={it.name for it in fields(Rules)}, exclude_none=True)
+    return Rules(**given)
+
+
+def assess(
+    db: Database, subject: JudgeVersion, settings: Validation, gold: GoldSet | None = None
+) -> Assessment:
+    version, rules = (subject.evaluator, subject.version), rules_of(settings)
+    key = version if subject.judge else outside_key(*version, subject.metric)
+    latest = validations(db, key)
+    gold = gold or gold_set(db, subject, settings)
+    scale = Scale(subject, gold.rows)
+    fitting = list(filter(scale.fits, gold.rows))
+    rows, *earlier = list(lineups(fitting)) or [[]]
+    groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
+    rows, fitting = once(rows), once(fitting)
+    attempts = number_attempts(db, subject, gold)
+    acted_on = gold.edited or any(row.revisited and for_tuning(row) for row in fitting)
+    sources = dict.fromkeys(gold.sources, subject.metric)
+    sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
+    trial = Trial(
+        subject=subject,
+        scale=scale,
+        rules=rules,
+        revision=gold.revision,
+        attempt=attempts[version],
+        segments=max(1, sum(size >= rules.min_labels for size in sizes)),
+        tuning_counts=attempts[version] == 1 and not acted_on,
+        iaa=annotator_agreement(subject, gold.opinions),
+        standings=standings(db, key),
+        same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
+    )
+    recent = recent_segments(db, *version)
+    unlabelled: dict[str | None, list[GoldRow]] = {m: [] for _, m in recent if m not in groups}
+    current = [trial.segment(*it) for it in ((groups | unlabelled) or {None: []}).items()]
+    former = [trial.segment(*it) for it in earlier_groups]
+    after = list({it[:2]: it for _, some in reversed(current + former) for it in some}.values())
+    segments = [segment for segment, _ in current]
+    status = min((segment.status for segment in segments), key=_HEADLINES.index)
+    forecasts = [it.more_labels for it in segments if it.status == "more_labels" and it.more_labels]
+    named = {name for it in segments for name in it.judge_models}
+    replying = recent[-1][0] if recent and rows else None
+    wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
+    risk = settings.selective_risk or SELECTIVE_RISK
+    left_out = Counter(gold.left_out) + Counter(
+        other_kind=len(once(gold.rows)) - len(fitting), earlier_judge_model=len(fitting) - len(rows)
+    )
+    iaa, iaa_interval = split(trial.iaa)
+    result = Result(
+        **msgspec.structs.asdict(figures(scale, rows)),
+        eval_ver=subject.version,
+        metric=subject.metric,
+        status=status,
+        promoted=status == "promoted",
+        reasons=[] if status == "promoted" else _reasons(segments),
+        more_labels=None if status == "promoted" else min(forecasts, default=None),
+        kappa_floor=rules.min_kappa,
+        weighted=scale.graded,
+        kappa_by_order=kappa_by_order(rows) if scale.pairs else {},
+        iaa=iaa,
+        iaa_interval=iaa_interval,
+        segments=segments,
+        earlier_segments=[segment for segment, _ in former],
+        unlabelled_judge_model=replying if replying and set(replying.split(",")) - named else None,
+        bias=biases(scale, rows),
+        selective=selective([(row, row.outcome) for row in rows], risk),
+        costs=parts(subject, scale, rows, risk),
+        disputes=len(wrong),
+        disputed=[_dispute(scale, row) for row in wrong if for_tuning(row)],
+        tuning_counts=trial.tuning_counts,
+        attempt=trial.attempt,
+        gold_revision=gold.revision,
+        gold_sources=sources,
+        left_out=dict(left_out),
+    )
+    return Assessment(
+        result=result,
+        pending=_in_force(after) != _in_force(trial.standings),
+        version=key,
+        settings=subject.fingerprint(settings),
+        attempts=attempts if len(fitting) >= MIN_LABELS else {},
+        standings=after,
+        follows=[it.seq for it in latest],
+    )
+
+
+def _in_force(all_standings: Sequence[Standing]) -> set[tuple[str | None, str | None]]:
+    return {(it.judge_model, it.model) for it in all_standings if not it.withdrawn}
+
+
+def _reasons(segments: Sequence[Segment]) -> list[str]:
+    """A reason that not every segment shares says whose it is."""
+    reasons = (
+        reason
+        if all(reason in other.reasons for other in segments)
+        else f"{segment.model or NO_MODEL}: {reason}"
+        for segment in segments
+        for reason in segment.reasons
+    )
+    return list(dict.fromkeys(reasons))
+
+
+def _dispute(scale: Scale, row: GoldRow) -> Dispute:
+    it = row.outcome
+    label, verdict = shown(scale.label(row)), shown(scale.verdict(it))
+    return Dispute(it.req_id, it.content_hash, it.model, label, verdict, it.reason)

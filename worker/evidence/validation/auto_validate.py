@@ -1,0 +1,22 @@
+"""When the daemon validates a judge by itself."""
+
+from venire.config.schema.settings import Validation
+from venire.evidence.judge_version import JudgeVersion
+from venire.store import Database
+from venire.store.evidence.labels import gold_revision
+from venire.store.evidence.promotions import validations
+
+INTERVAL = 24 * 3600
+NEW_LABELS = 25
+
+
+def why_due(db: Database, subject: JudgeVersion, settings: Validation) -> str | None:
+    """The store holds the schedule, so a restart or another process does not repeat a run."""
+    auto = settings.auto_validate
+    latest = validations(db, (subject.evaluator, subject.version))
+    if not latest or latest[0].settings != subject.fingerprint(settings):
+        return "config"
+    new_labels = gold_revision(db, subject.metric) - latest[0].revision
+    if new_labels >= (auto.new_labels_threshold or NEW_LABELS):
+        return "new_labels"
+    return "interval" if db.now - latest[0].validated_at >= (auto.interval or INTERVAL) else None

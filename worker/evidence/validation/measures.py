@@ -1,0 +1,245 @@
+"""What a set of gold rows shows of a judge: agreement, biases and selective judging."""
+
+from collections.abc import Hashable, Sequence
+from math import floor
+from statistics import multimode
+
+import msgspec
+
+from venire.evidence.judge_version import JudgeVersion, Said
+from venire.evidence.labels.gold import GoldRow
+from venire.evidence.stats import agreement, bias
+from venire.evidence.stats.agreement import Confusion, confusion
+from venire.evidence.stats.annotators import krippendorff_alpha
+from venire.evidence.stats.rates import WeightedSums, weighted_rate
+from venire.evidence.stats.results import Estimate, TooFew
+from venire.evidence.stats.selective import Certified, OutOfReach, certify
+from venire.evidence.stats.split import held_out
+from venire.judges import Verdict
+from venire.outcome import Outcome
+
+Interval = tuple[float, float] | None
+Judged = tuple[GoldRow, Verdict | Outcome]  # a row, and what the judge or a part of it said
+
+
+class Matrix(msgspec.Struct, frozen=True):
+    classes: list[str]
+    counts: tuple[tuple[int, ...], ...]  # people's labels (rows) by the judge's verdicts
+
+
+class Agreement(msgspec.Struct, frozen=True, kw_only=True):
+    """A figure that the labels cannot support is None."""
+
+    n: int  # rows with both a label and a verdict
+    abstained: int
+    kappa: float | None
+    kappa_interval: Interval
+    tpr: float | None
+    tpr_interval: Interval
+    tnr: float | None
+    tnr_interval: Interval
+    accuracy: float | None
+    confusion: Matrix
+
+
+class BiasTest(msgspec.Struct, frozen=True):
+    flagged: bool = False
+    effect: float | None = None  # the flip rate for position; else an odds ratio, 1 being none
+    interval: Interval = None
+    p_value: float | None = None  # after Holm's correction
+    n: int = 0
+    unmeasured: str | None = None  # why
+
+
+class Selective(msgspec.Struct, frozen=True):
+    """Unless `certified`, the margin and what follows it are those of `best_risk`."""
+
+    risk: float
+    certified: bool = False
+    best_risk: float | None = None
+    min_margin: float | None = None
+    coverage: float | None = None
+    error_bound: float | None = None  # on the holdout
+    unmeasured: str | None = None
+
+
+class Scale:
+    """The classes in which a judge and its labels are compared."""
+
+    def __init__(self, subject: JudgeVersion, rows: Sequence[GoldRow]) -> None:
+        self.pairs = subject.kind == "pairwise"
+        # A cascade's code check gives no level, and people may have said only pass or fail.
+        self.graded = (
+            bool(subject.levels)
+            and all(row.outcome.score is not None for row, _ in decided(rows))
+            and 2 * sum(type(row.label) is int for row in rows) >= len(rows)
+        )
+        pair_or_not: tuple[Said, ...] = ("a", "b", "tie") if self.pairs else (True, False)
+        self.classes = subject.levels if self.graded else pair_or_not
+
+    def fits(self, row: GoldRow) -> bool:
+        return not self.graded or type(row.label) is int
+
+    def label(self, row: GoldRow) -> Said:
+        return row.label if self.graded or self.pairs else row.passed
+
+    def verdict(self, verdict: Verdict | Outcome) -> Said | None:
+        return verdict.score if self.graded else verdict.winner if self.pairs else verdict.passed
+
+    def table(self, judged: Sequence[Judged]) -> Confusion:
+        return confusion(
+            [self.label(row) for row, _ in judged],
+            [self.verdict(verdict) for _, verdict in judged],
+            self.classes,
+            weights=[row.weight for row, _ in judged],
+            scale="quadratic" if self.graded else "nominal",
+        )
+
+
+def decided(rows: Sequence[GoldRow]) -> list[Judged]:
+    """A producer outside may have sent a value with no verdict."""
+    scored = (row for row in rows if row.outcome.status == "scored")
+    return [(row, row.outcome) for row in scored if row.outcome.passed is not None]
+
+
+def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
+    return (
+        verdict.winner == row.label if isinstance(row.label, str) else verdict.passed == row.passed
+    )
+
+
+def shown(said: Said | None) -> str:
+    return ("pass" if said else "fail") if isinstance(said, bool) else str(said)
+
+
+def split(found: Estimate | TooFew) -> tuple[float | None, Interval]:
+    return (None, None) if isinstance(found, TooFew) else (found.value, (found.low, found.high))
+
+
+def figures(scale: Scale, rows: Sequence[GoldRow]) -> Agreement:
+    judged = decided(rows)
+    table = scale.table(judged)
+    passing = confusion(
+        [row.passed for row, _ in judged],
+        [verdict.passed for _, verdict in judged],
+        weights=[row.weight for row, _ in judged],
+    )
+    kappa, kappa_interval = split(agreement.kappa(table))
+    enough = table.n >= agreement.MIN_LABELS
+    tpr, tpr_interval = split(agreement.recall(passing, True)) if enough else (None, None)
+    tnr, tnr_interval = split(agreement.recall(passing, False)) if enough else (None, None)
+    return Agreement(
+        n=table.n,
+        abstained=len(rows) - table.n,
+        kappa=kappa,
+        kappa_interval=kappa_interval,
+        tpr=tpr,
+        tpr_interval=tpr_interval,
+        tnr=tnr,
+        tnr_interval=tnr_interval,
+        accuracy=split(agreement.accuracy(table))[0] if enough else None,
+        confusion=Matrix(list(map(shown, scale.classes)), table.counts),
+    )
+
+
+def annotator_agreement(subject: JudgeVersion, opinions: list[list[Said]]) -> Estimate | TooFew:
+    shared = [said for said in opinions if len(said) > 1]
+    if subject.kind == "pairwise":
+        return krippendorff_alpha([list(map(str, said)) for said in shared])
+    if all(type(it) is int for said in shared for it in said):
+        return krippendorff_alpha([list(map(float, said)) for said in shared], "ordinal")
+    return krippendorff_alpha([[float(subject.passes(it)) for it in said] for said in shared])
+
+
+def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
+    """The share of pairs left undecided because their order swayed the judge."""
+    sums = WeightedSums.of([_flipped(row.outcome) for row in rows], [row.weight for row in rows])
+    found = weighted_rate(sums)
+    return found if isinstance(found, Estimate) and len(rows) >= bias.MIN_ROWS else None
+
+
+def kappa_by_order(rows: Sequence[GoldRow]) -> dict[str, float | None]:
+    """For pairs: as if each had been asked in one order only, so that no flip is left out."""
+    kappas = {}
+    for order in ("ab", "ba"):
+        choices = [(row, _choices(row.outcome, order)) for row in rows]
+        said = [(row, choice[0]) for row, choice in choices if len(choice) == 1]
+        table = confusion(
+            [row.label for row, _ in said],
+            [choice for _, choice in said],
+            ("a", "b", "tie"),
+            weights=[row.weight for row, _ in said],
+        )
+        kappas[order] = split(agreement.kappa(table))[0]
+    return kappas
+
+
+def _choices(outcome: Outcome, order: str) -> list[Hashable]:
+    votes = outcome.votes
+    return multimode(it.verdict for it in votes if (it.stage, it.order) == (outcome.stage, order))
+
+
+def biases(scale: Scale, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
+    sized = [row for row, _ in decided(rows) if row.outcome.length is not None]
+    passed = [bool(row.outcome.passed) for row in sized]
+    human = [scale.label(row) for row in sized]
+    lengths = [row.outcome.length or 0 for row in sized]
+    if scale.pairs:
+        length = bias.pair_length_bias(passed, human, lengths)
+        tests = {"position": _position(rows), "length": length}
+    else:
+        own = ["same_family" in row.outcome.flags for row in sized]
+        tests = {
+            "length": bias.length_bias(passed, human, lengths),
+            "self_preference": bias.self_preference(passed, human, own, lengths),
+        }
+    adjusted = bias.holm({name: t.p_value for name, t in tests.items() if isinstance(t, bias.Bias)})
+    flagged = bias.flagged(tests)
+    return {
+        name: BiasTest(unmeasured=str(test))
+        if isinstance(test, TooFew)
+        else BiasTest(name in flagged, *split(test.effect), adjusted[name], test.n)
+        for name, test in tests.items()
+    }
+
+
+def selective(
+    said: Sequence[tuple[GoldRow, Verdict | Outcome | None]], risk: float, delta: float = 0.05
+) -> Selective:
+    """The bound is exact only on labels that were picked blind to the verdict."""
+    blind = [(row, v if v and v.status == "scored" else None) for row, v in said if row.uniform]
+    found = certify(
+        [(verdict.margin or 0.0) if verdict else None for _, verdict in blind],
+        [verdict is not None and agrees(row, verdict) for row, verdict in blind],
+        [held_out(row.outcome.req_id, "selective") for row, _ in blind],
+        risk,
+        delta,
+    )
+    if isinstance(found, TooFew):
+        return Selective(risk, unmeasured=str(found))
+    best = found.best if isinstance(found, OutOfReach) else found
+    if best is None:
+        return Selective(risk)
+    margin = floor(best.threshold * 10_000) / 10_000  # rounding up would lose a margin of 2/3
+    certified = isinstance(found, Certified)
+    return Selective(risk, certified, best.risk, margin, best.coverage, best.bound)
+
+
+def _flipped(outcome: Outcome) -> bool:
+    return outcome.status == "abstained" and "flipped" in outcome.flags
+
+
+def _position(rows: Sequence[GoldRow]) -> bias.Bias | TooFew:
+    leanings = [_leaning(row.outcome) for row in rows if _flipped(row.outcome)]
+    first, second = sum(lean > 0 for lean in leanings), sum(lean < 0 for lean in leanings)
+    test, flips = bias.position_bias(first, second, len(rows)), flip_rate(rows)
+    return bias.Bias(flips, test.p_value, test.n) if flips and isinstance(test, bias.Bias) else test
+
+
+def _leaning(outcome: Outcome) -> int:
+    """The votes for the response shown first, less those for the one shown second."""
+    return sum(
+        1 if (ballot.order or "")[:1] == ballot.verdict else -1
+        for ballot in outcome.votes
+        if ballot.stage == outcome.stage and ballot.verdict in ("a", "b")
+    )

@@ -1,0 +1,112 @@
+"""Kappa against cost for a judge's seats or stages, replayed from the votes in its outcomes."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import Literal
+
+import msgspec
+
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels.gold import GoldRow
+from venire.evidence.stats import agreement
+from venire.evidence.validation.measures import Interval, Scale, Selective, selective, split
+from venire.judges import Ballot, Judge, Slot, Stage, Verdict, Vote
+from venire.judges.cascades import Cascade
+from venire.judges.record import ANY_RECORD
+from venire.outcome import Outcome
+
+Heard = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # rows asked: verdict and cost
+
+
+class Part(msgspec.Struct, frozen=True):
+    """Where `asked` is under 1, the figures are of the rows that others left open."""
+
+    name: str
+    kind: Literal["whole", "seat", "stage"]
+    asked: float  # the share of the labelled rows that reached it
+    n: int  # those on which it gave a verdict
+    kappa: float | None
+    kappa_interval: Interval
+    usd_per_1000: float  # of the rows that it was asked
+    selective: Selective | None = None  # for a stage that takes a `min_margin`
+
+
+def parts(subject: JudgeVersion, scale: Scale, rows: Sequence[GoldRow], risk: float) -> list[Part]:
+    judge, total = subject.judge, sum(row.weight for row in rows)
+    if not (judge and rows):
+        return []
+
+    def part(name: str, kind: Literal["whole", "seat", "stage"], heard: Heard) -> Part:
+        said = [(row, v) for row, v, _ in heard if v and scale.verdict(v) is not None]
+        asked = sum(row.weight for row, _, _ in heard)
+        cost = sum(row.weight * usd for row, _, usd in heard) / asked if heard else 0.0
+        kappa = split(agreement.kappa(scale.table(said)))
+        return Part(name, kind, asked / total, len(said), *kappa, round(1000 * cost, 6))
+
+    whole: Heard = [(row, row.outcome, _cost(row.outcome.votes)) for row in rows]
+    found = [part(subject.evaluator, "whole", whole)]
+    if isinstance(judge, Cascade):
+        tunable = [stage for stage in judge.stages[:-1] if stage.judge.seats]
+        for stage in judge.stages:
+            heard = _stage(stage, rows)
+            found.append(part(stage.name, "stage", heard))
+            if stage in tunable:
+                final = [(row, v if _may_settle(stage, v) else None) for row, v, _ in heard]
+                advice = selective(final, risk, 0.05 / len(tunable))
+                found[-1] = msgspec.structs.replace(found[-1], selective=advice)
+            rows = [row for row in rows if row.outcome.stage != stage.name]
+    elif len(judge.seats) > 1:
+        found += [part(seat.model, "seat", _seat(judge, seat.model, rows)) for seat in judge.seats]
+    return found
+
+
+def _cost(ballots: Sequence[Ballot]) -> float:
+    return sum(ballot.cost_usd for ballot in ballots)
+
+
+def _may_settle(stage: Stage, verdict: Verdict | Outcome | None) -> bool:
+    if verdict is None:
+        return False
+    return (verdict.winner or ("pass" if verdict.passed else "fail")) in stage.rule[0]
+
+
+def _stage(stage: Stage, rows: Sequence[GoldRow]) -> Heard:
+    heard: Heard = []
+    replay = cache(partial(_replay, stage.judge, None))
+    for row in rows:
+        ballots = [ballot for ballot in row.outcome.votes if ballot.stage == stage.name]
+        verdict: Verdict | Outcome | None = row.outcome
+        if row.outcome.stage != stage.name:
+            verdict = replay(_votes(ballots)) if ballots else None
+        heard.append((row, verdict, _cost(ballots)))
+    return heard
+
+
+def _seat(panel: Judge, model: str, rows: Sequence[GoldRow]) -> Heard:
+    replay = cache(partial(_replay, panel, model))
+    own = ((row, [b for b in row.outcome.votes if b.model == model]) for row in rows)
+    return [(row, replay(_votes(ballots)), _cost(ballots)) for row, ballots in own if ballots]
+
+
+def _votes(ballots: Sequence[Ballot]) -> tuple[tuple[Slot, Vote], ...]:
+    votes = []
+    for ballot in ballots:
+        verdict = ballot.verdict
+        order: Literal["ab", "ba"] | None = None
+        if ballot.order:
+            order = "ab" if ballot.order == "ab" else "ba"
+            verdict = {order[0]: "A", order[1]: "B"}.get(str(verdict), verdict)
+        vote = Vote(verdict, cause=ballot.cause, confidence=ballot.confidence)
+        votes.append((Slot(ballot.model, order, ballot.sample), vote))
+    return tuple(votes)
+
+
+def _replay(judge: Judge, alone: str | None, cast: tuple[tuple[Slot, Vote], ...]) -> Verdict | None:
+    """A seat's own verdict is that of a panel in which every seat votes as it did."""
+    stored, votes = dict(cast), dict[Slot, Vote]()
+    while not isinstance(step := judge.step(ANY_RECORD, votes), Verdict):
+        for slot in step:
+            if (vote := stored.get(slot._replace(model=alone or slot.model))) is None:
+                return None
+            votes[slot] = vote
+    return step

@@ -1,0 +1,243 @@
+"""One evaluator's rows, gone over once a wave: finish what has its votes, and pack the rest."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+
+import anyio
+
+from venire.budget import Nanos, OverBudget
+from venire.budget.budget import REFUSALS_TO_CLOSE
+from venire.budget.ledger import Room, rooms_for_batch
+from venire.judges import Verdict
+from venire.outcome import Outcome
+from venire.pipeline.admission import IN_BATCH, admit
+from venire.pipeline.batch.bundle import Bundle, Recorded
+from venire.pipeline.batch.tracker import BatchTracker
+from venire.pipeline.committer import Finished
+from venire.pipeline.executor import Halted
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.pipeline import Pipeline
+from venire.pipeline.scoring.spool_source import SpoolSource
+from venire.pipeline.work import Job, Step, Work
+from venire.store import Database
+from venire.store.judging.batches import Batch, add_costs, all_batches, take_costs
+from venire.store.judging.ledger import StoredLedger
+
+_CHUNK = 512
+
+
+class BatchPlanner:
+    def __init__(self, pipeline: Pipeline, courier: BatchTracker, rows: SpoolSource) -> None:
+        self.rows = rows
+        self.awaited: set[str] = set()  # the batches that hold its rows
+        self.submitted = False  # in this wave
+        self._evaluator = evaluator = rows.evaluator
+        self._pipeline = pipeline
+        self._committer = pipeline.committer
+        self._courier = courier
+        self._executor = pipeline.executor(evaluator)
+        self._now = pipeline.options.clock.time
+        self._maker = OutcomeMaker(evaluator)
+        self._desks = {seat: d for (e, seat), d in courier.desks.items() if e is evaluator}
+        self._bundle = Bundle(self._desks)
+        self._durable: list[tuple[Work, Outcome]] = []
+        self._decided: list[tuple[Job, Verdict]] = []
+        self._room: float = 0  # what this wave may still take
+        self._others_share: float = 0  # the part of that which is left to other evaluators
+        self._limit = ""
+        self._money_may_return = False
+        self._wave_is_full = False
+        self._refused: list[float] = []  # the draws of the latest refusals in a row
+
+    async def go_over(self, *, buy: bool, sharers: int = 1) -> None:
+        """`sharers` counts the evaluators, this one too, still to draw on the caps they share."""
+        self.awaited, self.submitted, self._wave_is_full = set(), False, False
+        for desk in self._desks.values():
+            desk.begin_wave()
+        works = self.rows.unfinished()
+        while not self._wave_is_full and (chunk := list(islice(works, _CHUNK))):
+            if buy and self._executor.halt.requested:
+                break
+            jobs = [Job(self._evaluator.judge, work) for work in chunk]
+            admission = await self._committer.persist(
+                partial(admit, self._evaluator, jobs, self._committer.owner, self._pipeline.options)
+            )
+            self._maker.promoted = admission.promoted
+            self._durable += [(job.work, outcome) for job, outcome in admission.kept]
+            contested = set(admission.contested)
+            for job, batches in admission.batches.items():
+                self._await(job, batches, for_long=buy)
+            steps = {job: self._step(job, s) for job, s in admission.ready if s is not IN_BATCH}
+            steps |= {job: self._step(job, None) for job in contested}
+            if buy:
+                await self._buy_live(steps, contested)
+                if not self.submitted and not self._bundle.packs:
+                    await self._measure_room(sharers)
+            for job in filter(steps.__contains__, jobs):
+                if isinstance(step := steps[job], Verdict):
+                    self._decided.append((job, step))
+                elif buy and not self._wave_is_full:
+                    await self._place(job, step, is_ours=job not in contested)
+            await self._finish(list(steps))
+        await self._dispatch()
+
+    def _step(self, job: Job, step: Step | None) -> Step:
+        for key in job.unvoted().keys() & self._courier.failed.keys():
+            job.count(key, self._courier.failed[key])
+            step = None
+        return step or self._evaluator.judge.step(job.work.record, job.votes)
+
+    def _is_live(self, job: Job, step: Step) -> bool:
+        if isinstance(step, Verdict):
+            return False
+        return all(job.asks[slot].call.seat not in self._desks for slot in step)
+
+    async def _buy_live(self, steps: dict[Job, Step], contested: set[Job]) -> None:
+        """Seats with no batch API are asked once a judgment waits for nobody else."""
+        if len(self._desks) == len(self._evaluator.judge.seats) or self._is_closed:
+            return
+        queue = iter([job for job in steps if job not in contested])
+
+        async def work() -> None:
+            for job in queue:
+                try:
+                    while self._is_live(job, step := steps[job]) and not isinstance(step, Verdict):
+                        await self._executor.buy(job, step)
+                        steps[job] = self._evaluator.judge.step(job.work.record, job.votes)
+                except (OverBudget, Halted):
+                    pass  # its step is left as it was
+                finally:
+                    if job.reservation:
+                        job.reservation.close()
+                if not isinstance(steps[job], Verdict):
+                    failed = {job.keys[s]: vote for s, vote in job.votes.items() if vote.cause}
+                    self._courier.failed.update(failed)
+
+        async with anyio.create_task_group() as workers:
+            for _ in range(self._pipeline.options.concurrency):
+                workers.start_soon(work)
+        await self._committer.flush()
+
+    def _await(self, job: Job, batches: set[str], *, for_long: bool) -> None:
+        if for_long and batches.isdisjoint(self._courier.stuck):
+            self.awaited |= batches
+        else:
+            self.rows.set_aside(job.work, batches)
+
+    @property
+    def _is_closed(self) -> bool:
+        """Judging only the rows that are cheap enough would skew the sample."""
+        return len(self._refused) >= REFUSALS_TO_CLOSE
+
+    async def _place(self, job: Job, step: Step, *, is_ours: bool) -> None:
+        assert not isinstance(step, Verdict)
+        worst, now = self._worst(job), self._now()
+        asks = {k: ask for k, ask in job.distinct(step).items() if ask.call.seat in self._desks}
+        if self._is_closed or worst > max(0, self._room) or (is_ours and not asks):
+            self._refuse_or_wait(job)
+        elif any(self._desks[ask.call.seat].full for ask in asks.values()):
+            self._wave_is_full = True
+        elif is_ours:
+            while not self._bundle.add(asks, worst, job.work.content_hash, now):
+                await self._dispatch()
+                if self._wave_is_full:
+                    return
+            self._room -= worst
+            self._refused.clear()
+            self._bundle.claims += job.claims
+            job.claims = ()
+            self._wave_is_full = self._room < self._others_share
+
+    def _worst(self, job: Job) -> Nanos:
+        """Of all that the judgment could still need, so that none is left half paid."""
+        now, worst = self._now(), 0
+        for ask in job.unvoted().values():
+            call, seat = ask.call, ask.call.seat
+            if desk := self._desks.get(seat):
+                worst += desk.worst(call, now)
+            else:
+                price = self._evaluator.prices[seat]
+                worst += price.worst(call.input_bound(), seat.max_output_tokens, now)
+        return worst
+
+    def _refuse_or_wait(self, job: Job) -> None:
+        waits = self._bundle.packs or self.awaited or self._money_may_return
+        if (waits and not self._is_closed) or self._executor.halt.requested:
+            self._wave_is_full = True
+            return
+        if not self._is_closed:
+            self._refused.append(job.work.ticket.draw)
+        if self._is_closed:
+            self.rows.broke_off_at = self._refused[0]
+        reason = str(OverBudget(self._limit))
+        self._decided.append((job, Verdict("refused", cause="budget", reason=reason)))
+
+    def _rooms(self, run_room: Room | None, db: Database) -> list[Room]:
+        ledger = StoredLedger(db, self._committer.owner, 0)
+        caps = self._evaluator.cap, self._pipeline.plan.total_cap
+        rooms = rooms_for_batch(ledger, self._evaluator.id, *caps)
+        return [*rooms, run_room] if run_room else rooms
+
+    async def _measure_room(self, sharers: int) -> None:
+        run_room = self._committer.budget_manager.run_room
+
+        def measure(db: Database) -> tuple[list[Room], list[Batch]]:
+            return self._rooms(run_room, db), all_batches(db)
+
+        rooms, batches = await self._committer.persist(measure)
+        self._money_may_return = any(b.held and b.id not in self._courier.stuck for b in batches)
+        self._room = min(rooms).amount if rooms else math.inf
+        self._limit = min(rooms).limit if rooms else ""
+        shared = [room.amount for room in rooms if room.limit != "max_usd_per_day"]
+        own_share = min(shared) // sharers if shared else math.inf
+        self._others_share = self._room - own_share if own_share < self._room else 0
+
+    async def _dispatch(self) -> None:
+        bundle, self._bundle = self._bundle, Bundle(self._desks)
+        if not bundle.packs:
+            return
+        run_room = self._committer.budget_manager.run_room
+
+        def record(db: Database) -> list[Recorded]:
+            room = min(self._rooms(run_room, db), default=None)
+            return bundle.record(db, self._committer.owner, room)
+
+        recorded = await self._committer.persist(record)
+        self._committer.release(bundle.claims)
+        for batch, pack, _ in recorded:
+            self._courier.adopt(batch, pack.desk, pack.wire)
+            self.awaited.add(batch.id)
+            pack.lines.clear()
+        for batch, pack, lines in recorded:
+            if await self._courier.submit(batch, pack.desk, lines):
+                self.submitted = True
+            else:
+                self._wave_is_full = True
+        await self._committer.flush()
+
+    async def _finish(self, jobs: Sequence[Job]) -> None:
+        decided, self._decided = self._decided, []
+        # A vote that this verdict did without may have been bought for another evaluator's.
+        used = {job: job.first_keys() + job.keys_behind(verdict) for job, verdict in decided}
+        keys = [key for some in used.values() for key in some]
+        paid_live = {j.first_keys()[0]: j.cost for j in jobs if j.cost and j not in used}
+
+        def exchange_costs(db: Database) -> dict[bytes, Nanos]:
+            add_costs(db, paid_live)
+            return take_costs(db, keys)
+
+        costs = await self._committer.persist(exchange_costs) if keys or paid_live else {}
+        for job, verdict in decided:
+            cost = job.cost + sum(costs.pop(key, 0) for key in used[job])
+            outcome = self._maker.make(job.work, verdict, cost, self._now())
+            self._committer.add_outcome(Finished(job.work, outcome, self._deliver))
+        for job in jobs:
+            self._committer.release(job.claims)
+        await self._committer.flush()
+        done, self._durable = self._durable, []
+        await self.rows.acknowledge(done)
+
+    def _deliver(self, work: Work, outcome: Outcome) -> None:
+        self._durable.append((work, outcome))

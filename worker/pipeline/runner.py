@@ -1,0 +1,226 @@
+"""Drives one source's work through one evaluator, with a bounded amount under way."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Container
+from functools import partial
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from venire.budget import OverBudget
+from venire.judges import Verdict
+from venire.outcome import Outcome
+from venire.pipeline.admission import admit
+from venire.pipeline.committer import Finished, GroupCommitter
+from venire.pipeline.executor import Executor, Halted
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
+from venire.plan import Evaluator
+
+CONTEST_PAUSE = 0.1
+SMALLEST_CHUNK = 128
+FIRST_CHUNK = 8  # until the records' size is known
+
+_RECALLED = Verdict("refused", cause="purged")
+
+
+class EvaluatorRunner:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        source: Source,
+        executor: Executor,
+        committer: GroupCommitter,
+        options: Options,
+    ) -> None:
+        self._evaluator = evaluator
+        self._source = source
+        self._executor = executor
+        self._committer = committer
+        self._options = options
+        self._maker = OutcomeMaker(evaluator)
+        self._chunk = max(SMALLEST_CHUNK, options.concurrency)
+        self._open: set[Job] = set()  # taken, and with no outcome yet
+        self._ready: deque[tuple[Job, Step]] = deque()
+        self._driven: dict[Job, anyio.CancelScope] = {}
+        self._contested: list[Job] = []
+        self._durable: list[tuple[Work, Outcome]] = []
+        self._unacknowledged = 0
+        self._unacknowledged_bytes = 0
+        self._workers = 0
+        self._spent_limit: str | None = None
+        self._progress = asyncio.Event()
+        self._delivered = asyncio.Event()
+        self._over = False
+
+    async def run(self) -> None:
+        """Return when the source is done, or the evaluator has halted."""
+        async with anyio.create_task_group() as background:
+            background.start_soon(self._acknowledge)
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self._end_on_halt, tasks)
+                    await self._feed(tasks)
+                    await self._until(lambda: not self._open)
+                    tasks.cancel_scope.cancel()
+            finally:
+                for job in self._open:
+                    self._committer.release(job.claims)
+            if self._open or self._unacknowledged > len(self._durable):
+                await self._committer.flush()
+            self._over = True
+            self._delivered.set()
+
+    async def recall(self, tickets: Container[Any]) -> None:
+        """Give up this work: it is acknowledged, with nothing more sent and no outcome stored.
+
+        Work that is being admitted just now is missed, so call again until it is acknowledged.
+        """
+        for job, scope in self._driven.items():
+            if job.work.ticket in tickets:
+                scope.cancel()
+        waiting = [job for job, _ in self._ready] + self._contested
+        if jobs := {job for job in waiting if job.work.ticket in tickets}:
+            self._ready = deque(pair for pair in self._ready if pair[0] not in jobs)
+            self._contested = [job for job in self._contested if job not in jobs]
+            await self._drop(*jobs)
+
+    async def _drop(self, *jobs: Job) -> None:
+        for job in jobs:
+            self._open.remove(job)
+            self._committer.release(job.claims)
+        await self._committer.flush()  # votes that they have bought must land before the erasing
+        for job in jobs:
+            self._deliver(job.work, self._maker.make(job.work, _RECALLED, 0, 0))
+
+    async def _end_on_halt(self, tasks: TaskGroup) -> None:
+        await self._executor.halt.complete.wait()
+        tasks.cancel_scope.cancel()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._progress.clear()
+            await self._progress.wait()
+
+    def _has_room(self) -> bool:
+        return (
+            len(self._ready) <= self._chunk // 2
+            and self._unacknowledged <= 5 * self._chunk
+            and self._unacknowledged_bytes <= 5 * CHUNK_BYTES
+        )
+
+    async def _feed(self, tasks: TaskGroup) -> None:
+        most = FIRST_CHUNK
+        while works := await self._source.take(most):
+            size = sum([size_of(work.record) for work in works])
+            most = min(self._chunk, 1 + CHUNK_BYTES * len(works) // size)
+            self._unacknowledged += len(works)
+            self._unacknowledged_bytes += size
+            if limit := self._used_up_limit():
+                # Judging only what happens to be free would skew the pass rate.
+                for work in works:
+                    self._record(work, _refusal(OverBudget(limit)), 0)
+                self._committer.commit_soon(at_once=True)
+            else:
+                jobs = [Job(self._evaluator.judge, work) for work in works]
+                self._open.update(jobs)
+                await self._admit(jobs, tasks)
+            await self._until(self._has_room)
+
+    def _used_up_limit(self) -> str | None:
+        budget = self._executor.budget
+        if budget.closed and budget.room:
+            self._spent_limit = budget.room.limit
+        elif self._options.patient:
+            self._spent_limit = None  # a daemon lives to see the next day
+        return self._spent_limit
+
+    async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
+        admission = await self._committer.persist(
+            partial(admit, self._evaluator, jobs, self._committer.owner, self._options)
+        )
+        self._maker.promoted = admission.promoted
+        for job, outcome in admission.kept:
+            self._open.remove(job)
+            self._deliver(job.work, outcome)
+        if admission.contested and not self._contested:
+            tasks.start_soon(self._admit_contested, tasks)
+        self._contested += admission.contested
+        for job, step in admission.ready:
+            if isinstance(step, Verdict):
+                self._finish(job, step)
+            else:
+                self._ready.append((job, step))
+        for _ in range(min(len(self._ready), self._options.concurrency - self._workers)):
+            self._workers += 1
+            tasks.start_soon(self._work)
+        if admission.ready and not self._workers:
+            self._committer.commit_soon(at_once=True)
+        self._progress.set()
+
+    async def _admit_contested(self, tasks: TaskGroup) -> None:
+        await anyio.sleep(CONTEST_PAUSE)
+        jobs, self._contested = self._contested, []
+        await self._admit(jobs, tasks)
+
+    async def _work(self) -> None:
+        while self._ready:
+            job, step = self._ready.popleft()
+            if len(self._ready) == self._chunk // 2:
+                self._progress.set()
+            try:
+                self._driven[job] = scope = anyio.CancelScope()
+                with scope:
+                    self._finish(job, await self._drive(job, step))
+            except Halted:
+                return
+            finally:
+                del self._driven[job]
+            if scope.cancelled_caught:
+                await self._drop(job)
+        self._workers -= 1
+        if not self._workers:
+            self._committer.commit_soon(at_once=True)
+            self._progress.set()
+
+    async def _drive(self, job: Job, step: Step) -> Verdict:
+        try:
+            while not isinstance(step, Verdict):
+                await self._executor.buy(job, step)
+                step = self._evaluator.judge.step(job.work.record, job.votes)
+        except OverBudget as error:
+            return _refusal(error)
+        finally:
+            if job.reservation:
+                job.reservation.close()
+        return step
+
+    def _finish(self, job: Job, verdict: Verdict) -> None:
+        self._open.remove(job)
+        self._committer.release(job.claims)
+        self._record(job.work, verdict, job.cost)
+
+    def _record(self, work: Work, verdict: Verdict, cost: int) -> None:
+        outcome = self._maker.make(work, verdict, cost, self._options.clock.time())
+        self._committer.add_outcome(Finished(work, outcome, self._deliver))
+
+    def _deliver(self, work: Work, outcome: Outcome) -> None:
+        self._durable.append((work, outcome))
+        self._delivered.set()
+
+    async def _acknowledge(self) -> None:
+        while self._durable or not self._over:
+            await self._delivered.wait()
+            self._delivered.clear()
+            while self._durable:
+                done, self._durable = self._durable, []
+                await self._source.acknowledge(done)
+                self._unacknowledged -= len(done)
+                self._unacknowledged_bytes -= sum([size_of(work.record) for work, _ in done])
+                self._progress.set()
+
+
+def _refusal(error: OverBudget) -> Verdict:
+    return Verdict("refused", cause="budget", reason=str(error))

@@ -1,0 +1,1 @@
+"""Scores a finite input."""

@@ -1,0 +1,233 @@
+"""What a run would cost, found without a key or a connection."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+
+import msgspec
+
+from venire.budget import Nanos, to_usd
+from venire.budget.ledger import day_of
+from venire.judges import Verdict
+from venire.pipeline.admission import replay
+from venire.pipeline.savings import (
+    calls_without_thrift,
+    in_usd,
+    likely_usage,
+    live_seats,
+    thrift_of,
+)
+from venire.pipeline.scoring.sampler import EvaluatorCounts, Input, Sampler
+from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.work import Job, Options, Step
+from venire.plan import Evaluator, Plan
+from venire.sources import Unreadable
+from venire.store import Store
+from venire.store.judging.batches import holders
+from venire.store.judging.ledger import spend_by_day
+from venire.transports import Call, Usage
+from venire.transports.providers import wire_for
+from venire.transports.providers.batches import BATCH_APIS
+
+_CHUNK = 256
+
+
+class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    sampled: int
+    judged_earlier: int
+    in_batches: int  # rows that open batches are paying for
+    refused: int
+    calls: int  # if every judgment is settled by its first votes
+    most_calls: int
+    input_tokens: int
+    output_tokens: int
+    likely_usd: float
+    worst_usd: float  # every call that could be needed, at its bound, with no retry
+    cap_left_usd: float | None
+    saves_usd: dict[str, float]  # early_stop, cascade and cache are the most that they can
+    could_save_usd: dict[str, float]  # if switched on
+    waves: int  # that `--batch` needs for the first votes, as far as the cap goes
+    live_seats: list[str]  # with no batch API
+
+
+class Estimate(msgspec.Struct, frozen=True, kw_only=True):
+    read: int
+    unreadable: int
+    unreadable_lines: list[Unreadable]
+    skipped: dict[str, int]
+    batch: bool
+    evaluators: dict[str, Forecast]
+
+
+class _Sums:
+    """One evaluator's calls, priced both live (False) and in batches (True)."""
+
+    def __init__(self, evaluator: Evaluator, now: float, batch: bool) -> None:
+        self.rows = self.in_batches = self.refused = self.calls = self.most_calls = 0
+        self.input_tokens = self.output_tokens = 0
+        self.likely = {False: 0, True: 0}
+        self.worst = {False: 0, True: 0}
+        self.saves: Counter[str] = Counter()
+        self.could_save: Counter[str] = Counter()
+        self._prices = evaluator.prices
+        self._now = now
+        self._batch = batch
+        self._saved_by_cache: dict[object, Nanos] = {}
+        seats = evaluator.judge.seats
+        self.thrift = thrift_of(evaluator.judge)
+        self._spare_seats = () if self.thrift else seats[len(seats) // 2 + 1 :]
+
+    def cost(self, call: Call) -> Nanos:
+        batch = self._batch and call.seat.provider in BATCH_APIS
+        return self._prices[call.seat].cost(likely_usage(call), self._now, batch=batch)
+
+    def add(self, call: Call, *, certain: bool) -> None:
+        price, usage = self._prices[call.seat], likely_usage(call)
+        bound = call.input_bound(), call.seat.max_output_tokens
+        self.most_calls += 1
+        for mode in (False, True):
+            batch = mode and call.seat.provider in BATCH_APIS
+            self.worst[mode] += price.worst(*bound, self._now, batch=batch)
+            self.likely[mode] += price.cost(usage, self._now, batch=batch) if certain else 0
+        if certain:
+            self.calls += 1
+            self.input_tokens += usage.input_tokens
+            self.output_tokens += usage.output_tokens
+            self.saves["cache"] += self._cached(call)
+            if call.seat in self._spare_seats:
+                self.could_save["early_stop"] += self.cost(call)
+
+    def _cached(self, call: Call) -> Nanos:
+        """The first call writes the fixed part, where the wire marks it, and the others read it."""
+        kind = call.seat, call.instructions.digest
+        if kind in self._saved_by_cache:
+            return self._saved_by_cache[kind]
+        sent = wire_for(call.seat).encode(Call(call.seat, call.instructions, ""))
+        marked = b'"cache_control"' in sent or b'"prompt_cache_breakpoint"' in sent
+        fixed = likely_usage(Call(call.seat, call.instructions, "")).input_tokens * marked
+        price = self._prices[call.seat]
+        self._saved_by_cache[kind] = price.saved_by_cache(Usage(fixed, 0, fixed), self._now)
+        return price.saved_by_cache(Usage(fixed, 0, 0, fixed), self._now)
+
+    def waves(self, room: float | None) -> int:
+        """Each reserves all that is left, and gives back what its calls did not cost."""
+        if room is None or not self.worst[True]:
+            return int(self.calls > 0)
+        rows, waves = float(self.rows), 0
+        worst, likely = self.worst[True] / rows, self.likely[True] / rows
+        while (wave := min(rows, room // worst)) > 0:
+            rows -= wave
+            room -= wave * likely
+            waves += 1
+        return waves
+
+
+class Estimator:
+    def __init__(
+        self,
+        plan: Plan,
+        store: Store | None,
+        spool: RunSpool,
+        options: Options,
+        *,
+        batch: bool = False,
+    ) -> None:
+        self._plan = plan
+        self._store = store
+        self._spool = spool
+        self._options = options
+        self._batch = batch
+        self._now = options.clock.time()
+
+    def estimate(self, items: Iterable[Input]) -> Estimate:
+        survey = Sampler(self._plan.evaluators, self._store, self._spool, dry=True)
+        survey.read(items)
+        return self.of_survey(survey)
+
+    def of_survey(self, survey: Sampler) -> Estimate:
+        return Estimate(
+            read=survey.records + survey.skipped.total(),
+            unreadable=survey.unreadable,
+            unreadable_lines=survey.unreadable_shown,
+            skipped=dict(survey.skipped),
+            batch=self._batch,
+            evaluators={share.evaluator.id: self._forecast(share) for share in survey.shares},
+        )
+
+    def _forecast(self, share: EvaluatorCounts) -> Forecast:
+        evaluator = share.evaluator
+        sums = _Sums(evaluator, self._now, self._batch)
+        works = self._spool.waiting(evaluator.id)
+        while jobs := [Job(evaluator.judge, work) for work in islice(works, _CHUNK)]:
+            steps, held = self._next_steps(evaluator, jobs)
+            for job, step in zip(jobs, steps, strict=True):
+                if held and not held.keys().isdisjoint(job.unvoted()):
+                    sums.in_batches += 1
+                else:
+                    self._add(sums, evaluator, job, step)
+        by_batch = sums.saves if self._batch else sums.could_save
+        by_batch["batch"] = sums.likely[False] - sums.likely[True]
+        left, live = self._cap_left(evaluator), live_seats(evaluator)
+        return Forecast(
+            sampled=share.kept + share.waiting + share.bodiless,
+            judged_earlier=share.kept,
+            in_batches=sums.in_batches,
+            refused=sums.refused + share.bodiless,
+            calls=sums.calls,
+            most_calls=sums.most_calls,
+            input_tokens=sums.input_tokens,
+            output_tokens=sums.output_tokens,
+            likely_usd=to_usd(sums.likely[self._batch]),
+            worst_usd=to_usd(sums.worst[self._batch]),
+            cap_left_usd=None if left is None else to_usd(left),
+            saves_usd=in_usd(sums.saves),
+            could_save_usd=in_usd(sums.could_save),
+            waves=sums.waves(left) if len(live) < len(evaluator.judge.seats) else 0,
+            live_seats=live,
+        )
+
+    def _next_steps(
+        self, evaluator: Evaluator, jobs: list[Job]
+    ) -> tuple[list[Step], dict[bytes, str]]:
+        if self._store is None:
+            return [job.first_step for job in jobs], {}
+        with self._store.reading() as db:
+            steps = replay(db, evaluator.judge, jobs, retry_failed=self._options.retry_failed)
+            return steps, holders(db, [key for job in jobs for key in job.unvoted()])
+
+    def _add(self, sums: _Sums, evaluator: Evaluator, job: Job, step: Step) -> None:
+        if isinstance(step, Verdict) and step.status == "refused":
+            sums.refused += 1
+            return
+        first = {} if isinstance(step, Verdict) else job.distinct(step)
+        stored = job.distinct(list(job.votes))
+        sums.saves["reuse"] += sum(sums.cost(ask.call) for ask in stored.values())
+        if sums.thrift:
+            unspared = calls_without_thrift(evaluator.judge, job.work.record)
+            sums.saves[sums.thrift] += sum(map(sums.cost, unspared))
+            sums.saves[sums.thrift] -= sum(sums.cost(a.call) for a in (stored | first).values())
+        calls_before = sums.most_calls
+        for key, ask in job.unvoted().items() if first else ():
+            # A call that may never be made must not stand in for one that will be.
+            if self._spool.first_asking(key if key in first else b"?" + key):
+                sums.add(ask.call, certain=key in first)
+            elif key in first:
+                sums.saves["reuse"] += sums.cost(ask.call)
+        sums.rows += sums.most_calls > calls_before
+
+    def _cap_left(self, evaluator: Evaluator) -> Nanos | None:
+        used: dict[str, Nanos] = {}
+        if self._store:
+            with self._store.reading() as db:
+                today = day_of(db.now)
+                # A run with batches waits for the open ones, which give most of their money back.
+                used = {
+                    spend.evaluator: spend.used + (0 if self._batch else spend.batched)
+                    for spend in spend_by_day(db, today, today)
+                }
+        limits = (
+            (evaluator.cap, used.get(evaluator.id, 0)),
+            (self._plan.total_cap, sum(used.values())),
+            (self._options.run_cap, 0),
+        )
+        return min((max(0, cap - gone) for cap, gone in limits if cap is not None), default=None)

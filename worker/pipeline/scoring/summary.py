@@ -1,0 +1,140 @@
+"""What a run came to."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from venire.evidence.stats.rates import Cases, WeightedSums, design_effect, weighted_rate
+from venire.evidence.stats.results import Estimate
+from venire.outcome import Basis
+from venire.pipeline.scoring.spool import Bucket
+from venire.sources import Unreadable
+
+
+class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
+    """One evaluator's figures for this input, whether its rows were judged now or earlier."""
+
+    eval_ver: str
+    eligible: int
+    skipped: dict[str, int]
+    sampled: int
+    scored: int
+    passed: int
+    abstained: int
+    failed: int
+    refused: int
+    left: int  # sampled, but the evaluator halted before their turn
+    causes: dict[str, int]
+    examples: dict[str, str]  # a reason for each cause
+    flags: dict[str, int]
+    stages: dict[str, int]
+    winners: dict[str, int]
+    flip_rate: float | None
+    mean_value: float | None
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    rate_n: int  # the verdicts behind `pass_rate`
+    covers: float  # the share of eligible rows that they are a uniform sample of
+    basis: Basis
+    judged_earlier: int
+    spent_usd: float  # by this run, forfeits included
+    forfeited_usd: float
+    stopped: str | None
+    # By batch, cache, reuse, early_stop and cascade. The last two are estimates.
+    saved_usd: dict[str, float] = {}
+    in_batches: int = 0  # of `left`: rows that an open batch is paying for
+    live_seats: list[str] = []  # asked at full price in spite of `--batch`
+
+
+class OpenBatch(msgspec.Struct, frozen=True):
+    id: str
+    evaluator: str
+    model: str
+    calls: int
+    held_usd: float
+    trouble: str | None
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    read: int
+    unreadable: int
+    unreadable_lines: Sequence[Unreadable]  # the first few
+    skipped: dict[str, int]
+    interrupted: bool
+    evaluators: dict[str, Verdicts]
+    waves: int = 0  # of batches that this run submitted
+    open_batches: list[OpenBatch] = []
+
+    def exit_status(self, *, max_unscored: float = 0.01, fail_under: float | None = None) -> int:
+        results = self.evaluators.values()
+        sampled = [result for result in results if result.sampled]
+        if self.interrupted:
+            return 130
+        if any("budget" in result.causes for result in results):
+            return 3
+        lost = self.unreadable / max(1, self.read + self.unreadable)
+        unscored = max(((r.failed + r.refused + r.left) / r.sampled for r in sampled), default=0)
+        if lost + unscored > max_unscored or any(result.stopped for result in results):
+            return 1
+        if not any(result.eligible for result in results):
+            return 1
+        if fail_under is None:
+            return 0
+        # A gate must not pass because its judge saw nothing. At rate 0, nothing is covered.
+        rates = [result.pass_rate for result in results if result.covers]
+        known = [rate for rate in rates if rate is not None]
+        if not known or len(known) < len(rates):
+            return 1
+        return 0 if min(known) >= fail_under else 4
+
+
+class Tally:
+    """Sums over an evaluator's buckets."""
+
+    def __init__(self, buckets: Sequence[Bucket], cases: Cases) -> None:
+        self.statuses: Counter[str] = Counter()
+        self.causes: Counter[str] = Counter()
+        self.flags: Counter[str] = Counter()
+        self.stages: Counter[str] = Counter()
+        self.winners: Counter[str] = Counter()
+        for bucket in buckets:
+            self.statuses[bucket.status] += bucket.n
+            self.flags.update(dict.fromkeys(bucket.flags.split(), bucket.n))
+            for counter, key in (
+                (self.causes, bucket.cause),
+                (self.stages, bucket.stage),
+                (self.winners, bucket.winner),
+            ):
+                if key:
+                    counter[key] += bucket.n
+        self.examples = {b.cause: b.why for b in buckets if b.cause and b.why}
+        self.passed = sum(bucket.n for bucket in buckets if bucket.passed)
+        scored = [b for b in buckets if b.status == "scored" and b.representative]
+        rated = [bucket for bucket in scored if bucket.passed is not None]
+        self.rate_n = sum(bucket.n for bucket in rated)
+        estimate = _pass_rate(rated, design_effect(cases)) if rated else None
+        # Rounding in the weights must not put 9 of 10 under `--fail-under 0.9`.
+        self.pass_rate = round(estimate.value, 10) if estimate else None
+        self.interval = (estimate.low, estimate.high) if estimate else None
+        valued = [(b.weighted_value, b.weight) for b in scored if b.weighted_value is not None]
+        self.mean_value = sum(v for v, _ in valued) / sum(w for _, w in valued) if valued else None
+        measured = scored and all(bucket.basis == "measured" for bucket in scored)
+        self.basis: Basis = "measured" if measured else "reported"
+
+    @property
+    def flip_rate(self) -> float | None:
+        judged = self.statuses["scored"] + self.statuses["abstained"]
+        return self.flags["flipped"] / judged if judged else None
+
+
+def _pass_rate(buckets: Sequence[Bucket], clustered: float) -> Estimate | None:
+    passes = [bucket for bucket in buckets if bucket.passed]
+    sums = WeightedSums(
+        sum(bucket.weight for bucket in buckets),
+        sum(bucket.weight for bucket in passes),
+        clustered * sum(bucket.squared_weight for bucket in buckets),
+        clustered * sum(bucket.squared_weight for bucket in passes),
+    )
+    estimate = weighted_rate(sums)
+    return estimate if isinstance(estimate, Estimate) else None

@@ -1,0 +1,103 @@
+"""Pages as HTTP responses, errors included."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.routing import APIRoute
+
+from venire.service.dashboard.rendering import link, render
+from venire.service.dashboard.sessions import pages_are_on
+from venire.service.dashboard.texts import Log
+from venire.service.dashboard.viewing import Viewing
+from venire.service.http.problems import HttpProblem
+from venire.store import Database, StoreUnavailable
+
+_OWN = ("style-src", "script-src", "img-src", "connect-src", "form-action")
+_NONE = ("default-src", "base-uri", "frame-ancestors")
+_POLICY = [*(f"{name} 'none'" for name in _NONE), *(f"{name} 'self'" for name in _OWN)]
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",  # with none at all, a form's Origin would be null
+}
+
+
+def viewing_of(request: Request) -> Viewing | None:
+    return getattr(request.app.state, "viewing", None)
+
+
+def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    viewing = viewing_of(request)
+    html = render(
+        template,
+        role=getattr(request.state, "role", None),
+        judging=viewing is None,
+        log=viewing and viewing.log,
+        **values,
+    )
+    return Response(html, status, media_type="text/html")
+
+
+async def page_from(
+    request: Request, template: str, gather: Callable[[Database], dict[str, Any]]
+) -> Response:
+    """Read and rendered off the event loop, on the connection that the judging does not use."""
+    response: Response = await request.app.state.service.reader.read(
+        lambda db: page(request, template, **gather(db))
+    )
+    return response
+
+
+class PageRoute(APIRoute):
+    """A browser that asks for a page gets its errors as a page. The script gets problem+json."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except (HttpProblem, RequestValidationError, StoreUnavailable) as error:
+                if getattr(error, "code", "") == "feature_absent" or _is_script(request):
+                    raise
+                response = _error_page(request, error)
+            response.headers.update(_HEADERS)
+            response.headers.setdefault("Cache-Control", "no-store")
+            return response
+
+        return guarded
+
+
+def _is_script(request: Request) -> bool:
+    return request.headers.get("content-type") == "application/json"
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    status, detail = 503, "The store cannot be used now. Try again in a moment."
+    if isinstance(error, RequestValidationError):
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
+        status, detail = 400, f"This address has a fault. {' '.join(faults)}"
+    elif isinstance(error, HttpProblem):
+        status, detail = error.status, str(error)
+    if status != 401:
+        return page(request, "error", status, detail=detail)
+    wanted = f"{request.url.path[1:]}?{request.url.query}".rstrip("?")
+    return RedirectResponse(link("sign-in", next=wanted if request.method == "GET" else ""), 303)
+
+
+def page_router(*dependencies: Callable[..., Any]) -> APIRouter:
+    needed = [Depends(each) for each in (pages_are_on, *dependencies)]
+    return APIRouter(route_class=PageRoute, dependencies=needed, include_in_schema=False)
+
+
+async def _log(request: Request) -> Log | None:
+    viewing = viewing_of(request)
+    return viewing.log if viewing else None
+
+
+CurrentLog = Annotated[Log | None, Depends(_log)]

@@ -1,0 +1,94 @@
+"""Who a browser is, and whether a write really comes from our own pages."""
+
+import secrets
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Request, Response
+
+from venire.service.context import CurrentService, Service
+from venire.service.http.problems import HttpProblem, feature_absent
+from venire.service.http.tokens import VARIABLES, Offered, Role, needs
+from venire.store.daemon.sign_ins import begin_session, end_sessions, live_sessions
+
+SECONDS = 14 * 86_400
+
+
+async def pages_are_on(service: CurrentService) -> None:
+    if service.config.settings.dashboard.enabled is False:
+        raise feature_absent("dashboard.enabled")
+
+
+async def from_our_page(request: Request) -> None:
+    """Another port of this host is the same site, so a SameSite cookie does not settle this."""
+    if site := request.headers.get("sec-fetch-site"):
+        ours = site == "same-origin"
+    else:  # browsers send that header only over HTTPS and to loopback
+        host = request.headers.get("origin", "").partition("://")[2]
+        ours = host == request.headers.get("host")
+    if not ours:
+        detail = "This did not come from the dashboard's own page. Open the dashboard and retry."
+        raise HttpProblem(403, "cross_site", detail)
+
+
+async def sign_in(request: Request, service: Service, role: Role, response: Response) -> None:
+    secret = secrets.token_urlsafe(32)
+    await service.store.write(begin_session, service.tokens.digests(secret)[role], SECONDS)
+    secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
+    response.set_cookie(
+        _cookie(request), secret, SECONDS, httponly=True, samesite="lax", secure=secure
+    )
+
+
+async def sign_out(request: Request, service: Service, response: Response) -> None:
+    await service.store.write(end_sessions, list(_digests(request, service).values()))
+    response.delete_cookie(_cookie(request))
+
+
+async def signed_in(request: Request, service: CurrentService) -> Role:
+    digests = _digests(request, service)
+    live = await service.store.read(live_sessions, list(digests.values())) if digests else ()
+    for role, digest in digests.items():
+        if digest in live:
+            request.state.role = role
+            return role
+    raise HttpProblem(401, "signed_out", "You are signed out. Reload the page to sign in.")
+
+
+SignedIn = Annotated[Role, Depends(signed_in)]
+
+
+async def may_write(request: Request, role: SignedIn) -> None:
+    await from_our_page(request)
+    if role != "admin":
+        detail = f"A read token can only look. Sign in with the one in {VARIABLES['admin']}."
+        raise HttpProblem(403, "forbidden", detail)
+
+
+Caller = Role | Literal["page"]
+
+
+def page_or(role: Role) -> Any:
+    """Like `needs`, but an admin's signed-in page passes too."""
+    by_token = needs(role).dependency
+
+    async def check(request: Request, service: CurrentService, offered: Offered) -> Any:
+        if offered or _cookie(request) not in request.cookies:
+            return await by_token(request, offered)
+        await pages_are_on(service)
+        await may_write(request, await signed_in(request, service))
+        return "page"
+
+    return Depends(check)
+
+
+def _digests(request: Request, service: Service) -> dict[Role, str]:
+    """A session ends with the token that began it."""
+    secret = request.cookies.get(_cookie(request))
+    return service.tokens.digests(secret) if secret else {}
+
+
+def _cookie(request: Request) -> str:
+    """A host's ports share their cookies, and two dashboards must not sign each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"venire-{port}" if port.isascii() and port.isdigit() else "venire"

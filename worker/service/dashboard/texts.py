@@ -1,0 +1,73 @@
+"""The judged text: as the store captured it, or from the log that `view` was given."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import msgspec
+
+from venire.judges import Record
+from venire.sources import Item
+from venire.sources.scratch import scratch_database
+from venire.store import Database
+from venire.store.db.text import as_json, as_key
+from venire.store.evidence.picks import Key, Pool, captured
+from venire.store.reporting.browsing import judgments
+
+_CHUNK = 500
+
+
+class Log:
+    """The rows of a log that have an outcome. They are not put in the store.
+
+    Only code that holds the reader's connection uses it, so one thread at a time.
+    """
+
+    def __init__(self, db: Database, items: Iterable[Item]) -> None:
+        self._rows = scratch_database(
+            "CREATE TABLE log (req_id TEXT, hash TEXT, record TEXT, UNIQUE (req_id, hash))"
+        )
+        # The numbers of their outcomes, by evaluator, version and judged model.
+        self._seqs: defaultdict[tuple[str, str, str], array[int]] = defaultdict(lambda: array("q"))
+        self.read = 0
+        records = (item for item in items if isinstance(item, Record))
+        while chunk := list(islice(records, _CHUNK)):
+            self.read += len(chunk)
+            self._keep_the_judged(db, chunk)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._seqs
+
+    def _keep_the_judged(self, db: Database, records: Sequence[Record]) -> None:
+        judged = defaultdict(list)
+        for req_id, content, evaluator, version, model, seq in judgments(
+            db, [it.id for it in records]
+        ):
+            judged[req_id, content].append(((evaluator, version, model), seq))
+        ids = {req_id for req_id, _ in judged}
+        for record in records:
+            req_id = as_key(record.id)
+            if req_id in ids and (key := (req_id, record.content_hash())) in judged:
+                sql = "INSERT OR IGNORE INTO log VALUES (?, ?, ?)"
+                if self._rows.execute(sql, [*key, as_json(record)]).rowcount:
+                    for whose, seq in judged[key]:
+                        self._seqs[whose].append(seq)
+
+    def records(self, req_ids: Sequence[str]) -> dict[Key, Record]:
+        sql = "SELECT * FROM log WHERE req_id IN (SELECT value FROM json_each(?))"
+        rows = self._rows.execute(sql, [as_json(req_ids)])
+        return {(key, hash): msgspec.json.decode(it, type=Record) for key, hash, it in rows}
+
+    def seqs_in(self, pool: Pool) -> Sequence[int]:
+        """The outcomes that could be in the pool, labelled or not."""
+        found = array("q")
+        for (evaluator, version, model), seqs in self._seqs.items():
+            if (evaluator, version) == pool[:2] and pool.segment in (None, model):
+                found += seqs
+        return found
+
+
+def texts_of(db: Database, log: Log | None, req_ids: Sequence[str]) -> dict[Key, Record]:
+    return captured(db, req_ids) | (log.records(req_ids) if log else {})

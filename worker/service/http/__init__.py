@@ -1,0 +1,1 @@
+"""The HTTP application: its routes, tokens and errors."""

@@ -1,0 +1,86 @@
+"""The HTTP application, and the server around it."""
+
+import pkgutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.metadata import version
+from types import ModuleType
+
+import uvicorn
+from fastapi import FastAPI
+
+from venire.core import SetupError
+from venire.service.context import Service
+from venire.service.http import routes
+from venire.service.http.bodies import Uploads
+from venire.service.http.problems import answer_errors
+
+_SECONDS_TO_FINISH_UPLOADS = 2
+_SECONDS_TO_FINISH_ANSWERS = 10
+
+
+def build_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="Venire",
+        version=version("venire"),
+        docs_url=None,  # these two pages load scripts from a CDN
+        redoc_url=None,
+        # OTEL_* variables meant for another program must not open a way out.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    app.state.service = service
+    app.state.uploads = Uploads()
+    answer_errors(app)
+    for module in modules_of(routes):
+        app.include_router(module.router)
+    return app
+
+
+def modules_of(package: ModuleType) -> Iterator[ModuleType]:
+    for found in pkgutil.iter_modules(package.__path__):
+        yield import_module(f"{package.__name__}.{found.name}")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise SetupError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
+        ) from error
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class HttpServer(uvicorn.Server):
+    """`await serve([listener])` runs until `should_exit` is set."""
+
+    def __init__(self, service: Service) -> None:
+        app = build_app(service)
+        self.uploads: Uploads = app.state.uploads
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH_ANSWERS,
+        )
+        super().__init__(config)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.uploads.cut_after(_SECONDS_TO_FINISH_UPLOADS)
+        await super().shutdown(sockets)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the command

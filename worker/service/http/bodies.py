@@ -1,0 +1,103 @@
+"""Reads a request's body, within limits."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import anyio
+from fastapi import Request
+
+from venire.service.http.problems import HttpProblem, draining
+
+MOST_BYTES = 16 * 2**20
+MOST_SECONDS = 60
+_MOST_MEMBERS = 1000
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+class Uploads:
+    """The bodies that are still arriving."""
+
+    def __init__(self) -> None:
+        self.cut_at = math.inf
+        self.arriving: set[anyio.CancelScope] = set()
+
+    @contextmanager
+    def deadline(self) -> Iterator[anyio.CancelScope]:
+        with anyio.move_on_at(min(self.cut_at, anyio.current_time() + MOST_SECONDS)) as scope:
+            self.arriving.add(scope)
+            try:
+                yield scope
+            finally:
+                self.arriving.remove(scope)
+
+    def cut_after(self, seconds: float) -> None:
+        self.cut_at = anyio.current_time() + seconds
+        for scope in self.arriving:
+            scope.deadline = min(scope.deadline, self.cut_at)
+
+
+async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
+    """The body, decompressed. `limit` bounds it both as sent and as decompressed."""
+    encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise HttpProblem(
+            415, "unsupported_encoding", "Send the body plain, or with gzip or deflate."
+        )
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    body = bytearray()
+    uploads: Uploads = request.app.state.uploads
+    with uploads.deadline() as deadline:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise _too_large(limit)
+    if deadline.cancelled_caught:
+        if deadline.deadline == uploads.cut_at:
+            raise draining()
+        raise HttpProblem(
+            408, "body_too_slow", f"Send the whole body within {MOST_SECONDS} seconds."
+        )
+    if encoding == "identity" and not body.startswith(b"\x1f\x8b"):
+        return bytes(body)
+    return _inflate(bytes(body), limit)
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def malformed(detail: str) -> HttpProblem:
+    return HttpProblem(400, "malformed_body", detail)
+
+
+def _inflate(packed: bytes, limit: int) -> bytes:
+    body = bytearray()
+    # A gzip stream may be several joined. Each joint copies the rest, so they are counted.
+    for _ in range(min(_MOST_MEMBERS, 16 * limit // (len(packed) + 1) + 1)):
+        inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            body += inflater.decompress(packed, limit + 1 - len(body))
+        except zlib.error:
+            raise malformed("The body is not compressed as `Content-Encoding` says.") from None
+        if len(body) > limit:
+            raise _too_large(limit, " once decompressed")
+        if not inflater.eof:
+            raise malformed("The compressed body is cut short.")
+        if not (packed := inflater.unused_data):
+            return bytes(body)
+    raise malformed("The body joins too many gzip streams. Compress it as one.")
+
+
+def _too_large(limit: int, when: str = "") -> HttpProblem:
+    detail = f"The body is over the limit of {limit:,} bytes{when}. Send smaller batches."
+    return HttpProblem(413, "body_too_large", detail, limit=limit)
+
+
+def takes(*other_types: str, example: object) -> dict[str, object]:
+    """The OpenAPI entry of a route that reads its own body: JSON, or one of `other_types`."""
+    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
+    others = {name: {"schema": {"type": "string", "format": "binary"}} for name in other_types}
+    return {"requestBody": {"required": True, "content": content | others}}

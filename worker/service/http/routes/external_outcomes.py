@@ -1,0 +1,75 @@
+"""Outcomes from outside, on the same paths as the TokenTriage gateway's."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import anyio
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from venire.service.context import CurrentService
+from venire.service.dashboard.sessions import Caller, page_or
+from venire.service.http.bodies import malformed, read_body, takes
+from venire.service.http.problems import HttpProblem, feature_absent, json_response
+from venire.service.http.tokens import needs
+from venire.service.ingest.external.otel import read_events
+from venire.service.ingest.external.typed import MOST_ITEMS, write_outcomes
+from venire.service.ingest.external.writing import write_entries
+from venire.service.ingest.otlp import LOGS, PROTOBUF, read_export
+from venire.sources import BadInput, parse_json
+
+router = APIRouter(prefix="/tt/api/v1/outcomes", tags=["outcomes"])
+
+_MOST_TYPED_BYTES = 4 * 2**20
+_NAMES = {"metric": "faithful", "source": "judge", "evaluator": "rag-eval", "eval_ver": "2"}
+_EXAMPLE = {"outcomes": [{"req_id": "r1", **_NAMES, "value": 0.8, "pass": True}]}
+
+
+@router.post("", openapi_extra=takes(example=_EXAMPLE))
+async def take_outcomes(
+    request: Request, service: CurrentService, role: Annotated[Caller, page_or("ingest")]
+) -> Response:
+    """Up to 200 outcomes, human labels or items of feedback, each accepted or refused alone."""
+    if role != "page" and not service.config.settings.evals.outcomes.api_enabled:
+        raise feature_absent("evals.outcomes.api_enabled")
+    items = _items(await read_body(request, _MOST_TYPED_BYTES))
+    if role == "page" and not all(
+        isinstance(i, dict) and i.get("source") == "human" for i in items
+    ):
+        raise HttpProblem(403, "forbidden", "A signed-in page writes only labels. Send a token.")
+    return json_response(await write_outcomes(service, items, admin=role != "ingest"))
+
+
+@router.post(
+    "/otel",
+    dependencies=[needs("ingest")],
+    openapi_extra=takes(PROTOBUF, example={"resourceLogs": []}),
+)
+async def take_evaluation_events(request: Request, service: CurrentService) -> Response:
+    """OTLP/HTTP logs. Each `gen_ai.evaluation.result` event becomes a reported outcome."""
+    if not service.config.settings.evals.outcomes.otel_ingest:
+        raise feature_absent("evals.outcomes.otel_ingest")
+    export = await read_export(request, LOGS)
+    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    entries = await anyio.to_thread.run_sync(lambda: read_events(export.decode(), now))
+    receipt = await write_entries(service, entries)
+    details = dict.fromkeys(it.refusal.detail for it in receipt.results if it.refusal)
+    answer = export.answer(receipt.refused, " ".join(details))
+    if export.is_protobuf:
+        return answer
+    # OTLP has its JSON readers pass over the keys that they do not know.
+    return json_response(msgspec.structs.asdict(receipt) | msgspec.json.decode(answer.body))
+
+
+def _items(body: bytes) -> list[object]:
+    try:
+        parsed = parse_json(body)
+    except BadInput as error:
+        raise malformed(f"The body is {error}.") from None
+    items = parsed.get("outcomes") if isinstance(parsed, dict) else None
+    if not isinstance(items, list):
+        raise malformed('The body has no list `outcomes`. Send `{"outcomes": [...]}`.')
+    if len(items) > MOST_ITEMS:
+        detail = f"The limit is {MOST_ITEMS} outcomes a request. None was stored. Send fewer."
+        raise HttpProblem(413, "too_many_outcomes", detail, limit=MOST_ITEMS)
+    return items

@@ -1,0 +1,74 @@
+"""The labelling page, and what its script asks for. The labels go through the outcomes route."""
+
+from typing import Annotated
+
+from anyio.to_thread import run_sync
+from fastapi import Depends, Request, Response
+from pydantic import BaseModel, Field, ValidationError
+
+from venire.evidence.labels.annotation_queue import Strategy
+from venire.service.context import CurrentService
+from venire.service.dashboard import labelling
+from venire.service.dashboard.responses import CurrentLog, page, page_from, page_router
+from venire.service.dashboard.sessions import may_write, signed_in
+from venire.service.http.bodies import malformed, read_body
+from venire.store.reporting.browsing import hand_back
+
+router = page_router(signed_in)
+
+_MOST_BYTES = 2**17
+
+
+class Wish(BaseModel):
+    evaluator: str
+    strategy: Strategy = "uniform"
+    model: str = ""
+    rows: Annotated[list[tuple[str, str]], Field(max_length=100)] = []  # ids and content hashes
+
+
+async def _wish(request: Request, _: Annotated[None, Depends(may_write)]) -> Wish:
+    try:
+        return Wish.model_validate_json(await read_body(request, _MOST_BYTES))
+    except ValidationError:
+        raise malformed("This is not what the labelling page sends. Reload it.") from None
+
+
+Wished = Annotated[Wish, Depends(_wish)]
+
+
+@router.get("/label")
+async def label_page(request: Request, service: CurrentService, evaluator: str = "") -> Response:
+    return await page_from(
+        request, "label", lambda db: labelling.label_page(db, service.config, evaluator)
+    )
+
+
+@router.post("/label-rows")
+async def next_rows(
+    request: Request, service: CurrentService, log: CurrentLog, wish: Wished
+) -> Response:
+    judge = await service.reader.read(labelling.judge_named, service.config, wish.evaluator)
+
+    def deal() -> Response:
+        rows = labelling.deal(service.reader, log, judge.subject, wish.strategy, wish.model)
+        return page(request, "label_rows", rows=rows, kind=judge.subject.kind)
+
+    return await run_sync(deal)
+
+
+@router.post("/label-progress")
+async def progress(request: Request, service: CurrentService, wish: Wished) -> Response:
+    """`rows` holds the one that was just answered, if any."""
+    return await page_from(
+        request,
+        "label_progress",
+        lambda db: labelling.progress(db, service.config, wish.evaluator, wish.rows[:1]),
+    )
+
+
+@router.post("/label-return")
+async def return_rows(service: CurrentService, wish: Wished) -> Response:
+    """Rows that were dealt and not answered go back to the queue."""
+    judge = await service.store.read(labelling.judge_named, service.config, wish.evaluator)
+    await service.store.write(hand_back, judge.subject.metric, wish.rows)
+    return Response(status_code=204)

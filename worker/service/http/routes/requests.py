@@ -1,0 +1,115 @@
+"""Requests in, as records."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, partial
+from hashlib import sha256
+from io import BytesIO
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from venire.judges import Record
+from venire.service.context import CurrentService
+from venire.service.http.bodies import malformed, read_body, takes
+from venire.service.http.problems import HttpProblem, json_response
+from venire.service.http.tokens import needs
+from venire.sources import BadInput, Item, Skipped, TooLarge, Unreadable, parse_json
+from venire.sources.formats.documents import ENVELOPES
+from venire.sources.formats.lines import read_lines
+from venire.sources.items import Parsed
+from venire.sources.recognition import NOT_AN_OBJECT
+
+router = APIRouter(tags=["intake"])
+
+MOST_RECORDS = 10_000
+
+_WHOLE = "the body"
+_NO_OBJECT = Unreadable("a record", NOT_AN_OBJECT)
+# Part of a broken document must not pass for JSON Lines.
+_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\[|\{\r?\n|\{ ?"requests": ?\[\r?\n)')
+_SHAPES = 'Send {"requests": [...]}, or one record on each line.'
+_EXAMPLE = {"requests": [{"id": "r1", "prompt": "What is 2 + 2?", "response": "4"}]}
+
+
+class Result(msgspec.Struct, omit_defaults=True, gc=False):
+    index: int
+    accepted: bool
+    id: str | None = None
+    sampled: Sequence[str] | None = None
+    skipped: str | None = None
+    refusal: dict[str, str] | None = None
+
+
+@router.post(
+    "/v1/requests",
+    dependencies=[needs("ingest")],
+    openapi_extra=takes("application/x-ndjson", example=_EXAMPLE),
+)
+async def take_requests(request: Request, service: CurrentService) -> Response:
+    """Take in records. The answer comes once the sampled ones are durable.
+
+    It is `{"accepted", "refused", "results"}`. Each result has `index` and `accepted`, and then
+    `id` and `sampled` (the evaluators that will give it an outcome), or `skipped`, or `refusal`.
+    """
+    intake = service.open_intake()
+    body = await read_body(request)
+    fingerprint = cache(lambda: sha256(body).digest())  # the same body again is a repeat
+    items = await intake.records.items(
+        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: fingerprint()
+    )
+    if len(items) > MOST_RECORDS:
+        raise _too_many()
+    if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
+        raise malformed(f"The body is no record: {items[0].why}. {_SHAPES}")
+    takers = await intake.admit("requests", items)
+    results = [
+        Result(index, True, item.id, takers.get(index, ()))
+        if type(item) is Record
+        else _not_taken(index, item)
+        for index, item in enumerate(items)
+    ]
+    accepted = sum([result.accepted for result in results])
+    counts = {"accepted": accepted, "refused": len(results) - accepted}
+    return json_response({**counts, "results": results})
+
+
+def documents(body: bytes) -> list[Parsed]:
+    try:
+        whole: Any = parse_json(body)
+    except BadInput as fault:
+        return _lines(body, fault)
+    listed = whole.get("requests") if type(whole) is dict else whole
+    lists = map(whole.get, ENVELOPES) if type(whole) is dict else [whole]
+    if any(type(each) is list and len(each) > MOST_RECORDS for each in lists):
+        raise _too_many()
+    if type(listed) is not list:
+        if type(whole) is dict and whole.keys() == {"requests"}:
+            raise malformed(f"`requests` must be a list, even of one record. {_SHAPES}")
+        return [(_WHOLE, whole)]
+    return [("a record", each) if type(each) is dict else _NO_OBJECT for each in listed]
+
+
+def _lines(body: bytes, fault: BadInput) -> list[Parsed]:
+    if not _DOCUMENT.match(body):
+        if body.count(b"\n") > 2 * MOST_RECORDS:  # some may be blank
+            raise _too_many()
+        rows = list(read_lines(BytesIO(body), "line"))
+        if any(isinstance(row, tuple) and type(row[1]) is dict for row in rows):
+            return rows
+    if isinstance(fault, TooLarge):
+        raise HttpProblem(413, "body_too_large", f"The body is {fault}.")
+    raise malformed(f"The body is {fault}. {_SHAPES}")
+
+
+def _not_taken(index: int, item: Item) -> Result:
+    if isinstance(item, Skipped):
+        return Result(index, True, sampled=(), skipped=item.why)
+    assert isinstance(item, Unreadable)
+    return Result(index, False, refusal={"code": "unreadable", "detail": item.why})
+
+
+def _too_many() -> HttpProblem:
+    detail = f"The body is over the limit of {MOST_RECORDS:,} records. Send smaller batches."
+    return HttpProblem(413, "too_many_records", detail, limit=MOST_RECORDS)

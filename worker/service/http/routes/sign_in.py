@@ -1,0 +1,65 @@
+"""Signing in and out, and the files that every page needs."""
+
+import re
+from urllib.parse import parse_qsl
+
+from fastapi import BackgroundTasks, Depends, Request, Response
+from fastapi.responses import RedirectResponse
+
+from venire.service.context import CurrentService, Service
+from venire.service.dashboard import sessions, warm_up
+from venire.service.dashboard.rendering import ASSETS, link
+from venire.service.dashboard.responses import page, page_router, viewing_of
+from venire.service.http.bodies import read_body
+from venire.service.http.problems import HttpProblem
+
+router = page_router()
+
+_MOST_BYTES = 2**14
+_A_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
+_OURS = [Depends(sessions.from_our_page)]
+
+
+@router.get("/static/{name}")
+async def asset(name: str) -> Response:
+    if name not in ASSETS:
+        raise HttpProblem(404, "not_found", "There is no such file.")
+    content, kind = ASSETS[name]
+    return Response(content, media_type=kind, headers={"Cache-Control": "max-age=86400"})
+
+
+@router.get("/sign-in")
+async def sign_in_page(
+    request: Request, service: CurrentService, meanwhile: BackgroundTasks, next: str = ""
+) -> Response:
+    meanwhile.add_task(warm_up)
+    return _form(request, service, next)
+
+
+@router.post("/sign-in", dependencies=_OURS)
+async def sign_in(request: Request, service: CurrentService, next: str = "") -> Response:
+    form = dict(parse_qsl((await read_body(request, _MOST_BYTES)).decode(errors="replace")))
+    offered, viewing = form.get("token", "").strip(), viewing_of(request)
+    roles = service.tokens.roles(offered)
+    invited = viewing is not None and viewing.redeems(offered)
+    for role in service.tokens.digests(""):
+        if invited or role in roles:
+            response = RedirectResponse(f"./{next}" if _A_PAGE.fullmatch(next) else "./", 303)
+            await sessions.sign_in(request, service, role, response)
+            return response
+    if roles:
+        return _form(request, service, next, "That token only sends traffic in. Use another.")
+    used = " A sign-in link works only once." * (viewing is not None)
+    return _form(request, service, next, f"That token is not known here.{used}")
+
+
+@router.post("/sign-out", dependencies=_OURS)
+async def sign_out(request: Request, service: CurrentService) -> Response:
+    response = RedirectResponse(link("sign-in"), 303)
+    await sessions.sign_out(request, service, response)
+    return response
+
+
+def _form(request: Request, service: Service, next: str, fault: str = "") -> Response:
+    made = service.tokens.file is not None
+    return page(request, "sign_in", 403 if fault else 200, next=next, fault=fault, made=made)

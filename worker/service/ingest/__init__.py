@@ -1,0 +1,1 @@
+"""From HTTP bodies and followed files to the durable queue."""

@@ -1,0 +1,183 @@
+"""Follows a log file through rotations and restarts."""
+
+import logging
+import os
+import re
+import zlib
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import anyio
+
+from venire.core import SetupError
+from venire.service.context import Service
+from venire.service.http.problems import HttpProblem
+from venire.service.ingest.intake import Intake
+from venire.service.ingest.tail import Tail, digest
+from venire.service.workers.queue_source import patiently
+from venire.sources import Unreadable
+from venire.store import StoreUnavailable
+from venire.store.daemon.checkpoints import (
+    Checkpoint,
+    find_bookmark,
+    forget_old_bookmarks,
+    last_bookmark,
+)
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+LINGER_SECONDS = 60.0  # a writer may go on for a while with a file that has been renamed
+
+_UNREADABLE_FILE = (OSError, EOFError, zlib.error)
+
+
+class Follower:
+    def __init__(self, service: Service, intake: Intake, path: Path) -> None:
+        if str(path) == "-" or path.suffix == ".gz" or (path.exists() and not path.is_file()):
+            raise SetupError(f"--follow {path}: name a plain file of JSON Lines.")
+        self._service = service
+        self._intake = intake
+        self._path = path.absolute()
+        self._path_hash = digest(os.fsencode(self._path))
+        self._live: Tail | None = None
+        self._rotated: dict[Tail, float] = {}  # with when each last gave a line, the oldest first
+        self._must_look_back = True
+        self._trouble: str | None = None
+
+    async def run(self) -> None:
+        try:
+            await self._warn_of_a_lost_file()
+            while True:
+                try:
+                    await self._poll()
+                    self._trouble = None
+                except _UNREADABLE_FILE as error:
+                    self._complain(getattr(error, "strerror", None) or "It is damaged")
+                await anyio.sleep(POLL_SECONDS)
+        finally:
+            for tail in filter(None, (self._live, *self._rotated)):
+                tail.close()
+
+    async def _warn_of_a_lost_file(self) -> None:
+        last = await patiently(partial(self._service.store.read, last_bookmark, self._path_hash))
+        if last and not await anyio.to_thread.run_sync(self._can_find, last):
+            log.warning(
+                "%s: The file that was read up to line %d is no longer in this folder. If it has "
+                "more lines, `venire score` them, and have rotated files kept beside the live one.",
+                *(self._path, last.lines),
+                extra={"action": "file_lost", "file": str(self._path), "lines": last.lines},
+            )
+
+    def _can_find(self, bookmark: Checkpoint) -> bool:
+        with suppress(OSError):
+            for path in (self._path, *self._siblings()):
+                with suppress(*_UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
+                    if tail.key() == bookmark.file and (tail.packed or tail.resume(bookmark)):
+                        return True
+        return False
+
+    async def _poll(self) -> None:
+        self._notice_rotation()
+        for tail in list(self._rotated):
+            await self._read_rotated(tail)
+        if self._must_look_back:
+            await self._look_back()
+            self._must_look_back = False
+        if self._live is None:
+            self._live, _ = await self._open(self._path)
+        while self._live.is_intact() and await self._read(self._live):
+            pass
+
+    def _notice_rotation(self) -> None:
+        if (live := self._live) is None:
+            return
+        if not live.is_intact():
+            live.close()  # truncated: what we missed may be in a copy
+        elif self._path.exists() and os.path.samestat(self._path.stat(), live.stat()):
+            return
+        else:
+            self._rotated[live] = anyio.current_time()
+        self._live, self._must_look_back = None, True
+        fields = {"action": "file_rotated", "file": live.name}
+        log.info("%s was rotated.", live.name, extra=fields)
+
+    async def _read_rotated(self, tail: Tail) -> None:
+        is_over = tail.packed or anyio.current_time() > self._rotated[tail] + LINGER_SECONDS
+        try:
+            while await self._read(tail, last=is_over):
+                self._rotated[tail] = anyio.current_time()
+        except _UNREADABLE_FILE:
+            self._complain(f"Its rotated copy {tail.name} is damaged, and is left unread")
+            is_over = True
+        if is_over:
+            del self._rotated[tail]
+            tail.close()
+
+    async def _look_back(self) -> None:
+        """Read the rest of the file that was last being read, and any rotated since."""
+        missed: list[Path] = []
+        for path in self._siblings():
+            missed.append(path)
+            try:
+                tail, is_known = await self._open(path)
+            except _UNREADABLE_FILE:
+                continue
+            tail.close()
+            if is_known:
+                break
+        else:
+            return
+        for path in reversed([each for each in missed if _form(each) == _form(missed[-1])]):
+            if not any(os.path.samestat(path.stat(), tail.stat()) for tail in self._rotated):
+                try:
+                    tail, _ = await self._open(path)
+                except _UNREADABLE_FILE:
+                    continue
+                self._rotated[tail] = anyio.current_time()
+                await self._read_rotated(tail)
+        await patiently(partial(self._service.store.write, forget_old_bookmarks, self._path_hash))
+
+    def _siblings(self) -> list[Path]:
+        """Such as app.log.1, app.log-20270104.gz and app-2027-01-04.log, the newest first."""
+        found = [
+            path
+            for path in self._path.parent.iterdir()
+            if path.name.startswith(self._path.stem) and path != self._path and path.is_file()
+        ]
+        return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+
+    async def _open(self, path: Path) -> tuple[Tail, bool]:
+        tail = Tail(path, self._path_hash)
+        try:
+            saved = await patiently(partial(self._service.store.read, find_bookmark, tail.key()))
+            return tail, bool(saved and await anyio.to_thread.run_sync(tail.resume, saved))
+        except BaseException:
+            tail.close()
+            raise
+
+    async def _read(self, tail: Tail, *, last: bool = False) -> bool:
+        if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
+            return False
+        items = await self._intake.records.items(lambda: chunk[0], chunk[1], origin=tail.origin)
+        while True:
+            try:
+                await self._intake.admit("follow", items, tail.bookmark())
+                break
+            except (HttpProblem, StoreUnavailable):
+                await anyio.sleep(5 * POLL_SECONDS)  # the file keeps the rest meanwhile
+        if faults := [item for item in items if isinstance(item, Unreadable)]:
+            fields = {"action": "unreadable", "count": len(faults)}
+            log.warning("%s: %s", faults[0].place, faults[0].why, extra=fields)
+        return True
+
+    def _complain(self, trouble: str) -> None:
+        if trouble != self._trouble:
+            fields = {"action": "file_unreadable", "file": str(self._path)}
+            log.warning("%s: %s. Still following it.", self._path, trouble, extra=fields)
+        self._trouble = trouble
+
+
+def _form(path: Path) -> str:
+    return re.sub(r"\d+", "0", path.name.removesuffix(".gz"))

@@ -1,0 +1,239 @@
+"""Samples what comes in, and makes the sample durable."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from zlib import crc32
+
+import msgspec
+from msgspec.structs import replace
+
+from venire.judges import Record, Verdict
+from venire.outcome import Outcome
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.previous import settled
+from venire.pipeline.sampling import draw
+from venire.pipeline.work import Work
+from venire.plan import Evaluator
+from venire.service.http.problems import RETRY_LATER, HttpProblem
+from venire.service.ingest.parsing import Reading
+from venire.service.ingest.span_join import Calls
+from venire.service.workers.queue_state import QueueState
+from venire.sources import Item, Skipped, Unreadable
+from venire.store import Database
+from venire.store.daemon.checkpoints import Checkpoint, save_bookmark
+from venire.store.daemon.queue import Arrival, Place, enqueue
+from venire.store.db.text import as_key
+from venire.store.judging.inclusion import set_chances
+from venire.store.judging.outcomes import holders, save_outcomes
+from venire.store.judging.variants import same_request
+
+if TYPE_CHECKING:
+    from venire.service.context import Service
+
+MAX_BACKLOG = 100_000
+
+_encode = msgspec.json.Encoder().encode
+_NO_ROOM = Verdict(
+    "refused",
+    cause="backlog",
+    reason="This evaluator was stalled, with `evals.backlog.max_requests` requests waiting.",
+)
+
+_Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and who wants it
+
+
+@dataclass(slots=True, eq=False)
+class _Delivery:
+    bookmark: Checkpoint | None
+    arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
+    evaluators: dict[str, Evaluator] = field(default_factory=dict)
+    refusals: list[Outcome] = field(default_factory=list)
+    settled: bool = False
+    error: Exception | None = None
+
+
+class Intake:
+    def __init__(self, service: "Service", mapping: Mapping[str, str]) -> None:
+        self.records = Reading(mapping)
+        self.calls = Calls(self, service.store)
+        self.lines: dict[str, QueueState] = {}
+        self.heard = False  # of any request, since the store was last told
+        self._service = service
+        self._unwritten: list[_Delivery] = []
+        self._writing = asyncio.Lock()
+
+    @property
+    def max_backlog(self) -> int:
+        return self._service.config.settings.evals.backlog.max_requests or MAX_BACKLOG
+
+    async def admit(
+        self, door: str, items: Sequence[Item], bookmark: Checkpoint | None = None
+    ) -> dict[int, list[str]]:
+        """Who will give each item an outcome, by its index. Takes all, durably, or raises."""
+        if items:
+            self._service.last_intake, self.heard = self._service.clock.time(), True
+        picks = self._sample(items)
+        shed = self._without_room({line for *_, line in picks}, door, len(items))
+        delivery = _Delivery(bookmark)
+        takers, results = self._pace(picks, shed, delivery)
+        if takers or bookmark:
+            await self._deliver(delivery)
+        metrics = self._service.metrics
+        metrics.count(delivery.refusals)
+        for labels, count in results.items():
+            metrics.sampled.labels(*labels).inc(count)
+        others = Counter(_fate(item) for item in items if type(item) is not Record)
+        for fate, count in (("accepted", len(items) - others.total()), *others.items()):
+            metrics.requests.labels(door, fate).inc(count)
+        return takers
+
+    def check_room(self) -> None:
+        """For what must be kept before it can be sampled."""
+        self._without_room(set(self.lines.values()), "logs", 0)
+
+    def _sample(self, items: Sequence[Item]) -> list[_Pick]:
+        lines = self.lines.values()
+        highest = max((line.evaluator.sample_rate for line in lines), default=0)
+        return [
+            (index, item, drawn, line)
+            for index, item in enumerate(items)
+            if type(item) is Record and (drawn := draw(item)) < highest
+            for line in lines
+            if drawn < line.evaluator.sample_rate and not line.evaluator.where.skips(item)
+        ]
+
+    def _without_room(self, wanted: set[QueueState], door: str, count: int) -> set[QueueState]:
+        """A slow evaluator slows the senders. A stalled one must not shut out the others.
+
+        A file can wait for all of them, since it keeps its lines.
+        """
+        most = self.max_backlog
+        full = {line for line in wanted if line.state.backlog + line.arriving >= most}
+        for line in full:
+            all_stalled = all(each.state.stalled for each in self.lines.values())
+            if door == "follow" or not line.state.stalled or all_stalled:
+                self._service.metrics.requests.labels(door, "deferred").inc(count)
+                detail = (
+                    f"{line.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "
+                    "Nothing in this body was accepted. Send it again later."
+                )
+                raise HttpProblem(429, "backlog_full", detail, headers=RETRY_LATER)
+        return full
+
+    def _pace(
+        self, picks: list[_Pick], shed: set[QueueState], delivery: _Delivery
+    ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
+        now = self._service.clock.time()
+        takers: dict[int, list[str]] = {}
+        queued: dict[int, tuple[Record, list[Place]]] = {}
+        results: Counter[tuple[str, str]] = Counter()
+        for index, record, drawn, line in picks:
+            evaluator = line.evaluator
+            line.offered += 1
+            line.guess_cost(record, now)
+            chance = line.pacer.offer(drawn)
+            results[evaluator.id, "thinned" if chance is None else "taken"] += 1
+            if chance is None:
+                continue
+            takers.setdefault(index, []).append(evaluator.id)
+            if line in shed:
+                work = Work(record, record.content_hash(), chance)
+                delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
+            else:
+                delivery.evaluators[evaluator.id] = evaluator
+                place = Place(evaluator.id, evaluator.version, chance)
+                queued.setdefault(index, (record, []))[1].append(place)
+        for it, places in queued.values():
+            metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
+            arrival = Arrival(it.id, it.content_hash(), _encode(it), places, metadata)
+            delivery.arrivals.append((it, arrival))
+        return takers, results
+
+    async def _deliver(self, delivery: _Delivery) -> None:
+        """Deliveries that come during one commit share the next."""
+        counts = Counter(place[0] for _, arrival in delivery.arrivals for place in arrival.places)
+        lines = [(self.lines[name], count) for name, count in counts.items()]
+        for line, count in lines:
+            line.arriving += count
+        self._unwritten.append(delivery)
+        try:
+            async with self._writing:
+                if not delivery.settled:
+                    await self._commit()
+        finally:
+            for line, count in lines:
+                line.arriving -= count
+        if delivery.error:
+            raise delivery.error
+
+    async def _commit(self) -> None:
+        group, error = self._unwritten[:], None
+        try:
+            added = await self._service.store.write(_write, group)
+        except Exception as failure:
+            added, error = Counter(), failure
+        del self._unwritten[: len(group)]
+        for delivery in group:
+            delivery.settled, delivery.error = True, error
+        for name in added.keys() & self.lines.keys():
+            line = self.lines[name]
+            line.moved |= not line.state.backlog
+            line.state.backlog += added[name]
+            line.more.set()
+
+
+def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
+    for delivery in group:
+        if delivery.bookmark:
+            save_bookmark(db, delivery.bookmark)
+    save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
+    arrivals = [pair for delivery in group for pair in delivery.arrivals]
+    evaluators = {(e.id, e.version): e for it in group for e in it.evaluators.values()}
+    return enqueue(db, _unanswered(db, arrivals, evaluators))
+
+
+def _unanswered(
+    db: Database,
+    arrivals: Sequence[tuple[Record, Arrival]],
+    evaluators: Mapping[tuple[str, str], Evaluator],
+) -> list[Arrival]:
+    """Leaves out each place that was asked already. Its outcome is restated on the way."""
+    held = holders(db, [arrival.req_id for _, arrival in arrivals])
+    places: dict[tuple[int, Place], list[Place]] = {}  # what takes the place of each
+    raised: dict[int | None, float] = {}
+    for version, evaluator in evaluators.items() if held else ():
+        again = [
+            (Work(record, it.content_hash, place.inclusion_p, (number, place)), alike)
+            for number, (record, it) in enumerate(arrivals)
+            if (alike := held.get((as_key(it.req_id), *version, it.content_hash)))
+            for place in it.places
+            if place[:2] == version
+        ]
+        verdicts = settled(db, evaluator, [work for work, _ in again])
+        for (work, alike), verdict in zip(again, verdicts, strict=True):
+            holder = same_request(alike, work.record)
+            if holder is None:
+                continue
+            # Samples nest, so a request that is offered twice has the greater of its chances.
+            chance = max(work.inclusion_p, holder.inclusion_p, raised.get(holder.seq, 0))
+            if verdict or holder.status == "failed":
+                places[work.ticket] = []
+                if chance > holder.inclusion_p:
+                    raised[holder.seq] = chance
+            else:
+                places[work.ticket] = [Place(*version, chance)]
+    set_chances(db, raised)
+    if not places:
+        return [arrival for _, arrival in arrivals]
+    return [
+        replace(it, places=[new for old in it.places for new in places.get((number, old), [old])])
+        for number, (_, it) in enumerate(arrivals)
+    ]
+
+
+def _fate(item: Item) -> str:
+    assert isinstance(item, Skipped | Unreadable)
+    return item.why if isinstance(item, Skipped) else "unreadable"

@@ -1,0 +1,116 @@
+"""OTLP/HTTP bodies and answers, in protobuf or JSON."""
+
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import Any
+
+from fastapi import Request, Response
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
+
+from venire.service.http.bodies import MOST_BYTES, malformed, media_type, read_body
+from venire.service.http.problems import HttpProblem, json_response
+from venire.sources import BadInput, parse_json
+from venire.sources.items import Parsed
+from venire.sources.tracing.protobuf import events_in, spans_in
+
+PROTOBUF = "application/x-protobuf"
+MOST_PROTOBUF_BYTES = 64 * 2**20
+MOST_ENTRIES = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    request: Any
+    response: Any
+    keys: tuple[str, str]  # of the export's one field
+    rejected: str  # the field that counts what a partial success left out
+    read: Callable[[Any], Iterable[object]]
+
+
+TRACES = Signal(
+    traces.ExportTraceServiceRequest,
+    traces.ExportTraceServiceResponse,
+    ("resourceSpans", "resource_spans"),
+    "rejected_spans",
+    lambda export: spans_in(export.resource_spans),
+)
+LOGS = Signal(
+    logs.ExportLogsServiceRequest,
+    logs.ExportLogsServiceResponse,
+    ("resourceLogs", "resource_logs"),
+    "rejected_log_records",
+    lambda export: events_in(export.resource_logs),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Export:
+    signal: Signal
+    body: bytes
+    is_protobuf: bool
+
+    def decode(self) -> dict[str, Any]:
+        """In OTLP's JSON shape, though ids may be in base64: `hex_id` reads both."""
+        try:
+            if self.is_protobuf:
+                export = MessageToDict(self._message())
+            else:
+                export = _counted(parse_json(self.body))
+        except BadInput as fault:
+            raise malformed(f"The body is {fault}.") from None
+        key, other_spelling = self.signal.keys
+        if type(export) is dict:
+            resources = export.get(key, export.get(other_spelling, None if export else []))
+            if type(resources) is list:
+                return {key: resources}
+        raise malformed(f"The body has no list `{key}`. Check the exporter's endpoint.")
+
+    def documents(self) -> Iterable[Parsed]:
+        """For a Reader."""
+        found = self.signal.read(self._message()) if self.is_protobuf else [self.decode()]
+        return zip(repeat("the export"), found)
+
+    def answer(self, rejected: int = 0, why: str = "") -> Response:
+        partial = {self.signal.rejected: rejected, "error_message": why} if why else None
+        message = self.signal.response(partial_success=partial)
+        if self.is_protobuf:
+            return Response(message.SerializeToString(), media_type=PROTOBUF)
+        return json_response(MessageToDict(message))
+
+    def _message(self) -> Any:
+        try:
+            return _counted(self.signal.request.FromString(self.body))
+        except DecodeError:
+            raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
+
+
+def _counted(message: Any) -> Any:
+    """An empty span takes two bytes, so the limit on size alone allows many millions."""
+    lists: list[Sequence[Any]] = [[message]]
+    for _ in ("resources", "scopes", "entries"):
+        level = chain.from_iterable(lists)
+        lists = [v for each in level for v in _values(each) if isinstance(v, MutableSequence)]
+        if sum(map(len, lists)) > MOST_ENTRIES:
+            detail = f"The export is over the limit of {MOST_ENTRIES:,} spans or log records."
+            raise HttpProblem(413, "too_many_records", detail, limit=MOST_ENTRIES)
+    return message
+
+
+def _values(node: object) -> Iterable[Any]:
+    if isinstance(node, Message):
+        return (value for _, value in node.ListFields())
+    return node.values() if isinstance(node, dict) else ()
+
+
+async def read_export(request: Request, signal: Signal) -> Export:
+    kind = media_type(request)
+    is_protobuf = kind in (PROTOBUF, "application/protobuf")
+    if not (is_protobuf or kind == "application/json"):
+        detail = f"Send `Content-Type: {PROTOBUF}` or `application/json`. gRPC is not served."
+        raise HttpProblem(415, "unsupported_media_type", detail)
+    body = await read_body(request, MOST_PROTOBUF_BYTES if is_protobuf else MOST_BYTES)
+    return Export(signal, body, is_protobuf)

@@ -1,0 +1,123 @@
+"""Reads the whole lines that a log file has gained."""
+
+import gzip
+import os
+from hashlib import sha256
+from pathlib import Path
+
+from venire.sources import MAX_RECORD_BYTES, BadInput, Unreadable, parse_json
+from venire.sources.items import Parsed
+from venire.sources.parsing import TOO_LARGE
+from venire.store.daemon.checkpoints import Checkpoint
+
+CHUNK_BYTES = 2**18
+_MOST_LINES = 1000
+_HASHED_BYTES = 4096
+_BLANK = b" \t\r\n\0\x1a\xef\xbb\xbf"
+
+
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()[:32]
+
+
+class Tail:
+    """A file is known by its first line, since rotation changes its name and copies its bytes."""
+
+    def __init__(self, path: Path, path_hash: str) -> None:
+        self.name = path.name.encode(errors="replace").decode()
+        self.packed = path.suffix == ".gz"
+        self._stream = gzip.GzipFile(path) if self.packed else path.open("rb", 2**16)
+        self._path_hash = path_hash
+        self._key: str | None = None
+        self._bytes = self._lines = 0
+        self._ending = b""
+        self._fruitless_size: int | None = None
+        self._starts: dict[str, tuple[int, bytes]] = {}  # of the lines last read
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._stream.fileno())
+
+    def key(self) -> str:
+        if self._key is None or not self._bytes:
+            self._seek(0)
+            first = self._stream.read(_HASHED_BYTES).lstrip(_BLANK).partition(b"\n")[0]
+            self._key = f"{self._path_hash}:{digest(first.rstrip())}"
+        return self._key
+
+    def bookmark(self) -> Checkpoint:
+        return Checkpoint(self.key(), self._bytes, self._lines, digest(self._ending))
+
+    def origin(self, place: str) -> bytes:
+        """Where a line of the last read began, and after what. A rotation changes neither."""
+        return b"%s:%d:%s" % (self._path_hash.encode(), *self._starts[place])
+
+    def resume(self, bookmark: Checkpoint) -> bool:
+        """Go to the bookmark, if it was made in this file."""
+        ending = self._before(bookmark.bytes)
+        if fits := digest(ending) == bookmark.ending:
+            self._bytes, self._lines, self._ending = bookmark.bytes, bookmark.lines, ending
+        return fits
+
+    def is_intact(self) -> bool:
+        """False once it has been truncated, even if it has since grown as long again."""
+        return self._before(self._bytes) == self._ending
+
+    def read(self, *, last: bool = False) -> tuple[list[Parsed], int] | None:
+        """Some documents and their size. A half-written line waits, unless this is the `last`."""
+        size = self.stat().st_size
+        if size == self._fruitless_size and not last:
+            return None
+        rows: list[Parsed] = []
+        self._starts = {}
+        start = end = self._bytes
+        lines, ending = self._lines, self._ending
+        self._seek(start)
+        while end - start < CHUNK_BYTES and len(rows) < _MOST_LINES:
+            line = piece = self._stream.readline(MAX_RECORD_BYTES + 1)
+            while len(line) > MAX_RECORD_BYTES and piece and not piece.endswith(b"\n"):
+                piece = self._stream.readline(2**20)
+            is_ended = piece.endswith(b"\n")
+            place = f"{self.name}:{self._lines + 1}"
+            row, self._starts[place] = _parse(line, place), (end, self._ending)
+            # No part of an object parses, so one that does is whole without its line break.
+            is_object = isinstance(row, tuple) and type(row[1]) is dict
+            if not line or not (is_ended or is_object or last):
+                break
+            if row:
+                rows.append(row)
+            end = self._stream.tell()
+            self._lines += is_ended
+            self._ending = (self._ending + line[-_HASHED_BYTES:])[-_HASHED_BYTES:]
+            if len(line) > MAX_RECORD_BYTES:
+                self._ending = self._before(end)
+        if not self.packed and self._before(start) != ending:  # truncated since it was checked
+            self._lines, self._ending = lines, ending
+            return None
+        self._fruitless_size = size if end == start else None
+        if end == start:
+            return None
+        self.key()
+        self._bytes = end
+        return rows, end - start
+
+    def close(self) -> None:
+        self._stream.close()
+
+    def _before(self, position: int) -> bytes:
+        size = min(position, _HASHED_BYTES)
+        self._seek(position - size)
+        return self._stream.read(size)
+
+    def _seek(self, position: int) -> None:
+        if not self.packed:
+            self._stream.seek(0, os.SEEK_END)  # drops the buffer, which may be stale
+        self._stream.seek(position)
+
+
+def _parse(line: bytes, place: str) -> Parsed | None:
+    if len(line) > MAX_RECORD_BYTES:
+        return Unreadable(place, TOO_LARGE)
+    try:
+        return place, parse_json(line.lstrip(b"\0"))  # truncation can leave a hole
+    except BadInput as fault:
+        return Unreadable(place, str(fault)) if line.strip(_BLANK) else None

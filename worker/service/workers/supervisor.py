@@ -1,0 +1,136 @@
+"""The judging under one configuration. After a reload, the next shift overlaps this one's end."""
+
+import asyncio
+import logging
+
+import anyio
+
+from venire.budget.ledger import day_of
+from venire.config import Config
+from venire.judges import Verdict
+from venire.pipeline import Pipeline
+from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.pipeline import plain_errors
+from venire.plan import Evaluator
+from venire.service.context import Service
+from venire.service.workers.queue_source import QueueSource
+from venire.service.workers.queue_state import QueueState
+from venire.store import StoreError
+from venire.store.judging.outcomes import save_outcomes
+from venire.transports import CallError, CallErrorKind
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE = 2.0
+LONGEST_PAUSE = 300.0
+
+_CURES = {
+    CallErrorKind.RATE_LIMITED: "If it lasts, have the limit raised or lower `sample_rate`.",
+    CallErrorKind.TRANSIENT: "If it lasts, check the provider's status and any proxy on the way.",
+    CallErrorKind.TIMEOUT: "If it lasts, check the provider's status.",
+}
+
+
+class Supervisor:
+    def __init__(self, service: Service, config: Config) -> None:
+        """Raises `SetupError` if a seat could not be called."""
+        self._service = service
+        self._pipeline = Pipeline(config.plan, service.store, service.options)
+        self._ending = asyncio.Event()
+
+    async def run(self, lines: list[tuple[Evaluator, QueueState]]) -> None:
+        async with self._pipeline.running(), anyio.create_task_group() as tasks:
+            for evaluator, line in lines:
+                tasks.start_soon(self._attend, evaluator, line)
+            while not self._ending.is_set():
+                with anyio.move_on_after(0.25):
+                    await self._ending.wait()
+                for evaluator, line in lines:
+                    self._note_closed_budget(evaluator, line)
+                    self._note_outage(evaluator, line)
+
+    def end(self) -> None:
+        """Send nothing more. `run` returns once the calls in flight are kept."""
+        self._ending.set()
+        self._pipeline.halt()
+
+    def _note_closed_budget(self, evaluator: Evaluator, line: QueueState) -> None:
+        if self._pipeline.executor(evaluator).budget.closed:
+            today = day_of(self._service.clock.time())
+            line.unfunded_under = (today, evaluator.cap, self._pipeline.plan.total_cap)
+
+    def _note_outage(self, evaluator: Evaluator, line: QueueState) -> None:
+        lanes = [(s.model, self._pipeline.network.channel(s).lane) for s in evaluator.judge.seats]
+        for model, lane in lanes:
+            if lane.outage and line.state.backlog:
+                line.outage = f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"
+                if (cause := _cause(lane.outage)) not in line.outage_causes:
+                    line.outage_causes.add(cause)
+                    fields = {"action": "provider_outage", "evaluator": evaluator.id}
+                    log.warning("%s: %s", evaluator.id, line.outage, extra=fields)
+        is_over = not any(lane.outage for _, lane in lanes)
+        if line.outage and is_over and any(lane.successes for _, lane in lanes):
+            line.outage, line.outage_causes = None, set()
+            fields = {"action": "provider_back", "evaluator": evaluator.id}
+            log.info("%s: Its provider answers again.", evaluator.id, extra=fields)
+
+    async def _attend(self, evaluator: Evaluator, line: QueueState) -> None:
+        """An evaluator that stops is tried again, ever less often, until it works."""
+        halt, pause = self._pipeline.executor(evaluator).halt, FIRST_PAUSE
+        while not self._ending.is_set():
+            halt.lift()
+            reason = await self._judge(evaluator, line) or halt.reason
+            if self._ending.is_set():
+                return
+            pause = min(2 * pause, LONGEST_PAUSE) if line.halted else FIRST_PAUSE
+            line.halted = line.state.stopped = reason
+            fields = {"action": "evaluator_stopped", "evaluator": evaluator.id, "retry_in": pause}
+            log.error("%s has stopped. %s", evaluator.id, reason, extra=fields)
+            await self._rest(pause)
+
+    async def _judge(self, evaluator: Evaluator, line: QueueState) -> str | None:
+        source, crash = QueueSource(self._service, line), None
+        try:
+            async with anyio.create_task_group() as tasks:
+                lane = self._pipeline.lane(evaluator, source)
+                tasks.start_soon(source.keep_claims, lane.recall)
+                try:
+                    with plain_errors():
+                        await lane.run()
+                except StoreError as error:
+                    crash = str(error)
+                except Exception as error:
+                    crash = f"Unexpected {type(error).__name__}."
+                    log.exception(crash, extra={"action": "crashed", "evaluator": evaluator.id})
+                    if line.halted:
+                        await self._fail_trial(evaluator, source, crash)
+                tasks.cancel_scope.cancel()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await source.give_back()
+        return crash
+
+    async def _fail_trial(self, evaluator: Evaluator, source: QueueSource, why: str) -> None:
+        """A request that breaks its judge even when alone must not block the queue for ever."""
+        verdict = Verdict("failed", cause="internal_error", reason=why)
+        maker, now = OutcomeMaker(evaluator), self._service.clock.time()
+        done = [(work, maker.make(work, verdict, 0, now)) for work in source.held.values()]
+        outcomes = [outcome for _, outcome in done]
+        await self._pipeline.committer.persist(lambda db: save_outcomes(db, outcomes))
+        await source.acknowledge(done)
+
+    async def _rest(self, seconds: float) -> None:
+        async with anyio.create_task_group() as tasks:
+
+            async def sleep() -> None:
+                await self._service.clock.sleep(seconds)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(sleep)
+            await self._ending.wait()
+            tasks.cancel_scope.cancel()
+
+
+def _cause(fault: CallError) -> str:
+    """Such as "HTTP 503". The provider's own words, which follow, may differ each time."""
+    return str(fault).partition(":")[0]

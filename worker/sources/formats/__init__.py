@@ -1,0 +1,133 @@
+"""From bytes to JSON values and table rows. The content tells the container, not the name."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from venire.core import SetupError
+from venire.sources.formats.documents import read_documents
+from venire.sources.formats.lines import read_lines
+from venire.sources.formats.tables import read_table
+from venire.sources.items import BadInput, Parsed, Unreadable
+from venire.sources.parsing import NOT_UTF8, parse_json
+
+STDIN = "-"
+
+_HEAD_BYTES = 2**16
+_EXPORT_IT = "export it as JSON Lines or as CSV in UTF-8"
+_REFUSED = {
+    rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|(?:[^\0]\0){2}|(?:\0[^\0]){2}|[^\0]\0\0\0": NOT_UTF8,
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": f"a workbook or a zip archive; {_EXPORT_IT}",
+    rb"PAR1[\0-\x1f]|SQLite format 3\0|ARROW1\0": f"a binary table; {_EXPORT_IT}",
+    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",
+}
+_ARRAY = re.compile(rb'\[\s*(?:[\[\]{"]|$)')
+
+
+def name_of(path: str | Path) -> str:
+    return "stdin" if str(path) == STDIN else str(path).encode(errors="replace").decode()
+
+
+def read_container(
+    path: str | Path, is_column: Callable[[str], bool]
+) -> Generator[Parsed, None, None]:
+    """`is_column` helps to find a table's header."""
+    name = name_of(path)
+    with ExitStack() as stack:
+        try:
+            source = _open(path, stack)
+        except OSError as error:
+            raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
+        stream = stack.enter_context(io.BufferedReader(source, 2**18))
+        yield from _parse(source.head, stream, name, is_column)
+        if source.broken:
+            why = "the file is cut off or damaged from here on; copy or compress it again"
+            yield Unreadable(f"{name}:end", why)
+
+
+def _open(path: str | Path, stack: ExitStack) -> "_Replay":
+    if str(path) == STDIN:
+        source = _Replay(sys.stdin.buffer)
+    else:
+        source = _Replay(stack.enter_context(Path(path).open("rb")))  # noqa: SIM115
+    if source.head.startswith(b"\x1f\x8b"):
+        source = _Replay(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(source))))
+    return source
+
+
+def _parse(
+    head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool]
+) -> Iterator[Parsed]:
+    for signature, why in _REFUSED.items():
+        if re.match(signature, head):
+            raise SetupError(f"{name}: {why}.")
+    text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    lines = [line.rstrip() for line in text.split(b"\n") if line.strip()]
+    if _ARRAY.match(text):
+        return read_documents(stream, name)
+    if _has_json_line(lines[:1] if suffix in (".csv", ".tsv") else lines):
+        return read_lines(stream, name)
+    if suffix in (".jsonl", ".ndjson") and lines[:1] != [b"{"] and b"}\r{" not in text:
+        return read_lines(stream, name)
+    if text.startswith(b"{") or suffix == ".json":
+        return read_documents(stream, name)
+    try:
+        sample = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
+    except UnicodeDecodeError:
+        raise SetupError(f"{name}: {NOT_UTF8}.") from None
+    return read_table(stream, name, sample, is_column)
+
+
+def _has_json_line(lines: list[bytes]) -> bool:
+    """Whether some line is a whole object, and not a member of an array around it."""
+    return any(
+        _is_object(line) and not before.endswith((b",", b"[", b":"))
+        for before, line in pairwise([b"", *lines])
+    )
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return line.startswith(b"{") and type(parse_json(line)) is dict
+    except BadInput:
+        return False
+
+
+class _Replay(io.RawIOBase):
+    """A stream whose head can be looked at before it is read. Damage ends it early."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.broken = False
+        self.head = b""
+        # A slow pipe of JSON Lines need not fill the head: its first line says enough.
+        while len(self.head) < _HEAD_BYTES and not _is_object(self.head.partition(b"\n")[0]):
+            if not (more := self._read(_HEAD_BYTES)):
+                break
+            self.head += more
+        self._unread = self.head
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size = len(buffer)
+        data, self._unread = self._unread[:size] or self._read(size), self._unread[size:]
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _read(self, size: int) -> bytes:
+        try:
+            return b"" if self.broken else self._stream.read1(size)
+        except (OSError, EOFError, zlib.error):
+            self.broken = True
+            return b""

@@ -1,0 +1,26 @@
+"""The input and output files of OpenAI's and Anthropic's batch jobs, joined on `custom_id`."""
+
+from typing import Any
+
+from venire.sources.fragments import Found, Half, Shape
+from venire.sources.values import as_name, first, mapping_of
+
+
+def _read(line: dict[str, Any]) -> list[Found] | None:
+    key = as_name(line["custom_id"])
+    if key is None or not line.keys().isdisjoint(("prompt", "messages", "request")):
+        return None
+    request = mapping_of(first(line, "body", "params"))
+    if request and "response" in line:  # already joined
+        return [{"id": key, "prompt": request, "response": line["response"]}]
+    if request:
+        return [Half(key, False, {"prompt": request})]
+    if "type" in (result := mapping_of(line.get("result"))):
+        failed = result["type"] != "succeeded"
+        return [Half(key, True, {"response": result.get("message")}, failed)]
+    if "body" in mapping_of(line.get("response")) or line.get("error"):
+        return [Half(key, True, {"response": line.get("response")}, bool(line.get("error")))]
+    return None
+
+
+SHAPE = Shape(("custom_id",), _read)

@@ -1,0 +1,55 @@
+"""Langfuse exports: a trace with its observations, or observations one by one."""
+
+from typing import Any
+
+from venire.sources.fragments import Found, Shape, Span
+from venire.sources.values import as_name, first, mapping_of, objects_in
+
+_TYPES = (
+    *("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
+    *("RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
+)
+
+
+def _read_trace(export: dict[str, Any]) -> list[Found] | None:
+    trace = mapping_of(export.get("trace")) or export
+    observations = objects_in(export.get("observations") or trace.get("observations"))
+    observations = [each for each in observations if each.get("type") in _TYPES]
+    spans = [_span(each, trace) for each in observations]
+    if any(span.is_call for span in spans) or (spans and trace.get("output") is None):
+        return [*spans]
+    if trace is export or not trace.keys() >= {"input", "output", "timestamp"}:
+        return None
+    return [_fields(trace, trace) | {"id": trace.get("id"), "ts": trace["timestamp"]}]
+
+
+def _read_observation(row: dict[str, Any]) -> list[Found] | None:
+    return [_span(row, {})] if row.get("type") in _TYPES else None
+
+
+def _span(observation: dict[str, Any], trace: dict[str, Any]) -> Span:
+    parent = first(observation, "parentObservationId", "parent_observation_id")
+    return Span(
+        trace_id=as_name(first(observation, "traceId", "trace_id") or trace.get("id")) or "",
+        span_id=as_name(observation.get("id")) or "",
+        parent_id=as_name(parent) or "",
+        name=as_name(observation.get("name")),
+        is_call=observation["type"] == "GENERATION",
+        failed=observation.get("level") == "ERROR",
+        fields=_fields(observation, trace),
+        source=observation,
+    )
+
+
+def _fields(observation: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "prompt": observation.get("input"),
+        "response": observation.get("output"),
+        "model": first(observation, "model", "providedModelName", "provided_model_name"),
+        "ts": first(observation, "startTime", "start_time"),
+        "tags": trace.get("tags") or first(observation, "traceTags", "tags"),
+    }
+
+
+TRACE = Shape(("trace", "observations"), _read_trace)
+OBSERVATION = Shape(("traceId", "trace_id"), _read_observation)

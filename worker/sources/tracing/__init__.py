@@ -1,0 +1,1 @@
+"""Model calls in spans and log events."""

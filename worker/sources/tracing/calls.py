@@ -1,0 +1,269 @@
+"""One record for each model call in a trace, however many spans and events describe it."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from venire.judges import Record, Turn
+from venire.sources.fragments import MessageEvent, Span
+from venire.sources.items import Skipped
+from venire.sources.scratch import scratch_database
+from venire.sources.tracing.conventions import with_content
+
+_MAX_HOPS = 16  # between a wrapper and its child
+_MAX_REMEMBERED = 20_000
+_MAX_MARKS = 32
+_MAX_UNWRITTEN_BYTES = 2**20
+_MAX_WAITING_BYTES = 32 * 2**20
+_SPANS = "CREATE TABLE spans (trace, span, parent, call)"
+
+
+class Call(msgspec.Struct):
+    span: Span  # without its content
+    record: Record | None = None
+    skipped: Skipped | None = None
+
+    @property
+    def is_settled(self) -> bool:
+        return self.record is None or self.record.response is not None
+
+    def marks(self) -> set[int]:
+        """Two spans, one inside the other, describe one call if they share a mark."""
+        if (record := self.record) is None:
+            return {hash(self.skipped)}
+        names = tuple(call.name for call in record.tool_calls)
+        asked = tuple(turn.text.strip() for turn in record.turns if turn.role != "system")
+        marks = {hash((asked, record.tool_step))} if asked else set()
+        if record.response is not None:
+            marks.add(hash((record.response.strip(), names)))
+        return marks
+
+
+class TraceMemory:
+    """What one batch must know of earlier ones. Bounded: the oldest entries are forgotten."""
+
+    def __init__(self) -> None:
+        self._marks: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
+        self._asked: OrderedDict[tuple[str, str], _Question] = OrderedDict()
+        self._asked_bytes = 0
+
+    def marks_below(self, trace_id: str, span_id: str) -> tuple[int, ...]:
+        return self._marks.get((trace_id, span_id), ())
+
+    def remember(self, trace_id: str, span_id: str, marks: set[int]) -> None:
+        earlier = self._marks.pop((trace_id, span_id), ())
+        self._marks[trace_id, span_id] = (*marks, *earlier)[:_MAX_MARKS]
+        if len(self._marks) > _MAX_REMEMBERED:
+            self._marks.popitem(last=False)
+
+    def add_event(self, event: MessageEvent) -> Span | None:
+        """A call's messages are logged when it starts, its answer often in a later export."""
+        key = event.trace_id, event.span_id
+        question = self._asked.pop(key, None) or _Question()
+        self._asked_bytes -= question.size
+        question.add(event)
+        self._asked[key] = question
+        self._asked_bytes += question.size
+        while self._asked_bytes > _MAX_WAITING_BYTES:
+            self._asked_bytes -= self._asked.popitem(last=False)[1].size
+        if not event.is_answer:
+            return None
+        asked = with_content([msgspec.json.decode(message) for _, message in question.messages])
+        answer = [event.message] if asked else with_content([event.message])
+        fields = {"prompt": asked, "response": answer, "ts": event.time}
+        return Span(trace_id=key[0], span_id=key[1], is_call=True, is_event=True, fields=fields)
+
+
+class _Question:
+    """Kept after its answer, since an exporter may send that again."""
+
+    def __init__(self) -> None:
+        self.messages: dict[tuple[Any, bytes], None] = {}
+        self.answered = False
+        self.size = 0
+
+    def add(self, event: MessageEvent) -> None:
+        message = msgspec.json.encode(event.message)
+        key = str(event.time) if event.time else object(), message
+        if event.is_answer:
+            self.answered = True
+        elif key not in self.messages:
+            if self.answered:
+                self.messages, self.answered, self.size = {}, False, 0
+            self.messages[key] = None
+            self.size += len(message) + 300
+        self.size = max(self.size, 1000)  # an entry's own overhead
+
+
+class Traces:
+    """Holds the spans of one batch until it ends, as a wrapper may come anywhere in it."""
+
+    def __init__(self, memory: TraceMemory) -> None:
+        self._memory = memory
+        self._spans: Connection | None = None  # only a large batch needs it
+        self._count = 0
+        self._unwritten: list[tuple[str, str, str, bytes]] = []
+        self._unwritten_bytes = 0
+
+    def add(self, span: Span, outcome: Record | Skipped | None) -> None:
+        self._count += 1
+        node, parent = span.span_id, span.parent_id
+        if span.is_event or not node:  # an event counts as a child of the span that it is about
+            node, parent = f"#{self._count}", span.span_id or parent
+        call = b""
+        if outcome is not None:
+            bare = replace(span, fields={}, source={})
+            is_record = isinstance(outcome, Record)
+            call = msgspec.json.encode(
+                {"span": bare, "record" if is_record else "skipped": outcome}
+            )
+        row = span.trace_id or f"#{self._count}", node, parent, call
+        self._unwritten.append(row)
+        self._unwritten_bytes += len(call) + 300
+        if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
+            self._write()
+
+    def _write(self) -> None:
+        self._spans = self._spans or scratch_database(_SPANS)
+        self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", self._unwritten)
+        self._unwritten, self._unwritten_bytes = [], 0
+
+    def finish(self) -> Iterator[Record | Skipped]:
+        rows: Iterable[Any] = sorted(self._unwritten, key=itemgetter(0))
+        if self._spans:
+            self._write()
+            rows = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
+        for trace_id, spans in groupby(rows, itemgetter(0)):
+            trace = _Trace(trace_id, self._memory)
+            for _, node, parent, call in spans:
+                trace.parents[node] = parent
+                if call:
+                    trace.calls[node] = _decode_call(call)
+            yield from trace.items()
+
+    def close(self) -> None:
+        if self._spans:
+            self._spans.close()
+
+
+_decode_call = msgspec.json.Decoder(Call).decode
+
+
+class _Trace:
+    def __init__(self, trace_id: str, memory: TraceMemory) -> None:
+        self._id = trace_id
+        self._memory = memory
+        self.parents: dict[str, str] = {}
+        self.calls: dict[str, Call] = {}
+
+    def items(self) -> Iterator[Record | Skipped]:
+        marks = {node: call.marks() for node, call in self.calls.items()}
+        for node in [node for node in marks if self._was_read_above(node, marks[node])]:
+            del self.calls[node]
+        below = self._marks_below(marks)
+        wrappers = {
+            node
+            for node, call in self.calls.items()
+            if below[node] & marks[node] or (below[node] and not call.is_settled)
+        }
+        seen: set[object] = set()
+        previous = None
+        for node, call in sorted(self.calls.items(), key=lambda pair: _start(pair[1])):
+            outer = [each for each in self._ancestors(node) if each in self.calls]
+            is_echo = not call.is_settled and any(
+                each not in wrappers and marks[node] <= marks[each] for each in outer
+            )
+            identity = (call.span.response_id or node, frozenset(marks[node]))
+            if node in wrappers or is_echo or identity in seen:
+                continue
+            seen.add(identity)
+            if call.record is None:
+                assert call.skipped
+                yield call.skipped
+                continue
+            around = [self.calls[each] for each in outer if each in wrappers]
+            if call.is_settled:
+                self._memory.remember(self._id, f"read {node}", marks[node])
+            previous = _continued(_merged(call.span, call.record, around), previous)
+            yield previous
+
+    def _was_read_above(self, node: str, marks: set[int]) -> bool:
+        """A wrapper in another service can be exported before its child."""
+        return any(
+            not marks.isdisjoint(self._memory.marks_below(self._id, f"read {each}"))
+            for each in self._ancestors(node)
+            if each not in self.parents
+        )
+
+    def _marks_below(self, marks: dict[str, set[int]]) -> dict[str, set[int]]:
+        below: dict[str, set[int]] = defaultdict(set)
+        for node in self.parents:
+            earlier = self._memory.marks_below(self._id, node)
+            is_settled = node in self.calls and self.calls[node].is_settled
+            if earlier or is_settled:
+                below[node].update(earlier)
+                rising = {*earlier, *(marks[node] if is_settled else ())}
+                for ancestor in self._ancestors(node):
+                    below[ancestor] |= rising
+        # A child ends, and so is exported, before its parent.
+        for node in below.keys() - self.parents.keys():
+            self._memory.remember(self._id, node, below[node])
+        return below
+
+    def _ancestors(self, node: str) -> list[str]:
+        path = [node]
+        while len(path) <= _MAX_HOPS and (parent := self.parents.get(path[-1])):
+            if parent in path:
+                return []  # a loop says nothing about which span wraps which
+            path.append(parent)
+        return path[1:]
+
+
+def _start(call: Call) -> float:
+    return call.record.ts.timestamp() if call.record and call.record.ts else 0
+
+
+def _merged(span: Span, record: Record, wrappers: list[Call]) -> Record:
+    """The innermost view of a call, with what only its wrappers know."""
+    request_id, response_id, name = span.request_id, span.response_id, span.name
+    for wrapper in wrappers:
+        request_id = request_id or wrapper.span.request_id
+        response_id = response_id or wrapper.span.response_id
+        name = name or wrapper.span.name
+        if (outer := wrapper.record) is None:
+            continue
+        if outer.turns and not record.turns:
+            media = record.has_media or outer.has_media
+            record = replace(record, prompt=outer.prompt, messages=outer.messages, has_media=media)
+        record = replace(record, model=record.model or outer.model, tags=record.tags or outer.tags)
+    return replace(
+        record,
+        id=request_id or response_id or span.span_id,
+        name=name,
+        trace_id=span.trace_id or None,
+        span_id=span.span_id or None,
+    )
+
+
+def _continued(record: Record, previous: Record | None) -> Record:
+    """Some agents log only what is new in a call, so a tool's result comes with no question."""
+    if not (previous and previous.tool_calls):
+        return record
+    new = tuple(turn for turn in record.turns if turn.role != "system")
+    if not (new and new[0].role == "tool"):
+        return record
+    asked_for = Turn("assistant", previous.response or "", previous.tool_calls)
+    if len(previous.tool_calls) == 1 and new[0].name is None:
+        new = (replace(new[0], name=previous.tool_calls[0].name), *new[1:])
+    return replace(
+        record,
+        prompt=record.prompt or previous.prompt,
+        messages=(*previous.turns, asked_for, *new),
+        has_media=record.has_media or previous.has_media,
+    )

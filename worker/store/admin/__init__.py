@@ -1,0 +1,1 @@
+"""Purging, retention, export and import."""

@@ -1,0 +1,94 @@
+"""Erases requests, wherever the store holds anything of them."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from venire.judges import Record
+from venire.store.daemon.span_join import CONTENT, LABELS, bar_joins
+from venire.store.db.counters import next_numbers
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_key
+from venire.store.reporting.rollups import delete_outcomes
+from venire.store.store import Store
+
+# Each has the column `req_id`.
+RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
+
+PATIENCE = 15.0  # seconds for a daemon to give a request up, or a dead one's claim to lapse
+
+_decode = msgspec.json.Decoder(Record).decode
+
+
+class Purged(NamedTuple):
+    rows: Counter[str]  # by table
+    not_found: list[str]
+    being_judged: list[str]  # a daemon still holds them, so they need another purge
+
+
+def purge(store: Store, req_ids: Sequence[str]) -> Purged:
+    """Call `store.scrub()` next, or SQLite's files may still hold traces."""
+    keys = [as_key(req_id) for req_id in req_ids]
+    rows: Counter[str] = Counter()
+    seen: set[Row] = set()
+    seen.update((as_key(req_id), "") for req_id in _drop_halves(store, set(req_ids), rows))
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        with store.writing() as db:
+            seen |= _contents(db, "queue", keys)
+            rows["queue"] += _unqueue(db, keys)
+            busy = {key for key, _ in _contents(db, "queue", keys)}
+        if not busy or time.monotonic() > deadline:
+            break
+        time.sleep(0.2)
+    # This reads every vote, so it must not keep the writers waiting.
+    with store.reading() as db:
+        seen.update(*(_contents(db, table, keys) for table in RESULT_TABLES))
+        contents = list({content for _, content in seen})
+        votes = db.find("SELECT vote_key FROM votes WHERE content_hash", contents)
+    with store.writing() as db:
+        rows["votes"] = db.each("DELETE FROM votes WHERE vote_key", [key for (key,) in votes])
+        rows.update(_erase_results(db, keys))
+    found = {key for key, _ in seen}
+    return Purged(
+        +rows,
+        not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
+        being_judged=[req_id for req_id in req_ids if as_key(req_id) in busy],
+    )
+
+
+def _drop_halves(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
+    """A span or its log events may be waiting for the other. Their id is only in the record."""
+    with store.reading() as db:
+        halves = db.query("SELECT span, record FROM halves WHERE kind IN (?, ?)", [CONTENT, LABELS])
+    spans = {span: id for span, record in halves if (id := _decode(record).id) in req_ids}
+    with store.writing() as db:
+        sql = "DELETE FROM halves WHERE kind IN (?, ?) AND span"
+        rows["halves"] = db.each(sql, list(spans), CONTENT, LABELS)
+        bar_joins(db, req_ids)
+    return set(spans.values())
+
+
+def _contents(db: Database, table: str, keys: Sequence[str]) -> set[Row]:
+    return set(db.find(f"SELECT req_id, content_hash FROM {table} WHERE req_id", keys))
+
+
+def _unqueue(db: Database, keys: Sequence[str]) -> int:
+    """A daemon that holds one finds its text gone, gives it up, and then leaves its place."""
+    seqs = {seq for (seq,) in db.find("SELECT seq FROM queue WHERE req_id", keys)}
+    db.each("DELETE FROM queue WHERE claimed_until <= ? AND req_id", keys, db.now)
+    return db.each("DELETE FROM queued_records WHERE seq", list(seqs))
+
+
+def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:
+    for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
+        next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
+    rows: Counter[str] = Counter()
+    for among, part in db.among(keys):
+        rows["outcomes"] += delete_outcomes(db, f"req_id {among}", part)
+    for table in RESULT_TABLES[1:]:
+        rows[table] = db.each(f"DELETE FROM {table} WHERE req_id", keys)
+    return rows

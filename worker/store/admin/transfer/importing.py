@@ -1,0 +1,209 @@
+"""Merges lines into a store. What the store already has stands, so a repeat changes nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from msgspec.structs import astuple, replace
+
+from venire.budget.ledger import Entry
+from venire.budget.money import NANOS_PER_USD
+from venire.outcome import KEPT, Outcome
+from venire.plan import Capture
+from venire.store.admin.transfer import lines as kinds
+from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_key
+from venire.store.evidence.promotions import promoted_segments, save_attempts, stored_attempts
+from venire.store.judging.capture import save_bodies
+from venire.store.judging.ledger import StoredLedger, spend_by_day
+from venire.store.judging.outcomes import holder_of, holders, identity_of, save_outcomes
+from venire.store.judging.variants import covers
+from venire.store.judging.votes import StoredVote, find_votes, save_votes
+from venire.store.store import Store
+
+AnyLine = TypeVar("AnyLine", bound=kinds.Line)
+
+_STEP = 1000  # lines in one transaction
+
+
+class Import:
+    def __init__(self, store: Store, capture: Capture) -> None:
+        self.read: Counter[str] = Counter()
+        self.added: Counter[str] = Counter()
+        self.demoted = 0  # outcomes that were `measured` where they came from
+        self._store = store
+        self._capture = capture
+        self._revisions_before: dict[str, int] = {}
+
+    def run(self, lines: Iterable[kinds.Line]) -> None:
+        merges: dict[str, Callable[[Database, Any], int]] = {
+            "vote": self._votes,
+            "outcome": self._outcomes,
+            "body": self._bodies,
+            "label": self._labels,
+            "pick": _picks,
+            "attempt": _attempts,
+            "spend": _spend,
+        }
+        source = iter(lines)
+        spend: list[kinds.Line] = []  # a correction must arrive with what it corrects
+        while some := list(islice(source, _STEP)):
+            by_kind = defaultdict[str, list[kinds.Line]](list)
+            for line in some:
+                by_kind[line.kind].append(line)
+            spend += by_kind.pop("spend", [])
+            for kind, alike in by_kind.items():
+                self._merge(merges[kind], alike)
+        if spend:
+            self._merge(_spend, spend)
+
+    def _merge(self, merge: Callable[[Database, Any], int], alike: Sequence[kinds.Line]) -> None:
+        with self._store.writing() as db:
+            added = merge(db, alike)
+        self.read[alike[0].kind] += len(alike)
+        self.added[alike[0].kind] += added
+
+    def _votes(self, db: Database, lines: Sequence[kinds.VoteLine]) -> int:
+        by_key = {bytes.fromhex(line.key): line for line in lines}
+        for key, old in find_votes(db, list(by_key)).items():
+            if old.failed_at_limit is None or by_key[key].failed_at_limit is not None:
+                del by_key[key]
+        votes = [
+            StoredVote(key, line.vote, line.failed_at_limit, line.content_hash, line.bought_at)
+            for key, line in by_key.items()
+        ]
+        save_votes(db, votes, reasons=self._capture.reasons)
+        return len(votes)
+
+    def _outcomes(self, db: Database, lines: Sequence[kinds.OutcomeLine]) -> int:
+        held = holders(db, [line.outcome.req_id for line in lines])
+        new: dict[Row, kinds.OutcomeLine] = {}
+        for line in lines:
+            o, identity = line.outcome, identity_of(line.outcome)
+            if old := holder_of(held[identity], o):
+                says_more = o.source == "venire" and covers(o, old) and not covers(old, o)
+                if o.status not in KEPT or (old.status in KEPT and not says_more):
+                    continue
+                # Saving adds the old cost, which the line may well include already.
+                cost = o.cost_usd and max(0, o.cost_usd - (old.cost or 0) / NANOS_PER_USD)
+                o = replace(o, cost_usd=cost)
+            new[*identity, o.model, o.tags] = replace(line, outcome=o)
+        outcomes = self._with_own_basis(db, [line.outcome for line in new.values()])
+        times = [line.judged_at for line in new.values()]
+        save_outcomes(db, outcomes, reasons=self._capture.reasons, judged_at=times)
+        return len(new)
+
+    def _with_own_basis(self, db: Database, outcomes: list[Outcome]) -> list[Outcome]:
+        """Only this store's own labels can vouch for a judge."""
+        versions = {(o.evaluator, o.eval_ver) for o in outcomes if o.basis == "measured"}
+        promoted = {version: promoted_segments(db, *version) for version in versions}
+        for place, o in enumerate(outcomes):
+            if o.basis == "reported" or (o.source == "venire" and not o.votes):  # a code check
+                continue
+            if (o.judge_model, o.model) not in promoted[o.evaluator, o.eval_ver]:
+                outcomes[place] = replace(o, basis="reported")
+                self.demoted += 1
+        return outcomes
+
+    def _bodies(self, db: Database, lines: Sequence[kinds.BodyLine]) -> int:
+        if not (self._capture.request or self._capture.response):
+            return 0
+        new = {(as_key(line.record.id), line.content_hash): line for line in lines}
+        sql = "SELECT req_id, content_hash FROM bodies WHERE req_id"
+        for key in db.find(sql, list({req_id for req_id, _ in new})):
+            new.pop(key, None)
+        save_bodies(db, [(line.record, line.content_hash) for line in new.values()], self._capture)
+        for key, line in new.items():
+            db.defer(
+                "UPDATE bodies SET captured_at = ?, whole = whole * ?"
+                " WHERE req_id = ? AND content_hash = ?",
+                [line.captured_at, line.whole, *key],
+            )
+        return len(new)
+
+    def _labels(self, db: Database, lines: Sequence[kinds.LabelLine]) -> int:
+        """The later of two labels stands. Revisions keep their order, after the store's own."""
+        new = _by_key(sorted(lines, key=lambda line: line.labelled_at))
+        key_columns = "metric, req_id, content_hash, annotator, source"
+        for metric in {key[0] for key in new}:
+            sql = f"SELECT {key_columns}, labelled_at FROM labels WHERE metric = ? AND req_id"
+            for row in db.find(sql, list({key[1] for key in new if key[0] == metric}), metric):
+                if row[:5] in new and new[row[:5]].labelled_at <= row[5]:
+                    del new[row[:5]]
+        for metric in {key[0] for key in new}:
+            current = read_counter(db, f"labels:{metric}")
+            shift = self._revisions_before.setdefault(metric, current)
+            shifted = [
+                replace(
+                    line, revision=line.revision + shift, first_revision=line.first_revision + shift
+                )
+                for key, line in new.items()
+                if key[0] == metric
+            ]
+            changes = ("passed", "winner", "score", "value", "scale", "revision", "labelled_at")
+            db.insert(_upsert(kinds.LabelLine, changes), _rows(shifted))
+            set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
+        return len(new)
+
+
+def _picks(db: Database, lines: Sequence[kinds.PickLine]) -> int:
+    sql = f"{_insert(kinds.PickLine)} ON CONFLICT DO NOTHING"
+    return _rows_added(db, kinds.PickLine, sql, lines)
+
+
+def _attempts(db: Database, lines: Sequence[kinds.AttemptLine]) -> int:
+    """Each version that has been tried raises the bar for the next, wherever it was tried."""
+    added = 0
+    for key, line in _by_key(sorted(lines, key=lambda line: line.attempt)).items():
+        known = stored_attempts(db, key[0])
+        if key[1:] not in known:
+            taken = line.attempt in known.values()
+            save_attempts(db, key[0], {key[1:]: max(known.values()) + 1 if taken else line.attempt})
+            added += 1
+    return added
+
+
+def _spend(db: Database, lines: Sequence[kinds.SpendLine]) -> int:
+    """Each process's totals are counted once. No day's total ever falls."""
+
+    def totals() -> dict[tuple[str, str], int]:
+        return {(s.evaluator, s.day): s.used + s.held for s in spend_by_day(db, "0", "9")}
+
+    before = totals()
+    upsert = _upsert(kinds.SpendLine, kinds.SpendLine.__struct_fields__[3:])
+    later = "(excluded.calls, excluded.expires) > (ledger.calls, ledger.expires)"
+    added = _rows_added(db, kinds.SpendLine, f"{upsert} WHERE {later}", lines)
+    for key, total in totals().items():
+        if (fall := before.get(key, 0) - total) > 0:
+            StoredLedger(db, f"import-{uuid4().hex}", 0).put(Entry(*key, fall))
+    return added
+
+
+def _by_key(lines: Iterable[AnyLine]) -> dict[Row, AnyLine]:
+    return {tuple(map(as_key, astuple(line)[: kinds.ROWS[type(line)][1]])): line for line in lines}
+
+
+def _rows(lines: Iterable[kinds.Line]) -> list[Row]:
+    return [key + astuple(line)[len(key) :] for key, line in _by_key(lines).items()]
+
+
+def _rows_added(db: Database, kind: type[AnyLine], sql: str, lines: Sequence[AnyLine]) -> int:
+    count = f"SELECT COUNT(*) FROM {kinds.ROWS[kind][0]}"
+    ((before,),) = db.query(count)
+    db.insert(sql, _rows(lines))
+    return int(db.query(count)[0][0] - before)
+
+
+def _insert(kind: type[kinds.Line]) -> str:
+    return (
+        f"INSERT INTO {kinds.ROWS[kind][0]} ({', '.join(kind.__struct_fields__)}) VALUES {{values}}"
+    )
+
+
+def _upsert(kind: type[kinds.Line], changes: Sequence[str]) -> str:
+    key = ", ".join(kind.__struct_fields__[: kinds.ROWS[kind][1]])
+    updates = ", ".join(f"{column} = excluded.{column}" for column in changes)
+    return f"{_insert(kind)} ON CONFLICT ({key}) DO UPDATE SET {updates}"

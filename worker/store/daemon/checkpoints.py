@@ -1,0 +1,43 @@
+"""How far each followed file has been read."""
+
+from typing import NamedTuple
+
+from venire.store.db.database import Database
+
+_SAVE = """
+    INSERT INTO bookmarks VALUES (?, ?, ?, ?, ?) ON CONFLICT (file) DO UPDATE SET
+        bytes = excluded.bytes, lines = excluded.lines, ending = excluded.ending,
+        saved_at = excluded.saved_at
+"""
+_FILES_A_PATH = 100
+_FORGET = f"""
+    DELETE FROM bookmarks WHERE file LIKE ? AND file NOT IN (
+        SELECT file FROM bookmarks WHERE file LIKE ? ORDER BY saved_at DESC LIMIT {_FILES_A_PATH}
+    )
+"""
+
+
+class Checkpoint(NamedTuple):
+    file: str  # a hash of the followed path, a colon, and a hash of the file's first line
+    bytes: int
+    lines: int
+    ending: str  # a hash of the last bytes read
+
+
+def save_bookmark(db: Database, bookmark: Checkpoint) -> None:
+    db.defer(_SAVE, [*bookmark, db.now])
+
+
+def find_bookmark(db: Database, file: str) -> Checkpoint | None:
+    rows = db.query("SELECT file, bytes, lines, ending FROM bookmarks WHERE file = ?", [file])
+    return Checkpoint(*rows[0]) if rows else None
+
+
+def last_bookmark(db: Database, path_hash: str) -> Checkpoint | None:
+    sql = "SELECT file FROM bookmarks WHERE file LIKE ? ORDER BY saved_at DESC LIMIT 1"
+    rows = db.query(sql, [f"{path_hash}:%"])
+    return find_bookmark(db, rows[0][0]) if rows else None
+
+
+def forget_old_bookmarks(db: Database, path_hash: str) -> None:
+    db.defer(_FORGET, [f"{path_hash}:%"] * 2)

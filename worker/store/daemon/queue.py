@@ -1,0 +1,130 @@
+"""Sampled requests that wait to be judged. A claim on one lapses unless it is renewed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from venire.store.db.counters import next_numbers
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_key
+
+
+class Place(NamedTuple):
+    """A request's place in one evaluator's queue."""
+
+    evaluator: str
+    eval_ver: str
+    inclusion_p: float
+
+
+class Arrival(msgspec.Struct, frozen=True, gc=False):
+    req_id: str
+    content_hash: str
+    record: bytes
+    places: Sequence[Place]
+    metadata: int = 0  # a checksum of what the record says beside its text
+
+
+class Claimed(NamedTuple):
+    seq: int
+    content_hash: str
+    inclusion_p: float
+    accepted_at: float
+    record: bytes
+
+
+_WAITING = (
+    "SELECT req_id, content_hash, metadata, evaluator, seq, inclusion_p FROM queue WHERE req_id"
+)
+_RAISE = "UPDATE queue SET inclusion_p = ? WHERE evaluator = ? AND seq = ?"
+_CLAIM = """
+    UPDATE queue SET claimed_until = ? WHERE evaluator = ? AND seq IN (
+        SELECT seq FROM queue WHERE evaluator = ? AND claimed_until <= ? ORDER BY seq LIMIT ?{skip}
+    ) RETURNING seq, content_hash, inclusion_p,
+        (SELECT accepted_at FROM queued_records AS r WHERE r.seq = queue.seq),
+        (SELECT record FROM queued_records AS r WHERE r.seq = queue.seq)
+"""
+_EXTEND = """
+    UPDATE queue SET claimed_until = ? WHERE evaluator = ? AND seq IN (
+        SELECT seq FROM queue WHERE evaluator = ? AND seq {among}{skip}
+    )
+"""
+_FORGET = """
+    DELETE FROM queued_records WHERE seq {among} AND NOT EXISTS (
+        SELECT 1 FROM queue
+        WHERE queue.req_id = queued_records.req_id AND queue.seq = queued_records.seq
+    )
+"""
+
+
+def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
+    """Count, by evaluator, those that were not waiting already. The others keep the best chance."""
+    keys = [as_key(arrival.req_id) for arrival in arrivals]
+    known = {row[:4]: row[4:] for row in db.find(_WAITING, keys)}
+    raised: dict[tuple[str, int], float] = {}
+    records: list[Row] = []
+    rows: list[Row] = []
+    numbers = next_numbers(db, "queue", len(arrivals))
+    for seq, key, arrival in zip(numbers, keys, arrivals, strict=True):
+        before = len(rows)
+        request = key, arrival.content_hash, arrival.metadata
+        for evaluator, _, chance in arrival.places:
+            if (waiting := known.get((*request, evaluator))) is None:
+                known[*request, evaluator] = seq, chance
+                rows.append((evaluator, seq, *request, chance, 0.0))
+            elif chance > waiting[1]:
+                known[*request, evaluator] = waiting[0], chance
+                raised[evaluator, waiting[0]] = chance
+        if len(rows) > before:
+            records.append((seq, key, db.now, arrival.record))
+    db.insert("INSERT INTO queued_records VALUES {values}", records)
+    db.insert("INSERT INTO queue VALUES {values}", rows)
+    for place, chance in raised.items():
+        db.defer(_RAISE, [chance, *place])
+    return Counter(row[0] for row in rows)
+
+
+def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:
+    """The oldest that nobody holds."""
+    parameters = [db.now + lease, evaluator, evaluator, db.now, most]
+    rows = list(map(Claimed._make, db.query(_CLAIM.format(skip=db.skip_locked), parameters)))
+    if purged := [row.seq for row in rows if not row.record]:
+        db.each("DELETE FROM queue WHERE evaluator = ? AND seq", purged, evaluator)
+    return sorted(row for row in rows if row.record)
+
+
+def without_text(db: Database, seqs: Sequence[int]) -> set[int]:
+    """Those that a purge has erased. Their places stay until whoever claimed them lets go."""
+    return set(seqs) - {seq for (seq,) in db.find("SELECT seq FROM queued_records WHERE seq", seqs)}
+
+
+def extend_claims(db: Database, evaluator: str, seqs: Sequence[int], lease: float) -> None:
+    """A lease of 0 gives them back."""
+    for among, part in db.among(seqs):
+        sql = _EXTEND.format(among=among, skip=db.skip_locked)
+        db.defer(sql, [db.now + lease if lease else 0.0, evaluator, evaluator, *part])
+
+
+def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> dict[int, float]:
+    """Gives each one's latest `inclusion_p`. A request's text goes with its last place."""
+    chances: dict[int, float] = {}
+    for among, part in db.among(seqs):
+        sql = f"DELETE FROM queue WHERE evaluator = ? AND seq {among} RETURNING seq, inclusion_p"
+        chances.update(db.query(sql, [evaluator, *part]))
+        db.defer(_FORGET.format(among=among), part)
+    return chances
+
+
+def backlogs(db: Database) -> dict[str, int]:
+    return dict(db.query("SELECT evaluator, COUNT(*) FROM queue GROUP BY evaluator"))
+
+
+def rewrite_queued_text(db: Database) -> None:
+    """SQLite zeroes the pages that it frees, but a page in use may hold copies of deleted rows."""
+    for table in ("queued_records", "halves"):
+        db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
+        db.execute(f"DELETE FROM {table}")
+        db.execute(f"INSERT INTO {table} SELECT * FROM kept")
+        db.execute("DROP TABLE kept")

@@ -1,0 +1,1 @@
+"""The database drivers, and the migrations."""

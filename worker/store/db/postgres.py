@@ -1,0 +1,184 @@
+"""The store as the schema `venire` of a PostgreSQL database, which many hosts can share."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+from venire.core import Clock
+from venire.plan import Postgres
+from venire.store.db.connection import Connection, Locked, read_parameters
+from venire.store.db.database import (
+    LOCK_WAIT,
+    Database,
+    Row,
+    StoreUnavailable,
+    placeholders,
+    statements,
+)
+from venire.store.db.text import storable_values
+
+# Seconds that a writer may keep the server waiting. The others' leases outlast it.
+LONGEST_STALL = 4.0
+# Seconds that the server may keep us waiting.
+_WRITE_PATIENCE, _LONG_PATIENCE = 30.0, 3600.0
+_MOST_PARAMETERS = 8192
+_LOCK = int.from_bytes(b"Vnre")
+
+# Set for each transaction, not for the session, which a pooler may hand to another program.
+_SCHEMA = "SELECT set_config('search_path', 'venire', true), set_config('jit', 'off', true)"
+# Writers only look up keys. Without fresh statistics, the planner would read whole tables.
+_WRITING = f"""{_SCHEMA},
+    set_config('enable_seqscan', 'off', true),
+    set_config('lock_timeout', ?, true),
+    set_config('idle_in_transaction_session_timeout', ?, true),
+    CASE WHEN current_setting('synchronous_commit') = 'off'
+        THEN set_config('synchronous_commit', 'on', true) END
+"""
+_NOW = "SELECT date_part('epoch', clock_timestamp())"
+_NOW_ALONE = f"{_NOW} FROM pg_advisory_xact_lock({_LOCK}, 0)"
+_NOW_BESIDE = f"{_NOW} FROM pg_advisory_xact_lock_shared({_LOCK}, 1)"
+# The idle timeout misses a client that stops in the middle of sending or receiving.
+_EVICT = f"""
+    SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND classid = {_LOCK} AND granted
+        AND datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
+        AND state_change < clock_timestamp() - make_interval(secs => ?)
+"""
+_RECEIPT = f"""
+    INSERT INTO receipts VALUES (?, ?, ({_NOW}))
+    ON CONFLICT (writer) DO UPDATE SET written_at = excluded.written_at,
+        receipt = GREATEST(receipts.receipt, excluded.receipt)
+"""
+
+
+class PostgreSQL(Database):
+    now = 0.0
+    skip_locked = " FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, location: Postgres, clock: Clock) -> None:
+        self._parameters = read_parameters(location)
+        # Hosts disagree about the time, so only a simulation's clock overrules the server's.
+        self._simulated = None if type(clock) is Clock else clock
+        self._writer = uuid4().hex
+        self._patience = _WRITE_PATIENCE
+        self._open: Connection | None = None
+        self._answer: Callable[[str, Sequence[object]], list[Row]] = self._fetch
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+    ) -> Iterator[None]:
+        was_open = self._open is not None
+        try:
+            try:
+                self._begin(write, exclusive, receipt)
+            except StoreUnavailable as error:
+                # A connection can die unnoticed between transactions.
+                if not (was_open or isinstance(error, Locked)):
+                    raise
+                self.close()
+                self._open = Connection(self._parameters)
+                self.query(_EVICT, [LONGEST_STALL])
+                self._begin(write, exclusive, receipt)
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            self.close()  # which rolls back, whatever state the pipeline is in
+            raise
+
+    def committed(self, receipt: int) -> bool:
+        # The transaction in doubt locked this row, so the answer waits for its end.
+        with self.transaction(write=True, exclusive=False, receipt=-1):
+            ((last,),) = self.query("SELECT receipt FROM receipts WHERE writer = ?", [self._writer])
+        return bool(last == receipt)
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        self.defer(sql, parameters)
+        return self._connection.receive(self._patience)[-1].command_tuples or 0
+
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        self._connection.send(sql, parameters)
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        return self._answer(sql, parameters)
+
+    def together(self, *reads: Callable[[], Any]) -> list[Any]:
+        asked: list[str] = []
+
+        def ask(sql: str, parameters: Sequence[object]) -> list[Row]:
+            asked.append(sql)
+            self.defer(sql, parameters)
+            return []
+
+        try:
+            self._answer = ask
+            super().together(*reads)
+            results = self._connection.receive(self._patience)[-len(asked) :] if asked else []
+            answers = dict(zip(asked, map(self._connection.rows, results), strict=True))
+            assert len(answers) == len(asked), "the reads must differ"
+            self._answer = lambda sql, _: answers[sql]
+            return super().together(*reads)
+        finally:
+            self._answer = self._fetch
+
+    def insert(self, sql: str, rows: Sequence[Row]) -> None:
+        step = _MOST_PARAMETERS // len(rows[0]) if rows else 1
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            values = ",".join([placeholders(len(part[0]))] * len(part))
+            self.defer(sql.replace("{values}", values), list(chain.from_iterable(part)))
+
+    def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+        if values:
+            yield "= ANY(?)", [storable_values(values)]
+
+    def tables(self) -> set[str]:
+        sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'venire'"
+        return {name for (name,) in self.query(sql)}
+
+    def run_script(self, sql: str) -> None:
+        self._patience = _LONG_PATIENCE
+        # Even with IF NOT EXISTS, this would need a right that the schema's owner may lack.
+        if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'venire'"):
+            self.defer("CREATE SCHEMA venire")
+        # Text sorts and integers range as they do in SQLite.
+        sql = re.sub(r"(?<!AS) TEXT\b", ' TEXT COLLATE "C"', sql)
+        for statement in statements(re.sub(r"\bINTEGER\b", "BIGINT", sql)):
+            self.execute(statement)
+
+    def scrub(self, vacuum: bool) -> None:
+        pass  # the files, their log and their backups are the server's
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
+            self._open = None
+
+    @property
+    def _connection(self) -> Connection:
+        assert self._open, "a statement needs a transaction"
+        return self._open
+
+    def _fetch(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        self.defer(sql, parameters)
+        return self._connection.rows(self._connection.receive(self._patience)[-1])
+
+    def _begin(self, write: bool, exclusive: bool, receipt: int) -> None:
+        self._open = self._open or Connection(self._parameters)
+        self._patience = _WRITE_PATIENCE
+        if write:
+            # Each statement must see what the last holder of the lock committed.
+            self.defer("BEGIN ISOLATION LEVEL READ COMMITTED")
+            self.defer(_WRITING, [f"{LOCK_WAIT}s", f"{LONGEST_STALL}s"])
+            if receipt:
+                self.defer(_RECEIPT, [self._writer, receipt])
+            ((now,),) = self.query(_NOW_ALONE if exclusive else _NOW_BESIDE)
+        else:
+            self.defer("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            self.defer(_SCHEMA)
+            ((now,),) = self.query(_NOW)
+            self._patience = _LONG_PATIENCE
+        self.now = self._simulated.time() if self._simulated else now

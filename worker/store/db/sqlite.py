@@ -1,0 +1,182 @@
+"""The store as one local file."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+
+from venire.core import Clock
+from venire.store.db.database import (
+    LOCK_WAIT,
+    Database,
+    Row,
+    StoreError,
+    StoreUnavailable,
+    placeholders,
+    statements,
+)
+from venire.store.db.text import storable_values
+
+T = TypeVar("T")
+
+_MOST_AT_ONCE = 256
+_APPLICATION_ID = int.from_bytes(b"Vnre")
+_IS_FOREIGN = (
+    f"SELECT 1 FROM sqlite_master, pragma_application_id WHERE application_id != {_APPLICATION_ID}"
+)
+_CURES = {
+    sqlite3.SQLITE_BUSY: "Another program has locked it; close that program.",
+    sqlite3.SQLITE_FULL: "Free some disk space. What was committed is safe.",
+    sqlite3.SQLITE_IOERR: "Check the disk and its free space. What was committed is safe.",
+    sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another with --store.",
+    sqlite3.SQLITE_CANTOPEN: "Check the path and its permissions, or choose another with --store.",
+    sqlite3.SQLITE_NOTADB: "Choose a Venire store, or a new file, with --store.",
+    sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
+}
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+class SQLite(Database):
+    now = 0.0
+    skip_locked = ""  # there is only ever one writer
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self.now = clock.time()
+        self._path = path
+        self._clock = clock
+        if not path.exists():
+            make_state_dir(path.parent)
+            path.touch(0o600)
+        self._file = path.absolute(), path.stat()
+        with self._explained():
+            self._connection = sqlite3.connect(
+                path,
+                timeout=LOCK_WAIT,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=256,
+            )
+            if self.query(_IS_FOREIGN):
+                raise StoreError(f"{path} is another program's database. Choose another --store.")
+        # Two processes that both switch a new file to WAL get no wait from SQLite itself.
+        Retrying(
+            retry=retry_if_exception_type(StoreUnavailable),
+            stop=stop_after_delay(LOCK_WAIT),
+            wait=wait_random(0.01, 0.05),
+            reraise=True,
+        )(self._configure)
+
+    def _configure(self) -> None:
+        with self._explained():
+            if not self.query("SELECT 1 FROM sqlite_master"):
+                self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+                "PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000;"
+            )
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+    ) -> Iterator[None]:
+        if write:
+            self._check_file()
+        with self._explained(), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            self.now = self._clock.time()
+            yield
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a deleted file, and all of that would be lost."""
+        path, opened = self._file
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), opened):
+                return
+        raise StoreUnavailable(
+            f"The store {self._path} was deleted, moved or replaced while in use. "
+            "Move it back, or start Venire again."
+        )
+
+    def committed(self, receipt: int) -> bool:
+        return False  # no network lies between a commit and its answer
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        return self._run(sql, parameters).rowcount
+
+    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
+        self.execute(sql, parameters)
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        return self._run(sql, parameters).fetchall()
+
+    def insert(self, sql: str, rows: Sequence[Row]) -> None:
+        # One statement for many rows: `executemany` would fight for the GIL after each.
+        for part in _in_powers_of_two(rows):
+            values = ",".join([placeholders(len(part[0]))] * len(part))
+            self.execute(sql.replace("{values}", values), list(chain.from_iterable(part)))
+
+    def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
+        for part in _in_powers_of_two(values):
+            yield f"IN {placeholders(len(part))}", part
+
+    def tables(self) -> set[str]:
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+        return {name for (name,) in self.query(sql)}
+
+    def run_script(self, sql: str) -> None:
+        # `executescript` would commit first. Only this spelling makes a key the row's own id.
+        for statement in statements(sql.replace("BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY")):
+            self.execute(statement)
+
+    def scrub(self, vacuum: bool) -> None:
+        with self._explained():
+            # `secure_delete` misses the copies that are left when rows move between pages.
+            if vacuum:
+                self.execute("VACUUM")
+            ((busy, _, _),) = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise StoreUnavailable(
+                f"Another program is reading {self._path}, so its files still hold traces of what "
+                "was erased. Try again when that has finished."
+            )
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+        try:
+            return self._connection.execute(sql, parameters)
+        except UnicodeEncodeError:
+            return self._connection.execute(sql, storable_values(parameters))
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code not in _CURES:
+                raise
+            kind = StoreUnavailable if code in _PASSING else StoreError
+            raise kind(f"The store {self._path}: {error}. {_CURES[code]}") from error
+
+
+def make_state_dir(folder: Path) -> None:
+    """A folder of our own making is private, and keeps itself out of git."""
+    if not folder.exists():
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+
+
+def _in_powers_of_two(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Few distinct sizes keep the prepared statements in SQLite's cache."""
+    start = 0
+    while left := len(items) - start:
+        size = min(_MOST_AT_ONCE, 1 << left.bit_length() - 1)
+        yield items[start : start + size]
+        start += size

@@ -1,0 +1,1 @@
+"""Queries on labels, promotions and calibrations."""

@@ -1,0 +1,110 @@
+"""Human labels: one for each metric, request, content, annotator and source."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from venire.judges.protocol import Winner
+from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_key
+
+Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
+Saved = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
+
+AMBIGUOUS = "This id has been seen with different contents. Say which one with `content_hash`."
+
+_KEY = "metric, req_id, content_hash, annotator, source"
+_STORED = f"""
+    SELECT {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at
+    FROM labels
+"""
+_ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
+
+
+class Label(msgspec.Struct, frozen=True, gc=False):
+    """What one person said. With no `passed`, `winner`, `score` or `value`, it undoes that."""
+
+    req_id: str
+    metric: str
+    annotator: str = ""
+    source: Source = "outcomes"
+    content_hash: str = ""
+    passed: bool | None = None
+    winner: Winner | None = None
+    score: float | None = None  # on a rubric's own scale
+    value: float | None = None  # 0 to 1; read only where the field that the judge needs is absent
+    scale: str | None = None  # of `score`, as `scale_of` writes it
+
+    @property
+    def said(self) -> Row:
+        passed = None if self.passed is None else int(self.passed)
+        return passed, self.winner, self.score, self.value, self.scale
+
+
+def save_labels(db: Database, labels: Sequence[Label]) -> list[Saved]:
+    """Add, replace or undo each label, in order, and say what became of it.
+
+    The request need not be known yet. An `ambiguous` label is not saved.
+    """
+    req_ids = list({as_key(label.req_id) for label in labels})
+    contents = known_contents(db, req_ids)
+    metrics = {as_key(label.metric) for label in labels}
+    revisions = {metric: gold_revision(db, metric) for metric in metrics}
+    before = {
+        row[:5]: row[5:]
+        for metric in metrics
+        for row in db.find(f"{_STORED} WHERE metric = ? AND req_id", req_ids, metric)
+    }
+    after = dict(before)
+    saved = [_apply(after, label, contents, revisions, db.now) for label in labels]
+    for key, rest in before.items():
+        if after.get(key) != rest:
+            db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
+    changed = [key + rest for key, rest in after.items() if before.get(key) != rest]
+    db.insert("INSERT INTO labels VALUES {values}", changed)
+    for metric, revision in revisions.items():
+        set_counter(db, f"labels:{metric}", revision)
+    return saved
+
+
+def gold_revision(db: Database, metric: str) -> int:
+    """How many times a label of this metric has been added, changed or undone."""
+    return read_counter(db, f"labels:{metric}")
+
+
+def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
+    """The content hashes with which each of these ids has been judged."""
+    contents = defaultdict(set)
+    sql = "SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND req_id"
+    for req_id, content_hash in db.find(sql, req_ids):
+        contents[req_id].add(content_hash)
+    return dict(contents)
+
+
+def _apply(
+    stored: dict[Row, Row],
+    label: Label,
+    contents: dict[str, set[str]],
+    revisions: dict[str, int],
+    now: float,
+) -> Saved:
+    metric, req_id, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
+    known = contents.get(req_id, {""})
+    if not label.content_hash and len(known) > 1:
+        return "ambiguous"
+    key = (metric, req_id, as_key(label.content_hash) or min(known), annotator, label.source)
+    unbound = (metric, req_id, "", annotator, label.source)
+    if key not in stored and unbound in stored:
+        stored[key] = stored.pop(unbound)
+    old, undone = stored.get(key), all(part is None for part in label.said)
+    if old[:5] == label.said if old else undone:
+        return "unchanged"
+    revisions[metric] += 1
+    if undone:
+        del stored[key]
+        return "removed"
+    stored[key] = (*label.said, revisions[metric], old[6] if old else revisions[metric], now)
+    return "replaced" if old else "added"

@@ -1,0 +1,126 @@
+"""Rows that can be handed out for labelling, and those that have been."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from venire.judges import Record
+from venire.store.db.database import Database
+from venire.store.judging.outcomes import IS_KEPT
+
+Key = tuple[str, str]  # a request's id and content hash
+
+
+class Pick(NamedTuple):
+    req_id: str
+    content_hash: str
+    strategy: str
+    pick_p: float
+    pool: float
+    one_segment: int
+
+
+class Candidate(NamedTuple):
+    req_id: str
+    content_hash: str
+    model: str | None
+    ts: float
+    status: str
+    passed: int | None
+    margin: float | None
+
+
+class Pool(NamedTuple):
+    """A judge version's verdicts that have neither an annotator's label nor a lease."""
+
+    evaluator: str
+    version: str
+    metric: str
+    segment: str | None = None  # only this judged model; "" for rows that name none
+    with_text: bool = True
+    scale: str | None = None  # a label on any other is as good as none
+
+
+_OPEN = f"""
+    SELECT {", ".join(Candidate._fields)} FROM outcomes
+    WHERE evaluator = ? AND eval_ver = ? AND source = 'venire' AND {IS_KEPT}
+        AND COALESCE(tags, '') NOT LIKE ? AND COALESCE(tags, '') NOT LIKE ?
+        AND NOT EXISTS (
+            SELECT 1 FROM labels WHERE metric = ? AND req_id = outcomes.req_id
+                AND content_hash IN (outcomes.content_hash, '') AND source = 'outcomes'
+                AND COALESCE(scale = ?, TRUE)
+        ) AND NOT EXISTS (
+            SELECT 1 FROM picks WHERE metric = ? AND req_id = outcomes.req_id
+                AND content_hash = outcomes.content_hash AND lease_expires > ?
+        )
+"""
+# Variants share one label, so the first stands for all, and each text has the same chance.
+_FIRST = f""" AND (variant = 0 OR NOT EXISTS (
+    SELECT 1 FROM outcomes AS twin
+    WHERE twin.req_id = outcomes.req_id AND twin.evaluator = outcomes.evaluator
+        AND twin.eval_ver = outcomes.eval_ver AND twin.content_hash = outcomes.content_hash
+        AND twin.variant < outcomes.variant AND twin.{IS_KEPT} {{}}
+))"""
+_SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
+# Of an EXISTS, PostgreSQL expects one row to be left, and so reads every label for each row.
+_HAS_TEXT = """ AND (
+    SELECT whole FROM bodies WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash
+        AND captured_at >= ?
+) > 0"""
+_DEMO = ('%"demo"%', '%"demo:true"%')
+_BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
+_FEW_BODIES = 50_000
+_LEASE = """
+    INSERT INTO picks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (metric, req_id, content_hash)
+    DO UPDATE SET strategy = excluded.strategy, pick_p = excluded.pick_p, pool = excluded.pool,
+        one_segment = excluded.one_segment, lease_expires = excluded.lease_expires
+    WHERE picks.lease_expires <= ?
+"""
+
+
+def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
+    """All of the pool, or its part among the outcomes with these numbers."""
+    sql = _OPEN + _FIRST.format("" if pool.segment is None else _SAME_MODEL)
+    values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.scale, pool.metric, db.now]
+    if pool.with_text:
+        sql += _HAS_TEXT
+        values.append(db.text_since)
+    if pool.segment is not None:
+        sql += " AND COALESCE(model, '') = ?"
+        values.append(pool.segment)
+    if seqs is None:
+        if pool.with_text and db.query(_BODIES, [_FEW_BODIES])[0][0] < _FEW_BODIES:
+            sql += " AND req_id IN (SELECT req_id FROM bodies)"  # spares a scan of the outcomes
+        return list(map(Candidate._make, db.query(sql, values)))
+    return list(map(Candidate._make, db.find(f"{sql} AND seq", seqs, *values)))
+
+
+def lease(db: Database, metric: str, picks: Sequence[Pick], until: float) -> list[Pick]:
+    """Record the picks, but for those that someone else has leased meanwhile."""
+    return [pick for pick in picks if db.execute(_LEASE, [metric, *pick, until, db.now])]
+
+
+def stored_picks(db: Database, metric: str) -> dict[Key, Pick]:
+    sql = f"SELECT {', '.join(Pick._fields)} FROM picks WHERE metric = ?"
+    return {(row[0], row[1]): Pick._make(row) for row in db.query(sql, [metric])}
+
+
+def labels_by_segment(db: Database, pool: Pool) -> dict[str | None, int]:
+    sql = """
+        SELECT model, COUNT(DISTINCT req_id) FROM outcomes
+        WHERE req_id IN (
+            SELECT req_id FROM labels
+            WHERE metric = ? AND source = 'outcomes' AND COALESCE(scale = ?, TRUE)
+        ) AND evaluator = ? AND eval_ver = ?
+        GROUP BY model
+    """
+    return dict(db.query(sql, [pool.metric, pool.scale, pool.evaluator, pool.version]))
+
+
+def captured(db: Database, req_ids: Sequence[str]) -> dict[Key, Record]:
+    sql = "SELECT req_id, content_hash, record FROM bodies WHERE captured_at >= ? AND req_id"
+    return {
+        (req_id, content_hash): msgspec.json.decode(record, type=Record)
+        for req_id, content_hash, record in db.find(sql, req_ids, db.text_since)
+    }

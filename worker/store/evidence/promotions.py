@@ -1,0 +1,83 @@
+"""Where human labels have validated a judge, and the record of each validation."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from venire.store.db.counters import next_numbers
+from venire.store.db.database import Database
+
+# The models named in the judge's replies, and the model whose answers it judged.
+Promoted = frozenset[tuple[str | None, str | None]]
+Version = tuple[str, str]  # an evaluator and its `eval_ver`
+
+_OF_VERSION = "evaluator = ? AND eval_ver = ?"
+
+
+class Standing(NamedTuple):
+    judge_model: str | None
+    model: str | None
+    kappa_floor: float
+    revision: int
+    outcome_seq: int
+    withdrawn: int
+
+
+class Recorded(NamedTuple):
+    seq: int
+    validated_at: float
+    revision: int
+    settings: str
+    result: str  # JSON, as `validate --json` has it, less the disputed rows
+
+
+def promoted_segments(db: Database, evaluator: str, version: str) -> Promoted:
+    sql = f"SELECT judge_model, model FROM promotions WHERE {_OF_VERSION} AND withdrawn = 0"
+    return frozenset(db.query(sql, [evaluator, version]))
+
+
+def promoted_outside(db: Database, evaluator: str, version: str, metric: str) -> Promoted:
+    return promoted_segments(db, *outside_key(evaluator, version, metric))
+
+
+def outside_key(evaluator: str, version: str, metric: str) -> Version:
+    """One version of a producer outside may send several metrics. Each is validated apart."""
+    return evaluator, f"{version}\t{metric}"
+
+
+def standings(db: Database, version: Version) -> list[Standing]:
+    sql = f"SELECT {', '.join(Standing._fields)} FROM promotions WHERE {_OF_VERSION}"
+    return list(map(Standing._make, db.query(sql, version)))
+
+
+def replace_standings(db: Database, version: Version, new: Sequence[Standing]) -> None:
+    db.execute(f"DELETE FROM promotions WHERE {_OF_VERSION}", version)
+    db.insert("INSERT INTO promotions VALUES {values}", [(*version, *each) for each in new])
+
+
+def stored_attempts(db: Database, metric: str) -> dict[Version, int]:
+    sql = "SELECT evaluator, eval_ver, attempt FROM attempts WHERE metric = ?"
+    return {(row[0], row[1]): row[2] for row in db.query(sql, [metric])}
+
+
+def save_attempts(db: Database, metric: str, attempts: Mapping[Version, int]) -> None:
+    rows = [(metric, *version, attempt) for version, attempt in attempts.items()]
+    db.insert("INSERT INTO attempts VALUES {values} ON CONFLICT DO NOTHING", rows)
+
+
+def validations(db: Database, version: Version, most: int = 1) -> list[Recorded]:
+    """The newest first."""
+    sql = f"SELECT {', '.join(Recorded._fields)} FROM validations WHERE {_OF_VERSION}"
+    rows = db.query(f"{sql} ORDER BY seq DESC LIMIT ?", [*version, most])
+    return list(map(Recorded._make, rows))
+
+
+def save_validation(
+    db: Database, version: Version, revision: int, settings: str, result: str
+) -> None:
+    """One that says the same as the last takes its place."""
+    for last in validations(db, version):
+        if (last.settings, last.result) == (settings, result):
+            db.execute("DELETE FROM validations WHERE seq = ?", [last.seq])
+    (seq,) = next_numbers(db, "validations", 1)
+    row = (seq, db.now, *version, revision, settings, result)
+    db.insert("INSERT INTO validations VALUES {values}", [row])

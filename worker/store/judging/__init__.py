@@ -1,0 +1,1 @@
+"""Queries on outcomes, votes, batches and spend."""

@@ -1,0 +1,1 @@
+"""Queries that count and list outcomes."""

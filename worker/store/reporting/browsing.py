@@ -1,0 +1,100 @@
+"""What the pages read: outcomes, newest first, under any filter.
+
+The tallies say between which numbers the matches lie, so no index has to slow the judging.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import ceil, floor
+from typing import NamedTuple
+
+from venire.outcome import Outcome
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_key
+from venire.store.evidence.picks import Key
+from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.reporting.counts import Scope, conditions_of
+from venire.store.reporting.rollups import DAY, LONG_TAGS, UNTALLIED, last_seq, tallied_up_to
+
+MOST_READ = 100_000  # outcomes that one page may pass over
+
+Alike = Mapping[str, str | int]  # values of the fields of a `Count`
+
+
+class Found(NamedTuple):
+    outcomes: list[Outcome]
+    before: int | None  # continues the search; None at its end
+
+
+def newest_outcomes(
+    db: Database, scope: Scope, alike: Alike, most: int, before: int = 2**62, reach: int = MOST_READ
+) -> Found:
+    """Fewer than `most` may come with a cursor, if the matches lie far apart."""
+    whose, names = conditions_of(scope)
+    sql = (
+        f"SELECT seq FROM {UNTALLIED} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+        f" AND {whose}{_equal(alike)} ORDER BY seq DESC LIMIT ?"
+    )
+    values = [scope.since, scope.until, *names, *alike.values()]
+    seqs: list[int] = []
+    cursor = None
+    for first, last in _stretches(db, scope, alike, before):
+        start = max(first, last - reach + 1)
+        seqs += [seq for (seq,) in db.query(sql, [start, last, *values, most + 1 - len(seqs)])]
+        reach -= last - start + 1
+        if len(seqs) > most or start > first:
+            cursor = seqs[most - 1] if len(seqs) > most else start
+            break
+    rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs[:most])
+    return Found(
+        [outcome_from(row[1:], db.text_since) for row in sorted(rows, reverse=True)], cursor
+    )
+
+
+def outcomes_of(db: Database, req_id: str) -> list[Outcome]:
+    """The newest first."""
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE req_id = ?"
+    return [
+        outcome_from(row[1:], db.text_since)
+        for row in sorted(db.query(sql, [as_key(req_id)]), reverse=True)
+    ]
+
+
+def judgments(db: Database, req_ids: Sequence[str]) -> list[Row]:
+    sql = "SELECT req_id, content_hash, evaluator, eval_ver, COALESCE(model, ''), seq FROM outcomes"
+    return db.find(f"{sql} WHERE req_id", list({as_key(req_id) for req_id in req_ids}))
+
+
+def is_labelled(db: Database, metric: str, key: Key) -> bool:
+    sql = "SELECT 1 FROM labels WHERE metric = ? AND req_id = ? AND content_hash = ?"
+    return bool(db.query(f"{sql} AND source = 'outcomes'", [metric, *key]))
+
+
+def hand_back(db: Database, metric: str, keys: Sequence[Key]) -> None:
+    """End these leases early."""
+    sql = "UPDATE picks SET lease_expires = 0 WHERE metric = ? AND req_id = ? AND content_hash = ?"
+    for key in keys:
+        db.defer(sql, [metric, *key])
+
+
+def _stretches(db: Database, scope: Scope, alike: Alike, before: int) -> Iterator[tuple[int, int]]:
+    """Runs of numbers that do not overlap and together hold every match, the highest first."""
+    whose, names = conditions_of(scope)
+    where, values = f"grain = 'day' AND {whose}", names
+    if scope.tag is not None:
+        untagged, fewer = conditions_of(replace(scope, tag=None))
+        where = f"grain = 'tags' AND {untagged} AND (tags = ? OR {whose})"
+        values = [*fewer, LONG_TAGS, *names]
+    runs = db.query(
+        f"SELECT MAX(last_seq), MIN(first_seq) FROM tallies WHERE {where}{_equal(alike)}"
+        " AND start > ? AND start < ? GROUP BY start",
+        [*values, *alike.values(), floor(scope.since) - DAY, ceil(scope.until)],
+    )
+    for last, first in sorted([*runs, (last_seq(db), tallied_up_to(db) + 1)], reverse=True):
+        if first <= (last := min(last, before - 1)):
+            yield first, last
+            before = first
+
+
+def _equal(alike: Alike) -> str:
+    return "".join(f" AND {column} = ?" for column in alike)

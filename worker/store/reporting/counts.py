@@ -1,0 +1,216 @@
+"""Counts of outcomes in any span of time, read from the tallies as far as they reach."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import ceil, floor
+from typing import NamedTuple
+
+from venire.store.db.database import Database, Row
+from venire.store.db.text import as_json, as_key
+from venire.store.reporting.rollups import (
+    DAY,
+    EVER,
+    HOUR,
+    LONG_TAGS,
+    SUMS,
+    UNTALLIED,
+    last_seq,
+    start_of,
+    tallied_up_to,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """Some outcomes of one version of one evaluator. Times are those of the requests."""
+
+    evaluator: str
+    eval_ver: str
+    outside: str | None = None  # the metric, where another producer sent the outcomes
+    since: float = -EVER
+    until: float = EVER  # itself excluded
+    model: str | None = None  # '' for the rows that name none
+    tag: str | None = None
+
+
+class Count(NamedTuple):
+    """Outcomes that are alike. w is 1 / inclusion_p, v the value and s a rubric's score."""
+
+    start: int  # of the period, if one was asked for
+    tags: str  # as JSON, if they were asked for
+    model: str
+    status: str
+    cause: str
+    passed: int  # -1 without a verdict of pass or fail
+    tenth: int  # the value's first decimal, 0 to 10; -1 without a value
+    winner: str
+    basis: str
+    flipped: int
+    n: int
+    w: float
+    ww: float
+    wv: float
+    wwv: float
+    wwvv: float
+    ws: float
+
+
+class Version(NamedTuple):
+    evaluator: str
+    eval_ver: str
+    metric: str
+    outside: bool
+    outcomes: int
+
+
+class _Source(NamedTuple):
+    rows: str  # a table and its conditions
+    parameters: Sequence[object]
+
+
+_ALIKE = "model, status, cause, passed, tenth, winner, basis, flipped"
+_SUMMED = ", ".join(f"SUM({name})" for name in SUMS).replace("SUM(n)", "CAST(SUM(n) AS BIGINT)")
+_SPANS = {"day": DAY, "tags": DAY, "hour": HOUR}
+
+
+def count_outcomes(
+    db: Database, scope: Scope, *, period: int | None = None, by_tags: bool = False
+) -> list[Count]:
+    """`period` is `HOUR` or `DAY`. Several counts may be alike: add them up."""
+    grains = ["hour"] if period == HOUR else ["day", "hour"]
+    if by_tags or scope.tag is not None:
+        grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
+    sources = [*_tallied(db, scope, grains), _latest(db)]
+    return _count(db, scope, sources, period, by_tags)
+
+
+def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]:
+    """By hour, for only these. The scope's times and tag must be unset."""
+    sources = [
+        _Source(f"{rows} AND start {among}", [*parameters, *part])
+        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _latest(db))
+        for among, part in db.among(hours)
+    ]
+    return _count(db, scope, sources, HOUR, False)
+
+
+def latest_hour(db: Database, scope: Scope) -> int | None:
+    """The start of the last hour before `scope.until` that has a verdict."""
+    whose, names = conditions_of(scope)
+    found = [
+        start
+        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _latest(db))
+        for (start,) in db.query(
+            f"SELECT start FROM {rows} AND {whose} AND start < ? AND status = 'scored'"
+            " ORDER BY start DESC LIMIT 1",
+            [*parameters, *names, ceil(scope.until)],
+        )
+    ]
+    return max(found, default=None)
+
+
+def stored_versions(db: Database) -> list[Version]:
+    """Every evaluator's versions, the one that was judged last coming last."""
+    names = "evaluator, eval_ver, metric, outside"
+    latest = _latest(db)
+    rows = db.query(
+        f"SELECT {names}, CAST(SUM(n) AS BIGINT) FROM ("
+        f"SELECT {names}, n, last_seq FROM tallies WHERE grain = 'day'"
+        f" UNION ALL SELECT {names}, n, seq FROM {latest.rows}"
+        f") AS every GROUP BY {names} ORDER BY MAX(last_seq)",
+        latest.parameters,
+    )
+    return [Version(name, version, metric, bool(out), n) for name, version, metric, out, n in rows]
+
+
+def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]:
+    """How many cases have each (tries, passes, weight). Each model's tries are a case apart."""
+    if scope.outside is not None:  # the doors take no `case`
+        return {}
+    where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
+    values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
+    narrowed, names = _narrowed(scope)
+    rows = db.query(
+        "SELECT tries, passes, weight, COUNT(*) FROM ("
+        "SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX(1 / inclusion_p) AS weight"
+        f" FROM outcomes WHERE case_id IS NOT NULL AND passed IS NOT NULL AND {where}{narrowed}"
+        " GROUP BY case_id, model LIMIT ?) AS cases GROUP BY 1, 2, 3",
+        [*values, *names, most],
+    )
+    return {row[:3]: row[3] for row in rows}
+
+
+def _count(
+    db: Database, scope: Scope, sources: Sequence[_Source], period: int | None, by_tags: bool
+) -> list[Count]:
+    whose, names = conditions_of(scope)
+    start, tags = start_of(period) if period else "0", "tags" if by_tags else "''"
+    groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _ALIKE])
+    counts: list[Count] = []
+    for rows, parameters in sources:
+        timed = rows.startswith(UNTALLIED)
+        counts += map(
+            Count._make,
+            db.query(
+                f"SELECT {start}, {tags}, {_ALIKE}, {_SUMMED} FROM {rows} AND {whose}"
+                f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}",
+                [*parameters, *names, *[scope.since, scope.until] * timed],
+            ),
+        )
+    return counts
+
+
+def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Source]:
+    """Whole periods come from the coarsest grain, and the two ends from finer ones."""
+    if scope.since >= scope.until:
+        return
+    if not grains:
+        whose, names = conditions_of(replace(scope, tag=None))
+        ((first, last),) = db.query(
+            "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
+            f" WHERE grain = 'hour' AND start > ? AND start < ? AND {whose}",
+            [floor(scope.since) - HOUR, ceil(scope.until), *names],
+        )
+        if first is not None:
+            rows = f"{UNTALLIED} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+            yield _Source(rows, [first, last, scope.since, scope.until])
+        return
+    span = _SPANS[grains[0]]
+    begin, end = ceil(scope.since / span) * span, floor(scope.until / span) * span
+    if begin >= end:
+        yield from _tallied(db, scope, grains[1:])
+        return
+    yield _Source("tallies WHERE grain = ? AND start >= ? AND start < ?", [grains[0], begin, end])
+    yield from _tallied(db, replace(scope, until=begin), grains[1:])
+    yield from _tallied(db, replace(scope, since=end), grains[1:])
+
+
+def _latest(db: Database) -> _Source:
+    return _Source(f"{UNTALLIED} WHERE seq > ? AND seq <= ?", [tallied_up_to(db), last_seq(db)])
+
+
+def _has_long_tags(db: Database, scope: Scope) -> bool:
+    whose, names = conditions_of(replace(scope, tag=None))
+    sql = f"SELECT 1 FROM tallies WHERE grain = 'tags' AND tags = ? AND {whose} LIMIT 1"
+    return bool(db.query(sql, [LONG_TAGS, *names]))
+
+
+def conditions_of(scope: Scope) -> tuple[str, list[object]]:
+    narrowed, names = _narrowed(scope)
+    origin = "outside = 0" if scope.outside is None else "outside = 1 AND metric = ?"
+    metric = [] if scope.outside is None else [scope.outside]
+    where = f"evaluator = ? AND eval_ver = ? AND {origin}{narrowed}"
+    return where, [scope.evaluator, scope.eval_ver, *metric, *names]
+
+
+def _narrowed(scope: Scope) -> tuple[str, list[object]]:
+    where, values = "", list[object]()
+    if scope.model is not None:
+        where += " AND COALESCE(model, '') = ?"
+        values.append(as_key(scope.model))
+    if scope.tag is not None:
+        # Unlike LIKE, this minds the case in both databases and has no wildcards.
+        where += " AND REPLACE(REPLACE(tags, ?, ''), ?, '') != tags"
+        quoted = as_json(scope.tag)
+        values += [f"[{quoted}", f",{quoted}"]
+    return where, values

@@ -1,0 +1,139 @@
+"""Running sums over the outcomes, so that no report has to read them all.
+
+The sums hold every outcome up to a mark, and readers add the few beyond it. Whatever deletes an
+outcome, or changes a column that is summed, must do so through this module.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from venire.store.db.database import Database
+
+HOUR, DAY = 3600, 86_400
+EVER = DAY * 10**7  # further from the epoch than any date
+STEP = 4096  # outcomes between two foldings
+LONG_TAGS = "*"  # stands in for a list that is too long for a key
+
+
+def _floor(number: str) -> str:
+    """A cast rounds in PostgreSQL and truncates in SQLite."""
+    whole = f"CAST({number} AS BIGINT)"
+    return f"({whole} - CASE WHEN {whole} > {number} THEN 1 ELSE 0 END)"
+
+
+def start_of(period: int) -> str:
+    return f"((start + {EVER}) / {period} * {period} - {EVER})"
+
+
+# Each column of a tally, as an expression over one outcome.
+KEYS = {
+    "evaluator": "evaluator",
+    "eval_ver": "eval_ver",
+    "start": f"({_floor('ts')} + {EVER}) / {HOUR} * {HOUR} - {EVER}",
+    "metric": "metric",
+    "outside": "CASE WHEN source = 'venire' THEN 0 ELSE 1 END",
+    "model": "COALESCE(model, '')",
+    "tags": "COALESCE(tags, '')",
+    "status": "status",
+    "cause": "COALESCE(SUBSTR(cause, 1, 40), '')",  # free text, if it came from outside
+    "passed": "COALESCE(passed, -1)",
+    "tenth": f"CASE WHEN value BETWEEN 0 AND 1 THEN {_floor('value * 10')} ELSE -1 END",
+    "winner": "COALESCE(winner, '')",
+    "basis": "basis",
+    "flipped": "CASE WHEN REPLACE(flags, 'flipped', '') != flags THEN 1 ELSE 0 END",
+}
+_VALUE = "CASE WHEN value BETWEEN 0 AND 1 THEN value ELSE 0 END / inclusion_p"
+SUMS = {
+    "n": "1",
+    "w": "1 / inclusion_p",
+    "ww": "1 / (inclusion_p * inclusion_p)",
+    "wv": _VALUE,
+    "wwv": f"{_VALUE} / inclusion_p",
+    "wwvv": f"({_VALUE}) * ({_VALUE})",
+    "ws": "COALESCE(score, 0) / inclusion_p",
+}
+_EACH = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
+# The outcomes, each in the shape of a tally.
+UNTALLIED = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS untallied"
+
+_GRAINED = dict(zip(KEYS, KEYS, strict=True)) | {
+    "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
+    "tags": "CASE WHEN grain != 'tags' THEN ''"
+    " WHEN LENGTH(evaluator || eval_ver || metric || model || tags) < 600 THEN tags"
+    f" ELSE '{LONG_TAGS}' END",
+}
+_FOLD = f"""
+    INSERT INTO tallies (grain, {", ".join([*KEYS, *SUMS])}, first_seq, last_seq)
+    SELECT grain, {", ".join(_GRAINED.values())},
+        {", ".join(f"{{sign}}SUM({name})" for name in SUMS)}, MIN(first_seq), MAX(last_seq)
+    FROM (
+        SELECT {", ".join(f"{expression} AS {name}" for name, expression in KEYS.items())},
+            {", ".join(f"SUM({expression}) AS {name}" for name, expression in SUMS.items())},
+            MIN(seq) AS first_seq, MAX(seq) AS last_seq
+        FROM outcomes WHERE {{where}}
+        GROUP BY {", ".join(str(place + 1) for place in range(len(KEYS)))}
+    ) AS alike
+    CROSS JOIN (SELECT 'hour' AS grain UNION ALL SELECT 'day' UNION ALL SELECT 'tags') AS grains
+    WHERE grain != 'tags' OR tags != ''
+    GROUP BY {", ".join(str(place + 1) for place in range(len(KEYS) + 1))}
+    ON CONFLICT (grain, {", ".join(KEYS)}) DO UPDATE SET
+        {", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in SUMS)},
+        last_seq = CASE WHEN excluded.last_seq > tallies.last_seq
+            THEN excluded.last_seq ELSE tallies.last_seq END,
+        first_seq = CASE WHEN excluded.first_seq < tallies.first_seq
+            THEN excluded.first_seq ELSE tallies.first_seq END
+"""
+
+
+def tallied_up_to(db: Database) -> int:
+    return int(db.query("SELECT seq FROM tallied")[0][0])
+
+
+def last_seq(db: Database) -> int:
+    return int(db.query("SELECT MAX(seq) FROM outcomes")[0][0] or 0)
+
+
+def tally_new(db: Database) -> None:
+    """Move the mark to the latest outcome."""
+    mark, last = tallied_up_to(db), last_seq(db)
+    if last > mark:
+        _fold(db, "+", "seq > ? AND seq <= ?", [mark, last])
+        db.defer("UPDATE tallied SET seq = ?", [last])
+
+
+def tally_if_due(db: Database, new: range) -> None:
+    """`new` are the numbers of the outcomes just written."""
+    if new[-1] // STEP > (new[0] - 1) // STEP:
+        tally_new(db)
+
+
+def delete_outcomes(db: Database, where: str, parameters: Sequence[object] = ()) -> int:
+    _fold_tallied(db, "-", where, parameters)
+    _drop_empty(db)
+    return db.execute(f"DELETE FROM outcomes WHERE {where}", parameters)
+
+
+@contextmanager
+def recounted(db: Database, seqs: Sequence[int]) -> Iterator[None]:
+    """Around a change to these outcomes. One that gets a new number counts as new."""
+    parts = list(db.among(seqs)) if seqs else []
+    for among, part in parts:
+        _fold_tallied(db, "-", f"seq {among}", part)
+    yield
+    for among, part in parts:
+        _fold_tallied(db, "+", f"seq {among}", part)
+    if parts:
+        _drop_empty(db)
+
+
+def _fold_tallied(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
+    # The plus keeps the planner on the caller's own index.
+    _fold(db, sign, f"({where}) AND +seq <= ?", [*parameters, tallied_up_to(db)])
+
+
+def _fold(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
+    db.defer(_FOLD.format(sign=sign, where=where), parameters)
+
+
+def _drop_empty(db: Database) -> None:
+    db.defer("DELETE FROM tallies WHERE n = 0")
