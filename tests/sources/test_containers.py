@@ -39,7 +39,7 @@ SAVED = {
 
 @pytest.fixture
 def small_limit(monkeypatch):
-    for module in ("parsing", *(f"containers.{name}" for name in ("lines", "tables", "documents"))):
+    for module in ("parsing", *(f"formats.{name}" for name in ("lines", "tables", "documents"))):
         monkeypatch.setattr(f"venire.sources.{module}.MAX_RECORD_BYTES", 2000)
     monkeypatch.setattr(documents, "_CHUNK", 64)
 
