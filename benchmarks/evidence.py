@@ -33,8 +33,8 @@ from venire.plan import Evaluator, Plan
 from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
 from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.rollups import DAY
 from venire.store.reporting.counts import stored_versions
-from venire.store.reporting.rollups import DAY
 
 MODELS = {"model-large": 0.9, "model-medium": 0.8, "model-small": 0.65}  # true pass rates
 TAGS = [(team, plan) for team in ("billing", "search", "support") for plan in ("free", "paid")]
@@ -151,7 +151,7 @@ def time_writes(plan: Plan, count: int = 16_384) -> None:
     random.Random(0).shuffle(spread)
     print_header("outcomes", "µs without tallies", "µs with")
     for name, rows in (("of one day", daily), ("of 90 days, shuffled", spread)):
-        untallied = patch("venire.store.judging.outcomes.tally_if_due", lambda *_: None)
+        untallied = patch("venire.store.judging.outcomes.roll_up_if_due", lambda *_: None)
         runs = [(untallied(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]
         print_row(name, *(f"{min(costs) * 1e6 / count:.0f}" for costs in zip(*runs, strict=True)))
 

@@ -7,7 +7,7 @@ from support import JUDGE, judge, settings
 
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.evidence.gold import stored_labels
+from venire.store.evidence.labels import stored_labels
 
 
 def rubric(top, threshold):

@@ -7,12 +7,12 @@ from statsmodels.stats.proportion import proportion_confint
 from support import JUDGE, judge, rows, settings
 
 from venire.mock import MockProvider
-from venire.store.reporting import rollups as tallies
+from venire.store.judging import rollups
 
 
 @pytest.fixture(autouse=True)
 def most_outcomes_are_tallied(monkeypatch):
-    monkeypatch.setattr(tallies, "STEP", 16)
+    monkeypatch.setattr(rollups, "STEP", 16)
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from venire.evidence.stats.split import held_out
 from venire.mock import Answer
 from venire.service.ingest.external.writing import outside_outcome
 from venire.store import Store
-from venire.store.evidence.promotions import promoted_outside, validations
-from venire.store.judging.outside import save_outside
+from venire.store.evidence.promotions import promoted_external, validations
+from venire.store.judging.external import save_external
 
 CONTRACT = {"n", "kappa", "kappa_interval", "kappa_floor", "tpr", "tnr", "iaa", "promoted"}
 CONTRACT |= {"reasons", "selective", "bias"}
@@ -149,12 +149,12 @@ def test_a_judge_outside_is_validated_for_each_metric_apart(project, location):
     ]
     with Store(location) as store:
         with store.writing() as db:
-            save_outside(db, sent, reasons=True)
+            save_external(db, sent, reasons=True)
         label(project, range(90), "--metric", "correct")
         assert validate(project, "theirs", id="theirs")["promoted"]
         with store.reading() as db:
-            assert promoted_outside(db, "theirs", sent[0].eval_ver, "correct") == {(None, None)}
-            assert not promoted_outside(db, "theirs", sent[0].eval_ver, "unlabelled")
+            assert promoted_external(db, "theirs", sent[0].eval_ver, "correct") == {(None, None)}
+            assert not promoted_external(db, "theirs", sent[0].eval_ver, "unlabelled")
 
 
 def test_a_new_model_in_a_seat_that_is_seldom_asked_inherits_no_easy_rows(project):

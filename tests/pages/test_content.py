@@ -19,9 +19,9 @@ from venire.evidence.validation.segments import TUNING_SHARE
 from venire.service.dashboard.charts import trend
 from venire.store import Store
 from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.rollups import roll_up
 from venire.store.reporting.browsing import newest_outcomes
 from venire.store.reporting.counts import Count, Scope
-from venire.store.reporting.rollups import tally_new
 
 DOOR = "/tt/api/v1/outcomes"
 
@@ -55,7 +55,7 @@ def test_paging_finds_each_match_once_in_order(store, reach):
     ]
     with store.writing() as db:
         save_outcomes(db, saved[:250])
-        tally_new(db)
+        roll_up(db)
         save_outcomes(db, saved[250:])
     whole, since, until = Scope("tone", "v1"), START + 1.5 * DAY, START + 4.2 * DAY
     cases = [

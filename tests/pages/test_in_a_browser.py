@@ -11,7 +11,7 @@ from support import JUDGE, judge, panel, rows, settings
 
 from venire.mock import Answer
 from venire.store import Store
-from venire.store.evidence.gold import stored_labels
+from venire.store.evidence.labels import stored_labels
 
 MARKUP = (
     "\"'></div></title></svg><script>alert(1)</script><img src=//127.0.0.1:9/x onerror=alert(2)>"

@@ -15,7 +15,7 @@ from support import JUDGE, rows, settings
 from venire import Venire
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.reporting.rollups import tally_new
+from venire.store.judging.rollups import roll_up
 
 GPT, GEMINI, CLAUDE = "gpt-6-luna", "gemini-3-flash", "claude-opus-4-5"
 JUNE = datetime(2026, 6, 1, tzinfo=UTC)
@@ -43,7 +43,7 @@ def sizes(project, by):
 
 def fold(project):
     with Store(project.store) as store, store.writing() as db:
-        tally_new(db)
+        roll_up(db)
 
 
 @pytest.mark.parametrize("together", [False, True])

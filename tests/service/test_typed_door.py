@@ -10,8 +10,8 @@ from venire.evidence.labels.gold import gold_set
 from venire.mock import MockProvider
 from venire.service.ingest.external.typed import write_outcomes
 from venire.store import Store
-from venire.store.evidence.gold import stored_labels
-from venire.store.evidence.promotions import Standing, outside_key, replace_standings
+from venire.store.evidence.labels import stored_labels
+from venire.store.evidence.promotions import StoredPromotion, external_key, replace_promotions
 
 pytestmark = pytest.mark.asyncio
 
@@ -201,10 +201,10 @@ async def test_only_what_was_validated_is_measured(project, location):
     sent = [item(req_id=n, **same | other) for n, other in enumerate([{}, *others])]
     async with in_process(project, project.complete(OPEN)) as daemon:
         version, standing = (
-            outside_key("ragas", "2", "faithful"),
-            Standing(None, "m1", 0.5, 1, 1, 0),
+            external_key("ragas", "2", "faithful"),
+            StoredPromotion(None, "m1", 0.5, 1, 1, 0),
         )
-        await daemon.service.store.write(replace_standings, version, [standing])
+        await daemon.service.store.write(replace_promotions, version, [standing])
         receipt = await post(daemon, *sent)
     expected = ["measured"] + ["reported"] * 4
     assert [it["basis"] for it in receipt["results"]] == expected

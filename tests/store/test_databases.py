@@ -15,9 +15,9 @@ from venire.mock import MockProvider
 from venire.store import Store, StoreUnavailable
 from venire.store.db.counters import next_numbers, read_counter, set_counter
 from venire.store.db.text import as_key
-from venire.store.judging.claims import GRACE, claim, claimed, renew_owner
 from venire.store.judging.requests import stored_requests
-from venire.store.reporting.rollups import tally_new
+from venire.store.judging.rollups import roll_up
+from venire.store.judging.votes import GRACE, claim, claimed, renew_owner
 
 LONG = random.Random(1).randbytes(6000).hex()  # too random to compress into an index
 
@@ -84,7 +84,7 @@ async def test_rows_picked_beside_other_writers_are_picked_once(store, location)
 
     async def pick_all():
         with Store(location) as own:
-            while some := await own.write_beside(pick):
+            while some := await own.write_concurrently(pick):
                 picked.extend(some)
 
     picked, names = [], [(f"n{n:02}",) for n in range(60)]
@@ -110,7 +110,7 @@ async def test_odd_text_spoils_no_commit_and_is_not_paid_for_twice(project, loca
     assert [o.status for o in project.outcomes()] == ["scored"] * 9
     with Store(location) as store:
         with store.writing() as db:
-            tally_new(db)
+            roll_up(db)
         kept = {request.record.id: request.record.prompt for request in stored_requests(store)}
     assert kept[LONG] == "Q\x003"
 

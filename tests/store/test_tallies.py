@@ -6,8 +6,9 @@ import msgspec
 import pytest
 from outcome_rows import DAY, START, outcome
 
+from venire.store.judging import rollups
 from venire.store.judging.outcomes import page_outcomes, save_outcomes
-from venire.store.reporting import rollups as tallies
+from venire.store.judging.rollups import HOUR, delete_outcomes, recounted, roll_up
 from venire.store.reporting.counts import (
     Scope,
     count_hours,
@@ -15,14 +16,13 @@ from venire.store.reporting.counts import (
     latest_hour,
     stored_versions,
 )
-from venire.store.reporting.rollups import HOUR, delete_outcomes, recounted, tally_new
 
 ALL = Scope("tone", "v1")
 
 
 @pytest.fixture
 def db(store, monkeypatch):
-    monkeypatch.setattr(tallies, "STEP", 32)
+    monkeypatch.setattr(rollups, "STEP", 32)
     with store.writing() as db:
         yield db
 
@@ -73,7 +73,7 @@ def test_counts_stay_exact_as_outcomes_are_replaced_changed_and_deleted(db, rare
             for period in (None, HOUR, DAY):
                 expected = by_reading_every_outcome(db, scope, period)
                 assert by_the_tallies(db, scope, period) == pytest.approx(expected)
-    assert tallies.last_seq(db) - 32 < tallies.tallied_up_to(db)
+    assert rollups.last_seq(db) - 32 < rollups.rollup_watermark(db)
 
 
 def test_deleting_leaves_no_trace_of_a_tag(db):
@@ -89,7 +89,7 @@ def test_versions_hours_and_outside_producers_are_kept_apart(db, folded):
     rows = [outcome(eval_ver="v2"), theirs, outcome(ts=-0.5), outcome(ts=START + HOUR, tags=("é",))]
     save_outcomes(db, rows)
     if folded:
-        tally_new(db)
+        roll_up(db)
     assert [tuple(version) for version in stored_versions(db)] == [
         ("tone", "v2", "tone", False, 1),
         ("tone", "v1", "recall", True, 1),
@@ -113,5 +113,5 @@ def test_the_longest_names_fit_in_every_index(db):
         keys = ("evaluator", "eval_ver", "metric", "model", "case")
         names = {key: name(length) for key in keys}
         save_outcomes(db, [outcome(None, cause=name(256), tags=(name(length),), **names)])
-    tally_new(db)
+    roll_up(db)
     assert [version.outcomes for version in stored_versions(db)] == [1, 1, 1]

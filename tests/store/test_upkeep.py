@@ -20,7 +20,7 @@ from venire.store.admin.transfer.lines import ROWS
 from venire.store.daemon.queue import Arrival, Place, claim_waiting, enqueue
 from venire.store.daemon.span_join import CONTENT, LABELS, leave_halves
 from venire.store.evidence.labels import Label, gold_revision, save_labels
-from venire.store.reporting.rollups import tally_new
+from venire.store.judging.rollups import roll_up
 
 HOUR = 3600
 EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}
@@ -80,7 +80,7 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     await project.score(quoting(), records, capturing())
     content = project.last_outcomes[-1].content_hash
     with store.writing() as db:
-        tally_new(db)
+        roll_up(db)
         leave_halves(db, LABELS, {"span": b'{"id": "SECRET-id"}', "other": b'{"id": "r1"}'})
         leave_halves(db, CONTENT, {"span": b'{"id": "span", "response": "SECRET"}'})
         labels = [Label("SECRET-id", JUDGE, content_hash=content, passed=True)]
@@ -198,7 +198,7 @@ async def test_text_and_then_outcomes_go_in_their_time_in_small_steps(
 
     with Store(location, clock) as store:
         with store.writing() as db:
-            tally_new(db)
+            roll_up(db)
             save_labels(db, [Label(f"r{n}", JUDGE, passed=True) for n in range(8)])
         assert await after(0) == [35, 35, 35, 35, 35]
         assert await after(1) == [35, 5, 35, 5, 5]

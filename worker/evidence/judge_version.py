@@ -13,7 +13,7 @@ from venire.judges.cascades import Cascade
 from venire.judges.protocol import Kind
 from venire.plan import Evaluator, Plan
 from venire.store import Database
-from venire.store.evidence.gold import outside_judges
+from venire.store.evidence.labels import external_judges
 
 Said = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
 
@@ -102,7 +102,7 @@ def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
     named = [it for it in judges if it.evaluator == name] or [
         it for it in judges if it.metric == name
     ]
-    if found := named or [JudgeVersion(*row) for row in outside_judges(db, name)]:
+    if found := named or [JudgeVersion(*row) for row in external_judges(db, name)]:
         return found[0]
     known = ", ".join(dict.fromkeys(n for it in judges for n in (it.evaluator, it.metric)))
     raise SetupError(f"No judge or metric is called {name[:80]!r}. There are: {known or 'none'}.")

@@ -10,9 +10,8 @@ from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
 from venire.store.evidence.promotions import Promoted, promoted_segments
-from venire.store.judging.batches import holders
-from venire.store.judging.claims import claim, claimed, renew_owner
-from venire.store.judging.votes import find_votes
+from venire.store.judging.batches import batches_buying
+from venire.store.judging.votes import claim, claimed, find_votes, renew_owner
 
 IN_BATCH = Verdict(
     "refused",
@@ -48,7 +47,7 @@ def admit(
         else:
             undecided.append(job)
     steps = replay(db, evaluator.judge, undecided, retry_failed=options.retry_failed)
-    held = holders(db, list(taken))
+    held = batches_buying(db, list(taken))
     ours: list[bytes] = []
     for job, step in zip(undecided, steps, strict=True):
         wanted = [] if isinstance(step, Verdict) else list(job.unvoted())

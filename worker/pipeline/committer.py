@@ -17,10 +17,15 @@ from venire.pipeline.work import Options, Work
 from venire.plan import Plan
 from venire.store import Database, Store, StoreUnavailable
 from venire.store.judging.capture import save_bodies
-from venire.store.judging.claims import release_claims, renew_owner, retire_owners
 from venire.store.judging.ledger import StoredLedger
 from venire.store.judging.outcomes import save_outcomes
-from venire.store.judging.votes import StoredVote, save_votes
+from venire.store.judging.votes import (
+    StoredVote,
+    release_claims,
+    renew_owner,
+    retire_owners,
+    save_votes,
+)
 
 T = TypeVar("T")
 

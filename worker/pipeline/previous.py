@@ -13,11 +13,11 @@ from venire.pipeline.work import Work
 from venire.plan import Evaluator
 from venire.store import Database
 from venire.store.evidence.promotions import promoted_segments
-from venire.store.judging.outcomes import Kept, kept_outcomes, restate_outcomes
+from venire.store.judging.outcomes import StoredVerdict, kept_outcomes, restate_outcomes
+from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.variants import MADE_UP_CASE, covers, same_request
-from venire.store.reporting.rollups import delete_outcomes
 
-Found = dict[tuple[str, str], list[Kept]]
+Found = dict[tuple[str, str], list[StoredVerdict]]
 
 
 def find_verdicts(db: Database, evaluator: Evaluator, works: Sequence[Work]) -> Found:

@@ -81,7 +81,7 @@ class Store:
         run = partial(self._change, True, change, arguments)
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
 
-    async def write_beside(
+    async def write_concurrently(
         self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments
     ) -> T:
         """Like `write`, but other processes write meanwhile. Pick rows with `db.skip_locked`."""

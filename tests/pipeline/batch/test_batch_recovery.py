@@ -133,7 +133,7 @@ async def test_a_lane_that_meets_an_open_batchs_row_refuses_it_at_once(project, 
     provider = mock(seconds=None)
     await leave_open(project, provider, rows(5))
     # As for the daemon, or for a batch that is opened once the run is under way.
-    monkeypatch.setattr("venire.pipeline.scoring.scoring.batches_matter", lambda db: False)
+    monkeypatch.setattr("venire.pipeline.scoring.scoring.has_batch_work", lambda db: False)
     summary = await project.score(provider, rows(8))
     assert (result(summary).causes, provider.bill.calls) == ({"in_batch": 5}, 3)
     provider.batches.finish()

@@ -59,7 +59,7 @@ def command(
     from venire.cli.printing.report import print_report
     from venire.cli.reading import moment, open_evidence
     from venire.evidence.reports.report import Breakdown, Question, build_report, shortfalls
-    from venire.store.reporting.rollups import EVER
+    from venire.store.judging.rollups import EVER
 
     if log and not html:
         raise typer.BadParameter("--log goes with --html.")

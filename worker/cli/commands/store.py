@@ -27,13 +27,13 @@ def export(
     from venire.cli.output import counted, print_json, warn
     from venire.cli.transferring import write_lines
     from venire.config import load_storage
-    from venire.store.admin.transfer.exporting import export_lines, left_behind
+    from venire.store.admin.transfer.exporting import export_lines, unfinished_work
 
     storage = load_storage(config, store=store)
     check_out(file, [config, storage.store])
     with open_store(storage) as opened, opened.reading() as db:
         written = write_lines(file, export_lines(db, reasons=reasons, bodies=bodies))
-        if unfinished := left_behind(db):
+        if unfinished := unfinished_work(db):
             warn(f"Unfinished work stays in this store: {counted(unfinished)}.")
     if as_json and str(file) != "-":
         print_json({"exported": dict(written)})

@@ -11,8 +11,13 @@ from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion, Said
 from venire.outcome import KEPT, Outcome
 from venire.store.db.database import Database
-from venire.store.evidence.gold import StoredLabel, numbered_outcomes, stored_labels
-from venire.store.evidence.labels import gold_revision, known_contents
+from venire.store.evidence.labels import (
+    StoredLabel,
+    gold_revision,
+    known_contents,
+    numbered_outcomes,
+    stored_labels,
+)
 from venire.store.evidence.picks import Pick, stored_picks
 
 DEMO_TAG = "demo"

@@ -13,7 +13,7 @@ from venire.evidence.labels.rows import levels_cell
 from venire.export import write_sheet
 from venire.judges import Record
 from venire.store import Store
-from venire.store.evidence.gold import stored_labels
+from venire.store.evidence.labels import stored_labels
 from venire.store.evidence.picks import Pick, lease
 from venire.store.judging.outcomes import kept_outcomes
 

@@ -21,8 +21,8 @@ from venire.evidence.stats.drift import (
 from venire.evidence.stats.results import TooFew
 from venire.outcome import KEPT
 from venire.store.db.database import Database
+from venire.store.judging.rollups import DAY, HOUR
 from venire.store.reporting.counts import Count, Scope, count_hours, count_outcomes, latest_hour
-from venire.store.reporting.rollups import DAY, HOUR
 
 State = Literal["drifting", "clean", "unmeasured"]
 

@@ -14,8 +14,8 @@ from venire.evidence.reports.figures import Figures, Rate, as_rate, clustering, 
 from venire.evidence.reports.tracked import Tracked
 from venire.evidence.stats.results import TooFew
 from venire.store.db.database import Database
+from venire.store.judging.rollups import DAY, EVER, HOUR
 from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
-from venire.store.reporting.rollups import DAY, EVER, HOUR
 
 Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
 

@@ -8,7 +8,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.reports.figures import grouped
 from venire.plan import Evaluator
 from venire.store.db.database import Database
-from venire.store.reporting.counts import Scope, Version, stored_versions
+from venire.store.reporting.counts import Scope, StoredVersion, stored_versions
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,6 @@ def tracked_evaluators(
     return chosen
 
 
-def _others(versions: Sequence[Version], but: str) -> dict[str, int]:
+def _others(versions: Sequence[StoredVersion], but: str) -> dict[str, int]:
     by_version = grouped(versions, lambda version: [version.eval_ver])
     return {name: sum(v.outcomes for v in same) for name, same in by_version.items() if name != but}

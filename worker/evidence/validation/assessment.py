@@ -43,15 +43,15 @@ from venire.evidence.validation.segments import (
 )
 from venire.evidence.validation.wording import NO_MODEL
 from venire.store import Database, Store
-from venire.store.evidence.gold import recent_segments
+from venire.store.evidence.labels import recent_segments
 from venire.store.evidence.promotions import (
-    Standing,
+    StoredPromotion,
     Version,
-    outside_key,
-    replace_standings,
+    external_key,
+    replace_promotions,
     save_attempts,
     save_validation,
-    standings,
+    stored_promotions,
     validations,
 )
 
@@ -107,7 +107,7 @@ class Assessment:
     version: Version
     settings: str
     attempts: dict[Version, int]
-    standings: list[Standing]
+    standings: list[StoredPromotion]
     follows: list[int]  # the validation that was the latest, if there was one
 
 
@@ -127,7 +127,7 @@ def record(db: Database, assessment: Assessment) -> bool:
     if [last.seq for last in validations(db, version)] != assessment.follows:
         return False
     save_attempts(db, result.metric, assessment.attempts)
-    replace_standings(db, version, assessment.standings)
+    replace_promotions(db, version, assessment.standings)
     kept = msgspec.json.encode(msgspec.structs.replace(result, disputed=[])).decode()
     save_validation(db, version, result.gold_revision, assessment.settings, kept)
     return True
@@ -142,7 +142,7 @@ def assess(
     db: Database, subject: JudgeVersion, settings: Validation, gold: GoldSet | None = None
 ) -> Assessment:
     version, rules = (subject.evaluator, subject.version), rules_of(settings)
-    key = version if subject.judge else outside_key(*version, subject.metric)
+    key = version if subject.judge else external_key(*version, subject.metric)
     latest = validations(db, key)
     gold = gold or gold_set(db, subject, settings)
     scale = Scale(subject, gold.rows)
@@ -163,7 +163,7 @@ def assess(
         segments=max(1, sum(size >= rules.min_labels for size in sizes)),
         tuning_counts=attempts[version] == 1 and not acted_on,
         iaa=annotator_agreement(subject, gold.opinions),
-        standings=standings(db, key),
+        standings=stored_promotions(db, key),
         same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
     )
     recent = recent_segments(db, *version)
@@ -220,7 +220,7 @@ def assess(
     )
 
 
-def _in_force(all_standings: Sequence[Standing]) -> set[tuple[str | None, str | None]]:
+def _in_force(all_standings: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:
     return {(it.judge_model, it.model) for it in all_standings if not it.withdrawn}
 
 

@@ -10,7 +10,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import GoldSet
 from venire.evidence.stats.agreement import MIN_LABELS
 from venire.store.db.database import Database
-from venire.store.evidence.gold import versions_judging
+from venire.store.evidence.labels import versions_judging
 from venire.store.evidence.promotions import Version, stored_attempts
 
 

@@ -14,7 +14,7 @@ from venire.evidence.stats.promotion import Promotion, Rules, decide
 from venire.evidence.stats.results import Estimate, TooFew
 from venire.evidence.stats.split import held_out
 from venire.evidence.validation.measures import Agreement, Scale, decided, figures, flip_rate
-from venire.store.evidence.promotions import Standing
+from venire.store.evidence.promotions import StoredPromotion
 
 TUNING_SHARE = 0.25
 _LATEST = (100, 400)  # besides all the labels since a promotion, these may contradict it
@@ -84,10 +84,12 @@ class Trial:
     segments: int
     tuning_counts: bool
     iaa: Estimate | TooFew
-    standings: Sequence[Standing]
+    standings: Sequence[StoredPromotion]
     same_gold: bool  # they rest on the same metric and sources
 
-    def segment(self, model: str | None, rows: list[GoldRow]) -> tuple[Segment, list[Standing]]:
+    def segment(
+        self, model: str | None, rows: list[GoldRow]
+    ) -> tuple[Segment, list[StoredPromotion]]:
         """Its result, and the standings that recording the result would leave it with."""
         replies = {row.outcome.judge_model for row in rows}
         held = [it for it in self.standings if it.model == model and it.judge_model in replies]
@@ -102,7 +104,9 @@ class Trial:
         after = [it._replace(withdrawn=1) for it in held]
         if result.promoted:
             latest = max(row.seq for row in rows)
-            earned = kept or Standing(None, model, self.rules.min_kappa, self.revision, latest, 0)
+            earned = kept or StoredPromotion(
+                None, model, self.rules.min_kappa, self.revision, latest, 0
+            )
             after = [earned._replace(judge_model=name) for name in replies]
         elif in_force:
             status = "withdrawn"
@@ -119,7 +123,7 @@ class Trial:
         )
         return segment, after
 
-    def _still_covers(self, held: list[Standing], rows: list[GoldRow]) -> bool:
+    def _still_covers(self, held: list[StoredPromotion], rows: list[GoldRow]) -> bool:
         """If not, the promotion has to be earned again."""
         in_force = [it for it in held if not it.withdrawn]
         named = _models({row.outcome.judge_model for row in rows})
@@ -130,7 +134,9 @@ class Trial:
             and _models({it.judge_model for it in in_force}) >= named
         )
 
-    def _decide(self, rows: list[GoldRow], before: Standing | None, promoted: bool) -> Promotion:
+    def _decide(
+        self, rows: list[GoldRow], before: StoredPromotion | None, promoted: bool
+    ) -> Promotion:
         counted = decided([row for row in rows if self.tuning_counts or not for_tuning(row)])
         since = [
             (row, verdict)

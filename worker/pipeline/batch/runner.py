@@ -9,7 +9,7 @@ from venire.pipeline.batch.planner import BatchPlanner
 from venire.pipeline.batch.tracker import BatchTracker
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.scoring.spool_source import SpoolSource
-from venire.store.judging.batches import drop_remains
+from venire.store.judging.batches import drop_stale_batch_rows
 
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 60.0
@@ -31,7 +31,7 @@ class BatchRunner:
 
     async def collect(self, shares: Sequence[SpoolSource]) -> None:
         """Take in what has ended, and set aside the rows that open batches still hold."""
-        await self._pipeline.committer.persist(drop_remains)
+        await self._pipeline.committer.persist(drop_stale_batch_rows)
         await self.courier.poll()
         for rows in shares:
             await BatchPlanner(self._pipeline, self.courier, rows).go_over(buy=False)

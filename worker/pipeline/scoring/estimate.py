@@ -23,7 +23,7 @@ from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator, Plan
 from venire.sources import Unreadable
 from venire.store import Store
-from venire.store.judging.batches import holders
+from venire.store.judging.batches import batches_buying
 from venire.store.judging.ledger import spend_by_day
 from venire.transports import Call, Usage
 from venire.transports.providers import wire_for
@@ -193,7 +193,7 @@ class Estimator:
             return [job.first_step for job in jobs], {}
         with self._store.reading() as db:
             steps = replay(db, evaluator.judge, jobs, retry_failed=self._options.retry_failed)
-            return steps, holders(db, [key for job in jobs for key in job.unvoted()])
+            return steps, batches_buying(db, [key for job in jobs for key in job.unvoted()])
 
     def _add(self, sums: _Sums, evaluator: Evaluator, job: Job, step: Step) -> None:
         if isinstance(step, Verdict) and step.status == "refused":

@@ -16,7 +16,7 @@ from venire.pipeline.scoring.spool import RunSpool
 from venire.pipeline.scoring.spool_source import SpoolSource
 from venire.pipeline.scoring.summary import OpenBatch, Summary, Tally, Verdicts
 from venire.store.admin.retention import STEP
-from venire.store.judging.batches import batches_matter
+from venire.store.judging.batches import has_batch_work
 from venire.store.judging.inclusion import set_inclusion
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Scoring:
         live = list(self._sources.values())
         batched: list[SpoolSource] = []
         with plain_errors():
-            if self._batch or await pipeline.committer.persist(batches_matter):
+            if self._batch or await pipeline.committer.persist(has_batch_work):
                 from venire.pipeline.batch.runner import BatchRunner  # most runs never need it
 
                 self._waves = BatchRunner(pipeline, self._notify, self._interruption)

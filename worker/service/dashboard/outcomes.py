@@ -14,14 +14,14 @@ from venire.service.dashboard.choosing import chosen
 from venire.service.dashboard.texts import Log, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database
-from venire.store.reporting.browsing import Alike, newest_outcomes, outcomes_of
+from venire.store.judging.rollups import DAY, EVER
+from venire.store.reporting.browsing import Filters, newest_outcomes, outcomes_of
 from venire.store.reporting.counts import Count, count_outcomes
-from venire.store.reporting.rollups import DAY, EVER
 
 PAGE = 50
 
 Result = Literal["", "pass", "fail", "a", "b", "tie", "abstained", "failed", "refused"]
-_RESULTS: dict[Result, tuple[str, Alike]] = {
+_RESULTS: dict[Result, tuple[str, Filters]] = {
     "": ("All", {}),
     "pass": ("Pass", {"passed": 1}),
     "fail": ("Fail", {"passed": 0}),
@@ -66,7 +66,7 @@ def listing(db: Database, plan: Plan, log: Log | None, wanted: Filter) -> dict[s
         tag=wanted.tag.strip() or None,
     )
     ever, counts = count_outcomes(db, whole), count_outcomes(db, scope)
-    cause: Alike = {"cause": wanted.cause} if wanted.cause else {}
+    cause: Filters = {"cause": wanted.cause} if wanted.cause else {}
     found = newest_outcomes(db, scope, {**_RESULTS[wanted.result][1], **cause}, PAGE, wanted.before)
     hidden = ("pass", "fail") if any(count.winner for count in ever) else ()
     return {
@@ -108,7 +108,7 @@ def one_request(db: Database, log: Log | None, req_id: str, content: str) -> dic
     }
 
 
-def _matches(counts: Sequence[Count], alike: Alike) -> int:
+def _matches(counts: Sequence[Count], alike: Filters) -> int:
     return sum(c.n for c in counts if all(getattr(c, key) == it for key, it in alike.items()))
 
 

@@ -18,8 +18,8 @@ from venire.service.dashboard.choosing import can_be_validated
 from venire.store import Database
 from venire.store.daemon.queue import backlogs
 from venire.store.judging.ledger import spend_by_day
+from venire.store.judging.rollups import DAY, EVER, HOUR
 from venire.store.reporting.counts import count_outcomes
-from venire.store.reporting.rollups import DAY, EVER, HOUR
 
 Span = Literal["24h", "7d", "30d", "all"]
 

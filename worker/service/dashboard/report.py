@@ -15,8 +15,8 @@ from venire.service.dashboard.overview import card_of
 from venire.service.dashboard.rendering import ASSETS, render
 from venire.service.dashboard.texts import Log, texts_of
 from venire.store import Database
+from venire.store.judging.rollups import EVER
 from venire.store.reporting.browsing import newest_outcomes
-from venire.store.reporting.rollups import EVER
 
 MOST_EXAMPLES = 25
 

@@ -27,7 +27,7 @@ from venire.store.daemon.checkpoints import Checkpoint, save_bookmark
 from venire.store.daemon.queue import Arrival, Place, enqueue
 from venire.store.db.text import as_key
 from venire.store.judging.inclusion import set_chances
-from venire.store.judging.outcomes import holders, save_outcomes
+from venire.store.judging.outcomes import save_outcomes, stored_variants
 from venire.store.judging.variants import same_request
 
 if TYPE_CHECKING:
@@ -201,7 +201,7 @@ def _unanswered(
     evaluators: Mapping[tuple[str, str], Evaluator],
 ) -> list[Arrival]:
     """Leaves out each place that was asked already. Its outcome is restated on the way."""
-    held = holders(db, [arrival.req_id for _, arrival in arrivals])
+    held = stored_variants(db, [arrival.req_id for _, arrival in arrivals])
     places: dict[tuple[int, Place], list[Place]] = {}  # what takes the place of each
     raised: dict[int | None, float] = {}
     for version, evaluator in evaluators.items() if held else ():

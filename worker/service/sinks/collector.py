@@ -21,7 +21,7 @@ from venire.store import Database
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Row
 from venire.store.judging.outcomes import COLUMNS, outcome_from
-from venire.store.reporting.rollups import last_seq
+from venire.store.judging.rollups import last_seq
 from venire.transports import shown_variable
 from venire.transports.http.environment import read_url
 from venire.transports.pool import ClientPool, HttpResponse

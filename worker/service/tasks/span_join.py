@@ -2,7 +2,7 @@
 
 from venire.service.context import Service
 from venire.service.schedule import PeriodicTask
-from venire.store.judging.outside import has_new_outcomes, join_new_outcomes
+from venire.store.judging.external import has_new_outcomes, join_new_outcomes
 
 
 async def join(service: Service) -> None:

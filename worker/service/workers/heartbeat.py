@@ -22,8 +22,8 @@ from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import backlogs
 from venire.store.daemon.traffic import Sighting, report_traffic, seconds_unmoved, traffic_of
 from venire.store.db.counters import read_counter, set_counter
-from venire.store.judging.claims import renew_owner
 from venire.store.judging.ledger import spend_by_day
+from venire.store.judging.votes import renew_owner
 
 log = logging.getLogger(__name__)
 

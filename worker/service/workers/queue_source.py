@@ -46,7 +46,7 @@ class QueueSource:
         self._acknowledged = asyncio.Event()
 
     async def take(self, most: int) -> Sequence[Work]:
-        line, write = self._line, self._service.store.write_beside
+        line, write = self._line, self._service.store.write_concurrently
         while True:
             while line.halted and self.held:
                 self._acknowledged.clear()
@@ -114,7 +114,7 @@ class QueueSource:
     async def _extend(self, lease: float) -> None:
         if self.held:
             with suppress(StoreUnavailable):  # then they lapse, which loses nothing
-                write = self._service.store.write_beside
+                write = self._service.store.write_concurrently
                 await write(extend_claims, self._evaluator, list(self.held), lease)
 
 

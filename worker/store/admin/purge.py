@@ -12,7 +12,7 @@ from venire.store.daemon.span_join import CONTENT, LABELS, bar_joins
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.reporting.rollups import delete_outcomes
+from venire.store.judging.rollups import delete_outcomes
 from venire.store.store import Store
 
 # Each has the column `req_id`.

@@ -11,7 +11,7 @@ from venire.budget.ledger import DAY
 from venire.plan import Capture, Plan
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, StoreError
-from venire.store.reporting.rollups import delete_outcomes
+from venire.store.judging.rollups import delete_outcomes
 from venire.store.store import Store
 
 STEP = 1000  # rows in one transaction, which keeps every other writer waiting

@@ -1,7 +1,7 @@
 """Chores that one process does for a whole fleet."""
 
 from venire.store.db.database import Database
-from venire.store.judging.claims import renew_owner
+from venire.store.judging.votes import renew_owner
 
 _BEGIN = """
     INSERT INTO duties VALUES (?, ?, 0) ON CONFLICT (name) DO UPDATE SET owner = excluded.owner

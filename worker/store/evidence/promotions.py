@@ -13,7 +13,7 @@ Version = tuple[str, str]  # an evaluator and its `eval_ver`
 _OF_VERSION = "evaluator = ? AND eval_ver = ?"
 
 
-class Standing(NamedTuple):
+class StoredPromotion(NamedTuple):
     judge_model: str | None
     model: str | None
     kappa_floor: float
@@ -22,7 +22,7 @@ class Standing(NamedTuple):
     withdrawn: int
 
 
-class Recorded(NamedTuple):
+class StoredValidation(NamedTuple):
     seq: int
     validated_at: float
     revision: int
@@ -35,21 +35,21 @@ def promoted_segments(db: Database, evaluator: str, version: str) -> Promoted:
     return frozenset(db.query(sql, [evaluator, version]))
 
 
-def promoted_outside(db: Database, evaluator: str, version: str, metric: str) -> Promoted:
-    return promoted_segments(db, *outside_key(evaluator, version, metric))
+def promoted_external(db: Database, evaluator: str, version: str, metric: str) -> Promoted:
+    return promoted_segments(db, *external_key(evaluator, version, metric))
 
 
-def outside_key(evaluator: str, version: str, metric: str) -> Version:
+def external_key(evaluator: str, version: str, metric: str) -> Version:
     """One version of a producer outside may send several metrics. Each is validated apart."""
     return evaluator, f"{version}\t{metric}"
 
 
-def standings(db: Database, version: Version) -> list[Standing]:
-    sql = f"SELECT {', '.join(Standing._fields)} FROM promotions WHERE {_OF_VERSION}"
-    return list(map(Standing._make, db.query(sql, version)))
+def stored_promotions(db: Database, version: Version) -> list[StoredPromotion]:
+    sql = f"SELECT {', '.join(StoredPromotion._fields)} FROM promotions WHERE {_OF_VERSION}"
+    return list(map(StoredPromotion._make, db.query(sql, version)))
 
 
-def replace_standings(db: Database, version: Version, new: Sequence[Standing]) -> None:
+def replace_promotions(db: Database, version: Version, new: Sequence[StoredPromotion]) -> None:
     db.execute(f"DELETE FROM promotions WHERE {_OF_VERSION}", version)
     db.insert("INSERT INTO promotions VALUES {values}", [(*version, *each) for each in new])
 
@@ -64,11 +64,11 @@ def save_attempts(db: Database, metric: str, attempts: Mapping[Version, int]) ->
     db.insert("INSERT INTO attempts VALUES {values} ON CONFLICT DO NOTHING", rows)
 
 
-def validations(db: Database, version: Version, most: int = 1) -> list[Recorded]:
+def validations(db: Database, version: Version, most: int = 1) -> list[StoredValidation]:
     """The newest first."""
-    sql = f"SELECT {', '.join(Recorded._fields)} FROM validations WHERE {_OF_VERSION}"
+    sql = f"SELECT {', '.join(StoredValidation._fields)} FROM validations WHERE {_OF_VERSION}"
     rows = db.query(f"{sql} ORDER BY seq DESC LIMIT ?", [*version, most])
-    return list(map(Recorded._make, rows))
+    return list(map(StoredValidation._make, rows))
 
 
 def save_validation(

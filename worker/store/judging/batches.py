@@ -14,8 +14,8 @@ from venire.budget import Nanos
 from venire.budget.ledger import DAY, Entry, day_of
 from venire.core import SetupError
 from venire.store.db.database import Database
-from venire.store.judging.claims import claim, release_claims, renew_owner
 from venire.store.judging.ledger import StoredLedger
+from venire.store.judging.votes import claim, release_claims, renew_owner
 
 State = Literal["prepared", "sent", "open", "unread", "closed"]
 
@@ -99,7 +99,7 @@ def calls_of(db: Database, batch_id: str) -> list[HeldCall]:
     return [HeldCall(*row) for row in db.query(sql, [batch_id])]
 
 
-def holders(db: Database, keys: Sequence[bytes]) -> dict[bytes, str]:
+def batches_buying(db: Database, keys: Sequence[bytes]) -> dict[bytes, str]:
     """The batch that is buying each of these votes, where one is."""
     sql = "SELECT vote_key, id FROM claims JOIN batches ON id = owner WHERE vote_key"
     return dict(db.find(sql, keys))
@@ -126,12 +126,12 @@ def take_costs(db: Database, keys: Sequence[bytes]) -> dict[bytes, Nanos]:
     return costs
 
 
-def batches_matter(db: Database) -> bool:
+def has_batch_work(db: Database) -> bool:
     """Whether any batch is still about, or has bought a vote that no outcome shows yet."""
     return bool(db.query("SELECT 1 FROM batches UNION ALL SELECT 1 FROM batch_costs LIMIT 1"))
 
 
-def drop_remains(db: Database) -> None:
+def drop_stale_batch_rows(db: Database) -> None:
     before = [db.now - _REMAINS_KEPT]
     db.execute("DELETE FROM batch_costs WHERE paid_at < ?", before)
     db.execute("DELETE FROM batches WHERE state = 'closed' AND sent_at < ?", before)

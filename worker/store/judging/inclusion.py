@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from venire.outcome import Outcome
 from venire.store.db.database import Database
 from venire.store.db.text import as_key
-from venire.store.judging.outcomes import holder_of, holders, identity_of
+from venire.store.judging.outcomes import identity_of, matching_variant, stored_variants
+from venire.store.judging.rollups import recounted
 from venire.store.judging.variants import Variant, same_request
-from venire.store.reporting.rollups import recounted
 
 
 def set_inclusion(
     evaluator: str, version: str, rows: Sequence[tuple[str, str, Variant, float]], db: Database
 ) -> None:
     """`rows` are request ids, each with its content hash, variant and new `inclusion_p`."""
-    held = holders(db, [row[0] for row in rows])
+    held = stored_variants(db, [row[0] for row in rows])
     chances = {
         holder.seq: chance
         for req_id, content_hash, variant, chance in rows
@@ -25,8 +25,10 @@ def set_inclusion(
 
 def raise_inclusion(db: Database, rows: Sequence[tuple[Outcome, float]]) -> None:
     """Samples nest, so a request that was offered twice had the greater of its two chances."""
-    held = holders(db, [outcome.req_id for outcome, _ in rows])
-    found = [(holder_of(held[identity_of(outcome)], outcome), chance) for outcome, chance in rows]
+    held = stored_variants(db, [outcome.req_id for outcome, _ in rows])
+    found = [
+        (matching_variant(held[identity_of(outcome)], outcome), chance) for outcome, chance in rows
+    ]
     set_chances(db, {it.seq: chance for it, chance in found if it and it.inclusion_p < chance})
 
 

@@ -13,8 +13,8 @@ from venire.outcome import KEPT, Outcome
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
+from venire.store.judging.rollups import recounted, roll_up_if_due
 from venire.store.judging.variants import covers, same_request, tags_from
-from venire.store.reporting.rollups import recounted, tally_if_due
 from venire.store.store import Store
 
 _IDENTITY = "req_id, evaluator, eval_ver, content_hash"
@@ -42,7 +42,7 @@ _PAGE = 2000
 _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
 
 
-class Kept(msgspec.Struct, gc=False):
+class StoredVerdict(msgspec.Struct, gc=False):
     """A stored verdict."""
 
     seq: int
@@ -57,7 +57,7 @@ class Kept(msgspec.Struct, gc=False):
         return self.outcome.tags
 
 
-class Holder(msgspec.Struct, gc=False):
+class StoredVariant(msgspec.Struct, gc=False):
     """What holds one variant's place."""
 
     variant: int
@@ -80,16 +80,17 @@ def save_outcomes(
     if not outcomes:
         return
     last, held = db.together(
-        lambda: read_counter(db, "outcomes"), lambda: holders(db, [o.req_id for o in outcomes])
+        lambda: read_counter(db, "outcomes"),
+        lambda: stored_variants(db, [o.req_id for o in outcomes]),
     )
     new: dict[Row, tuple[Outcome, float]] = {}
     replaced = set()
     for outcome, when in zip(outcomes, judged_at or [db.now] * len(outcomes), strict=True):
         identity = identity_of(outcome)
         alike = held[identity]
-        if not alike or (holder := holder_of(alike, outcome)) is None:
+        if not alike or (holder := matching_variant(alike, outcome)) is None:
             variant = 1 + max([it.variant for it in alike]) if alike else 0
-            holder = Holder(variant, outcome.model, outcome.tags, outcome.status)
+            holder = StoredVariant(variant, outcome.model, outcome.tags, outcome.status)
             alike.append(holder)
         elif _gives_way(holder, outcome):
             holder.model, holder.tags, holder.status = outcome.model, outcome.tags, outcome.status
@@ -110,10 +111,10 @@ def save_outcomes(
     ]
     with recounted(db, [seq for seq in replaced if seq]):
         db.insert(_SAVE, rows)
-    tally_if_due(db, seqs)
+    roll_up_if_due(db, seqs)
 
 
-def _gives_way(holder: Holder, outcome: Outcome) -> bool:
+def _gives_way(holder: StoredVariant, outcome: Outcome) -> bool:
     if holder.status not in KEPT:
         return (holder.status, outcome.status) != ("failed", "refused")
     # One request was being judged twice at once, and this copy says more of it.
@@ -126,17 +127,17 @@ def identity_of(o: Outcome) -> Row:
     return as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash
 
 
-def holders(db: Database, req_ids: Sequence[str]) -> defaultdict[Row, list[Holder]]:
+def stored_variants(db: Database, req_ids: Sequence[str]) -> defaultdict[Row, list[StoredVariant]]:
     """The stored outcomes of these requests, by `identity_of`."""
     columns = f"{_IDENTITY}, variant, model, tags, status, seq, cost, inclusion_p"
     sql = f"SELECT {columns} FROM outcomes WHERE req_id"
     held = defaultdict(list)
     for row in db.find(sql, list(set(map(as_key, req_ids)))):
-        held[row[:4]].append(Holder(row[4], row[5], tags_from(row[6]), *row[7:]))
+        held[row[:4]].append(StoredVariant(row[4], row[5], tags_from(row[6]), *row[7:]))
     return held
 
 
-def holder_of(alike: Sequence[Holder], outcome: Outcome) -> Holder | None:
+def matching_variant(alike: Sequence[StoredVariant], outcome: Outcome) -> StoredVariant | None:
     """A producer outside has one outcome for each request, whatever it says of it."""
     if outcome.source == "venire":
         return same_request(alike, outcome)
@@ -155,15 +156,15 @@ def restate_outcomes(db: Database, by_seq: Mapping[int, Outcome]) -> None:
 
 def kept_outcomes(
     db: Database, evaluator: str, version: str, req_ids: Sequence[str]
-) -> dict[tuple[str, str], list[Kept]]:
+) -> dict[tuple[str, str], list[StoredVerdict]]:
     """The verdicts that these requests already have, by id and content hash: one a variant."""
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {IS_KEPT}"
     ids = {as_key(req_id): req_id for req_id in req_ids}
-    found: dict[tuple[str, str], list[Kept]] = {}
+    found: dict[tuple[str, str], list[StoredVerdict]] = {}
     since = db.text_since
     for row in db.find(f"{sql} AND req_id", list(ids), evaluator, version):
         outcome = outcome_from((ids[row[1]], *row[2:]), since)
-        found.setdefault((outcome.req_id, row[4]), []).append(Kept(row[0], outcome))
+        found.setdefault((outcome.req_id, row[4]), []).append(StoredVerdict(row[0], outcome))
     return found
 
 

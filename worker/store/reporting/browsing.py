@@ -13,26 +13,31 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.picks import Key
 from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.rollups import DAY, LONG_TAGS, OUTCOME_ROWS, last_seq, rollup_watermark
 from venire.store.reporting.counts import Scope, conditions_of
-from venire.store.reporting.rollups import DAY, LONG_TAGS, UNTALLIED, last_seq, tallied_up_to
 
 MOST_READ = 100_000  # outcomes that one page may pass over
 
-Alike = Mapping[str, str | int]  # values of the fields of a `Count`
+Filters = Mapping[str, str | int]  # values of the fields of a `Count`
 
 
-class Found(NamedTuple):
+class OutcomePage(NamedTuple):
     outcomes: list[Outcome]
     before: int | None  # continues the search; None at its end
 
 
 def newest_outcomes(
-    db: Database, scope: Scope, alike: Alike, most: int, before: int = 2**62, reach: int = MOST_READ
-) -> Found:
+    db: Database,
+    scope: Scope,
+    alike: Filters,
+    most: int,
+    before: int = 2**62,
+    reach: int = MOST_READ,
+) -> OutcomePage:
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
     whose, names = conditions_of(scope)
     sql = (
-        f"SELECT seq FROM {UNTALLIED} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+        f"SELECT seq FROM {OUTCOME_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
         f" AND {whose}{_equal(alike)} ORDER BY seq DESC LIMIT ?"
     )
     values = [scope.since, scope.until, *names, *alike.values()]
@@ -46,7 +51,7 @@ def newest_outcomes(
             cursor = seqs[most - 1] if len(seqs) > most else start
             break
     rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs[:most])
-    return Found(
+    return OutcomePage(
         [outcome_from(row[1:], db.text_since) for row in sorted(rows, reverse=True)], cursor
     )
 
@@ -70,14 +75,16 @@ def is_labelled(db: Database, metric: str, key: Key) -> bool:
     return bool(db.query(f"{sql} AND source = 'outcomes'", [metric, *key]))
 
 
-def hand_back(db: Database, metric: str, keys: Sequence[Key]) -> None:
+def release_picks(db: Database, metric: str, keys: Sequence[Key]) -> None:
     """End these leases early."""
     sql = "UPDATE picks SET lease_expires = 0 WHERE metric = ? AND req_id = ? AND content_hash = ?"
     for key in keys:
         db.defer(sql, [metric, *key])
 
 
-def _stretches(db: Database, scope: Scope, alike: Alike, before: int) -> Iterator[tuple[int, int]]:
+def _stretches(
+    db: Database, scope: Scope, alike: Filters, before: int
+) -> Iterator[tuple[int, int]]:
     """Runs of numbers that do not overlap and together hold every match, the highest first."""
     whose, names = conditions_of(scope)
     where, values = f"grain = 'day' AND {whose}", names
@@ -90,11 +97,11 @@ def _stretches(db: Database, scope: Scope, alike: Alike, before: int) -> Iterato
         " AND start > ? AND start < ? GROUP BY start",
         [*values, *alike.values(), floor(scope.since) - DAY, ceil(scope.until)],
     )
-    for last, first in sorted([*runs, (last_seq(db), tallied_up_to(db) + 1)], reverse=True):
+    for last, first in sorted([*runs, (last_seq(db), rollup_watermark(db) + 1)], reverse=True):
         if first <= (last := min(last, before - 1)):
             yield first, last
             before = first
 
 
-def _equal(alike: Alike) -> str:
+def _equal(alike: Filters) -> str:
     return "".join(f" AND {column} = ?" for column in alike)

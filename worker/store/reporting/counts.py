@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
-from venire.store.reporting.rollups import (
+from venire.store.judging.rollups import (
     DAY,
     EVER,
     HOUR,
     LONG_TAGS,
+    OUTCOME_ROWS,
     SUMS,
-    UNTALLIED,
     last_seq,
+    rollup_watermark,
     start_of,
-    tallied_up_to,
 )
 
 
@@ -55,7 +55,7 @@ class Count(NamedTuple):
     ws: float
 
 
-class Version(NamedTuple):
+class StoredVersion(NamedTuple):
     evaluator: str
     eval_ver: str
     metric: str
@@ -109,7 +109,7 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
     return max(found, default=None)
 
 
-def stored_versions(db: Database) -> list[Version]:
+def stored_versions(db: Database) -> list[StoredVersion]:
     """Every evaluator's versions, the one that was judged last coming last."""
     names = "evaluator, eval_ver, metric, outside"
     latest = _latest(db)
@@ -120,7 +120,9 @@ def stored_versions(db: Database) -> list[Version]:
         f") AS every GROUP BY {names} ORDER BY MAX(last_seq)",
         latest.parameters,
     )
-    return [Version(name, version, metric, bool(out), n) for name, version, metric, out, n in rows]
+    return [
+        StoredVersion(name, version, metric, bool(out), n) for name, version, metric, out, n in rows
+    ]
 
 
 def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]:
@@ -148,7 +150,7 @@ def _count(
     groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _ALIKE])
     counts: list[Count] = []
     for rows, parameters in sources:
-        timed = rows.startswith(UNTALLIED)
+        timed = rows.startswith(OUTCOME_ROWS)
         counts += map(
             Count._make,
             db.query(
@@ -172,7 +174,7 @@ def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Sou
             [floor(scope.since) - HOUR, ceil(scope.until), *names],
         )
         if first is not None:
-            rows = f"{UNTALLIED} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+            rows = f"{OUTCOME_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
             yield _Source(rows, [first, last, scope.since, scope.until])
         return
     span = _SPANS[grains[0]]
@@ -186,7 +188,9 @@ def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Sou
 
 
 def _latest(db: Database) -> _Source:
-    return _Source(f"{UNTALLIED} WHERE seq > ? AND seq <= ?", [tallied_up_to(db), last_seq(db)])
+    return _Source(
+        f"{OUTCOME_ROWS} WHERE seq > ? AND seq <= ?", [rollup_watermark(db), last_seq(db)]
+    )
 
 
 def _has_long_tags(db: Database, scope: Scope) -> bool:

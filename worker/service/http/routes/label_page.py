@@ -12,7 +12,7 @@ from venire.service.dashboard import labelling
 from venire.service.dashboard.responses import CurrentLog, page, page_from, page_router
 from venire.service.dashboard.sessions import may_write, signed_in
 from venire.service.http.bodies import malformed, read_body
-from venire.store.reporting.browsing import hand_back
+from venire.store.reporting.browsing import release_picks
 
 router = page_router(signed_in)
 
@@ -70,5 +70,5 @@ async def progress(request: Request, service: CurrentService, wish: Wished) -> R
 async def return_rows(service: CurrentService, wish: Wished) -> Response:
     """Rows that were dealt and not answered go back to the queue."""
     judge = await service.store.read(labelling.judge_named, service.config, wish.evaluator)
-    await service.store.write(hand_back, judge.subject.metric, wish.rows)
+    await service.store.write(release_picks, judge.subject.metric, wish.rows)
     return Response(status_code=204)

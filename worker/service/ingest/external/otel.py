@@ -16,7 +16,7 @@ from venire.sources.dates import Dates
 from venire.sources.items import BadInput
 from venire.sources.schemas.otlp import attributes_of, hex_id
 from venire.sources.values import as_name, first, mapping_of, objects_in
-from venire.store.judging.outside import on_own_scale
+from venire.store.judging.external import on_own_scale
 
 EVENT = "gen_ai.evaluation.result"
 

@@ -12,8 +12,8 @@ from venire.outcome import Basis, Outcome
 from venire.service.context import Service
 from venire.store import Database
 from venire.store.evidence.labels import AMBIGUOUS, Label, save_labels
-from venire.store.evidence.promotions import promoted_outside
-from venire.store.judging.outside import outside_hash, outside_version, save_outside
+from venire.store.evidence.promotions import promoted_external
+from venire.store.judging.external import external_hash, external_version, save_external
 
 MOST_NAME = 200  # bytes; several share one entry of an index
 MOST_REASON = 1000
@@ -71,14 +71,14 @@ def outside_outcome(
         req_id=req_id,
         evaluator=evaluator,
         metric=metric,
-        eval_ver=outside_version(version),
+        eval_ver=external_version(version),
         status="failed" if said["cause"] else "scored",
         reason=(said.pop("reason", None) or "")[:MOST_REASON] or None,
         votes=(),
         basis="reported",
         inclusion_p=1.0,
         ts=ts,
-        content_hash=outside_hash(metric),
+        content_hash=external_hash(metric),
         source=source,
         **said,
     )
@@ -106,7 +106,7 @@ async def write_entries(service: Service, entries: Sequence[Entry | Refusal]) ->
 
 
 def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> dict[int, Result]:
-    promoted = cache(partial(promoted_outside, db))
+    promoted = cache(partial(promoted_external, db))
 
     def with_basis(o: Outcome) -> Outcome:
         if o.source != "otel" and (None, o.model) in promoted(o.evaluator, o.eval_ver, o.metric):
@@ -118,7 +118,7 @@ def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> 
     results = {}
     for (n, label), effect in zip(labels.items(), save_labels(db, [*labels.values()]), strict=True):
         results[n] = _result(n, effect, "measured" if label.source == "outcomes" else "reported")
-    effects = save_outside(db, [*outcomes.values()], reasons=reasons)
+    effects = save_external(db, [*outcomes.values()], reasons=reasons)
     for (n, outcome), saved in zip(outcomes.items(), effects, strict=True):
         results[n] = _result(n, saved, outcome.basis)
     return results

@@ -33,7 +33,7 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
                 yield BodyLine(msgspec.json.decode(record, type=Record), content_hash, whole, at)
 
 
-def left_behind(db: Database) -> dict[str, int]:
+def unfinished_work(db: Database) -> dict[str, int]:
     tables = {"queued requests": "queued_records", "open batches": "batches"}
     counts = {name: db.query(f"SELECT COUNT(*) FROM {t}")[0][0] for name, t in tables.items()}
     return {name: count for name, count in counts.items() if count}

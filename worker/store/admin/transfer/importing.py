@@ -19,7 +19,12 @@ from venire.store.db.text import as_key
 from venire.store.evidence.promotions import promoted_segments, save_attempts, stored_attempts
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.ledger import StoredLedger, spend_by_day
-from venire.store.judging.outcomes import holder_of, holders, identity_of, save_outcomes
+from venire.store.judging.outcomes import (
+    identity_of,
+    matching_variant,
+    save_outcomes,
+    stored_variants,
+)
 from venire.store.judging.variants import covers
 from venire.store.judging.votes import StoredVote, find_votes, save_votes
 from venire.store.store import Store
@@ -79,11 +84,11 @@ class Import:
         return len(votes)
 
     def _outcomes(self, db: Database, lines: Sequence[kinds.OutcomeLine]) -> int:
-        held = holders(db, [line.outcome.req_id for line in lines])
+        held = stored_variants(db, [line.outcome.req_id for line in lines])
         new: dict[Row, kinds.OutcomeLine] = {}
         for line in lines:
             o, identity = line.outcome, identity_of(line.outcome)
-            if old := holder_of(held[identity], o):
+            if old := matching_variant(held[identity], o):
                 says_more = o.source == "venire" and covers(o, old) and not covers(old, o)
                 if o.status not in KEPT or (old.status in KEPT and not says_more):
                     continue

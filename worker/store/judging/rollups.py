@@ -54,7 +54,7 @@ SUMS = {
 }
 _EACH = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
 # The outcomes, each in the shape of a tally.
-UNTALLIED = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS untallied"
+OUTCOME_ROWS = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS untallied"
 
 _GRAINED = dict(zip(KEYS, KEYS, strict=True)) | {
     "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
@@ -85,7 +85,7 @@ _FOLD = f"""
 """
 
 
-def tallied_up_to(db: Database) -> int:
+def rollup_watermark(db: Database) -> int:
     return int(db.query("SELECT seq FROM tallied")[0][0])
 
 
@@ -93,18 +93,18 @@ def last_seq(db: Database) -> int:
     return int(db.query("SELECT MAX(seq) FROM outcomes")[0][0] or 0)
 
 
-def tally_new(db: Database) -> None:
+def roll_up(db: Database) -> None:
     """Move the mark to the latest outcome."""
-    mark, last = tallied_up_to(db), last_seq(db)
+    mark, last = rollup_watermark(db), last_seq(db)
     if last > mark:
         _fold(db, "+", "seq > ? AND seq <= ?", [mark, last])
         db.defer("UPDATE tallied SET seq = ?", [last])
 
 
-def tally_if_due(db: Database, new: range) -> None:
+def roll_up_if_due(db: Database, new: range) -> None:
     """`new` are the numbers of the outcomes just written."""
     if new[-1] // STEP > (new[0] - 1) // STEP:
-        tally_new(db)
+        roll_up(db)
 
 
 def delete_outcomes(db: Database, where: str, parameters: Sequence[object] = ()) -> int:
@@ -128,7 +128,7 @@ def recounted(db: Database, seqs: Sequence[int]) -> Iterator[None]:
 
 def _fold_tallied(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
     # The plus keeps the planner on the caller's own index.
-    _fold(db, sign, f"({where}) AND +seq <= ?", [*parameters, tallied_up_to(db)])
+    _fold(db, sign, f"({where}) AND +seq <= ?", [*parameters, rollup_watermark(db)])
 
 
 def _fold(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:

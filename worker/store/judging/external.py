@@ -11,7 +11,7 @@ from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.judging.outcomes import save_outcomes
-from venire.store.reporting.rollups import last_seq
+from venire.store.judging.rollups import last_seq
 
 Saved = Literal["added", "unchanged", "conflict"]
 
@@ -33,12 +33,12 @@ _JOIN = """
 """
 
 
-def outside_hash(metric: str) -> str:
+def external_hash(metric: str) -> str:
     """Stands in for the content, which a producer does not send. It keeps metrics apart."""
     return as_key(f"outside:{metric}")
 
 
-def outside_version(version: str) -> str:
+def external_version(version: str) -> str:
     """Never the version of one of Venire's evaluators, even of one that is added later."""
     return f"outside:{version}" if _OWN_VERSION.fullmatch(version) else version
 
@@ -52,7 +52,7 @@ def on_own_scale(o: Outcome) -> Outcome:
     return replace(o, value=None, score=whole, tags=tags, flags=("own_scale",))
 
 
-def save_outside(db: Database, outcomes: Sequence[Outcome], *, reasons: bool) -> list[Saved]:
+def save_external(db: Database, outcomes: Sequence[Outcome], *, reasons: bool) -> list[Saved]:
     """The first verdict under a key stands. An error gives way to a verdict."""
     requests = _join_spans(db, [as_key(o.req_id) for o in outcomes if o.req_id == o.span_id])
     outcomes = [
