@@ -1,19 +1,21 @@
-"""Provider wires, the egress gate, retries and flow control."""
+"""Calls to providers: their formats, the egress gate, rate limits and retries."""
 
+from venire.transports.backoff import Backoff, RetryPolicy
 from venire.transports.egress import Egress
 from venire.transports.errors import CallError, CallErrorKind
-from venire.transports.types import JUDGE_MARK, Call, Instructions, Provider, Reply, Seat, Usage
+from venire.transports.types import JUDGE_MARK, Call, Instructions, Reply, Seat, Usage
 from venire.transports.variables import shown_variable
 
 __all__ = [
     "JUDGE_MARK",
+    "Backoff",
     "Call",
     "CallError",
     "CallErrorKind",
     "Egress",
     "Instructions",
-    "Provider",
     "Reply",
+    "RetryPolicy",
     "Seat",
     "Usage",
     "shown_variable",

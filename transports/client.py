@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager
 from typing import TypeVar
 
 from venire.core import Clock
+from venire.transports.backoff import RetryPolicy
 from venire.transports.errors import CallError, CallErrorKind
 from venire.transports.http.endpoint import Endpoint, HttpResponse
 from venire.transports.limits.retries import Retries
 from venire.transports.limits.scheduler import EndpointScheduler
-from venire.transports.providers import Wire
+from venire.transports.providers import Provider
 from venire.transports.types import Call, Reply
 
 T = TypeVar("T")
@@ -18,58 +19,58 @@ T = TypeVar("T")
 class ProviderClient:
     def __init__(
         self,
-        wire: Wire,
-        destination: Endpoint,
-        flow: EndpointScheduler,
+        provider: Provider,
+        endpoint: Endpoint,
+        scheduler: EndpointScheduler,
         clock: Clock,
-        patient: bool,
+        retry: RetryPolicy,
     ) -> None:
-        self.wire = wire  # replaced when the server rejects one of its optional defaults
-        self.destination = destination  # for other requests to this origin, with this key
-        self._flow = flow
-        self.lane = flow.lane(wire.seat)
+        self.provider = provider  # replaced when the server rejects one of its optional defaults
+        self.endpoint = endpoint  # for other requests to this origin, with this key
+        self._scheduler = scheduler
+        self.limiter = scheduler.limiter(provider.seat)
         self._clock = clock
-        self._retries = Retries(self.lane, clock, patient)
+        self._retries = Retries(self.limiter, clock, retry)
 
-    async def turn(self, call: Call) -> AbstractContextManager[None]:
+    async def permit(self, call: Call) -> AbstractContextManager[None]:
         """Wait for room at the endpoint. Send inside the `with` block, or leave without sending."""
-        return await self._flow.turn(self.lane, call)
+        return await self._scheduler.permit(self.limiter, call)
 
     async def send(self, call: Call, stake: float = 0) -> Reply:
         """One attempt, within the seat's timeout. Raises `CallError` when it brings no reply.
 
         `stake` is the part of a daily cap that is reserved for it.
         """
-        wire = self.wire
+        provider = self.provider
         try:
-            body = wire.encode(call)
+            body = provider.encode(call)
         except UnicodeError:
             raise CallError(
                 CallErrorKind.REJECTED, "The text holds half a surrogate pair."
             ) from None
-        flight = self._flow.depart(self.lane, call)
+        flight = self._scheduler.depart(self.limiter, call)
         flight.stake, answer = stake, None
         try:
-            answer = await self.destination.request("POST", body=body)
+            answer = await self.endpoint.request("POST", body=body)
             if not 200 <= answer.status < 300:
-                raise self._fault(wire, call, answer)
-            reply = wire.decode(answer.body)
-        except CallError as fault:
-            fault.args = (self.destination.redact.line(str(fault), call.text),)
-            self.lane.failed(flight, answer.headers if answer else {}, fault)
+                raise self._error(provider, call, answer)
+            reply = provider.decode(answer.body)
+        except CallError as error:
+            error.args = (self.endpoint.masker.line(str(error), call.text),)
+            self.limiter.failed(flight, answer.headers if answer else {}, error)
             raise
-        self.lane.succeeded(flight, answer.headers, reply.usage)
-        return self.destination.redact.reply(reply)
+        self.limiter.succeeded(flight, answer.headers, reply.usage)
+        return self.endpoint.masker.reply(reply)
 
     async def with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Run `attempt` until it succeeds or its `CallError` is final. Others pass through."""
         return await self._retries.run(attempt)
 
-    def _fault(self, wire: Wire, call: Call, answer: HttpResponse) -> CallError:
-        fault = wire.fault(*answer, self._clock.time())
-        if fault.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
-            default = wire.rejected_default(call, answer.status, answer.body)
+    def _error(self, provider: Provider, call: Call, answer: HttpResponse) -> CallError:
+        error = provider.error(*answer, self._clock.time())
+        if error.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
+            default = provider.rejected_default(call, answer.status, answer.body)
             if default:
-                self.wire = self.wire.without(default)
-                fault.kind = CallErrorKind.SCHEMA_REJECTED
-        return fault
+                self.provider = self.provider.without(default)
+                error.kind = CallErrorKind.SCHEMA_REJECTED
+        return error

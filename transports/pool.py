@@ -8,12 +8,13 @@ from contextlib import suppress
 import httpx
 
 from venire.core import Clock, SetupError
+from venire.transports.backoff import RetryPolicy
 from venire.transports.client import ProviderClient
 from venire.transports.egress import Egress
 from venire.transports.http.endpoint import Endpoint, HttpResponse
 from venire.transports.http.environment import proxy_for, read_key, read_url, trusted_certificates
 from venire.transports.limits.scheduler import EndpointScheduler
-from venire.transports.providers import Wire, wire_for
+from venire.transports.providers import Provider, provider_for
 from venire.transports.types import Seat
 from venire.transports.variables import shown_variable
 
@@ -32,32 +33,34 @@ class ClientPool:
         clock: Clock,
         transport: httpx.AsyncBaseTransport | None = None,
         environ: Mapping[str, str] = os.environ,
-        patient: bool = False,
+        retry: RetryPolicy = RetryPolicy.BOUNDED,
     ) -> None:
-        """`patient` waits out outages and rate limits. A given `transport` stays the caller's."""
+        """`retry` waits out outages and rate limits. A given `transport` stays the caller's."""
         if concurrency < 1:
             raise SetupError("The concurrency must be 1 or more.")
         self._concurrency = concurrency
         self._clock = clock
         self._transport = transport
         self._environ = environ
-        self._patient = patient
-        self._channels: dict[Seat, ProviderClient] = {}
-        self._flows: dict[_Origin, EndpointScheduler] = {}
-        self._pools: dict[_Origin, httpx.AsyncBaseTransport] = {}
+        self._retry = retry
+        self._clients: dict[Seat, ProviderClient] = {}
+        self._schedulers: dict[_Origin, EndpointScheduler] = {}
+        self._connections: dict[_Origin, httpx.AsyncBaseTransport] = {}
 
-    def channel(self, seat: Seat) -> ProviderClient:
+    def client(self, seat: Seat) -> ProviderClient:
         """Opens no socket. Raises `SetupError` if the seat's variables do not resolve."""
-        channel = self._channels.get(seat)
-        if channel is None:
-            wire = wire_for(seat)
-            url, key = _resolve(wire, self._environ)
-            destination = self._destination(seat.egress, url, wire.headers(key), key, seat.timeout)
-            channel = ProviderClient(wire, destination, self._flow(url), self._clock, self._patient)
-            self._channels[seat] = channel
-        return channel
+        client = self._clients.get(seat)
+        if client is None:
+            provider = provider_for(seat)
+            url, key = _resolve(provider, self._environ)
+            endpoint = self._endpoint(seat.egress, url, provider.headers(key), key, seat.timeout)
+            client = ProviderClient(
+                provider, endpoint, self._scheduler(url), self._clock, self._retry
+            )
+            self._clients[seat] = client
+        return client
 
-    def destination(
+    def endpoint(
         self,
         egress: Egress,
         endpoint_env: str,
@@ -69,15 +72,15 @@ class ClientPool:
         url = _permitted_url(egress, self._environ, endpoint_env)
         key = read_key(self._environ, api_key_env) if api_key_env else None
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        return self._destination(egress, url, headers, key, timeout)
+        return self._endpoint(egress, url, headers, key, timeout)
 
     async def aclose(self) -> None:
-        for flow in self._flows.values():
-            flow.close()
-        for pool in self._pools.values():
+        for scheduler in self._schedulers.values():
+            scheduler.close()
+        for pool in self._connections.values():
             await pool.aclose()
 
-    def _destination(
+    def _endpoint(
         self,
         egress: Egress,
         url: httpx.URL,
@@ -85,54 +88,56 @@ class ClientPool:
         key: str | None,
         timeout: float,
     ) -> Endpoint:
-        transport = self._transport or self._pool(egress, url)
+        transport = self._transport or self._connections_to(egress, url)
         return Endpoint(transport, url, headers, [key or ""], timeout)
 
-    def _pool(self, egress: Egress, url: httpx.URL) -> httpx.AsyncBaseTransport:
+    def _connections_to(self, egress: Egress, url: httpx.URL) -> httpx.AsyncBaseTransport:
         from venire.transports.http.connections import Connections  # aiohttp is slow to import
 
         if os.environ.get("VENIRE_OFFLINE"):
             raise SetupError("VENIRE_OFFLINE is set, so nothing is sent. Unset it to make calls.")
         proxy = _permitted_proxy(egress, self._environ, url)
         origin = url.scheme, url.netloc
-        if origin not in self._pools:
+        if origin not in self._connections:
             secure = url.scheme == "https" or (proxy and proxy.scheme == "https")
             tls = trusted_certificates(self._environ) if secure else None
-            self._pools[origin] = Connections(egress, url, proxy, tls)
-        return self._pools[origin]
+            self._connections[origin] = Connections(egress, url, proxy, tls)
+        return self._connections[origin]
 
-    def _flow(self, url: httpx.URL) -> EndpointScheduler:
+    def _scheduler(self, url: httpx.URL) -> EndpointScheduler:
         origin = url.scheme, url.netloc
-        if origin not in self._flows:
-            self._flows[origin] = EndpointScheduler(self._concurrency, self._clock, self._patient)
+        if origin not in self._schedulers:
+            self._schedulers[origin] = EndpointScheduler(
+                self._concurrency, self._clock, self._retry
+            )
             if self._transport is None:
-                sockets = _room_for_sockets(self._concurrency * len(self._flows))
-                for flow in self._flows.values():
-                    flow.most = max(1, sockets // len(self._flows))
-        return self._flows[origin]
+                sockets = _room_for_sockets(self._concurrency * len(self._schedulers))
+                for scheduler in self._schedulers.values():
+                    scheduler.most = max(1, sockets // len(self._schedulers))
+        return self._schedulers[origin]
 
 
 def check_seat(seat: Seat, environ: Mapping[str, str] = os.environ) -> None:
-    """Raise the `SetupError` that `ClientPool.channel` would, without building a client."""
-    url, _ = _resolve(wire_for(seat), environ)
+    """Raise the `SetupError` that `ClientPool.client` would, without building a client."""
+    url, _ = _resolve(provider_for(seat), environ)
     _permitted_proxy(seat.egress, environ, url)
     if url.scheme == "https":
         trusted_certificates(environ)
 
 
-def _resolve(wire: Wire, environ: Mapping[str, str]) -> tuple[httpx.URL, str | None]:
-    seat = wire.seat
+def _resolve(provider: Provider, environ: Mapping[str, str]) -> tuple[httpx.URL, str | None]:
+    seat = provider.seat
     if seat.endpoint_env:
         url = _permitted_url(seat.egress, environ, seat.endpoint_env)
-    elif wire.vendor_url:
-        url = httpx.URL(wire.vendor_url)
+    elif provider.vendor_url:
+        url = httpx.URL(provider.vendor_url)
         seat.egress.check(url.host, f"the {seat.provider} API")
     else:
         raise SetupError(
             f"`provider: {seat.provider}` has no address of its own. Add `endpoint_env`."
         )
     key = read_key(environ, seat.api_key_env) if seat.api_key_env else None
-    return url.copy_with(path=wire.path(url.raw_path.decode().partition("?")[0])), key
+    return url.copy_with(path=provider.path(url.raw_path.decode().partition("?")[0])), key
 
 
 def _permitted_url(egress: Egress, environ: Mapping[str, str], name: str) -> httpx.URL:

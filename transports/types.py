@@ -10,9 +10,6 @@ import msgspec
 
 from venire.transports.egress import Egress
 
-Provider = Literal[
-    "anthropic", "openai", "gemini", "mistral", "azure", "openai-compatible", "sidecar"
-]
 Stop = Literal["done", "truncated", "refused", "other"]
 
 # Opens every judge's instructions, so that a judge call can be recognised in a gateway's log.
@@ -27,7 +24,7 @@ class Seat:
     """One model at one endpoint. It holds the names of secrets, never their values."""
 
     model: str
-    provider: Provider
+    provider: str  # a key of `providers.PROVIDERS`
     egress: Egress
     api_key_env: str | None = None
     endpoint_env: str | None = None

@@ -9,7 +9,7 @@ from venire.transports.pool import ClientPool
 provider = MockProvider()
 for wrong in ("garden range", "Sydney", "Venus", "Form R2", "newsletter"):
     provider.script(False, containing=wrong)
-ClientPool._pool = lambda *_: provider.transport()
+ClientPool._connections_to = lambda *_: provider.transport()
 
 program, *arguments = sys.argv[1:]
 if program == "python":

@@ -21,6 +21,7 @@ from venire.service.context import Service
 from venire.service.daemon import Daemon
 from venire.service.http.app import listen, url_of
 from venire.store.daemon.queue import backlogs
+from venire.transports import RetryPolicy
 
 TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", "ingest", "read")}
 
@@ -68,7 +69,9 @@ async def in_process(
     with (
         plain_errors(),
         listen("127.0.0.1", 0) as listener,
-        Service.open(loaded, Options(environ=environ, patient=True, **options)) as service,
+        Service.open(
+            loaded, Options(environ=environ, retry=RetryPolicy.UNTIL_RECOVERED, **options)
+        ) as service,
     ):
         daemon, url = Daemon(service, follow), url_of(listener)
         async with anyio.create_task_group() as tasks, _client(httpx.AsyncClient, url) as client:

@@ -1,4 +1,4 @@
-"""Seats, calls and a network to make them on."""
+"""Seats, calls and a pool to make them on."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ from clocks import LoopClock
 
 from venire.transports import Call, CallError, Egress, Instructions, Seat
 from venire.transports.pool import ClientPool
-from venire.transports.providers.families import default_output_limit
+from venire.transports.providers import default_output_limit
 
 KEY = "sk-canary-0123456789"
 ENVIRON = {"KEY": KEY, "URL": "http://127.0.0.1:9"}
@@ -34,24 +34,24 @@ def call(to, text="Is it so?", instructions=INSTRUCTIONS):
     return Call(to, instructions, text)
 
 
-def network(transport=None, concurrency=8, environ=ENVIRON, clock=None, **settings):
+def client_pool(transport=None, concurrency=8, environ=ENVIRON, clock=None, **settings):
     clock = clock or LoopClock()
     return ClientPool(
         concurrency=concurrency, clock=clock, transport=transport, environ=environ, **settings
     )
 
 
-async def ask(network, call):
-    channel = network.channel(call.seat)
+async def ask(pool, call):
+    client = pool.client(call.seat)
 
     async def attempt():
-        with await channel.turn(call):
-            return await channel.send(call)
+        with await client.permit(call):
+            return await client.send(call)
 
-    return await channel.with_retries(attempt)
+    return await client.with_retries(attempt)
 
 
-async def fault_of(awaitable):
+async def error_of(awaitable):
     with pytest.raises(CallError) as caught:
         await awaitable
     return caught.value

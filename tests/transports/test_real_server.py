@@ -24,11 +24,11 @@ pytestmark = [
 
 async def ask(provider, text, key="test-key"):
     seat = Seat("smollm2", provider, Egress("allow"), "KEY", "URL", max_output_tokens=12)
-    network = ClientPool(concurrency=1, clock=Clock(), environ={"KEY": key, "URL": URL})
+    pool = ClientPool(concurrency=1, clock=Clock(), environ={"KEY": key, "URL": URL})
     try:
-        return await network.channel(seat).send(Call(seat, Instructions("Judge.", SCHEMA), text))
+        return await pool.client(seat).send(Call(seat, Instructions("Judge.", SCHEMA), text))
     finally:
-        await network.aclose()
+        await pool.aclose()
 
 
 async def test_a_reply_has_text_and_usage(provider):

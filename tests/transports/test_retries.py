@@ -4,15 +4,15 @@ from itertools import pairwise
 import pytest
 from clocks import LoopClock, in_virtual_time
 
-from transports.rig import ask, call, fault_of, network, now, seat
+from transports.rig import ask, call, client_pool, error_of, now, seat
 from venire.mock import Failure, MockProvider
-from venire.transports import CallErrorKind
+from venire.transports import CallErrorKind, RetryPolicy
 
 
-def failing(failure, patient=False, **rule):
+def failing(failure, retry=RetryPolicy.BOUNDED, **rule):
     mock = MockProvider(latency=0.5, clock=LoopClock())
     mock.script(failure, **rule)
-    return mock, network(mock.transport(), patient=patient)
+    return mock, client_pool(mock.transport(), retry=retry)
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "mistral", "azure"])
@@ -39,41 +39,41 @@ def failing(failure, patient=False, **rule):
 async def test_each_failure_has_its_kind_and_its_attempts(
     provider, failure, kind, attempts, billed
 ):
-    mock, net = failing(Failure(failure))
-    fault = await fault_of(ask(net, call(seat("judge", provider, timeout=2))))
-    assert (fault.kind, len(mock.calls), fault.maybe_billed) == (kind, attempts, billed)
+    mock, pool = failing(Failure(failure))
+    error = await error_of(ask(pool, call(seat("judge", provider, timeout=2))))
+    assert (error.kind, len(mock.calls), error.maybe_billed) == (kind, attempts, billed)
 
 
 @in_virtual_time
 async def test_rate_limits_use_up_no_retries():
-    mock, net = failing(Failure(429, retry_after=2), times=8)
+    mock, pool = failing(Failure(429, retry_after=2), times=8)
     mock.script(Failure(500), times=3)
-    assert (await ask(net, call(seat()))).stop == "done"
+    assert (await ask(pool, call(seat()))).stop == "done"
 
 
 @pytest.mark.parametrize("status", [429, 503])
 @pytest.mark.parametrize(("asked", "waited"), [(7, 7), (86400, 120)])
 @in_virtual_time
 async def test_retry_after_is_kept_up_to_a_ceiling(status, asked, waited):
-    _, net = failing(Failure(status, retry_after=asked), times=1)
-    await ask(net, call(seat()))
+    _, pool = failing(Failure(status, retry_after=asked), times=1)
+    await ask(pool, call(seat()))
     assert waited <= now() < waited * 1.1 + 2
 
 
 @in_virtual_time
 async def test_other_errors_and_cancellation_pass_through():
-    _, net = failing(Failure(500))
-    channel, errors = net.channel(to := seat()), [None, KeyError()]
+    _, pool = failing(Failure(500))
+    client, errors = pool.client(to := seat()), [None, KeyError()]
 
     async def attempt():
         if error := errors.pop(0):
             raise error
-        return await channel.send(call(to))
+        return await client.send(call(to))
 
     with pytest.raises(KeyError):
-        await channel.with_retries(attempt)
+        await client.with_retries(attempt)
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(ask(net, call(to)), 1.5)
+        await asyncio.wait_for(ask(pool, call(to)), 1.5)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,11 @@ async def test_other_errors_and_cancellation_pass_through():
 )
 @in_virtual_time
 async def test_the_daemon_waits_out_an_outage_with_single_probes(failure, most_probes):
-    mock, net = failing(lambda _: Failure(failure) if now() < 3600 else True, patient=True)
+    mock, pool = failing(
+        lambda _: Failure(failure) if now() < 3600 else True, retry=RetryPolicy.UNTIL_RECOVERED
+    )
     to = seat()
-    await asyncio.gather(*(ask(net, call(to)) for _ in range(50)))
+    await asyncio.gather(*(ask(pool, call(to)) for _ in range(50)))
     assert len(mock.calls) - 50 < most_probes
     assert now() < 3600 + (1100 if failure == "hang" else 15)
 
@@ -94,8 +96,10 @@ async def test_the_daemon_waits_out_an_outage_with_single_probes(failure, most_p
 @in_virtual_time
 async def test_free_probes_keep_to_the_providers_own_wait(status, seconds):
     failure = Failure(status, retry_after=seconds)
-    mock, net = failing(lambda _: failure if now() < 900 else True, patient=True)
-    await ask(net, call(seat()))
+    mock, pool = failing(
+        lambda _: failure if now() < 900 else True, retry=RetryPolicy.UNTIL_RECOVERED
+    )
+    await ask(pool, call(seat()))
     gaps = [later.time - earlier.time for earlier, later in pairwise(mock.calls)]
     assert seconds <= min(gaps[3:]) <= max(gaps[3:]) <= 1.1 * seconds + 0.6
 
@@ -104,15 +108,18 @@ async def test_free_probes_keep_to_the_providers_own_wait(status, seconds):
 @pytest.mark.parametrize("lasts", [60, 40_000])
 @in_virtual_time
 async def test_paid_probes_lose_a_tenth_of_the_cap_at_most(stake, lasts):
-    mock, net = failing(lambda _: Failure("disconnect") if now() < lasts else True, patient=True)
-    channel, probes = net.channel(to := seat()), []
+    mock, pool = failing(
+        lambda _: Failure("disconnect") if now() < lasts else True,
+        retry=RetryPolicy.UNTIL_RECOVERED,
+    )
+    client, probes = pool.client(to := seat()), []
 
     async def attempt():
-        with await channel.turn(call(to)):
+        with await client.permit(call(to)):
             probes.append(1 < now() < lasts)  # after the calls that met the outage
-            return await channel.send(call(to), stake)
+            return await client.send(call(to), stake)
 
-    await asyncio.gather(*(channel.with_retries(attempt) for _ in range(50)))
+    await asyncio.gather(*(client.with_retries(attempt) for _ in range(50)))
     assert 0 < sum(probes) * stake <= 0.1
     assert mock.calls[-1].time // 86_400 <= 1 + mock.calls[0].time // 86_400
     assert now() < 400 or lasts > 60
@@ -121,17 +128,17 @@ async def test_paid_probes_lose_a_tenth_of_the_cap_at_most(stake, lasts):
 @pytest.mark.parametrize("failure", [500, "hang"])
 @in_virtual_time
 async def test_a_lone_poison_request_fails_in_the_daemon(failure):
-    mock, net = failing(Failure(failure), patient=True)
-    await fault_of(ask(net, call(seat())))
+    mock, pool = failing(Failure(failure), retry=RetryPolicy.UNTIL_RECOVERED)
+    await error_of(ask(pool, call(seat())))
     assert len(mock.calls) <= 4
 
 
 @in_virtual_time
 async def test_poison_requests_fail_in_the_daemon_while_others_succeed():
-    _, net = failing(Failure(503), patient=True, containing="poison")
+    _, pool = failing(Failure(503), retry=RetryPolicy.UNTIL_RECOVERED, containing="poison")
     to = seat()
-    poisons = asyncio.gather(*(fault_of(ask(net, call(to, "poison"))) for _ in range(2)))
+    poisons = asyncio.gather(*(error_of(ask(pool, call(to, "poison"))) for _ in range(2)))
     for _ in range(100):
-        await ask(net, call(to))
+        await ask(pool, call(to))
     assert poisons.done()
     assert now() < 70

@@ -23,7 +23,7 @@ class HttpResponse(NamedTuple):
 
 
 class Endpoint:
-    """Made by `Network`, which has checked the host against the gate."""
+    """Made by `ClientPool`, which has checked the host against the gate."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Endpoint:
         if login:
             self._headers["authorization"] = f"Basic {login}"
         self._headers.update(headers)
-        self.redact = SecretMasker(url, [*secrets, login])
+        self.masker = SecretMasker(url, [*secrets, login])
         self._timeout = timeout
         self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
 
@@ -83,7 +83,7 @@ class Endpoint:
             raise
         except Exception as error:
             why = str(error) or type(error).__name__
-            message = self.redact.line(f"The connection broke: {why}.")
+            message = self.masker.line(f"The connection broke: {why}.")
             raise CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True) from None
 
     def _on_this_origin(self, target: str) -> httpx.URL:
@@ -104,7 +104,7 @@ class Endpoint:
                 CallErrorKind.FATAL, f"The endpoint's certificate is not trusted. {cure}"
             )
         message = f"Could not reach the endpoint: {error}. Check its address and that it is up."
-        return Unavailable(CallErrorKind.TRANSIENT, self.redact.line(message))
+        return Unavailable(CallErrorKind.TRANSIENT, self.masker.line(message))
 
 
 async def _read(response: httpx.Response, most_bytes: int) -> HttpResponse:

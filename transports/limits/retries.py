@@ -1,11 +1,12 @@
-"""Which faults are tried again, how often and after how long."""
+"""Which errors are tried again, how often and after how long."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from venire.core import Clock
+from venire.transports.backoff import MOST_RETRY_AFTER, RetryPolicy
 from venire.transports.errors import CallError, CallErrorKind, Unavailable
-from venire.transports.limits.limiter import MOST_RETRY_AFTER, ModelLimiter
+from venire.transports.limits.limiter import ModelLimiter
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -27,24 +28,24 @@ _RETRIED = (
 
 
 class Retries:
-    """The retries of one channel."""
+    """The retries of one client."""
 
-    def __init__(self, lane: ModelLimiter, clock: Clock, patient: bool) -> None:
-        self.lane = lane
+    def __init__(self, limiter: ModelLimiter, clock: Clock, retry: RetryPolicy) -> None:
+        self.limiter = limiter
         self.clock = clock
-        self.patient = patient
+        self.retry = retry
         self._first_to_fail: tuple[int, object] | None = None
         self._outage_since: int | None = None
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
-        except CallError as fault:
-            if fault.kind not in _RETRIED:
+        except CallError as error:
+            if error.kind not in _RETRIED:
                 raise
-            first = [fault]
+            first = [error]
 
-        from tenacity import AsyncRetrying  # costs as much as a call, so it waits for a fault
+        from tenacity import AsyncRetrying  # costs as much as a call, so it waits for a error
 
         async def replay_then_attempt() -> T:
             if first:
@@ -55,12 +56,12 @@ class Retries:
         retrying = AsyncRetrying(self.clock.sleep, retry=request.goes_on, wait=request.wait)
         return await retrying(replay_then_attempt)
 
-    def is_outage(self, request: object, fault: CallError) -> bool:
+    def is_outage(self, request: object, error: CallError) -> bool:
         """One request that fails may be poison. Two, with no success between, are an outage."""
-        successes = self.lane.successes
+        successes = self.limiter.successes
         if self._first_to_fail is None or self._first_to_fail[0] != successes:
             self._first_to_fail = successes, request
-        if isinstance(fault, Unavailable) or self._first_to_fail[1] is not request:
+        if isinstance(error, Unavailable) or self._first_to_fail[1] is not request:
             self._outage_since = successes
         return self._outage_since == successes
 
@@ -68,44 +69,51 @@ class Retries:
 class _Request:
     def __init__(self, retries: Retries) -> None:
         self._retries = retries
-        self._successes = retries.lane.successes
+        self._successes = retries.limiter.successes
         self._failures = self._counted = self._timeouts = self._rate_limits = 0
         self._wait = 0.0
 
     def goes_on(self, state: "RetryCallState") -> bool:
-        fault = state.outcome.exception() if state.outcome else None
-        if not isinstance(fault, CallError) or fault.kind not in _RETRIED:
+        error = state.outcome.exception() if state.outcome else None
+        if not isinstance(error, CallError) or error.kind not in _RETRIED:
             return False
-        lane = self._retries.lane
-        others_got_through, self._successes = lane.successes > self._successes, lane.successes
-        if fault.kind is CallErrorKind.SCHEMA_REJECTED:
+        limiter = self._retries.limiter
+        others_got_through, self._successes = limiter.successes > self._successes, limiter.successes
+        if error.kind is CallErrorKind.SCHEMA_REJECTED:
             self._wait = 0.0
             return True
-        if fault.kind is CallErrorKind.RATE_LIMITED:
-            return self._after_rate_limit(fault, others_got_through)
-        return self._after_failure(fault, others_got_through)
+        if error.kind is CallErrorKind.RATE_LIMITED:
+            return self._after_rate_limit(error, others_got_through)
+        return self._after_failure(error, others_got_through)
 
     def wait(self, _: "RetryCallState") -> float:
         return self._wait
 
-    def _after_rate_limit(self, fault: CallError, others_got_through: bool) -> bool:
-        self._wait = 0.0  # the lane pauses for everyone
-        if self._retries.lane.barren_rounds >= _BARREN_ROUNDS and not self._retries.patient:
+    def _after_rate_limit(self, error: CallError, others_got_through: bool) -> bool:
+        self._wait = 0.0  # the limiter pauses for everyone
+        if (
+            self._retries.limiter.barren_rounds >= _BARREN_ROUNDS
+            and self._retries.retry is RetryPolicy.BOUNDED
+        ):
             raise CallError(
-                CallErrorKind.FATAL, f"Every call has been refused for minutes. {fault}"
+                CallErrorKind.FATAL, f"Every call has been refused for minutes. {error}"
             )
         self._rate_limits += others_got_through
         return self._rate_limits < _RATE_LIMITS
 
-    def _after_failure(self, fault: CallError, others_got_through: bool) -> bool:
+    def _after_failure(self, error: CallError, others_got_through: bool) -> bool:
         retries = self._retries
         backoff = min(_MOST_BACKOFF, 2.0 ** min(self._failures, 10))
-        asked = min(fault.retry_after or 0, MOST_RETRY_AFTER)
+        asked = min(error.retry_after or 0, MOST_RETRY_AFTER)
         self._wait = asked + backoff * (0.25 + retries.clock.random() / 2)
         self._failures += 1
-        if retries.patient and retries.is_outage(self, fault) and not others_got_through:
-            self._wait = min(self._wait, _MOST_OUTAGE_WAIT)  # the lane spaces the probes
+        if (
+            retries.retry is RetryPolicy.UNTIL_RECOVERED
+            and retries.is_outage(self, error)
+            and not others_got_through
+        ):
+            self._wait = min(self._wait, _MOST_OUTAGE_WAIT)  # the limiter spaces the probes
             return True
         self._counted += 1
-        self._timeouts += fault.kind is CallErrorKind.TIMEOUT
+        self._timeouts += error.kind is CallErrorKind.TIMEOUT
         return self._counted < _ATTEMPTS and self._timeouts < _TIMEOUTS

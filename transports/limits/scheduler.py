@@ -1,4 +1,4 @@
-"""Whose turn it is at one endpoint: first come, first served, among the lanes that may go."""
+"""Whose permit it is at one endpoint: first come, first served, among the limiters that may go."""
 
 import asyncio
 import math
@@ -8,6 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from venire.core import Clock
+from venire.transports.backoff import RetryPolicy
 from venire.transports.limits.limiter import Flight, ModelLimiter, likely_input_tokens
 from venire.transports.limits.token_bucket import Load
 from venire.transports.types import Call, Seat
@@ -18,112 +19,116 @@ _TOO_SHORT_TO_WAIT = 0.0005
 class Permit:
     """A place at the endpoint, held until the `with` block ends."""
 
-    __slots__ = ("_flow", "_token", "flight", "lane")
+    __slots__ = ("_scheduler", "_token", "flight", "limiter")
 
-    def __init__(self, flow: "EndpointScheduler", lane: ModelLimiter, flight: Flight) -> None:
-        self._flow = flow
-        self.lane = lane
+    def __init__(
+        self, scheduler: "EndpointScheduler", limiter: ModelLimiter, flight: Flight
+    ) -> None:
+        self._scheduler = scheduler
+        self.limiter = limiter
         self.flight = flight
 
     def __enter__(self) -> None:
-        self._token = _current_turn.set(self)
+        self._token = _current_permit.set(self)
 
     def __exit__(self, *_: object) -> None:
-        self._flow.release(self)
-        _current_turn.reset(self._token)
+        self._scheduler.release(self)
+        _current_permit.reset(self._token)
 
 
-_current_turn: ContextVar[Permit | None] = ContextVar("turn", default=None)
+_current_permit: ContextVar[Permit | None] = ContextVar("permit", default=None)
 
 
 class _Waiter(NamedTuple):
     ticket: int
     seat: Seat
     tokens: int
-    turn: asyncio.Future[Permit]
+    permit: asyncio.Future[Permit]
 
 
 class EndpointScheduler:
-    def __init__(self, most: int, clock: Clock, patient: bool) -> None:
+    def __init__(self, most: int, clock: Clock, retry: RetryPolicy) -> None:
         self.most = most
         self._clock = clock
-        self._patient = patient
+        self._retry = retry
         self._in_flight = 0
-        self._lanes: dict[tuple[str, str | None], ModelLimiter] = {}
-        self._queues: dict[ModelLimiter, deque[_Waiter]] = {}  # only of lanes where someone waits
+        self._limiters: dict[tuple[str, str | None], ModelLimiter] = {}
+        self._queues: dict[
+            ModelLimiter, deque[_Waiter]
+        ] = {}  # only of limiters where someone waits
         self._tickets = count()
         self._alarm: asyncio.Task[None] | None = None
         self._alarm_at = math.inf
 
-    def lane(self, seat: Seat) -> ModelLimiter:
+    def limiter(self, seat: Seat) -> ModelLimiter:
         name = seat.model, seat.api_key_env
-        if name not in self._lanes:
-            self._lanes[name] = ModelLimiter(self.most, self._clock, self._patient)
-        self._lanes[name].limit_to(seat)
-        return self._lanes[name]
+        if name not in self._limiters:
+            self._limiters[name] = ModelLimiter(self.most, self._clock, self._retry)
+        self._limiters[name].limit_to(seat)
+        return self._limiters[name]
 
-    async def turn(self, lane: ModelLimiter, call: Call) -> Permit:
+    async def permit(self, limiter: ModelLimiter, call: Call) -> Permit:
         tokens = likely_input_tokens(call)
         if not self._queues and self._in_flight < self.most:
-            load, now = lane.load_of(call.seat, tokens), self._clock.monotonic()
-            if lane.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._crowds_out(lane):
-                return self._grant(lane, load, now)
-        turn: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
-        waiter = _Waiter(next(self._tickets), call.seat, tokens, turn)
-        self._queues.setdefault(lane, deque()).append(waiter)
+            load, now = limiter.load_of(call.seat, tokens), self._clock.monotonic()
+            if limiter.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._crowds_out(limiter):
+                return self._grant(limiter, load, now)
+        permit: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(next(self._tickets), call.seat, tokens, permit)
+        self._queues.setdefault(limiter, deque()).append(waiter)
         self._admit()
         try:
-            return await turn
+            return await permit
         except asyncio.CancelledError:
-            if turn.cancelled():
+            if permit.cancelled():
                 self._admit()
             else:
-                self.release(turn.result())
+                self.release(permit.result())
             raise
 
-    def depart(self, lane: ModelLimiter, call: Call) -> Flight:
-        """The flight of the turn that the caller holds. A call sent without one still counts."""
-        turn, now = _current_turn.get(), self._clock.monotonic()
-        if turn and turn.lane is lane and not turn.flight.sent:
-            flight = turn.flight
+    def depart(self, limiter: ModelLimiter, call: Call) -> Flight:
+        """The flight of the permit that the caller holds. A call sent without one still counts."""
+        permit, now = _current_permit.get(), self._clock.monotonic()
+        if permit and permit.limiter is limiter and not permit.flight.sent:
+            flight = permit.flight
         else:
-            flight = lane.take(lane.load_of(call.seat, likely_input_tokens(call)), now)
+            flight = limiter.take(limiter.load_of(call.seat, likely_input_tokens(call)), now)
         flight.sent, flight.at = True, now
         return flight
 
-    def release(self, turn: Permit) -> None:
+    def release(self, permit: Permit) -> None:
         self._in_flight -= 1
-        turn.lane.in_flight -= 1
-        if not turn.flight.sent:
-            turn.lane.give_back(turn.flight)
+        permit.limiter.in_flight -= 1
+        if not permit.flight.sent:
+            permit.limiter.give_back(permit.flight)
         if self._queues:
             self._admit()
 
     def close(self) -> None:
         self._set_alarm(math.inf)
 
-    def _crowds_out(self, lane: ModelLimiter) -> bool:
+    def _crowds_out(self, limiter: ModelLimiter) -> bool:
         """In a daemon each model keeps a few places, so one that hangs cannot stall the others."""
-        if not self._patient or len(self._lanes) == 1:
+        if self._retry is RetryPolicy.BOUNDED or len(self._limiters) == 1:
             return False
-        kept = max(1, self.most // (4 * len(self._lanes)))
-        owed = sum([max(0, kept - other.in_flight) for other in self._lanes.values()])
-        return lane.in_flight >= kept and self._in_flight + owed >= self.most
+        kept = max(1, self.most // (4 * len(self._limiters)))
+        owed = sum([max(0, kept - other.in_flight) for other in self._limiters.values()])
+        return limiter.in_flight >= kept and self._in_flight + owed >= self.most
 
-    def _grant(self, lane: ModelLimiter, load: Load, now: float) -> Permit:
+    def _grant(self, limiter: ModelLimiter, load: Load, now: float) -> Permit:
         self._in_flight += 1
-        lane.in_flight += 1
-        return Permit(self, lane, lane.take(load, now))
+        limiter.in_flight += 1
+        return Permit(self, limiter, limiter.take(load, now))
 
     def _admit(self) -> None:
         while self._in_flight < self.most:
             now, soonest = self._clock.monotonic(), math.inf
-            for waiter, lane in self._heads():
-                load = lane.load_of(waiter.seat, waiter.tokens)
-                wait = math.inf if self._crowds_out(lane) else lane.wait(load, now)
+            for waiter, limiter in self._heads():
+                load = limiter.load_of(waiter.seat, waiter.tokens)
+                wait = math.inf if self._crowds_out(limiter) else limiter.wait(load, now)
                 if wait < _TOO_SHORT_TO_WAIT:
-                    self._queues[lane].popleft()
-                    waiter.turn.set_result(self._grant(lane, load, now))
+                    self._queues[limiter].popleft()
+                    waiter.permit.set_result(self._grant(limiter, load, now))
                     break
                 soonest = min(soonest, now + wait)
             else:
@@ -132,15 +137,15 @@ class EndpointScheduler:
                 return
 
     def _heads(self) -> list[tuple[_Waiter, ModelLimiter]]:
-        """The first waiter of each lane, the oldest first."""
+        """The first waiter of each limiter, the oldest first."""
         heads = []
-        for lane, queue in list(self._queues.items()):
-            while queue and queue[0].turn.cancelled():
+        for limiter, queue in list(self._queues.items()):
+            while queue and queue[0].permit.cancelled():
                 queue.popleft()
             if queue:
-                heads.append((queue[0], lane))
+                heads.append((queue[0], limiter))
             else:
-                del self._queues[lane]
+                del self._queues[limiter]
         return sorted(heads)
 
     def _set_alarm(self, at: float) -> None:

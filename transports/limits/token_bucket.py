@@ -40,7 +40,7 @@ class RateLimitHeader(NamedTuple):
     reset: str
 
 
-def readings(headers: Mapping[str, str]) -> list[RateLimitHeader]:
+def rate_limit_headers(headers: Mapping[str, str]) -> list[RateLimitHeader]:
     found = []
     for name in _HEADERS.keys() & headers.keys():
         unit, limit_name, reset_name = _HEADERS[name]
@@ -95,17 +95,15 @@ class TokenBucket:
             self._at = now
         self._level = min(self.size, self._level - amount)
 
-    def correct(
-        self, reading: RateLimitHeader, reset: float, at: float, taken_since: float
-    ) -> None:
+    def correct(self, header: RateLimitHeader, reset: float, at: float, taken_since: float) -> None:
         """Believe the provider about the moment `at`."""
-        used = reading.limit - reading.remaining
+        used = header.limit - header.remaining
         # A limit is for a minute, unless it refills more slowly. Its bucket may hold less.
-        self.per_second = min(reading.limit / 60, used / reset if used and reset else math.inf)
-        self._most_seen = min(reading.limit, max(self._most_seen, reading.remaining + 1))
+        self.per_second = min(header.limit / 60, used / reset if used and reset else math.inf)
+        self._most_seen = min(header.limit, max(self._most_seen, header.remaining + 1))
         refill = self.per_second * max(0.0, reset - _ROUNDING)
-        self.size = max(self._most_seen, reading.remaining + refill, self.per_second)
-        self._level = reading.remaining - taken_since
+        self.size = max(self._most_seen, header.remaining + refill, self.per_second)
+        self._level = header.remaining - taken_since
         self._at = at
         self._spare = self.size * _SPARE
         self._full_at = at + reset

@@ -1,24 +1,74 @@
-"""Each provider's request and reply formats. A wire does no I/O."""
+"""The providers, one vendor a file. To add one, write its file and list it in `PROVIDERS`."""
 
-from venire.transports.providers.anthropic import AnthropicWire
-from venire.transports.providers.base import Wire
-from venire.transports.providers.gemini import GeminiWire
-from venire.transports.providers.openai import AzureWire, ChatWire, MistralWire, OpenAIWire
-from venire.transports.providers.sidecar import SidecarWire
-from venire.transports.types import Provider, Seat
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import urlsplit
 
-__all__ = ["Wire", "wire_for"]
+from venire.transports.providers.anthropic import AnthropicProvider
+from venire.transports.providers.base import Provider
+from venire.transports.providers.chat import ChatProvider
+from venire.transports.providers.gemini import GeminiProvider
+from venire.transports.providers.mistral import MistralProvider
+from venire.transports.providers.models import families
+from venire.transports.providers.openai import AzureProvider, OpenAIProvider
+from venire.transports.providers.options import default_output_limit, refused_options
+from venire.transports.providers.sidecar import SidecarProvider
+from venire.transports.types import Seat
 
-_WIRES: dict[Provider, type[Wire]] = {
-    "anthropic": AnthropicWire,
-    "openai": OpenAIWire,
-    "gemini": GeminiWire,
-    "mistral": MistralWire,
-    "azure": AzureWire,
-    "openai-compatible": ChatWire,
-    "sidecar": SidecarWire,
+__all__ = [
+    "BATCH_APIS",
+    "Provider",
+    "ProviderName",
+    "default_output_limit",
+    "families",
+    "infer_provider",
+    "provider_for",
+    "refused_options",
+]
+
+PROVIDERS: dict[str, type[Provider]] = {
+    "anthropic": AnthropicProvider,
+    "openai": OpenAIProvider,
+    "gemini": GeminiProvider,
+    "mistral": MistralProvider,
+    "azure": AzureProvider,
+    "openai-compatible": ChatProvider,
+    "sidecar": SidecarProvider,
 }
+BATCH_APIS = {name: api for name, provider in PROVIDERS.items() if (api := provider.batch_api())}
+
+# The values of `provider` in a configuration. A sidecar has a key of its own.
+if TYPE_CHECKING:
+    ProviderName = str
+else:
+    ProviderName = Literal[tuple(name for name in PROVIDERS if name != "sidecar")]
+
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_CHAT_HOSTS = {"api.openai.com": "openai", "api.mistral.ai": "mistral"}
 
 
-def wire_for(seat: Seat) -> Wire:
-    return _WIRES[seat.provider](seat)
+def provider_for(seat: Seat) -> Provider:
+    return PROVIDERS[seat.provider](seat)
+
+
+def infer_provider(model: str, url: str | None) -> str | None:
+    """The provider for a seat that names none. None: an unknown model with no endpoint."""
+    vendor = next((name for name, provider in PROVIDERS.items() if provider.serves(model)), None)
+    if url is None:
+        return vendor
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:  # explained when the seat's client is made
+        return vendor or "openai-compatible"
+    host, path = parts.hostname or "", parts.path.rstrip("/")
+    if path.endswith("/messages"):
+        return "anthropic"
+    if path.endswith(":generateContent"):
+        return "gemini"
+    if "/openai/deployments/" in path or (host.endswith(_AZURE_HOSTS) and vendor != "anthropic"):
+        return "azure"
+    if host in _CHAT_HOSTS:
+        return _CHAT_HOSTS[host]
+    speaks_chat = path.endswith(("/chat/completions", "/openai")) or host == "openrouter.ai"
+    if speaks_chat and vendor not in ("openai", "mistral"):
+        return "openai-compatible"
+    return vendor or "openai-compatible"

@@ -1,4 +1,4 @@
-"""What every wire gives, and what the wires of language models share."""
+"""What every provider gives, and what the providers of language models share."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self, TypeVar
 import msgspec
 
 from venire.transports.errors import CallError, CallErrorKind
-from venire.transports.providers.errors import complaint, fault_from
+from venire.transports.providers.batch import BatchApi
+from venire.transports.providers.errors import error_from_response, read_error_body
+from venire.transports.providers.models import least_effort
 from venire.transports.providers.options import merged, option_names
-from venire.transports.providers.reasoning import least_effort
 from venire.transports.types import Call, Instructions, Reply, Seat, Usage
 
 T = TypeVar("T")
@@ -20,12 +21,26 @@ _TEXT = "\0text\0"
 _MOST_TOKENS = 10**9
 
 
-class Wire(ABC):
+class Provider(ABC):
+    """One API's request and reply formats, for one seat. It does no I/O."""
+
     vendor_url: ClassVar[str | None] = None
+    # Ids as the vendor's own API spells them. A routed or open-weights id is served by others.
+    model_ids: ClassVar[str | None] = None
+    # Whether its rate limiter counts a call's output limit, not its actual output.
+    counts_output_limit: ClassVar[bool] = False
 
     def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
         self.seat = seat
         self.dropped = dropped  # optional defaults that the server has rejected
+
+    @classmethod
+    def serves(cls, model: str) -> bool:
+        return bool(cls.model_ids and re.fullmatch(cls.model_ids, model.strip().lower()))
+
+    @classmethod
+    def batch_api(cls) -> type[BatchApi] | None:
+        return None
 
     @abstractmethod
     def path(self, given: str) -> str:
@@ -41,9 +56,9 @@ class Wire(ABC):
     def decode(self, body: bytes) -> Reply:
         """Read the body of a successful response. Raises `CallError` if it holds no reply."""
 
-    def fault(self, status: int, headers: Mapping[str, str], body: bytes, now: float) -> CallError:
+    def error(self, status: int, headers: Mapping[str, str], body: bytes, now: float) -> CallError:
         """Explain an error response. The message may still quote the key or the endpoint."""
-        return fault_from(status, headers, body, now, option_names(self.seat.options))
+        return error_from_response(status, headers, body, now, option_names(self.seat.options))
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
         """The optional default that an error response blames, if any."""
@@ -53,7 +68,7 @@ class Wire(ABC):
         return type(self)(self.seat, self.dropped | {default})
 
 
-class ModelWire(Wire):
+class ModelProvider(Provider):
     # Each optional default, with the words by which a server rejects it.
     defaults: ClassVar[Mapping[str, str]]
 
@@ -76,12 +91,12 @@ class ModelWire(Wire):
         return msgspec.json.encode(call.text).join(around)
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
-        said = complaint(body)
-        if status not in (400, 422, 501) or said.names_any(option_names(self.seat.options)):
+        parsed = read_error_body(body)
+        if status not in (400, 422, 501) or parsed.names_any(option_names(self.seat.options)):
             return None
         sent = self._template(call.instructions)
         for default, words in self.defaults.items():
-            named = re.search(words, said.everything)
+            named = re.search(words, parsed.everything)
             if named and self.without(default)._template(call.instructions) != sent:
                 return default
         return None
@@ -118,12 +133,12 @@ def parse(decoder: msgspec.json.Decoder[T], body: bytes) -> T:
 
 
 def no_reply(body: bytes) -> CallError:
-    """A successful status over an error, or over something that is not this wire's reply."""
-    said = complaint(body)
-    if said.is_error:
-        fault = fault_from(said.status or 200, {}, body, 0.0, ())
-        fault.maybe_billed = said.shows_work
-        return fault
+    """A successful status over an error, or over something that is not this provider's reply."""
+    parsed = read_error_body(body)
+    if parsed.is_error:
+        error = error_from_response(parsed.status or 200, {}, body, 0.0, ())
+        error.maybe_billed = parsed.shows_work
+        return error
     message = "The reply was not in this provider's format. Check `provider` and the endpoint."
     return CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True)
 

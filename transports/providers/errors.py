@@ -1,4 +1,4 @@
-"""Error responses. Gateways pass on each other's shapes, so one reader serves every wire."""
+"""Error responses. Gateways pass on each other's shapes, so one reader serves every provider."""
 
 import math
 import re
@@ -40,7 +40,7 @@ _CURES = {
 }
 
 
-class Complaint(NamedTuple):
+class ErrorBody(NamedTuple):
     words: str  # what the provider says to a person
     everything: str  # with its codes, in lower case
     is_error: bool = False
@@ -56,22 +56,22 @@ class Complaint(NamedTuple):
         return False
 
 
-def complaint(body: bytes) -> Complaint:
+def read_error_body(body: bytes) -> ErrorBody:
     try:
         return _read(msgspec.json.decode(body))
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         text = body[:_MOST_READ].decode(errors="replace")
         page = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
         words = page[1] if page else text
-        return Complaint(words, words.lower())
+        return ErrorBody(words, words.lower())
 
 
-def fault_from(
+def error_from_response(
     status: int, headers: Mapping[str, str], body: bytes, now: float, options: Iterable[str]
 ) -> CallError:
-    said = complaint(body)
-    wait = _retry_after(headers, said, now)
-    kind = _kind(status, said, wait, options)
+    parsed = read_error_body(body)
+    wait = _retry_after(headers, parsed, now)
+    kind = _kind(status, parsed, wait, options)
     advice = headers.get("x-should-retry")
     if advice == "true" and kind is CallErrorKind.REJECTED:
         kind = CallErrorKind.TRANSIENT
@@ -79,7 +79,7 @@ def fault_from(
         kind = CallErrorKind.FATAL if status == 429 else CallErrorKind.REJECTED
     if 300 <= status < 400:
         return CallError(kind, f"HTTP {status}: redirects are not followed. Give the final URL.")
-    message = f"HTTP {status}: {said.words.strip() or 'no reason given.'}"
+    message = f"HTTP {status}: {parsed.words.strip() or 'no reason given.'}"
     if status in _CURES:
         message = f"{message.removesuffix('.')}. {_CURES[status]}"
     down = kind is CallErrorKind.TRANSIENT and status in (502, 503, 529)
@@ -91,10 +91,10 @@ def fault_from(
 
 
 def _kind(
-    status: int, said: Complaint, wait: float | None, options: Iterable[str]
+    status: int, parsed: ErrorBody, wait: float | None, options: Iterable[str]
 ) -> CallErrorKind:
     def says(pattern: str) -> bool:
-        return re.search(pattern, said.everything) is not None
+        return re.search(pattern, parsed.everything) is not None
 
     if status < 500 and says(f"{_NO_CREDIT}|{_BAD_KEY}"):
         return CallErrorKind.FATAL
@@ -109,12 +109,12 @@ def _kind(
         return CallErrorKind.REFUSED
     if status in (200, 408, 409) or (status >= 500 and status != 501):
         return CallErrorKind.TRANSIENT
-    if status in (400, 422) and not says(_BAD_SETTING) and not said.names_any(options):
+    if status in (400, 422) and not says(_BAD_SETTING) and not parsed.names_any(options):
         return CallErrorKind.REJECTED
     return CallErrorKind.FATAL
 
 
-def _read(document: Any) -> Complaint:
+def _read(document: Any) -> ErrorBody:
     top = document[0] if isinstance(document, list) else document
     choices = top.get("choices") or [{}]
     error = top.get("error") or choices[0].get("error")
@@ -129,7 +129,7 @@ def _read(document: Any) -> Complaint:
     code = fields.get("code")
     status = code if isinstance(code, int) and 400 <= code < 600 else None
     shows_work = bool(top.get("usage") or top.get("choices"))
-    return Complaint(words or str(code or ""), everything, is_error, status, shows_work)
+    return ErrorBody(words or str(code or ""), everything, is_error, status, shows_work)
 
 
 def _words(message: Any) -> str:
@@ -143,8 +143,8 @@ def _words(message: Any) -> str:
     return str(message)
 
 
-def _retry_after(headers: Mapping[str, str], said: Complaint, now: float) -> float | None:
-    in_body = re.search(r"retrydelay\W+([\d.]+)s", said.everything)
+def _retry_after(headers: Mapping[str, str], parsed: ErrorBody, now: float) -> float | None:
+    in_body = re.search(r"retrydelay\W+([\d.]+)s", parsed.everything)
     hints = (
         (headers.get("retry-after-ms", ""), 1000),
         (headers.get("retry-after", ""), 1),

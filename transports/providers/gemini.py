@@ -1,13 +1,23 @@
-"""Google's generateContent API."""
+"""Google's Gemini API: generateContent, and batches with inline requests and results."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 import msgspec
 
-from venire.transports.providers.base import ModelWire, are_counts, no_reply, parse, usage_of
+from venire.transports.providers.base import ModelProvider, are_counts, no_reply, parse, usage_of
+from venire.transports.providers.batch import (
+    NOTHING,
+    BatchApi,
+    BatchResult,
+    Ending,
+    Id,
+    RemoteBatch,
+    decoded,
+)
 from venire.transports.providers.options import merged
 from venire.transports.types import Reply, Stop, Usage
 
@@ -59,14 +69,19 @@ class _Response(msgspec.Struct, gc=False, rename="camel"):
 _DECODER = msgspec.json.Decoder(_Response)
 
 
-class GeminiWire(ModelWire):
+class GeminiProvider(ModelProvider):
     vendor_url = "https://generativelanguage.googleapis.com"
+    model_ids = r"(?:models/)?(?:gemini-[\w.-]+|gemma-\d[\w.-]*-it)"
     defaults: ClassVar = {
         "least effort": r"thinking|budget",
         "effort": r"thinking|budget",
         "schema": r"schema|mime.?type|json mode",
         "system role": r"(developer|system).?instruction",
     }
+
+    @classmethod
+    def batch_api(cls) -> type[BatchApi]:
+        return GeminiBatches
 
     def path(self, given: str) -> str:
         model = self.seat.model.removeprefix("models/")
@@ -146,3 +161,125 @@ def _usage(usage: Any) -> Usage | None:
         return None
     cached = usage.get("cachedContentTokenCount") or 0
     return usage_of(usage.get("promptTokenCount"), answer + thoughts, cached, 0)
+
+
+# The batch API
+
+_ROOT = "../../v1beta"
+_ENDINGS: dict[str, Ending] = {
+    "BATCH_STATE_SUCCEEDED": "done",
+    "BATCH_STATE_EXPIRED": "expired",
+    "BATCH_STATE_FAILED": "failed",
+    "BATCH_STATE_CANCELLED": "cancelled",
+}
+# An item's error carries gRPC's code.
+_STATUSES = {3: 400, 4: 408, 5: 404, 7: 403, 8: 429, 9: 400, 14: 503, 16: 401}
+
+
+class _Error(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class _Stats(msgspec.Struct, rename="camel"):
+    request_count: int = 0
+    successful_request_count: int = 0
+
+
+class _Batch(msgspec.Struct, rename="camel"):
+    create_time: datetime
+    state: str = ""
+    display_name: str | None = None
+    end_time: datetime | None = None
+    batch_stats: _Stats = msgspec.field(default_factory=_Stats)
+
+
+class _Operation(msgspec.Struct):
+    name: Id
+    metadata: _Batch
+    error: _Error | None = None
+
+
+class _Page(msgspec.Struct, rename="camel"):
+    operations: list[_Operation] = []
+    next_page_token: str = ""
+
+
+class _Item(msgspec.Struct, gc=False):
+    metadata: dict[str, Any] = {}
+    response: msgspec.Raw = NOTHING
+    error: _Error | None = None
+
+
+class _Items(msgspec.Struct, rename="camel"):
+    inlined_responses: list[_Item] = []
+
+
+class _Output(msgspec.Struct, rename="camel"):
+    inlined_responses: _Items = msgspec.field(default_factory=_Items)
+
+
+class _WithOutput(msgspec.Struct):
+    output: _Output = msgspec.field(default_factory=_Output)
+
+
+class _Finished(msgspec.Struct):
+    metadata: _WithOutput
+
+
+class GeminiBatches(BatchApi):
+    def line(self, call_id: bytes, body: bytes) -> bytes:
+        return b'{"metadata":{"key":"%b"},"request":%b}' % (call_id, body)
+
+    async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
+        model = quote(self.model.removeprefix("models/"), safe="")
+        shape = b'{"batch":{"displayName":"%b","inputConfig":{"requests":{"requests":[%b]}}}}'
+        body = shape % (name.encode(), b",".join(lines))
+        return f"{_ROOT}/models/{model}:batchGenerateContent", body
+
+    def describe(self, document: bytes) -> RemoteBatch:
+        return _remote(decoded(document, _Operation))
+
+    async def status(self, remote_id: str) -> RemoteBatch:
+        return self.describe(await self.request("GET", f"{_ROOT}/{remote_id}"))
+
+    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
+        after = ""
+        while True:
+            page = decoded(await self.request("GET", f"{_ROOT}/batches?pageSize=50{after}"), _Page)
+            yield [_remote(operation) for operation in page.operations]
+            if not page.next_page_token:
+                return
+            after = f"&pageToken={quote(page.next_page_token, safe='')}"
+
+    async def since(self, moment: float) -> AsyncIterator[RemoteBatch]:
+        """All of them: the order of the listing is not documented."""
+        async for page in self.pages():
+            for remote in page:
+                yield remote
+
+    def read(self, content: bytes) -> Iterator[BatchResult]:
+        output = decoded(content, _Finished).metadata.output
+        for item in output.inlined_responses.inlined_responses:
+            key = str(item.metadata.get("key", ""))
+            if item.error:
+                body = msgspec.json.encode({"error": {"message": item.error.message}})
+                yield BatchResult(key, _STATUSES.get(item.error.code, 500), body)
+            else:
+                yield BatchResult(key, 200, bytes(item.response))
+
+
+def _remote(operation: _Operation) -> RemoteBatch:
+    batch, target = operation.metadata, f"{_ROOT}/{operation.name}"
+    return RemoteBatch(
+        operation.name,
+        batch.display_name,
+        batch.create_time.timestamp(),
+        _ENDINGS.get(batch.state),
+        batch.end_time.timestamp() if batch.end_time else None,
+        batch.batch_stats.request_count,
+        batch.batch_stats.successful_request_count,
+        outputs=[target],
+        to_delete=[target],
+        problem=operation.error.message if operation.error else "",
+    )

@@ -1,142 +1,33 @@
-"""OpenAI's chat completions, and the services that copy them."""
+"""OpenAI's own API and Azure's copy of it."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import msgspec
 
-from venire.transports.providers.base import (
-    ModelWire,
-    are_counts,
-    no_reply,
-    parse,
-    surely_has_tokens,
-    usage_of,
+from venire.transports.providers.base import Provider
+from venire.transports.providers.batch import BatchApi, Id, RemoteBatch, decoded
+from venire.transports.providers.chat import (
+    CHAT_PATH,
+    BatchProblem,
+    ChatProvider,
+    FileBatch,
+    FileBatches,
 )
-from venire.transports.providers.families import infer_provider
-from venire.transports.types import Reply, Stop, Usage
-
-_STOPS: dict[str | None, Stop] = {
-    "stop": "done",
-    "eos": "done",
-    "length": "truncated",
-    "model_length": "truncated",
-    "content_filter": "refused",
-}
-_BILLS_CACHE_WRITES = r"gpt-(5\.[6-9]|[6-9])|daybreak"
-_CACHE_MINIMUM = 1024
-_UNKNOWN = r"(unsupported|not supported|unknown|unrecognized|unexpected|not permitted)"
-_LIMIT = r"max_(completion_)?tokens"
 
 
-class _Chunk(msgspec.Struct, gc=False):
-    type: str = "text"
-    text: str = ""
-
-
-class _Message(msgspec.Struct, gc=False):
-    content: str | list[_Chunk] | None = None
-    refusal: str | None = None
-
-
-class _Token(msgspec.Struct, gc=False):
-    token: str = ""
-    logprob: float | None = None
-
-
-class _Logprobs(msgspec.Struct, gc=False):
-    content: list[_Token] | None = None
-
-
-class _Choice(msgspec.Struct, gc=False):
-    message: _Message | None = None
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-    error: Any = None
-
-
-class _Completion(msgspec.Struct, gc=False):
-    choices: list[_Choice]
-    model: str | None = None
-    usage: Any = None
-    error: Any = None
-
-
-_DECODER = msgspec.json.Decoder(_Completion)
-
-
-class ChatWire(ModelWire):
-    """Any server that speaks chat completions."""
-
-    root: ClassVar = "/v1"
-    defaults: ClassVar = {
-        # Only where the name is the fault: a server may silently ignore the other one.
-        "limit name": rf"{_UNKNOWN}[^.]{{0,40}}{_LIMIT}|{_LIMIT}[^.]{{0,40}}{_UNKNOWN}",
-        "least effort": r"reasoning|thinking",
-        "effort": r"reasoning|thinking",
-        "cache": r"prompt_cache",
-        "tier": r"service.tier",
-        "schema": r"response.format|schema|structured.output|grammar",
-        "system role": r"system (role|message|prompt)|'system'|roles must alternate",
-    }
-
-    def path(self, given: str) -> str:
-        base = given.rstrip("/")
-        return (
-            base if base.endswith("/chat/completions") else f"{base or self.root}/chat/completions"
-        )
-
-    def prefers_new_limit_name(self) -> bool:
-        return False  # Ollama ignores `max_completion_tokens`
-
-    def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
-        new_name = self.prefers_new_limit_name() != ("limit name" in self.dropped)
-        fields: dict[str, Any] = {
-            "model": self.seat.model,
-            "max_completion_tokens" if new_name else "max_tokens": self.seat.max_output_tokens,
-        }
-        if schema is not None:
-            named = {"name": "verdict", "strict": True, "schema": schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": named}
-        if (effort := self.effort()) and "reasoning" not in self.seat.options:
-            fields["reasoning_effort"] = effort
-        opening: dict[str, Any] = {"type": "text", "text": system}
-        if "cache" not in self.dropped and re.search(_BILLS_CACHE_WRITES, self.seat.model.lower()):
-            # Left to itself, the service bills a cache write for each judged text.
-            fields["prompt_cache_options"] = {"mode": "explicit"}
-            if surely_has_tokens(system, _CACHE_MINIMUM):
-                opening["prompt_cache_breakpoint"] = {"mode": "explicit"}
-        if "system role" in self.dropped:
-            messages = [{"role": "user", "content": [opening, {"type": "text", "text": text}]}]
-        else:
-            content: Any = [opening] if "prompt_cache_breakpoint" in opening else system
-            messages = [{"role": "system", "content": content}, {"role": "user", "content": text}]
-        return fields | {"messages": messages}
-
-    def decode(self, body: bytes) -> Reply:
-        completion = parse(_DECODER, body)
-        if completion.error or not completion.choices or completion.choices[0].error:
-            raise no_reply(body)
-        choice = completion.choices[0]
-        message = choice.message or _Message()
-        usage = _usage(completion.usage)
-        if message.refusal:
-            return Reply(message.refusal, "refused", usage, completion.model, "refusal")
-        text = message.content or ""
-        if not isinstance(text, str):
-            text = "".join([chunk.text for chunk in text if chunk.type == "text"])
-        stop = _STOPS.get(choice.finish_reason, "other")
-        detail = "" if stop == "done" else choice.finish_reason or "no stop reason"
-        return Reply(text, stop, usage, completion.model, detail, _logprobs(choice.logprobs))
-
-
-class OpenAIWire(ChatWire):
+class OpenAIProvider(ChatProvider):
     vendor_url = "https://api.openai.com"
+    counts_output_limit = True
+    model_ids = r"(?:ft:)?(?:(?:chat)?gpt-(?!oss|j|neo)|o\d\b|codex-)[^/]*"
+
+    @classmethod
+    def batch_api(cls) -> type[BatchApi]:
+        return OpenAIBatches
 
     def prefers_new_limit_name(self) -> bool:
         # `provider: openai` is also written for local servers.
-        return self.seat.endpoint_env is None or infer_provider(self.seat.model, None) == "openai"
+        return self.seat.endpoint_env is None or self.serves(self.seat.model)
 
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
         fields = super().fields(system, schema, text)
@@ -145,15 +36,9 @@ class OpenAIWire(ChatWire):
         return fields
 
 
-class MistralWire(ChatWire):
-    vendor_url = "https://api.mistral.ai"
-
-    def options(self) -> Mapping[str, Any]:
-        return {"random_seed" if k == "seed" else k: v for k, v in self.seat.options.items()}
-
-
-class AzureWire(ChatWire):
+class AzureProvider(ChatProvider):
     root: ClassVar = "/openai/v1"
+    counts_output_limit = True
 
     def path(self, given: str) -> str:
         return super().path("" if given.rstrip("/") == "/openai" else given)
@@ -165,20 +50,62 @@ class AzureWire(ChatWire):
         return True
 
 
-def _logprobs(logprobs: _Logprobs | None) -> tuple[tuple[str, float], ...]:
-    if logprobs is None or not logprobs.content:
-        return ()
-    return tuple((t.token, t.logprob) for t in logprobs.content if t.logprob is not None)
+# The batch API
 
 
-def _usage(usage: Any) -> Usage | None:
-    if not isinstance(usage, dict):
-        return None
-    prompt: Any = usage.get("prompt_tokens")
-    output: Any = usage.get("completion_tokens")
-    total, details = usage.get("total_tokens") or 0, usage.get("prompt_tokens_details") or {}
-    if not are_counts(prompt, output, total) or not isinstance(details, dict):
-        return None
-    read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-    # xAI and Google count reasoning in the total but not in the completion.
-    return usage_of(prompt, max(output, total - prompt), read, written, usage.get("cost"))
+class _Problems(msgspec.Struct):
+    data: list[BatchProblem] | None = None
+
+
+class _OpenAIBatch(FileBatch):
+    input_file_id: Id
+    output_file_id: Id | None = None
+    error_file_id: Id | None = None
+    request_counts: dict[str, int] | None = None
+    errors: _Problems | None = None
+
+    def described(self) -> RemoteBatch:
+        counts = self.request_counts or {}
+        return self.remote(
+            (counts.get("total", 0), counts.get("completed", 0)),
+            [self.input_file_id],
+            [self.output_file_id, self.error_file_id],
+            (self.errors.data if self.errors else None) or [],
+        )
+
+
+class _OpenAIPage(msgspec.Struct):
+    data: list[_OpenAIBatch]
+    has_more: bool
+
+
+class OpenAIBatches(FileBatches):
+    root: ClassVar = "../batches"
+
+    def provider(self) -> Provider:
+        return self.client.provider.without("tier")  # a batch is a tier of its own
+
+    def line(self, call_id: bytes, body: bytes) -> bytes:
+        shape = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
+        return shape % (call_id, CHAT_PATH.encode(), body)
+
+    async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
+        batch = {
+            "input_file_id": await self.upload(name, lines),
+            "endpoint": CHAT_PATH,
+            "completion_window": "24h",
+            "metadata": {"venire": name},
+        }
+        return self.root, msgspec.json.encode(batch)
+
+    def describe(self, document: bytes) -> RemoteBatch:
+        return decoded(document, _OpenAIBatch).described()
+
+    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
+        after = ""
+        while True:
+            page = decoded(await self.request("GET", f"{self.root}?limit=100{after}"), _OpenAIPage)
+            yield [batch.described() for batch in page.data]
+            if not (page.has_more and page.data):
+                return
+            after = f"&after={page.data[-1].id}"

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from venire.transports.providers.reasoning import least_effort, reasons_unasked
-from venire.transports.types import Provider
+from venire.transports.providers.models import least_effort, reasons_unasked
 
 _ANSWER_TOKENS = 512
 _REASONING_TOKENS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192, "high": 16384}
@@ -35,7 +34,7 @@ _BUDGET_NAMES = {"budgettokens", "thinkingbudget", "maxtokens"}
 _SWITCH_NAMES = {"thinking", "thinkingconfig", "reasoning"}
 
 
-def refused_options(provider: Provider, options: Mapping[str, Any]) -> list[str]:
+def refused_options(provider: str, options: Mapping[str, Any]) -> list[str]:
     """Dotted paths of the options that could lift the cost or replace what Venire sets."""
     if provider == "sidecar":
         return [str(key) for key in options]
@@ -47,7 +46,7 @@ def refused_options(provider: Provider, options: Mapping[str, Any]) -> list[str]
     return refused
 
 
-def default_output_limit(model: str, provider: Provider, options: Mapping[str, Any]) -> int:
+def default_output_limit(model: str, provider: str, options: Mapping[str, Any]) -> int:
     """Room for an answer, and for the reasoning that the model or the options bring."""
     if provider == "sidecar":
         return _ANSWER_TOKENS
@@ -82,7 +81,7 @@ def merged(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, A
 
 
 def option_names(options: Mapping[str, Any]) -> set[str]:
-    """The words by which a provider's complaint would name these options."""
+    """The words by which a provider's read_error_body would name these options."""
     names = set()
     for path, _, value in _walk(options):
         if value is not None and not isinstance(value, Mapping):

@@ -1,10 +1,10 @@
 """A service that the operator runs. The judge writes and reads its JSON."""
 
-from venire.transports.providers.base import Wire
+from venire.transports.providers.base import Provider
 from venire.transports.types import Call, Reply, Usage
 
 
-class SidecarWire(Wire):
+class SidecarProvider(Provider):
     def path(self, given: str) -> str:
         return given
 

@@ -23,7 +23,7 @@ from venire.pipeline.scoring.spool import RunSpool
 from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
 from venire.store import Store
-from venire.transports.providers.batches import BATCH_APIS
+from venire.transports.providers import BATCH_APIS
 
 T = TypeVar("T")
 

@@ -26,6 +26,7 @@ from venire.store.judging.votes import (
     retire_owners,
     save_votes,
 )
+from venire.transports import RetryPolicy
 
 T = TypeVar("T")
 
@@ -128,7 +129,7 @@ class GroupCommitter:
                 result = await self._store.write(change)
             except StoreUnavailable as error:
                 self.budget_manager.suspend()
-                waits = self._options.patient and not self._closing
+                waits = self._options.retry is RetryPolicy.UNTIL_RECOVERED and not self._closing
                 if (
                     not waits
                     and self._options.clock.monotonic() - began > self._options.store_patience

@@ -112,7 +112,7 @@ class LiveExecutor:
             account = await hold.take(worst)
             maybe_billed = False
             try:
-                with await channel.turn(call):
+                with await channel.permit(call):
                     while self._committer.behind:
                         await self._committer.flush()
                     if not self.budget.is_current(account) or excess != self._excess[call.seat]:
@@ -128,8 +128,8 @@ class LiveExecutor:
                 if isinstance(error, CallError):
                     maybe_billed = error.maybe_billed
                     faults.append(error)
-                    if maybe_billed and worst and channel.lane.outage:
-                        self._tell_of_loss(worst, channel.lane.seconds_to_probe())
+                    if maybe_billed and worst and channel.limiter.outage:
+                        self._tell_of_loss(worst, channel.limiter.seconds_to_probe())
                 if maybe_billed:
                     self._forfeit(job, account, worst)
                 else:

@@ -10,7 +10,7 @@ from venire.outcome import Basis, Outcome
 from venire.pipeline.work import Work
 from venire.plan import Evaluator
 from venire.store.evidence.promotions import Promoted
-from venire.transports.providers.families import families
+from venire.transports.providers import families
 
 
 class OutcomeMaker:

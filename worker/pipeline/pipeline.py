@@ -16,6 +16,7 @@ from venire.pipeline.work import Options, Source
 from venire.plan import Evaluator, Plan
 from venire.store import Store, StoreError
 from venire.store.admin.retention import sweep
+from venire.transports import RetryPolicy
 
 if TYPE_CHECKING:
     from venire.transports.pool import ClientPool
@@ -44,12 +45,12 @@ class Pipeline:
             clock=options.clock,
             transport=options.transport,
             environ=options.environ,
-            patient=options.patient,
+            retry=options.retry,
         )
 
     def executor(self, evaluator: Evaluator) -> Executor:
         if evaluator not in self._executors:
-            channels = {seat: self.network.channel(seat) for seat in evaluator.judge.seats}
+            channels = {seat: self.network.client(seat) for seat in evaluator.judge.seats}
             self._executors[evaluator] = LiveExecutor(evaluator, self.committer, channels)
         return self._executors[evaluator]
 
@@ -64,7 +65,7 @@ class Pipeline:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.committer.run)
                 try:
-                    if not self.options.patient:  # a daemon sweeps while it judges
+                    if self.options.retry is RetryPolicy.BOUNDED:  # a daemon sweeps while it judges
                         await sweep(self.plan, self.committer.persist)
                     yield self
                 finally:

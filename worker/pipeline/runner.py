@@ -18,6 +18,7 @@ from venire.pipeline.executor import Executor, Halted
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
+from venire.transports import RetryPolicy
 
 CONTEST_PAUSE = 0.1
 SMALLEST_CHUNK = 128
@@ -133,7 +134,7 @@ class EvaluatorRunner:
         budget = self._executor.budget
         if budget.closed and budget.room:
             self._spent_limit = budget.room.limit
-        elif self._options.patient:
+        elif self._options.retry is RetryPolicy.UNTIL_RECOVERED:
             self._spent_limit = None  # a daemon lives to see the next day
         return self._spent_limit
 

@@ -10,7 +10,7 @@ from venire.judges.record import ANY_RECORD
 from venire.outcome import KEPT, Outcome
 from venire.plan import Evaluator
 from venire.transports import Call, Usage
-from venire.transports.providers.batches import BATCH_APIS
+from venire.transports.providers import BATCH_APIS
 
 BYTES_PER_TOKEN = 4
 LIKELY_OUTPUT_TOKENS = 60

@@ -10,6 +10,7 @@ import msgspec
 from venire.core import Clock
 from venire.judges import Ask, Judge, Record, Slot, Verdict, Vote
 from venire.outcome import Outcome
+from venire.transports import RetryPolicy
 
 if TYPE_CHECKING:
     import httpx
@@ -28,8 +29,8 @@ class Options:
     concurrency: int = 32  # the most calls in flight at one endpoint
     run_cap: "Nanos | None" = None
     retry_failed: bool = False
-    patient: bool = False  # wait out an outage of a provider or the store, however long
-    store_patience: float = 20.0  # otherwise, seconds to wait for the store
+    retry: RetryPolicy = RetryPolicy.BOUNDED  # for outages of a provider or the store
+    store_patience: float = 20.0  # seconds to wait for the store, when retries are bounded
     lease: float = 8.0  # seconds until a dead process's claims and reservations lapse
     linger: float = 0.05  # seconds that a commit waits for more to join it
     clock: Clock = field(default_factory=Clock)

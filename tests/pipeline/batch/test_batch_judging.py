@@ -14,7 +14,7 @@ from batching import (
 from support import JUDGE, Project, judge, panel, rows, seat, settings
 
 from venire.mock import Answer, Failure
-from venire.transports.providers.batches import BatchApi
+from venire.transports.providers.batch import BatchApi
 
 pytestmark = pytest.mark.asyncio
 every_vendor = pytest.mark.parametrize("vendor", MODELS)

@@ -15,6 +15,7 @@ from venire.cli.options import (
     StoreOption,
     parse_map,
 )
+from venire.transports import RetryPolicy
 
 
 def command(
@@ -46,7 +47,7 @@ def command(
     load = partial(load_config, config, store=store)
     loaded = load()
     log_to_stderr()
-    options = Options(concurrency=concurrency, patient=True)
+    options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED)
     with listen(host, port) as listener, Service.open(loaded, options) as service:
 
         def announce() -> None:

@@ -9,12 +9,13 @@ from venire.config.problems import Findings, KeyPath, Reported, spell
 from venire.config.schema.block import attempt, rule
 from venire.config.schema.evaluators import Member, PriceBlock, SeatBlock, Service, Sidecar
 from venire.config.schema.settings import Tier
-from venire.transports import Provider, Seat
-from venire.transports.providers import wire_for
-from venire.transports.providers.families import (
+from venire.transports import Seat
+from venire.transports.providers import (
+    ProviderName,
     default_output_limit,
     families,
     infer_provider,
+    provider_for,
     refused_options,
 )
 
@@ -117,7 +118,7 @@ class SeatCompiler:
         self._exits.paths.append(EgressPath(spell(at), to, sends, self._evaluator, seat.model))
         return seat
 
-    def _provider(self, block: SeatBlock, model: str, at: KeyPath) -> Provider:
+    def _provider(self, block: SeatBlock, model: str, at: KeyPath) -> ProviderName:
         provider = block.provider or infer_provider(model, self._exits.value(block.endpoint_env))
         if block.endpoint_env:
             return provider or "openai-compatible"
@@ -133,7 +134,7 @@ class SeatCompiler:
     def _destination(self, block: SeatBlock, seat: Seat, at: KeyPath) -> str:
         if block.endpoint_env:
             return self._exits.to_variable(block, at, "endpoint_env")
-        if url := wire_for(seat).vendor_url:
+        if url := provider_for(seat).vendor_url:
             return self._exits.to_vendor(url.removeprefix("https://"), at)
         self._findings.fault(
             (*at, "endpoint_env"),
@@ -141,7 +142,7 @@ class SeatCompiler:
         )
         raise Reported
 
-    def _price(self, block: SeatBlock, model: str, provider: Provider, at: KeyPath) -> Price:
+    def _price(self, block: SeatBlock, model: str, provider: ProviderName, at: KeyPath) -> Price:
         if block.price:
             return _fixed(block.price)
         if block.auth:

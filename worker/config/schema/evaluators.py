@@ -20,9 +20,9 @@ from venire.config.schema.values import (
     Usd,
     Verdicts,
 )
+from venire.transports.providers import ProviderName
 
 SeatMethod = Literal["pointwise-bool", "pointwise-rubric", "pairwise", "reference"]
-ProviderName = Literal["anthropic", "openai", "gemini", "mistral", "azure", "openai-compatible"]
 
 
 class PriceBlock(Block):

@@ -13,13 +13,13 @@ from venire.pipeline.batch.settlement import call_id
 from venire.store import Database
 from venire.store.judging.batches import Batch, HeldCall, add_batch, still_claimed
 from venire.transports import Seat
-from venire.transports.providers import Wire
+from venire.transports.providers import Provider
 
 
 @dataclass(slots=True)
 class Pack:
     desk: BatchEndpoint
-    wire: Wire
+    wire: Provider
     instructions: str
     id: str = field(default_factory=lambda: f"venire-{token_hex(8)}")
     lines: list[bytes] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Bundle:
             call, desk = ask.call, self._desks[ask.call.seat]
             kind = call.seat, call.instructions.digest
             if kind not in self.packs:
-                self.packs[kind] = Pack(desk, desk.api.wire(), call.instructions.digest.hex())
+                self.packs[kind] = Pack(desk, desk.api.provider(), call.instructions.digest.hex())
             pack = self.packs[kind]
             line = desk.api.line(call_id(pack.id, key).encode(), pack.wire.encode(call))
             too_many = len(pack.lines) + len(asks) > desk.api.most_calls

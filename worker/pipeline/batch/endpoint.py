@@ -9,7 +9,7 @@ from venire.pipeline.pipeline import Pipeline
 from venire.plan import Evaluator
 from venire.store.judging.batches import Batch
 from venire.transports import Call, Seat
-from venire.transports.providers.batches import BATCH_APIS
+from venire.transports.providers import BATCH_APIS
 
 SETBACKS_TO_HALT = 5
 
@@ -19,7 +19,7 @@ class BatchEndpoint:
         self.evaluator = evaluator
         self.seat = seat
         self.price = evaluator.prices[seat]
-        self.api = BATCH_APIS[seat.provider](pipeline.network.channel(seat))
+        self.api = BATCH_APIS[seat.provider](pipeline.network.client(seat))
         executor = pipeline.executor(evaluator)
         self.budget, self.halt = executor.budget, executor.halt
         self.excess: Nanos = 0  # allowed for once the seat bills past its bound

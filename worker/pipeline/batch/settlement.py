@@ -13,8 +13,8 @@ from venire.store.judging.batches import Batch, HeldCall, add_costs, advance, cl
 from venire.store.judging.ledger import StoredLedger
 from venire.store.judging.votes import StoredVote, save_votes
 from venire.transports import Call, CallError, CallErrorKind, Usage
-from venire.transports.providers import Wire
-from venire.transports.providers.batches import Remote, Result
+from venire.transports.providers import Provider
+from venire.transports.providers.batch import BatchResult, RemoteBatch
 
 
 def call_id(batch_id: str, key: bytes) -> str:
@@ -25,9 +25,9 @@ class Settlement:
     def __init__(
         self,
         batch: Batch,
-        remote: Remote,
+        remote: RemoteBatch,
         desk: BatchEndpoint,
-        wire: Wire,
+        wire: Provider,
         ask: Ask | None,
         now: float,
     ) -> None:
@@ -45,11 +45,11 @@ class Settlement:
         self._input_tokens = self._output_tokens = 0
         self._batch, self._remote = batch, remote
         self._desk, self._wire, self._ask = desk, wire, ask
-        self._redact = desk.api.channel.destination.redact
+        self._redact = desk.api.client.endpoint.masker
         # It was held against each day until then, so the cost fits on any of them.
         self._ended_at = min(now, max(batch.sent_at, remote.ended_at or now))
 
-    def read(self, calls: Sequence[HeldCall], results: Sequence[Result]) -> None:
+    def read(self, calls: Sequence[HeldCall], results: Sequence[BatchResult]) -> None:
         by_id = {result.id: result for result in results}
         found = [(call, by_id.get(call_id(self._batch.id, call.key))) for call in calls]
         missing = [call for call, result in found if result is None]
@@ -95,8 +95,8 @@ class Settlement:
             vote = read_vote(self._ask, reply, cost)
             self._keep(call, vote, lasting=vote.cause != "provider_error")
 
-    def _error(self, call: HeldCall, result: Result) -> None:
-        fault = self._wire.fault(result.status, {}, result.body, self._ended_at)
+    def _error(self, call: HeldCall, result: BatchResult) -> None:
+        fault = self._wire.error(result.status, {}, result.body, self._ended_at)
         if self._ask and fault.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
             like = Call(self._desk.seat, self._ask.call.instructions, "")
             if default := self._wire.rejected_default(like, result.status, result.body):

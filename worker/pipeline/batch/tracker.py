@@ -20,9 +20,8 @@ from venire.store.judging.batches import (
     forget_batch,
 )
 from venire.transports import CallError, CallErrorKind
-from venire.transports.providers import Wire
-from venire.transports.providers.batches import BATCH_APIS, Crowded, Remote
-from venire.transports.providers.batches.base import has_no_room
+from venire.transports.providers import BATCH_APIS, Provider
+from venire.transports.providers.batch import BatchTooLarge, RemoteBatch, has_no_room
 
 log = logging.getLogger(__name__)
 
@@ -51,13 +50,13 @@ class BatchTracker:
         self._clock = pipeline.options.clock
         self._notify = notify
         self._readers = readers(pipeline.plan.evaluators)
-        self._ours: dict[str, tuple[BatchEndpoint, Wire, Nanos]] = {}
+        self._ours: dict[str, tuple[BatchEndpoint, Provider, Nanos]] = {}
         self._attempts: Counter[bytes] = Counter()
         self._faults: dict[str, list[str]] = {}  # in a row, by batch
         self._doubted: set[str] = set()
         self._strangers: set[tuple[str, str]] = set()
 
-    def adopt(self, batch: Batch, desk: BatchEndpoint, wire: Wire) -> None:
+    def adopt(self, batch: Batch, desk: BatchEndpoint, wire: Provider) -> None:
         """This run has recorded the batch, so it counts against the run's own cap."""
         self.pending[batch.id] = batch
         self._ours[batch.id] = desk, wire, batch.held
@@ -116,7 +115,7 @@ class BatchTracker:
             await self._persist(lambda db: advance(db, batch, sender=None, sent_by=db.now))
         else:
             await self._persist(partial(close_batch, batch=batch))
-        if isinstance(fault, Crowded):
+        if isinstance(fault, BatchTooLarge):
             desk.turn_away(batch.calls, str(fault))
         elif fault.kind in _PASSING:
             desk.set_back(str(fault))
@@ -198,7 +197,7 @@ class BatchTracker:
         remote = await desk.api.status(batch.remote_id or "")
         if remote.ending is None:
             return
-        wire = self._ours[batch.id][1] if batch.id in self._ours else desk.api.wire()
+        wire = self._ours[batch.id][1] if batch.id in self._ours else desk.api.provider()
         settlement = Settlement(batch, remote, desk, wire, ask, self._clock.time())
         calls = await self._persist(partial(calls_of, batch_id=batch.id))
         settlement.read(calls, await desk.api.results(remote))
@@ -210,7 +209,7 @@ class BatchTracker:
         if ask:
             self._learn(batch, desk, remote, settlement)
         if ask or not settlement.billed_calls:
-            await self._delete(batch, desk, remote.leftovers)
+            await self._delete(batch, desk, remote.to_delete)
 
     def _count_money(self, desk: BatchEndpoint, settlement: Settlement) -> None:
         desk.budget.spent += settlement.spent
@@ -230,12 +229,12 @@ class BatchTracker:
             )
 
     def _learn(
-        self, batch: Batch, desk: BatchEndpoint, remote: Remote, settlement: Settlement
+        self, batch: Batch, desk: BatchEndpoint, remote: RemoteBatch, settlement: Settlement
     ) -> None:
-        channel = desk.api.channel
-        problem = channel.destination.redact.line(remote.problem)
+        channel = desk.api.client
+        problem = channel.endpoint.masker.line(remote.problem)
         if settlement.rejected_default:
-            channel.wire = channel.wire.without(settlement.rejected_default)
+            channel.provider = channel.provider.without(settlement.rejected_default)
         if self._pipeline.options.retry_failed:
             self.failed.update({s.key: s.vote for s in settlement.votes if s.vote.cause})
         if remote.ending == "failed" and has_no_room(problem):
@@ -257,7 +256,7 @@ class BatchTracker:
             if batch.remote_id:
                 remote = await desk.api.status(batch.remote_id)
                 if remote.ending:
-                    await self._delete(batch, desk, remote.leftovers)
+                    await self._delete(batch, desk, remote.to_delete)
             else:
                 await self._delete(batch, desk, await desk.api.uploads(batch.id))
         except CallError as fault:

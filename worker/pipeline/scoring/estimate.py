@@ -26,8 +26,7 @@ from venire.store import Store
 from venire.store.judging.batches import batches_buying
 from venire.store.judging.ledger import spend_by_day
 from venire.transports import Call, Usage
-from venire.transports.providers import wire_for
-from venire.transports.providers.batches import BATCH_APIS
+from venire.transports.providers import BATCH_APIS, provider_for
 
 _CHUNK = 256
 
@@ -102,7 +101,7 @@ class _Sums:
         kind = call.seat, call.instructions.digest
         if kind in self._saved_by_cache:
             return self._saved_by_cache[kind]
-        sent = wire_for(call.seat).encode(Call(call.seat, call.instructions, ""))
+        sent = provider_for(call.seat).encode(Call(call.seat, call.instructions, ""))
         marked = b'"cache_control"' in sent or b'"prompt_cache_breakpoint"' in sent
         fixed = likely_usage(Call(call.seat, call.instructions, "")).input_tokens * marked
         price = self._prices[call.seat]

@@ -14,6 +14,6 @@ def check_outbound(config: Config, environ: Mapping[str, str]) -> None:
     network = ClientPool(concurrency=1, clock=Clock(), environ=environ)
     for block in (alerts, export):
         if block:
-            network.destination(config.egress, block.endpoint_env)
+            network.endpoint(config.egress, block.endpoint_env)
     if export and export.headers_env:
         read_headers(environ, export.headers_env)

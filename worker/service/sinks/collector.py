@@ -47,7 +47,7 @@ class Collector:
     def __init__(self, block: OtelExport, network: ClientPool, service: Service) -> None:
         """Raises `SetupError` if a variable is unset or malformed."""
         egress, environ = service.config.egress, service.environ
-        self._destination = network.destination(egress, block.endpoint_env, timeout=TIMEOUT)
+        self._destination = network.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         url = read_url(environ, block.endpoint_env)
         path = url.path.rstrip("/").removesuffix(_LOGS_PATH) + _LOGS_PATH
         self._target = str(url.copy_with(path=path, username=None, password=None, fragment=None))
@@ -106,7 +106,7 @@ class Collector:
                 said = partial.error_message
                 for secret in (word for value in self._given.values() for word in value.split()):
                     said = said.replace(secret, "[hidden]")
-                _log_loss(partial.rejected_log_records, self._destination.redact.line(said))
+                _log_loss(partial.rejected_log_records, self._destination.masker.line(said))
 
 
 def read_headers(environ: Mapping[str, str], name: str) -> dict[str, str]:

@@ -11,9 +11,9 @@ from venire.service.context import Service
 from venire.store import Database
 from venire.store.daemon.turns import end_turn, failures_in_a_row, is_free, take_turn
 from venire.transports import CallError, CallErrorKind
-from venire.transports.limits.limiter import MOST_RETRY_AFTER
+from venire.transports.backoff import MOST_RETRY_AFTER
 from venire.transports.pool import ClientPool, HttpResponse
-from venire.transports.providers.errors import fault_from
+from venire.transports.providers.errors import error_from_response
 
 Parcel = TypeVar("Parcel")
 
@@ -87,7 +87,7 @@ def refusal(answer: HttpResponse, now: float, cure: str) -> CallError:
         cure = "Redirects are not followed. Give the final URL."
     elif answer.status == 429 or answer.status >= 500:
         cure = ""
-    asked = fault_from(answer.status, answer.headers, b"", now, ()).retry_after
+    asked = error_from_response(answer.status, answer.headers, b"", now, ()).retry_after
     return CallError(
         CallErrorKind.TRANSIENT, f"HTTP {answer.status}. {cure}".strip(), retry_after=asked
     )

@@ -22,7 +22,7 @@ class Webhook:
 
     def __init__(self, block: Alerts, network: ClientPool, service: Service) -> None:
         egress = service.config.egress
-        self._destination = network.destination(egress, block.endpoint_env, timeout=TIMEOUT)
+        self._destination = network.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         self._for_slack = block.format == "slack"
         self._clock = service.clock
 

@@ -60,7 +60,7 @@ class Supervisor:
             line.unfunded_under = (today, evaluator.cap, self._pipeline.plan.total_cap)
 
     def _note_outage(self, evaluator: Evaluator, line: QueueState) -> None:
-        lanes = [(s.model, self._pipeline.network.channel(s).lane) for s in evaluator.judge.seats]
+        lanes = [(s.model, self._pipeline.network.client(s).limiter) for s in evaluator.judge.seats]
         for model, lane in lanes:
             if lane.outage and line.state.backlog:
                 line.outage = f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"

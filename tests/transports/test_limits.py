@@ -5,7 +5,7 @@ import httpx
 import pytest
 from clocks import LoopClock, in_virtual_time
 
-from transports.rig import COMPLETION, ask, call, fault_of, network, now, seat
+from transports.rig import COMPLETION, ask, call, client_pool, error_of, now, seat
 from venire.mock import Failure, Limits, MockProvider
 from venire.transports import CallErrorKind
 
@@ -22,9 +22,9 @@ def provider(latency=0.5, **settings):
 
 
 async def flood(mock, to, calls, concurrency=64):
-    net, chance = network(mock.transport(), concurrency), random.Random(2)
+    pool, chance = client_pool(mock.transport(), concurrency), random.Random(2)
     texts = ["word " * chance.randrange(100, 500) for _ in range(calls)]
-    await asyncio.gather(*(ask(net, call(to, text)) for text in texts))
+    await asyncio.gather(*(ask(pool, call(to, text)) for text in texts))
     return mock.statuses[429] / mock.statuses.total()
 
 
@@ -64,8 +64,8 @@ async def test_a_limit_that_resets_each_minute_is_reached_with_few_refusals():
         await asyncio.sleep(0 if refused else 1)
         return httpx.Response(429 if refused else 200, headers=headers, json=COMPLETION)
 
-    net, to = network(httpx.MockTransport(answer), 64), seat()
-    await asyncio.gather(*(ask(net, call(to)) for _ in range(500)))
+    pool, to = client_pool(httpx.MockTransport(answer), 64), seat()
+    await asyncio.gather(*(ask(pool, call(to)) for _ in range(500)))
     assert min(used[:5]) >= 90
     assert statuses.count(429) < 25
 
@@ -105,8 +105,8 @@ async def test_full_concurrency_returns_after_a_limit_has_gone():
 @in_virtual_time
 async def test_seats_of_one_endpoint_share_its_concurrency_in_order_of_arrival():
     mock = provider()
-    net, seats = network(mock.transport(), 3), [seat(*OPENAI), seat(*ANTHROPIC)]
-    await asyncio.gather(*(ask(net, call(seats[n % 3 == 0], str(n))) for n in range(20)))
+    pool, seats = client_pool(mock.transport(), 3), [seat(*OPENAI), seat(*ANTHROPIC)]
+    await asyncio.gather(*(ask(pool, call(seats[n % 3 == 0], str(n))) for n in range(20)))
     assert mock.peak_in_flight == 3
     assert [request.text for request in mock.calls] == [str(n) for n in range(20)]
 
@@ -115,10 +115,10 @@ async def test_seats_of_one_endpoint_share_its_concurrency_in_order_of_arrival()
 async def test_one_models_limit_does_not_hold_up_another():
     mock = provider()
     mock.script(Failure(429, retry_after=30), model="gpt-6-sol", times=1)
-    net = network(mock.transport(), 1)
-    limited = asyncio.create_task(ask(net, call(seat("gpt-6-sol"))))
+    pool = client_pool(mock.transport(), 1)
+    limited = asyncio.create_task(ask(pool, call(seat("gpt-6-sol"))))
     await asyncio.sleep(1)
-    await ask(net, call(seat()))
+    await ask(pool, call(seat()))
     assert now() < 2
     await limited
     assert now() >= 30
@@ -126,22 +126,22 @@ async def test_one_models_limit_does_not_hold_up_another():
 
 @in_virtual_time
 async def test_cancelled_turns_give_their_place_back():
-    channel = network(provider().transport(), 1).channel(to := seat())
-    with await channel.turn(call(to)):
-        waiting, granted = (asyncio.create_task(channel.turn(call(to))) for _ in range(2))
+    client = client_pool(provider().transport(), 1).client(to := seat())
+    with await client.permit(call(to)):
+        waiting, granted = (asyncio.create_task(client.permit(call(to))) for _ in range(2))
         await asyncio.sleep(1)
         waiting.cancel()
     granted.cancel()
     await asyncio.wait([waiting, granted])
-    with await channel.turn(call(to)):
-        assert (await channel.send(call(to))).stop == "done"
+    with await client.permit(call(to)):
+        assert (await client.send(call(to))).stop == "done"
 
 
 @in_virtual_time
 async def test_a_turn_left_without_sending_uses_none_of_the_limit():
-    channel = network(provider().transport()).channel(to := seat(rpm=6))
+    client = client_pool(provider().transport()).client(to := seat(rpm=6))
     for _ in range(50):
-        with await channel.turn(call(to)):
+        with await client.permit(call(to)):
             pass
     assert now() < 1
 
@@ -150,6 +150,6 @@ async def test_a_turn_left_without_sending_uses_none_of_the_limit():
 async def test_nothing_but_refusals_stops_the_run_after_a_few_minutes():
     mock = provider()
     mock.script(Failure(429, retry_after=1))
-    fault = await fault_of(ask(network(mock.transport()), call(seat())))
-    assert fault.kind is CallErrorKind.FATAL
+    error = await error_of(ask(client_pool(mock.transport()), call(seat())))
+    assert error.kind is CallErrorKind.FATAL
     assert 60 < now() < 600

@@ -4,10 +4,10 @@ import httpx
 import pytest
 from clocks import LoopClock, in_virtual_time
 
-from transports.rig import COMPLETION, KEY, SCHEMA, ask, call, fault_of, network, seat
+from transports.rig import COMPLETION, KEY, SCHEMA, ask, call, client_pool, error_of, seat
 from venire.mock import Answer, Failure, MockProvider
 from venire.transports import CallError, CallErrorKind, Instructions, Usage
-from venire.transports.providers import wire_for
+from venire.transports.providers import provider_for
 
 MODELS = [
     ("claude-haiku-4-5", "anthropic"),
@@ -28,21 +28,21 @@ LONG = Instructions("A long rubric. " * 2000, SCHEMA)
 def sent(*model, instructions=None, **options):
     to = seat(*model, options=options)
     asked = call(to, instructions=instructions) if instructions else call(to)
-    return json.loads(wire_for(to).encode(asked))
+    return json.loads(provider_for(to).encode(asked))
 
 
 def mocked(responder=None):
     mock = MockProvider(responder, key=KEY, clock=LoopClock())
-    return mock, network(mock.transport())
+    return mock, client_pool(mock.transport())
 
 
 @pytest.mark.parametrize("model", MODELS)
 @in_virtual_time
 async def test_the_default_request_is_accepted_and_usage_matches_the_bill(model):
-    mock, net = mocked(Answer(False, reasoning_tokens=30))
+    mock, pool = mocked(Answer(False, reasoning_tokens=30))
     text = '東京です & a < b\n"\0text\0"'
     for _ in range(2):  # the second reads the cache
-        reply = await ask(net, call(seat(*model), text, LONG))
+        reply = await ask(pool, call(seat(*model), text, LONG))
         assert reply.usage == mock.calls[-1].usage
     assert json.loads(reply.text)["pass"] is False
     assert mock.statuses == {200: 2}
@@ -62,10 +62,10 @@ async def test_a_stop_is_named_and_still_has_its_usage(model, stop):
 @pytest.mark.parametrize("model", MODELS)
 @in_virtual_time
 async def test_a_server_without_structured_output_is_asked_in_plain_json(model):
-    mock, net = mocked(lambda request: Failure("schema_rejected") if request.schema else True)
+    mock, pool = mocked(lambda request: Failure("schema_rejected") if request.schema else True)
     to = seat(*model)
     for _ in range(2):
-        await ask(net, call(to))
+        await ask(pool, call(to))
     assert [request.schema for request in mock.calls] == [SCHEMA, None, None]
     assert '"required":["reason","pass"]' in mock.calls[-1].instructions
 
@@ -81,7 +81,7 @@ async def test_rejected_defaults_are_dropped_but_never_the_output_limit():
             return httpx.Response(400, json={"error": {"message": message}})
         return httpx.Response(200, json=COMPLETION)
 
-    await ask(network(httpx.MockTransport(answer)), call(seat()))
+    await ask(client_pool(httpx.MockTransport(answer)), call(seat()))
     assert {body.get("max_tokens") or body["max_completion_tokens"] for body in bodies} == {512}
     assert [body.get("reasoning_effort") for body in bodies].count("low") == 1
 
@@ -96,10 +96,12 @@ async def test_rejected_defaults_are_dropped_but_never_the_output_limit():
 )
 @in_virtual_time
 async def test_a_rejected_setting_stops_with_the_providers_words(options, words):
-    mock, net = mocked(Failure(400, message=words))
-    fault = await fault_of(ask(net, call(seat("gpt-6-luna", "openai-compatible", options=options))))
-    assert (fault.kind, len(mock.calls)) == (CallErrorKind.FATAL, 1)
-    assert words in str(fault)
+    mock, pool = mocked(Failure(400, message=words))
+    error = await error_of(
+        ask(pool, call(seat("gpt-6-luna", "openai-compatible", options=options)))
+    )
+    assert (error.kind, len(mock.calls)) == (CallErrorKind.FATAL, 1)
+    assert words in str(error)
 
 
 def test_the_least_reasoning_is_asked_for_and_options_raise_it():
@@ -133,8 +135,8 @@ def test_only_long_instructions_are_cached():
 
 @in_virtual_time
 async def test_temperature_is_sent_under_the_api_version_that_allows_it():
-    mock, net = mocked()
-    await ask(net, call(seat(*MODELS[0], options={"temperature": 0})))
+    mock, pool = mocked()
+    await ask(pool, call(seat(*MODELS[0], options={"temperature": 0})))
     assert mock.calls[0].body["temperature"] == 0
 
 
@@ -154,11 +156,11 @@ async def test_temperature_is_sent_under_the_api_version_that_allows_it():
     ],
 )
 def test_an_endpoint_may_be_full_or_a_base(provider, given, expected):
-    assert wire_for(seat("m", provider)).path(given) == expected
+    assert provider_for(seat("m", provider)).path(given) == expected
 
 
 def decoded(**fields):
-    return wire_for(seat()).decode(json.dumps(COMPLETION | fields).encode())
+    return provider_for(seat()).decode(json.dumps(COMPLETION | fields).encode())
 
 
 @pytest.mark.parametrize("count", [None, -1, "7", True, 1.5, 10**30])
@@ -197,7 +199,7 @@ def test_chunks_and_logprobs_are_read():
 )
 def test_a_200_without_a_reply_is_a_fault(provider, body, kind, billed):
     with pytest.raises(CallError) as caught:
-        wire_for(seat("m", provider)).decode(body)
+        provider_for(seat("m", provider)).decode(body)
     assert (caught.value.kind, caught.value.maybe_billed) == (kind, billed)
 
 
@@ -216,7 +218,7 @@ def test_a_200_without_a_reply_is_a_fault(provider, body, kind, billed):
 )
 def test_an_error_is_known_by_its_body(status, error, kind):
     body = json.dumps([{"error": error}]).encode()
-    assert wire_for(seat()).fault(status, {}, body, 0).kind is CallErrorKind[kind]
+    assert provider_for(seat()).error(status, {}, body, 0).kind is CallErrorKind[kind]
 
 
 @pytest.mark.parametrize(
@@ -229,9 +231,9 @@ def test_an_error_is_known_by_its_body(status, error, kind):
     ],
 )
 def test_a_wait_is_read_in_each_of_its_forms(headers, seconds):
-    assert wire_for(seat()).fault(429, headers, b"", 40).retry_after == seconds
+    assert provider_for(seat()).error(429, headers, b"", 40).retry_after == seconds
 
 
 def test_a_validation_error_does_not_echo_the_judged_text():
     body = b'{"detail": [{"loc": ["body", "store"], "msg": "Not allowed", "input": "private"}]}'
-    assert str(wire_for(seat()).fault(422, {}, body, 0)) == "HTTP 422: body.store: Not allowed"
+    assert str(provider_for(seat()).error(422, {}, body, 0)) == "HTTP 422: body.store: Not allowed"

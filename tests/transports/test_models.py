@@ -1,6 +1,6 @@
 import pytest
 
-from venire.transports.providers.families import (
+from venire.transports.providers import (
     default_output_limit,
     families,
     infer_provider,

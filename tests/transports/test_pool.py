@@ -10,7 +10,7 @@ import pytest
 import respx
 import trustme
 
-from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, fault_of, network, seat
+from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, client_pool, error_of, seat
 from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.transports import CallErrorKind, Egress, Usage
@@ -22,8 +22,8 @@ ONLY_HERE = Egress("allow", frozenset({"127.0.0.1"}))
 
 async def send(url, to=None, **variables):
     to = to or seat()
-    async with aclosing(network(environ=ENVIRON | {"URL": url} | variables)) as net:
-        return await net.channel(to).send(call(to))
+    async with aclosing(client_pool(environ=ENVIRON | {"URL": url} | variables)) as pool:
+        return await pool.client(to).send(call(to))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ async def send(url, to=None, **variables):
 )
 def test_a_bad_variable_is_named_but_not_quoted(variables, named):
     environ, to = ENVIRON | variables, seat(egress=ONLY_HERE)
-    for resolve in (network(environ=environ).channel, lambda to: check_seat(to, environ)):
+    for resolve in (client_pool(environ=environ).client, lambda to: check_seat(to, environ)):
         with pytest.raises(SetupError, match=named) as caught:
             resolve(to)
         assert "secret" not in str(caught.value)
@@ -83,12 +83,12 @@ async def test_a_key_is_stripped_of_stray_whitespace():
 async def test_a_request_on_a_reused_connection_is_sent_once(failure, kind, billed):
     mock, to = MockProvider(), seat(timeout=0.5 if kind is CallErrorKind.TIMEOUT else 30)
     with mock.serve() as url:
-        async with aclosing(network(environ=ENVIRON | {"URL": url})) as net:
-            await ask(net, call(seat()))
+        async with aclosing(client_pool(environ=ENVIRON | {"URL": url})) as pool:
+            await ask(pool, call(seat()))
             mock.script(Failure(failure, location=f"{url}/v1/chat/completions"), times=1)
-            fault = await fault_of(net.channel(to).send(call(to)))
-            assert (fault.kind, fault.maybe_billed, len(mock.calls)) == (kind, billed, 2)
-            assert (await ask(net, call(seat()))).stop == "done"
+            error = await error_of(pool.client(to).send(call(to)))
+            assert (error.kind, error.maybe_billed, len(mock.calls)) == (kind, billed, 2)
+            assert (await ask(pool, call(seat()))).stop == "done"
 
 
 @pytest.mark.asyncio
@@ -97,9 +97,9 @@ async def test_a_request_that_never_left_is_not_billed():
         closed.bind(("127.0.0.1", 0))
         for listener in (closed, silent):
             url = f"https://127.0.0.1:{listener.getsockname()[1]}"
-            fault = await fault_of(send(url, seat(timeout=0.6)))
-            assert (fault.kind, fault.maybe_billed) == (CallErrorKind.TRANSIENT, False)
-            assert "127.0.0.1" not in str(fault)
+            error = await error_of(send(url, seat(timeout=0.6)))
+            assert (error.kind, error.maybe_billed) == (CallErrorKind.TRANSIENT, False)
+            assert "127.0.0.1" not in str(error)
 
 
 @asynccontextmanager
@@ -126,9 +126,9 @@ async def test_a_private_authority_and_a_proxy_are_honoured(tmp_path):
     authority.issue_cert("127.0.0.1").configure_cert(tls)
     authority.cert_pem.write_to_path(pem := str(tmp_path / "ca.pem"))
     with MockProvider().serve(tls=tls) as url:
-        fault = await fault_of(send(url))
-        assert (fault.kind, fault.maybe_billed) == (CallErrorKind.FATAL, False)
-        assert "SSL_CERT_FILE" in str(fault)
+        error = await error_of(send(url))
+        assert (error.kind, error.maybe_billed) == (CallErrorKind.FATAL, False)
+        assert "SSL_CERT_FILE" in str(error)
         async with tunnel(heads) as proxy:
             await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy, NO_PROXY="127.0.0.1")
             assert heads == []
@@ -156,7 +156,7 @@ async def test_a_fault_is_short_and_holds_neither_key_nor_endpoint():
     echo = f"Bad key {KEY} (sk-c****6789) at {url} via LLM.corp.example:443\x1b[2J {'x' * 9000}"
     transport = httpx.MockTransport(lambda _: httpx.Response(401, json={"error": echo}))
     message = str(
-        await fault_of(ask(network(transport, environ=ENVIRON | {"URL": url}), call(seat())))
+        await error_of(ask(client_pool(transport, environ=ENVIRON | {"URL": url}), call(seat())))
     )
     assert message.startswith("HTTP 401: Bad key [hidden]")
     assert len(message) <= 500
@@ -170,10 +170,12 @@ async def test_an_endless_reply_is_cut_off():
         while True:
             yield b" " * 2**20
 
-    channel = network(httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))).channel
-    fault = await fault_of(channel(to := seat()).send(call(to)))
-    assert fault.maybe_billed
-    assert "8,388,608 bytes" in str(fault)
+    client = client_pool(
+        httpx.MockTransport(lambda _: httpx.Response(200, content=endless()))
+    ).client
+    error = await error_of(client(to := seat()).send(call(to)))
+    assert error.maybe_billed
+    assert "8,388,608 bytes" in str(error)
 
 
 @pytest.mark.asyncio
@@ -184,8 +186,8 @@ async def test_a_sidecar_gets_its_json_at_the_url_as_given():
         seen.append((str(request.url), request.content, request.headers.get("authorization")))
         return httpx.Response(200, text='{"score": 1}')
 
-    net = network(httpx.MockTransport(answer), environ={"URL": "http://localhost/a%20b/?v=1"})
-    reply = await ask(net, call(seat("nli", "sidecar", api_key_env=None), '{"a": 1}'))
+    pool = client_pool(httpx.MockTransport(answer), environ={"URL": "http://localhost/a%20b/?v=1"})
+    reply = await ask(pool, call(seat("nli", "sidecar", api_key_env=None), '{"a": 1}'))
     assert seen == [("http://localhost/a%20b/?v=1", b'{"a": 1}', None)]
     assert (reply.text, reply.usage) == ('{"score": 1}', Usage(0, 0))
 
@@ -193,10 +195,10 @@ async def test_a_sidecar_gets_its_json_at_the_url_as_given():
 @pytest.mark.asyncio
 async def test_a_destination_keeps_its_key_to_its_own_origin():
     transport = httpx.MockTransport(lambda r: httpx.Response(202, text=r.headers["authorization"]))
-    hook = network(transport).destination(ONLY_HERE, "URL", api_key_env="KEY")
+    hook = client_pool(transport).endpoint(ONLY_HERE, "URL", api_key_env="KEY")
     assert (await hook.request("GET", "/v1/batches")).body.decode() == f"Bearer {KEY}"
     for elsewhere in ("http://127.0.0.1:10/", "//other.example/", "https://127.0.0.1:9/"):
-        assert (await fault_of(hook.request("GET", elsewhere))).kind is CallErrorKind.REJECTED
+        assert (await error_of(hook.request("GET", elsewhere))).kind is CallErrorKind.REJECTED
 
 
 @pytest.mark.asyncio
@@ -205,8 +207,8 @@ async def test_an_error_without_a_message_is_named_by_its_kind():
         raise httpx.ReadError("")
 
     to = seat()
-    fault = await fault_of(network(httpx.MockTransport(hang_up)).channel(to).send(call(to)))
-    assert str(fault) == "The connection broke: ReadError."
+    error = await error_of(client_pool(httpx.MockTransport(hang_up)).client(to).send(call(to)))
+    assert str(error) == "The connection broke: ReadError."
 
 
 FEW_FILES = """
@@ -215,12 +217,12 @@ sys.path[:0] = sys.argv[3:]
 from transports.rig import *
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, int(sys.argv[2])))
 async def main():
-    net, to = network(concurrency=100, environ=ENVIRON | {"URL": sys.argv[1]}), seat()
-    async def once(channel):
-        with await channel.turn(call(to)):
-            await channel.send(call(to))
-    await asyncio.gather(*(once(net.channel(to)) for _ in range(100)))
-    await net.aclose()
+    pool, to = client_pool(concurrency=100, environ=ENVIRON | {"URL": sys.argv[1]}), seat()
+    async def once(client):
+        with await client.permit(call(to)):
+            await client.send(call(to))
+    await asyncio.gather(*(once(pool.client(to)) for _ in range(100)))
+    await pool.aclose()
 asyncio.run(main())
 """
 
@@ -253,5 +255,5 @@ def test_nor_is_it_repeated_when_its_host_is_not_allowed():
 def test_offline_no_connection_can_be_made(monkeypatch):
     monkeypatch.setenv("VENIRE_OFFLINE", "1")
     with pytest.raises(SetupError, match="VENIRE_OFFLINE"):
-        network().channel(seat())
+        client_pool().client(seat())
     check_seat(seat(), ENVIRON)

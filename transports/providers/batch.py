@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, Type
 import msgspec
 
 from venire.transports.errors import CallError, CallErrorKind
-from venire.transports.providers import Wire
 
 if TYPE_CHECKING:
     from venire.transports.client import ProviderClient
+    from venire.transports.providers.base import Provider
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ _CLOCK_SKEW = 6 * 3600
 _NO_ROOM = r"enqueued|token_limit_exceeded|maximum_requests_exceeded|exceeds the maximum size"
 
 
-class Remote(NamedTuple):
+class RemoteBatch(NamedTuple):
     """A batch as its provider describes it."""
 
     id: str
@@ -41,21 +41,21 @@ class Remote(NamedTuple):
     calls: int
     succeeded: int
     outputs: Sequence[str] = ()  # targets that hold its results
-    leftovers: Sequence[str] = ()  # targets to delete once those are kept
+    to_delete: Sequence[str] = ()  # targets to delete once those are kept
     problem: str = ""
 
 
-class Result(NamedTuple):
+class BatchResult(NamedTuple):
     id: str
     status: int  # as the call would have had, made live
     body: bytes
 
 
-class Crowded(CallError):
+class BatchTooLarge(CallError):
     """The provider would take a smaller batch, or this one later."""
 
 
-class Missing(CallError):
+class NotFound(CallError):
     """HTTP 404."""
 
 
@@ -64,12 +64,12 @@ class BatchApi(ABC):
     most_calls: ClassVar = 10_000
     most_bytes: ClassVar = 16_000_000
 
-    def __init__(self, channel: "ProviderClient") -> None:
-        self.channel = channel
-        self.model = channel.wire.seat.model
+    def __init__(self, client: "ProviderClient") -> None:
+        self.client = client
+        self.model = client.provider.seat.model
 
-    def wire(self) -> Wire:
-        return self.channel.wire
+    def provider(self) -> "Provider":
+        return self.client.provider
 
     @abstractmethod
     def line(self, call_id: bytes, body: bytes) -> bytes:
@@ -80,38 +80,38 @@ class BatchApi(ABC):
         """The target and body that would start the batch. Nothing can be billed yet."""
 
     async def start(self, target: str, body: bytes, seconds: float) -> str:
-        """The provider's id for the batch. It may exist after a fault that is `maybe_billed`."""
+        """The provider's id for the batch. It may exist after a error that is `maybe_billed`."""
         return self.describe(await self.request("POST", target, body, seconds=seconds)).id
 
     @abstractmethod
-    def describe(self, document: bytes) -> Remote: ...
+    def describe(self, document: bytes) -> RemoteBatch: ...
 
     @abstractmethod
-    async def status(self, remote_id: str) -> Remote: ...
+    async def status(self, remote_id: str) -> RemoteBatch: ...
 
     @abstractmethod
-    def pages(self) -> AsyncIterator[list[Remote]]:
+    def pages(self) -> AsyncIterator[list[RemoteBatch]]:
         """The account's batches, newest first."""
 
     @abstractmethod
-    def read(self, content: bytes) -> Iterator[Result]: ...
+    def read(self, content: bytes) -> Iterator[BatchResult]: ...
 
-    async def results(self, remote: Remote) -> list[Result]:
-        results: list[Result] = []
+    async def results(self, remote: RemoteBatch) -> list[BatchResult]:
+        results: list[BatchResult] = []
         for target in remote.outputs:
             content = await self.request("GET", target)
             with in_format():
                 results += self.read(content)
         return results
 
-    async def since(self, moment: float) -> AsyncIterator[Remote]:
+    async def since(self, moment: float) -> AsyncIterator[RemoteBatch]:
         async for page in self.pages():
             for remote in page:
                 if remote.created_at < moment - _CLOCK_SKEW:
                     return
                 yield remote
 
-    async def is_named(self, remote: Remote, name: str, calls: int) -> bool | None:
+    async def is_named(self, remote: RemoteBatch, name: str, calls: int) -> bool | None:
         """Whether this is the batch of that name, or None if that cannot be told yet."""
         return remote.name == name
 
@@ -122,7 +122,7 @@ class BatchApi(ABC):
     async def delete(self, target: str) -> None:
         try:
             await self.request("DELETE", target)
-        except Missing:
+        except NotFound:
             return
 
     async def request(
@@ -133,8 +133,8 @@ class BatchApi(ABC):
         headers: Mapping[str, str] | None = None,
         seconds: float = _LONGEST_REQUEST,
     ) -> bytes:
-        destination = self.channel.destination
-        answer = await destination.request(
+        endpoint = self.client.endpoint
+        answer = await endpoint.request(
             method,
             target,
             body=body,
@@ -145,18 +145,18 @@ class BatchApi(ABC):
         if 200 <= answer.status < 300:
             return answer.body
         if answer.status == 404:
-            raise Missing(
+            raise NotFound(
                 CallErrorKind.FATAL, "HTTP 404: the endpoint has no such batch or batch API."
             )
-        fault = self.channel.wire.fault(*answer, 0.0)
-        message = destination.redact.line(str(fault))
-        if fault.kind in (CallErrorKind.RATE_LIMITED, CallErrorKind.TOO_LONG) or has_no_room(
+        error = self.client.provider.error(*answer, 0.0)
+        message = endpoint.masker.line(str(error))
+        if error.kind in (CallErrorKind.RATE_LIMITED, CallErrorKind.TOO_LONG) or has_no_room(
             message
         ):
-            raise Crowded(CallErrorKind.RATE_LIMITED, message)
+            raise BatchTooLarge(CallErrorKind.RATE_LIMITED, message)
         # A server can fail after it has taken the batch.
         raise CallError(
-            fault.kind, message, maybe_billed=answer.status >= 500 or answer.status == 408
+            error.kind, message, maybe_billed=answer.status >= 500 or answer.status == 408
         )
 
 
@@ -178,5 +178,7 @@ def decoded(content: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(content, type=kind, strict=False)
 
 
-def not_run(call_id: str, why: str) -> Result:
-    return Result(call_id, 408, msgspec.json.encode({"error": f"Not run in its batch: {why}."}))
+def not_run(call_id: str, why: str) -> BatchResult:
+    return BatchResult(
+        call_id, 408, msgspec.json.encode({"error": f"Not run in its batch: {why}."})
+    )
