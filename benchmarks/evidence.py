@@ -24,9 +24,9 @@ from harness import evaluator, print_header, print_row, seat, time_command
 from venire.config import load_config
 from venire.evidence.reports.calibration import review_calibration
 from venire.evidence.reports.drift import scan_drift
+from venire.evidence.reports.evaluators import known_evaluators
 from venire.evidence.reports.figures import figures_in
-from venire.evidence.reports.report import Question, report_on
-from venire.evidence.reports.tracked import tracked_evaluators
+from venire.evidence.reports.report import ReportQuery, report_on
 from venire.judges import Ballot
 from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan
@@ -131,10 +131,10 @@ def time_queries(folder: Path) -> None:
     evals, judges, now = config.settings.evals, config.plan.evaluators, time.time()
     print_header("query", "ms, median of 5")
     with Store(config.plan.store) as store, store.reading() as db:
-        first = tracked_evaluators(db, judges)[0]
-        daily, hourly = Question(by=["model", "day"]), Question(now - 7 * DAY, by=["hour"])
+        first = known_evaluators(db, judges)[0]
+        daily, hourly = ReportQuery(by=["model", "day"]), ReportQuery(now - 7 * DAY, by=["hour"])
         queries = {
-            "the evaluators": lambda: tracked_evaluators(db, judges),
+            "the evaluators": lambda: known_evaluators(db, judges),
             "the last hour's rate": lambda: figures_in(db, replace(first.scope, since=now - 3600)),
             "90 days, by model and day": lambda: report_on(db, first, daily, evals.validation),
             "7 days, by hour": lambda: report_on(db, first, hourly, evals.validation),

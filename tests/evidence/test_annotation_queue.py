@@ -12,9 +12,9 @@ from support import JUDGE, judge, rows, settings
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels import annotation_queue as queue
+from venire.evidence.labels import annotation_queue
 from venire.evidence.labels.gold import gold_set
-from venire.evidence.validation import assessment as validation
+from venire.evidence.validation import assessment
 from venire.evidence.validation.auto_validate import why_due
 from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
@@ -25,7 +25,7 @@ OPEN = settings(annotation_queue={"enabled": True}, outcomes={"api_enabled": Tru
 SCALE = int(os.environ.get("VENIRE_SIMULATION_SCALE", "1"))
 
 
-def subject(project):
+def judge_of(project):
     return JudgeVersion.of(project.plan().evaluators[0])
 
 
@@ -81,25 +81,25 @@ def test_a_lease_ends_but_a_label_is_for_good(project, location):
     score(project, 10, config=OPEN)
     clock = TurnedClock()
     with Store(location, clock) as store:
-        first = queue.claim(store, subject(project), 10).items
+        first = annotation_queue.claim(store, judge_of(project), 10).items
         label_items(store, first[:4])
-        assert queue.claim(store, subject(project), 10).items == []
-        clock.offset += queue.LEASE_SECONDS + 1
-        assert set(queue.claim(store, subject(project), 10).items) == set(first[4:])
+        assert annotation_queue.claim(store, judge_of(project), 10).items == []
+        clock.offset += annotation_queue.LEASE_SECONDS + 1
+        assert set(annotation_queue.claim(store, judge_of(project), 10).items) == set(first[4:])
 
 
 def test_a_rare_segment_is_fed_without_looking_common(project, location, monkeypatch):
-    monkeypatch.setattr(queue, "_PROBES", 600)
+    monkeypatch.setattr(annotation_queue, "_PROBES", 600)
     log = [
         row | {"model": "gpt-rare" if n % 10 == 0 else "gpt-usual"}
         for n, row in enumerate(rows(1000))
     ]
     score(project, log, config=OPEN)
-    judged, chance = subject(project), Random(1)
+    judged, rng = judge_of(project), Random(1)
     with Store(location) as store:
-        items = queue.claim(store, judged, 80, "starved_segments", chance=chance).items
+        items = annotation_queue.claim(store, judged, 80, "starved_segments", rng=rng).items
         assert Counter(it.segment for it in items)["gpt-rare"] >= 20
-        only = queue.claim(store, judged, 30, "uniform", "gpt-rare", chance=chance).items
+        only = annotation_queue.claim(store, judged, 30, "uniform", "gpt-rare", rng=rng).items
         assert [it.segment for it in only] == ["gpt-rare"] * 30
         label_items(store, items + only)
         with store.reading() as db:
@@ -111,16 +111,16 @@ def test_a_rare_segment_is_fed_without_looking_common(project, location, monkeyp
 
 @pytest.mark.parametrize("rounds", [12, 40])
 def test_a_thin_pool_is_probed_until_enough_is_found(project, monkeypatch, rounds):
-    monkeypatch.setattr(queue, "_PROBES", 50)
-    monkeypatch.setattr(queue, "_ROUNDS", rounds)
+    monkeypatch.setattr(annotation_queue, "_PROBES", 50)
+    monkeypatch.setattr(annotation_queue, "_ROUNDS", rounds)
     log = [
         row | {"model": "gpt-usual" if n % 4 else "gpt-rare"} for n, row in enumerate(rows(2000))
     ]
     score(project, log, config=OPEN)
-    judged = subject(project)
-    pool = queue.Pool(judged.evaluator, judged.version, judged.metric, "gpt-rare")
+    judged = judge_of(project)
+    pool = annotation_queue.Pool(judged.evaluator, judged.version, judged.metric, "gpt-rare")
     with Store(project.store) as store, store.reading() as db:
-        picks = [it.pick for it in queue.draw(db, pool, 60, "hard_cases", Random(1))]
+        picks = [it.pick for it in annotation_queue.draw(db, pool, 60, "hard_cases", Random(1))]
     assert len({pick.req_id for pick in picks}) == 60
     assert picks[0].pool == pytest.approx(500, rel=0.25)
 
@@ -132,17 +132,17 @@ def test_hard_cases_leave_the_figures_unbiased(project):
         return n % 50 >= 10
 
     score(project, 1000, lambda n, _: n % 50 >= 14 or n % 50 < 2, OPEN)
-    judged, chance, found = subject(project), Random(1), []
+    judged, rng, found = judge_of(project), Random(1), []
     with Store(project.store) as store:
         for rounds in [3] * 40 * SCALE + [20]:
             with store.writing() as db:
                 db.execute("DELETE FROM labels")
                 db.execute("DELETE FROM picks")
             for _ in range(rounds):
-                items = queue.claim(store, judged, 50, "hard_cases", chance=chance).items
+                items = annotation_queue.claim(store, judged, 50, "hard_cases", rng=rng).items
                 label_items(store, items, people)
             with store.reading() as db:
-                it = validation.assess(db, judged, Validation()).result
+                it = assessment.assess(db, judged, Validation()).result
             (tp, fn), _ = it.confusion.counts
             covered = it.kappa_interval[0] < 0.6512 < it.kappa_interval[1]
             found.append((it.tpr, tp / (tp + fn), it.kappa, covered))
@@ -156,9 +156,9 @@ def test_hard_cases_leave_the_figures_unbiased(project):
 
 def test_what_hard_cases_leave_behind_is_no_uniform_sample(project):
     def uniform_after(count, strategy):
-        label_items(store, queue.claim(store, subject(project), count, strategy).items)
+        label_items(store, annotation_queue.claim(store, judge_of(project), count, strategy).items)
         with store.reading() as db:
-            return sum(row.uniform for row in gold_set(db, subject(project), Validation()).rows)
+            return sum(row.uniform for row in gold_set(db, judge_of(project), Validation()).rows)
 
     score(project, 200, config=OPEN)
     steps = [(2, "hard_cases"), (20, "uniform"), (50, "hard_cases"), (20, "uniform")]
@@ -171,7 +171,7 @@ def test_what_hard_cases_leave_behind_is_no_uniform_sample(project):
 @pytest.mark.timeout(0)
 def test_recording_every_25_labels_rarely_promotes_a_kappa_of_045(project):
     score(project, 1000, lambda n, _: n % 2 == 0)
-    judged, chance, lucky = subject(project), Random(1), []
+    judged, rng, lucky = judge_of(project), Random(1), []
     with Store(project.store) as store:
         for _ in range(20 * SCALE):
             with store.writing() as db:
@@ -179,14 +179,14 @@ def test_recording_every_25_labels_rarely_promotes_a_kappa_of_045(project):
                     db.execute(f"DELETE FROM {table}")
                 db.execute("DELETE FROM counters WHERE name = ?", [f"labels:{JUDGE}"])
             said = [
-                Label(f"r{n}", JUDGE, passed=(n % 2 == 0) != (chance.random() < 0.275))
-                for n in chance.sample(range(1000), 1000)
+                Label(f"r{n}", JUDGE, passed=(n % 2 == 0) != (rng.random() < 0.275))
+                for n in rng.sample(range(1000), 1000)
             ]
             lucky.append(False)
             for start in range(0, 1000, 25):
                 with store.writing() as db:
                     save_labels(db, said[start : start + 25])
-                lucky[-1] |= validation.validate(store, judged, Validation()).promoted
+                lucky[-1] |= assessment.validate(store, judged, Validation()).promoted
     print(f"promoted in {sum(lucky)} of {len(lucky)} runs")
     assert np.mean(lucky) < 0.05
 
@@ -194,7 +194,7 @@ def test_recording_every_25_labels_rarely_promotes_a_kappa_of_045(project):
 def test_validation_is_due_on_new_settings_new_labels_and_time(project, location):
     def due(start=None, **keys):
         with Store(location, TurnedClock(start)) as store, store.reading() as db:
-            return why_due(db, subject(project), Validation(**keys))
+            return why_due(db, judge_of(project), Validation(**keys))
 
     score(project, 30)
     assert due() == "config"
@@ -212,7 +212,7 @@ async def test_a_fleet_validates_by_itself_once(project, location, monkeypatch, 
     caplog.set_level("INFO", "venire")
     config = project.complete(settings(judge(), validation={"auto_validate": {"enabled": True}}))
     await anyio.to_thread.run_sync(score, project, 120)
-    version = JUDGE, subject(project).version
+    version = JUDGE, judge_of(project).version
 
     def triggers():
         return [it.trigger for it in caplog.records if getattr(it, "action", "") == "validated"]

@@ -7,7 +7,7 @@ from labelling import label, score, statuses, truth, validate, wrong_every
 from reporting import venire
 from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
-from venire.evidence.stats.split import held_out
+from venire.evidence.labels.gold import held_out
 from venire.mock import Answer
 from venire.service.ingest.external.writing import outside_outcome
 from venire.store import Store

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from venire.cli.running import score_items
-from venire.evidence.reports.comparison import Comparer, Comparison
-from venire.evidence.reports.pairing import choose_pairing
+from venire.evidence.reports.comparison import Comparer, Comparison, choose_pairing
 from venire.judges import Record
 from venire.pipeline import Options
 from venire.pipeline.scoring.summary import Summary

@@ -72,27 +72,27 @@ def export_sheet(
     if out.is_file() and out.stat().st_size and str(out) != "-":
         raise SetupError(f"{out} exists, and may hold someone's labels. Choose another --out.")
     with open_store(config, create=bool(files)) as store:
-        subject = _one_judge(store, plan, metric)
+        judge = _one_judge(store, plan, metric)
         if files:
-            records = _marked_if_sampled(plan, subject, files, mapping)
-            items = sheet.from_log(store, subject, count, segment, records)
+            records = _marked_if_sampled(plan, judge, files, mapping)
+            items = sheet.from_log(store, judge, count, segment, records)
         else:
-            items = sheet.from_store(store, subject, count, segment)
+            items = sheet.from_store(store, judge, count, segment)
     if not items:
         where = "" if segment is None else f" in the segment {segment!r}"
         raise SetupError(
-            f"{subject.evaluator} has no unlabelled row{where}, demo data aside. Score more first."
+            f"{judge.evaluator} has no unlabelled row{where}, demo data aside. Score more first."
         )
     if str(out) != "-":
         with out.open("w", encoding="utf-8", newline="") as stream:
-            sheet.write_items(items, subject.levels, stream)
+            sheet.write_items(items, judge.levels, stream)
     if as_json:
         print_json({"items": items} if str(out) == "-" else {"rows": len(items), "out": str(out)})
     elif str(out) == "-":
-        sheet.write_items(items, subject.levels, sys.stdout)
+        sheet.write_items(items, judge.levels, sys.stdout)
     warn(
-        f"{len(items):,} rows to label for {subject.metric}. Fill in `label` with "
-        f"{subject.choices}, then run: venire label {'SHEET' if str(out) == '-' else out}"
+        f"{len(items):,} rows to label for {judge.metric}. Fill in `label` with "
+        f"{judge.choices}, then run: venire label {'SHEET' if str(out) == '-' else out}"
     )
     if not any(item.instruction or item.output for item in items):
         warn(
@@ -113,9 +113,9 @@ def _one_judge(store: Store, plan: Plan, metric: str | None) -> JudgeVersion:
 
 
 def _marked_if_sampled(
-    plan: Plan, subject: JudgeVersion, files: Sequence[str], mapping: Mapping[str, str]
+    plan: Plan, judge: JudgeVersion, files: Sequence[str], mapping: Mapping[str, str]
 ) -> Iterator[tuple[Record, bool]]:
-    evaluator = next((it for it in plan.evaluators if it.id == subject.evaluator), None)
+    evaluator = next((it for it in plan.evaluators if it.id == judge.evaluator), None)
     for item in read_records(files, mapping):
         if isinstance(item, Record) and not (evaluator and evaluator.where.skips(item)):
             yield item, evaluator is None or draw(item) < evaluator.sample_rate

@@ -11,14 +11,14 @@ from venire.cli.output import warn
 from venire.cli.running import run_async
 from venire.config import Config, Storage
 from venire.core import SetupError
-from venire.evidence.reports.report import Question
-from venire.evidence.reports.tracked import Tracked
+from venire.evidence.reports.evaluators import KnownEvaluator
+from venire.evidence.reports.report import ReportQuery
 from venire.pipeline import Options
 from venire.service.context import Service
-from venire.service.dashboard import warm_up
-from venire.service.dashboard.report import html_report
-from venire.service.dashboard.texts import Log
-from venire.service.dashboard.viewing import Viewing
+from venire.service.dashboard.overview import html_report
+from venire.service.dashboard.responses import warm_up
+from venire.service.dashboard.sessions import ViewState
+from venire.service.dashboard.texts import LogIndex
 from venire.service.http.app import HttpServer, listen, url_of
 from venire.service.logs import log_to_stderr
 from venire.sources import read_records
@@ -40,7 +40,7 @@ def show(
         for store in (service.store, service.reader):
             expire_text(store, config.settings.dashboard.capture.ttl)
         with service.reader.reading() as db:
-            viewing = Viewing(_read_log(db, files, mapping))
+            viewing = ViewState(_read_log(db, files, mapping))
         server = HttpServer(service)
         cast(Any, server.config.app).state.viewing = viewing
         warm_up()
@@ -64,8 +64,8 @@ def write_html(
     db: Database,
     config: Path,
     storage: Storage,
-    tracked: Sequence[Tracked],
-    question: Question,
+    evaluators: Sequence[KnownEvaluator],
+    query: ReportQuery,
     files: Files,
     mapping: Mapping[str, str],
 ) -> None:
@@ -73,14 +73,14 @@ def write_html(
         raise SetupError("--html takes the name of a file, such as report.html.")
     check_out(out, [*files, config, storage.store])
     log = _read_log(db, files, mapping)
-    out.write_bytes(html_report(db, tracked, question, storage.settings.evals, log))
+    out.write_bytes(html_report(db, evaluators, query, storage.settings.evals, log))
     warn(f"Wrote {out}. It may quote the judged text, so share it with care.")
 
 
-def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> Log | None:
+def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> LogIndex | None:
     if not files:
         return None
-    log = Log(db, read_records(files, mapping))
+    log = LogIndex(db, read_records(files, mapping))
     if log.is_empty:
         raise SetupError(
             f"None of the {log.read:,} rows of {', '.join(map(str, files))} has an outcome in this "

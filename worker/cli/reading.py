@@ -14,14 +14,14 @@ from venire.config import load_config, load_storage
 from venire.config.schema.settings import Evals
 from venire.config.schema.values import Seconds
 from venire.core import SetupError
-from venire.evidence.reports.tracked import Tracked, tracked_evaluators
+from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.store import Store
 
 
 class Opened(NamedTuple):
     store: Store
     settings: Evals
-    tracked: list[Tracked]
+    evaluators: list[KnownEvaluator]
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def open_evidence(
     with open_store(storage) as opened:
         with opened.reading() as db:
             configured = loaded.plan.evaluators if loaded else ()
-            tracked = tracked_evaluators(db, configured, only, eval_ver)
-        yield Opened(opened, storage.settings.evals, tracked)
+            evaluators = known_evaluators(db, configured, only, eval_ver)
+        yield Opened(opened, storage.settings.evals, evaluators)
 
 
 def moment(text: str, now: float, option: str) -> float:

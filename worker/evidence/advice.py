@@ -26,7 +26,7 @@ class Situation:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RuleTrace:
     rule: str
     result: Literal["fired", "beaten", "stopped"]
     stopped_at: str | None  # the first clause that did not hold
@@ -49,7 +49,7 @@ class Advice:
     entry: Mapping[str, object] | None  # to start from, under `evals.evaluators`
     first: tuple[str, ...]  # commands to run before `command`
     command: str
-    trace: tuple[Step, ...]
+    trace: tuple[RuleTrace, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +118,7 @@ _GRADES_AS_RESPONSE = " --map response=label"
 _ANSWERS = ("reference", "acceptable-set")
 _ACTIONS = ("tool-calls", "final-state")
 # The oracles that each evaluator can serve, and why it can serve no other.
-_SERVES: Mapping[str, tuple[tuple[str, ...], str]] = {
+_SUITS: Mapping[str, tuple[tuple[str, ...], str]] = {
     CODE: ((*_ANSWERS, *_ACTIONS), "code needs an exact answer, call or state to compare with"),
     HUMAN: ((*_ANSWERS, "rubric"), "raters need a text and a written standard to grade it by"),
     JUDGE: ((*_ANSWERS, "rubric"), "a judge needs a text and a written standard to grade it by"),
@@ -145,7 +145,7 @@ def advise(situation: Situation) -> Advice:
     metric, metric_trace = _first_match(_METRIC_RULES, situation)
     assert metric is not None
     evaluator = chosen.answer if chosen else None
-    fit = [name for name, (oracles, _) in _SERVES.items() if chosen and situation.oracle in oracles]
+    fit = [name for name, (oracles, _) in _SUITS.items() if chosen and situation.oracle in oracles]
     mapping = _GRADES_AS_RESPONSE if evaluator in (HUMAN, EXPERT) else ""
     compares = situation.systems != "one"
     return Advice(
@@ -154,7 +154,7 @@ def advise(situation: Situation) -> Advice:
         admissible=tuple(name for name in fit if name != JUDGE),
         conditional=tuple(name for name in fit if name == JUDGE),
         inadmissible=tuple(
-            RuledOut(name, why) for name, (_, why) in _SERVES.items() if name not in fit
+            RuledOut(name, why) for name, (_, why) in _SUITS.items() if name not in fit
         ),
         evidence=_EVIDENCE.get(evaluator, ()),
         entry=_entry(chosen) if chosen else None,
@@ -170,14 +170,16 @@ def _entry(rule: _Rule) -> Mapping[str, object]:
     return _JUDGE_ENTRY if rule.answer == JUDGE else _GRADES_ENTRY
 
 
-def _first_match(rules: tuple[_Rule, ...], situation: Situation) -> tuple[_Rule | None, list[Step]]:
+def _first_match(
+    rules: tuple[_Rule, ...], situation: Situation
+) -> tuple[_Rule | None, list[RuleTrace]]:
     answers, winner, trace = asdict(situation), None, []
     for rule in rules:
         unmet = [key for key, values in rule.when.items() if answers[key] not in values]
         if unmet:
             clause = f"{unmet[0]} is {' or '.join(rule.when[unmet[0]])}"
-            trace.append(Step(rule.name, "stopped", clause))
+            trace.append(RuleTrace(rule.name, "stopped", clause))
         else:
-            trace.append(Step(rule.name, "beaten" if winner else "fired", None))
+            trace.append(RuleTrace(rule.name, "beaten" if winner else "fired", None))
             winner = winner or rule
     return winner, trace

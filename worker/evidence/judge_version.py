@@ -15,7 +15,7 @@ from venire.plan import Evaluator, Plan
 from venire.store import Database
 from venire.store.evidence.labels import external_judges
 
-Said = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
+LabelValue = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,23 +29,22 @@ class JudgeVersion:
     levels: tuple[int, ...] = ()  # of a rubric
     threshold: int | None = None  # its lowest level that passes
     criteria: str | None = None
-    judge: Judge | None = None
+    definition: Judge | None = None  # None unless it is configured
     same_family_allowed: bool = False
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> Self:
         judge = evaluator.judge
-        last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
-        terms = cast(dict[str, Any], last.identity).get("method", {})
-        levels = tuple(sorted(map(int, terms.get("levels", ()))))
+        method = method_of(judge)
+        levels = tuple(sorted(map(int, method.get("levels", ()))))
         return cls(
             evaluator.id,
             evaluator.version,
             evaluator.metric,
             judge.kind,
             levels,
-            terms["threshold"] if levels else None,
-            terms.get("criteria"),
+            method["threshold"] if levels else None,
+            method.get("criteria"),
             judge,
             evaluator.same_family_allowed,
         )
@@ -67,7 +66,7 @@ class JudgeVersion:
         more = {"metric": self.metric, "same_family": self.same_family_allowed}
         return msgspec.json.encode(keys | more, order="sorted").decode()
 
-    def passes(self, said: Said) -> bool:
+    def passes(self, said: LabelValue) -> bool:
         if isinstance(said, str):
             return said == "a"
         return said if isinstance(said, bool) else said >= (self.threshold or 0)
@@ -80,6 +79,12 @@ class JudgeVersion:
         )
         allowed = settings.gold_sources or ("outcomes",)
         return tuple(source for source in allowed if source != "feedback" or asks_that)
+
+
+def method_of(judge: Judge) -> Any:
+    """The criteria, levels and threshold of a judge, or of a cascade's last stage."""
+    last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
+    return cast(dict[str, Any], last.identity).get("method", {})
 
 
 def scale_of(levels: Iterable[int]) -> str | None:

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score, confusion_matrix
 
-from venire.evidence.stats.agreement import accuracy, confusion, kappa, recall
-from venire.evidence.stats.annotators import krippendorff_alpha
+from venire.evidence.stats.agreement import accuracy, confusion, kappa, krippendorff_alpha, recall
+from venire.evidence.stats.estimates import TooFew
 from venire.evidence.stats.rates import rate
-from venire.evidence.stats.results import TooFew
 
 
 def rows(*counts):
@@ -30,7 +29,7 @@ def test_kappa_matches_scikit_learn(scale, weighted):
     human = rng.integers(1, 6, 200)
     judge = (human + rng.integers(-1, 2, 200)).clip(1, 5)
     weights = rng.uniform(1, 9, 200) if weighted else None
-    table = confusion(human, judge, range(1, 6), weights=weights, scale=scale)
+    table = confusion(human, judge, range(1, 6), weights=weights, weighting=scale)
     penalty = None if scale == "nominal" else scale
     expected = cohen_kappa_score(human, judge, weights=penalty, sample_weight=weights)
     assert kappa(table).value == pytest.approx(expected)

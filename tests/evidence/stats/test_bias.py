@@ -8,7 +8,7 @@ from statsmodels.discrete.discrete_model import Logit
 from statsmodels.stats.multitest import multipletests
 
 from venire.evidence.stats.bias import flagged, holm, length_bias, position_bias, self_preference
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew
 
 RNG = np.random.default_rng(0)
 HUMAN = RNG.random(600) < 0.5

@@ -4,7 +4,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import brier_score_loss
 
 from venire.evidence.stats.calibration import calibrate, fit_bins
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew
 
 RNG = np.random.default_rng(0)
 SCORES, NOISE, HOLDOUT = RNG.random(2000), RNG.random(2000), np.arange(2000) % 2 == 1

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from venire.evidence.stats.agreement import confusion, kappa
-from venire.evidence.stats.annotators import krippendorff_alpha
+from venire.evidence.stats.agreement import confusion, kappa, krippendorff_alpha
 from venire.evidence.stats.calibration import ece
 
 FOLDER = os.environ.get("VENIRE_REFERENCE_DATA")

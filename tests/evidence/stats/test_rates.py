@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 
+from venire.evidence.stats.estimates import TooFew
 from venire.evidence.stats.rates import WeightedSums, rate, weighted_rate, wilson
-from venire.evidence.stats.results import TooFew
 
 
 def sums(y, w):

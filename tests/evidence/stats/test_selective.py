@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from venire.evidence.stats.exact import upper_bound
+from venire.evidence.stats.estimates import upper_bound
 from venire.evidence.stats.selective import (
     OutOfReach,
     certify,

@@ -8,14 +8,12 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from venire.evidence.stats.agreement import Confusion, confusion, kappa
-from venire.evidence.stats.annotators import krippendorff_alpha
-from venire.evidence.stats.attempts import pass_k
+from venire.evidence.stats.agreement import Confusion, confusion, kappa, krippendorff_alpha
 from venire.evidence.stats.bias import length_bias
 from venire.evidence.stats.corrected import (
-    Labelled,
     Stratum,
-    Traffic,
+    TrafficWeight,
+    WeightedLabel,
     corrected_over_models,
     corrected_rate,
 )
@@ -26,7 +24,9 @@ from venire.evidence.stats.differences import (
     paired_difference,
 )
 from venire.evidence.stats.drift import psi_window, robust_seasonal
-from venire.evidence.stats.promotion import Rules, decide
+from venire.evidence.stats.estimates import TooFew
+from venire.evidence.stats.pass_at_k import pass_k
+from venire.evidence.stats.promotion import PromotionRules, decide
 from venire.evidence.stats.rates import (
     ValueSums,
     WeightedSums,
@@ -35,7 +35,6 @@ from venire.evidence.stats.rates import (
     weighted_mean,
     weighted_rate,
 )
-from venire.evidence.stats.results import TooFew
 from venire.evidence.stats.selective import Certified, certify
 
 SCALE = int(os.environ.get("VENIRE_SIMULATION_SCALE", "1"))
@@ -83,8 +82,12 @@ def corrected_by_model(rng):
     human = rng.random(1000) < np.where(model, 0.6, 0.9)
     judge = rng.random(1000) < np.where(human, 0.9, np.where(model, 0.5, 0.1))
     picked = rng.random(1000) < np.where(model, 0.05, 0.15)
-    traffic = [Traffic(*cell, n, n) for cell, n in Counter(zip(judge, model, strict=True)).items()]
-    labels = [Labelled(judge[row], model[row], human[row], 1) for row in np.flatnonzero(picked)]
+    traffic = [
+        TrafficWeight(*cell, n, n) for cell, n in Counter(zip(judge, model, strict=True)).items()
+    ]
+    labels = [
+        WeightedLabel(judge[row], model[row], human[row], 1) for row in np.flatnonzero(picked)
+    ]
     return corrected_over_models(traffic, labels), 0.75
 
 
@@ -94,7 +97,7 @@ def skewed_kappa(rng):
 
 def rubric_kappa(rng):
     scores = ratings(rng, [0.2, 0.3, 0.3, 0.2], 0.7, 100)
-    return kappa(confusion(*scores, range(4), scale="quadratic")), 0.7
+    return kappa(confusion(*scores, range(4), weighting="quadratic")), 0.7
 
 
 def queue_kappa(rng):
@@ -167,7 +170,9 @@ def test_95_percent_intervals_cover_at_least_93(experiment):
 
 @cache
 def is_promoted(cells):
-    return decide(Confusion((True, False), cells, cells, cells, "nominal"), Rules()).promoted
+    return decide(
+        Confusion((True, False), cells, cells, cells, "nominal"), PromotionRules()
+    ).promoted
 
 
 def labels_until_promotion(true_kappa, passing, runs):

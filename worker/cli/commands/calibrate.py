@@ -15,16 +15,16 @@ def command(
 ) -> None:
     """Fit each judge's raw score to the probability that a person would pass the row."""
     from venire.cli.output import print_json
-    from venire.cli.printing.calibration import print_claims
+    from venire.cli.printing.calibration import print_calibrations
     from venire.cli.reading import open_evidence
     from venire.core import SetupError
     from venire.evidence.reports.calibration import refit
 
-    with open_evidence(config, store, evaluator) as (opened, settings, tracked):
+    with open_evidence(config, store, evaluator) as (opened, settings, evaluators):
         if not settings.calibration.quality.enabled:
             raise SetupError(
                 "Calibration is off. Set `evals.calibration.quality` to "
                 "`{enabled: true, confidence: 0.9}`, or to a confidence of your choice."
             )
-        claims = {it.name: refit(opened, it, settings) for it in tracked if not it.is_check}
-    (print_json if as_json else print_claims)(claims)
+        statuses = {it.name: refit(opened, it, settings) for it in evaluators if not it.is_check}
+    (print_json if as_json else print_calibrations)(statuses)

@@ -33,7 +33,7 @@ def command(
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:
         when = None if at is None else moment(at, db.now, "--at")
         settings = opened.settings.drift
-        scans = {it.name: scan_drift(db, it.scope, settings, when) for it in opened.tracked}
+        scans = {it.name: scan_drift(db, it.scope, settings, when) for it in opened.evaluators}
     (print_json if as_json else print_scans)(scans)
     states = {scan.state for scan in scans.values()}
     if fail and states != {"clean"}:

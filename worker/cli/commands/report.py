@@ -58,7 +58,7 @@ def command(
     from venire.cli.output import print_json, warn
     from venire.cli.printing.report import print_report
     from venire.cli.reading import moment, open_evidence
-    from venire.evidence.reports.report import Breakdown, Question, build_report, shortfalls
+    from venire.evidence.reports.report import Breakdown, ReportQuery, build_report, shortfalls
     from venire.store.judging.rollups import EVER
 
     if log and not html:
@@ -69,15 +69,15 @@ def command(
         if begin >= end:
             raise typer.BadParameter("--since must come before --until.")
         kinds = cast("list[Breakdown]", [kind.value for kind in by or [By.model]])
-        question = Question(begin, end, model, tag, kinds, k)
-        reports = build_report(db, opened.tracked, question, opened.settings.validation)
+        query = ReportQuery(begin, end, model, tag, kinds, k)
+        reports = build_report(db, opened.evaluators, query, opened.settings.validation)
         if html:
             from venire.cli.pages import write_html
             from venire.config import load_storage
 
-            shown = [each for each in opened.tracked if each.name in reports]
+            shown = [each for each in opened.evaluators if each.name in reports]
             storage, paths = load_storage(config, store=store), parse_map(mapping)
-            write_html(html, db, config, storage, shown, question, log or [], paths)
+            write_html(html, db, config, storage, shown, query, log or [], paths)
     (print_json if as_json else print_report)(reports)
     faults = list(shortfalls(reports, fail_under, max_unscored))
     for _, reason in faults:

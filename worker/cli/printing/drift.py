@@ -1,10 +1,10 @@
 """Prints what `drift` found."""
 
 from venire.cli.output import print_table, say, shown_model
-from venire.evidence.reports.drift import Check, Scan
+from venire.evidence.reports.drift import DetectorResult, DriftScan
 
 
-def print_scans(scans: dict[str, Scan]) -> None:
+def print_scans(scans: dict[str, DriftScan]) -> None:
     if not scans:
         say("Drift is unmeasured: the store has no outcomes.")
     for place, (name, scan) in enumerate(scans.items()):
@@ -14,18 +14,18 @@ def print_scans(scans: dict[str, Scan]) -> None:
         state = f"{scan.state}{when}; {why}" if why else f"{scan.state}{when}"
         say("\n" * bool(place) + f"{name} (version {scan.eval_ver}): {state}")
         rows = [
-            (shown_model(model), detector, check.state, _finding(check))
+            (shown_model(model), detector, result.state, _finding(result))
             for model, segment in scan.segments.items()
-            for detector, check in segment.checks.items()
+            for detector, result in segment.checks.items()
         ]
         if rows:
             print_table(["model", "detector", "state", "finding"], rows)
 
 
-def _finding(check: Check) -> str:
-    if check.why_unmeasured:
-        return check.why_unmeasured
-    text = f"{check.statistic:.3f} against a threshold of {check.threshold:.3f}"
-    if check.pass_rate is None or check.usual_pass_rate is None:
+def _finding(result: DetectorResult) -> str:
+    if result.why_unmeasured:
+        return result.why_unmeasured
+    text = f"{result.statistic:.3f} against a threshold of {result.threshold:.3f}"
+    if result.pass_rate is None or result.usual_pass_rate is None:
         return text
-    return f"{text}; pass rate {check.pass_rate:.1%}, usually {check.usual_pass_rate:.1%}"
+    return f"{text}; pass rate {result.pass_rate:.1%}, usually {result.usual_pass_rate:.1%}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from venire.cli.output import print_table, say, shown_model, shown_rate
 from venire.evidence.reports.figures import Figures, Mean, Rate
-from venire.evidence.reports.report import MOST_TAGS, Report, Tries
+from venire.evidence.reports.report import MOST_TAGS, PassAtK, Report
 
 
 def print_report(reports: Mapping[str, Report]) -> None:
@@ -46,7 +46,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
     elif report.mean:
         yield "mean", f"{_mean(report.mean)} of {report.mean.n:,}"
     if report.tries:
-        yield from _tries(report.tries)
+        yield from _pass_at_k(report.tries)
     if report.design_effect > 1.1:
         worth = report.n / report.design_effect
         yield "cases", f"rows that share a case are alike: these tell as much as {worth:,.0f} would"
@@ -60,7 +60,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "left out", f"outcomes of other versions, for --eval-ver: {', '.join(others)}"
 
 
-def _tries(tries: Tries) -> Iterator[tuple[str, str]]:
+def _pass_at_k(tries: PassAtK) -> Iterator[tuple[str, str]]:
     if not (tries.pass_at_k and tries.pass_all_k):
         yield f"pass@{tries.k}", f"none: {tries.why_not}. Tries of one task share a `case`."
         return

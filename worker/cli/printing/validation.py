@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say
-from venire.evidence.validation.assessment import Result
-from venire.evidence.validation.measures import BiasTest, Interval
-from venire.evidence.validation.parts import Part
+from venire.evidence.stats.estimates import Interval
+from venire.evidence.validation.assessment import ValidationResult
+from venire.evidence.validation.components import Component
+from venire.evidence.validation.measures import BiasTest
 from venire.evidence.validation.segments import Segment
 from venire.evidence.validation.wording import (
     EFFECTS,
@@ -14,24 +15,23 @@ from venire.evidence.validation.wording import (
     NO_MODEL,
     STATUS,
     figure,
-    margin_advice,
 )
 
 _MOST_DISPUTES = 5
 
 
-def print_results(results: Mapping[str, Result]) -> None:
+def print_results(results: Mapping[str, ValidationResult]) -> None:
     for at, (name, result) in enumerate(results.items()):
         if at:
             say()
         _print_result(name, result)
     for metric in dict.fromkeys(result.metric for result in results.values()):
-        parts = [part for it in results.values() if it.metric == metric for part in it.costs]
-        if len(parts) > 1:
-            _print_costs(metric, parts)
+        components = [c for it in results.values() if it.metric == metric for c in it.costs]
+        if len(components) > 1:
+            _print_costs(metric, components)
 
 
-def _print_result(name: str, it: Result) -> None:
+def _print_result(name: str, it: ValidationResult) -> None:
     promoted = sum(segment.promoted for segment in it.segments)
     part = f" in {promoted} of {len(it.segments)} segments" * (0 < promoted < len(it.segments))
     say(f"{name} (version {it.eval_ver}): {STATUS[it.status]}{part}")
@@ -59,7 +59,7 @@ def _print_result(name: str, it: Result) -> None:
     say(f"  annotators  {alone if it.iaa is None else 'alpha ' + _figure(it.iaa, it.iaa_interval)}")
     for test_name, test in it.bias.items():
         say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
-    say(f"  selective   {margin_advice(it.selective)}")
+    say(f"  selective   {it.selective.advice()}")
     if not it.tuning_counts:
         why = (
             f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
@@ -96,7 +96,7 @@ def _print_segments(segments: Sequence[Segment]) -> None:
             say(f"{it.model or NO_MODEL}: {'; '.join(it.reasons)}")
 
 
-def _print_disputes(it: Result) -> None:
+def _print_disputes(it: ValidationResult) -> None:
     if not it.disputes:
         return
     say(f"\nDisputed rows: {it.disputes:,}. In the tuning quarter: {len(it.disputed):,}.")
@@ -107,7 +107,7 @@ def _print_disputes(it: Result) -> None:
         say("  --json lists the rest.")
 
 
-def _print_costs(metric: str, parts: Sequence[Part]) -> None:
+def _print_costs(metric: str, components: Sequence[Component]) -> None:
     say(f"\nKappa against cost for {metric}, on the labelled rows:")
     rows = (
         [
@@ -115,17 +115,17 @@ def _print_costs(metric: str, parts: Sequence[Part]) -> None:
             *(f"{it.asked:.0%}", f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
             format_usd(it.usd_per_1000),
         ]
-        for it in parts
+        for it in components
     )
     print_table(["judge", "asked", "verdicts", "kappa", "per 1,000 asked"], rows)
-    if any(it.asked < 0.9995 for it in parts):
+    if any(it.asked < 0.9995 for it in components):
         say("A part that was not asked on every row got the hard ones, which lowers its kappa.")
-    for it in parts:
+    for it in components:
         if it.selective:
-            say(f"Stage {it.name}: {margin_advice(it.selective)}")
+            say(f"Stage {it.name}: {it.selective.advice()}")
 
 
-def _figure(value: float | None, interval: Interval = None) -> str:
+def _figure(value: float | None, interval: Interval | None = None) -> str:
     return figure(value) + (
         f" ({figure(interval[0])} to {figure(interval[1])})" if interval else ""
     )

@@ -36,7 +36,7 @@ _FEW_PROBES = 500  # nearly always enough for a uniform draw, and too few to giv
 _FED = 25  # a segment with this many labels is drawn a quarter as often as one with none
 
 
-class Item(msgspec.Struct, frozen=True):
+class AnnotationItem(msgspec.Struct, frozen=True):
     """It never tells the judge's verdict."""
 
     req_id: str
@@ -52,53 +52,51 @@ class Item(msgspec.Struct, frozen=True):
     reference: str | None = None
 
 
-class Claim(msgspec.Struct, frozen=True):
-    items: list[Item]
+class LeasedItems(msgspec.Struct, frozen=True):
+    items: list[AnnotationItem]
     lease_expires: datetime
 
 
 @dataclass(frozen=True, slots=True)
-class Drawn:
+class _Draw:
     pick: Pick
-    item: Item
+    item: AnnotationItem
 
 
 def claim(
     store: Store,
-    subject: JudgeVersion,
+    judge: JudgeVersion,
     k: int,
     strategy: Strategy = "uniform",
     segment: str | None = None,
     *,
     seconds: float = LEASE_SECONDS,
     with_text: bool = True,
-    chance: Random | None = None,
-) -> Claim:
+    rng: Random | None = None,
+) -> LeasedItems:
     """Lease up to `k` unlabelled rows. Nobody else is given them until the lease ends."""
-    pool = Pool(
-        subject.evaluator, subject.version, subject.metric, segment, with_text, subject.scale
-    )
-    items: list[Item] = []
+    pool = Pool(judge.evaluator, judge.version, judge.metric, segment, with_text, judge.scale)
+    items: list[AnnotationItem] = []
     until = None
     while True:
         with store.reading() as db:
-            drawn = draw(db, pool, k - len(items), strategy, chance or Random())
+            drawn = draw(db, pool, k - len(items), strategy, rng or Random())
         with store.writing() as db:
             until = until or db.now + seconds
-            won = set(lease(db, subject.metric, [it.pick for it in drawn], until))
+            won = set(lease(db, judge.metric, [it.pick for it in drawn], until))
         items += [it.item for it in drawn if it.pick in won]
         if len(won) == len(drawn) or not seconds:
-            return Claim(items, datetime.fromtimestamp(until, UTC))
+            return LeasedItems(items, datetime.fromtimestamp(until, UTC))
 
 
-def draw(db: Database, pool: Pool, k: int, strategy: Strategy, chance: Random) -> list[Drawn]:
-    rows, scale = _candidates(db, pool, k, chance, strategy)
+def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> list[_Draw]:
+    rows, scale = _candidates(db, pool, k, rng, strategy)
     if strategy == "starved_segments":
         odds = _starved_odds(rows, labels_by_segment(db, pool))
     else:
         odds = _hard_odds(rows) if strategy == "hard_cases" else [1.0] * len(rows)
     # The order of these keys is that of drawing one row at a time (Efraimidis and Spirakis).
-    order = sorted(range(len(rows)), key=lambda at: chance.expovariate(odds[at]))[:k]
+    order = sorted(range(len(rows)), key=lambda at: rng.expovariate(odds[at]))[:k]
     texts = captured(db, [rows[at].req_id for at in order])
     drawn, total = [], sum(odds)
     for taken, at in enumerate(order):
@@ -110,14 +108,16 @@ def draw(db: Database, pool: Pool, k: int, strategy: Strategy, chance: Random) -
         )
         when = datetime.fromtimestamp(row.ts, UTC)
         # The reason names only the strategy: why a row is hard would give the verdict away.
-        item = Item(row.req_id, row.content_hash, when, pool.metric, row.model or "", strategy)
+        item = AnnotationItem(
+            row.req_id, row.content_hash, when, pool.metric, row.model or "", strategy
+        )
         record = texts.get((row.req_id, row.content_hash))
-        drawn.append(Drawn(pick, with_text_of(item, record) if record else item))
+        drawn.append(_Draw(pick, with_text_of(item, record) if record else item))
         total -= odds[at]
     return drawn
 
 
-def with_text_of(item: Item, record: Record) -> Item:
+def with_text_of(item: AnnotationItem, record: Record) -> AnnotationItem:
     """All that a judge is shown of the record."""
     pair = record.response_a is not None and record.response_b is not None
     reference = None if missing(record, ("reference",)) else "\n".join(references(record))
@@ -138,7 +138,7 @@ def _joined(sections: Sequence[Section], plain: str) -> str:
 
 
 def _candidates(
-    db: Database, pool: Pool, k: int, chance: Random, strategy: Strategy
+    db: Database, pool: Pool, k: int, rng: Random, strategy: Strategy
 ) -> tuple[list[Candidate], float]:
     """A uniform sample of the pool, and how many of its rows each one stands for."""
     outcomes = read_counter(db, "outcomes")
@@ -149,7 +149,7 @@ def _candidates(
     for more in (_FEW_PROBES,) * (strategy == "uniform") + (_PROBES,) * _ROUNDS:
         if len(probed) + more >= outcomes:
             break
-        seqs = set(chance.sample(range(1, outcomes + 1), more)) - probed
+        seqs = set(rng.sample(range(1, outcomes + 1), more)) - probed
         rows += open_rows(db, pool, sorted(seqs))
         probed |= seqs
         if len(rows) >= enough:

@@ -8,7 +8,7 @@ from statistics import median_high, median_low, multimode
 from zlib import crc32
 
 from venire.config.schema.settings import Validation
-from venire.evidence.judge_version import JudgeVersion, Said
+from venire.evidence.judge_version import JudgeVersion, LabelValue
 from venire.outcome import KEPT, Outcome
 from venire.store.db.database import Database
 from venire.store.evidence.labels import (
@@ -18,21 +18,20 @@ from venire.store.evidence.labels import (
     numbered_outcomes,
     stored_labels,
 )
-from venire.store.evidence.picks import Pick, stored_picks
+from venire.store.evidence.picks import Key, Pick, stored_picks
 
 DEMO_TAG = "demo"
+TUNING_SHARE = 0.25
 _MOST_GONE = 0.05
-
-Key = tuple[str, str]
 
 
 @dataclass(slots=True)
 class GoldRow:
     outcome: Outcome  # scored or abstained
     seq: int  # of the outcome
-    label: Said  # the annotators' majority, or their median level
+    label: LabelValue  # the annotators' majority, or their median level
     passed: bool  # for a pair: a won
-    said: tuple[Said, ...]  # by each annotator
+    said: tuple[LabelValue, ...]  # by each annotator
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
     revisited: bool  # a later annotator differed from an earlier one
@@ -42,21 +41,34 @@ class GoldRow:
 
 @dataclass(frozen=True, slots=True)
 class GoldSet:
-    rows: list[GoldRow]  # one an outcome, so variants share a label: estimate from `once(rows)`
+    rows: list[
+        GoldRow
+    ]  # one an outcome, so variants share a label: estimate from `one_per_label(rows)`
     revision: int
     sources: tuple[str, ...]
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
     req_ids: list[str]  # of all that are labelled
     began: float | None  # when the oldest label came
     edited: bool  # some label has been replaced or undone
-    opinions: list[list[Said]]  # the annotators' labels of each request, judged or not
+    opinions: list[list[LabelValue]]  # the annotators' labels of each request, judged or not
+
+
+def held_out(row_id: str, purpose: str, share: float = 0.5) -> bool:
+    """Whether a row falls in the `share` set aside. Each `purpose` splits independently."""
+    key = f"{purpose}\0{row_id}".encode(errors="surrogatepass")
+    return int.from_bytes(blake2b(key, digest_size=8).digest()) < share * 2**64
+
+
+def for_tuning(req_id: str) -> bool:
+    """Whether a row is in the tuning quarter, the only rows whose verdicts annotators may see."""
+    return held_out(req_id, "tuning", TUNING_SHARE)
 
 
 def is_demo(tags: Sequence[str]) -> bool:
     return DEMO_TAG in tags or f"{DEMO_TAG}:true" in tags
 
 
-def once(rows: Iterable[GoldRow]) -> list[GoldRow]:
+def one_per_label(rows: Iterable[GoldRow]) -> list[GoldRow]:
     """One row for each label. Variants share theirs, so one of them stands for all, by lot."""
     alike: defaultdict[Key, list[GoldRow]] = defaultdict(list)
     for row in rows:
@@ -71,21 +83,21 @@ def _one_for_all(twins: list[GoldRow]) -> GoldRow:
     return replace(chosen, weight=sum(row.weight for row in twins))
 
 
-def gold_set(db: Database, subject: JudgeVersion, settings: Validation) -> GoldSet:
+def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet:
     """Costs an index lookup for each label, however many outcomes there are."""
-    sources = subject.gold_sources(settings)
-    labels = stored_labels(db, subject.metric)
+    sources = judge.gold_sources(settings)
+    labels = stored_labels(db, judge.metric)
     left_out: Counter[str] = Counter()
     groups = _by_row(db, labels, left_out)
     req_ids = sorted({req_id for req_id, _ in groups})
     judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
-    for seq, o in numbered_outcomes(db, subject.evaluator, subject.version, req_ids):
+    for seq, o in numbered_outcomes(db, judge.evaluator, judge.version, req_ids):
         if o.source == "venire":
             judged[o.req_id, o.content_hash].append((seq, o))
-        elif o.metric == subject.metric:  # a producer outside does not say what content it judged
+        elif o.metric == judge.metric:  # a producer outside does not say what content it judged
             judged[o.req_id, ""].append((seq, o))
     rows: list[tuple[Key, GoldRow]] = []
-    opinions, scale = [], subject.scale
+    opinions, scale = [], judge.scale
     for key, group in sorted(groups.items()):
         found = judged.get(key) or judged.get((key[0], ""), [])
         real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
@@ -93,7 +105,7 @@ def gold_set(db: Database, subject: JudgeVersion, settings: Validation) -> GoldS
         usable = [label for label in group if label.fits(scale)]
         rescaled = len(usable) < len(group)
         group = _admitted(usable, sources)
-        said = [it for label in group if (it := _meaning(subject, label)) is not None]
+        said = [it for label in group if (it := _meaning(judge, label)) is not None]
         if found and not real:
             left_out["demo"] += 1
             continue
@@ -104,11 +116,11 @@ def gold_set(db: Database, subject: JudgeVersion, settings: Validation) -> GoldS
         elif not verdicts:
             left_out["no_verdict" if found else "not_judged"] += 1
         else:
-            rows += [(key, _row(subject, group, said, *verdict)) for verdict in verdicts]
-    picks = stored_picks(db, subject.metric)
+            rows += [(key, _row(judge, group, said, *verdict)) for verdict in verdicts]
+    picks = stored_picks(db, judge.metric)
     newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
     _weigh([(row, picks.get(key)) for key, row in newest_first])
-    revision = gold_revision(db, subject.metric)
+    revision = gold_revision(db, judge.metric)
     return GoldSet(
         rows=[row for _, row in rows],
         revision=revision,
@@ -155,16 +167,20 @@ def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLa
 
 
 def _row(
-    subject: JudgeVersion, labels: list[StoredLabel], said: list[Said], seq: int, outcome: Outcome
+    judge: JudgeVersion,
+    labels: list[StoredLabel],
+    said: list[LabelValue],
+    seq: int,
+    outcome: Outcome,
 ) -> GoldRow:
     if any(isinstance(it, bool) for it in said):
-        said = [subject.passes(it) for it in said]
+        said = [judge.passes(it) for it in said]
     label = _consensus(said, outcome.req_id)
     return GoldRow(
         outcome,
         seq,
         label,
-        subject.passes(label),
+        judge.passes(label),
         tuple(said),
         max(it.revision for it in labels),
         min(it.first_revision for it in labels),
@@ -172,12 +188,12 @@ def _row(
     )
 
 
-def _meaning(subject: JudgeVersion, label: StoredLabel) -> Said | None:
+def _meaning(judge: JudgeVersion, label: StoredLabel) -> LabelValue | None:
     passed = None if label.passed is None else bool(label.passed)
-    if subject.kind == "pairwise":
+    if judge.kind == "pairwise":
         by_value = {1.0: "a", 0.5: "tie", 0.0: "b"}
         return label.winner or (None if label.value is None else by_value.get(label.value))
-    if levels := subject.levels:
+    if levels := judge.levels:
         score = label.score
         # Beside `pass`, a value of 0 or 1 only repeats it.
         if score is None and label.value is not None and (passed is None or 0 < label.value < 1):
@@ -188,7 +204,7 @@ def _meaning(subject: JudgeVersion, label: StoredLabel) -> Said | None:
     return label.value >= 0.5 if passed is None and label.value is not None else passed
 
 
-def _consensus(said: list[Said], req_id: str) -> Said:
+def _consensus(said: list[LabelValue], req_id: str) -> LabelValue:
     """An even split is settled by lot: dropping the hard rows would flatter the judge."""
     if len(said) == 1:
         return said[0]

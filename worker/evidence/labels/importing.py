@@ -55,10 +55,10 @@ def import_labels(
     result = Imported(refused=[row for row in rows if isinstance(row, Unreadable)])
     filled = [row for row in rows if isinstance(row, LabelRow) and row.label]
     result.blank = len(rows) - len(filled) - len(result.refused)
-    subjects = _subjects(store, plan, filled, metric)
+    by_metric = _judges_by_metric(store, plan, filled, metric)
     with store.reading() as db:
         handed_out: dict[str, list[str]] = defaultdict(list)
-        for name in {it.metric for it in subjects.values() if isinstance(it, JudgeVersion)}:
+        for name in {it.metric for it in by_metric.values() if isinstance(it, JudgeVersion)}:
             for req_id, content_hash in stored_picks(db, name):
                 handed_out[content_hash].append(req_id)
         ids = {spelling for row in filled for spelling in (row.req_id, unescaped(row.req_id))}
@@ -73,7 +73,7 @@ def import_labels(
         if row.annotator in judges:
             found: Label | str = "its annotator is a judge, and only people's labels are gold"
         else:
-            found = _label(row, subjects[row.metric], contents, handed_out)
+            found = _label(row, by_metric[row.metric], contents, handed_out)
         if isinstance(found, str):
             result.refused.append(Unreadable(row.place, found))
         else:
@@ -83,22 +83,22 @@ def import_labels(
     return result
 
 
-def _subjects(
+def _judges_by_metric(
     store: Store, plan: Plan, rows: Sequence[LabelRow], metric: str | None
 ) -> dict[str, JudgeVersion | str]:
     """For each metric that the rows name, its judge or why there is none."""
-    subjects: dict[str, JudgeVersion | str] = {}
+    by_metric: dict[str, JudgeVersion | str] = {}
     with store.reading() as db:
         if metric:
-            subjects[""] = find_judge(db, plan, metric)
+            by_metric[""] = find_judge(db, plan, metric)
         for name in {row.metric for row in rows} - {""}:
             try:
-                subjects[name] = find_judge(db, plan, name)
+                by_metric[name] = find_judge(db, plan, name)
             except SetupError as error:
-                subjects[name] = str(error)
+                by_metric[name] = str(error)
     if not metric and (unnamed := Counter(row.label for row in rows if not row.metric)):
-        subjects[""] = _fitting(judges_of(plan), unnamed)
-    return subjects
+        by_metric[""] = _fitting(judges_of(plan), unnamed)
+    return by_metric
 
 
 def _fitting(judges: Sequence[JudgeVersion], labels: Counter[str]) -> JudgeVersion:
@@ -117,37 +117,37 @@ def _fitting(judges: Sequence[JudgeVersion], labels: Counter[str]) -> JudgeVersi
     return metrics.popitem()[1]
 
 
-def _said(subject: JudgeVersion, label: str) -> dict[str, Any] | None:
+def _said(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
     """The fields of the `Label` that this text means."""
     if label == UNDO:
         return {}
-    if subject.kind == "pairwise":
+    if judge.kind == "pairwise":
         return {"winner": label, "passed": label == "a"} if label in ("a", "b", "tie") else None
     if number := _WHOLE.fullmatch(label):
         level = int(number[1])
-        if subject.levels:
+        if judge.levels:
             fields = {
                 "score": float(level),
-                "passed": subject.passes(level),
-                "scale": subject.scale,
+                "passed": judge.passes(level),
+                "scale": judge.scale,
             }
-            return fields if level in subject.levels else None
+            return fields if level in judge.levels else None
         label = str(level)
     return {"passed": _PASSED[label]} if label in _PASSED else None
 
 
 def _label(
     row: LabelRow,
-    subject: JudgeVersion | str,
+    judge: JudgeVersion | str,
     contents: dict[str, set[str]],
     handed_out: dict[str, list[str]],
 ) -> Label | str:
-    if isinstance(subject, str):
-        return subject
-    if row.levels not in ("", levels_cell(subject.levels)) and row.label != UNDO:
-        return f"its sheet is for a scale that {subject.metric} no longer has; export a new one"
-    if (said := _said(subject, row.label)) is None:
-        return f"{row.label[:40]!r} is not a label of {subject.metric}; write {subject.choices}"
+    if isinstance(judge, str):
+        return judge
+    if row.levels not in ("", levels_cell(judge.levels)) and row.label != UNDO:
+        return f"its sheet is for a scale that {judge.metric} no longer has; export a new one"
+    if (said := _said(judge, row.label)) is None:
+        return f"{row.label[:40]!r} is not a label of {judge.metric}; write {judge.choices}"
     if row.content_hash and not _HASH.fullmatch(row.content_hash):
         return "its `content_hash` is damaged; restore it from the exported sheet, or empty it"
     req_id = row.req_id if row.req_id in contents else unescaped(row.req_id)
@@ -160,7 +160,7 @@ def _label(
         return "it has no `id`; add the request's, or point to it with --map id=COLUMN"
     content_hash = row.content_hash or (row.own_content if row.own_content in known else "")
     source: Source = "feedback" if row.feedback else "outcomes"
-    return Label(req_id, subject.metric, row.annotator, source, content_hash, **said)
+    return Label(req_id, judge.metric, row.annotator, source, content_hash, **said)
 
 
 def _without_clashes(

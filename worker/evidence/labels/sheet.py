@@ -7,7 +7,7 @@ from typing import TextIO
 from uuid import uuid4
 
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.annotation_queue import Item, claim, with_text_of
+from venire.evidence.labels.annotation_queue import AnnotationItem, claim, with_text_of
 from venire.evidence.labels.gold import is_demo
 from venire.evidence.labels.rows import levels_cell
 from venire.export import write_sheet
@@ -21,28 +21,30 @@ _LONGEST_CELL = 16_000  # Excel's limit is 32,767, and it counts an emoji twice
 _CHUNK = 2000
 
 
-def from_store(store: Store, subject: JudgeVersion, count: int, segment: str | None) -> list[Item]:
+def from_store(
+    store: Store, judge: JudgeVersion, count: int, segment: str | None
+) -> list[AnnotationItem]:
     """Rows whose text was captured, if there are any. A sheet takes no lease."""
-    with_text = claim(store, subject, count, segment=segment, seconds=0).items
+    with_text = claim(store, judge, count, segment=segment, seconds=0).items
     return (
-        with_text or claim(store, subject, count, segment=segment, seconds=0, with_text=False).items
+        with_text or claim(store, judge, count, segment=segment, seconds=0, with_text=False).items
     )
 
 
 def from_log(
     store: Store,
-    subject: JudgeVersion,
+    judge: JudgeVersion,
     count: int,
     segment: str | None,
     records: Iterable[tuple[Record, bool]],
-) -> list[Item]:
+) -> list[AnnotationItem]:
     """Rows of a log that have a verdict, then those marked as in the judge's sample."""
     with store.reading() as db:
-        labels = stored_labels(db, subject.metric)
+        labels = stored_labels(db, judge.metric)
     done = {
         (it.req_id, it.content_hash)
         for it in labels
-        if it.source == "outcomes" and it.fits(subject.scale)
+        if it.source == "outcomes" and it.fits(judge.scale)
     }
     salt, seen = uuid4().hex, 0  # by a hash, so that a repeated row gets no second chance
 
@@ -56,7 +58,7 @@ def from_log(
         while chunk := list(islice(wanted, _CHUNK)):
             with store.reading() as db:
                 ids = [record.id for record, _ in chunk]
-                judged = kept_outcomes(db, subject.evaluator, subject.version, ids)
+                judged = kept_outcomes(db, judge.evaluator, judge.version, ids)
             for record, sampled in chunk:
                 key = record.id, record.content_hash()
                 if (sampled or key in judged) and done.isdisjoint((key, (record.id, ""))):
@@ -71,15 +73,17 @@ def from_log(
     chosen = {(record.id, content_hash): record for (_, content_hash), record in drawn.items()}
     picks = [Pick(*key, "uniform", 1 / seen, seen, int(segment is not None)) for key in chosen]
     with store.writing() as db:
-        lease(db, subject.metric, picks, db.now)
+        lease(db, judge.metric, picks, db.now)
     now = datetime.now(UTC)
     return [
-        with_text_of(Item(*key, it.ts or now, subject.metric, it.model or "", "uniform"), it)
+        with_text_of(
+            AnnotationItem(*key, it.ts or now, judge.metric, it.model or "", "uniform"), it
+        )
         for key, it in chosen.items()
     ]
 
 
-def write_items(items: Sequence[Item], levels: Sequence[int], stream: TextIO) -> None:
+def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: TextIO) -> None:
     """Neither the judge's verdict nor the judged model is shown, since both sway people."""
     pairs = any(item.output_b is not None for item in items)
     texts = {"context": "context", "prompt": "instruction", "reference": "reference"}

@@ -9,13 +9,12 @@ from typing import Literal
 import msgspec
 
 from venire.config.schema.settings import Evals, QualityCalibration
-from venire.evidence.labels.gold import GoldRow, gold_set, once
-from venire.evidence.reports.drift import WINDOW, Scan, State, scan_drift
+from venire.evidence.labels.gold import GoldRow, gold_set, held_out, one_per_label
+from venire.evidence.reports.drift import WINDOW, DriftScan, DriftState, scan_drift
+from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import grouped
-from venire.evidence.reports.tracked import Tracked
-from venire.evidence.stats.calibration import Calibration, calibrate
-from venire.evidence.stats.results import Estimate, TooFew
-from venire.evidence.stats.split import held_out
+from venire.evidence.stats.calibration import CalibrationMap, calibrate
+from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.outcome import Outcome
 from venire.store import Database, Store
 from venire.store.evidence.calibrations import replace_fits, stored_fits
@@ -26,10 +25,10 @@ Trigger = Literal["new_version", "config", "drift", "stale", "schedule"]
 DEFAULT_MIN_N = 50
 
 
-class Fit(msgspec.Struct, frozen=True):
+class StoredFit(msgspec.Struct, frozen=True):
     """One segment's fit, with all that tells whether another is due."""
 
-    result: Calibration | None
+    result: CalibrationMap | None
     why_not: str | None
     labels: int
     fitted_at: datetime
@@ -41,15 +40,15 @@ class Fit(msgspec.Struct, frozen=True):
     predates_drift: bool  # too few labels are on later requests, so earlier ones are used too
 
 
-class Claim(msgspec.Struct, frozen=True, kw_only=True):
+class CalibrationStatus(msgspec.Struct, frozen=True, kw_only=True):
     """What may be said of one segment now."""
 
     state: Literal["calibrated", "too_few", "contradicted", "drifting"]
     why_not: str | None
-    drift: State
+    drift: DriftState
     labels: int
     confidence: float
-    calibration: Calibration | None  # only while `calibrated`
+    calibration: CalibrationMap | None  # only while `calibrated`
     predates_drift: bool
     fitted_at: datetime
     trigger: Trigger
@@ -64,9 +63,9 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Review:
-    fits: dict[str, Fit]
-    claims: dict[str, Claim]  # by model; "" for the rows that name none
+class CalibrationReview:
+    fits: dict[str, StoredFit]
+    statuses: dict[str, CalibrationStatus]  # by model; "" for the rows that name none
     changed: bool
 
 
@@ -79,45 +78,51 @@ def raw_score(outcome: Outcome) -> float | None:
     return float(bool(outcome.passed)) if outcome.value is None else outcome.value
 
 
-def review_calibration(db: Database, tracked: Tracked, settings: Evals) -> Review:
-    """Refits what is due, in memory, so that a reader never sees a claim that is out of date."""
-    quality, subject = settings.calibration.quality, tracked.subject
-    if not quality.enabled or tracked.is_check:
-        return Review({}, {}, False)
-    stored = stored_fits(db, subject.evaluator, subject.version)
-    scan = scan_drift(db, tracked.scope, settings.drift)
-    gold = gold_set(db, subject, settings.validation).rows
+def review_calibration(
+    db: Database, evaluator: KnownEvaluator, settings: Evals
+) -> CalibrationReview:
+    """Refits what is due, in memory, so that a reader never sees a status that is out of date."""
+    quality, judge = settings.calibration.quality, evaluator.judge_version
+    if not quality.enabled or evaluator.is_check:
+        return CalibrationReview({}, {}, False)
+    stored = stored_fits(db, judge.evaluator, judge.version)
+    scan = scan_drift(db, evaluator.scope, settings.drift)
+    gold = gold_set(db, judge, settings.validation).rows
     scored = (row for row in gold if row.outcome.status == "scored")
     labelled = grouped(scored, lambda row: [row.outcome.model or ""])
-    models = {c.model for c in count_outcomes(db, tracked.scope) if c.status == "scored"}
-    fits, claims = {}, {}
+    models = {c.model for c in count_outcomes(db, evaluator.scope) if c.status == "scored"}
+    fits, statuses = {}, {}
     for model in sorted(models):
-        last = msgspec.json.decode(stored[model], type=Fit) if model in stored else None
-        fit = fits[model] = _current(last, once(labelled[model]), quality, scan, model, db.now)
-        claims[model] = _claim(fit, scan.state_of(model), refitted=fit is not last)
-    changed = fits.keys() != stored.keys() or any(claim.refitted for claim in claims.values())
-    return Review(fits, claims, changed)
+        last = msgspec.json.decode(stored[model], type=StoredFit) if model in stored else None
+        fit = fits[model] = _current(
+            last, one_per_label(labelled[model]), quality, scan, model, db.now
+        )
+        statuses[model] = _status(fit, scan.state_of(model), refitted=fit is not last)
+    changed = fits.keys() != stored.keys() or any(status.refitted for status in statuses.values())
+    return CalibrationReview(fits, statuses, changed)
 
 
-def refit(store: Store, tracked: Tracked, settings: Evals) -> dict[str, Claim]:
-    """Review, and keep the fits that were due."""
+def refit(store: Store, evaluator: KnownEvaluator, settings: Evals) -> dict[str, CalibrationStatus]:
+    """CalibrationReview, and keep the fits that were due."""
     with store.reading() as db:
-        review = review_calibration(db, tracked, settings)
+        review = review_calibration(db, evaluator, settings)
     if review.changed:
         fits = {model: msgspec.json.encode(fit).decode() for model, fit in review.fits.items()}
         with store.writing() as db:
-            replace_fits(db, tracked.subject.evaluator, tracked.subject.version, fits)
-    return review.claims
+            replace_fits(
+                db, evaluator.judge_version.evaluator, evaluator.judge_version.version, fits
+            )
+    return review.statuses
 
 
 def _current(
-    last: Fit | None,
+    last: StoredFit | None,
     rows: Sequence[GoldRow],
     quality: QualityCalibration,
-    scan: Scan,
+    scan: DriftScan,
     model: str,
     now: float,
-) -> Fit:
+) -> StoredFit:
     assert quality.confidence  # the configuration demands it
     terms = quality.confidence, quality.min_n or DEFAULT_MIN_N
     gold = sha256(repr([(row.seq, row.passed) for row in rows]).encode()).hexdigest()[:16]
@@ -145,17 +150,19 @@ def _current(
         used, result = list(rows), _fit(rows, *terms)
     found, why = (None, str(result)) if isinstance(result, TooFew) else (result, None)
     when = datetime.fromtimestamp(now, UTC)
-    return Fit(found, why, len(used), when, trigger, terms, gold, drifting, drifted_at, predates)
+    return StoredFit(
+        found, why, len(used), when, trigger, terms, gold, drifting, drifted_at, predates
+    )
 
 
-def _fit(rows: Sequence[GoldRow], confidence: float, min_n: int) -> Calibration | TooFew:
+def _fit(rows: Sequence[GoldRow], confidence: float, min_n: int) -> CalibrationMap | TooFew:
     scores = [raw_score(row.outcome) or 0.0 for row in rows]
     # The tries of one case stay on one side, or the holdout would have been seen.
     holdout = [held_out(row.outcome.case or row.outcome.req_id, "calibration") for row in rows]
     return calibrate(scores, [row.passed for row in rows], holdout, confidence, min_n)
 
 
-def _claim(fit: Fit, drift: State, *, refitted: bool) -> Claim:
+def _status(fit: StoredFit, drift: DriftState, *, refitted: bool) -> CalibrationStatus:
     result, why = fit.result, fit.why_not
     state: Literal["calibrated", "too_few", "contradicted", "drifting"] = "calibrated"
     if result is None:
@@ -165,7 +172,7 @@ def _claim(fit: Fit, drift: State, *, refitted: bool) -> Claim:
     elif not result.calibrated:
         state = "contradicted"
         why = f"the holdout's error, {result.ece:.3f}, is past chance's {result.ece_limit:.3f}"
-    return Claim(
+    return CalibrationStatus(
         state=state,
         why_not=why,
         drift=drift,

@@ -18,13 +18,13 @@ from venire.evidence.stats.drift import (
     psi_window,
     robust_seasonal,
 )
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew
 from venire.outcome import KEPT
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, HOUR
 from venire.store.reporting.counts import Count, Scope, count_hours, count_outcomes, latest_hour
 
-State = Literal["drifting", "clean", "unmeasured"]
+DriftState = Literal["drifting", "clean", "unmeasured"]
 
 PSI, SEASONAL = "psi-window-v1", "robust-seasonal-v1"
 WINDOW, BASELINE = DAY, 7 * DAY
@@ -32,8 +32,8 @@ _DAYS_BACK = range(1, 29)
 _WEEKS_BACK = range(7, 57, 7)
 
 
-class Check(msgspec.Struct, frozen=True):
-    state: State
+class DetectorResult(msgspec.Struct, frozen=True):
+    state: DriftState
     statistic: float | None = None  # PSI, or a signed z
     threshold: float | None = None
     pass_rate: float | None = None
@@ -42,31 +42,31 @@ class Check(msgspec.Struct, frozen=True):
 
 
 class SegmentDrift(msgspec.Struct, frozen=True):
-    state: State
-    checks: dict[str, Check]  # by detector
+    state: DriftState
+    checks: dict[str, DetectorResult]  # by detector
 
 
-class Scan(msgspec.Struct, frozen=True):
+class DriftScan(msgspec.Struct, frozen=True):
     eval_ver: str
-    state: State  # `clean` speaks only for the segments that were measured
+    state: DriftState  # `clean` speaks only for the segments that were measured
     detectors: list[str] = []  # those that ran
     as_of: datetime | None = None  # the end of the last hour with a verdict
     segments: dict[str, SegmentDrift] = {}  # by model; "" for the rows that name none
     why_unmeasured: str | None = None
 
-    def state_of(self, model: str) -> State:
+    def state_of(self, model: str) -> DriftState:
         return self.segments[model].state if model in self.segments else "unmeasured"
 
 
-def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = None) -> Scan:
+def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = None) -> DriftScan:
     """Looks back from the last hour with a verdict that began before `at`, or now."""
     detectors = [each.id for each in settings.detectors if each.id in (PSI, SEASONAL)]
     if not detectors:
         why = f"no detector is set: add {PSI} or {SEASONAL} to `evals.drift.detectors`"
-        return Scan(scope.eval_ver, "unmeasured", why_unmeasured=why)
+        return DriftScan(scope.eval_ver, "unmeasured", why_unmeasured=why)
     hour = latest_hour(db, replace(scope, until=db.now if at is None else at))
     if hour is None:
-        return Scan(scope.eval_ver, "unmeasured", why_unmeasured="there is no verdict yet")
+        return DriftScan(scope.eval_ver, "unmeasured", why_unmeasured="there is no verdict yet")
     end = hour + HOUR
     recent = replace(scope, since=end - WINDOW - BASELINE, until=end)
     before = count_outcomes(db, replace(recent, until=end - WINDOW))
@@ -85,13 +85,15 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
             for name in detectors
         }
         state = drift_state(finding for finding, _, _ in found.values())
-        segments[model] = SegmentDrift(state, {name: _check(*it) for name, it in found.items()})
+        segments[model] = SegmentDrift(state, {name: _result(*it) for name, it in found.items()})
     state = _gravest([segment.state for segment in segments.values()])
     thin = "there are too few verdicts" if state == "unmeasured" else None
-    return Scan(scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, thin)
+    return DriftScan(
+        scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, thin
+    )
 
 
-def _gravest(states: Sequence[State]) -> State:
+def _gravest(states: Sequence[DriftState]) -> DriftState:
     return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"
 
 
@@ -137,8 +139,10 @@ def _bins(counts: Sequence[Count], clustered: float) -> dict[tuple[int, int], fl
     return bins
 
 
-def _check(finding: Finding | TooFew, usual: Sequence[Count], new: Sequence[Count]) -> Check:
+def _result(
+    finding: Finding | TooFew, usual: Sequence[Count], new: Sequence[Count]
+) -> DetectorResult:
     if isinstance(finding, TooFew):
-        return Check("unmeasured", why_unmeasured=str(finding))
+        return DetectorResult("unmeasured", why_unmeasured=str(finding))
     rates = figures_of(new).pass_rate, figures_of(usual).pass_rate
-    return Check(drift_state([finding]), finding.statistic, finding.threshold, *rates)
+    return DetectorResult(drift_state([finding]), finding.statistic, finding.threshold, *rates)

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from venire.evidence.labels.gold import GoldRow, one_per_label
+from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import (
     ValueSums,
     WeightedSums,
@@ -13,19 +15,14 @@ from venire.evidence.stats.rates import (
     weighted_mean,
     weighted_rate,
 )
-from venire.evidence.stats.results import Estimate, TooFew
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
 from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
-
-if TYPE_CHECKING:
-    from venire.evidence.labels.gold import GoldRow
 
 K = TypeVar("K")
 T = TypeVar("T")
 
 CASES_READ = 5000  # to measure how alike the tries of a case are
-Interval = tuple[float, float]
 
 
 class Rate(msgspec.Struct, frozen=True):
@@ -86,7 +83,7 @@ def clustering(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
 
 
 def figures_of(
-    counts: Sequence[Count], clustered: float = 1.0, gold: "Sequence[GoldRow]" = ()
+    counts: Sequence[Count], clustered: float = 1.0, gold: Sequence[GoldRow] = ()
 ) -> Figures:
     """`gold` holds the labelled rows among these outcomes."""
     statuses: Counter[str] = Counter()
@@ -168,20 +165,21 @@ def _mean(valued: Sequence[Count], clustered: float) -> Mean | None:
 
 
 def _corrected(
-    counts: Sequence[Count], clustered: float, gold: "Sequence[GoldRow]"
+    counts: Sequence[Count], clustered: float, gold: Sequence[GoldRow]
 ) -> Corrected | TooFew:
-    from venire.evidence.labels.gold import once
-    from venire.evidence.stats.corrected import Labelled, Traffic, corrected_over_models
+    from venire.evidence.stats.corrected import TrafficWeight, WeightedLabel, corrected_over_models
 
     verdicts = {1: "pass", 0: "fail", -1: "abstained"}
     traffic = [
-        Traffic(verdicts[count.passed], count.model, count.w, clustered * count.ww)
+        TrafficWeight(verdicts[count.passed], count.model, count.w, clustered * count.ww)
         for count in counts
         if count.status in KEPT
     ]
     labels = [
-        Labelled(verdicts[-1 if o.passed is None else o.passed], o.model or "", r.passed, r.weight)
-        for r in once(gold)
+        WeightedLabel(
+            verdicts[-1 if o.passed is None else o.passed], o.model or "", r.passed, r.weight
+        )
+        for r in one_per_label(gold)
         for o in [r.outcome]
     ]
     estimate = corrected_over_models(traffic, labels)

@@ -10,9 +10,9 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set
+from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import Figures, Rate, as_rate, clustering, figures_of, grouped
-from venire.evidence.reports.tracked import Tracked
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, EVER, HOUR
 from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
@@ -25,7 +25,7 @@ _decode_tags = msgspec.json.Decoder(list[str]).decode
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class ReportQuery:
     since: float = -EVER
     until: float = EVER
     model: str | None = None
@@ -34,7 +34,7 @@ class Question:
     k: int | None = None
 
 
-class Tries(msgspec.Struct, frozen=True):
+class PassAtK(msgspec.Struct, frozen=True):
     k: int
     cases: int = 0
     left_out: int = 0  # cases with fewer than k verdicts
@@ -52,35 +52,35 @@ class Report(Figures, frozen=True, kw_only=True):
     by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
     tags_left_out: int
     labels_on_another_scale: int  # labelled requests, of all time, that correct nothing
-    tries: Tries | None
+    tries: PassAtK | None
 
 
 def build_report(
-    db: Database, tracked: Sequence[Tracked], question: Question, validation: Validation
+    db: Database, evaluators: Sequence[KnownEvaluator], query: ReportQuery, validation: Validation
 ) -> dict[str, Report]:
     """Leaves out an evaluator that has nothing to show and was not expected to."""
-    reports = {each.name: report_on(db, each, question, validation) for each in tracked}
-    expected = {each.name for each in tracked if each.expected}
+    reports = {each.name: report_on(db, each, query, validation) for each in evaluators}
+    expected = {each.name for each in evaluators if each.expected}
     return {name: it for name, it in reports.items() if it.outcomes or name in expected}
 
 
 def report_on(
     db: Database,
-    tracked: Tracked,
-    question: Question,
+    evaluator: KnownEvaluator,
+    query: ReportQuery,
     validation: Validation,
     read: GoldSet | None = None,
 ) -> Report:
     """`read` is the gold set, if the caller has it already."""
-    since, until, model, tag = question.since, question.until, question.model, question.tag
-    scope = replace(tracked.scope, since=since, until=until, model=model, tag=tag)
+    since, until, model, tag = query.since, query.until, query.model, query.tag
+    scope = replace(evaluator.scope, since=since, until=until, model=model, tag=tag)
     counts = count_outcomes(db, scope)
     clustered = clustering(db, scope, counts)
-    read = read or gold_set(db, tracked.subject, validation)
+    read = read or gold_set(db, evaluator.judge_version, validation)
     gold = [row for row in read.rows if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
-    for kind in question.by:
+    for kind in query.by:
         groups, labelled = _split(db, scope, kind, counts, gold)
         names = sorted(groups)
         if kind == "tag":
@@ -89,15 +89,15 @@ def report_on(
         by[kind] = {n: figures_of(groups[n], clustered, labelled.get(n, ())) for n in names}
     return Report(
         **msgspec.structs.asdict(figures_of(counts, clustered, gold)),
-        metric=tracked.subject.metric,
+        metric=evaluator.judge_version.metric,
         eval_ver=scope.eval_ver,
-        outside=tracked.outside,
-        other_versions=tracked.other_versions,
+        outside=evaluator.outside,
+        other_versions=evaluator.other_versions,
         design_effect=clustered,
         by=by,
         tags_left_out=tags_left_out,
         labels_on_another_scale=read.left_out.get("other_kind", 0),
-        tries=_tries(db, scope, question.k) if question.k else None,
+        tries=_pass_at_k(db, scope, query.k) if query.k else None,
     )
 
 
@@ -150,10 +150,12 @@ def _namer(form: str) -> Callable[[float], str]:
     return cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(form))
 
 
-def _tries(db: Database, scope: Scope, k: int) -> Tries:
-    from venire.evidence.stats.attempts import pass_k
+def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:
+    from venire.evidence.stats.pass_at_k import pass_k
 
     found = pass_k(count_cases(db, scope), k)
     if isinstance(found, TooFew):
-        return Tries(k, why_not=str(found))
-    return Tries(k, found.cases, found.left_out, as_rate(found.any_passes), as_rate(found.all_pass))
+        return PassAtK(k, why_not=str(found))
+    return PassAtK(
+        k, found.cases, found.left_out, as_rate(found.any_passes), as_rate(found.all_pass)
+    )

@@ -1,19 +1,24 @@
 """A judge against human labels: the confusion matrix, TPR and TNR, and Cohen's kappa."""
 
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
 from venire.evidence.stats.draws import PRIOR_ROWS, Floats, around, generator, mass_draws
+from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
-from venire.evidence.stats.results import Estimate, TooFew
 
+RESAMPLES = 2000
+
+Level = Literal["nominal", "ordinal"]
+Label = TypeVar("Label", str, float)
 MIN_LABELS = 10
 
 Cells = tuple[tuple[float, ...], ...]
-Scale = Literal["nominal", "quadratic"]
+Weighting = Literal["nominal", "quadratic"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +29,7 @@ class Confusion:
     counts: tuple[tuple[int, ...], ...]
     weight: Cells
     squared_weight: Cells
-    scale: Scale
+    weighting: Weighting
 
     @property
     def n(self) -> int:
@@ -49,12 +54,12 @@ def confusion(
     classes: Sequence[Hashable] = (True, False),
     *,
     weights: Sequence[float] | None = None,
-    scale: Scale = "nominal",
+    weighting: Weighting = "nominal",
 ) -> Confusion:
     """Tabulate rows that have both a label and a verdict; leave the others out first.
 
     `classes` holds every value that occurs: `("a", "b", "tie")` for pairs; for a rubric, its
-    scores with `scale="quadratic"`, which weighs a miss by its squared size. `weights` are
+    scores with `weighting="quadratic"`, which weighs a miss by its squared size. `weights` are
     1 / the probability with which each row was picked for labelling.
     """
     size = len(classes)
@@ -65,7 +70,7 @@ def confusion(
         tuple(map(tuple, np.bincount(cells, by, size * size).reshape(size, size).tolist()))
         for by in (None, weight, weight**2)
     )
-    return Confusion(tuple(classes), counts, total, squared, scale)
+    return Confusion(tuple(classes), counts, total, squared, weighting)
 
 
 def accuracy(table: Confusion, confidence: float = 0.95) -> Estimate | TooFew:
@@ -84,7 +89,7 @@ def recall(table: Confusion, label: Hashable, confidence: float = 0.95) -> Estim
 
 
 def kappa(table: Confusion, confidence: float = 0.95) -> Estimate | TooFew:
-    """Cohen's kappa on the table's scale, with a Dirichlet interval. Refuses one-class labels."""
+    """Cohen's kappa with a Dirichlet interval. The labels must hold two classes or more."""
     if table.n < MIN_LABELS:
         return TooFew("labels", MIN_LABELS, table.n)
     if not table.minority:
@@ -99,7 +104,7 @@ def kappa_draws(table: Confusion) -> Floats:
 
 
 def _kappa(cells: Floats, table: Confusion) -> Floats:
-    if table.scale == "quadratic":
+    if table.weighting == "quadratic":
         scores = np.array(table.classes, float)
         penalty = np.subtract.outer(scores, scores) ** 2
     else:
@@ -107,4 +112,50 @@ def _kappa(cells: Floats, table: Confusion) -> Floats:
     human, judge = np.einsum("...ij->...i", cells), np.einsum("...ij->...j", cells)
     observed = np.einsum("...ij,ij", cells, penalty) * np.einsum("...i->...", human)
     by_chance = np.einsum("...j,...j", human @ penalty, judge)
+    return np.asarray(1 - observed / by_chance)
+
+
+def krippendorff_alpha(
+    items: Iterable[Sequence[Label]],
+    level: Level = "nominal",
+    confidence: float = 0.95,
+    min_items: int = 10,
+) -> Estimate | TooFew:
+    """Alpha over the items labelled twice or more, each given as its labels, one an annotator.
+
+    Use `ordinal` for rubric scores. The interval is a Bayesian bootstrap of whole items, with the
+    same prior as kappa's, so that perfect agreement on a few items does not read as certainty.
+    """
+    patterns = Counter(tuple(sorted(labels)) for labels in items if len(labels) > 1)
+    if patterns.total() < min_items:
+        return TooFew("items labelled by two or more annotators", min_items, patterns.total())
+    values = sorted({label for labels in patterns for label in labels})
+    if len(values) < 2:
+        return TooFew("classes among the labels", 2, len(values))
+
+    ordered = sorted(patterns)
+    repeats = np.array([patterns[labels] for labels in ordered], float)
+    pairs: Floats = np.array(
+        [_coincidences([labels.count(v) for v in values]) for labels in ordered]
+    )
+    rng = generator()
+    prior = rng.gamma(PRIOR_ROWS / len(values) ** 2, size=(RESAMPLES, *pairs.shape[1:]))
+    resampled = np.tensordot(rng.gamma(repeats, size=(RESAMPLES, len(repeats))), pairs, 1)
+    draws = _alpha(resampled + prior + prior.swapaxes(1, 2), level)
+    return around(float(_alpha(np.tensordot(repeats, pairs, 1), level)), draws, confidence)
+
+
+def _coincidences(counts: list[int]) -> Floats:
+    return np.asarray((np.outer(counts, counts) - np.diag(counts)) / (sum(counts) - 1), float)
+
+
+def _alpha(coincidences: Floats, level: Level) -> Floats:
+    totals = coincidences.sum(axis=-1)
+    if level == "ordinal":
+        ranks = totals.cumsum(axis=-1) - totals / 2
+        distance = (ranks[..., :, None] - ranks[..., None, :]) ** 2
+    else:
+        distance = 1 - np.eye(totals.shape[-1])
+    observed = np.einsum("...ij,...ij", coincidences, distance)
+    by_chance = np.einsum("...i,...ij,...j", totals, distance, totals) / (totals.sum(axis=-1) - 1)
     return np.asarray(1 - observed / by_chance)

@@ -11,9 +11,8 @@ from math import erfc, exp, sqrt
 import numpy as np
 
 from venire.evidence.stats.draws import Floats
-from venire.evidence.stats.exact import sign_test
+from venire.evidence.stats.estimates import Estimate, TooFew, sign_test
 from venire.evidence.stats.rates import wilson, z_score
-from venire.evidence.stats.results import Estimate, TooFew
 
 MIN_ROWS = 20
 MIN_GROUP = 5
@@ -110,7 +109,7 @@ def _odds_ratio(
     verdicts: Sequence[bool],
     human: Sequence[Hashable],
     columns: list[Floats],
-    subject: str,
+    predictor: str,
     confidence: float,
 ) -> Bias | TooFew:
     """Logistic regression with an intercept for each human label; tests the first column."""
@@ -121,7 +120,7 @@ def _odds_ratio(
     if not any(np.ptp(columns[0][group]) for group in groups):
         groups = []
     if (n := sum(int(group.sum()) for group in groups)) < MIN_ROWS:
-        return TooFew(f"rows labelled alike that vary in verdict and {subject}", MIN_ROWS, n)
+        return TooFew(f"rows labelled alike that vary in verdict and {predictor}", MIN_ROWS, n)
     used = np.any(groups, axis=0)
     varying = [column[used] for column in columns if np.ptp(column[used])]
     slopes = [(column - column.mean()) / column.std() for column in varying]

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from venire.evidence.stats.draws import DRAWS, Floats, generator
-from venire.evidence.stats.exact import clopper_pearson
-from venire.evidence.stats.results import Estimate, TooFew
+from venire.evidence.stats.estimates import Estimate, TooFew, clopper_pearson
 
 MAX_LEVELS = 16
 MAX_BINS = 10
@@ -35,7 +34,7 @@ class Reliability:
 
 
 @dataclass(frozen=True, slots=True)
-class Calibration:
+class CalibrationMap:
     """A fitted map, with its errors on the holdout."""
 
     edges: tuple[float, ...]  # a score at an edge belongs to the bin above
@@ -63,7 +62,7 @@ def calibrate(
     holdout: Sequence[bool],
     confidence: float,
     min_n: int = 50,
-) -> Calibration | TooFew:
+) -> CalibrationMap | TooFew:
     """Fit one segment of one judge version on the rows outside `holdout`, and test on the rest.
 
     `scores` run from 0 to 1: a scorer's output or, for a vote margin, the share of votes to pass.
@@ -85,7 +84,9 @@ def calibrate(
     error, limit = ece(used[held], passed[held]), ece_limit(used[held], fitted_on)
     parts = (held & (place == index) for index in np.unique(place[held]))
     plot = tuple(_point(score[part], used[part], passed[part], confidence) for part in parts)
-    return Calibration(tuple(edges.tolist()), bins, brier, raw_brier, error, limit, keeps_raw, plot)
+    return CalibrationMap(
+        tuple(edges.tolist()), bins, brier, raw_brier, error, limit, keeps_raw, plot
+    )
 
 
 def fit_bins(passed: Sequence[int], rows: Sequence[int], confidence: float) -> tuple[Bin, ...]:

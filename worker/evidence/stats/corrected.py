@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from venire.evidence.stats.draws import around, generator, mass_draws
+from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums
-from venire.evidence.stats.results import Estimate, TooFew
 
 MIN_LABELS = 30
 MAX_UNLABELLED_SHARE = 0.05
@@ -26,14 +26,14 @@ class Stratum:
     label_weights: Sequence[float] | None = None  # 1 / (inclusion_p * the pick's probability)
 
 
-class Traffic(NamedTuple):
+class TrafficWeight(NamedTuple):
     verdict: str
     model: str
     weight: float
     squared_weight: float
 
 
-class Labelled(NamedTuple):
+class WeightedLabel(NamedTuple):
     verdict: str
     model: str
     passed: bool
@@ -41,7 +41,7 @@ class Labelled(NamedTuple):
 
 
 def corrected_over_models(
-    traffic: Sequence[Traffic], labels: Sequence[Labelled], confidence: float = 0.95
+    traffic: Sequence[TrafficWeight], labels: Sequence[WeightedLabel], confidence: float = 0.95
 ) -> Estimate | TooFew:
     """`corrected_rate`, with each model's labels weighted to its share of the traffic.
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Literal
 
-from venire.evidence.stats.exact import sign_test
+from venire.evidence.stats.estimates import Estimate, TooFew, sign_test
 from venire.evidence.stats.rates import wilson
-from venire.evidence.stats.results import Estimate, TooFew
 
 Conclusion = Literal["worse", "not_worse", "cannot_tell"]
 

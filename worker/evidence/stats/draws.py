@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from venire.evidence.stats.results import Estimate
+from venire.evidence.stats.estimates import Estimate
 
 Floats = NDArray[np.float64]
 

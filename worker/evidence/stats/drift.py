@@ -10,8 +10,7 @@ from math import log, sqrt
 from statistics import NormalDist, median
 from typing import Literal
 
-from venire.evidence.stats.exact import clopper_pearson
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew, clopper_pearson
 
 FALSE_ALARM = 0.05
 MIN_PSI = 0.1

@@ -11,7 +11,7 @@ from statistics import NormalDist
 from typing import Literal
 
 from venire.evidence.stats.agreement import Confusion, kappa, kappa_draws
-from venire.evidence.stats.results import Estimate, TooFew
+from venire.evidence.stats.estimates import Estimate, TooFew
 
 FALSE_PROMOTION = 0.05
 FIRST_VERSION_SHARE = 0.7
@@ -22,7 +22,7 @@ Status = Literal["promoted", "more_labels", "not_good_enough", "blocked", "withd
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class PromotionRules:
     """The keys of `evals.validation` that decide a promotion, with their defaults."""
 
     min_kappa: float = 0.5
@@ -46,7 +46,7 @@ class Promotion:
 
 def decide(
     table: Confusion,
-    rules: Rules,
+    rules: PromotionRules,
     *,
     attempt: int = 1,
     segments: int = 1,
@@ -93,7 +93,9 @@ def false_promotion_level(attempt: int) -> float:
     return FALSE_PROMOTION * (1 - FIRST_VERSION_SHARE) / (attempt * (attempt - 1))
 
 
-def _earn(table: Confusion, minority: int, rules: Rules, level: float, share: float) -> Promotion:
+def _earn(
+    table: Confusion, minority: int, rules: PromotionRules, level: float, share: float
+) -> Promotion:
     found, floor = kappa(table), rules.min_kappa
     labels = "labels" if share == 1 else "labels outside the tuning part"
     labels += "" if table.effective_n == table.n else ", allowing for their weights"
@@ -110,12 +112,12 @@ def _earn(table: Confusion, minority: int, rules: Rules, level: float, share: fl
         hope = "; more labels could still change that" if found.high > floor else ""
         reason = f"kappa {found.value:.3f} does not clear the floor of {floor:g}{hope}"
         return Promotion("not_good_enough", (reason, *map(str, short)))
-    belief = _Belief.of(table, rules)
-    bound = belief.lower(level)
+    posterior = _KappaPosterior.of(table, rules)
+    bound = posterior.lower(level)
     if bound >= floor:
         return Promotion("promoted", bound=bound)
     growth = 1.05
-    while growth < MAX_GROWTH and belief.grown(growth, found.value).lower(level) < floor:
+    while growth < MAX_GROWTH and posterior.grown(growth, found.value).lower(level) < floor:
         growth *= 1.05
     more = ceil(table.n * (growth - 1) / share)
     reason = (
@@ -130,7 +132,9 @@ def _too_few(table: Confusion, short: list[TooFew], share: float) -> Promotion:
     return Promotion("more_labels", tuple(map(str, short)), more_labels=ceil(more / share))
 
 
-def _contradictions(table: Confusion, since: Sequence[Confusion], rules: Rules) -> tuple[str, ...]:
+def _contradictions(
+    table: Confusion, since: Sequence[Confusion], rules: PromotionRules
+) -> tuple[str, ...]:
     found, floor = kappa(table), rules.min_kappa
     if isinstance(found, TooFew):
         return (str(found),)
@@ -139,17 +143,20 @@ def _contradictions(table: Confusion, since: Sequence[Confusion], rules: Rules) 
     # A long good record must not hide a judge that has gone bad.
     for part in since:
         telling = part.effective_n >= MIN_LABELS and not isinstance(kappa(part), TooFew)
-        if telling and _Belief.of(part, rules).upper(FALSE_PROMOTION) < floor:
+        if telling and _KappaPosterior.of(part, rules).upper(FALSE_PROMOTION) < floor:
             return (_gone_bad(part, rules),)
     return ()
 
 
-def _gone_bad(part: Confusion, rules: Rules) -> str:
+def _gone_bad(part: Confusion, rules: PromotionRules) -> str:
     return f"the latest {part.n:,} labels put kappa under the floor of {rules.min_kappa:g}"
 
 
 def _obstacles(
-    rules: Rules, iaa: Estimate | TooFew | None, flips: Estimate | None, benefit_of_doubt: bool
+    rules: PromotionRules,
+    iaa: Estimate | TooFew | None,
+    flips: Estimate | None,
+    benefit_of_doubt: bool,
 ) -> tuple[str, ...]:
     floor, ceiling = rules.min_kappa, rules.max_flip_rate
     reasons = []
@@ -166,7 +173,7 @@ def _obstacles(
 
 
 @dataclass(frozen=True, slots=True)
-class _Belief:
+class _KappaPosterior:
     """A beta law fitted to the draws of (1 + kappa) / 2: the bounds lie too far out to sample.
 
     For balanced classes that quantity is the rate of agreement, whose law is exactly a beta.
@@ -177,15 +184,15 @@ class _Belief:
     labels: float  # as a multiple of those at the first look that could promote
 
     @classmethod
-    def of(cls, table: Confusion, rules: Rules) -> "_Belief":
+    def of(cls, table: Confusion, rules: PromotionRules) -> "_KappaPosterior":
         draws = (1 + kappa_draws(table)) / 2
         mean = float(draws.mean())
         labels = table.effective_n / min(rules.min_labels, MIN_LABELS)
         return cls(mean, mean * (1 - mean) / float(draws.var()) - 1, labels)
 
-    def grown(self, growth: float, observed_kappa: float) -> "_Belief":
+    def grown(self, growth: float, observed_kappa: float) -> "_KappaPosterior":
         mean = (self.mean + (growth - 1) * (1 + observed_kappa) / 2) / growth
-        return _Belief(mean, self.strength * growth, self.labels * growth)
+        return _KappaPosterior(mean, self.strength * growth, self.labels * growth)
 
     def lower(self, level: float) -> float:
         from scipy.special import betaincinv, ndtr

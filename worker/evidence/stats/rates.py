@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
 
-from venire.evidence.stats.results import Estimate, TooFew
+from venire.evidence.stats.estimates import Estimate, TooFew
 
 # How many cases have each number of tries, number of passes, and weight.
 Cases = Mapping[tuple[int, int, float], int]

@@ -11,8 +11,7 @@ from itertools import count, takewhile
 
 import numpy as np
 
-from venire.evidence.stats.exact import upper_bound
-from venire.evidence.stats.results import TooFew
+from venire.evidence.stats.estimates import TooFew, upper_bound
 
 MAX_THRESHOLDS = 20
 RISKS = tuple(percent / 100 for percent in range(1, 51))

@@ -12,38 +12,36 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set, once
+from venire.evidence.labels.gold import GoldRow, GoldSet, for_tuning, gold_set, one_per_label
 from venire.evidence.stats.agreement import MIN_LABELS
-from venire.evidence.stats.promotion import Rules
-from venire.evidence.validation.attempts import number_attempts
+from venire.evidence.stats.estimates import Interval
+from venire.evidence.stats.promotion import PromotionRules
+from venire.evidence.validation.components import Component, components
 from venire.evidence.validation.measures import (
     Agreement,
     BiasTest,
-    Interval,
-    Scale,
-    Selective,
+    Classes,
+    SelectiveResult,
     agrees,
     annotator_agreement,
     biases,
     decided,
-    figures,
     kappa_by_order,
+    label_text,
+    measure_agreement,
     selective,
-    shown,
-    split,
+    value_and_interval,
 )
-from venire.evidence.validation.parts import Part, parts
 from venire.evidence.validation.segments import (
     Segment,
+    SegmentValidator,
     Status,
-    Trial,
+    by_judge_models,
     by_model,
-    for_tuning,
-    lineups,
 )
 from venire.evidence.validation.wording import NO_MODEL
 from venire.store import Database, Store
-from venire.store.evidence.labels import recent_segments
+from venire.store.evidence.labels import recent_segments, versions_judging
 from venire.store.evidence.promotions import (
     StoredPromotion,
     Version,
@@ -51,6 +49,7 @@ from venire.store.evidence.promotions import (
     replace_promotions,
     save_attempts,
     save_validation,
+    stored_attempts,
     stored_promotions,
     validations,
 )
@@ -71,7 +70,7 @@ class Dispute(msgspec.Struct, frozen=True):
     reason: str | None  # the judge's
 
 
-class Result(Agreement, frozen=True, kw_only=True):
+class ValidationResult(Agreement, frozen=True, kw_only=True):
     """The figures are of the models that last answered for the judge on a labelled row."""
 
     eval_ver: str
@@ -84,13 +83,13 @@ class Result(Agreement, frozen=True, kw_only=True):
     weighted: bool  # kappa is quadratic, over a rubric's levels
     kappa_by_order: dict[str, float | None]  # of a pairwise judge
     iaa: float | None
-    iaa_interval: Interval
+    iaa_interval: Interval | None
     segments: list[Segment]
     earlier_segments: list[Segment]  # of models that answered for the judge before
     unlabelled_judge_model: str | None  # named in the latest reply, and in no labelled one
     bias: dict[str, BiasTest]
-    selective: Selective
-    costs: list[Part]
+    selective: SelectiveResult
+    costs: list[Component]
     disputes: int
     disputed: list[Dispute]  # those in the tuning part
     tuning_counts: bool  # towards promotion; false once it could have been acted on
@@ -102,7 +101,7 @@ class Result(Agreement, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
-    result: Result
+    result: ValidationResult
     pending: bool  # recording it would promote or withdraw something
     version: Version
     settings: str
@@ -111,11 +110,11 @@ class Assessment:
     follows: list[int]  # the validation that was the latest, if there was one
 
 
-def validate(store: Store, subject: JudgeVersion, settings: Validation) -> Result:
+def validate(store: Store, judge: JudgeVersion, settings: Validation) -> ValidationResult:
     """Assess and record. The store is not locked while the figures are worked out."""
     while True:
         with store.reading() as db:
-            assessment = assess(db, subject, settings)
+            assessment = assess(db, judge, settings)
         with store.writing() as db:
             if record(db, assessment):
                 return assessment.result
@@ -133,43 +132,47 @@ def record(db: Database, assessment: Assessment) -> bool:
     return True
 
 
-def rules_of(settings: Validation) -> Rules:
-    given = settings.model_dump(include={it.name for it in fields(Rules)}, exclude_none=True)
-    return Rules(**given)
+def rules_of(settings: Validation) -> PromotionRules:
+    given = settings.model_dump(
+        include={it.name for it in fields(PromotionRules)}, exclude_none=True
+    )
+    return PromotionRules(**given)
 
 
 def assess(
-    db: Database, subject: JudgeVersion, settings: Validation, gold: GoldSet | None = None
+    db: Database, judge: JudgeVersion, settings: Validation, gold: GoldSet | None = None
 ) -> Assessment:
-    version, rules = (subject.evaluator, subject.version), rules_of(settings)
-    key = version if subject.judge else external_key(*version, subject.metric)
+    version, rules = (judge.evaluator, judge.version), rules_of(settings)
+    key = version if judge.definition else external_key(*version, judge.metric)
     latest = validations(db, key)
-    gold = gold or gold_set(db, subject, settings)
-    scale = Scale(subject, gold.rows)
-    fitting = list(filter(scale.fits, gold.rows))
-    rows, *earlier = list(lineups(fitting)) or [[]]
+    gold = gold or gold_set(db, judge, settings)
+    classes = Classes(judge, gold.rows)
+    fitting = list(filter(classes.fits, gold.rows))
+    rows, *earlier = list(by_judge_models(fitting)) or [[]]
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
-    rows, fitting = once(rows), once(fitting)
-    attempts = number_attempts(db, subject, gold)
-    acted_on = gold.edited or any(row.revisited and for_tuning(row) for row in fitting)
-    sources = dict.fromkeys(gold.sources, subject.metric)
+    rows, fitting = one_per_label(rows), one_per_label(fitting)
+    attempts = number_attempts(db, judge, gold)
+    acted_on = gold.edited or any(
+        row.revisited and for_tuning(row.outcome.req_id) for row in fitting
+    )
+    sources = dict.fromkeys(gold.sources, judge.metric)
     sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
-    trial = Trial(
-        subject=subject,
-        scale=scale,
+    validator = SegmentValidator(
+        judge=judge,
+        classes=classes,
         rules=rules,
         revision=gold.revision,
         attempt=attempts[version],
         segments=max(1, sum(size >= rules.min_labels for size in sizes)),
         tuning_counts=attempts[version] == 1 and not acted_on,
-        iaa=annotator_agreement(subject, gold.opinions),
+        iaa=annotator_agreement(judge, gold.opinions),
         standings=stored_promotions(db, key),
         same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
     )
     recent = recent_segments(db, *version)
     unlabelled: dict[str | None, list[GoldRow]] = {m: [] for _, m in recent if m not in groups}
-    current = [trial.segment(*it) for it in ((groups | unlabelled) or {None: []}).items()]
-    former = [trial.segment(*it) for it in earlier_groups]
+    current = [validator.segment(*it) for it in ((groups | unlabelled) or {None: []}).items()]
+    former = [validator.segment(*it) for it in earlier_groups]
     after = list({it[:2]: it for _, some in reversed(current + former) for it in some}.values())
     segments = [segment for segment, _ in current]
     status = min((segment.status for segment in segments), key=_HEADLINES.index)
@@ -179,45 +182,68 @@ def assess(
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
     risk = settings.selective_risk or SELECTIVE_RISK
     left_out = Counter(gold.left_out) + Counter(
-        other_kind=len(once(gold.rows)) - len(fitting), earlier_judge_model=len(fitting) - len(rows)
+        other_kind=len(one_per_label(gold.rows)) - len(fitting),
+        earlier_judge_model=len(fitting) - len(rows),
     )
-    iaa, iaa_interval = split(trial.iaa)
-    result = Result(
-        **msgspec.structs.asdict(figures(scale, rows)),
-        eval_ver=subject.version,
-        metric=subject.metric,
+    iaa, iaa_interval = value_and_interval(validator.iaa)
+    result = ValidationResult(
+        **msgspec.structs.asdict(measure_agreement(classes, rows)),
+        eval_ver=judge.version,
+        metric=judge.metric,
         status=status,
         promoted=status == "promoted",
         reasons=[] if status == "promoted" else _reasons(segments),
         more_labels=None if status == "promoted" else min(forecasts, default=None),
         kappa_floor=rules.min_kappa,
-        weighted=scale.graded,
-        kappa_by_order=kappa_by_order(rows) if scale.pairs else {},
+        weighted=classes.graded,
+        kappa_by_order=kappa_by_order(rows) if classes.pairs else {},
         iaa=iaa,
         iaa_interval=iaa_interval,
         segments=segments,
         earlier_segments=[segment for segment, _ in former],
         unlabelled_judge_model=replying if replying and set(replying.split(",")) - named else None,
-        bias=biases(scale, rows),
+        bias=biases(classes, rows),
         selective=selective([(row, row.outcome) for row in rows], risk),
-        costs=parts(subject, scale, rows, risk),
+        costs=components(judge, classes, rows, risk),
         disputes=len(wrong),
-        disputed=[_dispute(scale, row) for row in wrong if for_tuning(row)],
-        tuning_counts=trial.tuning_counts,
-        attempt=trial.attempt,
+        disputed=[_dispute(classes, row) for row in wrong if for_tuning(row.outcome.req_id)],
+        tuning_counts=validator.tuning_counts,
+        attempt=validator.attempt,
         gold_revision=gold.revision,
         gold_sources=sources,
         left_out=dict(left_out),
     )
     return Assessment(
         result=result,
-        pending=_in_force(after) != _in_force(trial.standings),
+        pending=_in_force(after) != _in_force(validator.standings),
         version=key,
-        settings=subject.fingerprint(settings),
+        settings=judge.fingerprint(settings),
         attempts=attempts if len(fitting) >= MIN_LABELS else {},
         standings=after,
         follows=[it.seq for it in latest],
     )
+
+
+def number_attempts(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[Version, int]:
+    """Each version's place, in the order that they began to judge. A stored place is kept."""
+    own = judge.evaluator, judge.version
+    places = stored_attempts(db, judge.metric)
+    if own in places:
+        return places
+    first: dict[Version, tuple[int, float]] = {}
+    verdicts: Counter[Version] = Counter()
+    for evaluator, version, seq, at, count in versions_judging(db, judge.metric, gold.req_ids):
+        first[evaluator, version] = min(first.get((evaluator, version), (seq, at)), (seq, at))
+        verdicts[evaluator, version] += count
+    in_order = sorted(first, key=first.__getitem__)
+    # One that was replaced before there was any label was not chosen by its kappa.
+    in_use = {it[0]: it for it in in_order if first[it][1] < (gold.began or 0)}
+    for it in in_order:
+        replaced = it[0] in in_use and first[it] < first[in_use[it[0]]]
+        if verdicts[it] >= MIN_LABELS and not replaced:
+            places.setdefault(it, len(places) + 1)
+    places.setdefault(own, len(places) + 1)
+    return places
 
 
 def _in_force(all_standings: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:
@@ -236,7 +262,7 @@ def _reasons(segments: Sequence[Segment]) -> list[str]:
     return list(dict.fromkeys(reasons))
 
 
-def _dispute(scale: Scale, row: GoldRow) -> Dispute:
+def _dispute(classes: Classes, row: GoldRow) -> Dispute:
     it = row.outcome
-    label, verdict = shown(scale.label(row)), shown(scale.verdict(it))
+    label, verdict = label_text(classes.label(row)), label_text(classes.verdict(it))
     return Dispute(it.req_id, it.content_hash, it.model, label, verdict, it.reason)

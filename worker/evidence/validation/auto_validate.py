@@ -10,13 +10,13 @@ INTERVAL = 24 * 3600
 NEW_LABELS = 25
 
 
-def why_due(db: Database, subject: JudgeVersion, settings: Validation) -> str | None:
+def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | None:
     """The store holds the schedule, so a restart or another process does not repeat a run."""
     auto = settings.auto_validate
-    latest = validations(db, (subject.evaluator, subject.version))
-    if not latest or latest[0].settings != subject.fingerprint(settings):
+    latest = validations(db, (judge.evaluator, judge.version))
+    if not latest or latest[0].settings != judge.fingerprint(settings):
         return "config"
-    new_labels = gold_revision(db, subject.metric) - latest[0].revision
+    new_labels = gold_revision(db, judge.metric) - latest[0].revision
     if new_labels >= (auto.new_labels_threshold or NEW_LABELS):
         return "new_labels"
     return "interval" if db.now - latest[0].validated_at >= (auto.interval or INTERVAL) else None

@@ -6,23 +6,20 @@ from statistics import multimode
 
 import msgspec
 
-from venire.evidence.judge_version import JudgeVersion, Said
-from venire.evidence.labels.gold import GoldRow
+from venire.evidence.judge_version import JudgeVersion, LabelValue
+from venire.evidence.labels.gold import GoldRow, held_out
 from venire.evidence.stats import agreement, bias
-from venire.evidence.stats.agreement import Confusion, confusion
-from venire.evidence.stats.annotators import krippendorff_alpha
+from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha
+from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
-from venire.evidence.stats.results import Estimate, TooFew
 from venire.evidence.stats.selective import Certified, OutOfReach, certify
-from venire.evidence.stats.split import held_out
 from venire.judges import Verdict
 from venire.outcome import Outcome
 
-Interval = tuple[float, float] | None
 Judged = tuple[GoldRow, Verdict | Outcome]  # a row, and what the judge or a part of it said
 
 
-class Matrix(msgspec.Struct, frozen=True):
+class ConfusionCounts(msgspec.Struct, frozen=True):
     classes: list[str]
     counts: tuple[tuple[int, ...], ...]  # people's labels (rows) by the judge's verdicts
 
@@ -33,25 +30,25 @@ class Agreement(msgspec.Struct, frozen=True, kw_only=True):
     n: int  # rows with both a label and a verdict
     abstained: int
     kappa: float | None
-    kappa_interval: Interval
+    kappa_interval: Interval | None
     tpr: float | None
-    tpr_interval: Interval
+    tpr_interval: Interval | None
     tnr: float | None
-    tnr_interval: Interval
+    tnr_interval: Interval | None
     accuracy: float | None
-    confusion: Matrix
+    confusion: ConfusionCounts
 
 
 class BiasTest(msgspec.Struct, frozen=True):
     flagged: bool = False
     effect: float | None = None  # the flip rate for position; else an odds ratio, 1 being none
-    interval: Interval = None
+    interval: Interval | None = None
     p_value: float | None = None  # after Holm's correction
     n: int = 0
     unmeasured: str | None = None  # why
 
 
-class Selective(msgspec.Struct, frozen=True):
+class SelectiveResult(msgspec.Struct, frozen=True):
     """Unless `certified`, the margin and what follows it are those of `best_risk`."""
 
     risk: float
@@ -62,37 +59,51 @@ class Selective(msgspec.Struct, frozen=True):
     error_bound: float | None = None  # on the holdout
     unmeasured: str | None = None
 
+    def advice(self) -> str:
+        """The result as a sentence for the user."""
+        if self.unmeasured:
+            return f"unmeasured ({self.unmeasured})"
+        missed = f"no margin keeps errors within {self.risk * 100:g}%"
+        if self.best_risk is None:
+            return missed
+        keeps = f"`min_margin: {self.min_margin:g}` keeps {self.coverage:.0%} of rows"
+        if not self.min_margin:
+            keeps = f"no `min_margin` is needed and {self.coverage:.0%} of rows are kept"
+        if self.certified:
+            return f"{keeps}, with errors within {self.risk * 100:g}%"
+        return f"{missed}; the best in reach is {self.best_risk:.0%}, where {keeps}"
 
-class Scale:
+
+class Classes:
     """The classes in which a judge and its labels are compared."""
 
-    def __init__(self, subject: JudgeVersion, rows: Sequence[GoldRow]) -> None:
-        self.pairs = subject.kind == "pairwise"
+    def __init__(self, judge: JudgeVersion, rows: Sequence[GoldRow]) -> None:
+        self.pairs = judge.kind == "pairwise"
         # A cascade's code check gives no level, and people may have said only pass or fail.
         self.graded = (
-            bool(subject.levels)
+            bool(judge.levels)
             and all(row.outcome.score is not None for row, _ in decided(rows))
             and 2 * sum(type(row.label) is int for row in rows) >= len(rows)
         )
-        pair_or_not: tuple[Said, ...] = ("a", "b", "tie") if self.pairs else (True, False)
-        self.classes = subject.levels if self.graded else pair_or_not
+        pair_or_not: tuple[LabelValue, ...] = ("a", "b", "tie") if self.pairs else (True, False)
+        self.values = judge.levels if self.graded else pair_or_not
 
     def fits(self, row: GoldRow) -> bool:
         return not self.graded or type(row.label) is int
 
-    def label(self, row: GoldRow) -> Said:
+    def label(self, row: GoldRow) -> LabelValue:
         return row.label if self.graded or self.pairs else row.passed
 
-    def verdict(self, verdict: Verdict | Outcome) -> Said | None:
+    def verdict(self, verdict: Verdict | Outcome) -> LabelValue | None:
         return verdict.score if self.graded else verdict.winner if self.pairs else verdict.passed
 
     def table(self, judged: Sequence[Judged]) -> Confusion:
         return confusion(
             [self.label(row) for row, _ in judged],
             [self.verdict(verdict) for _, verdict in judged],
-            self.classes,
+            self.values,
             weights=[row.weight for row, _ in judged],
-            scale="quadratic" if self.graded else "nominal",
+            weighting="quadratic" if self.graded else "nominal",
         )
 
 
@@ -108,26 +119,30 @@ def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
     )
 
 
-def shown(said: Said | None) -> str:
+def label_text(said: LabelValue | None) -> str:
     return ("pass" if said else "fail") if isinstance(said, bool) else str(said)
 
 
-def split(found: Estimate | TooFew) -> tuple[float | None, Interval]:
+def value_and_interval(found: Estimate | TooFew) -> tuple[float | None, Interval | None]:
     return (None, None) if isinstance(found, TooFew) else (found.value, (found.low, found.high))
 
 
-def figures(scale: Scale, rows: Sequence[GoldRow]) -> Agreement:
+def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
     judged = decided(rows)
-    table = scale.table(judged)
+    table = classes.table(judged)
     passing = confusion(
         [row.passed for row, _ in judged],
         [verdict.passed for _, verdict in judged],
         weights=[row.weight for row, _ in judged],
     )
-    kappa, kappa_interval = split(agreement.kappa(table))
+    kappa, kappa_interval = value_and_interval(agreement.kappa(table))
     enough = table.n >= agreement.MIN_LABELS
-    tpr, tpr_interval = split(agreement.recall(passing, True)) if enough else (None, None)
-    tnr, tnr_interval = split(agreement.recall(passing, False)) if enough else (None, None)
+    tpr, tpr_interval = (
+        value_and_interval(agreement.recall(passing, True)) if enough else (None, None)
+    )
+    tnr, tnr_interval = (
+        value_and_interval(agreement.recall(passing, False)) if enough else (None, None)
+    )
     return Agreement(
         n=table.n,
         abstained=len(rows) - table.n,
@@ -137,18 +152,18 @@ def figures(scale: Scale, rows: Sequence[GoldRow]) -> Agreement:
         tpr_interval=tpr_interval,
         tnr=tnr,
         tnr_interval=tnr_interval,
-        accuracy=split(agreement.accuracy(table))[0] if enough else None,
-        confusion=Matrix(list(map(shown, scale.classes)), table.counts),
+        accuracy=value_and_interval(agreement.accuracy(table))[0] if enough else None,
+        confusion=ConfusionCounts(list(map(label_text, classes.values)), table.counts),
     )
 
 
-def annotator_agreement(subject: JudgeVersion, opinions: list[list[Said]]) -> Estimate | TooFew:
+def annotator_agreement(judge: JudgeVersion, opinions: list[list[LabelValue]]) -> Estimate | TooFew:
     shared = [said for said in opinions if len(said) > 1]
-    if subject.kind == "pairwise":
+    if judge.kind == "pairwise":
         return krippendorff_alpha([list(map(str, said)) for said in shared])
     if all(type(it) is int for said in shared for it in said):
         return krippendorff_alpha([list(map(float, said)) for said in shared], "ordinal")
-    return krippendorff_alpha([[float(subject.passes(it)) for it in said] for said in shared])
+    return krippendorff_alpha([[float(judge.passes(it)) for it in said] for said in shared])
 
 
 def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
@@ -170,7 +185,7 @@ def kappa_by_order(rows: Sequence[GoldRow]) -> dict[str, float | None]:
             ("a", "b", "tie"),
             weights=[row.weight for row, _ in said],
         )
-        kappas[order] = split(agreement.kappa(table))[0]
+        kappas[order] = value_and_interval(agreement.kappa(table))[0]
     return kappas
 
 
@@ -179,12 +194,12 @@ def _choices(outcome: Outcome, order: str) -> list[Hashable]:
     return multimode(it.verdict for it in votes if (it.stage, it.order) == (outcome.stage, order))
 
 
-def biases(scale: Scale, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
+def biases(classes: Classes, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
     sized = [row for row, _ in decided(rows) if row.outcome.length is not None]
     passed = [bool(row.outcome.passed) for row in sized]
-    human = [scale.label(row) for row in sized]
+    human = [classes.label(row) for row in sized]
     lengths = [row.outcome.length or 0 for row in sized]
-    if scale.pairs:
+    if classes.pairs:
         length = bias.pair_length_bias(passed, human, lengths)
         tests = {"position": _position(rows), "length": length}
     else:
@@ -198,14 +213,14 @@ def biases(scale: Scale, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
     return {
         name: BiasTest(unmeasured=str(test))
         if isinstance(test, TooFew)
-        else BiasTest(name in flagged, *split(test.effect), adjusted[name], test.n)
+        else BiasTest(name in flagged, *value_and_interval(test.effect), adjusted[name], test.n)
         for name, test in tests.items()
     }
 
 
 def selective(
     said: Sequence[tuple[GoldRow, Verdict | Outcome | None]], risk: float, delta: float = 0.05
-) -> Selective:
+) -> SelectiveResult:
     """The bound is exact only on labels that were picked blind to the verdict."""
     blind = [(row, v if v and v.status == "scored" else None) for row, v in said if row.uniform]
     found = certify(
@@ -216,13 +231,13 @@ def selective(
         delta,
     )
     if isinstance(found, TooFew):
-        return Selective(risk, unmeasured=str(found))
+        return SelectiveResult(risk, unmeasured=str(found))
     best = found.best if isinstance(found, OutOfReach) else found
     if best is None:
-        return Selective(risk)
+        return SelectiveResult(risk)
     margin = floor(best.threshold * 10_000) / 10_000  # rounding up would lose a margin of 2/3
     certified = isinstance(found, Certified)
-    return Selective(risk, certified, best.risk, margin, best.coverage, best.bound)
+    return SelectiveResult(risk, certified, best.risk, margin, best.coverage, best.bound)
 
 
 def _flipped(outcome: Outcome) -> bool:

@@ -8,15 +8,19 @@ from typing import Literal
 import msgspec
 
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import GoldRow, once
+from venire.evidence.labels.gold import TUNING_SHARE, GoldRow, for_tuning, one_per_label
 from venire.evidence.stats import promotion
-from venire.evidence.stats.promotion import Promotion, Rules, decide
-from venire.evidence.stats.results import Estimate, TooFew
-from venire.evidence.stats.split import held_out
-from venire.evidence.validation.measures import Agreement, Scale, decided, figures, flip_rate
+from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.promotion import Promotion, PromotionRules, decide
+from venire.evidence.validation.measures import (
+    Agreement,
+    Classes,
+    decided,
+    flip_rate,
+    measure_agreement,
+)
 from venire.store.evidence.promotions import StoredPromotion
 
-TUNING_SHARE = 0.25
 _LATEST = (100, 400)  # besides all the labels since a promotion, these may contradict it
 _SAME_FAMILY = "the judge is of this model's family; `same_family: allow` lets labels promote it"
 
@@ -34,11 +38,7 @@ class Segment(Agreement, frozen=True, kw_only=True):
     more_labels: int | None
 
 
-def for_tuning(row: GoldRow) -> bool:
-    return held_out(row.outcome.req_id, "tuning", TUNING_SHARE)
-
-
-def lineups(rows: Sequence[GoldRow]) -> Iterator[list[GoldRow]]:
+def by_judge_models(rows: Sequence[GoldRow]) -> Iterator[list[GoldRow]]:
     """The rows, apart by the models that answered for the seats. The latest come first."""
     rows = sorted(rows, key=lambda row: -row.seq)
     while rows:
@@ -68,17 +68,17 @@ def by_model(rows: Sequence[GoldRow]) -> dict[str | None, list[GoldRow]]:
     groups = defaultdict(list)
     for row in rows:
         groups[row.outcome.model].append(row)
-    labelled = {model: once(some) for model, some in groups.items()}
+    labelled = {model: one_per_label(some) for model, some in groups.items()}
     return dict(sorted(labelled.items(), key=lambda item: (-len(item[1]), item[0] or "")))
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class SegmentValidator:
     """What the segments of one validation share."""
 
-    subject: JudgeVersion
-    scale: Scale
-    rules: Rules
+    judge: JudgeVersion
+    classes: Classes
+    rules: PromotionRules
     revision: int
     attempt: int
     segments: int
@@ -99,7 +99,7 @@ class Trial:
         result = self._decide(rows, before, promoted=kept is not None)
         status: Status = result.status
         same_family = any("same_family" in row.outcome.flags for row in rows)
-        if same_family and not self.subject.same_family_allowed:
+        if same_family and not self.judge.same_family_allowed:
             status, result = "same_family", Promotion("blocked", (_SAME_FAMILY,))
         after = [it._replace(withdrawn=1) for it in held]
         if result.promoted:
@@ -111,7 +111,7 @@ class Trial:
         elif in_force:
             status = "withdrawn"
         segment = Segment(
-            **msgspec.structs.asdict(figures(self.scale, rows)),
+            **msgspec.structs.asdict(measure_agreement(self.classes, rows)),
             model=model,
             judge_models=sorted(_models(replies)),
             same_family=same_family,
@@ -137,7 +137,9 @@ class Trial:
     def _decide(
         self, rows: list[GoldRow], before: StoredPromotion | None, promoted: bool
     ) -> Promotion:
-        counted = decided([row for row in rows if self.tuning_counts or not for_tuning(row)])
+        counted = decided(
+            [row for row in rows if self.tuning_counts or not for_tuning(row.outcome.req_id)]
+        )
         since = [
             (row, verdict)
             for row, verdict in sorted(counted, key=lambda it: -it[0].revision)
@@ -146,14 +148,14 @@ class Trial:
         sizes = [size for size in _LATEST if size < len(since)] + [len(since)]
         passing = sum(row.passed for row, _ in counted)
         return decide(
-            self.scale.table(counted),
+            self.classes.table(counted),
             self.rules,
             attempt=self.attempt,
             segments=self.segments,
             minority=min(passing, len(counted) - passing),
             promoted=promoted,
-            since=[self.scale.table(since[:size]) for size in sizes if size],
+            since=[self.classes.table(since[:size]) for size in sizes if size],
             iaa=self.iaa,
-            flip_rate=flip_rate(rows) if self.scale.pairs else None,
+            flip_rate=flip_rate(rows) if self.classes.pairs else None,
             counted_share=1 if self.tuning_counts else 1 - TUNING_SHARE,
         )

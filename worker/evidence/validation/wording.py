@@ -1,10 +1,5 @@
 """The words for a validation's findings, in a terminal and on a page alike."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from venire.evidence.validation.measures import Selective
-
 NO_MODEL = "(no model)"
 STATUS = {
     "promoted": "promoted",
@@ -32,17 +27,3 @@ EFFECTS = {
 
 def figure(value: float | None) -> str:
     return "-" if value is None else "over 1,000" if value > 1000 else f"{value:.3f}"
-
-
-def margin_advice(it: "Selective") -> str:
-    if it.unmeasured:
-        return f"unmeasured ({it.unmeasured})"
-    missed = f"no margin keeps errors within {it.risk * 100:g}%"
-    if it.best_risk is None:
-        return missed
-    keeps = f"`min_margin: {it.min_margin:g}` keeps {it.coverage:.0%} of rows"
-    if not it.min_margin:
-        keeps = f"no `min_margin` is needed and {it.coverage:.0%} of rows are kept"
-    if it.certified:
-        return f"{keeps}, with errors within {it.risk * 100:g}%"
-    return f"{missed}; the best in reach is {it.best_risk:.0%}, where {keeps}"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from venire.evidence.stats.estimates import Estimate
 from venire.evidence.stats.rates import Cases, WeightedSums, design_effect, weighted_rate
-from venire.evidence.stats.results import Estimate
 from venire.outcome import Basis
 from venire.pipeline.scoring.spool import Bucket
 from venire.sources import Unreadable

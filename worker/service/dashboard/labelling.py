@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from random import Random
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from venire.config import Config
-from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.judge_version import JudgeVersion, method_of
 from venire.evidence.labels.annotation_queue import Strategy, claim
-from venire.evidence.reports.tracked import Tracked, tracked_evaluators
-from venire.evidence.stats.split import held_out
+from venire.evidence.labels.gold import for_tuning
+from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
 from venire.judges import Record
-from venire.judges.cascades import Cascade
-from venire.service.dashboard.choosing import can_be_labelled, chosen
-from venire.service.dashboard.texts import Log, texts_of
+from venire.service.dashboard.outcomes import select_evaluator
+from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, Store
 from venire.store.evidence.picks import Key, Pick, Pool, lease, open_rows
@@ -21,7 +20,7 @@ from venire.store.judging.outcomes import kept_outcomes
 from venire.store.reporting.browsing import is_labelled
 from venire.store.reporting.counts import count_outcomes
 
-HAND = 10  # rows leased at a time
+LEASE_SIZE = 10  # rows leased at a time
 LEASE_SECONDS = 900
 _KEYS = "1234567890abcdefghijklmnopqr"  # s and u are skip and undo
 
@@ -36,12 +35,12 @@ class Choice(NamedTuple):
 
 def label_page(db: Database, config: Config, name: str) -> dict[str, Any]:
     judges = _judges(db, config)
-    if (tracked := chosen(judges, name)) is None:
-        return {"tracked": None}
-    counts = count_outcomes(db, tracked.scope)
-    return _standing(db, config, tracked) | {
-        "everyone": judges,
-        "choices": _choices(tracked.subject),
+    if (evaluator := select_evaluator(judges, name)) is None:
+        return {"evaluator": None}
+    counts = count_outcomes(db, evaluator.scope)
+    return _validation(db, config, evaluator) | {
+        "evaluators": judges,
+        "choices": _choices(evaluator.judge_version),
         "models": sorted({count.model or NO_MODEL for count in counts}),
         "captures": config.plan.capture.request and config.plan.capture.response,
         "any": bool(counts),
@@ -50,41 +49,39 @@ def label_page(db: Database, config: Config, name: str) -> dict[str, Any]:
 
 def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -> dict[str, Any]:
     """A verdict comes only for a row of the tuning part: the rest must stay a blind test."""
-    from venire.evidence.validation.segments import TUNING_SHARE
-
-    tracked = judge_named(db, config, name)
-    subject, outcome = tracked.subject, None
+    evaluator = judge_named(db, config, name)
+    judge, outcome = evaluator.judge_version, None
     for key in answered:
-        if held_out(key[0], "tuning", TUNING_SHARE) and is_labelled(db, subject.metric, key):
-            kept = kept_outcomes(db, subject.evaluator, subject.version, [key[0]]).get(key)
+        if for_tuning(key[0]) and is_labelled(db, judge.metric, key):
+            kept = kept_outcomes(db, judge.evaluator, judge.version, [key[0]]).get(key)
             outcome = kept[0].outcome if kept else None
-    return _standing(db, config, tracked) | {"answered": bool(answered), "outcome": outcome}
+    return _validation(db, config, evaluator) | {"answered": bool(answered), "outcome": outcome}
 
 
-def _standing(db: Database, config: Config, tracked: Tracked) -> dict[str, Any]:
+def _validation(db: Database, config: Config, evaluator: KnownEvaluator) -> dict[str, Any]:
     from venire.evidence.validation.assessment import (
         assess,  # a daemon loads the statistics only if asked
     )
 
-    assessment = assess(db, tracked.subject, config.settings.evals.validation)
-    return {"tracked": tracked, "assessment": assessment}
+    assessment = assess(db, evaluator.judge_version, config.settings.evals.validation)
+    return {"evaluator": evaluator, "assessment": assessment}
 
 
-def judge_named(db: Database, config: Config, name: str) -> Tracked:
-    if tracked := chosen(_judges(db, config), name):
-        return tracked
+def judge_named(db: Database, config: Config, name: str) -> KnownEvaluator:
+    if evaluator := select_evaluator(_judges(db, config), name):
+        return evaluator
     raise HttpProblem(404, "not_found", "No judge is configured any more. Reload the page.")
 
 
-def deal(
-    store: Store, log: Log | None, subject: JudgeVersion, strategy: Strategy, model: str
+def lease_rows(
+    store: Store, log: LogIndex | None, judge: JudgeVersion, strategy: Strategy, model: str
 ) -> dict[Key, Record]:
     """Lease the next rows."""
     segment = {"": None, NO_MODEL: ""}.get(model, model)
     if log:
-        keys = _claim_from_log(store, log, subject, segment)
+        keys = _claim_from_log(store, log, judge, segment)
     else:
-        items = claim(store, subject, HAND, strategy, segment, seconds=LEASE_SECONDS).items
+        items = claim(store, judge, LEASE_SIZE, strategy, segment, seconds=LEASE_SECONDS).items
         keys = [(item.req_id, item.content_hash) for item in items]
     with store.reading() as db:
         texts = texts_of(db, log, [req_id for req_id, _ in keys])
@@ -92,20 +89,20 @@ def deal(
 
 
 def _claim_from_log(
-    store: Store, log: Log, subject: JudgeVersion, segment: str | None
+    store: Store, log: LogIndex, judge: JudgeVersion, segment: str | None
 ) -> list[Key]:
     pool = Pool(
-        subject.evaluator,
-        subject.version,
-        subject.metric,
+        judge.evaluator,
+        judge.version,
+        judge.metric,
         segment,
         with_text=False,
-        scale=subject.scale,
+        scale=judge.scale,
     )
-    chance, seqs = Random(), log.seqs_in(pool)
+    rng, seqs = Random(), log.seqs_in(pool)
     with store.reading() as db:
-        size = 2 * HAND
-        while len(rows := open_rows(db, pool, chance.sample(seqs, min(size, len(seqs))))) < HAND:
+        size = 2 * LEASE_SIZE
+        while len(rows := open_rows(db, pool, rng.sample(seqs, min(size, len(seqs))))) < LEASE_SIZE:
             if size >= len(seqs):
                 break
             size *= 4
@@ -118,27 +115,26 @@ def _claim_from_log(
             len(seqs),
             int(segment is not None),
         )
-        for row in chance.sample(rows, min(HAND, len(rows)))
+        for row in rng.sample(rows, min(LEASE_SIZE, len(rows)))
     ]
     with store.writing() as db:
-        won = lease(db, subject.metric, picks, db.now + LEASE_SECONDS)
+        won = lease(db, judge.metric, picks, db.now + LEASE_SECONDS)
     return [(pick.req_id, pick.content_hash) for pick in won]
 
 
-def _judges(db: Database, config: Config) -> list[Tracked]:
-    return list(filter(can_be_labelled, tracked_evaluators(db, config.plan.evaluators)))
+def _judges(db: Database, config: Config) -> list[KnownEvaluator]:
+    return [it for it in known_evaluators(db, config.plan.evaluators) if it.can_be_labelled]
 
 
-def _choices(subject: JudgeVersion) -> list[Choice]:
-    if subject.kind == "pairwise":
+def _choices(judge: JudgeVersion) -> list[Choice]:
+    if judge.kind == "pairwise":
         titles = {"a": "A is better", "b": "B is better", "tie": "Tie"}
         return [Choice(winner[0], title, {"winner": winner}) for winner, title in titles.items()]
-    if not (levels := subject.levels):
+    if not (levels := judge.levels):
         passes = Choice("p", "Pass", {"pass": True}, "good")
         return [passes, Choice("f", "Fail", {"pass": False}, "bad")]
-    judge = subject.judge
-    last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
-    meanings = cast(Any, last).identity["method"]["levels"]
+    assert judge.definition
+    meanings = method_of(judge.definition)["levels"]
     keys = list(map(str, levels)) if levels[0] >= 0 and levels[-1] <= 9 else [*_KEYS]
     keys += [""] * len(levels)
     return [
@@ -146,5 +142,5 @@ def _choices(subject: JudgeVersion) -> list[Choice]:
             key, f"Level {level}", {"score": level, "levels": levels}, tone, meanings[str(level)]
         )
         for key, level in zip(keys, levels, strict=False)
-        for tone in ["good" if subject.passes(level) else "bad"]
+        for tone in ["good" if judge.passes(level) else "bad"]
     ]

@@ -7,11 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from venire.evidence.reports.tracked import tracked_evaluators
+from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
 from venire.plan import Plan
-from venire.service.dashboard.choosing import chosen
-from venire.service.dashboard.texts import Log, texts_of
+from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database
 from venire.store.judging.rollups import DAY, EVER
@@ -20,8 +19,8 @@ from venire.store.reporting.counts import Count, count_outcomes
 
 PAGE = 50
 
-Result = Literal["", "pass", "fail", "a", "b", "tie", "abstained", "failed", "refused"]
-_RESULTS: dict[Result, tuple[str, Filters]] = {
+ResultFilter = Literal["", "pass", "fail", "a", "b", "tie", "abstained", "failed", "refused"]
+_RESULTS: dict[ResultFilter, tuple[str, Filters]] = {
     "": ("All", {}),
     "pass": ("Pass", {"passed": 1}),
     "fail": ("Fail", {"passed": 0}),
@@ -35,12 +34,12 @@ _RESULTS: dict[Result, tuple[str, Filters]] = {
 _Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]
 
 
-class Filter(BaseModel):
+class OutcomeFilter(BaseModel):
     """As a form sends it: an empty field filters nothing."""
 
     evaluator: str = ""
     version: str = ""
-    result: Result = ""
+    result: ResultFilter = ""
     cause: str = ""
     model: str = ""
     tag: str = ""
@@ -49,13 +48,26 @@ class Filter(BaseModel):
     before: Annotated[int, Field(ge=0, le=2**62)] = 2**62
 
 
-def listing(db: Database, plan: Plan, log: Log | None, wanted: Filter) -> dict[str, Any]:
-    everyone = tracked_evaluators(db, plan.evaluators)
-    tracked = chosen(everyone, wanted.evaluator)
-    if tracked is None:
-        return {"tracked": None}
-    versions = [tracked.subject.version, *tracked.other_versions]
-    whole = tracked.scope
+def select_evaluator(among: Sequence[KnownEvaluator], name: str) -> KnownEvaluator | None:
+    """Without a name, the first judge."""
+    if not name:
+        return min(among, key=lambda it: it.is_check, default=None)
+    for evaluator in among:
+        if evaluator.name == name:
+            return evaluator
+    known = ", ".join(it.name for it in among[:20]) or "none"
+    raise HttpProblem(404, "not_found", f"This page has no such evaluator. It has: {known}.")
+
+
+def listing(
+    db: Database, plan: Plan, log: LogIndex | None, wanted: OutcomeFilter
+) -> dict[str, Any]:
+    evaluators = known_evaluators(db, plan.evaluators)
+    evaluator = select_evaluator(evaluators, wanted.evaluator)
+    if evaluator is None:
+        return {"evaluator": None}
+    versions = [evaluator.judge_version.version, *evaluator.other_versions]
+    whole = evaluator.scope
     if wanted.version in versions:  # the form may still hold another evaluator's
         whole = replace(whole, eval_ver=wanted.version)
     scope = replace(
@@ -70,10 +82,10 @@ def listing(db: Database, plan: Plan, log: Log | None, wanted: Filter) -> dict[s
     found = newest_outcomes(db, scope, {**_RESULTS[wanted.result][1], **cause}, PAGE, wanted.before)
     hidden = ("pass", "fail") if any(count.winner for count in ever) else ()
     return {
-        "tracked": tracked,
-        "everyone": everyone,
+        "evaluator": evaluator,
+        "evaluators": evaluators,
         "wanted": wanted,
-        "kept": wanted.model_dump(exclude={"before"}) | {"evaluator": tracked.name},
+        "kept": wanted.model_dump(exclude={"before"}) | {"evaluator": evaluator.name},
         "results": [
             (result, title, _matches(counts, {**alike, **cause}))
             for result, (title, alike) in _RESULTS.items()
@@ -89,7 +101,7 @@ def listing(db: Database, plan: Plan, log: Log | None, wanted: Filter) -> dict[s
     }
 
 
-def one_request(db: Database, log: Log | None, req_id: str, content: str) -> dict[str, Any]:
+def one_request(db: Database, log: LogIndex | None, req_id: str, content: str) -> dict[str, Any]:
     """An id may have come with several contents. The latest is shown unless one is named."""
     outcomes = outcomes_of(db, req_id)
     if not outcomes:

@@ -1,29 +1,37 @@
 """Each evaluator at a glance: for the first page, and for a report in one file."""
 
+from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from hashlib import sha256
 from typing import Any, Literal
+
+from markupsafe import Markup
 
 from venire.budget import to_usd
 from venire.budget.ledger import day_of
 from venire.config.schema.settings import Evals
 from venire.evidence.labels.gold import gold_set
-from venire.evidence.reports.drift import Scan, scan_drift
-from venire.evidence.reports.report import Breakdown, Question, Report, report_on
-from venire.evidence.reports.tracked import Tracked, tracked_evaluators
+from venire.evidence.reports.drift import DriftScan, scan_drift
+from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
+from venire.evidence.reports.report import Breakdown, Report, ReportQuery, report_on
 from venire.evidence.validation.assessment import Assessment, assess
 from venire.service.context import EvaluatorState, Service
 from venire.service.dashboard.charts import Trend, trend
-from venire.service.dashboard.choosing import can_be_validated
+from venire.service.dashboard.rendering import ASSETS, render
+from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.store import Database
 from venire.store.daemon.queue import backlogs
 from venire.store.judging.ledger import spend_by_day
 from venire.store.judging.rollups import DAY, EVER, HOUR
+from venire.store.reporting.browsing import newest_outcomes
 from venire.store.reporting.counts import count_outcomes
 
-Span = Literal["24h", "7d", "30d", "all"]
+MOST_EXAMPLES = 25
+TimeRange = Literal["24h", "7d", "30d", "all"]
 
-_SPANS: dict[Span, tuple[str, int, int]] = {
+_TIME_RANGES: dict[TimeRange, tuple[str, int, int]] = {
     "24h": ("24 hours", 24, HOUR),
     "7d": ("7 days", 7, DAY),
     "30d": ("30 days", 30, DAY),
@@ -34,16 +42,16 @@ _LONGEST_DAYS: dict[Breakdown, int] = {"hour": 2, "day": 120, "week": 800}
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    tracked: Tracked
+    evaluator: KnownEvaluator
     report: Report
     period: Breakdown
     trend: Trend | None
-    drift: Scan
+    drift: DriftScan
     assessment: Assessment | None
 
 
 @dataclass(frozen=True, slots=True)
-class Running:
+class DailyUsage:
     """A configured evaluator today. Money is in dollars."""
 
     spent: float
@@ -55,37 +63,39 @@ class Running:
     state: EvaluatorState | None  # only in a process that judges
 
 
-def card_of(db: Database, tracked: Tracked, question: Question, evals: Evals) -> Card:
-    scope = replace(tracked.scope, since=question.since, until=question.until)
+def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: Evals) -> Card:
+    scope = replace(evaluator.scope, since=query.since, until=query.until)
     days = [count.start // DAY for count in count_outcomes(db, scope, period=DAY)] or [0]
     fitting = (name for name, most in _LONGEST_DAYS.items() if max(days) - min(days) <= most)
     period: Breakdown = next(fitting, "month")
-    by = list(dict.fromkeys([*question.by, period]))
-    gold = gold_set(db, tracked.subject, evals.validation)
-    report = report_on(db, tracked, replace(question, by=by), evals.validation, gold)
+    by = list(dict.fromkeys([*query.by, period]))
+    gold = gold_set(db, evaluator.judge_version, evals.validation)
+    report = report_on(db, evaluator, replace(query, by=by), evals.validation, gold)
     return Card(
-        tracked,
+        evaluator,
         report,
         period,
         trend(report.by[period], report.corrected),
-        scan_drift(db, tracked.scope, evals.drift, min(question.until, db.now)),
-        assess(db, tracked.subject, evals.validation, gold) if can_be_validated(tracked) else None,
+        scan_drift(db, evaluator.scope, evals.drift, min(query.until, db.now)),
+        assess(db, evaluator.judge_version, evals.validation, gold)
+        if evaluator.can_be_validated
+        else None,
     )
 
 
-def overview(db: Database, service: Service, span: Span) -> dict[str, Any]:
+def overview(db: Database, service: Service, span: TimeRange) -> dict[str, Any]:
     plan, evals = service.config.plan, service.config.settings.evals
-    _, periods, seconds = _SPANS[span]
+    _, periods, seconds = _TIME_RANGES[span]
     # Whole periods come straight from the tallies.
     since = (db.now // seconds - periods + 1) * seconds if periods else -EVER
-    tracked = sorted(tracked_evaluators(db, plan.evaluators), key=lambda it: it.is_check)
+    evaluators = sorted(known_evaluators(db, plan.evaluators), key=lambda it: it.is_check)
     today, waiting = day_of(db.now), backlogs(db)
     spends = {spend.evaluator: spend for spend in spend_by_day(db, today, today)}
     running = {}
     for evaluator in plan.evaluators:
         it = spends.get(evaluator.id)
         spent, forfeited, batched = (it.used, it.forfeited, it.batched) if it else (0, 0, 0)
-        running[evaluator.id] = Running(
+        running[evaluator.id] = DailyUsage(
             *(to_usd(spent), to_usd(forfeited), to_usd(batched)),
             None if evaluator.cap is None else to_usd(evaluator.cap),
             evaluator.sample_rate,
@@ -94,11 +104,41 @@ def overview(db: Database, service: Service, span: Span) -> dict[str, Any]:
         )
     first_day: date | None = datetime.fromtimestamp(since, UTC).date() if periods else None
     return {
-        "cards": [card_of(db, each, Question(since), evals) for each in tracked],
+        "cards": [card_of(db, each, ReportQuery(since), evals) for each in evaluators],
         "running": running,
         "spent": to_usd(sum(spend.used for spend in spends.values())),
         "total_cap": None if plan.total_cap is None else to_usd(plan.total_cap),
         "span": span,
-        "spans": {name: title for name, (title, _, _) in _SPANS.items()},
+        "spans": {name: title for name, (title, _, _) in _TIME_RANGES.items()},
         "since": first_day,
     }
+
+
+def html_report(
+    db: Database,
+    evaluators: Sequence[KnownEvaluator],
+    query: ReportQuery,
+    evals: Evals,
+    log: LogIndex | None,
+) -> bytes:
+    since, until, model, tag = query.since, query.until, query.model, query.tag
+    sections = []
+    for each in sorted(evaluators, key=lambda it: it.is_check):
+        scope = replace(each.scope, since=since, until=until, model=model, tag=tag)
+        failing = newest_outcomes(db, scope, {"passed": 0}, MOST_EXAMPLES, reach=2**62).outcomes
+        texts = texts_of(db, log, [it.req_id for it in failing])
+        sections.append((card_of(db, each, query, evals), failing, texts))
+    style = ASSETS["style.css"][0].replace(b"\r\n", b"\n")  # as a browser reads it, to hash it
+    return render(
+        "report",
+        role=None,
+        sections=sections,
+        query=query,
+        moments={
+            name: datetime.fromtimestamp(moment, UTC)
+            for name, moment in (("made", db.now), ("from", since), ("before", until))
+            if 0 <= moment < EVER
+        },
+        style=Markup(style.decode()),
+        style_hash=b64encode(sha256(style).digest()).decode(),
+    )

@@ -1,6 +1,7 @@
 """Pages as HTTP responses, errors included."""
 
 from collections.abc import Callable, Coroutine
+from importlib import import_module
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -8,10 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 
-from venire.service.dashboard.rendering import link, render
-from venire.service.dashboard.sessions import pages_are_on
-from venire.service.dashboard.texts import Log
-from venire.service.dashboard.viewing import Viewing
+from venire.service.dashboard.rendering import compile_templates, link, render
+from venire.service.dashboard.sessions import ViewState, pages_are_on
+from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, StoreUnavailable
 
@@ -27,12 +27,20 @@ _HEADERS = {
 }
 
 
-def viewing_of(request: Request) -> Viewing | None:
+def warm_up() -> None:
+    """Compile the templates and load the slow imports, so that the first page opens quickly."""
+    compile_templates()
+    for name in ("overview", "judge"):
+        import_module(f"venire.service.dashboard.{name}")
+    import_module("scipy.special")
+
+
+def view_state(request: Request) -> ViewState | None:
     return getattr(request.app.state, "viewing", None)
 
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
-    viewing = viewing_of(request)
+    viewing = view_state(request)
     html = render(
         template,
         role=getattr(request.state, "role", None),
@@ -95,9 +103,9 @@ def page_router(*dependencies: Callable[..., Any]) -> APIRouter:
     return APIRouter(route_class=PageRoute, dependencies=needed, include_in_schema=False)
 
 
-async def _log(request: Request) -> Log | None:
-    viewing = viewing_of(request)
+async def _log(request: Request) -> LogIndex | None:
+    viewing = view_state(request)
     return viewing.log if viewing else None
 
 
-CurrentLog = Annotated[Log | None, Depends(_log)]
+CurrentLog = Annotated[LogIndex | None, Depends(_log)]

@@ -1,17 +1,32 @@
 """Who a browser is, and whether a write really comes from our own pages."""
 
 import secrets
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from fastapi import Depends, Request, Response
 
 from venire.service.context import CurrentService, Service
+from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem, feature_absent
 from venire.service.http.tokens import VARIABLES, Offered, Role, needs
 from venire.store.daemon.sign_ins import begin_session, end_sessions, live_sessions
 
 SECONDS = 14 * 86_400
+
+
+@dataclass(slots=True)
+class ViewState:
+    log: LogIndex | None = None
+    # Signs one browser in, once: unlike a token, it is harmless in a terminal's history.
+    ticket: str = field(default_factory=lambda: secrets.token_urlsafe(18))
+
+    def redeems(self, offered: str) -> bool:
+        valid = secrets.compare_digest(self.ticket.encode(), offered.encode(errors="replace"))
+        if valid:
+            self.ticket = secrets.token_urlsafe(18)
+        return valid
 
 
 async def pages_are_on(service: CurrentService) -> None:

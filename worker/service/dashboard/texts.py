@@ -18,7 +18,7 @@ from venire.store.reporting.browsing import judgments
 _CHUNK = 500
 
 
-class Log:
+class LogIndex:
     """The rows of a log that have an outcome. They are not put in the store.
 
     Only code that holds the reader's connection uses it, so one thread at a time.
@@ -69,5 +69,5 @@ class Log:
         return found
 
 
-def texts_of(db: Database, log: Log | None, req_ids: Sequence[str]) -> dict[Key, Record]:
+def texts_of(db: Database, log: LogIndex | None, req_ids: Sequence[str]) -> dict[Key, Record]:
     return captured(db, req_ids) | (log.records(req_ids) if log else {})

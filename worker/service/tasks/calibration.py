@@ -23,12 +23,12 @@ async def _run(service: Service) -> None:
 
 def _refit_all(service: Service) -> None:
     from venire.evidence.reports.calibration import refit
-    from venire.evidence.reports.tracked import tracked_evaluators
+    from venire.evidence.reports.evaluators import known_evaluators
 
     config = service.config
     with service.reader.reading() as db:
-        tracked = tracked_evaluators(db, config.plan.evaluators)
-    for each in tracked:
+        evaluators = known_evaluators(db, config.plan.evaluators)
+    for each in evaluators:
         for model, claim in refit(service.reader, each, config.settings.evals).items():
             if claim.refitted:
                 fields = {"evaluator": each.name, "model": model, "trigger": claim.trigger}

@@ -49,11 +49,13 @@ async def next_rows(
 ) -> Response:
     judge = await service.reader.read(labelling.judge_named, service.config, wish.evaluator)
 
-    def deal() -> Response:
-        rows = labelling.deal(service.reader, log, judge.subject, wish.strategy, wish.model)
-        return page(request, "label_rows", rows=rows, kind=judge.subject.kind)
+    def lease_rows() -> Response:
+        rows = labelling.lease_rows(
+            service.reader, log, judge.judge_version, wish.strategy, wish.model
+        )
+        return page(request, "label_rows", rows=rows, kind=judge.judge_version.kind)
 
-    return await run_sync(deal)
+    return await run_sync(lease_rows)
 
 
 @router.post("/label-progress")
@@ -70,5 +72,5 @@ async def progress(request: Request, service: CurrentService, wish: Wished) -> R
 async def return_rows(service: CurrentService, wish: Wished) -> Response:
     """Rows that were dealt and not answered go back to the queue."""
     judge = await service.store.read(labelling.judge_named, service.config, wish.evaluator)
-    await service.store.write(release_picks, judge.subject.metric, wish.rows)
+    await service.store.write(release_picks, judge.judge_version.metric, wish.rows)
     return Response(status_code=204)

@@ -11,7 +11,7 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from venire.service.context import CurrentService
-from venire.service.dashboard.outcomes import Filter, listing, one_request
+from venire.service.dashboard.outcomes import OutcomeFilter, listing, one_request
 from venire.service.dashboard.rendering import link
 from venire.service.dashboard.responses import CurrentLog, page_from, page_router
 from venire.service.dashboard.sessions import may_write, signed_in
@@ -34,7 +34,10 @@ async def overview_page(
 
 @router.get("/outcomes")
 async def outcomes_page(
-    request: Request, service: CurrentService, log: CurrentLog, wanted: Annotated[Filter, Query()]
+    request: Request,
+    service: CurrentService,
+    log: CurrentLog,
+    wanted: Annotated[OutcomeFilter, Query()],
 ) -> Response:
     plan = service.config.plan
     return await page_from(request, "outcomes", lambda db: listing(db, plan, log, wanted))

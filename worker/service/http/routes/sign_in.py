@@ -7,9 +7,9 @@ from fastapi import BackgroundTasks, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
 from venire.service.context import CurrentService, Service
-from venire.service.dashboard import sessions, warm_up
+from venire.service.dashboard import sessions
 from venire.service.dashboard.rendering import ASSETS, link
-from venire.service.dashboard.responses import page, page_router, viewing_of
+from venire.service.dashboard.responses import page, page_router, view_state, warm_up
 from venire.service.http.bodies import read_body
 from venire.service.http.problems import HttpProblem
 
@@ -39,7 +39,7 @@ async def sign_in_page(
 @router.post("/sign-in", dependencies=_OURS)
 async def sign_in(request: Request, service: CurrentService, next: str = "") -> Response:
     form = dict(parse_qsl((await read_body(request, _MOST_BYTES)).decode(errors="replace")))
-    offered, viewing = form.get("token", "").strip(), viewing_of(request)
+    offered, viewing = form.get("token", "").strip(), view_state(request)
     roles = service.tokens.roles(offered)
     invited = viewing is not None and viewing.redeems(offered)
     for role in service.tokens.digests(""):

@@ -9,16 +9,22 @@ import msgspec
 from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import GoldRow
 from venire.evidence.stats import agreement
-from venire.evidence.validation.measures import Interval, Scale, Selective, selective, split
+from venire.evidence.stats.estimates import Interval
+from venire.evidence.validation.measures import (
+    Classes,
+    SelectiveResult,
+    selective,
+    value_and_interval,
+)
 from venire.judges import Ballot, Judge, Slot, Stage, Verdict, Vote
 from venire.judges.cascades import Cascade
 from venire.judges.record import ANY_RECORD
 from venire.outcome import Outcome
 
-Heard = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # rows asked: verdict and cost
+Answers = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # rows asked: verdict and cost
 
 
-class Part(msgspec.Struct, frozen=True):
+class Component(msgspec.Struct, frozen=True):
     """Where `asked` is under 1, the figures are of the rows that others left open."""
 
     name: str
@@ -26,37 +32,44 @@ class Part(msgspec.Struct, frozen=True):
     asked: float  # the share of the labelled rows that reached it
     n: int  # those on which it gave a verdict
     kappa: float | None
-    kappa_interval: Interval
+    kappa_interval: Interval | None
     usd_per_1000: float  # of the rows that it was asked
-    selective: Selective | None = None  # for a stage that takes a `min_margin`
+    selective: SelectiveResult | None = None  # for a stage that takes a `min_margin`
 
 
-def parts(subject: JudgeVersion, scale: Scale, rows: Sequence[GoldRow], risk: float) -> list[Part]:
-    judge, total = subject.judge, sum(row.weight for row in rows)
-    if not (judge and rows):
+def components(
+    judge: JudgeVersion, classes: Classes, rows: Sequence[GoldRow], risk: float
+) -> list[Component]:
+    definition, total = judge.definition, sum(row.weight for row in rows)
+    if not (definition and rows):
         return []
 
-    def part(name: str, kind: Literal["whole", "seat", "stage"], heard: Heard) -> Part:
-        said = [(row, v) for row, v, _ in heard if v and scale.verdict(v) is not None]
-        asked = sum(row.weight for row, _, _ in heard)
-        cost = sum(row.weight * usd for row, _, usd in heard) / asked if heard else 0.0
-        kappa = split(agreement.kappa(scale.table(said)))
-        return Part(name, kind, asked / total, len(said), *kappa, round(1000 * cost, 6))
+    def component(
+        name: str, kind: Literal["whole", "seat", "stage"], answers: Answers
+    ) -> Component:
+        said = [(row, v) for row, v, _ in answers if v and classes.verdict(v) is not None]
+        asked = sum(row.weight for row, _, _ in answers)
+        cost = sum(row.weight * usd for row, _, usd in answers) / asked if answers else 0.0
+        kappa = value_and_interval(agreement.kappa(classes.table(said)))
+        return Component(name, kind, asked / total, len(said), *kappa, round(1000 * cost, 6))
 
-    whole: Heard = [(row, row.outcome, _cost(row.outcome.votes)) for row in rows]
-    found = [part(subject.evaluator, "whole", whole)]
-    if isinstance(judge, Cascade):
-        tunable = [stage for stage in judge.stages[:-1] if stage.judge.seats]
-        for stage in judge.stages:
-            heard = _stage(stage, rows)
-            found.append(part(stage.name, "stage", heard))
+    whole: Answers = [(row, row.outcome, _cost(row.outcome.votes)) for row in rows]
+    found = [component(judge.evaluator, "whole", whole)]
+    if isinstance(definition, Cascade):
+        tunable = [stage for stage in definition.stages[:-1] if stage.judge.seats]
+        for stage in definition.stages:
+            answers = _stage(stage, rows)
+            found.append(component(stage.name, "stage", answers))
             if stage in tunable:
-                final = [(row, v if _may_settle(stage, v) else None) for row, v, _ in heard]
+                final = [(row, v if _may_settle(stage, v) else None) for row, v, _ in answers]
                 advice = selective(final, risk, 0.05 / len(tunable))
                 found[-1] = msgspec.structs.replace(found[-1], selective=advice)
             rows = [row for row in rows if row.outcome.stage != stage.name]
-    elif len(judge.seats) > 1:
-        found += [part(seat.model, "seat", _seat(judge, seat.model, rows)) for seat in judge.seats]
+    elif len(definition.seats) > 1:
+        found += [
+            component(seat.model, "seat", _seat(definition, seat.model, rows))
+            for seat in definition.seats
+        ]
     return found
 
 
@@ -70,19 +83,19 @@ def _may_settle(stage: Stage, verdict: Verdict | Outcome | None) -> bool:
     return (verdict.winner or ("pass" if verdict.passed else "fail")) in stage.rule[0]
 
 
-def _stage(stage: Stage, rows: Sequence[GoldRow]) -> Heard:
-    heard: Heard = []
+def _stage(stage: Stage, rows: Sequence[GoldRow]) -> Answers:
+    answers: Answers = []
     replay = cache(partial(_replay, stage.judge, None))
     for row in rows:
         ballots = [ballot for ballot in row.outcome.votes if ballot.stage == stage.name]
         verdict: Verdict | Outcome | None = row.outcome
         if row.outcome.stage != stage.name:
             verdict = replay(_votes(ballots)) if ballots else None
-        heard.append((row, verdict, _cost(ballots)))
-    return heard
+        answers.append((row, verdict, _cost(ballots)))
+    return answers
 
 
-def _seat(panel: Judge, model: str, rows: Sequence[GoldRow]) -> Heard:
+def _seat(panel: Judge, model: str, rows: Sequence[GoldRow]) -> Answers:
     replay = cache(partial(_replay, panel, model))
     own = ((row, [b for b in row.outcome.votes if b.model == model]) for row in rows)
     return [(row, replay(_votes(ballots)), _cost(ballots)) for row, ballots in own if ballots]

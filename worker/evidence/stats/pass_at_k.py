@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from math import comb
 
 from venire.evidence.stats.draws import MIN_CASES, bounded_mean
+from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import Cases
-from venire.evidence.stats.results import Estimate, TooFew
 
 
 @dataclass(frozen=True, slots=True)
-class Attempts:
+class PassRates:
     any_passes: Estimate  # pass@k
     all_pass: Estimate  # pass^k
     cases: int
     left_out: int  # cases with fewer than k tries
 
 
-def pass_k(cases: Cases, k: int, confidence: float = 0.95) -> Attempts | TooFew:
+def pass_k(cases: Cases, k: int, confidence: float = 0.95) -> PassRates | TooFew:
     """Both rates, averaged over cases, with intervals that resample whole cases. k is 1 or more."""
     usable = {case: count for case, count in cases.items() if case[0] >= k}
     if (used := sum(usable.values())) < MIN_CASES:
@@ -30,7 +30,7 @@ def pass_k(cases: Cases, k: int, confidence: float = 0.95) -> Attempts | TooFew:
     for (tries, passes, weight), count in usable.items():
         any_passes[1 - comb(tries - passes, k) / comb(tries, k)] += count * weight * scale
         all_pass[comb(passes, k) / comb(tries, k)] += count * weight * scale
-    return Attempts(
+    return PassRates(
         bounded_mean(any_passes, 0, confidence),
         bounded_mean(all_pass, 0, confidence),
         used,

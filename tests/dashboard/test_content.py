@@ -13,9 +13,8 @@ from reporting import configure, keep
 from serving import in_process
 from support import JUDGE, judge, rows, settings
 
+from venire.evidence.labels.gold import TUNING_SHARE, held_out
 from venire.evidence.reports.figures import Rate, figures_of
-from venire.evidence.stats.split import held_out
-from venire.evidence.validation.segments import TUNING_SHARE
 from venire.service.dashboard.charts import trend
 from venire.store import Store
 from venire.store.judging.outcomes import save_outcomes

@@ -12,9 +12,9 @@ from venire.store.reporting.counts import Scope, StoredVersion, stored_versions
 
 
 @dataclass(frozen=True, slots=True)
-class Tracked:
+class KnownEvaluator:
     name: str  # the evaluator's id; `id/metric` for an outside producer where that is unclear
-    subject: JudgeVersion
+    judge_version: JudgeVersion
     outside: bool = False
     expected: bool = False  # the configuration has it sample, so silence is a fault
     is_check: bool = False  # known to be code
@@ -22,16 +22,25 @@ class Tracked:
 
     @property
     def scope(self) -> Scope:
-        subject = self.subject
-        return Scope(subject.evaluator, subject.version, subject.metric if self.outside else None)
+        judge = self.judge_version
+        return Scope(judge.evaluator, judge.version, judge.metric if self.outside else None)
+
+    @property
+    def can_be_labelled(self) -> bool:
+        return self.judge_version.definition is not None and not self.is_check
+
+    @property
+    def can_be_validated(self) -> bool:
+        """False for a code check, and for one of our judges that is no longer configured."""
+        return self.outside or self.can_be_labelled
 
 
-def tracked_evaluators(
+def known_evaluators(
     db: Database,
     configured: Sequence[Evaluator],
     only: str | None = None,
     eval_ver: str | None = None,
-) -> list[Tracked]:
+) -> list[KnownEvaluator]:
     """Each configured evaluator as it is configured, then the latest version of any other."""
     stored = grouped(stored_versions(db), lambda v: [(v.evaluator, v.metric * v.outside)])
     found = []
@@ -42,17 +51,17 @@ def tracked_evaluators(
         elif versions or evaluator.sample_rate:
             others = _others(versions, evaluator.version)
             expected, is_check = evaluator.sample_rate > 0, not evaluator.judge.seats
-            subject = JudgeVersion.of(evaluator)
-            found.append(Tracked(evaluator.id, subject, False, expected, is_check, others))
+            judge = JudgeVersion.of(evaluator)
+            found.append(KnownEvaluator(evaluator.id, judge, False, expected, is_check, others))
     ids = [evaluator.id for evaluator in configured] + [name for name, _ in stored]
     for (name, metric), versions in sorted(stored.items()):
         if wanted := [version for version in versions if eval_ver in (None, version.eval_ver)]:
             last = wanted[-1]
             shown = f"{name}/{metric}" if metric and ids.count(name) > 1 else name
-            subject = JudgeVersion(name, last.eval_ver, last.metric)
+            judge = JudgeVersion(name, last.eval_ver, last.metric)
             others = _others(versions, last.eval_ver)
-            found.append(Tracked(shown, subject, last.outside, other_versions=others))
-    chosen = [each for each in found if only in (None, each.name, each.subject.evaluator)]
+            found.append(KnownEvaluator(shown, judge, last.outside, other_versions=others))
+    chosen = [each for each in found if only in (None, each.name, each.judge_version.evaluator)]
     if not chosen and eval_ver is not None:
         raise SetupError(f"No outcome has the version {eval_ver}. `venire report` lists them.")
     if not chosen and only is not None:
