@@ -7,7 +7,7 @@ from math import ceil
 from typing import NamedTuple, Self
 
 from venire.budget.money import Nanos, to_nanos
-from venire.transports import Usage
+from venire.transports import Call, Usage
 
 # Rates are looked up again this often, because the table changes them by date and time of day.
 _RATE_PERIOD = 900
@@ -65,9 +65,9 @@ class Price:
         read = usage.cache_read_tokens * (rates.input - rates.cache_read)
         return (read - usage.cache_write_tokens * (rates.cache_write - rates.input)) // 1000
 
-    def worst(
-        self, input_tokens: int, output_tokens: int, now: float, *, batch: bool = False
-    ) -> Nanos:
+    def worst_case(self, call: Call, now: float, *, batch: bool = False) -> Nanos:
+        """The most that a call can cost, if the provider keeps to the token limits."""
+        input_tokens, output_tokens = call.input_bound(), call.seat.max_output_tokens
         rates = self._tier(input_tokens, now, batch)
         picos = input_tokens * max(rates.input, rates.cache_write) + output_tokens * rates.output
         return -(-picos // 1000)

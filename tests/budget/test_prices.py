@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import genai_prices
 import pytest
@@ -14,6 +15,11 @@ MODELS = [
     ("gemini-3.5-flash-lite", "gemini", "google"),
     ("mistral-large-4", "mistral", "mistral"),
 ]
+
+
+def call_of(input_tokens, output_tokens):
+    seat = SimpleNamespace(max_output_tokens=output_tokens)
+    return SimpleNamespace(input_bound=lambda: input_tokens, seat=seat)
 
 
 @pytest.mark.parametrize(("model", "provider", "table_id"), MODELS)
@@ -35,12 +41,16 @@ def test_a_cost_is_the_price_tables_own(model, provider, table_id, input_tokens,
     price = listed_price(model, provider)
     cost = price.cost(Usage(input_tokens, 70, 300, 200), NOW.timestamp(), batch=batch)
     assert 0 <= cost - to_nanos(expected) <= 1
-    assert cost <= price.worst(input_tokens, 70, NOW.timestamp(), batch=batch)
+    assert cost <= price.worst_case(call_of(input_tokens, 70), NOW.timestamp(), batch=batch)
 
 
 def test_the_worst_case_allows_for_all_input_being_written_to_the_cache():
     price = listed_price("claude-haiku-4-5", "anthropic")
-    assert price.worst(1000, 10, 0) == price.cost(Usage(1000, 10, 0, 1000), 0) == 1_300_000
+    assert (
+        price.worst_case(call_of(1000, 10), 0)
+        == price.cost(Usage(1000, 10, 0, 1000), 0)
+        == 1_300_000
+    )
 
 
 def test_a_rate_change_applies_from_its_date():

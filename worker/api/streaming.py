@@ -139,8 +139,8 @@ class _Watched(Pipeline):
         super().__init__(streaming.plan, store, streaming.options)
         self._streaming = streaming
 
-    async def judge(self, evaluator: Evaluator, source: Source) -> None:
-        await super().judge(evaluator, _Published(source, self._streaming))
+    async def judge(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> None:
+        await super().judge(evaluator, _Published(source, self._streaming), reopen)
         if self.executor(evaluator).halt.reason:
             self._streaming.wind_down()
 

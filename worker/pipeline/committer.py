@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from uuid import uuid4
 
 import anyio
@@ -41,14 +42,56 @@ class Finished(NamedTuple):
     deliver: Callable[[Work, Outcome], None]
 
 
-class _Group(NamedTuple):
-    votes: Sequence[StoredVote]
-    finished: Sequence[Finished]
-    released: Sequence[bytes]
-    last: bool
+@dataclass(slots=True)
+class _Commit(Generic[T]):
+    group: T
+    durable: asyncio.Event = field(default_factory=asyncio.Event)
+    error: Exception | None = None
 
 
-class GroupCommitter:
+class GroupCommit(Generic[T]):
+    """Group commit: all that is added to `pending` during one write shares the next."""
+
+    def __init__(self, new_group: Callable[[], T], write: Callable[[T], Awaitable[None]]) -> None:
+        self.pending = new_group()
+        self._new_group = new_group
+        self._write = write
+        self._next = _Commit(self.pending)
+        self._writing = asyncio.Lock()
+
+    async def commit(self) -> None:
+        """Write what is pending, unless another caller does. All of them get the write's error."""
+        commit = self._next
+        async with self._writing:
+            if commit is self._next:
+                self.pending = self._new_group()
+                self._next = _Commit(self.pending)
+            # If the first caller is cancelled while it writes, the next one writes the group.
+            if not (commit.durable.is_set() or commit.error):
+                try:
+                    await self._write(commit.group)
+                except Exception as error:
+                    commit.error = error
+                else:
+                    commit.durable.set()
+        if commit.error:
+            raise commit.error
+
+    async def wait(self) -> None:
+        """Wait until another task's `commit` has made what is pending durable."""
+        await self._next.durable.wait()
+
+
+@dataclass(slots=True)
+class _Writes:
+    votes: list[StoredVote] = field(default_factory=list)
+    finished: list[Finished] = field(default_factory=list)
+    released: list[bytes] = field(default_factory=list)  # claims
+
+
+class Committer:
+    """A pipeline's one writer. Each commit also renews its lease and reconciles its budgets."""
+
     def __init__(self, store: Store, plan: Plan, options: Options) -> None:
         self.owner = uuid4().hex
         self.capture = plan.capture
@@ -62,33 +105,33 @@ class GroupCommitter:
         )
         self._store = store
         self._options = options
-        self._votes: list[StoredVote] = []
-        self._finished: list[Finished] = []
-        self._released: list[bytes] = []
+        self._writes = GroupCommit(_Writes, self._commit)
+        self._uncommitted_votes = 0
         self._due = asyncio.Event()
-        self._next_commit = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._delay = math.inf
         self._closing = False
+        self._closed = False  # the last commit has begun
 
     def sign_on(self, db: Database) -> None:
         renew_owner(db, self.owner, self._options.lease)
 
     def add_vote(self, vote: StoredVote) -> None:
-        self._votes.append(vote)
-        self.commit_soon(2 * len(self._votes) >= self._options.concurrency)
+        self._writes.pending.votes.append(vote)
+        self._uncommitted_votes += 1
+        self.commit_soon(2 * self._uncommitted_votes >= self._options.concurrency)
 
     def add_outcome(self, finished: Finished) -> None:
-        self._finished.append(finished)
+        self._writes.pending.finished.append(finished)
         self.commit_soon()
 
     def release(self, claims: Sequence[bytes]) -> None:
-        self._released += claims
+        self._writes.pending.released += claims
 
     @property
     def behind(self) -> bool:
         """Sending now would put more paid work at risk from a crash than is in flight."""
-        return len(self._votes) >= self._options.concurrency
+        return self._uncommitted_votes >= self._options.concurrency
 
     def commit_soon(self, at_once: bool = False) -> None:
         if at_once:
@@ -99,22 +142,19 @@ class GroupCommitter:
     async def flush(self) -> None:
         """Wait until all that was added before now is durable."""
         self._due.set()
-        await self._next_commit.wait()
+        await self._writes.wait()
 
     async def run(self) -> None:
         """Commit until closed. Shielded, so that a cancelled run still keeps its paid work."""
         with anyio.CancelScope(shield=True):
-            last = False
-            while not last:
+            while not self._closed:
                 await self._due.wait()
-                last = self._closing
+                self._closed = self._closing
                 self._due.clear()
                 self._commit_in(math.inf)
-                committed, self._next_commit = self._next_commit, asyncio.Event()
-                await self.budget_manager.exchange(partial(self._commit, last), closing=last)
-                committed.set()
+                await self._writes.commit()
                 heartbeat = POLL if self.budget_manager.waiting else self._options.lease / 4
-                if heartbeat < self._delay and not last:
+                if heartbeat < self._delay and not self._closed:
                     self._commit_in(heartbeat)
 
     def close(self) -> None:
@@ -150,23 +190,22 @@ class GroupCommitter:
         if delay < math.inf:
             self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
 
-    async def _commit(self, last: bool, statement: Statement) -> Grants:
-        group = _Group(self._votes[:], self._finished[:], self._released[:], last)
-        grants = await self.persist(partial(self._write, group, statement))
-        del self._votes[: len(group.votes)]
-        del self._finished[: len(group.finished)]
-        del self._released[: len(group.released)]
+    async def _commit(self, group: _Writes) -> None:
+        await self.budget_manager.exchange(
+            lambda statement: self.persist(partial(self._write, group, statement)),
+            closing=self._closed,
+        )
+        self._uncommitted_votes -= len(group.votes)
         for work, outcome, deliver in group.finished:
             deliver(work, outcome)
-        return grants
 
-    def _write(self, group: _Group, statement: Statement, db: Database) -> Grants:
+    def _write(self, group: _Writes, statement: Statement, db: Database) -> Grants:
         save_votes(db, group.votes, reasons=self.capture.reasons)
         save_outcomes(db, [done.outcome for done in group.finished], reasons=self.capture.reasons)
         bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
         save_bodies(db, bodies, self.capture)
         release_claims(db, self.owner, group.released)
-        if group.last:
+        if self._closed:
             retire_owners(db, self.owner)
         else:
             self.sign_on(db)

@@ -1,5 +1,6 @@
 """Buys votes one call at a time: reserve, send, settle."""
 
+import asyncio
 import logging
 import math
 from collections import Counter
@@ -13,8 +14,7 @@ from msgspec.structs import replace
 from venire.budget import Nanos, OverBudget, Reservation, format_usd, to_usd
 from venire.budget.budget import Account
 from venire.judges import Ask, Slot, Vote
-from venire.pipeline.committer import GroupCommitter
-from venire.pipeline.executor import Halt, Halted
+from venire.pipeline.committer import Committer
 from venire.pipeline.work import Job
 from venire.plan import Evaluator
 from venire.store.judging.votes import StoredVote
@@ -38,11 +38,45 @@ _NO_FAILURE = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
 _THE_ROWS_OWN = ("too_long", "provider_refusal")
 
 
+class Halted(Exception):
+    """The evaluator was halted before this call was sent."""
+
+
+class Halt:
+    """Stops an evaluator from sending, and tells when its calls in flight have landed."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self.reason: str | None = None  # None when the user asked for it
+        self.in_flight = 0
+        self.complete = asyncio.Event()
+
+    def request(self, reason: str | None = None) -> None:
+        self.requested = True
+        self.reason = self.reason or reason
+        if not self.in_flight:
+            self.complete.set()
+
+    def lift(self) -> None:
+        self.requested, self.reason = False, None
+        self.complete.clear()
+
+    def depart(self) -> None:
+        if self.requested:
+            raise Halted
+        self.in_flight += 1
+
+    def land(self) -> None:
+        self.in_flight -= 1
+        if self.requested:
+            self.request()
+
+
 class LiveExecutor:
     def __init__(
         self,
         evaluator: Evaluator,
-        committer: GroupCommitter,
+        committer: Committer,
         channels: Mapping[Seat, "ProviderClient"],
     ) -> None:
         self.budget = committer.budget_manager.budget(evaluator.id, evaluator.cap)
@@ -142,7 +176,7 @@ class LiveExecutor:
 
     def _bound(self, call: Call) -> Nanos:
         price = self._evaluator.prices[call.seat]
-        return price.worst(call.input_bound(), call.seat.max_output_tokens, self._now())
+        return price.worst_case(call, self._now())
 
     def _settle(self, job: Job, account: Account, worst: Nanos, call: Call, reply: Reply) -> Nanos:
         # Some proxies send zeros in place of a count.

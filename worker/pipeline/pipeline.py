@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Self
 import anyio
 
 from venire.core import SetupError, ungrouped
-from venire.pipeline.committer import GroupCommitter
-from venire.pipeline.executor import Executor
+from venire.pipeline.committer import Committer
 from venire.pipeline.live import LiveExecutor
 from venire.pipeline.runner import EvaluatorRunner
 from venire.pipeline.work import Options, Source
@@ -29,8 +28,8 @@ class Pipeline:
         self.store = store
         store.hide_text_after(plan.capture.ttl)  # from what is read before the sweep
         self.options = options
-        self.committer = GroupCommitter(store, plan, options)
-        self._executors: dict[Evaluator, Executor] = {}
+        self.committer = Committer(store, plan, options)
+        self._executors: dict[Evaluator, LiveExecutor] = {}
         for evaluator in plan.evaluators:
             if evaluator.sample_rate:
                 self.executor(evaluator)
@@ -48,7 +47,7 @@ class Pipeline:
             retry=options.retry,
         )
 
-    def executor(self, evaluator: Evaluator) -> Executor:
+    def executor(self, evaluator: Evaluator) -> LiveExecutor:
         if evaluator not in self._executors:
             channels = {seat: self.network.client(seat) for seat in evaluator.judge.seats}
             self._executors[evaluator] = LiveExecutor(evaluator, self.committer, channels)
@@ -74,14 +73,14 @@ class Pipeline:
                         with anyio.CancelScope(shield=True):
                             await self.network.aclose()
 
-    async def judge(self, evaluator: Evaluator, source: Source) -> None:
+    async def judge(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> None:
         """Give all of the source's work an outcome, unless the evaluator halts first."""
         with plain_errors():
-            await self.lane(evaluator, source).run()
+            await self.lane(evaluator, source, reopen).run()
 
-    def lane(self, evaluator: Evaluator, source: Source) -> EvaluatorRunner:
+    def lane(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> EvaluatorRunner:
         return EvaluatorRunner(
-            evaluator, source, self.executor(evaluator), self.committer, self.options
+            evaluator, source, self.executor(evaluator), self.committer, self.options, reopen=reopen
         )
 
     def halt(self) -> None:

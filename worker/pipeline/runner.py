@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,12 +13,12 @@ from venire.budget import OverBudget
 from venire.judges import Verdict
 from venire.outcome import Outcome
 from venire.pipeline.admission import admit
-from venire.pipeline.committer import Finished, GroupCommitter
-from venire.pipeline.executor import Executor, Halted
+from venire.pipeline.committer import Committer, Finished
+from venire.pipeline.live import Halted, LiveExecutor
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.previous import settled
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
-from venire.transports import RetryPolicy
 
 CONTEST_PAUSE = 0.1
 SMALLEST_CHUNK = 128
@@ -32,10 +32,14 @@ class EvaluatorRunner:
         self,
         evaluator: Evaluator,
         source: Source,
-        executor: Executor,
-        committer: GroupCommitter,
+        executor: LiveExecutor,
+        committer: Committer,
         options: Options,
+        *,
+        reopen: bool = True,
     ) -> None:
+        """A used-up cap reopens at midnight, or when it has room again, unless `reopen` is off."""
+        self._reopen = reopen
         self._evaluator = evaluator
         self._source = source
         self._executor = executor
@@ -120,10 +124,7 @@ class EvaluatorRunner:
             self._unacknowledged += len(works)
             self._unacknowledged_bytes += size
             if limit := self._used_up_limit():
-                # Judging only what happens to be free would skew the pass rate.
-                for work in works:
-                    self._record(work, _refusal(OverBudget(limit)), 0)
-                self._committer.commit_soon(at_once=True)
+                await self._refuse(works, limit)
             else:
                 jobs = [Job(self._evaluator.judge, work) for work in works]
                 self._open.update(jobs)
@@ -134,9 +135,19 @@ class EvaluatorRunner:
         budget = self._executor.budget
         if budget.closed and budget.room:
             self._spent_limit = budget.room.limit
-        elif self._options.retry is RetryPolicy.UNTIL_RECOVERED:
-            self._spent_limit = None  # a daemon lives to see the next day
+        elif self._reopen:
+            self._spent_limit = None
         return self._spent_limit
+
+    async def _refuse(self, works: Sequence[Work], limit: str) -> None:
+        """Earlier verdicts stand. Judging new rows that happen to be free would skew the rate."""
+        earlier = await self._committer.persist(lambda db: settled(db, self._evaluator, works))
+        for work, outcome in zip(works, earlier, strict=True):
+            if outcome:
+                self._deliver(work, outcome)
+            else:
+                self._record(work, _refusal(OverBudget(limit)), 0)
+        self._committer.commit_soon(at_once=True)
 
     async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
         admission = await self._committer.persist(

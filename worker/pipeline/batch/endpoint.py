@@ -42,8 +42,7 @@ class BatchEndpoint:
         return sha256(repr([batch_id, *self._secrets]).encode()).hexdigest()[:6]
 
     def worst(self, call: Call, now: float) -> Nanos:
-        limit = call.seat.max_output_tokens
-        return self.price.worst(call.input_bound(), limit, now, batch=True) + self.excess
+        return self.price.worst_case(call, now, batch=True) + self.excess
 
     @property
     def full(self) -> bool:

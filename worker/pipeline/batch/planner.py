@@ -16,7 +16,7 @@ from venire.pipeline.admission import IN_BATCH, admit
 from venire.pipeline.batch.bundle import Bundle, Recorded
 from venire.pipeline.batch.tracker import BatchTracker
 from venire.pipeline.committer import Finished
-from venire.pipeline.executor import Halted
+from venire.pipeline.live import Halted
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.scoring.spool_source import SpoolSource
@@ -159,7 +159,7 @@ class BatchPlanner:
                 worst += desk.worst(call, now)
             else:
                 price = self._evaluator.prices[seat]
-                worst += price.worst(call.input_bound(), seat.max_output_tokens, now)
+                worst += price.worst_case(call, now)
         return worst
 
     def _refuse_or_wait(self, job: Job) -> None:

@@ -82,11 +82,10 @@ class _Sums:
 
     def add(self, call: Call, *, certain: bool) -> None:
         price, usage = self._prices[call.seat], likely_usage(call)
-        bound = call.input_bound(), call.seat.max_output_tokens
         self.most_calls += 1
         for mode in (False, True):
             batch = mode and call.seat.provider in BATCH_APIS
-            self.worst[mode] += price.worst(*bound, self._now, batch=batch)
+            self.worst[mode] += price.worst_case(call, self._now, batch=batch)
             self.likely[mode] += price.cost(usage, self._now, batch=batch) if certain else 0
         if certain:
             self.calls += 1

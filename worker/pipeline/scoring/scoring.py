@@ -73,7 +73,7 @@ class Scoring:
                 await self._waves.collect([rows for rows in live if rows.evaluator.judge.seats])
             async with anyio.create_task_group() as lanes:
                 for rows in live:
-                    lanes.start_soon(pipeline.judge, rows.evaluator, rows)
+                    lanes.start_soon(partial(pipeline.judge, rows.evaluator, rows, reopen=False))
             # Batches come last, because they may hold all that a shared cap has left.
             if self._waves and batched:
                 await self._waves.run(batched)

@@ -79,10 +79,7 @@ class QueueState:
             with suppress(Exception):  # the judging will meet it too, and name it
                 job = Job(self.evaluator.judge, Work(record, "", 1))
                 calls = [ask.call for ask in job.unvoted().values()]
-        return sum(
-            prices[call.seat].worst(call.input_bound(), call.seat.max_output_tokens, now)
-            for call in calls
-        )
+        return sum(prices[call.seat].worst_case(call, now) for call in calls)
 
     def _likely_cost(self, record: Record, now: float) -> Nanos:
         job, prices = Job(self.evaluator.judge, Work(record, "", 1)), self.evaluator.prices
