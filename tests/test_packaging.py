@@ -107,5 +107,5 @@ def test_a_plain_install_runs_the_main_job(checkout, wheel, tmp_path, installer,
         run(*UV, "pip", "install", "--python", bin / "python", *wanted, cwd=tmp_path)
     summary = json.loads(run(bin / "venire", "demo", "--json", cwd=tmp_path).stdout)
     assert [each["scored"] for each in summary["evaluators"].values()] == [summary["read"]] * 2
-    every_command = "import venire.service.http.app, venire.transports.http.connections, venire.api"
+    every_command = "import venire.service.server, venire.transports.http.connections, venire.api"
     run(bin / "python", "-c", every_command, cwd=tmp_path)

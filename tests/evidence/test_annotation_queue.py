@@ -208,7 +208,7 @@ def test_validation_is_due_on_new_settings_new_labels_and_time(project, location
 
 @pytest.mark.asyncio
 async def test_a_fleet_validates_by_itself_once(project, location, monkeypatch, caplog):
-    monkeypatch.setattr("venire.service.tasks.auto_validate.LOOK_EVERY", 0.05)
+    monkeypatch.setattr("venire.service.tasks.VALIDATION_POLL_SECONDS", 0.05)
     caplog.set_level("INFO", "venire")
     config = project.complete(settings(judge(), validation={"auto_validate": {"enabled": True}}))
     await anyio.to_thread.run_sync(score, project, 120)

@@ -15,7 +15,7 @@ from support import environment
 
 from venire.config import parse_config
 from venire.pipeline import Options
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 
 SECRET_PATH = "/services/T000/s3cretpath"
 
@@ -79,8 +79,10 @@ def receiving():
 
 @contextmanager
 def service_of(project, config, clock=None, **env):
-    """A daemon's state with nothing running, so that a test can call each chore itself."""
+    """A daemon's state with nothing running, so that a test can call each task itself."""
     environ = {**os.environ, **environment(), **TOKENS, **env}
     loaded = parse_config(project.complete(config), base_dir=project.folder, environ=environ)
-    with Service.open(loaded, Options(environ=environ, clock=clock or TurnedClock())) as service:
+    with ServiceContext.open(
+        loaded, Options(environ=environ, clock=clock or TurnedClock())
+    ) as service:
         yield service

@@ -17,9 +17,9 @@ from venire.config import parse_config
 from venire.mock import MockProvider
 from venire.pipeline import Options
 from venire.pipeline.pipeline import plain_errors
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.daemon import Daemon
-from venire.service.http.app import listen, url_of
+from venire.service.server import listen, url_of
 from venire.store.daemon.queue import backlogs
 from venire.transports import RetryPolicy
 
@@ -33,7 +33,7 @@ def bearer(role):
 @dataclass
 class InProcess:
     daemon: Daemon
-    service: Service
+    service: ServiceContext
     provider: MockProvider
     client: httpx.AsyncClient  # with the admin's token
     url: str
@@ -69,7 +69,7 @@ async def in_process(
     with (
         plain_errors(),
         listen("127.0.0.1", 0) as listener,
-        Service.open(
+        ServiceContext.open(
             loaded, Options(environ=environ, retry=RetryPolicy.UNTIL_RECOVERED, **options)
         ) as service,
     ):

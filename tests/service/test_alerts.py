@@ -10,10 +10,9 @@ from serving import as_command, in_process, until
 from support import JUDGE, KEY, judge, rows, settings, wait_for
 
 from venire.mock import Failure, MockProvider
-from venire.service.context import EvaluatorState
+from venire.service.queue_state import EvaluatorState
 from venire.service.sinks.outbox import MOST_BACKOFF
-from venire.service.tasks.alerts import alert
-from venire.service.tasks.pass_rate_alerts import watch
+from venire.service.tasks import check_pass_rates, send_alerts
 from venire.store.judging.outcomes import save_outcomes
 
 pytestmark = pytest.mark.asyncio
@@ -51,7 +50,7 @@ def process(project, hook, clock):
 async def look(*services):
     async with anyio.create_task_group() as tasks:
         for service in services:
-            tasks.start_soon(alert, service)
+            tasks.start_soon(send_alerts, service)
 
 
 def kinds(hook):
@@ -177,7 +176,7 @@ async def rate_of(service, passes, fails, **more):
     (evaluator,) = service.config.plan.evaluators
     named = {"evaluator": JUDGE, "eval_ver": evaluator.version, "ts": service.clock.time()}
     await service.store.write(save_outcomes, verdicts(passes, fails, **named | more))
-    await watch(service)
+    await check_pass_rates(service)
     await look(service)
 
 

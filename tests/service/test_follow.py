@@ -77,9 +77,9 @@ async def test_a_file_truncated_just_before_a_read_is_not_read_from_its_middle(l
     append(log, text(2))
     with closing(Tail(log, "path")) as tail:
         tail.read()
-        before = tail.bookmark()
+        before = tail.checkpoint()
         log.write_bytes(text(10, 4))
-        assert (tail.read(), tail.bookmark()) == (None, before)
+        assert (tail.read(), tail.checkpoint()) == (None, before)
 
 
 async def test_a_file_that_is_copied_and_truncated_loses_nothing(project, log):
@@ -152,7 +152,7 @@ async def test_a_file_waits_for_a_stalled_judge_though_a_check_works(project, lo
     async with following(project, log, 6, config, provider, haste=200) as daemon:
         await until(lambda: daemon.read() == 3)
         await daemon.drained(CHECK["id"])
-        await daemon.daemon.pulse.beat()
+        await daemon.daemon.heartbeat.beat()
         provider.clock.offset += 11
         await until(lambda: [s.stalled for s in daemon.service.evaluators.values()] == [1, 0])
         append(log, text(3, 3))

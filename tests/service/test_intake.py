@@ -57,10 +57,10 @@ async def test_a_repeat_at_a_higher_rate_raises_the_earlier_chances(project, sto
         await daemon.post(rows(60))
         await (daemon.drained() if state == "judged" else until(lambda: provider.calls))
         # Without a reload, which would give the claims back.
-        line = daemon.service.intake.lines[JUDGE]
+        queue = daemon.service.queues[JUDGE]
         for rate in (1, 0.5):
-            line.evaluator = replace(line.evaluator, sample_rate=rate)
-            daemon.daemon.pulse.plan_ahead()
+            queue.evaluator = replace(queue.evaluator, sample_rate=rate)
+            daemon.daemon.heartbeat.update_pacing()
             await daemon.post(rows(60))
         provider.script(True)
         await daemon.drained()

@@ -9,7 +9,7 @@ from support import JUDGE, judge, rows, settings
 from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.pipeline.work import Job
-from venire.service.tasks.leftovers import GRACE_SECONDS, clear_leftovers
+from venire.service.tasks import GRACE_SECONDS, clean_up_queue
 from venire.store import StoreUnavailable
 from venire.store.daemon.queue import backlogs
 
@@ -42,7 +42,7 @@ async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location
         await daemon.drained(JUDGE)
         await until(lambda: "HTTP 503" in caplog.text)
         assert not state.stopped
-        await daemon.daemon.pulse.beat()
+        await daemon.daemon.heartbeat.beat()
         provider.clock.offset += 301
         await until(lambda: state.stalled and "no answer" in (state.stopped or ""))
         assert "HTTP 503" in state.stopped
@@ -158,7 +158,7 @@ async def test_what_waits_for_a_removed_evaluator_is_refused_in_the_end(project,
         daemon.reload(settings(other()))
         for seconds, waiting in ((GRACE_SECONDS / 2, {JUDGE: 3}), (GRACE_SECONDS, {})):
             provider.clock.offset += seconds
-            await clear_leftovers(service)
+            await clean_up_queue(service)
             assert await service.store.read(backlogs) == waiting
         assert await service.store.read(lambda db: db.query("SELECT 1 FROM queued_records")) == []
     assert fates(project) == {(JUDGE, "evaluator_removed"): 3}

@@ -19,8 +19,8 @@ from venire.service.ingest.external.typed import write_outcomes
 from venire.service.sinks import collector as collector_module
 from venire.service.sinks.checks import check_outbound
 from venire.service.sinks.outbox import LEASE, MOST_BACKOFF
-from venire.service.tasks.otel_export import export
-from venire.store.daemon.turns import take_turn
+from venire.service.tasks import export_outcomes
+from venire.store.daemon.leases import acquire_lease
 
 pytestmark = pytest.mark.asyncio
 
@@ -89,7 +89,7 @@ async def test_reasons_and_headers_go_when_asked_for(project, collector):
         "HEADERS": "Authorization=Basic%20a==, b=c",
     }
     with service_of(project, config, **env) as service:
-        await export(service)
+        await export_outcomes(service)
     (post,), (event,) = collector.posts, collector.events()
     assert post.path == "/otlp/v1/logs?t=1"
     assert (post.headers["authorization"], post.headers["b"]) == ("Basic a==", "c")
@@ -111,20 +111,20 @@ async def test_a_fleet_sends_each_once_and_a_restart_goes_on(
             theirs = [{"req_id": f"x{start + n}", "value": 1, **names} for n in range(15)]
             await write_outcomes(one, theirs, admin=False)
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(export, one)
-                tasks.start_soon(export, other)
+                tasks.start_soon(export_outcomes, one)
+                tasks.start_soon(export_outcomes, other)
     assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(100))
     assert all(post.path == "/v1/logs" and events_in(post.body) for post in collector.posts)
 
 
-async def test_the_turn_of_a_dead_process_lapses(project, location, collector):
+async def test_the_lease_of_a_dead_process_lapses(project, location, collector):
     await check(project, 1)
     with service_of(project, exporting(), COLLECTOR_URL=collector.url) as service:
-        await service.store.write(take_turn, "otel_export", "dead", LEASE)
-        await export(service)
+        await service.store.write(acquire_lease, "otel_export", "dead", LEASE)
+        await export_outcomes(service)
         assert not collector.posts
         service.clock.offset += LEASE
-        await export(service)
+        await export_outcomes(service)
     assert ids(collector) == ["r0"]
 
 
@@ -141,12 +141,12 @@ async def test_nothing_is_lost_while_the_collector_takes_nothing(
     env = {"COLLECTOR_URL": collector.url + SECRET_PATH, "HEADERS": "key=s3cretkey"}
     collector.answer = lambda post: answer
     with service_of(project, exporting(headers_env="HEADERS"), **env) as service:
-        await export(service)
+        await export_outcomes(service)
     tried, collector.posts, collector.answer = collector.posts, [], lambda post: 200
     later = TurnedClock()
     later.offset = MOST_BACKOFF
     with service_of(project, exporting(), later, **env) as service:
-        await export(service)
+        await export_outcomes(service)
     assert {post.path for post in tried} == {f"{SECRET_PATH}/v1/logs"}
     assert collector.events() == events_in(tried[0].body)
     assert [record.action for record in caplog.records] == ["delivery_failed"]
@@ -160,7 +160,7 @@ async def test_the_whole_fleet_waits_as_long_as_it_is_asked_to(project, location
     clock = TurnedClock()
     for clock.offset, tries in [(0, 1), (70, 1), (170, 2)]:
         with service_of(project, exporting(), clock, COLLECTOR_URL=collector.url) as service:
-            await export(service)
+            await export_outcomes(service)
         assert len(collector.posts) == tries
 
 
@@ -168,7 +168,7 @@ async def test_a_batch_that_is_too_large_is_split(project, collector):
     await check(project, 20)
     collector.answer = lambda post: 413 if len(events_in(post.body)) > 6 else 200
     with service_of(project, exporting(), COLLECTOR_URL=collector.url) as service:
-        await export(service)
+        await export_outcomes(service)
     assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(20))
 
 
@@ -181,9 +181,9 @@ async def test_rejected_data_is_logged_and_not_sent_again(project, collector, ca
     await check(project, 2)
     env = {"COLLECTOR_URL": collector.url, "HEADERS": "authorization=Bearer s3cretkey"}
     with service_of(project, exporting(headers_env="HEADERS"), **env) as service:
-        await export(service)
+        await export_outcomes(service)
         service.clock.offset += MOST_BACKOFF
-        await export(service)
+        await export_outcomes(service)
     assert [len(events_in(post.body)) for post in collector.posts if events_in(post.body)] == [2]
     assert "rejected 2 events" in caplog.text
     assert "s3cret" not in caplog.text
@@ -198,10 +198,10 @@ async def test_it_goes_by_the_proxy_and_only_if_that_is_allowed(project, collect
             service_of(project, fenced, **env) as service,
             pytest.raises(SetupError, match="proxy"),
         ):
-            await export(service)
+            await export_outcomes(service)
         assert not proxy.posts
         with service_of(project, exporting(), **env) as service:
-            await export(service)
+            await export_outcomes(service)
     assert [post.path for post in proxy.posts] == [f"{collector.url}/v1/logs"]
     assert not collector.posts
 
@@ -241,7 +241,7 @@ async def test_a_kill_before_the_answer_loses_nothing(project, collector):
     later = TurnedClock()
     later.offset = LEASE
     with service_of(project, exporting(), later, COLLECTOR_URL=collector.url) as service:
-        await export(service)
+        await export_outcomes(service)
     assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(1500))
 
 

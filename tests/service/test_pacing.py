@@ -33,7 +33,7 @@ async def live_a_day(project, config):
     async with in_process(project, config, provider) as daemon:
         for step in range(STEPS):
             provider.clock.offset += MIDNIGHT + (step + 0.5) * DAY / STEPS - provider.clock.time()
-            await daemon.daemon.pulse.beat()
+            await daemon.daemon.heartbeat.beat()
             batch = rows(BATCH, step * BATCH)
             for row in batch:
                 good = chance.random() < (0.9 if step < STEPS / 2 else 0.7)
@@ -41,7 +41,7 @@ async def live_a_day(project, config):
                 passed += good
             await daemon.post(batch)
             await daemon.drained()
-            await daemon.daemon.pulse.beat()
+            await daemon.daemon.heartbeat.beat()
     return passed / (STEPS * BATCH), provider.bill.usd
 
 
@@ -78,10 +78,10 @@ async def test_one_huge_burst_does_not_take_the_day_from_a_shared_cap(project, l
     async with in_process(project, config, provider) as daemon:
         await daemon.post(rows(30))
         await daemon.drained()
-        await daemon.daemon.pulse.beat()
+        await daemon.daemon.heartbeat.beat()
         results = (await daemon.post(rows(1000, 30))).json()["results"]
         await daemon.drained()
-        await daemon.daemon.pulse.beat()
+        await daemon.daemon.heartbeat.beat()
         assert daemon.service.evaluators[JUDGE].rate < 0.05
     assert all(check["id"] in result["sampled"] for result in results)
     assert all(JUDGE in result["sampled"] for result in results[:169])  # up to 40% of the cap

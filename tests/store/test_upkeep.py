@@ -17,8 +17,8 @@ from venire.store.admin import purge as purging
 from venire.store.admin import retention as upkeep
 from venire.store.admin.purge import RESULT_TABLES, purge
 from venire.store.admin.transfer.lines import ROWS
-from venire.store.daemon.queue import Arrival, Place, claim_waiting, enqueue
-from venire.store.daemon.span_join import CONTENT, LABELS, leave_halves
+from venire.store.daemon.queue import Arrival, QueueEntry, claim_waiting, enqueue
+from venire.store.daemon.span_join import CONTENT, METADATA, store_parts
 from venire.store.evidence.labels import Label, gold_revision, save_labels
 from venire.store.judging.rollups import roll_up
 
@@ -81,8 +81,8 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
     content = project.last_outcomes[-1].content_hash
     with store.writing() as db:
         roll_up(db)
-        leave_halves(db, LABELS, {"span": b'{"id": "SECRET-id"}', "other": b'{"id": "r1"}'})
-        leave_halves(db, CONTENT, {"span": b'{"id": "span", "response": "SECRET"}'})
+        store_parts(db, METADATA, {"span": b'{"id": "SECRET-id"}', "other": b'{"id": "r1"}'})
+        store_parts(db, CONTENT, {"span": b'{"id": "span", "response": "SECRET"}'})
         labels = [Label("SECRET-id", JUDGE, content_hash=content, passed=True)]
         save_labels(db, [*labels, Label("r1", JUDGE, passed=True)])
     spent = project.used_usd()
@@ -105,7 +105,7 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
 
 def test_queued_text_is_erased_and_a_request_that_a_daemon_still_holds_is_named(store, monkeypatch):
     monkeypatch.setattr(purging, "PATIENCE", 0)
-    places = [Place(JUDGE, "v", 1), Place("other", "v", 1)]
+    places = [QueueEntry(JUDGE, "v", 1), QueueEntry("other", "v", 1)]
     with store.writing() as db:
         enqueue(db, [Arrival(id, id, b"text", places) for id in ("taken", "waiting", "kept")])
         claim_waiting(db, JUDGE, 1, 600)

@@ -14,13 +14,13 @@ from venire.core import SetupError
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.report import ReportQuery
 from venire.pipeline import Options
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.dashboard.overview import html_report
 from venire.service.dashboard.responses import warm_up
 from venire.service.dashboard.sessions import ViewState
 from venire.service.dashboard.texts import LogIndex
-from venire.service.http.app import HttpServer, listen, url_of
 from venire.service.logs import log_to_stderr
+from venire.service.server import HttpServer, listen, url_of
 from venire.sources import read_records
 from venire.store import Database
 from venire.store.admin.retention import expire_text
@@ -34,7 +34,10 @@ def show(
     """Serve the pages until stopped. Nothing is judged, and nothing is sent."""
     if config.settings.dashboard.enabled is False:
         raise SetupError("The pages are switched off. Take out `dashboard.enabled: false`.")
-    with listen(host, port) as listener, Service.open(config, Options(), create=False) as service:
+    with (
+        listen(host, port) as listener,
+        ServiceContext.open(config, Options(), create=False) as service,
+    ):
         if not service.tokens.digests(""):
             raise SetupError("Nobody could sign in. Set VENIRE_ADMIN_TOKEN or VENIRE_READ_TOKEN.")
         for store in (service.store, service.reader):

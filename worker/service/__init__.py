@@ -1,1 +1,1 @@
-"""The daemon: its routes, its durable queue, and the chores that run beside the judging."""
+"""The daemon: its routes, its durable queue, its workers and its background tasks."""

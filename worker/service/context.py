@@ -1,4 +1,4 @@
-"""What routes and chores know of the running service."""
+"""The state that routes, workers and background tasks share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,47 +10,46 @@ from fastapi import Depends, Request
 
 from venire.config import Config
 from venire.pipeline import Options
-from venire.service.http.problems import HttpProblem, draining
 from venire.service.http.tokens import Tokens
-from venire.service.ingest.intake import Intake
 from venire.service.metrics import Metrics
-from venire.service.workers.queue_state import EvaluatorState
+from venire.service.queue_state import EvaluatorState, QueueState
 from venire.store import Store
 
-__all__ = ["CurrentService", "EvaluatorState", "Service"]
+MAX_BACKLOG = 100_000
 
 
 @dataclass(eq=False)
-class Service:
-    config: Config  # a reload replaces it, so read it afresh each time
+class ServiceContext:
+    """One for each process of `venire serve` or `venire view`."""
+
+    config: Config  # a reload replaces it, so do not keep a copy
     options: Options
     tokens: Tokens
-    store: Store  # shared with the judging: for writes and quick reads
+    store: Store  # shared with the pipeline: for writes and quick reads
     reader: Store  # a second connection, for reads that may take long
-    owner: str = field(default_factory=lambda: uuid4().hex)  # this process, in the store
-    evaluators: dict[str, EvaluatorState] = field(default_factory=dict)  # empty unless it judges
-    last_intake: float | None = None  # of any request, sampled or not, by any process
+    owner: str = field(default_factory=lambda: uuid4().hex)  # this process's id in the store
+    metrics: Metrics = field(default_factory=Metrics)
+    # Both are empty under `venire view`. Only an evaluator with a `sample_rate` has a queue.
+    evaluators: dict[str, EvaluatorState] = field(default_factory=dict)
+    queues: dict[str, QueueState] = field(default_factory=dict)
+    last_intake: float | None = None  # when any process last received a request, sampled or not
+    had_intake: bool = False  # this process received one since its last heartbeat
     draining: bool = False
     store_is_up: bool = True
-    metrics: Metrics = field(default_factory=Metrics)
-    intake: Intake | None = None  # None unless it judges
 
     def __post_init__(self) -> None:
         self.clock = self.options.clock
         self.environ = self.options.environ
         self.started = self.clock.time()
 
-    def open_intake(self) -> Intake:
-        if self.intake is None:
-            raise HttpProblem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
-        if self.draining:
-            raise draining()
-        return self.intake
+    @property
+    def max_backlog(self) -> int:
+        return self.config.settings.evals.backlog.max_requests or MAX_BACKLOG
 
     @classmethod
     @contextmanager
     def open(cls, config: Config, options: Options, *, create: bool = True) -> Iterator[Self]:
-        """This needs no provider's key, and judges nothing by itself."""
+        """Open the store and read the tokens. No provider's key is needed."""
         with (
             Store(config.plan.store, options.clock, create=create) as store,
             Store(config.plan.store, options.clock) as reader,
@@ -60,9 +59,9 @@ class Service:
             yield cls(config, options, Tokens(options.environ, config.state_dir), store, reader)
 
 
-async def _current(request: Request) -> Service:
-    service: Service = request.app.state.service
+async def _current(request: Request) -> ServiceContext:
+    service: ServiceContext = request.app.state.service
     return service
 
 
-CurrentService = Annotated[Service, Depends(_current)]
+CurrentService = Annotated[ServiceContext, Depends(_current)]

@@ -37,7 +37,7 @@ async def run_with_signals(
         while await stops.acquire():
             daemon.stop()
 
-    async def attend() -> None:
+    async def reload_when_asked() -> None:
         await daemon.ready.wait()
         _log_config(daemon.service.config, "started", "Started")
         announce()
@@ -48,7 +48,7 @@ async def run_with_signals(
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(stop_when_asked)
-        tasks.start_soon(attend)
+        tasks.start_soon(reload_when_asked)
         await daemon.run(listener)
         tasks.cancel_scope.cancel()
     for number in handled:

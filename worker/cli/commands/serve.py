@@ -35,10 +35,10 @@ def command(
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
-    from venire.service.context import Service
+    from venire.service.context import ServiceContext
     from venire.service.daemon import Daemon
-    from venire.service.http.app import listen, url_of
     from venire.service.logs import log_to_stderr
+    from venire.service.server import listen, url_of
     from venire.service.signals import run_with_signals
 
     if not host.strip():
@@ -48,7 +48,7 @@ def command(
     loaded = load()
     log_to_stderr()
     options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED)
-    with listen(host, port) as listener, Service.open(loaded, options) as service:
+    with listen(host, port) as listener, ServiceContext.open(loaded, options) as service:
 
         def announce() -> None:
             url, token_file = url_of(listener), service.tokens.file

@@ -17,10 +17,11 @@ from venire.evidence.reports.drift import DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.reports.report import Breakdown, Report, ReportQuery, report_on
 from venire.evidence.validation.assessment import Assessment, assess
-from venire.service.context import EvaluatorState, Service
+from venire.service.context import ServiceContext
 from venire.service.dashboard.charts import Trend, trend
 from venire.service.dashboard.rendering import ASSETS, render
 from venire.service.dashboard.texts import LogIndex, texts_of
+from venire.service.queue_state import EvaluatorState
 from venire.store import Database
 from venire.store.daemon.queue import backlogs
 from venire.store.judging.ledger import spend_by_day
@@ -83,7 +84,7 @@ def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: 
     )
 
 
-def overview(db: Database, service: Service, span: TimeRange) -> dict[str, Any]:
+def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str, Any]:
     plan, evals = service.config.plan, service.config.settings.evals
     _, periods, seconds = _TIME_RANGES[span]
     # Whole periods come straight from the tallies.

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, Request, Response
 
-from venire.service.context import CurrentService, Service
+from venire.service.context import CurrentService, ServiceContext
 from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem, feature_absent
 from venire.service.http.tokens import VARIABLES, Offered, Role, needs
@@ -46,7 +46,9 @@ async def from_our_page(request: Request) -> None:
         raise HttpProblem(403, "cross_site", detail)
 
 
-async def sign_in(request: Request, service: Service, role: Role, response: Response) -> None:
+async def sign_in(
+    request: Request, service: ServiceContext, role: Role, response: Response
+) -> None:
     secret = secrets.token_urlsafe(32)
     await service.store.write(begin_session, service.tokens.digests(secret)[role], SECONDS)
     secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
@@ -55,7 +57,7 @@ async def sign_in(request: Request, service: Service, role: Role, response: Resp
     )
 
 
-async def sign_out(request: Request, service: Service, response: Response) -> None:
+async def sign_out(request: Request, service: ServiceContext, response: Response) -> None:
     await service.store.write(end_sessions, list(_digests(request, service).values()))
     response.delete_cookie(_cookie(request))
 
@@ -97,7 +99,7 @@ def page_or(role: Role) -> Any:
     return Depends(check)
 
 
-def _digests(request: Request, service: Service) -> dict[Role, str]:
+def _digests(request: Request, service: ServiceContext) -> dict[Role, str]:
     """A session ends with the token that began it."""
     secret = request.cookies.get(_cookie(request))
     return service.tokens.digests(secret) if secret else {}

@@ -1,1 +1,1 @@
-"""The HTTP application: its routes, tokens and errors."""
+"""What the routes share: reading bodies, checking tokens and reporting errors."""

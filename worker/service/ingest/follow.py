@@ -11,18 +11,18 @@ from pathlib import Path
 import anyio
 
 from venire.core import SetupError
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.tail import Tail, digest
-from venire.service.workers.queue_source import patiently
+from venire.service.workers.queue_source import until_store_answers
 from venire.sources import Unreadable
 from venire.store import StoreUnavailable
 from venire.store.daemon.checkpoints import (
     Checkpoint,
-    find_bookmark,
-    forget_old_bookmarks,
-    last_bookmark,
+    find_checkpoint,
+    forget_old_checkpoints,
+    last_checkpoint,
 )
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _UNREADABLE_FILE = (OSError, EOFError, zlib.error)
 
 
 class Follower:
-    def __init__(self, service: Service, intake: Intake, path: Path) -> None:
+    def __init__(self, service: ServiceContext, intake: Intake, path: Path) -> None:
         if str(path) == "-" or path.suffix == ".gz" or (path.exists() and not path.is_file()):
             raise SetupError(f"--follow {path}: name a plain file of JSON Lines.")
         self._service = service
@@ -61,7 +61,9 @@ class Follower:
                 tail.close()
 
     async def _warn_of_a_lost_file(self) -> None:
-        last = await patiently(partial(self._service.store.read, last_bookmark, self._path_hash))
+        last = await until_store_answers(
+            partial(self._service.store.read, last_checkpoint, self._path_hash)
+        )
         if last and not await anyio.to_thread.run_sync(self._can_find, last):
             log.warning(
                 "%s: The file that was read up to line %d is no longer in this folder. If it has "
@@ -70,11 +72,11 @@ class Follower:
                 extra={"action": "file_lost", "file": str(self._path), "lines": last.lines},
             )
 
-    def _can_find(self, bookmark: Checkpoint) -> bool:
+    def _can_find(self, checkpoint: Checkpoint) -> bool:
         with suppress(OSError):
             for path in (self._path, *self._siblings()):
                 with suppress(*_UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
-                    if tail.key() == bookmark.file and (tail.packed or tail.resume(bookmark)):
+                    if tail.key() == checkpoint.file and (tail.packed or tail.resume(checkpoint)):
                         return True
         return False
 
@@ -137,7 +139,9 @@ class Follower:
                     continue
                 self._rotated[tail] = anyio.current_time()
                 await self._read_rotated(tail)
-        await patiently(partial(self._service.store.write, forget_old_bookmarks, self._path_hash))
+        await until_store_answers(
+            partial(self._service.store.write, forget_old_checkpoints, self._path_hash)
+        )
 
     def _siblings(self) -> list[Path]:
         """Such as app.log.1, app.log-20270104.gz and app-2027-01-04.log, the newest first."""
@@ -151,7 +155,9 @@ class Follower:
     async def _open(self, path: Path) -> tuple[Tail, bool]:
         tail = Tail(path, self._path_hash)
         try:
-            saved = await patiently(partial(self._service.store.read, find_bookmark, tail.key()))
+            saved = await until_store_answers(
+                partial(self._service.store.read, find_checkpoint, tail.key())
+            )
             return tail, bool(saved and await anyio.to_thread.run_sync(tail.resume, saved))
         except BaseException:
             tail.close()
@@ -163,7 +169,7 @@ class Follower:
         items = await self._intake.records.items(lambda: chunk[0], chunk[1], origin=tail.origin)
         while True:
             try:
-                await self._intake.admit("follow", items, tail.bookmark())
+                await self._intake.admit("follow", items, tail.checkpoint())
                 break
             except (HttpProblem, StoreUnavailable):
                 await anyio.sleep(5 * POLL_SECONDS)  # the file keeps the rest meanwhile

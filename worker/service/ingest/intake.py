@@ -3,8 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 from zlib import crc32
 
 import msgspec
@@ -17,23 +17,18 @@ from venire.pipeline.previous import settled
 from venire.pipeline.sampling import draw
 from venire.pipeline.work import Work
 from venire.plan import Evaluator
+from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
-from venire.service.ingest.parsing import Reading
-from venire.service.ingest.span_join import Calls
-from venire.service.workers.queue_state import QueueState
+from venire.service.ingest.parsing import Parser
+from venire.service.queue_state import QueueState
 from venire.sources import Item, Skipped, Unreadable
 from venire.store import Database
-from venire.store.daemon.checkpoints import Checkpoint, save_bookmark
-from venire.store.daemon.queue import Arrival, Place, enqueue
+from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
+from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
 from venire.store.db.text import as_key
 from venire.store.judging.inclusion import set_chances
 from venire.store.judging.outcomes import save_outcomes, stored_variants
 from venire.store.judging.variants import same_request
-
-if TYPE_CHECKING:
-    from venire.service.context import Service
-
-MAX_BACKLOG = 100_000
 
 _encode = msgspec.json.Encoder().encode
 _NO_ROOM = Verdict(
@@ -47,7 +42,7 @@ _Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and 
 
 @dataclass(slots=True, eq=False)
 class _Delivery:
-    bookmark: Checkpoint | None
+    checkpoint: Checkpoint | None
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     evaluators: dict[str, Evaluator] = field(default_factory=dict)
     refusals: list[Outcome] = field(default_factory=list)
@@ -56,30 +51,23 @@ class _Delivery:
 
 
 class Intake:
-    def __init__(self, service: "Service", mapping: Mapping[str, str]) -> None:
-        self.records = Reading(mapping)
-        self.calls = Calls(self, service.store)
-        self.lines: dict[str, QueueState] = {}
-        self.heard = False  # of any request, since the store was last told
+    def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
+        self.records = Parser(mapping)
         self._service = service
         self._unwritten: list[_Delivery] = []
         self._writing = asyncio.Lock()
 
-    @property
-    def max_backlog(self) -> int:
-        return self._service.config.settings.evals.backlog.max_requests or MAX_BACKLOG
-
     async def admit(
-        self, door: str, items: Sequence[Item], bookmark: Checkpoint | None = None
+        self, route: str, items: Sequence[Item], checkpoint: Checkpoint | None = None
     ) -> dict[int, list[str]]:
         """Who will give each item an outcome, by its index. Takes all, durably, or raises."""
         if items:
-            self._service.last_intake, self.heard = self._service.clock.time(), True
+            self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
         picks = self._sample(items)
-        shed = self._without_room({line for *_, line in picks}, door, len(items))
-        delivery = _Delivery(bookmark)
+        shed = self._without_room({queue for *_, queue in picks}, route, len(items))
+        delivery = _Delivery(checkpoint)
         takers, results = self._pace(picks, shed, delivery)
-        if takers or bookmark:
+        if takers or checkpoint:
             await self._deliver(delivery)
         metrics = self._service.metrics
         metrics.count(delivery.refusals)
@@ -87,37 +75,37 @@ class Intake:
             metrics.sampled.labels(*labels).inc(count)
         others = Counter(_fate(item) for item in items if type(item) is not Record)
         for fate, count in (("accepted", len(items) - others.total()), *others.items()):
-            metrics.requests.labels(door, fate).inc(count)
+            metrics.requests.labels(route, fate).inc(count)
         return takers
 
     def check_room(self) -> None:
         """For what must be kept before it can be sampled."""
-        self._without_room(set(self.lines.values()), "logs", 0)
+        self._without_room(set(self._service.queues.values()), "logs", 0)
 
     def _sample(self, items: Sequence[Item]) -> list[_Pick]:
-        lines = self.lines.values()
-        highest = max((line.evaluator.sample_rate for line in lines), default=0)
+        queues = self._service.queues.values()
+        highest = max((queue.evaluator.sample_rate for queue in queues), default=0)
         return [
-            (index, item, drawn, line)
+            (index, item, drawn, queue)
             for index, item in enumerate(items)
             if type(item) is Record and (drawn := draw(item)) < highest
-            for line in lines
-            if drawn < line.evaluator.sample_rate and not line.evaluator.where.skips(item)
+            for queue in queues
+            if drawn < queue.evaluator.sample_rate and not queue.evaluator.where.skips(item)
         ]
 
-    def _without_room(self, wanted: set[QueueState], door: str, count: int) -> set[QueueState]:
+    def _without_room(self, wanted: set[QueueState], route: str, count: int) -> set[QueueState]:
         """A slow evaluator slows the senders. A stalled one must not shut out the others.
 
         A file can wait for all of them, since it keeps its lines.
         """
-        most = self.max_backlog
-        full = {line for line in wanted if line.state.backlog + line.arriving >= most}
-        for line in full:
-            all_stalled = all(each.state.stalled for each in self.lines.values())
-            if door == "follow" or not line.state.stalled or all_stalled:
-                self._service.metrics.requests.labels(door, "deferred").inc(count)
+        most = self._service.max_backlog
+        full = {queue for queue in wanted if queue.depth >= most}
+        for queue in full:
+            all_stalled = all(each.state.stalled for each in self._service.queues.values())
+            if route == "follow" or not queue.state.stalled or all_stalled:
+                self._service.metrics.requests.labels(route, "deferred").inc(count)
                 detail = (
-                    f"{line.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "
+                    f"{queue.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "
                     "Nothing in this body was accepted. Send it again later."
                 )
                 raise HttpProblem(429, "backlog_full", detail, headers=RETRY_LATER)
@@ -128,44 +116,38 @@ class Intake:
     ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
         now = self._service.clock.time()
         takers: dict[int, list[str]] = {}
-        queued: dict[int, tuple[Record, list[Place]]] = {}
+        queued: dict[int, tuple[Record, list[QueueEntry]]] = {}
         results: Counter[tuple[str, str]] = Counter()
-        for index, record, drawn, line in picks:
-            evaluator = line.evaluator
-            line.offered += 1
-            line.guess_cost(record, now)
-            chance = line.pacer.offer(drawn)
+        for index, record, drawn, queue in picks:
+            evaluator = queue.evaluator
+            chance = queue.offer(record, drawn, now)
             results[evaluator.id, "thinned" if chance is None else "taken"] += 1
             if chance is None:
                 continue
             takers.setdefault(index, []).append(evaluator.id)
-            if line in shed:
+            if queue in shed:
                 work = Work(record, record.content_hash(), chance)
                 delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
             else:
                 delivery.evaluators[evaluator.id] = evaluator
-                place = Place(evaluator.id, evaluator.version, chance)
-                queued.setdefault(index, (record, []))[1].append(place)
-        for it, places in queued.values():
+                entry = QueueEntry(evaluator.id, evaluator.version, chance)
+                queued.setdefault(index, (record, []))[1].append(entry)
+        for it, entries in queued.values():
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
-            arrival = Arrival(it.id, it.content_hash(), _encode(it), places, metadata)
+            arrival = Arrival(it.id, it.content_hash(), _encode(it), entries, metadata)
             delivery.arrivals.append((it, arrival))
         return takers, results
 
     async def _deliver(self, delivery: _Delivery) -> None:
         """Deliveries that come during one commit share the next."""
-        counts = Counter(place[0] for _, arrival in delivery.arrivals for place in arrival.places)
-        lines = [(self.lines[name], count) for name, count in counts.items()]
-        for line, count in lines:
-            line.arriving += count
+        counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)
         self._unwritten.append(delivery)
-        try:
+        with ExitStack() as stack:
+            for name, count in counts.items():
+                stack.enter_context(self._service.queues[name].arriving(count))
             async with self._writing:
                 if not delivery.settled:
                     await self._commit()
-        finally:
-            for line, count in lines:
-                line.arriving -= count
         if delivery.error:
             raise delivery.error
 
@@ -178,17 +160,14 @@ class Intake:
         del self._unwritten[: len(group)]
         for delivery in group:
             delivery.settled, delivery.error = True, error
-        for name in added.keys() & self.lines.keys():
-            line = self.lines[name]
-            line.moved |= not line.state.backlog
-            line.state.backlog += added[name]
-            line.more.set()
+        for name in added.keys() & self._service.queues.keys():
+            self._service.queues[name].enqueued(added[name])
 
 
 def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
     for delivery in group:
-        if delivery.bookmark:
-            save_bookmark(db, delivery.bookmark)
+        if delivery.checkpoint:
+            save_checkpoint(db, delivery.checkpoint)
     save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
     evaluators = {(e.id, e.version): e for it in group for e in it.evaluators.values()}
@@ -200,17 +179,17 @@ def _unanswered(
     arrivals: Sequence[tuple[Record, Arrival]],
     evaluators: Mapping[tuple[str, str], Evaluator],
 ) -> list[Arrival]:
-    """Leaves out each place that was asked already. Its outcome is restated on the way."""
+    """Leaves out each entry that was asked already. Its outcome is restated on the way."""
     held = stored_variants(db, [arrival.req_id for _, arrival in arrivals])
-    places: dict[tuple[int, Place], list[Place]] = {}  # what takes the place of each
+    entries: dict[tuple[int, QueueEntry], list[QueueEntry]] = {}  # what takes the entry of each
     raised: dict[int | None, float] = {}
     for version, evaluator in evaluators.items() if held else ():
         again = [
-            (Work(record, it.content_hash, place.inclusion_p, (number, place)), alike)
+            (Work(record, it.content_hash, entry.inclusion_p, (number, entry)), alike)
             for number, (record, it) in enumerate(arrivals)
             if (alike := held.get((as_key(it.req_id), *version, it.content_hash)))
-            for place in it.places
-            if place[:2] == version
+            for entry in it.entries
+            if entry[:2] == version
         ]
         verdicts = settled(db, evaluator, [work for work, _ in again])
         for (work, alike), verdict in zip(again, verdicts, strict=True):
@@ -220,16 +199,18 @@ def _unanswered(
             # Samples nest, so a request that is offered twice has the greater of its chances.
             chance = max(work.inclusion_p, holder.inclusion_p, raised.get(holder.seq, 0))
             if verdict or holder.status == "failed":
-                places[work.ticket] = []
+                entries[work.ticket] = []
                 if chance > holder.inclusion_p:
                     raised[holder.seq] = chance
             else:
-                places[work.ticket] = [Place(*version, chance)]
+                entries[work.ticket] = [QueueEntry(*version, chance)]
     set_chances(db, raised)
-    if not places:
+    if not entries:
         return [arrival for _, arrival in arrivals]
     return [
-        replace(it, places=[new for old in it.places for new in places.get((number, old), [old])])
+        replace(
+            it, entries=[new for old in it.entries for new in entries.get((number, old), [old])]
+        )
         for number, (_, it) in enumerate(arrivals)
     ]
 

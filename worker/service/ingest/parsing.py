@@ -1,4 +1,4 @@
-"""Turns what comes in at a door into items."""
+"""Parses HTTP bodies and followed lines into items."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
@@ -13,8 +13,8 @@ from venire.sources.scratch import Origin
 _QUICK_BYTES = 2**19
 
 
-class Reading:
-    """It remembers enough to tell a wrapper span from a new call, though they come apart."""
+class Parser:
+    """Keeps one `Reader`, so that a span which wraps an earlier body's call is recognised."""
 
     def __init__(self, mapping: Mapping[str, str] = {}) -> None:
         self._reader = Reader(mapping)

@@ -44,18 +44,18 @@ class Tail:
             self._key = f"{self._path_hash}:{digest(first.rstrip())}"
         return self._key
 
-    def bookmark(self) -> Checkpoint:
+    def checkpoint(self) -> Checkpoint:
         return Checkpoint(self.key(), self._bytes, self._lines, digest(self._ending))
 
     def origin(self, place: str) -> bytes:
         """Where a line of the last read began, and after what. A rotation changes neither."""
         return b"%s:%d:%s" % (self._path_hash.encode(), *self._starts[place])
 
-    def resume(self, bookmark: Checkpoint) -> bool:
-        """Go to the bookmark, if it was made in this file."""
-        ending = self._before(bookmark.bytes)
-        if fits := digest(ending) == bookmark.ending:
-            self._bytes, self._lines, self._ending = bookmark.bytes, bookmark.lines, ending
+    def resume(self, checkpoint: Checkpoint) -> bool:
+        """Go to the checkpoint, if it was made in this file."""
+        ending = self._before(checkpoint.bytes)
+        if fits := digest(ending) == checkpoint.ending:
+            self._bytes, self._lines, self._ending = checkpoint.bytes, checkpoint.lines, ending
         return fits
 
     def is_intact(self) -> bool:

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 
 from venire.config.schema.settings import OtelExport
 from venire.core import SetupError
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.sinks.events import encode_events
 from venire.service.sinks.outbox import TIMEOUT, refusal
 from venire.store import Database
@@ -44,7 +44,7 @@ class Batch(NamedTuple):
 class Collector:
     name = "otel_export"
 
-    def __init__(self, block: OtelExport, network: ClientPool, service: Service) -> None:
+    def __init__(self, block: OtelExport, network: ClientPool, service: ServiceContext) -> None:
         """Raises `SetupError` if a variable is unset or malformed."""
         egress, environ = service.config.egress, service.environ
         self._destination = network.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)

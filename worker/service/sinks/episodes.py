@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from uuid import uuid4
 
 from venire.store import Database, Store
-from venire.store.daemon.alerts import Episode, end_episode, note_trouble, open_episodes
+from venire.store.daemon.alerts import Episode, end_episode, open_episode, open_episodes
 from venire.store.db.text import as_json
 
 # An episode of something that is no longer watched, such as an earlier day's cap.
@@ -56,7 +56,7 @@ def _record(db: Database, readings: Sequence[Reading]) -> None:
                 "text": alert.text,
                 "details": alert.details,
             }
-            note_trouble(db, reading.subject, alert_id, as_json(notice))
+            open_episode(db, reading.subject, alert_id, as_json(notice))
         elif _matters(reading, episodes.get(reading.subject), db.now):
             end_episode(db, reading.subject)
 

@@ -7,9 +7,9 @@ from typing import Protocol, TypeVar
 import anyio
 
 from venire.core import Clock
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.store import Database
-from venire.store.daemon.turns import end_turn, failures_in_a_row, is_free, take_turn
+from venire.store.daemon.leases import acquire_lease, failures_in_a_row, is_free, release_lease
 from venire.transports import CallError, CallErrorKind
 from venire.transports.backoff import MOST_RETRY_AFTER
 from venire.transports.pool import ClientPool, HttpResponse
@@ -37,12 +37,12 @@ class Outbox(Protocol[Parcel]):
     def remove(self, db: Database, parcel: Parcel) -> None: ...
 
 
-def network_of(service: Service) -> aclosing[ClientPool]:
+def network_of(service: ServiceContext) -> aclosing[ClientPool]:
     """Made afresh for each round, so that it follows a reload. It connects only to send."""
     return aclosing(ClientPool(concurrency=1, clock=service.clock, environ=service.environ))
 
 
-async def deliver(outbox: Outbox[Parcel], service: Service) -> None:
+async def deliver(outbox: Outbox[Parcel], service: ServiceContext) -> None:
     """Return when the outbox is empty, an attempt has failed, or the turn is another's."""
     name, owner, store = outbox.name, service.owner, service.store
 
@@ -52,12 +52,12 @@ async def deliver(outbox: Outbox[Parcel], service: Service) -> None:
     def advance(db: Database, sent: Parcel | None) -> Parcel | None:
         if sent is not None:
             outbox.remove(db, sent)
-        return outbox.take(db) if take_turn(db, name, owner, LEASE) else None
+        return outbox.take(db) if acquire_lease(db, name, owner, LEASE) else None
 
     def finish(db: Database, fault: CallError | None, some_went: bool) -> None:
         failures = 0 if some_went else failures_in_a_row(db, name)
         rest = _back_off(failures, fault, service.clock) if fault else 0
-        end_turn(db, name, owner, rest, failures + bool(fault))
+        release_lease(db, name, owner, rest, failures + bool(fault))
 
     if not await store.read(is_due):
         return

@@ -10,7 +10,7 @@ from venire.config import Config
 from venire.config.schema.settings import Alerts, PassRateAlert
 from venire.evidence.reports.figures import figures_in
 from venire.plan import Evaluator
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.sinks.episodes import Alert, Reading
 from venire.store import Database
 from venire.store.daemon.alerts import has_verdict_since, open_episodes
@@ -25,7 +25,7 @@ _STOPPED_CALM = 300
 _PROVIDERS_WORDS = re.compile(r"(?<=HTTP \d{3}):.*", re.DOTALL)
 
 
-def look_at_process(db: Database, service: Service, block: Alerts) -> list[Reading]:
+def look_at_process(db: Database, service: ServiceContext, block: Alerts) -> list[Reading]:
     """Cheap, and run by every process: a key may be wrong on one host alone."""
     readings: list[Reading] = []
     for evaluator in service.config.plan.evaluators:
@@ -111,7 +111,7 @@ def _stop(db: Database, evaluator: Evaluator, reason: str | None) -> Iterator[Re
         yield Reading(subject, None, _STOPPED_CALM)
 
 
-def _quiet(service: Service, limit: float, now: float) -> Iterator[Reading]:
+def _quiet(service: ServiceContext, limit: float, now: float) -> Iterator[Reading]:
     last, calm = service.last_intake, min(_STALE, limit / 2)
     if last is not None and now - last < limit:
         yield Reading("traffic_quiet", None, calm)

@@ -6,7 +6,7 @@ import logging
 import msgspec
 
 from venire.config.schema.settings import Alerts
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.sinks.outbox import TIMEOUT, refusal
 from venire.store import Database
 from venire.store.daemon.alerts import Notice, next_notice, note_attempt, note_delivery
@@ -20,7 +20,7 @@ _CURE = "Check the webhook's URL, and that `format` is the one that it takes."
 class Webhook:
     name = "alerts"
 
-    def __init__(self, block: Alerts, network: ClientPool, service: Service) -> None:
+    def __init__(self, block: Alerts, network: ClientPool, service: ServiceContext) -> None:
         egress = service.config.egress
         self._destination = network.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         self._for_slack = block.format == "slack"

@@ -1,4 +1,4 @@
-"""Once a second, tells the store what this process has seen, and learns what all have."""
+"""Once a second, reports this process's traffic to the store, and reads the whole fleet's."""
 
 import logging
 from typing import NamedTuple
@@ -15,38 +15,39 @@ from venire.budget.pacing import (
     mean_cost,
     offered_a_second,
 )
-from venire.service.context import Service
-from venire.service.ingest.intake import Intake
-from venire.service.workers.queue_state import OUTAGE_SECONDS, STALL_SECONDS, QueueState
+from venire.service.context import ServiceContext
 from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import backlogs
-from venire.store.daemon.traffic import Sighting, report_traffic, seconds_unmoved, traffic_of
+from venire.store.daemon.traffic import (
+    TrafficReport,
+    report_traffic,
+    seconds_without_progress,
+    traffic_of,
+)
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.judging.ledger import spend_by_day
 from venire.store.judging.votes import renew_owner
 
 log = logging.getLogger(__name__)
 
-_OUTAGE = "Its provider has given no answer for minutes."
 _USED_UP = "What is left of today's cap covers no judgment. Raise `max_usd_per_day`, and reload."
 _NO_TRAFFIC = (Traffic(BURST_SECONDS), Traffic(BURST_SECONDS))
 
 
-class _News(NamedTuple):
+class _FleetState(NamedTuple):
     now: float
     last_intake: int
     backlogs: dict[str, int]
     used: dict[str, Nanos]
     traffic: dict[str, tuple[Traffic, Traffic]]
-    unmoved: dict[str, float]
+    stalled_for: dict[str, float]
 
 
 class Heartbeat:
-    def __init__(self, service: Service, intake: Intake) -> None:
+    def __init__(self, service: ServiceContext) -> None:
         self._service = service
-        self._intake = intake
-        self._news: _News | None = None
-        self._told: set[tuple[str, str, str]] = set()
+        self._fleet: _FleetState | None = None
+        self._logged: set[tuple[str, str, str]] = set()
 
     async def run(self) -> None:
         while True:
@@ -54,100 +55,91 @@ class Heartbeat:
             await self.beat()
 
     async def beat(self) -> None:
-        service, intake = self._service, self._intake
-        sightings = [_sighting(line) for line in intake.lines.values()]
-        heard, intake.heard = intake.heard, False
+        service = self._service
+        reports = [queue.take_report() for queue in service.queues.values()]
+        had_intake, service.had_intake = service.had_intake, False
         try:
-            await service.store.write(_tell, sightings, heard, service.owner, service.options.lease)
-            self._news = news = await service.store.read(_learn)
+            await service.store.write(
+                _report, reports, had_intake, service.owner, service.options.lease
+            )
+            self._fleet = fleet = await service.store.read(_read_fleet)
         except StoreUnavailable:
             service.store_is_up = False
             return
         service.store_is_up = True
-        service.last_intake = max(service.last_intake or 0, news.last_intake) or None
-        for name, line in intake.lines.items():
-            line.state.backlog = news.backlogs.get(name, 0)
-            line.state.used = news.used.get(name, 0)
-            unmoved = news.unmoved.get(name, 0) if line.state.backlog else 0
-            outage = f"{_OUTAGE} {line.outage or 'Requests wait for it.'}"
-            line.state.stopped = line.halted or (outage if unmoved > OUTAGE_SECONDS else None)
-            line.state.stalled = unmoved > STALL_SECONDS or bool(line.halted)
-            if line.state.backlog:
-                line.more.set()  # another process may have queued them, or died holding them
-        self.plan_ahead()
-        self._tell_the_operator(day_of(news.now))
+        service.last_intake = max(service.last_intake or 0, fleet.last_intake) or None
+        for name, queue in service.queues.items():
+            queue.refresh(
+                fleet.backlogs.get(name, 0), fleet.used.get(name, 0), fleet.stalled_for.get(name, 0)
+            )
+        self.update_pacing()
+        self._log_new_conditions(day_of(fleet.now))
 
-    def _tell_the_operator(self, today: str) -> None:
+    def _log_new_conditions(self, today: str) -> None:
         conditions = {}
-        for name, line in self._intake.lines.items():
-            state = line.state
-            if state.stopped and not line.halted:
+        for name, queue in self._service.queues.items():
+            state = queue.state
+            if state.stopped and not queue.health.halted:
                 conditions[name, "evaluator_stopped", ""] = state.stopped
             if state.cap_used_up:
                 conditions[name, "cap_used_up", today] = _USED_UP
-            if state.backlog >= self._intake.max_backlog:
+            if state.backlog >= self._service.max_backlog:
                 conditions[name, "backlog_full", ""] = "Its backlog is full."
-            # A paced rate comes and goes by the second, so it is told once a day.
-            if state.rate < line.evaluator.sample_rate or (name, "paced", today) in self._told:
+            # A paced rate comes and goes by the second, so it is logged once a day.
+            if state.rate < queue.evaluator.sample_rate or (name, "paced", today) in self._logged:
                 conditions[name, "paced", today] = "It samples less, so that its cap lasts the day."
-        for name, action, day in conditions.keys() - self._told:
+        for name, action, day in conditions.keys() - self._logged:
             fields = {"action": action, "evaluator": name}
             log.warning("%s: %s", name, conditions[name, action, day], extra=fields)
-        self._told = set(conditions)
+        self._logged = set(conditions)
 
-    def plan_ahead(self) -> None:
-        """Set each evaluator's pace, by the latest news and the configuration in force."""
-        if (news := self._news) is None:
+    def update_pacing(self) -> None:
+        """Set each evaluator's sample rate from the fleet's figures and the caps in force."""
+        if (fleet := self._fleet) is None:
             return
         config = self._service.config
         pacing, total_cap = config.settings.evals.pacing, config.plan.total_cap
-        used = sum(news.used.values())
-        shared = [] if total_cap is None else [Outlook(total_cap, news.now, used)]
-        for name, line in self._intake.lines.items():
-            pacer, cap, state = line.pacer, line.evaluator.cap, line.state
-            lately, today = news.traffic.get(name, _NO_TRAFFIC)
-            if (cost := mean_cost(lately, today)) is not None:
-                pacer.cost = cost
-            line.cost_is_known = cost is not None
-            own = [] if cap is None else [Outlook(cap, news.now, state.used)]
-            need = line.usual_need(news.now)
-            state.cap_used_up = line.unfunded_under == (day_of(news.now), cap, total_cap) or any(
+        used = sum(fleet.used.values())
+        shared = [] if total_cap is None else [Outlook(total_cap, fleet.now, used)]
+        for name, queue in self._service.queues.items():
+            pacer, cap, state = queue.pacer, queue.evaluator.cap, queue.state
+            lately, today = fleet.traffic.get(name, _NO_TRAFFIC)
+            queue.costs.note_billed(mean_cost(lately, today))
+            own = [] if cap is None else [Outlook(cap, fleet.now, state.used)]
+            need = queue.costs.usual_reservation(queue.evaluator, fleet.now)
+            is_closed = queue.health.budget_closed == (day_of(fleet.now), cap, total_cap)
+            state.cap_used_up = is_closed or any(
                 need and each.cap - spent < need
                 for caps, spent in ((own, state.used), (shared, used))
                 for each in caps
             )
             for outlook in own + shared:
-                outlook.committed += pacer.cost * (state.backlog + line.arriving)
+                outlook.committed += pacer.cost * queue.depth
                 outlook.demand += pacer.cost * offered_a_second(lately, today)
-            pacer.sample_rate = line.evaluator.sample_rate
+            pacer.sample_rate = queue.evaluator.sample_rate
             pacer.min_rate = pacing.min_rate or MIN_RATE
             # With nothing left to spread, thinning would only hide how much goes unjudged.
             pacer.outlooks = () if pacing.enabled is False or state.cap_used_up else own + shared
-        for line in self._intake.lines.values():
-            line.state.rate = line.pacer.rate()
+        for queue in self._service.queues.values():
+            queue.state.rate = queue.pacer.rate()
 
 
-def _sighting(line: QueueState) -> Sighting:
-    evaluator = line.evaluator
-    counts = line.moved or not line.state.backlog, line.offered, line.judged, line.cost
-    line.moved, line.offered, line.judged, line.cost = False, 0, 0, 0
-    return Sighting(evaluator.id, evaluator.metric, evaluator.version, *counts)
-
-
-def _tell(db: Database, sightings: list[Sighting], heard: bool, owner: str, lease: float) -> None:
+def _report(
+    db: Database, reports: list[TrafficReport], had_intake: bool, owner: str, lease: float
+) -> None:
     renew_owner(db, owner, lease)
-    report_traffic(db, sightings)
-    if heard:
+    report_traffic(db, reports)
+    if had_intake:
         set_counter(db, "last_intake", int(db.now))
 
 
-def _learn(db: Database) -> _News:
+def _read_fleet(db: Database) -> _FleetState:
     today = day_of(db.now)
-    return _News(
+    return _FleetState(
         now=db.now,
         last_intake=read_counter(db, "last_intake"),
         backlogs=backlogs(db),
         used={day.evaluator: day.used + day.batched for day in spend_by_day(db, today, today)},
         traffic=traffic_of(db),
-        unmoved=seconds_unmoved(db),
+        stalled_for=seconds_without_progress(db),
     )

@@ -1,7 +1,6 @@
 """An evaluator's part of the durable queue, as the pipeline's source."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,19 +9,16 @@ from typing import NamedTuple, TypeVar
 import anyio
 import msgspec
 
-from venire.budget.money import NANOS_PER_USD
 from venire.judges import Record
 from venire.outcome import KEPT, Outcome
 from venire.pipeline import Work
-from venire.service.context import Service
-from venire.service.workers.queue_state import QueueState
+from venire.service.context import ServiceContext
+from venire.service.queue_state import QueueState
 from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import claim_waiting, dequeue, extend_claims, without_text
 from venire.store.judging.inclusion import raise_inclusion
 
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.2
 _decode = msgspec.json.Decoder(Record).decode
@@ -34,25 +30,28 @@ class Ticket(NamedTuple):
 
 
 class QueueSource:
-    """While its evaluator is stopped, it hands out one request at a time, as a trial."""
+    """Claims requests. While its evaluator is halted, it claims one at a time, as a probe."""
 
-    def __init__(self, service: Service, line: QueueState) -> None:
+    def __init__(
+        self, service: ServiceContext, queue: QueueState, on_recovery: Callable[[], None]
+    ) -> None:
         self.held: dict[int, Work] = {}
         self._service = service
-        self._line = line
-        self._evaluator = line.evaluator.id
+        self._queue = queue
+        self._evaluator = queue.evaluator.id
         self._lease = service.options.lease
-        self._on_trial = bool(line.halted)
+        self._on_recovery = on_recovery
+        self._is_probe = bool(queue.health.halted)
         self._acknowledged = asyncio.Event()
 
     async def take(self, most: int) -> Sequence[Work]:
-        line, write = self._line, self._service.store.write_concurrently
+        queue, write = self._queue, self._service.store.write_concurrently
         while True:
-            while line.halted and self.held:
+            while queue.health.halted and self.held:
                 self._acknowledged.clear()
                 await self._acknowledged.wait()
-            line.more.clear()
-            wanted = 1 if line.halted else most
+            queue.claimable.clear()
+            wanted = 1 if queue.health.halted else most
             claim = partial(write, claim_waiting, self._evaluator, wanted, self._lease)
             works = [
                 Work(
@@ -61,41 +60,42 @@ class QueueSource:
                     Ticket(row.seq, row.accepted_at),
                     row.accepted_at,
                 )
-                for row in await patiently(claim)
+                for row in await until_store_answers(claim)
                 if row.seq not in self.held  # our own claim lapsed while the store was away
             ]
             if works:
                 self.held.update((work.ticket.seq, work) for work in works)
                 return works
-            await line.more.wait()
+            await queue.claimable.wait()
 
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
         outcomes = {work.ticket.seq: outcome for work, outcome in done}
-        await patiently(partial(self._service.store.write, _close, self._evaluator, outcomes))
-        line, metrics, now = self._line, self._service.metrics, self._service.clock.time()
-        line.state.backlog = max(0, line.state.backlog - len(done))
-        line.moved = True
+        await until_store_answers(
+            partial(self._service.store.write, _dequeue, self._evaluator, outcomes)
+        )
+        metrics, now = self._service.metrics, self._service.clock.time()
         observe = metrics.latency.labels(self._evaluator).observe
-        for work, outcome in done:
+        for work, _ in done:
             del self.held[work.ticket.seq]
             observe(max(0, now - work.ticket.accepted_at))
-            if outcome.status != "refused":
-                line.judged += 1
-                line.cost += round((outcome.cost_usd or 0) * NANOS_PER_USD)
-        metrics.count([outcome for _, outcome in done])
-        if line.halted and self._on_trial and any(self._proves(o) for _, o in done):
-            line.halted = line.state.stopped = None
-            fields = {"action": "evaluator_resumed", "evaluator": self._evaluator}
-            log.info("%s is judging again.", self._evaluator, extra=fields)
+        finished = [outcome for _, outcome in done]
+        metrics.count(finished)
+        self._queue.dequeued(finished)
+        if (
+            self._is_probe
+            and self._queue.health.halted
+            and any(map(self._shows_recovery, finished))
+        ):
+            self._on_recovery()
         self._acknowledged.set()
 
-    def _proves(self, outcome: Outcome) -> bool:
+    def _shows_recovery(self, outcome: Outcome) -> bool:
         return outcome.status in KEPT and bool(
-            outcome.votes or not self._line.evaluator.judge.seats
+            outcome.votes or not self._queue.evaluator.judge.seats
         )
 
-    async def keep_claims(self, recall: Callable[[Container[Ticket]], Awaitable[None]]) -> None:
-        """`recall` is given those that have been purged meanwhile."""
+    async def renew_claims(self, recall: Callable[[Container[Ticket]], Awaitable[None]]) -> None:
+        """Renew the claims until cancelled, and `recall` any request that has been purged."""
         while True:
             await anyio.sleep(self._lease / 4)
             await self._extend(self._lease)
@@ -107,9 +107,9 @@ class QueueSource:
         seqs = await self._service.store.read(without_text, list(self.held)) if self.held else set()
         return {self.held[seq].ticket for seq in seqs & self.held.keys()}
 
-    async def give_back(self) -> None:
+    async def release_claims(self) -> None:
         await self._extend(0)
-        self._line.more.set()
+        self._queue.claimable.set()
 
     async def _extend(self, lease: float) -> None:
         if self.held:
@@ -118,7 +118,7 @@ class QueueSource:
                 await write(extend_claims, self._evaluator, list(self.held), lease)
 
 
-def _close(db: Database, evaluator: str, outcomes: Mapping[int, Outcome]) -> None:
+def _dequeue(db: Database, evaluator: str, outcomes: Mapping[int, Outcome]) -> None:
     """A repeat delivery may have raised a request's chance while it was being judged."""
     chances = dequeue(db, evaluator, list(outcomes))
     pairs = [(outcomes[seq], chance) for seq, chance in chances.items()]
@@ -126,7 +126,7 @@ def _close(db: Database, evaluator: str, outcomes: Mapping[int, Outcome]) -> Non
         raise_inclusion(db, raised)
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
+async def until_store_answers(attempt: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await attempt()

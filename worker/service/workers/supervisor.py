@@ -1,7 +1,8 @@
-"""The judging under one configuration. After a reload, the next shift overlaps this one's end."""
+"""Runs every evaluator under one configuration, and restarts any that stops."""
 
 import asyncio
 import logging
+from functools import partial
 
 import anyio
 
@@ -12,9 +13,9 @@ from venire.pipeline import Pipeline
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.pipeline import plain_errors
 from venire.plan import Evaluator
-from venire.service.context import Service
+from venire.service.context import ServiceContext
+from venire.service.queue_state import QueueState
 from venire.service.workers.queue_source import QueueSource
-from venire.service.workers.queue_state import QueueState
 from venire.store import StoreError
 from venire.store.judging.outcomes import save_outcomes
 from venire.transports import CallError, CallErrorKind
@@ -32,68 +33,73 @@ _CURES = {
 
 
 class Supervisor:
-    def __init__(self, service: Service, config: Config) -> None:
+    """A reload starts a new one, while the old one finishes its calls in flight."""
+
+    def __init__(self, service: ServiceContext, config: Config) -> None:
         """Raises `SetupError` if a seat could not be called."""
         self._service = service
         self._pipeline = Pipeline(config.plan, service.store, service.options)
-        self._ending = asyncio.Event()
+        self._stopping = asyncio.Event()
 
-    async def run(self, lines: list[tuple[Evaluator, QueueState]]) -> None:
+    async def run(self, queues: list[tuple[Evaluator, QueueState]]) -> None:
         async with self._pipeline.running(), anyio.create_task_group() as tasks:
-            for evaluator, line in lines:
-                tasks.start_soon(self._attend, evaluator, line)
-            while not self._ending.is_set():
+            for evaluator, queue in queues:
+                tasks.start_soon(self._supervise, evaluator, queue)
+            while not self._stopping.is_set():
                 with anyio.move_on_after(0.25):
-                    await self._ending.wait()
-                for evaluator, line in lines:
-                    self._note_closed_budget(evaluator, line)
-                    self._note_outage(evaluator, line)
+                    await self._stopping.wait()
+                for evaluator, queue in queues:
+                    self._note_closed_budget(evaluator, queue)
+                    self._note_outage(evaluator, queue)
 
-    def end(self) -> None:
-        """Send nothing more. `run` returns once the calls in flight are kept."""
-        self._ending.set()
+    def stop(self) -> None:
+        """Send nothing more. `run` returns once the calls in flight are stored."""
+        self._stopping.set()
         self._pipeline.halt()
 
-    def _note_closed_budget(self, evaluator: Evaluator, line: QueueState) -> None:
+    def _note_closed_budget(self, evaluator: Evaluator, queue: QueueState) -> None:
         if self._pipeline.executor(evaluator).budget.closed:
             today = day_of(self._service.clock.time())
-            line.unfunded_under = (today, evaluator.cap, self._pipeline.plan.total_cap)
+            queue.health.budget_closed = (today, evaluator.cap, self._pipeline.plan.total_cap)
 
-    def _note_outage(self, evaluator: Evaluator, line: QueueState) -> None:
+    def _note_outage(self, evaluator: Evaluator, queue: QueueState) -> None:
         lanes = [(s.model, self._pipeline.network.client(s).limiter) for s in evaluator.judge.seats]
+        health = queue.health
         for model, lane in lanes:
-            if lane.outage and line.state.backlog:
-                line.outage = f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"
-                if (cause := _cause(lane.outage)) not in line.outage_causes:
-                    line.outage_causes.add(cause)
+            if lane.outage and queue.state.backlog:
+                health.outage = (
+                    f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"
+                )
+                if (cause := _cause(lane.outage)) not in health.logged_causes:
+                    health.logged_causes |= {cause}
                     fields = {"action": "provider_outage", "evaluator": evaluator.id}
-                    log.warning("%s: %s", evaluator.id, line.outage, extra=fields)
+                    log.warning("%s: %s", evaluator.id, health.outage, extra=fields)
         is_over = not any(lane.outage for _, lane in lanes)
-        if line.outage and is_over and any(lane.successes for _, lane in lanes):
-            line.outage, line.outage_causes = None, set()
+        if health.outage and is_over and any(lane.successes for _, lane in lanes):
+            health.outage, health.logged_causes = None, frozenset()
             fields = {"action": "provider_back", "evaluator": evaluator.id}
             log.info("%s: Its provider answers again.", evaluator.id, extra=fields)
 
-    async def _attend(self, evaluator: Evaluator, line: QueueState) -> None:
-        """An evaluator that stops is tried again, ever less often, until it works."""
+    async def _supervise(self, evaluator: Evaluator, queue: QueueState) -> None:
+        """Restart an evaluator that stops, with exponential back-off."""
         halt, pause = self._pipeline.executor(evaluator).halt, FIRST_PAUSE
-        while not self._ending.is_set():
+        while not self._stopping.is_set():
             halt.lift()
-            reason = await self._judge(evaluator, line) or halt.reason
-            if self._ending.is_set():
+            reason = await self._judge(evaluator, queue) or halt.reason
+            if self._stopping.is_set():
                 return
-            pause = min(2 * pause, LONGEST_PAUSE) if line.halted else FIRST_PAUSE
-            line.halted = line.state.stopped = reason
+            pause = min(2 * pause, LONGEST_PAUSE) if queue.health.halted else FIRST_PAUSE
+            queue.set_halted(reason)
             fields = {"action": "evaluator_stopped", "evaluator": evaluator.id, "retry_in": pause}
             log.error("%s has stopped. %s", evaluator.id, reason, extra=fields)
             await self._rest(pause)
 
-    async def _judge(self, evaluator: Evaluator, line: QueueState) -> str | None:
-        source, crash = QueueSource(self._service, line), None
+    async def _judge(self, evaluator: Evaluator, queue: QueueState) -> str | None:
+        source, crash = QueueSource(self._service, queue, partial(_resume, queue)), None
         try:
             async with anyio.create_task_group() as tasks:
                 lane = self._pipeline.lane(evaluator, source)
-                tasks.start_soon(source.keep_claims, lane.recall)
+                tasks.start_soon(source.renew_claims, lane.recall)
                 try:
                     with plain_errors():
                         await lane.run()
@@ -102,15 +108,15 @@ class Supervisor:
                 except Exception as error:
                     crash = f"Unexpected {type(error).__name__}."
                     log.exception(crash, extra={"action": "crashed", "evaluator": evaluator.id})
-                    if line.halted:
-                        await self._fail_trial(evaluator, source, crash)
+                    if queue.health.halted:
+                        await self._fail_probe(evaluator, source, crash)
                 tasks.cancel_scope.cancel()
         finally:
             with anyio.CancelScope(shield=True):
-                await source.give_back()
+                await source.release_claims()
         return crash
 
-    async def _fail_trial(self, evaluator: Evaluator, source: QueueSource, why: str) -> None:
+    async def _fail_probe(self, evaluator: Evaluator, source: QueueSource, why: str) -> None:
         """A request that breaks its judge even when alone must not block the queue for ever."""
         verdict = Verdict("failed", cause="internal_error", reason=why)
         maker, now = OutcomeMaker(evaluator), self._service.clock.time()
@@ -127,8 +133,14 @@ class Supervisor:
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(sleep)
-            await self._ending.wait()
+            await self._stopping.wait()
             tasks.cancel_scope.cancel()
+
+
+def _resume(queue: QueueState) -> None:
+    queue.set_halted(None)
+    fields = {"action": "evaluator_resumed", "evaluator": queue.evaluator.id}
+    log.info("%s is judging again.", queue.evaluator.id, extra=fields)
 
 
 def _cause(fault: CallError) -> str:

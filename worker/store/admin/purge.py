@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from venire.judges import Record
-from venire.store.daemon.span_join import CONTENT, LABELS, bar_joins
+from venire.store.daemon.span_join import CONTENT, METADATA, mark_purged
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
@@ -63,12 +63,14 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
 def _drop_halves(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
     """A span or its log events may be waiting for the other. Their id is only in the record."""
     with store.reading() as db:
-        halves = db.query("SELECT span, record FROM halves WHERE kind IN (?, ?)", [CONTENT, LABELS])
+        halves = db.query(
+            "SELECT span, record FROM halves WHERE kind IN (?, ?)", [CONTENT, METADATA]
+        )
     spans = {span: id for span, record in halves if (id := _decode(record).id) in req_ids}
     with store.writing() as db:
         sql = "DELETE FROM halves WHERE kind IN (?, ?) AND span"
-        rows["halves"] = db.each(sql, list(spans), CONTENT, LABELS)
-        bar_joins(db, req_ids)
+        rows["halves"] = db.each(sql, list(spans), CONTENT, METADATA)
+        mark_purged(db, req_ids)
     return set(spans.values())
 
 

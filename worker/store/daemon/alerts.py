@@ -23,7 +23,7 @@ def open_episodes(db: Database) -> dict[str, Episode]:
     return {subject: Episode(*times) for subject, *times in rows}
 
 
-def note_trouble(db: Database, subject: str, alert_id: str, notice: str) -> None:
+def open_episode(db: Database, subject: str, alert_id: str, notice: str) -> None:
     """Begin an episode, unless this subject has one open."""
     db.execute(
         "INSERT INTO alerts VALUES (?, ?, ?, ?, 0, ?)"

@@ -24,20 +24,20 @@ class Checkpoint(NamedTuple):
     ending: str  # a hash of the last bytes read
 
 
-def save_bookmark(db: Database, bookmark: Checkpoint) -> None:
-    db.defer(_SAVE, [*bookmark, db.now])
+def save_checkpoint(db: Database, checkpoint: Checkpoint) -> None:
+    db.defer(_SAVE, [*checkpoint, db.now])
 
 
-def find_bookmark(db: Database, file: str) -> Checkpoint | None:
+def find_checkpoint(db: Database, file: str) -> Checkpoint | None:
     rows = db.query("SELECT file, bytes, lines, ending FROM bookmarks WHERE file = ?", [file])
     return Checkpoint(*rows[0]) if rows else None
 
 
-def last_bookmark(db: Database, path_hash: str) -> Checkpoint | None:
+def last_checkpoint(db: Database, path_hash: str) -> Checkpoint | None:
     sql = "SELECT file FROM bookmarks WHERE file LIKE ? ORDER BY saved_at DESC LIMIT 1"
     rows = db.query(sql, [f"{path_hash}:%"])
-    return find_bookmark(db, rows[0][0]) if rows else None
+    return find_checkpoint(db, rows[0][0]) if rows else None
 
 
-def forget_old_bookmarks(db: Database, path_hash: str) -> None:
+def forget_old_checkpoints(db: Database, path_hash: str) -> None:
     db.defer(_FORGET, [f"{path_hash}:%"] * 2)

@@ -11,8 +11,8 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 
 
-class Place(NamedTuple):
-    """A request's place in one evaluator's queue."""
+class QueueEntry(NamedTuple):
+    """A request's entry in one evaluator's queue."""
 
     evaluator: str
     eval_ver: str
@@ -23,7 +23,7 @@ class Arrival(msgspec.Struct, frozen=True, gc=False):
     req_id: str
     content_hash: str
     record: bytes
-    places: Sequence[Place]
+    entries: Sequence[QueueEntry]
     metadata: int = 0  # a checksum of what the record says beside its text
 
 
@@ -70,7 +70,7 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
     for seq, key, arrival in zip(numbers, keys, arrivals, strict=True):
         before = len(rows)
         request = key, arrival.content_hash, arrival.metadata
-        for evaluator, _, chance in arrival.places:
+        for evaluator, _, chance in arrival.entries:
             if (waiting := known.get((*request, evaluator))) is None:
                 known[*request, evaluator] = seq, chance
                 rows.append((evaluator, seq, *request, chance, 0.0))
@@ -81,8 +81,8 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
             records.append((seq, key, db.now, arrival.record))
     db.insert("INSERT INTO queued_records VALUES {values}", records)
     db.insert("INSERT INTO queue VALUES {values}", rows)
-    for place, chance in raised.items():
-        db.defer(_RAISE, [chance, *place])
+    for entry, chance in raised.items():
+        db.defer(_RAISE, [chance, *entry])
     return Counter(row[0] for row in rows)
 
 
@@ -96,7 +96,7 @@ def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list
 
 
 def without_text(db: Database, seqs: Sequence[int]) -> set[int]:
-    """Those that a purge has erased. Their places stay until whoever claimed them lets go."""
+    """Those that a purge has erased. Their entries stay until whoever claimed them lets go."""
     return set(seqs) - {seq for (seq,) in db.find("SELECT seq FROM queued_records WHERE seq", seqs)}
 
 
@@ -108,7 +108,7 @@ def extend_claims(db: Database, evaluator: str, seqs: Sequence[int], lease: floa
 
 
 def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> dict[int, float]:
-    """Gives each one's latest `inclusion_p`. A request's text goes with its last place."""
+    """Gives each one's latest `inclusion_p`. A request's text goes with its last entry."""
     chances: dict[int, float] = {}
     for among, part in db.among(seqs):
         sql = f"DELETE FROM queue WHERE evaluator = ? AND seq {among} RETURNING seq, inclusion_p"

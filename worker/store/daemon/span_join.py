@@ -5,23 +5,23 @@ from hashlib import sha256
 
 from venire.store.db.database import Database
 
-CONTENT, LABELS = "content", "labels"
+CONTENT, METADATA = "content", "labels"
 _PURGED = "purged"
 
 
-def leave_halves(db: Database, kind: str, halves: Mapping[str, bytes]) -> dict[str, bytes]:
+def store_parts(db: Database, kind: str, halves: Mapping[str, bytes]) -> dict[str, bytes]:
     """Keep these, by span, and give the other halves that are already there."""
     db.insert(
         "INSERT INTO halves VALUES {values} ON CONFLICT (kind, span) DO NOTHING",
         [(kind, span, db.now, record) for span, record in halves.items()],
     )
-    other = LABELS if kind == CONTENT else CONTENT
+    other = METADATA if kind == CONTENT else CONTENT
     return dict(
         db.find("SELECT span, record FROM halves WHERE kind = ? AND span", list(halves), other)
     )
 
 
-def bar_joins(db: Database, req_ids: Iterable[str]) -> None:
+def mark_purged(db: Database, req_ids: Iterable[str]) -> None:
     """Events that wait may belong to these requests, which only their spans will show."""
     if db.query("SELECT 1 FROM halves WHERE kind = ? LIMIT 1", [CONTENT]):
         db.insert(
@@ -31,7 +31,7 @@ def bar_joins(db: Database, req_ids: Iterable[str]) -> None:
         )
 
 
-def barred(db: Database, req_ids: Sequence[str]) -> set[str]:
+def purged_ids(db: Database, req_ids: Sequence[str]) -> set[str]:
     marks = {_mark(req_id): req_id for req_id in req_ids}
     rows = db.find("SELECT span FROM halves WHERE kind = ? AND span", list(marks), _PURGED)
     return {marks[mark] for (mark,) in rows}
@@ -41,7 +41,7 @@ def _mark(req_id: str) -> str:
     return sha256(req_id.encode(errors="replace")).hexdigest()
 
 
-def lonely_contents(db: Database, seconds: float, most: int) -> dict[str, bytes]:
+def unjoined_contents(db: Database, seconds: float, most: int) -> dict[str, bytes]:
     sql = "SELECT span, record FROM halves WHERE kind = ? AND left_at <= ? LIMIT ?"
     return dict(db.query(sql, [CONTENT, db.now - seconds, most]))
 
@@ -51,5 +51,5 @@ def drop_contents(db: Database, spans: Sequence[str]) -> None:
         db.defer(f"DELETE FROM halves WHERE kind = ? AND span {among}", [CONTENT, *part])
 
 
-def forget_old_labels(db: Database, seconds: float) -> None:
+def forget_old_metadata(db: Database, seconds: float) -> None:
     db.defer("DELETE FROM halves WHERE kind != ? AND left_at < ?", [CONTENT, db.now - seconds])

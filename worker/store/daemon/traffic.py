@@ -24,7 +24,7 @@ _SUMS = """
 """
 
 
-class Sighting(NamedTuple):
+class TrafficReport(NamedTuple):
     """One process's news of an evaluator."""
 
     evaluator: str
@@ -36,10 +36,10 @@ class Sighting(NamedTuple):
     cost: int
 
 
-def report_traffic(db: Database, sightings: Sequence[Sighting]) -> None:
+def report_traffic(db: Database, reports: Sequence[TrafficReport]) -> None:
     period = int(db.now // _PERIOD)
-    db.insert(_ATTEND, [(*s[:3], db.now, db.now if s.moved else 0.0) for s in sightings])
-    db.insert(_ADD, [(s.evaluator, period, *s[4:]) for s in sightings if any(s[4:])])
+    db.insert(_ATTEND, [(*s[:3], db.now, db.now if s.moved else 0.0) for s in reports])
+    db.insert(_ADD, [(s.evaluator, period, *s[4:]) for s in reports if any(s[4:])])
 
 
 def traffic_of(db: Database) -> dict[str, tuple[Traffic, Traffic]]:
@@ -56,11 +56,11 @@ def traffic_of(db: Database) -> dict[str, tuple[Traffic, Traffic]]:
     }
 
 
-def seconds_unmoved(db: Database) -> dict[str, float]:
+def seconds_without_progress(db: Database) -> dict[str, float]:
     return dict(db.query("SELECT evaluator, ? - moved_at FROM attended", [db.now]))
 
 
-def unattended(db: Database, seconds: float) -> list[tuple[str, str, str]]:
+def abandoned_evaluators(db: Database, seconds: float) -> list[tuple[str, str, str]]:
     """The id, metric and version of each evaluator that no daemon has run for so long."""
     sql = "SELECT evaluator, metric, eval_ver FROM attended WHERE attended_at < ?"
     return db.query(sql, [db.now - seconds])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from venire.evidence.judge_version import judges_of, scale_of
 from venire.evidence.labels.gold import is_demo
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.service.ingest.external.writing import (
     MOST_NAME,
     Entry,
@@ -29,7 +29,9 @@ _LABEL_SOURCES: dict[str, Source] = {"human": "outcomes", "feedback": "feedback"
 _MOST_NUMBER = 1_000_000
 
 
-async def write_outcomes(service: Service, items: Sequence[object], *, admin: bool) -> Receipt:
+async def write_outcomes(
+    service: ServiceContext, items: Sequence[object], *, admin: bool
+) -> Receipt:
     """Items are as in the route's body. The caller has checked the token or the signed-in page.
 
     This does not look at `api_enabled`, which switches only the route.

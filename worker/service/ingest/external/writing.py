@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from venire.outcome import Basis, Outcome
-from venire.service.context import Service
+from venire.service.context import ServiceContext
 from venire.store import Database
 from venire.store.evidence.labels import AMBIGUOUS, Label, save_labels
 from venire.store.evidence.promotions import promoted_external
@@ -84,7 +84,7 @@ def outside_outcome(
     )
 
 
-async def write_entries(service: Service, entries: Sequence[Entry | Refusal]) -> Receipt:
+async def write_entries(service: ServiceContext, entries: Sequence[Entry | Refusal]) -> Receipt:
     """Returns once all that was accepted is durable."""
     contents = [(n, it.content) for n, it in enumerate(entries) if isinstance(it, Entry)]
     reasons = service.config.plan.capture.reasons

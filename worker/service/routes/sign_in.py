@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 from fastapi import BackgroundTasks, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from venire.service.context import CurrentService, Service
+from venire.service.context import CurrentService, ServiceContext
 from venire.service.dashboard import sessions
 from venire.service.dashboard.rendering import ASSETS, link
 from venire.service.dashboard.responses import page, page_router, view_state, warm_up
@@ -60,6 +60,6 @@ async def sign_out(request: Request, service: CurrentService) -> Response:
     return response
 
 
-def _form(request: Request, service: Service, next: str, fault: str = "") -> Response:
+def _form(request: Request, service: ServiceContext, next: str, fault: str = "") -> Response:
     made = service.tokens.file is not None
     return page(request, "sign_in", 403 if fault else 200, next=next, fault=fault, made=made)

@@ -19,21 +19,21 @@ router = page_router(signed_in)
 _MOST_BYTES = 2**17
 
 
-class Wish(BaseModel):
+class PageBody(BaseModel):
     evaluator: str
     strategy: Strategy = "uniform"
     model: str = ""
     rows: Annotated[list[tuple[str, str]], Field(max_length=100)] = []  # ids and content hashes
 
 
-async def _wish(request: Request, _: Annotated[None, Depends(may_write)]) -> Wish:
+async def _read_page_body(request: Request, _: Annotated[None, Depends(may_write)]) -> PageBody:
     try:
-        return Wish.model_validate_json(await read_body(request, _MOST_BYTES))
+        return PageBody.model_validate_json(await read_body(request, _MOST_BYTES))
     except ValidationError:
         raise malformed("This is not what the labelling page sends. Reload it.") from None
 
 
-Wished = Annotated[Wish, Depends(_wish)]
+CurrentBody = Annotated[PageBody, Depends(_read_page_body)]
 
 
 @router.get("/label")
@@ -45,13 +45,13 @@ async def label_page(request: Request, service: CurrentService, evaluator: str =
 
 @router.post("/label-rows")
 async def next_rows(
-    request: Request, service: CurrentService, log: CurrentLog, wish: Wished
+    request: Request, service: CurrentService, log: CurrentLog, body: CurrentBody
 ) -> Response:
-    judge = await service.reader.read(labelling.judge_named, service.config, wish.evaluator)
+    judge = await service.reader.read(labelling.judge_named, service.config, body.evaluator)
 
     def lease_rows() -> Response:
         rows = labelling.lease_rows(
-            service.reader, log, judge.judge_version, wish.strategy, wish.model
+            service.reader, log, judge.judge_version, body.strategy, body.model
         )
         return page(request, "label_rows", rows=rows, kind=judge.judge_version.kind)
 
@@ -59,18 +59,18 @@ async def next_rows(
 
 
 @router.post("/label-progress")
-async def progress(request: Request, service: CurrentService, wish: Wished) -> Response:
+async def progress(request: Request, service: CurrentService, body: CurrentBody) -> Response:
     """`rows` holds the one that was just answered, if any."""
     return await page_from(
         request,
         "label_progress",
-        lambda db: labelling.progress(db, service.config, wish.evaluator, wish.rows[:1]),
+        lambda db: labelling.progress(db, service.config, body.evaluator, body.rows[:1]),
     )
 
 
 @router.post("/label-return")
-async def return_rows(service: CurrentService, wish: Wished) -> Response:
+async def return_rows(service: CurrentService, body: CurrentBody) -> Response:
     """Rows that were dealt and not answered go back to the queue."""
-    judge = await service.store.read(labelling.judge_named, service.config, wish.evaluator)
-    await service.store.write(release_picks, judge.judge_version.metric, wish.rows)
+    judge = await service.store.read(labelling.judge_named, service.config, body.evaluator)
+    await service.store.write(release_picks, judge.judge_version.metric, body.rows)
     return Response(status_code=204)

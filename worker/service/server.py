@@ -1,27 +1,34 @@
 """The HTTP application, and the server around it."""
 
-import pkgutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from importlib.metadata import version
-from types import ModuleType
 
 import uvicorn
 from fastapi import FastAPI
 
 from venire.core import SetupError
-from venire.service.context import Service
-from venire.service.http import routes
+from venire.service.context import ServiceContext
 from venire.service.http.bodies import Uploads
 from venire.service.http.problems import answer_errors
+from venire.service.ingest.intake import Intake
+from venire.service.ingest.span_join import SpanJoiner
+from venire.service.routes import (
+    annotation_queue,
+    health,
+    label_page,
+    outcomes,
+    pages,
+    requests,
+    sign_in,
+)
 
 _SECONDS_TO_FINISH_UPLOADS = 2
 _SECONDS_TO_FINISH_ANSWERS = 10
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: ServiceContext) -> FastAPI:
     app = FastAPI(
         title="Venire",
         version=version("venire"),
@@ -33,14 +40,9 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.uploads = Uploads()
     answer_errors(app)
-    for module in modules_of(routes):
+    for module in (requests, outcomes, annotation_queue, health, pages, label_page, sign_in):
         app.include_router(module.router)
     return app
-
-
-def modules_of(package: ModuleType) -> Iterator[ModuleType]:
-    for found in pkgutil.iter_modules(package.__path__):
-        yield import_module(f"{package.__name__}.{found.name}")
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -62,8 +64,15 @@ def url_of(listener: socket.socket) -> str:
 class HttpServer(uvicorn.Server):
     """`await serve([listener])` runs until `should_exit` is set."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(
+        self,
+        service: ServiceContext,
+        intake: Intake | None = None,
+        span_joiner: SpanJoiner | None = None,
+    ) -> None:
+        """Without an intake, as under `venire view`, it accepts no requests to judge."""
         app = build_app(service)
+        app.state.intake, app.state.span_joiner = intake, span_joiner
         self.uploads: Uploads = app.state.uploads
         config = uvicorn.Config(
             app,
@@ -83,4 +92,4 @@ class HttpServer(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the command
+        yield  # the command handles signals

@@ -19,7 +19,7 @@ router = APIRouter(tags=["labels"])
 _MOST_BYTES = 2**14
 
 
-class Wish(msgspec.Struct, forbid_unknown_fields=True):
+class ClaimBody(msgspec.Struct, forbid_unknown_fields=True):
     k: Annotated[int, msgspec.Meta(ge=1, le=200)] = 20
     strategy: Strategy = "uniform"
     segment: str | None = None
@@ -36,14 +36,14 @@ async def claim_rows(request: Request, service: CurrentService) -> Response:
         if not getattr(config.plan.capture, side):
             raise feature_absent(f"dashboard.capture.{side}")
     try:
-        wish = msgspec.json.decode(await read_body(request, _MOST_BYTES), type=Wish)
+        body = msgspec.json.decode(await read_body(request, _MOST_BYTES), type=ClaimBody)
     except (msgspec.DecodeError, UnicodeError) as error:
         shape = '{"k": 1 to 200, "strategy": "uniform", "hard_cases" or "starved_segments"}'
         raise malformed(f"{str(error)[:200]}. Send {shape}.") from None
     judges = judges_of(config.plan)
-    named = [it for it in judges if wish.metric in (None, it.evaluator, it.metric)]
+    named = [it for it in judges if body.metric in (None, it.evaluator, it.metric)]
     if not named:
         known = ", ".join(dict.fromkeys(it.metric for it in judges)) or "none"
         raise HttpProblem(400, "unknown_metric", f"No judge has that `metric`. There are: {known}.")
-    work = partial(claim, service.reader, named[0], wish.k, wish.strategy, wish.segment)
+    work = partial(claim, service.reader, named[0], body.k, body.strategy, body.segment)
     return json_response(await anyio.to_thread.run_sync(work))

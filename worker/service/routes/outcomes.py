@@ -1,12 +1,14 @@
-"""Outcomes from outside, on the same paths as the TokenTriage gateway's."""
+"""Routes that accept outcomes and labels from other producers, and list all outcomes."""
 
 from datetime import UTC, datetime
 from typing import Annotated
 
 import anyio
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
+from venire.judges.protocol import Status
+from venire.outcome import Basis
 from venire.service.context import CurrentService
 from venire.service.dashboard.sessions import Caller, page_or
 from venire.service.http.bodies import malformed, read_body, takes
@@ -17,15 +19,21 @@ from venire.service.ingest.external.typed import MOST_ITEMS, write_outcomes
 from venire.service.ingest.external.writing import write_entries
 from venire.service.ingest.otlp import LOGS, PROTOBUF, read_export
 from venire.sources import BadInput, parse_json
+from venire.store import Database
+from venire.store.db.counters import read_counter
+from venire.store.judging.outcomes import page_outcomes
 
-router = APIRouter(prefix="/tt/api/v1/outcomes", tags=["outcomes"])
+router = APIRouter(tags=["outcomes"])
 
+_FILTERS = ("req_id", "evaluator", "metric", "eval_ver", "status", "cause", "basis", "model")
+_KNOWN = ("cursor", "limit", "pass", *_FILTERS)
+_EXTERNAL = "/tt/api/v1/outcomes"  # the same path as the TokenTriage gateway's
 _MOST_TYPED_BYTES = 4 * 2**20
 _NAMES = {"metric": "faithful", "source": "judge", "evaluator": "rag-eval", "eval_ver": "2"}
 _EXAMPLE = {"outcomes": [{"req_id": "r1", **_NAMES, "value": 0.8, "pass": True}]}
 
 
-@router.post("", openapi_extra=takes(example=_EXAMPLE))
+@router.post(_EXTERNAL, openapi_extra=takes(example=_EXAMPLE))
 async def take_outcomes(
     request: Request, service: CurrentService, role: Annotated[Caller, page_or("ingest")]
 ) -> Response:
@@ -41,7 +49,7 @@ async def take_outcomes(
 
 
 @router.post(
-    "/otel",
+    f"{_EXTERNAL}/otel",
     dependencies=[needs("ingest")],
     openapi_extra=takes(PROTOBUF, example={"resourceLogs": []}),
 )
@@ -73,3 +81,49 @@ def _items(body: bytes) -> list[object]:
         detail = f"The limit is {MOST_ITEMS} outcomes a request. None was stored. Send fewer."
         raise HttpProblem(413, "too_many_outcomes", detail, limit=MOST_ITEMS)
     return items
+
+
+@router.get("/v1/outcomes", dependencies=[needs("read")])
+async def list_outcomes(
+    request: Request,
+    service: CurrentService,
+    cursor: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    passed: Annotated[bool | None, Query(alias="pass")] = None,
+    req_id: str | None = None,
+    evaluator: str | None = None,
+    metric: str | None = None,
+    eval_ver: str | None = None,
+    status: Status | None = None,
+    cause: str | None = None,
+    basis: Basis | None = None,
+    model: str | None = None,
+) -> Response:
+    """Outcomes in the order that they were stored: `{"outcomes", "next_cursor", "has_more"}`.
+
+    Pass `next_cursor` as `cursor` for the next page, or later for what is new.
+    """
+    if request.query_params.keys() - _KNOWN:
+        detail = f"A parameter is not known. Choose among {', '.join(_KNOWN)}."
+        raise HttpProblem(400, "bad_parameter", detail)
+    for name in request.query_params:
+        if len(request.query_params.getlist(name)) > 1:
+            detail = f"`{name}` is given more than once. Ask for one value at a time."
+            raise HttpProblem(400, "bad_parameter", detail)
+    equal = {name: request.query_params.get(name) for name in _FILTERS}
+    verdict = None if passed is None else int(passed)
+
+    def answer(db: Database) -> Response:
+        page = page_outcomes(db, cursor, limit + 1, passed=verdict, **equal)
+        shown, has_more = page[:limit], len(page) > limit
+        # Past the rows that did not match, so that polling does not read them again.
+        last = shown[-1][0] if has_more else max(cursor, read_counter(db, "outcomes"))
+        return json_response(
+            {
+                "outcomes": [outcome for _, outcome in shown],
+                "next_cursor": str(last),
+                "has_more": has_more,
+            }
+        )
+
+    return await service.reader.read(answer)

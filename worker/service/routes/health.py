@@ -9,9 +9,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
 from venire.budget import to_usd
-from venire.service.context import CurrentService, EvaluatorState, Service
+from venire.service.context import CurrentService, ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.http.tokens import needs
+from venire.service.queue_state import EvaluatorState
 
 router = APIRouter(tags=["operations"])
 
@@ -50,7 +51,7 @@ async def metrics(service: CurrentService) -> Response:
 
 @dataclass(frozen=True)
 class _Gauges:
-    service: Service
+    service: ServiceContext
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         service, plan = self.service, self.service.config.plan

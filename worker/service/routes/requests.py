@@ -1,4 +1,4 @@
-"""Requests in, as records."""
+"""Routes that accept requests to judge: as records, or as OpenTelemetry spans and log events."""
 
 import re
 from collections.abc import Sequence
@@ -11,17 +11,21 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from venire.judges import Record
-from venire.service.context import CurrentService
+from venire.service.context import CurrentService, ServiceContext
 from venire.service.http.bodies import malformed, read_body, takes
-from venire.service.http.problems import HttpProblem, json_response
+from venire.service.http.problems import HttpProblem, draining, json_response
 from venire.service.http.tokens import needs
+from venire.service.ingest.intake import Intake
+from venire.service.ingest.otlp import LOGS, PROTOBUF, TRACES, Signal, read_export
+from venire.service.ingest.parsing import Parser
+from venire.service.ingest.span_join import SpanJoiner
 from venire.sources import BadInput, Item, Skipped, TooLarge, Unreadable, parse_json
 from venire.sources.formats.documents import ENVELOPES
 from venire.sources.formats.lines import read_lines
 from venire.sources.items import Parsed
 from venire.sources.recognition import NOT_AN_OBJECT
 
-router = APIRouter(tags=["intake"])
+router = APIRouter(tags=["intake"], dependencies=[needs("ingest")])
 
 MOST_RECORDS = 10_000
 
@@ -42,18 +46,15 @@ class Result(msgspec.Struct, omit_defaults=True, gc=False):
     refusal: dict[str, str] | None = None
 
 
-@router.post(
-    "/v1/requests",
-    dependencies=[needs("ingest")],
-    openapi_extra=takes("application/x-ndjson", example=_EXAMPLE),
-)
+@router.post("/v1/requests", openapi_extra=takes("application/x-ndjson", example=_EXAMPLE))
 async def take_requests(request: Request, service: CurrentService) -> Response:
     """Take in records. The answer comes once the sampled ones are durable.
 
     It is `{"accepted", "refused", "results"}`. Each result has `index` and `accepted`, and then
     `id` and `sampled` (the evaluators that will give it an outcome), or `skipped`, or `refusal`.
     """
-    intake = service.open_intake()
+    _check_accepting(request, service)
+    intake: Intake = request.app.state.intake
     body = await read_body(request)
     fingerprint = cache(lambda: sha256(body).digest())  # the same body again is a repeat
     items = await intake.records.items(
@@ -63,9 +64,9 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
         raise _too_many()
     if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
         raise malformed(f"The body is no record: {items[0].why}. {_SHAPES}")
-    takers = await intake.admit("requests", items)
+    sampled_by = await intake.admit("requests", items)
     results = [
-        Result(index, True, item.id, takers.get(index, ()))
+        Result(index, True, item.id, sampled_by.get(index, ()))
         if type(item) is Record
         else _not_taken(index, item)
         for index, item in enumerate(items)
@@ -113,3 +114,44 @@ def _not_taken(index: int, item: Item) -> Result:
 def _too_many() -> HttpProblem:
     detail = f"The body is over the limit of {MOST_RECORDS:,} records. Send smaller batches."
     return HttpProblem(413, "too_many_records", detail, limit=MOST_RECORDS)
+
+
+@router.post("/v1/traces", openapi_extra=takes(PROTOBUF, example={"resourceSpans": []}))
+async def take_traces(request: Request, service: CurrentService) -> Response:
+    """OTLP/HTTP. Each span of a model call becomes a record."""
+    return await _take(request, service, TRACES)
+
+
+@router.post("/v1/logs", openapi_extra=takes(PROTOBUF, example={"resourceLogs": []}))
+async def take_logs(request: Request, service: CurrentService) -> Response:
+    """OTLP/HTTP. The `gen_ai` events of a model call become a record."""
+    return await _take(request, service, LOGS)
+
+
+async def _take(request: Request, service: ServiceContext, signal: Signal) -> Response:
+    _check_accepting(request, service)
+    joiner: SpanJoiner = request.app.state.span_joiner
+    export = await read_export(request, signal)
+    try:
+        items = await joiner.admit(export)
+    except HttpProblem as problem:
+        if problem.status == 400 and not export.is_protobuf and await _has_records(export.body):
+            raise malformed(f"{problem} To send a saved file, POST it to /v1/requests.") from None
+        raise
+    faults = [item.why for item in items if isinstance(item, Unreadable)]
+    return export.answer(len(faults), faults[0]) if faults else export.answer()
+
+
+def _check_accepting(request: Request, service: ServiceContext) -> None:
+    if request.app.state.intake is None:
+        raise HttpProblem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
+    if service.draining:
+        raise draining()
+
+
+async def _has_records(body: bytes) -> bool:
+    try:
+        items = await Parser().items(partial(documents, body), len(body), MOST_RECORDS)
+    except HttpProblem:
+        return False
+    return any(type(item) is Record for item in items)

@@ -1,1 +1,0 @@
-"""One file for each group of routes. Each exports a FastAPI `router`."""

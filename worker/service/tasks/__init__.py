@@ -1,1 +1,0 @@
-"""One file for each background task. Each exports a `chore`: see `venire.service.schedule`."""
