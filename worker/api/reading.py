@@ -54,7 +54,7 @@ def read_all(
             if isinstance(source, str | os.PathLike):
                 items = read_records([Path(source)], mapping)
             else:
-                items = Reader(mapping).read_batch(documents(source, occurrences))
+                items = Reader(mapping).read_many(documents(source, occurrences))
             for item in items:
                 hand_over(item)
     except _NoLongerWanted:

@@ -16,7 +16,7 @@ import msgspec
 from venire.cli.output import warn
 from venire.core import SetupError
 from venire.sources import Unreadable
-from venire.sources.formats import name_of, read_container
+from venire.sources.formats import name_of, read_file
 from venire.store.admin.transfer.lines import AnyLine, EndLine, Line
 
 _MOST_NAMED = 20
@@ -60,7 +60,7 @@ def _created(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
 def _is_export(path: Path) -> bool:
     with (
         suppress(SetupError, msgspec.ValidationError),
-        closing(read_container(path, lambda _: False)) as items,
+        closing(read_file(path, lambda _: False)) as items,
     ):
         first = next(items, None)
         return isinstance(first, tuple) and bool(_as_line(first[1]))
@@ -88,7 +88,7 @@ class LineReader:
     def __init__(self, path: Path) -> None:
         self.unreadable = 0
         self.is_whole = False  # known once it has been read
-        items = read_container(path, lambda _: False)
+        items = read_file(path, lambda _: False)
         head = list(islice(items, _MOST_NAMED))
         if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
             raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")

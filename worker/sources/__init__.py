@@ -1,7 +1,7 @@
-"""Reads the logs that people already have: containers, then shapes, then records."""
+"""Reads the logs that people already have: file formats, then log schemas, then records."""
 
 from venire.sources.files import read_records, read_rows
-from venire.sources.items import BadInput, Item, Skipped, TooLarge, Unreadable
+from venire.sources.items import BadInput, CutOff, Item, Skipped, TooLarge, Unreadable
 from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
 from venire.sources.reader import Reader
 from venire.sources.values import as_id
@@ -10,6 +10,7 @@ __all__ = [
     "MAX_DEPTH",
     "MAX_RECORD_BYTES",
     "BadInput",
+    "CutOff",
     "Item",
     "Reader",
     "Skipped",

@@ -1,4 +1,4 @@
-"""From the values that a shape has found to a Record."""
+"""From the values that a schema has found to a Record."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ from venire.judges import Record, ToolCall, Turn
 from venire.judges.sections import spelled
 from venire.sources.bodies import Answer, add_messages, add_request, add_system, answer_in
 from venire.sources.dates import Dates
+from venire.sources.fragments import LABELS, Fields
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
 from venire.sources.media import without_data_urls
 from venire.sources.parsing import embedded
@@ -14,11 +15,6 @@ from venire.sources.transcript import Transcript, plain_turn
 from venire.sources.values import as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
-# Values as logged, under the names of Record's fields, and `system`. If `response` is absent,
-# as opposed to null, the answer is looked for in `messages`.
-Fields = dict[str, Any]
-
-LABELS = frozenset(("id", "model", "ts", "case", "tags"))
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
 _JSON_OPENERS = '{["'

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from venire.core import SetupError
-from venire.sources.assembly import LABELS, Fields
-from venire.sources.items import UnknownShape
+from venire.sources.fragments import LABELS, Fields
+from venire.sources.items import UnknownSchema
 from venire.sources.parsing import embedded
 from venire.sources.values import ABSENT, folded, listing, lookup
 
@@ -130,17 +130,17 @@ class Columns:
         if self._as_they_are:
             return dict(row)
         if self._clashes or not self.has_content:
-            raise self.fault()
+            raise self.error()
         return {field: row[key] for field, key in self.pairs}
 
-    def fault(self) -> UnknownShape:
+    def error(self) -> UnknownSchema:
         found = f"Keys found: {listing(self.keys)}."
         if self._clashes:
             causes = (f"{listing(keys)} could each be the {f}" for f, keys in self._clashes.items())
             cure = _options((field, keys[0]) for field, keys in self._clashes.items())
-            return UnknownShape(f"{'; '.join(causes)}. {found} Choose, as in {cure}")
+            return UnknownSchema(f"{'; '.join(causes)}. {found} Choose, as in {cure}")
         cure = _options((field, "KEY") for field in self._needed)
-        return UnknownShape(
+        return UnknownSchema(
             f"no key is known to hold the {' or the '.join(self._needed)}. {found} "
             f"Name it with {cure} (a nested key is written a.b.0.c)"
         )
@@ -154,7 +154,7 @@ def _options(pairs: Iterable[tuple[str, str]]) -> str:
 
 
 def side_fields(row: dict[str, Any]) -> Fields:
-    """What the usual names give, for a shape that finds the conversation itself."""
+    """What the usual names give, for a schema that finds the conversation itself."""
     return {field: row[key] for field, key in _side_pairs(tuple(filter(field_of, row)))}
 
 

@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
 from venire.sources.items import BadInput
@@ -10,9 +9,8 @@ from venire.sources.items import BadInput
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30, tzinfo=UTC)
 _NUMBER = re.compile(r"\d{1,20}([.,]\d+)?")
-_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?!\d)")
+_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _ZONE_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
-_PAST_THE_HOUR = re.compile(r"[ T]\d\d?:([0-5]\d)(?::([0-5]\d(?:\.\d{1,6})?))?(?![\d:.,])")
 _BLANKS = frozenset(("", "-", "null", "none", "nan", "nat", "n/a", "na"))
 
 _NOT_A_TIME = (
@@ -33,7 +31,10 @@ class Dates:
 
     def read(self, value: Any) -> datetime | None:
         try:
-            moment = self._from_text(value) if type(value) is str else _from_number(value)
+            if type(value) is str:
+                moment = _from_iso(value) or self._from_text(value)
+            else:
+                moment = _from_number(value)
             if moment is None or moment.tzinfo is UTC:
                 return moment
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -41,11 +42,6 @@ class Dates:
             raise BadInput(_NOT_A_TIME) from None
 
     def _from_text(self, text: str) -> datetime | None:
-        if text[4:5] == "-":
-            try:
-                return datetime.fromisoformat(text)
-            except ValueError:
-                pass
         text = " ".join(text.split())
         if text.lower() in _BLANKS:
             return None
@@ -53,17 +49,14 @@ class Dates:
             raise ValueError
         if _NUMBER.fullmatch(text):
             return _from_number(int(text) if text.isdigit() else float(text.replace(",", ".")))
-        day_first = self._order_of(text)
-        if not (past := _PAST_THE_HOUR.search(text)):
-            return _from_words(text, day_first)
-        # dateutil is slow, and a log has many rows in each hour.
-        hour = _from_words(f"{text[: past.start(1)]}00{text[past.end() :]}", day_first)
-        return hour + timedelta(minutes=int(past[1]), seconds=float(past[2] or 0))
+        text = _YEAR_LAST.sub(self._in_iso_order, text, count=1)
+        return _from_iso(text) or _from_words(text)
 
-    def _order_of(self, text: str) -> bool:
-        match = _YEAR_LAST.search(text)
-        if match is None:
-            return False
+    def _in_iso_order(self, match: re.Match[str]) -> str:
+        day, month = match.group(1, 3) if self._is_day_first(match) else match.group(3, 1)
+        return f"{match[4] if len(match[4]) == 4 else f'20{match[4]}'}-{month:0>2}-{day:0>2}"
+
+    def _is_day_first(self, match: re.Match[str]) -> bool:
         left, right = int(match[1]), int(match[3])
         if left > 12 or right > 12:
             if self.day_first is None:
@@ -85,26 +78,33 @@ def _from_number(number: float) -> datetime | None:
     if 20_000 < number < 80_000:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
     if 19_700_101 <= number <= 21_000_101 or 19_700_101e6 <= number <= 21_000_101e6:
-        return _from_words(str(number), day_first=False)  # 20260131, 20260131093000
+        return _from_words(str(number))  # 20260131, 20260131093000
     for per_second in (1, 10**3, 10**6, 10**9):
         if 10**8 <= number / per_second < 10**10:
             return _EPOCH + timedelta(microseconds=number * 10**6 // per_second)
     raise ValueError
 
 
-@lru_cache(maxsize=4096)
-def _from_words(text: str, day_first: bool) -> datetime:
+def _from_iso(text: str) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if text[4:5] == "-" else None
+    except ValueError:
+        return None
+
+
+class _NoDefault(datetime):
+    """dateutil fills in a missing year, month or day from its default. This one refuses to."""
+
+    def replace(self, **parts: Any) -> datetime:  # type: ignore[override]
+        return datetime(**parts)  # noqa: DTZ001
+
+
+def _from_words(text: str) -> datetime:
     from dateutil.parser import parse
 
     # dateutil reads GMT+2 as POSIX does, two hours behind; people and JavaScript mean ahead.
     text = _ZONE_BEFORE_OFFSET.sub("", text.partition(" (")[0])
-    one, other = (
-        parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
-        for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))  # noqa: DTZ001
-    )
-    if one != other:  # part of the date came from the default
-        raise ValueError
-    return one
+    return parse(text, default=_NoDefault(2000, 1, 1), tzinfos=_offset)
 
 
 def _offset(name: str | None, seconds: int | None) -> int | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -10,18 +10,18 @@ from typing import Any
 
 from venire.core import SetupError
 from venire.sources.columns import FieldMap, field_of
-from venire.sources.dates import Dates
-from venire.sources.formats import STDIN, name_of, read_container
-from venire.sources.items import Item, Parsed, Unreadable
-from venire.sources.lookahead import Lookahead
+from venire.sources.dates import AmbiguousDate, Dates
+from venire.sources.formats import STDIN, name_of, read_file
+from venire.sources.fragments import Span
+from venire.sources.items import BadInput, Item, Parsed, UnknownSchema, Unreadable
+from venire.sources.reader import ReadScope
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
-from venire.sources.scope import ReadScope
 from venire.sources.tracing.calls import TraceMemory
-from venire.sources.values import folded
+from venire.sources.values import folded, listing
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
-_SURVEYED_IN_FILE = 10_000
-_SURVEYED_IN_PIPE = 200  # these have to be kept in memory
+_LOOKAHEAD_IN_FILE = 10_000
+_LOOKAHEAD_IN_PIPE = 200  # these have to be kept in memory
 _SHEET_COLUMNS = ("id", "label", "annotator", "metric")
 
 Row = tuple[str, dict[str, Any]]
@@ -31,19 +31,17 @@ def read_records(paths: Sequence[str | Path], mapping: Mapping[str, str] = {}) -
     """Streams every file's items. A SetupError comes from this call, before any item."""
     field_map = FieldMap(mapping)
     mapped = {folded(part) for path in field_map.paths.values() for part in _heads(path)}
-    read = partial(
-        read_container, is_column=lambda key: bool(field_of(key)) or folded(key) in mapped
-    )
-    survey = Lookahead(field_map)
-    sources = [_surveyed(file, read, survey) for path in paths for file in _files(path)]
-    survey.check_mapping()
+    read = partial(read_file, is_column=lambda key: bool(field_of(key)) or folded(key) in mapped)
+    lookahead = Lookahead(field_map)
+    sources = [_checked(file, read, lookahead) for path in paths for file in _files(path)]
+    lookahead.check_mapping()
     return _items(sources, field_map)
 
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
     """A sheet's rows, whatever they hold. `Req ID` becomes `req_id`; a table's cells are text."""
     for file in _files(path):
-        for row in read_container(file, lambda key: folded(key) in _SHEET_COLUMNS):
+        for row in read_file(file, lambda key: folded(key) in _SHEET_COLUMNS):
             if isinstance(row, Unreadable):
                 yield row
                 continue
@@ -83,25 +81,81 @@ def _files(path: str | Path) -> list[str | Path]:
     return [*files]
 
 
-def _surveyed(
-    file: str | Path, read: Callable[[str | Path], Any], survey: Lookahead
+def _checked(
+    file: str | Path, read: Callable[[str | Path], Any], lookahead: Lookahead
 ) -> tuple[Iterable[Parsed], Dates]:
     if str(file) != STDIN and os.path.isfile(file):  # noqa: PTH113 (never raises)
         with closing(read(file)) as rows:
-            return read(file), survey.check_file(name_of(file), islice(rows, _SURVEYED_IN_FILE))
+            return read(file), lookahead.check_file(name_of(file), islice(rows, _LOOKAHEAD_IN_FILE))
     pipe = read(file)
     kept: list[Parsed] = []
 
     def keeping() -> Iterator[Parsed]:
-        for row in islice(pipe, _SURVEYED_IN_PIPE):
+        for row in islice(pipe, _LOOKAHEAD_IN_PIPE):
             kept.append(row)
             yield row
 
-    return chain(kept, pipe), survey.check_file(name_of(file), keeping())
+    return chain(kept, pipe), lookahead.check_file(name_of(file), keeping())
 
 
 def _items(sources: list[tuple[Iterable[Parsed], Dates]], field_map: FieldMap) -> Iterator[Item]:
-    with ReadScope(Recogniser(field_map), TraceMemory()) as batch:
+    with ReadScope(Recogniser(field_map), TraceMemory()) as scope:
         for rows, dates in sources:
-            yield from batch.read(rows, dates)
-        yield from batch.finish(Dates(field_map.day_first))
+            yield from scope.read(rows, dates)
+        yield from scope.finish(Dates(field_map.day_first))
+
+
+class Lookahead:
+    """Reads the top of each file, so that an unclear layout stops a run before it spends."""
+
+    def __init__(self, field_map: FieldMap) -> None:
+        self._map = field_map
+        self._recogniser = Recogniser(field_map, needs_answer=True)
+        self._keys: dict[str, None] = {}
+
+    def check_file(self, name: str, rows: Iterable[Parsed]) -> Dates:
+        """Reads only as far as it must. Returns what it has learned of the file's dates."""
+        dates = Dates(self._map.day_first)
+        unknown: UnknownSchema | None = None
+        ambiguous: str | None = None
+        recognised = False
+        for row in rows:
+            if isinstance(row, Unreadable):
+                continue
+            for place, fragment in self._recogniser.find(row[1], row[0]):
+                if isinstance(fragment, BadInput):
+                    unknown = unknown or (fragment if isinstance(fragment, UnknownSchema) else None)
+                    continue
+                recognised = True
+                self._note_keys(fragment.source if isinstance(fragment, Span) else None)
+                if isinstance(fragment, dict):
+                    ambiguous = _ambiguity(place, fragment.get("ts"), dates) or ambiguous
+            dates_known = not ambiguous or dates.day_first is not None
+            if recognised and dates_known and not self._recogniser.unmatched:
+                return dates
+        if unknown and not recognised:
+            raise SetupError(f"{name}: {unknown}.")
+        if ambiguous and dates.day_first is None:
+            raise SetupError(ambiguous)
+        return dates
+
+    def check_mapping(self) -> None:
+        if self._keys and (fields := sorted(self._recogniser.unmatched)):
+            options = " ".join(f"--map {field}={self._map.paths[field]}" for field in fields)
+            raise SetupError(
+                f"{options} matches nothing in the first records. Keys found: "
+                f"{listing(self._keys)}. Correct the path (a nested key is written a.b.0.c)."
+            )
+
+    def _note_keys(self, keys: Iterable[str] | None) -> None:
+        if len(self._keys) < 100:
+            self._keys.update(dict.fromkeys(self._recogniser.last_keys if keys is None else keys))
+
+
+def _ambiguity(place: str, ts: object, dates: Dates) -> str | None:
+    with suppress(BadInput):  # any other error is that row's alone
+        try:
+            dates.read(ts) if ts else None
+        except AmbiguousDate as error:
+            return f"{place}: {error}."
+    return None

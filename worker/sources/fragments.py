@@ -1,12 +1,17 @@
-"""What a shape finds in a document: whole records, or pieces that still have to be joined."""
+"""What a schema finds in a document: whole records, or fragments that still have to be joined."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
-from venire.sources.assembly import Fields
 from venire.sources.items import Skipped
+
+# Values as logged, under the names of Record's fields, and `system`. If `response` is absent,
+# as opposed to null, the answer is looked for in `messages`.
+Fields = dict[str, Any]
+
+LABELS = frozenset(("id", "model", "ts", "case", "tags"))
 
 
 class Span(msgspec.Struct, kw_only=True):
@@ -35,7 +40,7 @@ class MessageEvent(msgspec.Struct):
     is_answer: bool
 
 
-class Half(msgspec.Struct):
+class BatchEntry(msgspec.Struct):
     """A batch job's request, or its result."""
 
     key: str
@@ -44,9 +49,9 @@ class Half(msgspec.Struct):
     failed: bool = False
 
 
-Found = Fields | Skipped | Span | MessageEvent | Half
+Fragment = Fields | Skipped | Span | MessageEvent | BatchEntry
 
 
-class Shape(msgspec.Struct, frozen=True):
+class Schema(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]  # a document is offered to `read` only if it has one of these
-    read: Callable[[dict[str, Any]], Iterable[Found] | None]  # None: not this shape after all
+    read: Callable[[dict[str, Any]], Iterable[Fragment] | None]  # None: not this schema after all

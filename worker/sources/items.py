@@ -11,6 +11,10 @@ class Unreadable(msgspec.Struct, frozen=True):
     why: str  # names the cause and the cure, and quotes no body
 
 
+class CutOff(Unreadable, frozen=True):
+    """The rest of a file cannot be read, so an unknown number of records is lost."""
+
+
 class Skipped(msgspec.Struct, frozen=True):
     why: str  # a short stable code
 
@@ -38,5 +42,5 @@ class TooLarge(BadInput):
     """Past the limit on size or nesting."""
 
 
-class UnknownShape(BadInput):
+class UnknownSchema(BadInput):
     """The record parses, but which key holds what is not clear."""

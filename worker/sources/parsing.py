@@ -1,6 +1,5 @@
 """JSON within the stated limits, as values that can always be encoded again."""
 
-import gc
 import json
 import math
 import re
@@ -56,10 +55,10 @@ def _parse_leniently(data: bytes) -> Any:
     except UnicodeDecodeError:
         raise BadInput(NOT_UTF8) from None
     except (ValueError, RecursionError) as error:
-        raise json_fault(error) from None
+        raise json_error(error) from None
 
 
-def json_fault(error: ValueError | RecursionError) -> BadInput:
+def json_error(error: ValueError | RecursionError) -> BadInput:
     if isinstance(error, RecursionError):
         return TooLarge(TOO_DEEP)
     cause = "a number is too long"
@@ -69,12 +68,17 @@ def json_fault(error: ValueError | RecursionError) -> BadInput:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value]
+    level = [value] if type(value) in _NESTED else []
     for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # the members of each list and dict, in C
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in _NESTED
+        ]
+        if not level:
             return
-    if not _NESTED.isdisjoint(map(type, level)):
-        raise TooLarge(TOO_DEEP)
+    raise TooLarge(TOO_DEEP)
 
 
 def plain(value: Any, depth: int = 0) -> Any:

@@ -1,13 +1,13 @@
-"""Which shape a document has."""
+"""Which schema a document has."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from venire.sources.columns import Columns, FieldMap, from_cells
 from venire.sources.formats.documents import ENVELOPES
-from venire.sources.fragments import Found, Half, MessageEvent, Span
+from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, Span
 from venire.sources.items import BadInput, Cells
-from venire.sources.schemas import SHAPES
+from venire.sources.schemas import SCHEMAS
 from venire.sources.transcript import role_of
 from venire.sources.values import objects_in
 
@@ -30,9 +30,9 @@ class Layout:
 
     def __init__(self, keys: tuple[str, ...], field_map: FieldMap) -> None:
         self.columns = Columns(keys, field_map.paths)
-        self.shapes = [shape for shape in SHAPES if any(key in keys for key in shape.keys)]
+        self.schemas = [schema for schema in SCHEMAS if any(key in keys for key in schema.keys)]
         self.may_wrap = not ENVELOPES.isdisjoint(keys) and not Columns(keys, {}).has_content
-        self.only_columns = not (self.shapes or self.may_wrap or field_map.paths)
+        self.only_columns = not (self.schemas or self.may_wrap or field_map.paths)
 
 
 class Recogniser:
@@ -54,7 +54,7 @@ class Recogniser:
                 self._layouts[keys] = layout
         return layout
 
-    def find(self, document: Any, place: str) -> Iterator[tuple[str, Found | BadInput]]:
+    def find(self, document: Any, place: str) -> Iterator[tuple[str, Fragment | BadInput]]:
         if type(document) is list and document and all(map(role_of, document)):
             document = {"messages": document}
         if type(document) is list:
@@ -63,21 +63,21 @@ class Recogniser:
         elif isinstance(document, dict):
             try:
                 yield from self._find_in(document, place)
-            except BadInput as fault:
-                yield place, fault
+            except BadInput as error:
+                yield place, error
         elif isinstance(document, (Span, MessageEvent)):  # from protobuf
             yield place, document
         else:
             yield place, BadInput(NOT_AN_OBJECT)
 
-    def _find_in(self, document: Any, place: str) -> Iterator[tuple[str, Found | BadInput]]:
+    def _find_in(self, document: Any, place: str) -> Iterator[tuple[str, Fragment | BadInput]]:
         layout = self.layout_of(document)
         self.last_keys = layout.columns.keys
         is_row = type(document) is Cells
-        for shape in layout.shapes:
+        for schema in layout.schemas:
             source = {key: cell or None for key, cell in document.items()} if is_row else document
-            if (pieces := shape.read(source)) is not None:
-                yield from ((place, self._mapped(piece, document)) for piece in pieces)
+            if (fragments := schema.read(source)) is not None:
+                yield from ((place, self._mapped(fragment, document)) for fragment in fragments)
                 return
         wraps = layout.may_wrap and not self._map.found_in(document)
         if wraps and (inner := enveloped(document, place)) is not None:
@@ -85,22 +85,24 @@ class Recogniser:
                 yield from self.find(item, inner_place)
             return
         if self._needs_answer and not layout.columns.complete:
-            raise layout.columns.fault()
+            raise layout.columns.error()
         fields = layout.columns.read(document)
         self._mapped(fields, document)
         if is_row:
             from_cells(fields)
         yield place, fields
 
-    def _mapped(self, piece: Found, document: dict[str, Any]) -> Found:
+    def _mapped(self, fragment: Fragment, document: dict[str, Any]) -> Fragment:
         if not self._map.paths:
-            return piece
-        if isinstance(piece, Span):
-            matched = self._map.apply(piece.fields, piece.source)
-            piece.is_call = piece.is_call or "response" in matched
-        elif isinstance(piece, Half | dict):
-            matched = self._map.apply(piece if isinstance(piece, dict) else piece.fields, document)
+            return fragment
+        if isinstance(fragment, Span):
+            matched = self._map.apply(fragment.fields, fragment.source)
+            fragment.is_call = fragment.is_call or "response" in matched
+        elif isinstance(fragment, BatchEntry | dict):
+            matched = self._map.apply(
+                fragment if isinstance(fragment, dict) else fragment.fields, document
+            )
         else:
-            return piece
+            return fragment
         self.unmatched -= matched
-        return piece
+        return fragment

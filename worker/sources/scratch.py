@@ -1,7 +1,7 @@
 """Working memory that does not grow with the input."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from hashlib import sha256
 from zlib import crc32
 
@@ -10,7 +10,7 @@ import msgspec
 from venire.judges import Record
 from venire.sources.items import Item
 
-# In live traffic: what tells the record at this place from equal ones that came apart from it.
+# For live traffic: bytes that tell the record at a place from equal ones in other requests.
 Origin = Callable[[str], bytes]
 
 _IN_MEMORY = 20_000
@@ -25,14 +25,29 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     return database
 
 
+class _BloomFilter:
+    """With one hash function. It says that a key is surely new, or that it may not be."""
+
+    def __init__(self) -> None:
+        self._bits = bytearray(_FILTER_BYTES)
+
+    def update(self, keys: Iterable[str]) -> None:
+        for code in map(hash, keys):
+            self._bits[(code >> 3) % _FILTER_BYTES] |= 1 << (code & 7)
+
+    def __contains__(self, key: str) -> bool:
+        code = hash(key)
+        return bool(self._bits[(code >> 3) % _FILTER_BYTES] & 1 << (code & 7))
+
+
 class Occurrences:
-    """Gives ids to the records of one file or batch that have none."""
+    """Gives an id to each record that has none: its content's hash, and how often that has come."""
 
     def __init__(self, origin: Origin | None = None) -> None:
         self._origin = origin
         self._recent: dict[str, int] = {}
         self._earlier: sqlite3.Connection | None = None
-        self._maybe_earlier = bytearray()  # one bit a hash; spares most look-ups
+        self._earlier_keys: _BloomFilter  # spares most look-ups on disk
 
     def identify(self, record: Item, place: str = "") -> Item:
         if not isinstance(record, Record) or record.id:
@@ -54,10 +69,7 @@ class Occurrences:
             self._earlier.close()
 
     def _count_earlier(self, key: str) -> int:
-        if self._earlier is None:
-            return 0
-        code = hash(key)
-        if not self._maybe_earlier[(code >> 3) % _FILTER_BYTES] & 1 << (code & 7):
+        if self._earlier is None or key not in self._earlier_keys:
             return 0
         row = self._earlier.execute("SELECT count FROM seen WHERE key = ?", (key,)).fetchone()
         return row[0] if row else 0
@@ -66,9 +78,8 @@ class Occurrences:
         if self._earlier is None:
             schema = "CREATE TABLE seen (key TEXT PRIMARY KEY, count INTEGER) WITHOUT ROWID"
             self._earlier = scratch_database(schema)
-            self._maybe_earlier = bytearray(_FILTER_BYTES)
-        for code in map(hash, self._recent):
-            self._maybe_earlier[(code >> 3) % _FILTER_BYTES] |= 1 << (code & 7)
+            self._earlier_keys = _BloomFilter()
+        self._earlier_keys.update(self._recent)
         self._earlier.execute(
             "REPLACE INTO seen SELECT key, value FROM json_each(?) ORDER BY key",
             (msgspec.json.encode(self._recent).decode(),),

@@ -165,7 +165,7 @@ class Transcript:
         texts: list[str] = []
         calls: list[ToolCall] = []
         before = len(self.turns)
-        shown = [piece for part in parts for piece in _shown(part)]
+        shown = [fragment for part in parts for fragment in _shown(part)]
         for part in shown:
             if result := _result_in(part):
                 if texts or calls:

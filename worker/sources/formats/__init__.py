@@ -1,4 +1,4 @@
-"""From bytes to JSON values and table rows. The content tells the container, not the name."""
+"""From bytes to JSON values and table rows."""
 
 import codecs
 import gzip
@@ -8,7 +8,6 @@ import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,8 +15,8 @@ from venire.core import SetupError
 from venire.sources.formats.documents import read_documents
 from venire.sources.formats.lines import read_lines
 from venire.sources.formats.tables import read_table
-from venire.sources.items import BadInput, Parsed, Unreadable
-from venire.sources.parsing import NOT_UTF8, parse_json
+from venire.sources.items import CutOff, Parsed
+from venire.sources.parsing import NOT_UTF8
 
 STDIN = "-"
 
@@ -30,16 +29,16 @@ _REFUSED = {
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",
 }
 _ARRAY = re.compile(rb'\[\s*(?:[\[\]{"]|$)')
+# An object on a line of its own. In a table's cell, its quotes would be doubled.
+_JSON_LINE = re.compile(rb'^\{ ?"[^"][^\r\n]*\}[ \t\r]*\n(?!\s*[\],}])', re.MULTILINE)
 
 
 def name_of(path: str | Path) -> str:
     return "stdin" if str(path) == STDIN else str(path).encode(errors="replace").decode()
 
 
-def read_container(
-    path: str | Path, is_column: Callable[[str], bool]
-) -> Generator[Parsed, None, None]:
-    """`is_column` helps to find a table's header."""
+def read_file(path: str | Path, is_column: Callable[[str], bool]) -> Generator[Parsed, None, None]:
+    """`is_column` tells a table's header from the titles above it."""
     name = name_of(path)
     with ExitStack() as stack:
         try:
@@ -47,38 +46,37 @@ def read_container(
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
         stream = stack.enter_context(io.BufferedReader(source, 2**18))
-        yield from _parse(source.head, stream, name, is_column)
-        if source.broken:
+        rows = _parse(source.head, stream, name, is_column)
+        yield from (row for row in rows if not (source.damaged and type(row) is CutOff))
+        if source.damaged:
             why = "the file is cut off or damaged from here on; copy or compress it again"
-            yield Unreadable(f"{name}:end", why)
+            yield CutOff(f"{name}:end", why)
 
 
-def _open(path: str | Path, stack: ExitStack) -> "_Replay":
+def _open(path: str | Path, stack: ExitStack) -> "_Peekable":
     if str(path) == STDIN:
-        source = _Replay(sys.stdin.buffer)
+        source = _Peekable(sys.stdin.buffer)
     else:
-        source = _Replay(stack.enter_context(Path(path).open("rb")))  # noqa: SIM115
+        source = _Peekable(stack.enter_context(Path(path).open("rb")))  # noqa: SIM115
     if source.head.startswith(b"\x1f\x8b"):
-        source = _Replay(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(source))))
+        source = _Peekable(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(source))))
     return source
 
 
 def _parse(
     head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool]
 ) -> Iterator[Parsed]:
+    """Goes by the content, as pipes have no name and `.json` files often hold JSON Lines."""
     for signature, why in _REFUSED.items():
         if re.match(signature, head):
             raise SetupError(f"{name}: {why}.")
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
-    lines = [line.rstrip() for line in text.split(b"\n") if line.strip()]
     if _ARRAY.match(text):
         return read_documents(stream, name)
-    if _has_json_line(lines[:1] if suffix in (".csv", ".tsv") else lines):
+    starts_with_a_long_line = b"\n" not in text and b"\r" not in text and ".jsonl" in name
+    if starts_with_a_long_line or _JSON_LINE.search(text):
         return read_lines(stream, name)
-    if suffix in (".jsonl", ".ndjson") and lines[:1] != [b"{"] and b"}\r{" not in text:
-        return read_lines(stream, name)
-    if text.startswith(b"{") or suffix == ".json":
+    if text.startswith(b"{"):
         return read_documents(stream, name)
     try:
         sample = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
@@ -87,30 +85,15 @@ def _parse(
     return read_table(stream, name, sample, is_column)
 
 
-def _has_json_line(lines: list[bytes]) -> bool:
-    """Whether some line is a whole object, and not a member of an array around it."""
-    return any(
-        _is_object(line) and not before.endswith((b",", b"[", b":"))
-        for before, line in pairwise([b"", *lines])
-    )
-
-
-def _is_object(line: bytes) -> bool:
-    try:
-        return line.startswith(b"{") and type(parse_json(line)) is dict
-    except BadInput:
-        return False
-
-
-class _Replay(io.RawIOBase):
+class _Peekable(io.RawIOBase):
     """A stream whose head can be looked at before it is read. Damage ends it early."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
-        self.broken = False
+        self.damaged = False
         self.head = b""
         # A slow pipe of JSON Lines need not fill the head: its first line says enough.
-        while len(self.head) < _HEAD_BYTES and not _is_object(self.head.partition(b"\n")[0]):
+        while len(self.head) < _HEAD_BYTES and not _JSON_LINE.match(self.head):
             if not (more := self._read(_HEAD_BYTES)):
                 break
             self.head += more
@@ -127,7 +110,7 @@ class _Replay(io.RawIOBase):
 
     def _read(self, size: int) -> bytes:
         try:
-            return b"" if self.broken else self._stream.read1(size)
+            return b"" if self.damaged else self._stream.read1(size)
         except (OSError, EOFError, zlib.error):
-            self.broken = True
+            self.damaged = True
             return b""

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from json import JSONDecodeError
 from typing import Any, BinaryIO
 
-from venire.sources.items import BadInput, Parsed, TooLarge, Unreadable
-from venire.sources.parsing import LENIENT, MAX_RECORD_BYTES, TOO_LARGE, json_fault, parse_json
+from venire.sources.items import BadInput, CutOff, Parsed, TooLarge, Unreadable
+from venire.sources.parsing import LENIENT, MAX_RECORD_BYTES, TOO_LARGE, json_error, parse_json
 
 # Keys under which an export or an API lists its records.
 ENVELOPES = frozenset(
@@ -20,64 +20,47 @@ _STREAMED = ENVELOPES | {"resourceSpans", "resourceLogs", "batches", "observatio
 
 _CHUNK = 2**18
 _TOKEN = re.compile(r"[^\s,:\ufeff\x1a]")
-_TOP_LEVEL_LINE = re.compile(r"\n(?=[\[{])")
-# How an element opens: its indentation if it has any, else its first key.
-_OPENING = re.compile(r'\{(?:\n[ \t]{0,40}"| ?"\w{1,40}")')
-_MAX_FAULTS_IN_A_ROW = 100
 
 
 def read_documents(stream: BinaryIO, name: str) -> Iterator[Parsed]:
     window = _Window(stream, name)
-    while opener := window.peek():
-        in_array = opener == "["
-        try:
-            if in_array:
+    try:
+        while opener := window.peek():
+            if opener == "[":
                 yield from _elements(window)
                 continue
             try:
                 yield window.take()
-            except TooLarge as fault:
-                if opener != "{" or str(fault) != TOO_LARGE:
+            except TooLarge:
+                if opener != "{":
                     raise
                 yield from _members(window)
-        except BadInput as fault:
-            lost = "; the rest of this array was not read" if in_array else ""
-            yield Unreadable(window.place(), f"{fault}{lost}")
-            window.skip_to(_TOP_LEVEL_LINE)
+    except BadInput as error:
+        yield CutOff(window.place(), f"{error}. The rest of the file was not read")
 
 
 def _elements(window: "_Window") -> Iterator[Parsed]:
     window.at += 1
-    faults = 0
     while window.peek() != "]":
-        try:
-            yield window.take()
-            faults = 0
-        except BadInput as fault:
-            faults += 1
-            if faults > _MAX_FAULTS_IN_A_ROW:
-                raise
-            yield Unreadable(window.place(), str(fault))
-            if not window.skip_to(re.compile(rf",\s*(?={re.escape(window.opening())})")):
-                return
+        yield window.take()
     window.at += 1
 
 
 def _members(window: "_Window") -> Iterator[Parsed]:
     """An object too large to be one record may still be an envelope around many."""
+    place, is_envelope = window.place(), False
     window.at += 1
-    found = False
     while window.peek() != "}":
         key, _ = window.decode()
         if window.peek() == "[" and type(key) is str and key in _STREAMED:
-            found = True
+            is_envelope = True
             for row in _elements(window):
                 yield row if isinstance(row, Unreadable) else (row[0], {key: [row[1]]})
         else:
             window.decode()
-    if not found:
-        raise TooLarge(TOO_LARGE)
     window.at += 1
+    if not is_envelope:
+        yield Unreadable(place, TOO_LARGE)
 
 
 class _Window:
@@ -105,26 +88,13 @@ class _Window:
         self.at = token.start()
         return token[0]
 
-    def opening(self) -> str:
-        match = _OPENING.match(self._text, self.at)
-        return match[0] if match else "{"
-
-    def skip_to(self, pattern: re.Pattern[str]) -> bool:
-        while (match := pattern.search(self._text, self.at)) is None:
-            self.at = max(self.at, len(self._text) - 200)
-            if not self._extend(_CHUNK):
-                self.at = len(self._text)
-                return False
-        self.at = match.end()
-        return True
-
     def take(self) -> Parsed:
         place = self.place()
         _, text = self.decode()
         try:
             return place, parse_json(text.encode(errors="surrogateescape"))
-        except BadInput as fault:
-            return Unreadable(place, str(fault))
+        except BadInput as error:
+            return Unreadable(place, str(error))
 
     def decode(self) -> tuple[Any, str]:
         while True:
@@ -132,18 +102,17 @@ class _Window:
             try:
                 value, end = LENIENT.raw_decode(self._text, self.at)
             except JSONDecodeError as error:
-                # Only a value that runs into the window's end can be cured by more text.
-                cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
-                if cut and held > MAX_RECORD_BYTES:
-                    raise TooLarge(TOO_LARGE) from None
-                more = min(max(held, _CHUNK), MAX_RECORD_BYTES + 1 - held)
-                if not (cut and self._extend(more)):
-                    raise json_fault(error) from None
+                # The value may go on past the window's end.
+                if held > MAX_RECORD_BYTES:
+                    raise TooLarge(f"not valid JSON, or {TOO_LARGE}") from None
+                if not self._extend(min(max(held, _CHUNK), MAX_RECORD_BYTES + 1 - held)):
+                    raise json_error(error) from None
             except (ValueError, RecursionError) as error:
-                raise json_fault(error) from None
+                raise json_error(error) from None
             else:
-                text, self.at = self._text[self.at : end], end
-                return value, text
+                if end < len(self._text) or not self._extend(_CHUNK):  # so may a number
+                    text, self.at = self._text[self.at : end], end
+                    return value, text
 
     def _extend(self, size: int) -> bool:
         more = self._stream.read(size)

@@ -13,10 +13,10 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[Parsed]:
     for number, line in enumerate(iter(read_line, b""), 1):
         try:
             yield f"{name}:{number}", parse_json(line)
-        except BadInput as fault:
+        except BadInput as error:
             if len(line) > MAX_RECORD_BYTES:
                 yield Unreadable(f"{name}:{number}", TOO_LARGE)
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(2**20)
             elif line.strip(b" \t\r\n\x1a\xef\xbb\xbf"):
-                yield Unreadable(f"{name}:{number}", str(fault))
+                yield Unreadable(f"{name}:{number}", str(error))

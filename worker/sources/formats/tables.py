@@ -1,48 +1,60 @@
 """CSV and TSV, as spreadsheets save them."""
 
-import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec, module_from_spec
 from itertools import compress, islice
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
+from venire.core import SetupError
 from venire.sources.items import Cells, Parsed, TooLarge, Unreadable
 from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE, valid_unicode
 
-_DELIMITERS = ",\t;|"
-_SAMPLE_ROWS = 40
+_DELIMITERS = "\t;|,"
+_DELIMITER = re.compile(f"[{_DELIMITERS}]")
+_QUOTED = re.compile(r'"[^"]*"')
+_MAX_TITLE_LINES = 100
 _BAD_QUOTE = 'a quoted cell is not closed properly; write a quote inside a cell as ""'
 
 
-class _Header(NamedTuple):
-    delimiter: str
-    line: int  # the last one that it takes up
-    spaced: bool  # every delimiter is followed by a space
-    names: list[str]
+@cache
+def _csv() -> Any:
+    """A private copy of the parser, as its limit on a cell's size is set for a whole module."""
+    spec = find_spec("_csv")
+    assert spec
+    assert spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(2**31 - 1)  # `_Lines` limits the whole row
+    return module
 
 
 def read_table(
     stream: BinaryIO, name: str, head: str, is_column: Callable[[str], bool]
 ) -> Iterator[Parsed]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    header = _find_header(head, is_column)
-    if header is None:
+    top = list(islice(io.StringIO(head, newline=None), _MAX_TITLE_LINES))
+    if not (header_line := max(top, key=partial(_header_score, is_column), default="")).strip():
         return
-    keys = _distinct(header.names)
-    lines = _Lines(stream)
-    for number, cells in _rows(lines, header):
+    delimiter = max(_DELIMITERS, key=_QUOTED.sub("", header_line).count)
+    if delimiter not in header_line:
+        delimiter = ","
+    rows = _rows(_Lines(stream, top.index(header_line)), header_line, delimiter)
+    number, header = next(rows)
+    if isinstance(header, str):
+        raise SetupError(f"{name}:{number}: {header}.")
+    keys = _distinct(header)
+    for number, cells in rows:
         place = f"{name}:{number}"
-        if number <= header.line:
-            continue
         if isinstance(cells, str):
             yield Unreadable(place, cells)
-        elif not any(map(str.strip, cells)) or cells == header.names:
+        elif not any(map(str.strip, cells)) or cells == header:
             continue
         elif any(map(str.strip, cells[len(keys) :])):
             why = f"{len(cells)} cells under {len(keys)} headings"
-            yield Unreadable(place, f"{why}; quote cells that hold {header.delimiter!r}")
+            yield Unreadable(place, f"{why}; quote cells that hold {delimiter!r}")
         elif len(cells) == 1 < len(keys):
             yield Unreadable(
                 place, f"one cell under {len(keys)} headings; remove it if it is no row"
@@ -53,22 +65,11 @@ def read_table(
             yield place, Cells(compress(zip(keys, cells, strict=False), keys))
 
 
-def _find_header(head: str, is_column: Callable[[str], bool]) -> _Header | None:
-    """The row with most known names, under any delimiter; else the first that looks like one."""
-    best: tuple[tuple[int, ...], _Header] | None = None
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(head, newline=None), delimiter=delimiter)
-        filled = ((reader.line_num, row) for row in reader if any(map(str.strip, row)))
-        rows = list(islice(filled, _SAMPLE_ROWS))
-        widths = Counter(len(row) for _, row in rows)
-        for line, row in rows:
-            names = [name for cell in row if (name := _heading(cell))]
-            known = sum(len(name) < 100 and is_column(name) for name in names)
-            score = (known, len(names) if known else len(names) > 1, widths[len(row)], -line)
-            if best is None or score > best[0]:
-                spaced = all(cell[:1] in " " for cell in row[1:]) and row[0] == row[0].strip()
-                best = score, _Header(delimiter, line, spaced and len(names) > 1, row)
-    return best[1] if best else None
+def _header_score(is_column: Callable[[str], bool], line: str) -> tuple[int, int]:
+    """The header is the line with most known names, or else the first with several cells."""
+    names = [name for cell in _DELIMITER.split(line) if (name := _heading(cell))]
+    known = len({name for name in names if len(name) < 100 and is_column(name)})
+    return known, 0 if known else min(len(names), 2)
 
 
 def _heading(cell: str) -> str:
@@ -85,11 +86,10 @@ def _distinct(names: list[str]) -> list[str]:
     return keys
 
 
-def _rows(lines: "_Lines", header: _Header) -> Iterator[tuple[int, list[str] | str]]:
+def _rows(lines: "_Lines", header: str, delimiter: str) -> Iterator[tuple[int, list[str] | str]]:
     """Each row's first line number, with its cells or with what is wrong."""
-    start = partial(
-        csv.reader, lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
-    )
+    spaced = header.count(f"{delimiter} ") == header.count(delimiter) > 0
+    start = partial(_csv().reader, lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     reader = start()
     while True:
         number = lines.start_row()
@@ -100,22 +100,22 @@ def _rows(lines: "_Lines", header: _Header) -> Iterator[tuple[int, list[str] | s
         except TooLarge:
             yield number, TOO_LARGE
             reader = start()
-        except csv.Error:
+        except _csv().Error:
             for at, line in enumerate(lines.taken, number):
-                cells = line.removesuffix("\n").split("\t")
-                # Many programs write TSV with no quoting, so a quote there is only a quote.
-                unquoted = header.delimiter == "\t" and len(cells) == len(header.names)
-                if line.strip():
-                    yield at, cells if unquoted else _BAD_QUOTE
+                # The TSV standard has no quoting, so there a stray quote is only text.
+                if delimiter == "\t" and line.count("\t") == header.count("\t"):
+                    yield at, line.removesuffix("\n").split("\t")
+                elif line.strip():
+                    yield at, _BAD_QUOTE
 
 
 class _Lines:
     """Feeds the CSV reader, and keeps the lines of the current row up to the size limit."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: BinaryIO, titles: int) -> None:
         self._read = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape").readline
         self._before = 0
-        self.taken: list[str] = []
+        self.taken = [self._read() for _ in range(titles)]
 
     def start_row(self) -> int:
         self._before += len(self.taken)

@@ -1,15 +1,15 @@
-"""The shapes that need more than column names. The first that takes a document has it."""
+"""The schemas that need more than column names. The first that takes a document has it."""
 
 from venire.sources.schemas import alpaca, batch, jaeger, langfuse, litellm, otlp, sharegpt
 
-SHAPES = (
+SCHEMAS = (
     otlp.TRACES,
     otlp.LOGS,
-    jaeger.SHAPE,
+    jaeger.SCHEMA,
     langfuse.TRACE,
     langfuse.OBSERVATION,
-    litellm.SHAPE,
-    batch.SHAPE,
-    sharegpt.SHAPE,
-    alpaca.SHAPE,
+    litellm.SCHEMA,
+    batch.SCHEMA,
+    sharegpt.SCHEMA,
+    alpaca.SCHEMA,
 )

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from venire.sources.fragments import Found, Shape, Span
+from venire.sources.fragments import Fragment, Schema, Span
 from venire.sources.parsing import as_text
 from venire.sources.tracing.conventions import span_of
 from venire.sources.values import as_name, objects_in
 
 
-def _read(trace: dict[str, Any]) -> list[Found] | None:
+def _read(trace: dict[str, Any]) -> list[Fragment] | None:
     return [_span(span) for span in objects_in(trace["spans"])] if "spans" in trace else None
 
 
@@ -39,4 +39,4 @@ def _hex(value: Any, digits: int) -> str:
     return name.lower().zfill(digits) if (name := as_name(value)) else ""
 
 
-SHAPE = Shape(("traceID",), _read)
+SCHEMA = Schema(("traceID",), _read)

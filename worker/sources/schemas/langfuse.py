@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from venire.sources.fragments import Found, Shape, Span
+from venire.sources.fragments import Fragment, Schema, Span
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
 _TYPES = (
@@ -11,7 +11,7 @@ _TYPES = (
 )
 
 
-def _read_trace(export: dict[str, Any]) -> list[Found] | None:
+def _read_trace(export: dict[str, Any]) -> list[Fragment] | None:
     trace = mapping_of(export.get("trace")) or export
     observations = objects_in(export.get("observations") or trace.get("observations"))
     observations = [each for each in observations if each.get("type") in _TYPES]
@@ -23,7 +23,7 @@ def _read_trace(export: dict[str, Any]) -> list[Found] | None:
     return [_fields(trace, trace) | {"id": trace.get("id"), "ts": trace["timestamp"]}]
 
 
-def _read_observation(row: dict[str, Any]) -> list[Found] | None:
+def _read_observation(row: dict[str, Any]) -> list[Fragment] | None:
     return [_span(row, {})] if row.get("type") in _TYPES else None
 
 
@@ -51,5 +51,5 @@ def _fields(observation: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any
     }
 
 
-TRACE = Shape(("trace", "observations"), _read_trace)
-OBSERVATION = Shape(("traceId", "trace_id"), _read_observation)
+TRACE = Schema(("trace", "observations"), _read_trace)
+OBSERVATION = Schema(("traceId", "trace_id"), _read_observation)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from venire.sources.fragments import Found, Shape
+from venire.sources.fragments import Fragment, Schema
 from venire.sources.items import FAILED_CALL, NOT_A_CHAT
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import first, mapping_of
@@ -12,7 +12,7 @@ _CHAT_CALL = re.compile(r"completion|^_?a?responses|anthropic_mess|generate_cont
 _REDACTED = "redacted-by-litellm"
 
 
-def _read(payload: dict[str, Any]) -> list[Found] | None:
+def _read(payload: dict[str, Any]) -> list[Fragment] | None:
     if "startTime" not in payload:
         return None
     if payload.get("status") == "failure":
@@ -37,4 +37,4 @@ def _read(payload: dict[str, Any]) -> list[Found] | None:
     return [fields]
 
 
-SHAPE = Shape(("call_type",), _read)
+SCHEMA = Schema(("call_type",), _read)

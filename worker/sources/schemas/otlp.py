@@ -5,7 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
-from venire.sources.fragments import Found, MessageEvent, Shape, Span
+from venire.sources.fragments import Fragment, MessageEvent, Schema, Span
 from venire.sources.media import placeholder
 from venire.sources.parsing import as_text
 from venire.sources.tracing.conventions import event_of, span_of
@@ -16,7 +16,7 @@ _LOG_KEYS = ("resourceLogs", "resource_logs")
 _BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 
 
-def _read_traces(export: dict[str, Any]) -> Iterator[Found] | None:
+def _read_traces(export: dict[str, Any]) -> Iterator[Fragment] | None:
     resources = first(export, *_TRACE_KEYS) or mapping_of(export.get("trace")).get("resourceSpans")
     if not objects_in(resources) and export.keys().isdisjoint(_TRACE_KEYS[:2]):
         return None
@@ -30,7 +30,7 @@ def _read_traces(export: dict[str, Any]) -> Iterator[Found] | None:
     )
 
 
-def _read_logs(export: dict[str, Any]) -> Iterator[Found]:
+def _read_logs(export: dict[str, Any]) -> Iterator[Fragment]:
     for resource in objects_in(first(export, *_LOG_KEYS)):
         for scope in objects_in(first(resource, "scopeLogs", "scope_logs")):
             for entry in objects_in(first(scope, "logRecords", "log_records")):
@@ -105,5 +105,5 @@ def hex_id(value: Any) -> str:
     return name.lower() if name.strip("0") else ""
 
 
-TRACES = Shape((*_TRACE_KEYS, "trace"), _read_traces)
-LOGS = Shape(_LOG_KEYS, _read_logs)
+TRACES = Schema((*_TRACE_KEYS, "trace"), _read_traces)
+LOGS = Schema(_LOG_KEYS, _read_logs)

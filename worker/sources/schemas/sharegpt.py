@@ -3,12 +3,12 @@
 from typing import Any
 
 from venire.sources.columns import side_fields
-from venire.sources.fragments import Found, Shape
+from venire.sources.fragments import Fragment, Schema
 from venire.sources.parsing import embedded
 from venire.sources.values import objects_in
 
 
-def _read(row: dict[str, Any]) -> list[Found] | None:
+def _read(row: dict[str, Any]) -> list[Fragment] | None:
     turns = embedded(row["conversations"])
     if type(turns) is not list:
         return None
@@ -24,4 +24,4 @@ def _message(turn: dict[str, Any]) -> dict[str, Any]:
     return {"role": turn["from"], "content": turn.get("value")}
 
 
-SHAPE = Shape(("conversations",), _read)
+SCHEMA = Schema(("conversations",), _read)

@@ -18,13 +18,13 @@ from venire.sources.tracing.conventions import with_content
 
 _MAX_HOPS = 16  # between a wrapper and its child
 _MAX_REMEMBERED = 20_000
-_MAX_MARKS = 32
+_MAX_FINGERPRINTS = 32
 _MAX_UNWRITTEN_BYTES = 2**20
 _MAX_WAITING_BYTES = 32 * 2**20
 _SPANS = "CREATE TABLE spans (trace, span, parent, call)"
 
 
-class Call(msgspec.Struct):
+class TracedCall(msgspec.Struct):
     span: Span  # without its content
     record: Record | None = None
     skipped: Skipped | None = None
@@ -33,34 +33,34 @@ class Call(msgspec.Struct):
     def is_settled(self) -> bool:
         return self.record is None or self.record.response is not None
 
-    def marks(self) -> set[int]:
-        """Two spans, one inside the other, describe one call if they share a mark."""
+    def fingerprints(self) -> set[int]:
+        """Two spans, one inside the other, describe one call if they share a fingerprint."""
         if (record := self.record) is None:
             return {hash(self.skipped)}
         names = tuple(call.name for call in record.tool_calls)
         asked = tuple(turn.text.strip() for turn in record.turns if turn.role != "system")
-        marks = {hash((asked, record.tool_step))} if asked else set()
+        fingerprints = {hash((asked, record.tool_step))} if asked else set()
         if record.response is not None:
-            marks.add(hash((record.response.strip(), names)))
-        return marks
+            fingerprints.add(hash((record.response.strip(), names)))
+        return fingerprints
 
 
 class TraceMemory:
-    """What one batch must know of earlier ones. Bounded: the oldest entries are forgotten."""
+    """What later requests must know of earlier ones. Bounded: the oldest entries are forgotten."""
 
     def __init__(self) -> None:
-        self._marks: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
+        self._fingerprints: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
         self._asked: OrderedDict[tuple[str, str], _Question] = OrderedDict()
         self._asked_bytes = 0
 
-    def marks_below(self, trace_id: str, span_id: str) -> tuple[int, ...]:
-        return self._marks.get((trace_id, span_id), ())
+    def fingerprints_below(self, trace_id: str, span_id: str) -> tuple[int, ...]:
+        return self._fingerprints.get((trace_id, span_id), ())
 
-    def remember(self, trace_id: str, span_id: str, marks: set[int]) -> None:
-        earlier = self._marks.pop((trace_id, span_id), ())
-        self._marks[trace_id, span_id] = (*marks, *earlier)[:_MAX_MARKS]
-        if len(self._marks) > _MAX_REMEMBERED:
-            self._marks.popitem(last=False)
+    def remember(self, trace_id: str, span_id: str, fingerprints: set[int]) -> None:
+        earlier = self._fingerprints.pop((trace_id, span_id), ())
+        self._fingerprints[trace_id, span_id] = (*fingerprints, *earlier)[:_MAX_FINGERPRINTS]
+        if len(self._fingerprints) > _MAX_REMEMBERED:
+            self._fingerprints.popitem(last=False)
 
     def add_event(self, event: MessageEvent) -> Span | None:
         """A call's messages are logged when it starts, its answer often in a later export."""
@@ -102,11 +102,11 @@ class _Question:
 
 
 class Traces:
-    """Holds the spans of one batch until it ends, as a wrapper may come anywhere in it."""
+    """Holds the spans of one input until it ends, as a wrapper may come anywhere in it."""
 
     def __init__(self, memory: TraceMemory) -> None:
         self._memory = memory
-        self._spans: Connection | None = None  # only a large batch needs it
+        self._spans: Connection | None = None  # only a large input needs it
         self._count = 0
         self._unwritten: list[tuple[str, str, str, bytes]] = []
         self._unwritten_bytes = 0
@@ -152,7 +152,7 @@ class Traces:
             self._spans.close()
 
 
-_decode_call = msgspec.json.Decoder(Call).decode
+_decode_call = msgspec.json.Decoder(TracedCall).decode
 
 
 class _Trace:
@@ -160,26 +160,28 @@ class _Trace:
         self._id = trace_id
         self._memory = memory
         self.parents: dict[str, str] = {}
-        self.calls: dict[str, Call] = {}
+        self.calls: dict[str, TracedCall] = {}
 
     def items(self) -> Iterator[Record | Skipped]:
-        marks = {node: call.marks() for node, call in self.calls.items()}
-        for node in [node for node in marks if self._was_read_above(node, marks[node])]:
+        fingerprints = {node: call.fingerprints() for node, call in self.calls.items()}
+        for node in [
+            node for node in fingerprints if self._was_read_above(node, fingerprints[node])
+        ]:
             del self.calls[node]
-        below = self._marks_below(marks)
+        below = self._fingerprints_below(fingerprints)
         wrappers = {
             node
             for node, call in self.calls.items()
-            if below[node] & marks[node] or (below[node] and not call.is_settled)
+            if below[node] & fingerprints[node] or (below[node] and not call.is_settled)
         }
         seen: set[object] = set()
         previous = None
         for node, call in sorted(self.calls.items(), key=lambda pair: _start(pair[1])):
             outer = [each for each in self._ancestors(node) if each in self.calls]
             is_echo = not call.is_settled and any(
-                each not in wrappers and marks[node] <= marks[each] for each in outer
+                each not in wrappers and fingerprints[node] <= fingerprints[each] for each in outer
             )
-            identity = (call.span.response_id or node, frozenset(marks[node]))
+            identity = (call.span.response_id or node, frozenset(fingerprints[node]))
             if node in wrappers or is_echo or identity in seen:
                 continue
             seen.add(identity)
@@ -189,26 +191,26 @@ class _Trace:
                 continue
             around = [self.calls[each] for each in outer if each in wrappers]
             if call.is_settled:
-                self._memory.remember(self._id, f"read {node}", marks[node])
+                self._memory.remember(self._id, f"read {node}", fingerprints[node])
             previous = _continued(_merged(call.span, call.record, around), previous)
             yield previous
 
-    def _was_read_above(self, node: str, marks: set[int]) -> bool:
+    def _was_read_above(self, node: str, fingerprints: set[int]) -> bool:
         """A wrapper in another service can be exported before its child."""
         return any(
-            not marks.isdisjoint(self._memory.marks_below(self._id, f"read {each}"))
+            not fingerprints.isdisjoint(self._memory.fingerprints_below(self._id, f"read {each}"))
             for each in self._ancestors(node)
             if each not in self.parents
         )
 
-    def _marks_below(self, marks: dict[str, set[int]]) -> dict[str, set[int]]:
+    def _fingerprints_below(self, fingerprints: dict[str, set[int]]) -> dict[str, set[int]]:
         below: dict[str, set[int]] = defaultdict(set)
         for node in self.parents:
-            earlier = self._memory.marks_below(self._id, node)
+            earlier = self._memory.fingerprints_below(self._id, node)
             is_settled = node in self.calls and self.calls[node].is_settled
             if earlier or is_settled:
                 below[node].update(earlier)
-                rising = {*earlier, *(marks[node] if is_settled else ())}
+                rising = {*earlier, *(fingerprints[node] if is_settled else ())}
                 for ancestor in self._ancestors(node):
                     below[ancestor] |= rising
         # A child ends, and so is exported, before its parent.
@@ -225,11 +227,11 @@ class _Trace:
         return path[1:]
 
 
-def _start(call: Call) -> float:
+def _start(call: TracedCall) -> float:
     return call.record.ts.timestamp() if call.record and call.record.ts else 0
 
 
-def _merged(span: Span, record: Record, wrappers: list[Call]) -> Record:
+def _merged(span: Span, record: Record, wrappers: list[TracedCall]) -> Record:
     """The innermost view of a call, with what only its wrappers know."""
     request_id, response_id, name = span.request_id, span.response_id, span.name
     for wrapper in wrappers:

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from venire.sources.assembly import Fields
-from venire.sources.fragments import MessageEvent, Span
+from venire.sources.fragments import Fields, MessageEvent, Span
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
