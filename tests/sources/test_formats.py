@@ -1,13 +1,15 @@
+import csv
 import gzip
 import io
 import json
 import tracemalloc
 
 import pytest
+from support import settings
 
 from venire.core import SetupError
 from venire.judges import Record
-from venire.sources import MAX_DEPTH, Unreadable, read_records, read_rows
+from venire.sources import MAX_DEPTH, CutOff, Unreadable, read_records, read_rows
 from venire.sources.formats import documents, lines, tables
 
 ROWS = [
@@ -94,20 +96,42 @@ def test_a_workbook_is_refused_with_the_cure(read):
 def test_a_cut_gzip_keeps_what_it_can_and_says_so(read):
     *records, last = read(gzip.compress(JSONL.encode())[:-4])
     assert records == RECORDS
+    assert type(last) is CutOff
     assert "cut off" in last.why
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_broken_element_costs_only_itself(read, indent):
-    text = json.dumps([{"id": "0", "prompt": "HERE"}, *ROWS], indent=indent)
-    bad, *records = read(text.replace('"HERE"', "oops"), "a.json")
+def test_nothing_is_guessed_after_a_broken_element(read, indent):
+    text = json.dumps([ROWS[0], {"id": "0", "prompt": "HERE"}, ROWS[1]], indent=indent)
+    good, bad = read(text.replace('"HERE"', "oops"), "a.json")
+    assert (good, type(bad)) == (RECORDS[0], CutOff)
     assert "not valid JSON" in bad.why
-    assert records == RECORDS
 
 
-def test_a_cut_array_says_so(read):
-    good, bad = read(json.dumps(ROWS)[:-9], "a.json")
-    assert (good, type(bad)) == (RECORDS[0], Unreadable)
+@pytest.mark.parametrize("document", [ROWS, {"data": ROWS}])
+def test_json_cut_at_any_point_is_a_loss_of_unknown_size(read, document):
+    text = json.dumps(document)
+    for end in range(1, len(text)):
+        *records, last = read(text[:end], "a.json")
+        assert (records, type(last)) == (RECORDS[: len(records)], CutOff)
+
+
+def test_a_cut_file_fails_a_gate_that_its_readable_part_passes(project):
+    rows = [{"id": n, "prompt": "q", "response": f"answer {n}"} for n in range(400)]
+    whole = gzip.compress("".join(json.dumps(row) + "\n" for row in rows).encode())
+    project.configure(settings({"id": "code-output-nonempty", "sample_rate": 1}))
+    path = project.log([]).with_name("log.jsonl.gz")
+    for data, status, cut_off in ((whole, 0, 0), (whole[:-20], 1, 1)):
+        path.write_bytes(data)
+        result = project.run("score", path, "--fail-under", 0.9, "--max-unscored", 0.5, "--json")
+        assert (result.returncode, json.loads(result.stdout)["cut_off"]) == (status, cut_off)
+    assert project.run("compare", path, path, "--max-unscored", 0.5).returncode == 1
+
+
+def test_a_long_cell_is_read_and_the_callers_limit_is_left_alone(read):
+    limit = csv.field_size_limit()
+    [record] = read(f"prompt,response\nq,{'a' * (limit + 1)}\n", "a.csv")
+    assert (len(record.response), csv.field_size_limit()) == (limit + 1, limit)
 
 
 def test_badly_quoted_rows_are_reported_and_none_is_swallowed(read):
@@ -137,12 +161,11 @@ def test_cells_spell_lists_and_missing_values(read):
 
 
 @pytest.mark.usefixtures("small_limit")
-@pytest.mark.parametrize("module", [lines, documents, tables])
+@pytest.mark.parametrize("module", [lines, tables])
 def test_an_oversized_record_costs_only_itself(read, module):
     big = {"id": "0", "prompt": "q", "response": "long\n" * 5000}
     text = {
         lines: f"{json.dumps(big)}\n{JSONL}",
-        documents: json.dumps([big, *ROWS]),
         tables: CSV.replace("\n", f'\n0,q,"{big["response"]}"\n', 1),
     }[module]
     bad, *records = read(text, "a.txt")

@@ -82,7 +82,7 @@ def _files(path: str | Path) -> list[str | Path]:
 
 
 def _checked(
-    file: str | Path, read: Callable[[str | Path], Any], lookahead: Lookahead
+    file: str | Path, read: Callable[[str | Path], Any], lookahead: "Lookahead"
 ) -> tuple[Iterable[Parsed], Dates]:
     if str(file) != STDIN and os.path.isfile(file):  # noqa: PTH113 (never raises)
         with closing(read(file)) as rows:

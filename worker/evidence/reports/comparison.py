@@ -24,7 +24,7 @@ from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import design_effect, wilson
 from venire.judges import Record
 from venire.outcome import Basis, Outcome
-from venire.sources import Item, Unreadable
+from venire.sources import CutOff, Item, Unreadable
 from venire.store.judging.variants import MADE_UP_CASE, Variant, same_request
 
 PairedOn = Literal["case", "id", "prompt"]
@@ -116,6 +116,7 @@ class Comparison(msgspec.Struct, frozen=True):
     max_drop: float | None
     read: dict[str, int]  # by side
     unreadable: dict[str, int]
+    cut_off: dict[str, int]
     spent_usd: float
     evaluators: dict[str, Difference]
 
@@ -125,6 +126,8 @@ class Comparison(msgspec.Struct, frozen=True):
             sides: list[Side] = [getattr(result, name) for result in self.evaluators.values()]
             if not any(side.sampled for side in sides):
                 return f"No row of {name.upper()} was judged."
+            if self.cut_off[name]:
+                return f"{name.upper()} is cut off, so an unknown number of its rows is missing."
             lost = self.unreadable[name] / (read + self.unreadable[name])
             lost += max((side.failed + side.refused) / max(1, side.sampled) for side in sides)
             if lost > max_unscored:
@@ -194,12 +197,14 @@ class Comparer:
         self._cases: dict[str, dict[tuple[str, str], dict[Variant, str]]] = {"a": {}, "b": {}}
         self._read = {"a": 0, "b": 0}
         self._unreadable = {"a": 0, "b": 0}
+        self._cut_off = {"a": 0, "b": 0}
         self._results: defaultdict[tuple[str, str], _Results] = defaultdict(_Results)
 
     def items(self, a: Iterable[Item], b: Iterable[Item]) -> Iterator[Item]:
         for side, items in (("a", a), ("b", b)):
             for item in items:
                 (self._unreadable if isinstance(item, Unreadable) else self._read)[side] += 1
+                self._cut_off[side] += isinstance(item, CutOff)
                 if isinstance(item, Record):
                     item = aligned(item, self._paired_on)
                     alike = self._cases[side].setdefault((item.id, item.content_hash()), {})
@@ -221,7 +226,9 @@ class Comparer:
         self, versions: Mapping[str, str], max_drop: float | None, spent_usd: float
     ) -> Comparison:
         found = {name: self._compare(name, ver, max_drop or 0) for name, ver in versions.items()}
-        return Comparison(self._paired_on, max_drop, self._read, self._unreadable, spent_usd, found)
+        return Comparison(
+            self._paired_on, max_drop, self._read, self._unreadable, self._cut_off, spent_usd, found
+        )
 
     def _compare(self, name: str, version: str, max_drop: float) -> Difference:
         a, b, paired = self._results[name, "a"], self._results[name, "b"], bool(self._paired_on)

@@ -14,7 +14,7 @@ from venire.pipeline.sampling import draw
 from venire.pipeline.scoring.spool import Place, RunSpool
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
 from venire.plan import Evaluator
-from venire.sources import Item, Skipped, Unreadable
+from venire.sources import CutOff, Item, Skipped, Unreadable
 from venire.store import Store
 from venire.store.judging.requests import StoredRequest
 
@@ -54,6 +54,7 @@ class Sampler:
         """Unless `dry`, stored verdicts are restated where the input says more of them."""
         self.records = 0
         self.unreadable = 0
+        self.cut_off = 0
         self.unreadable_shown: list[Unreadable] = []
         self.skipped: Counter[str] = Counter()
         self.shares = [EvaluatorCounts(evaluator) for evaluator in evaluators]
@@ -72,7 +73,8 @@ class Sampler:
                 self.skipped[item.why] += 1
             else:
                 self.unreadable += 1
-                if self.unreadable <= UNREADABLE_SHOWN:
+                self.cut_off += isinstance(item, CutOff)
+                if self.unreadable <= UNREADABLE_SHOWN or isinstance(item, CutOff):
                     self.unreadable_shown.append(item)
         self._sort_all()
 

@@ -111,6 +111,7 @@ class Scoring:
         return Summary(
             read=survey.records + survey.skipped.total(),
             unreadable=survey.unreadable,
+            cut_off=survey.cut_off,
             unreadable_lines=survey.unreadable_shown,
             skipped=dict(survey.skipped),
             interrupted=self.interrupted,

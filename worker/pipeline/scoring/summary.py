@@ -63,6 +63,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     skipped: dict[str, int]
     interrupted: bool
     evaluators: dict[str, Verdicts]
+    cut_off: int = 0  # of `unreadable`: files whose rest, of unknown size, could not be read
     waves: int = 0  # of batches that this run submitted
     open_batches: list[OpenBatch] = []
 
@@ -77,7 +78,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         unscored = max(((r.failed + r.refused + r.left) / r.sampled for r in sampled), default=0)
         if lost + unscored > max_unscored or any(result.stopped for result in results):
             return 1
-        if not any(result.eligible for result in results):
+        if self.cut_off or not any(result.eligible for result in results):
             return 1
         if fail_under is None:
             return 0

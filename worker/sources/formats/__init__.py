@@ -29,6 +29,7 @@ _REFUSED = {
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",
 }
 _ARRAY = re.compile(rb'\[\s*(?:[\[\]{"]|$)')
+_DOCUMENT = re.compile(rb"\{\r?\n|.*\}\r\{")  # indented, or with no line feeds
 # An object on a line of its own. In a table's cell, its quotes would be doubled.
 _JSON_LINE = re.compile(rb'^\{ ?"[^"][^\r\n]*\}[ \t\r]*\n(?!\s*[\],}])', re.MULTILINE)
 
@@ -71,12 +72,12 @@ def _parse(
         if re.match(signature, head):
             raise SetupError(f"{name}: {why}.")
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
     if _ARRAY.match(text):
         return read_documents(stream, name)
-    starts_with_a_long_line = b"\n" not in text and b"\r" not in text and ".jsonl" in name
-    if starts_with_a_long_line or _JSON_LINE.search(text):
+    if _JSON_LINE.search(text) or (suffix in (".jsonl", ".ndjson") and not _DOCUMENT.match(text)):
         return read_lines(stream, name)
-    if text.startswith(b"{"):
+    if text.startswith(b"{") or suffix == ".json":
         return read_documents(stream, name)
     try:
         sample = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
