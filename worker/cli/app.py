@@ -1,14 +1,36 @@
-"""Finds the commands, and turns what they raise into a message and an exit status."""
+"""Lists the commands, and turns what they raise into a message and an exit status."""
 
 import io
 import os
-import pkgutil
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from venire.cli import commands
+# Each is the module of that name in commands/.
+COMMANDS = (
+    *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "init", "label"),
+    *("outcomes", "purge", "report", "schema", "score", "serve", "spend", "store", "validate"),
+    "view",
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"venire {version('venire')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", is_eager=True, callback=_print_version, help="Show the version."),
+    ] = False,
+) -> None:
+    """LLM judges for logged LLM traffic, under a hard daily cap."""
 
 
 def build_app() -> typer.Typer:
@@ -18,13 +40,13 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    app.callback(help="LLM judges for logged LLM traffic, under a hard daily cap.")(lambda: None)
-    for module in pkgutil.iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{module.name}").command
+    app.callback()(_options)
+    for name in COMMANDS:
+        command = import_module(f"venire.cli.commands.{name}").command
         if isinstance(command, typer.Typer):
-            app.add_typer(command, name=module.name)
+            app.add_typer(command, name=name)
         else:
-            app.command(module.name)(command)
+            app.command(name)(command)
     return app
 
 
@@ -52,6 +74,6 @@ def _explain(error: BaseException) -> int:
         # The store explains its own errors, so this is one of the temporary files.
         warn("venire: no room for temporary files. Free some, or set TMPDIR to a larger disk.")
     else:
-        # The text of an error that nobody foresaw may hold a key or a URL.
+        # The text of an unexpected error may hold a key or a URL.
         warn(f"venire: unexpected {type(error).__name__}. VENIRE_TRACEBACK=1 shows where.")
     return 2 if isinstance(error, SetupError) else 1

@@ -1,4 +1,5 @@
 """One module for each command, named after it, whose `command` is a function or a `Typer`.
 
-`--help` imports them all, so each imports what it runs inside its function.
+List a new one in `app.COMMANDS`. `--help` imports them all, so each imports what it runs inside
+its function.
 """
