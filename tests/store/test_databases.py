@@ -1,7 +1,10 @@
 """What both databases must do alike."""
 
 import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
 import anyio
 import pytest
@@ -13,11 +16,11 @@ from venire.core import SetupError
 from venire.judges import Record
 from venire.mock import MockProvider
 from venire.store import Store, StoreUnavailable
-from venire.store.db.counters import next_numbers, read_counter, set_counter
+from venire.store.db.counters import next_numbers, read_counter, read_counter_later, set_counter
 from venire.store.db.text import as_key
 from venire.store.judging.requests import stored_requests
 from venire.store.judging.rollups import roll_up
-from venire.store.judging.votes import GRACE, claim, claimed, renew_owner
+from venire.store.judging.votes import GRACE, claim, claimed_later, renew_owner
 
 LONG = random.Random(1).randbytes(6000).hex()  # too random to compress into an index
 
@@ -68,6 +71,37 @@ def test_values_come_back_alike(store):
         assert db.execute("DELETE FROM counters WHERE name IN ('what?', ?)", ["100%"]) == 2
 
 
+def test_a_later_query_reads_as_of_when_it_was_made(store):
+    with store.writing() as db:
+        before = read_counter_later(db, "test")
+        set_counter(db, "test", 1)
+        between = read_counter_later(db, "test")
+        set_counter(db, "test", 2)
+        assert read_counter(db, "test") == 2
+        last = read_counter_later(db, "test")
+        assert (last(), between(), before(), last()) == (2, 1, 0, 2)
+
+
+@pytest.mark.parametrize("why", ["no store", "Upgrade Venire"])
+def test_a_store_that_fails_to_open_leaves_no_connection(location, monkeypatch, why):
+    if why == "Upgrade Venire":
+        with Store(location) as store, store.writing() as db:
+            db.execute("INSERT INTO migrations VALUES ('9999_future')")
+    elif isinstance(location, Path):
+        location.parent.mkdir()
+        location.touch()
+    driver = sqlite3 if isinstance(location, Path) else import_module("psycopg")
+    connect, opened = driver.connect, []
+    monkeypatch.setattr(
+        driver, "connect", lambda *a, **k: opened.append(connect(*a, **k)) or opened[-1]
+    )
+    with pytest.raises(SetupError, match=why):
+        Store(location, create=False)
+    (connection,) = opened
+    with pytest.raises(driver.Error, match="closed"):
+        connection.cursor()
+
+
 def test_a_large_write_and_lookup(store):
     names = [f"n{n}" for n in range(40_000)]
     with store.writing() as db:
@@ -77,7 +111,7 @@ def test_a_large_write_and_lookup(store):
 
 
 @pytest.mark.asyncio
-async def test_rows_picked_beside_other_writers_are_picked_once(store, location):
+async def test_rows_picked_by_concurrent_writers_are_picked_once(store, location):
     def pick(db):
         free = f"SELECT name FROM counters WHERE value = 0 LIMIT 3{db.skip_locked}"
         return db.query(f"UPDATE counters SET value = 1 WHERE name IN ({free}) RETURNING name")
@@ -117,6 +151,9 @@ async def test_odd_text_spoils_no_commit_and_is_not_paid_for_twice(project, loca
 
 @pytest.mark.asyncio
 async def test_after_an_outage_the_others_have_time_to_renew_their_claims(location):
+    def claimed(db, keys):
+        return claimed_later(db, keys)()
+
     def fail(db):
         raise StoreUnavailable
 

@@ -199,6 +199,6 @@ def test_a_frozen_writer_loses_the_lock(cluster, relay, own_postgres, short_wait
 def test_a_server_that_stops_answering_is_given_up(relay, own_postgres, monkeypatch):
     with Store(own_postgres) as store:
         relay.fault = lambda data: "stall" if b"BEGIN" in data else None
-        monkeypatch.setattr(driver, "_WRITE_PATIENCE", 0.2)
+        monkeypatch.setattr(driver, "_WRITE_TIMEOUT", 0.2)
         with pytest.raises(StoreUnavailable, match="no answer"), store.writing():
             pass

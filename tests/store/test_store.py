@@ -50,16 +50,22 @@ def test_a_migration_that_fails_leaves_nothing_half_done(tmp_path, monkeypatch):
         assert db.query("SELECT name FROM migrations") == [("0001_a",), ("0002_b",)]
 
 
-def test_a_file_that_is_no_store_is_refused_untouched(tmp_path):
+def test_a_file_that_is_no_store_is_refused_untouched_and_closed(tmp_path, monkeypatch):
     log, foreign = tmp_path / "log.jsonl", tmp_path / "app.db"
     log.write_text('{"prompt": "Hi"}\n' * 100)
     with sqlite3.connect(foreign) as connection:
         connection.execute("CREATE TABLE migrations (name)")
+    connect, opened = sqlite3.connect, []
+    monkeypatch.setattr(
+        sqlite3, "connect", lambda *a, **k: opened.append(connect(*a, **k)) or opened[-1]
+    )
     for path in (log, foreign):
         before = path.read_bytes()
         with pytest.raises(SetupError, match="--store"):
             Store(path)
         assert path.read_bytes() == before
+        with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+            opened.pop().cursor()
 
 
 def test_reading_makes_no_store(tmp_path):

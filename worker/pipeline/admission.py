@@ -9,9 +9,9 @@ from venire.pipeline.previous import find_verdicts, settled
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
-from venire.store.evidence.promotions import Promoted, promoted_segments
+from venire.store.evidence.promotions import Promoted, promoted_segments_later
 from venire.store.judging.batches import batches_buying
-from venire.store.judging.votes import claim, claimed, find_votes, renew_owner
+from venire.store.judging.votes import claim, claimed_later, find_votes, renew_owner
 
 IN_BATCH = Verdict(
     "refused",
@@ -34,12 +34,10 @@ def admit(
 ) -> Admission:
     version = evaluator.id, evaluator.version
     works = [job.work for job in jobs]
-    promoted, found, taken = db.together(
-        lambda: promoted_segments(db, *version),
-        lambda: find_verdicts(db, evaluator, works),
-        lambda: claimed(db, [key for job in jobs for key in job.keys.values()]),
-    )
-    admission = Admission(promoted)
+    promoted = promoted_segments_later(db, *version)
+    claims = claimed_later(db, [key for job in jobs for key in job.keys.values()])
+    found = find_verdicts(db, evaluator, works)
+    admission, taken = Admission(promoted()), claims()
     undecided = []
     for job, outcome in zip(jobs, settled(db, evaluator, works, found), strict=True):
         if outcome:

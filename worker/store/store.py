@@ -1,8 +1,8 @@
-"""An open store. The modules beside this one hold its queries, as functions of a `Database`."""
+"""An open store. Its queries are functions of a `Database`, in the folders beside this file."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -20,14 +20,16 @@ from venire.store.db.sqlite import SQLite
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_REPEATS_WITHIN = 60  # seconds of the store's return; an equal call after that is a new one
+_RETRY_WINDOW = 60  # seconds after an outage in which an equal write counts as a retry
 
 
-class _Attempt(NamedTuple):
+class _Commit(NamedTuple):
+    """A write whose commit raised, though it may have taken effect."""
+
     receipt: int
     call: tuple[object, ...]
     result: Any
-    heard_at: float = 0  # when it was found to have been committed
+    confirmed_at: float = 0  # when it was found to have taken effect
 
 
 class Store:
@@ -40,16 +42,19 @@ class Store:
         if not (create or store_exists(location)):
             raise missing
         self._lock = Lock()
-        self._away = False
+        self._in_outage = False
         self._receipts = count(1)
-        self._in_doubt: _Attempt | None = None
-        self._unheard: deque[_Attempt] = deque(maxlen=64)  # committed, but their callers saw errors
+        self._in_doubt: _Commit | None = None
+        self._confirmed: deque[_Commit] = deque(maxlen=64)  # kept for their callers' retries
         try:
-            self._db = _connect(location, clock or Clock())
-            with self.reading() as db:
-                if not (create or db.has_table("migrations")):
-                    raise missing
-            migrate(self._db)
+            with ExitStack() as on_failure:
+                self._db = _connect(location, clock or Clock())
+                on_failure.callback(self._db.close)
+                with self.reading() as db:
+                    if not (create or db.has_table("migrations")):
+                        raise missing
+                migrate(self._db)
+                on_failure.pop_all()
         except StoreError as error:
             raise SetupError(str(error)) from error
 
@@ -84,7 +89,7 @@ class Store:
     async def write_concurrently(
         self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments
     ) -> T:
-        """Like `write`, but other processes write meanwhile. Pick rows with `db.skip_locked`."""
+        """Like `write`, but without the store-wide lock. Pick rows with `db.skip_locked`."""
         run = partial(self._change, False, change, arguments)
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
 
@@ -92,18 +97,18 @@ class Store:
         call = (change, *arguments)
         with self._lock, self._noting_outages():
             if self._in_doubt and self._db.committed(self._in_doubt.receipt):
-                self._unheard.append(self._in_doubt._replace(heard_at=self._db.now))
+                self._confirmed.append(self._in_doubt._replace(confirmed_at=self._db.now))
             self._in_doubt = None
-            for place, attempt in enumerate(self._unheard):
-                if attempt.call == call and self._db.now < attempt.heard_at + _REPEATS_WITHIN:
-                    del self._unheard[place]
-                    return cast(T, attempt.result)
+            for index, commit in enumerate(self._confirmed):
+                if commit.call == call and self._db.now < commit.confirmed_at + _RETRY_WINDOW:
+                    del self._confirmed[index]
+                    return cast(T, commit.result)
             receipt = next(self._receipts)
             with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
-                if self._away:
-                    self._away, self._db.back_at = False, self._db.now
+                if self._in_outage:
+                    self._in_outage, self._db.recovered_at = False, self._db.now
                 result = change(self._db, *arguments)
-                self._in_doubt = _Attempt(receipt, call, result)
+                self._in_doubt = _Commit(receipt, call, result)
             self._in_doubt = None
             return result
 
@@ -112,7 +117,7 @@ class Store:
         try:
             yield
         except StoreUnavailable:
-            self._away = True
+            self._in_outage = True
             raise
 
     @cached_property

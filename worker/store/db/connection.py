@@ -1,4 +1,4 @@
-"""A connection to PostgreSQL: the gate before it, pipelined statements, and safe messages.
+"""A connection to PostgreSQL: the egress check, pipelined statements, and error messages.
 
 libpq's own messages name hosts and users, and quote a malformed URL, so none is passed on.
 """
@@ -6,7 +6,7 @@ libpq's own messages name hosts and users, and quote a malformed URL, so none is
 import os
 import re
 import selectors
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -30,7 +30,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
 }
 _CHECK_URL = "Check the URL in the variable that `store.url_env` names."
-_REFUSALS = {
+_CONNECT_ERRORS = {
     "password|authentication": f"refused the user or password. {_CHECK_URL}",
     "pg_hba": "does not admit this user from this host. Add them to its pg_hba.conf.",
     "does not exist": f"has no such database or user. Create it. {_CHECK_URL}",
@@ -40,7 +40,7 @@ _REFUSALS = {
     "": f"cannot be reached. Is it running? {_CHECK_URL}",
 }
 # By the start of the SQLSTATE.
-_TROUBLES: dict[str, tuple[type[StoreError], str]] = {
+_STATEMENT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
     "25006": (StoreUnavailable, "is read-only. Point the URL at the primary server."),
     "53100": (StoreUnavailable, "has a full disk. Free some space. What was committed is safe."),
     "42501": (StoreError, "denied permission. The user must own, or may create, schema venire."),
@@ -52,13 +52,13 @@ _TROUBLES: dict[str, tuple[type[StoreError], str]] = {
 _PARAMETER = re.compile(r"'[^']*'|--.*|\?")
 
 
-class Locked(StoreUnavailable):
+class LockTimeout(StoreUnavailable):
     def __init__(self) -> None:
         super().__init__("The PostgreSQL store is locked by another program's long transaction.")
 
 
 def read_parameters(location: Postgres) -> dict[str, Any]:
-    """What to connect with, once every host that libpq might try has passed the gate."""
+    """What to connect with, once every host that libpq might try has passed the egress check."""
     url = location.environ.get(location.url_env, "").strip()
     if not url:
         raise StoreError(
@@ -93,17 +93,22 @@ class _Number(Loader):
 
 
 class Connection:
-    """Statements queue up in `send`, and all cross the network at the next `receive`.
+    """libpq's pipeline mode: statements queue up, and go in one round trip when a result is needed.
 
-    This is libpq's pipeline mode. psycopg's cursors would write once for each statement, and could
-    wait for ever on a server that has hung. After any error, the connection is to be closed.
+    psycopg's own `pipeline()` takes about three times the CPU, and has no timeout for a server
+    that hangs. After any error, close the connection.
     """
 
-    def __init__(self, parameters: dict[str, Any]) -> None:
+    def __init__(self, parameters: dict[str, Any], timeout: float) -> None:
+        self.timeout = timeout
+        self._queued = 0
+        self._results: list[PGresult] = []  # of the queued statements, once they have gone
         try:
             self._connection = psycopg.connect(**parameters, autocommit=True)
         except (psycopg.Error, UnicodeError) as error:
-            why = next(why for sign, why in _REFUSALS.items() if re.search(sign, str(error)))
+            why = next(
+                why for pattern, why in _CONNECT_ERRORS.items() if re.search(pattern, str(error))
+            )
             raise StoreUnavailable(f"The PostgreSQL store {why}") from None
         self._pq = self._connection.pgconn
         if self._pq.parameter_status(b"server_encoding") not in (b"UTF8", b"SQL_ASCII"):
@@ -116,7 +121,8 @@ class Connection:
         self._selector.register(self._socket, selectors.EVENT_READ)
         self._pq.enter_pipeline_mode()
 
-    def send(self, sql: str, parameters: Sequence[object] = ()) -> None:
+    def send(self, sql: str, parameters: Sequence[object] = ()) -> Callable[[], PGresult]:
+        """Queue a statement. Call for its result, or the first error of its round trip."""
         formats = [PyFormat.AUTO] * len(parameters)
         try:
             values = self._adapt.dump_sequence(parameters, formats)
@@ -128,17 +134,26 @@ class Connection:
             )
         except psycopg.OperationalError:
             raise _lost() from None
+        results, index = self._results, self._queued
+        self._queued += 1
 
-    def receive(self, patience: float) -> list[PGresult]:
-        """The results of the statements sent, or the first error among them."""
+        def result() -> PGresult:
+            if not results:
+                results.extend(self._round_trip())
+                self._results, self._queued = [], 0
+            return results[index]
+
+        return result
+
+    def _round_trip(self) -> list[PGresult]:
         try:
             self._pq.pipeline_sync()
             while self._pq.flush():
-                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE, patience)
+                self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
             results: list[PGresult] = []
             while self._pq.status == psycopg.pq.ConnStatus.OK:
                 while self._pq.is_busy():
-                    self._wait(selectors.EVENT_READ, patience)
+                    self._wait(selectors.EVENT_READ)
                 if result := self._pq.get_result():
                     if result.status == ExecStatus.PIPELINE_SYNC:
                         return results
@@ -157,10 +172,12 @@ class Connection:
         self._selector.close()
         self._connection.close()
 
-    def _wait(self, events: int, patience: float) -> None:
+    def _wait(self, events: int) -> None:
         self._selector.modify(self._socket, events)
-        if not self._selector.select(patience):
-            raise StoreUnavailable(f"The PostgreSQL store gave no answer in {patience:g} seconds.")
+        if not self._selector.select(self.timeout):
+            raise StoreUnavailable(
+                f"The PostgreSQL store gave no answer in {self.timeout:g} seconds."
+            )
         self._pq.consume_input()
 
 
@@ -178,8 +195,8 @@ def _explained(error: psycopg.Error) -> Exception:
     if error.sqlstate is None:
         return _lost()
     if error.sqlstate == "55P03":
-        return Locked()
-    for start, (kind, what) in _TROUBLES.items():
+        return LockTimeout()
+    for start, (kind, what) in _STATEMENT_ERRORS.items():
         if error.sqlstate.startswith(start):
             return kind(f"The PostgreSQL store {what} (SQLSTATE {error.sqlstate})")
     return error

@@ -1,11 +1,17 @@
-"""Named numbers: sequences and bookmarks."""
+"""Named numbers: sequences, cursors and settings."""
+
+from collections.abc import Callable
 
 from venire.store.db.database import Database
 
 
 def read_counter(db: Database, name: str) -> int:
-    rows = db.query("SELECT value FROM counters WHERE name = ?", [name])
-    return rows[0][0] if rows else 0
+    return read_counter_later(db, name)()
+
+
+def read_counter_later(db: Database, name: str) -> Callable[[], int]:
+    rows = db.query_later("SELECT value FROM counters WHERE name = ?", [name])
+    return lambda: next((value for (value,) in rows()), 0)
 
 
 def set_counter(db: Database, name: str, value: int) -> None:

@@ -23,7 +23,7 @@ class StoreUnavailable(StoreError):
 class Database(Protocol):
     """Parameters are written `?`. Pass integers for booleans."""
 
-    back_at: float = 0  # when a write last succeeded after the store had been away
+    recovered_at: float = 0  # when a write last succeeded after the store had been unavailable
     ttl: float = 0  # seconds after which reads leave out judged text, erased or not; 0 is never
 
     @property
@@ -51,31 +51,36 @@ class Database(Protocol):
         """Returns the number of rows changed."""
 
     def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
-        """Like `execute`, but it travels with the next statement, and so may its error."""
+        """Like `execute`, but it shares the next statement's round trip, and may raise there."""
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+
+    def query_later(self, sql: str, parameters: Sequence[object] = ()) -> Callable[[], list[Row]]:
+        """Like `query`, but it shares the next statement's round trip. Call for the rows."""
+        rows = self.query(sql, parameters)
+        return lambda: rows
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
         """Write many rows, deferred. `sql` has `{values}` where they go. No two may conflict."""
 
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
-        """Conditions that follow a column's name and together cover `values`, with parameters."""
+        """Split `values` into `IN` conditions, to follow a column's name, with parameters."""
 
     def find(self, sql: str, values: Sequence[object], *before: object) -> list[Row]:
         """`query`, where `sql` ends in the name of a column that must hold one of `values`."""
+        return self.find_later(sql, values, *before)()
+
+    def find_later(
+        self, sql: str, values: Sequence[object], *before: object
+    ) -> Callable[[], list[Row]]:
         parts = self.among(values)
-        return [
-            row for among, part in parts for row in self.query(f"{sql} {among}", [*before, *part])
-        ]
+        pending = [self.query_later(f"{sql} {among}", [*before, *part]) for among, part in parts]
+        return lambda: [row for rows in pending for row in rows()]
 
     def each(self, sql: str, values: Sequence[object], *before: object) -> int:
-        """`execute`, likewise."""
+        """`execute`, with `sql` and `values` as in `find`."""
         parts = self.among(values)
         return sum(self.execute(f"{sql} {among}", [*before, *part]) for among, part in parts)
-
-    def together(self, *reads: Callable[[], Any]) -> list[Any]:
-        """The results of `reads`, for one round trip. Each is also rehearsed on no rows."""
-        return [read() for read in reads]
 
     def tables(self) -> set[str]: ...
 

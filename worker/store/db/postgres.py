@@ -4,12 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import Any
 from uuid import uuid4
 
 from venire.core import Clock
 from venire.plan import Postgres
-from venire.store.db.connection import Connection, Locked, read_parameters
+from venire.store.db.connection import Connection, LockTimeout, read_parameters
 from venire.store.db.database import (
     LOCK_WAIT,
     Database,
@@ -20,11 +19,11 @@ from venire.store.db.database import (
 )
 from venire.store.db.text import storable_values
 
-# Seconds that a writer may keep the server waiting. The others' leases outlast it.
+# Seconds that a writer may idle in a transaction. Shorter than any lease, so none lapses.
 LONGEST_STALL = 4.0
-# Seconds that the server may keep us waiting.
-_WRITE_PATIENCE, _LONG_PATIENCE = 30.0, 3600.0
-_MOST_PARAMETERS = 8192
+# Seconds to wait for an answer from the server: in a write, and in a read or migration.
+_WRITE_TIMEOUT, _LONG_TIMEOUT = 30.0, 3600.0
+_MAX_PARAMETERS = 8192
 _LOCK = int.from_bytes(b"Vnre")
 
 # Set for each transaction, not for the session, which a pooler may hand to another program.
@@ -38,8 +37,8 @@ _WRITING = f"""{_SCHEMA},
         THEN set_config('synchronous_commit', 'on', true) END
 """
 _NOW = "SELECT date_part('epoch', clock_timestamp())"
-_NOW_ALONE = f"{_NOW} FROM pg_advisory_xact_lock({_LOCK}, 0)"
-_NOW_BESIDE = f"{_NOW} FROM pg_advisory_xact_lock_shared({_LOCK}, 1)"
+_NOW_EXCLUSIVE = f"{_NOW} FROM pg_advisory_xact_lock({_LOCK}, 0)"
+_NOW_SHARED = f"{_NOW} FROM pg_advisory_xact_lock_shared({_LOCK}, 1)"
 # The idle timeout misses a client that stops in the middle of sending or receiving.
 _EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -60,12 +59,10 @@ class PostgreSQL(Database):
 
     def __init__(self, location: Postgres, clock: Clock) -> None:
         self._parameters = read_parameters(location)
-        # Hosts disagree about the time, so only a simulation's clock overrules the server's.
+        # Hosts disagree about the time, so the server's clock is used, except in a simulation.
         self._simulated = None if type(clock) is Clock else clock
         self._writer = uuid4().hex
-        self._patience = _WRITE_PATIENCE
         self._open: Connection | None = None
-        self._answer: Callable[[str, Sequence[object]], list[Row]] = self._fetch
 
     @contextmanager
     def transaction(
@@ -77,10 +74,10 @@ class PostgreSQL(Database):
                 self._begin(write, exclusive, receipt)
             except StoreUnavailable as error:
                 # A connection can die unnoticed between transactions.
-                if not (was_open or isinstance(error, Locked)):
+                if not (was_open or isinstance(error, LockTimeout)):
                     raise
                 self.close()
-                self._open = Connection(self._parameters)
+                self._open = Connection(self._parameters, _WRITE_TIMEOUT)
                 self.query(_EVICT, [LONGEST_STALL])
                 self._begin(write, exclusive, receipt)
             yield
@@ -96,36 +93,20 @@ class PostgreSQL(Database):
         return bool(last == receipt)
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        self.defer(sql, parameters)
-        return self._connection.receive(self._patience)[-1].command_tuples or 0
+        return self._connection.send(sql, parameters)().command_tuples or 0
 
     def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
         self._connection.send(sql, parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return self._answer(sql, parameters)
+        return self.query_later(sql, parameters)()
 
-    def together(self, *reads: Callable[[], Any]) -> list[Any]:
-        asked: list[str] = []
-
-        def ask(sql: str, parameters: Sequence[object]) -> list[Row]:
-            asked.append(sql)
-            self.defer(sql, parameters)
-            return []
-
-        try:
-            self._answer = ask
-            super().together(*reads)
-            results = self._connection.receive(self._patience)[-len(asked) :] if asked else []
-            answers = dict(zip(asked, map(self._connection.rows, results), strict=True))
-            assert len(answers) == len(asked), "the reads must differ"
-            self._answer = lambda sql, _: answers[sql]
-            return super().together(*reads)
-        finally:
-            self._answer = self._fetch
+    def query_later(self, sql: str, parameters: Sequence[object] = ()) -> Callable[[], list[Row]]:
+        result = self._connection.send(sql, parameters)
+        return lambda: self._connection.rows(result())
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
-        step = _MOST_PARAMETERS // len(rows[0]) if rows else 1
+        step = _MAX_PARAMETERS // len(rows[0]) if rows else 1
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             values = ",".join([placeholders(len(part[0]))] * len(part))
@@ -140,7 +121,7 @@ class PostgreSQL(Database):
         return {name for (name,) in self.query(sql)}
 
     def run_script(self, sql: str) -> None:
-        self._patience = _LONG_PATIENCE
+        self._connection.timeout = _LONG_TIMEOUT
         # Even with IF NOT EXISTS, this would need a right that the schema's owner may lack.
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'venire'"):
             self.defer("CREATE SCHEMA venire")
@@ -162,23 +143,19 @@ class PostgreSQL(Database):
         assert self._open, "a statement needs a transaction"
         return self._open
 
-    def _fetch(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        self.defer(sql, parameters)
-        return self._connection.rows(self._connection.receive(self._patience)[-1])
-
     def _begin(self, write: bool, exclusive: bool, receipt: int) -> None:
-        self._open = self._open or Connection(self._parameters)
-        self._patience = _WRITE_PATIENCE
+        self._open = self._open or Connection(self._parameters, _WRITE_TIMEOUT)
+        self._connection.timeout = _WRITE_TIMEOUT
         if write:
             # Each statement must see what the last holder of the lock committed.
             self.defer("BEGIN ISOLATION LEVEL READ COMMITTED")
             self.defer(_WRITING, [f"{LOCK_WAIT}s", f"{LONGEST_STALL}s"])
             if receipt:
                 self.defer(_RECEIPT, [self._writer, receipt])
-            ((now,),) = self.query(_NOW_ALONE if exclusive else _NOW_BESIDE)
+            ((now,),) = self.query(_NOW_EXCLUSIVE if exclusive else _NOW_SHARED)
         else:
             self.defer("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             self.defer(_SCHEMA)
             ((now,),) = self.query(_NOW)
-            self._patience = _LONG_PATIENCE
+            self._connection.timeout = _LONG_TIMEOUT
         self.now = self._simulated.time() if self._simulated else now

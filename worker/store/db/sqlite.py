@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar
@@ -24,7 +24,7 @@ from venire.store.db.text import storable_values
 
 T = TypeVar("T")
 
-_MOST_AT_ONCE = 256
+_MAX_CHUNK = 256
 _APPLICATION_ID = int.from_bytes(b"Vnre")
 _IS_FOREIGN = (
     f"SELECT 1 FROM sqlite_master, pragma_application_id WHERE application_id != {_APPLICATION_ID}"
@@ -38,7 +38,7 @@ _CURES = {
     sqlite3.SQLITE_NOTADB: "Choose a Venire store, or a new file, with --store.",
     sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
 }
-_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class SQLite(Database):
@@ -53,7 +53,7 @@ class SQLite(Database):
             make_state_dir(path.parent)
             path.touch(0o600)
         self._file = path.absolute(), path.stat()
-        with self._explained():
+        with self._explained(), ExitStack() as on_failure:
             self._connection = sqlite3.connect(
                 path,
                 timeout=LOCK_WAIT,
@@ -61,15 +61,17 @@ class SQLite(Database):
                 check_same_thread=False,
                 cached_statements=256,
             )
+            on_failure.callback(self.close)
             if self.query(_IS_FOREIGN):
                 raise StoreError(f"{path} is another program's database. Choose another --store.")
-        # Two processes that both switch a new file to WAL get no wait from SQLite itself.
-        Retrying(
-            retry=retry_if_exception_type(StoreUnavailable),
-            stop=stop_after_delay(LOCK_WAIT),
-            wait=wait_random(0.01, 0.05),
-            reraise=True,
-        )(self._configure)
+            # SQLite's own lock wait does not cover two processes that switch a new file to WAL.
+            Retrying(
+                retry=retry_if_exception_type(StoreUnavailable),
+                stop=stop_after_delay(LOCK_WAIT),
+                wait=wait_random(0.01, 0.05),
+                reraise=True,
+            )(self._configure)
+            on_failure.pop_all()
 
     def _configure(self) -> None:
         with self._explained():
@@ -103,7 +105,7 @@ class SQLite(Database):
         )
 
     def committed(self, receipt: int) -> bool:
-        return False  # no network lies between a commit and its answer
+        return False  # a local commit that raised has not taken effect
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         return self._run(sql, parameters).rowcount
@@ -162,12 +164,12 @@ class SQLite(Database):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code not in _CURES:
                 raise
-            kind = StoreUnavailable if code in _PASSING else StoreError
+            kind = StoreUnavailable if code in _TRANSIENT else StoreError
             raise kind(f"The store {self._path}: {error}. {_CURES[code]}") from error
 
 
 def make_state_dir(folder: Path) -> None:
-    """A folder of our own making is private, and keeps itself out of git."""
+    """Create the folder if it is missing: private, and ignored by git."""
     if not folder.exists():
         folder.mkdir(0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
@@ -177,6 +179,6 @@ def _in_powers_of_two(items: Sequence[T]) -> Iterator[Sequence[T]]:
     """Few distinct sizes keep the prepared statements in SQLite's cache."""
     start = 0
     while left := len(items) - start:
-        size = min(_MOST_AT_ONCE, 1 << left.bit_length() - 1)
+        size = min(_MAX_CHUNK, 1 << left.bit_length() - 1)
         yield items[start : start + size]
         start += size

@@ -15,7 +15,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def as_key(text: str) -> str:
-    """Outside text as an indexed column holds it. Different texts stay different."""
+    """A user's text, made fit for an indexed column. Different texts stay different."""
     if len(text) <= LONGEST_KEY // 4 and text.isprintable():
         return text
     raw = text.encode(errors="surrogatepass")

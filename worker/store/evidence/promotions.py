@@ -1,6 +1,6 @@
 """Where human labels have validated a judge, and the record of each validation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from venire.store.db.counters import next_numbers
@@ -31,8 +31,13 @@ class StoredValidation(NamedTuple):
 
 
 def promoted_segments(db: Database, evaluator: str, version: str) -> Promoted:
+    return promoted_segments_later(db, evaluator, version)()
+
+
+def promoted_segments_later(db: Database, evaluator: str, version: str) -> Callable[[], Promoted]:
     sql = f"SELECT judge_model, model FROM promotions WHERE {_OF_VERSION} AND withdrawn = 0"
-    return frozenset(db.query(sql, [evaluator, version]))
+    rows = db.query_later(sql, [evaluator, version])
+    return lambda: frozenset(rows())
 
 
 def promoted_external(db: Database, evaluator: str, version: str, metric: str) -> Promoted:
@@ -40,7 +45,7 @@ def promoted_external(db: Database, evaluator: str, version: str, metric: str) -
 
 
 def external_key(evaluator: str, version: str, metric: str) -> Version:
-    """One version of a producer outside may send several metrics. Each is validated apart."""
+    """One version of an external producer may send several metrics. Each is validated alone."""
     return evaluator, f"{version}\t{metric}"
 
 
@@ -74,7 +79,7 @@ def validations(db: Database, version: Version, most: int = 1) -> list[StoredVal
 def save_validation(
     db: Database, version: Version, revision: int, settings: str, result: str
 ) -> None:
-    """One that says the same as the last takes its place."""
+    """A result equal to the latest one replaces it."""
     for last in validations(db, version):
         if (last.settings, last.result) == (settings, result):
             db.execute("DELETE FROM validations WHERE seq = ?", [last.seq])

@@ -37,7 +37,7 @@ class DaySpend:
     calls: int
     input_tokens: int
     output_tokens: int
-    batched: Nanos = 0  # held by open batches, which count against whichever day it is
+    batched: Nanos = 0  # held by open batches, which always count against today
 
     @property
     def used(self) -> Nanos:
@@ -45,12 +45,11 @@ class DaySpend:
 
 
 def spend_by_day(db: Database, first: str, last: str) -> list[DaySpend]:
-    rows, batched = db.together(
-        lambda: db.query(_DAYS, [db.now, db.now, db.now, first, last]), lambda: db.query(_BATCHED)
-    )
+    batched = db.query_later(_BATCHED)
+    rows = db.query(_DAYS, [db.now, db.now, db.now, first, last])
     spends = {(day, name): DaySpend(day, name, *map(int, sums)) for day, name, *sums in rows}
     if first <= (today := day_of(db.now)) <= last:
-        for name, held in batched:
+        for name, held in batched():
             spend = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
             spends[today, name] = replace(spend, batched=int(held))
     return [spends[key] for key in sorted(spends)]

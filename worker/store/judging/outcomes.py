@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from venire.budget.money import NANOS_PER_USD
 from venire.judges import Ballot
 from venire.outcome import KEPT, Outcome
-from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.counters import read_counter_later, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
 from venire.store.judging.rollups import recounted, roll_up_if_due
@@ -58,7 +58,7 @@ class StoredVerdict(msgspec.Struct, gc=False):
 
 
 class StoredVariant(msgspec.Struct, gc=False):
-    """What holds one variant's place."""
+    """The stored outcome of one variant of a request, as far as saving needs it."""
 
     variant: int
     model: str | None
@@ -76,28 +76,27 @@ def save_outcomes(
     reasons: bool = True,
     judged_at: Sequence[float] = (),
 ) -> None:
-    """A failure or refusal gives way, and its cost is carried on. A verdict stands."""
+    """A stored verdict is kept. A failure or refusal is replaced, and its cost carried over."""
     if not outcomes:
         return
-    last, held = db.together(
-        lambda: read_counter(db, "outcomes"),
-        lambda: stored_variants(db, [o.req_id for o in outcomes]),
-    )
+    last_seq = read_counter_later(db, "outcomes")
+    existing = stored_variants(db, [o.req_id for o in outcomes])
+    last = last_seq()
     new: dict[Row, tuple[Outcome, float]] = {}
     replaced = set()
     for outcome, when in zip(outcomes, judged_at or [db.now] * len(outcomes), strict=True):
         identity = identity_of(outcome)
-        alike = held[identity]
-        if not alike or (holder := matching_variant(alike, outcome)) is None:
+        alike = existing[identity]
+        if not alike or (stored := matching_variant(alike, outcome)) is None:
             variant = 1 + max([it.variant for it in alike]) if alike else 0
-            holder = StoredVariant(variant, outcome.model, outcome.tags, outcome.status)
-            alike.append(holder)
-        elif _gives_way(holder, outcome):
-            holder.model, holder.tags, holder.status = outcome.model, outcome.tags, outcome.status
-            replaced.add(holder.seq)
+            stored = StoredVariant(variant, outcome.model, outcome.tags, outcome.status)
+            alike.append(stored)
+        elif _is_replaced(stored, outcome):
+            stored.model, stored.tags, stored.status = outcome.model, outcome.tags, outcome.status
+            replaced.add(stored.seq)
         else:
             continue
-        key = (holder.variant, *identity)
+        key = (stored.variant, *identity)
         if key in new and (paid := new[key][0].cost_usd):
             outcome = replace(outcome, cost_usd=paid + (outcome.cost_usd or 0))
         new[key] = outcome, when
@@ -114,12 +113,12 @@ def save_outcomes(
     roll_up_if_due(db, seqs)
 
 
-def _gives_way(holder: StoredVariant, outcome: Outcome) -> bool:
-    if holder.status not in KEPT:
-        return (holder.status, outcome.status) != ("failed", "refused")
-    # One request was being judged twice at once, and this copy says more of it.
-    says_more = covers(outcome, holder) and not covers(holder, outcome)
-    return says_more and outcome.status in KEPT and outcome.source == "venire"
+def _is_replaced(stored: StoredVariant, outcome: Outcome) -> bool:
+    if stored.status not in KEPT:
+        return (stored.status, outcome.status) != ("failed", "refused")
+    # One request was being judged twice at once, and this copy has more metadata.
+    has_more_metadata = covers(outcome, stored) and not covers(stored, outcome)
+    return has_more_metadata and outcome.status in KEPT and outcome.source == "venire"
 
 
 def identity_of(o: Outcome) -> Row:
@@ -131,14 +130,14 @@ def stored_variants(db: Database, req_ids: Sequence[str]) -> defaultdict[Row, li
     """The stored outcomes of these requests, by `identity_of`."""
     columns = f"{_IDENTITY}, variant, model, tags, status, seq, cost, inclusion_p"
     sql = f"SELECT {columns} FROM outcomes WHERE req_id"
-    held = defaultdict(list)
+    existing = defaultdict(list)
     for row in db.find(sql, list(set(map(as_key, req_ids)))):
-        held[row[:4]].append(StoredVariant(row[4], row[5], tags_from(row[6]), *row[7:]))
-    return held
+        existing[row[:4]].append(StoredVariant(row[4], row[5], tags_from(row[6]), *row[7:]))
+    return existing
 
 
 def matching_variant(alike: Sequence[StoredVariant], outcome: Outcome) -> StoredVariant | None:
-    """A producer outside has one outcome for each request, whatever it says of it."""
+    """An external producer has one outcome for each request, whatever its metadata."""
     if outcome.source == "venire":
         return same_request(alike, outcome)
     return alike[0] if alike else None

@@ -1,6 +1,10 @@
-"""Paid votes, by the key of the call that bought them."""
+"""Paid votes, by the key of the call that bought them, and the claims on votes being bought.
 
-from collections.abc import Sequence
+A process claims a vote before it calls the provider, so that no two processes pay for the same one.
+A claim lasts while its owner renews its lease.
+"""
+
+from collections.abc import Callable, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -18,13 +22,13 @@ _SAVE = """
         failed_at_limit = excluded.failed_at_limit
     WHERE votes.failed_at_limit IS NOT NULL
 """
-GRACE = 5.0
+GRACE = 5.0  # seconds that owners have to renew their leases after an outage
 
 
 class StoredVote(msgspec.Struct, frozen=True, gc=False):
     key: bytes
     vote: Vote
-    failed_at_limit: int | None  # a failure stands until the seat's output limit changes
+    failed_at_limit: int | None  # a failure is reused until the seat's output limit changes
     content_hash: str
     bought_at: float | None = None  # if not just now
 
@@ -73,9 +77,10 @@ def retire_owners(db: Database, owner: str) -> None:
     db.defer("DELETE FROM claims WHERE owner NOT IN (SELECT owner FROM owners)")
 
 
-def claimed(db: Database, keys: Sequence[bytes]) -> set[bytes]:
+def claimed_later(db: Database, keys: Sequence[bytes]) -> Callable[[], set[bytes]]:
     sql = "SELECT vote_key FROM claims JOIN owners USING (owner) WHERE expires > ? AND vote_key"
-    return {key for (key,) in db.find(sql, keys, _lapsed_by(db))}
+    rows = db.find_later(sql, keys, _lapsed_by(db))
+    return lambda: {key for (key,) in rows()}
 
 
 def claim(db: Database, owner: str, keys: Sequence[bytes]) -> None:
@@ -93,4 +98,4 @@ def release_claims(db: Database, owner: str, keys: Sequence[bytes]) -> None:
 
 def _lapsed_by(db: Database) -> float:
     """Nobody could renew during an outage. Taking over at once would buy their votes twice."""
-    return 0 if db.now < db.back_at + GRACE else db.now
+    return 0 if db.now < db.recovered_at + GRACE else db.now
