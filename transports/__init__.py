@@ -3,8 +3,8 @@
 from venire.transports.backoff import Backoff, RetryPolicy
 from venire.transports.egress import Egress
 from venire.transports.errors import CallError, CallErrorKind
+from venire.transports.http.secrets import shown_variable
 from venire.transports.types import JUDGE_MARK, Call, Instructions, Reply, Seat, Usage
-from venire.transports.variables import shown_variable
 
 __all__ = [
     "JUDGE_MARK",

@@ -1,9 +1,8 @@
-"""Every outbound connection of one process. Nothing here is built without an `Egress`."""
+"""The clients of all seats and sinks, and their shared connections. Each needs an `Egress`."""
 
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 
 import httpx
 
@@ -13,10 +12,10 @@ from venire.transports.client import ProviderClient
 from venire.transports.egress import Egress
 from venire.transports.http.endpoint import Endpoint, HttpResponse
 from venire.transports.http.environment import proxy_for, read_key, read_url, trusted_certificates
+from venire.transports.http.secrets import shown_variable
 from venire.transports.limits.scheduler import EndpointScheduler
 from venire.transports.providers import Provider, provider_for
 from venire.transports.types import Seat
-from venire.transports.variables import shown_variable
 
 __all__ = ["ClientPool", "Endpoint", "HttpResponse", "ProviderClient", "check_seat"]
 
@@ -35,7 +34,7 @@ class ClientPool:
         environ: Mapping[str, str] = os.environ,
         retry: RetryPolicy = RetryPolicy.BOUNDED,
     ) -> None:
-        """`retry` waits out outages and rate limits. A given `transport` stays the caller's."""
+        """A given `transport` replaces Venire's own connections. Its owner closes it."""
         if concurrency < 1:
             raise SetupError("The concurrency must be 1 or more.")
         self._concurrency = concurrency
@@ -54,9 +53,7 @@ class ClientPool:
             provider = provider_for(seat)
             url, key = _resolve(provider, self._environ)
             endpoint = self._endpoint(seat.egress, url, provider.headers(key), key, seat.timeout)
-            client = ProviderClient(
-                provider, endpoint, self._scheduler(url), self._clock, self._retry
-            )
+            client = ProviderClient(provider, endpoint, self._scheduler(url), self._clock)
             self._clients[seat] = client
         return client
 
@@ -158,17 +155,12 @@ def _permitted_proxy(
 
 
 def _room_for_sockets(wanted: int) -> int:
-    """Raise the limit on open files as far as is needed and allowed; say how many sockets fit."""
+    """How many sockets the limit on open files allows. Only the command line raises that limit."""
     if sys.platform == "win32":
         return wanted
     import resource
 
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = wanted + _OTHER_FILES
-    if soft == resource.RLIM_INFINITY or soft >= needed:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
         return wanted
-    with suppress(ValueError, OSError):
-        raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-        soft = raised
-    return min(wanted, max(soft - _OTHER_FILES, soft // 4))
+    return min(wanted, max(limit - _OTHER_FILES, limit // 4))

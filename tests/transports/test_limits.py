@@ -153,3 +153,14 @@ async def test_nothing_but_refusals_stops_the_run_after_a_few_minutes():
     error = await error_of(ask(client_pool(mock.transport()), call(seat())))
     assert error.kind is CallErrorKind.FATAL
     assert 60 < now() < 600
+
+
+@in_virtual_time
+async def test_a_later_run_does_not_inherit_the_giving_up():
+    mock = provider()
+    mock.script(Failure(429, retry_after=1), times=16)
+    pool, to = client_pool(mock.transport()), seat()
+    assert (await error_of(ask(pool, call(to)))).kind is CallErrorKind.FATAL
+    await asyncio.sleep(600)
+    assert (await ask(pool, call(to))).stop == "done"
+    assert mock.statuses[429] == 16

@@ -11,9 +11,11 @@ import respx
 import trustme
 
 from transports.rig import COMPLETION, ENVIRON, KEY, ask, call, client_pool, error_of, seat
+from venire import Venire
 from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.transports import CallErrorKind, Egress, Usage
+from venire.transports.http.connections import _httpx_is_patched
 from venire.transports.http.environment import proxy_for
 from venire.transports.pool import check_seat
 
@@ -56,11 +58,15 @@ def test_the_vendors_own_host_is_gated_too():
 
 @pytest.mark.parametrize(
     ("no_proxy", "exempt"),
-    [("", False), ("a.example", True), (".a.example", False), ("x, example", True), ("x,*", True)],
+    [
+        *[(entry, True) for entry in ("a.example", ".a.example", "*.example", "A.example:8443")],
+        *[(entries, True) for entries in ("x, example", "*", "x, *")],
+        *[(entry, False) for entry in ("", "b.example", "ample", "a.example:443")],
+    ],
 )
-def test_no_proxy_matches_as_in_httpx(no_proxy, exempt):
+def test_no_proxy_names_domains_and_ports(no_proxy, exempt):
     environ = {"HTTPS_PROXY": "proxy.example", "NO_PROXY": no_proxy}
-    assert (proxy_for(environ, httpx.URL("https://a.example")) is None) == exempt
+    assert (proxy_for(environ, httpx.URL("https://a.example:8443")) is None) == exempt
 
 
 @pytest.mark.asyncio
@@ -135,6 +141,74 @@ async def test_a_private_authority_and_a_proxy_are_honoured(tmp_path):
             await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy)
     assert "Proxy-Authorization: Basic dXNlcjpwYXNz" in heads[0]
     assert KEY not in heads[0]
+
+
+@pytest.mark.asyncio
+async def test_httpxs_own_transport_carries_a_judgment_at_its_true_cost(tmp_path):
+    judge = {
+        "external": "allow",
+        "model": "gpt-6-luna",
+        "api_key_env": "KEY",
+        "endpoint_env": "URL",
+    }
+    evaluator = {
+        "id": "judge-task-completion",
+        "sample_rate": 1,
+        "max_usd_per_day": 1,
+        "judge": judge,
+    }
+    mock, outcomes = MockProvider(key=KEY), []
+    with mock.serve() as url:
+        for number, transport in enumerate([None, httpx.AsyncHTTPTransport()]):
+            venire = Venire(
+                {"evals": {"evaluators": [evaluator]}},
+                store=tmp_path / f"{number}.db",
+                environ=ENVIRON | {"URL": url},
+                transport=transport,
+            )
+            outcomes.append(await venire.judge({"prompt": "Hi", "response": "Hello"}))
+    own, given = outcomes
+    assert mock.statuses == {200: 2}
+    assert given.passed
+    assert given.cost_usd == own.cost_usd > 0
+
+
+@pytest.mark.asyncio
+async def test_a_given_transport_bills_nothing_for_what_never_left():
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+
+    class WithoutHost(httpx.AsyncHTTPTransport):
+        async def handle_async_request(self, request):
+            del request.headers["host"]
+            return await super().handle_async_request(request)
+
+    mock, to = MockProvider(), seat()
+    for kind, context, cause in [
+        (httpx.AsyncHTTPTransport, tls, "certificate is not trusted"),
+        (WithoutHost, None, "refused to send"),
+    ]:
+        with mock.serve(tls=context) as url:
+            async with kind() as transport:
+                pool = client_pool(transport, environ=ENVIRON | {"URL": url})
+                error = await error_of(ask(pool, call(to)))
+        assert (error.kind, error.maybe_billed) == (CallErrorKind.FATAL, False)
+        assert cause in str(error)
+    assert mock.calls == []
+
+
+@pytest.mark.asyncio
+async def test_respx_is_heard_only_while_it_is_active():
+    mock, to = MockProvider(), seat()
+    with mock.serve() as url:
+        async with aclosing(client_pool(environ=ENVIRON | {"URL": url})) as pool:
+            await ask(pool, call(to))
+            with respx.mock() as routes:
+                routes.post(f"{url}/v1/chat/completions").respond(json=COMPLETION)
+                assert (await ask(pool, call(to))).usage == Usage(10, 2)
+            assert not _httpx_is_patched()
+            await ask(pool, call(to))
+    assert len(mock.calls) == 2
 
 
 @pytest.mark.parametrize("using", ["httpcore", "httpx"])
@@ -215,7 +289,14 @@ FEW_FILES = """
 import asyncio, resource, sys
 sys.path[:0] = sys.argv[3:]
 from transports.rig import *
-resource.setrlimit(resource.RLIMIT_NOFILE, (64, int(sys.argv[2])))
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 1024))
+if sys.argv[2] == "command":
+    from venire.cli import main as command
+    try:
+        command(["--help"])
+    except SystemExit:
+        pass
+limit = resource.getrlimit(resource.RLIMIT_NOFILE)
 async def main():
     pool, to = client_pool(concurrency=100, environ=ENVIRON | {"URL": sys.argv[1]}), seat()
     async def once(client):
@@ -224,15 +305,16 @@ async def main():
     await asyncio.gather(*(once(pool.client(to)) for _ in range(100)))
     await pool.aclose()
 asyncio.run(main())
+assert resource.getrlimit(resource.RLIMIT_NOFILE) == limit
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no limit on open files")
-@pytest.mark.parametrize(("hard_limit", "raised"), [(64, False), (1024, True)])
-def test_too_few_file_descriptors_fail_no_call(hard_limit, raised, pytestconfig):
+@pytest.mark.parametrize(("caller", "raised"), [("library", False), ("command", True)])
+def test_only_the_command_raises_the_file_limit_and_no_call_fails(caller, raised, pytestconfig):
     mock = MockProvider(latency=0.5 if raised else 0.05)
     with mock.serve() as url:
-        arguments = [url, str(hard_limit), *pytestconfig.getini("pythonpath")]
+        arguments = [url, caller, *pytestconfig.getini("pythonpath")]
         subprocess.run([sys.executable, "-P", "-c", FEW_FILES, *arguments], check=True)
     assert mock.statuses == {200: 100}
     assert (mock.peak_in_flight > 64) == raised

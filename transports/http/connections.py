@@ -23,48 +23,41 @@ class Connections(httpx.AsyncBaseTransport):
         self, egress: Egress, url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | None
     ) -> None:
         egress.check(url.host, "this endpoint")
-        self._proxy = yarl.URL(str(proxy)) if proxy else None
+        self._proxy = str(proxy) if proxy else None
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None
-        self._for_respx: httpx.AsyncClient | None = None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        assert isinstance(request.stream, httpx.ByteStream)
-        body = b"".join(request.stream)
-        if _respx_is_active():
-            return await self._send_where_respx_listens(request, body)
+        if _httpx_is_patched():
+            return await self._send_through_httpx(request)
         try:
             response = await (self._session or self._open()).request(
                 request.method,
                 yarl.URL(str(request.url), encoded=True),
                 headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                data=body or None,
+                data=request.content or None,
                 allow_redirects=False,
                 proxy=self._proxy,
                 timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
             )
-        except aiohttp.ClientError as error:
+        except Exception as error:  # not all that aiohttp raises is a `ClientError`
             raise _translated(error) from error
         return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
 
     async def aclose(self) -> None:
         if self._session:
             await self._session.close()
-        if self._for_respx:
-            await self._for_respx.aclose()
-        self._session = self._for_respx = None
+        self._session = None
 
     def _open(self) -> aiohttp.ClientSession:
         pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True)
         self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
         return self._session
 
-    async def _send_where_respx_listens(self, sent: httpx.Request, body: bytes) -> httpx.Response:
-        if self._for_respx is None:
-            # With no TLS context the origin is plain HTTP, and there is nothing to verify.
-            self._for_respx = httpx.AsyncClient(verify=self._tls or False, trust_env=False)
-        request = httpx.Request(sent.method, sent.url, headers=sent.headers, content=body)
-        response = await self._for_respx.send(request)
+    async def _send_through_httpx(self, request: httpx.Request) -> httpx.Response:
+        verify = self._tls or False  # without a TLS context the origin is plain HTTP
+        async with httpx.AsyncClient(verify=verify, proxy=self._proxy, trust_env=False) as client:
+            response = await client.send(request)
         content = httpx.ByteStream(response.content)
         return httpx.Response(response.status_code, headers=response.headers, stream=content)
 
@@ -79,7 +72,7 @@ class _Body(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         try:
             chunk = await self._response.content.readany()
-        except aiohttp.ClientError as error:
+        except Exception as error:
             raise httpx.ReadError("the reply was cut short") from error
         if not chunk:
             raise StopAsyncIteration
@@ -89,7 +82,7 @@ class _Body(httpx.AsyncByteStream):
         self._response.close()  # a connection that was read to its end is already back in the pool
 
 
-def _translated(error: aiohttp.ClientError) -> httpx.TransportError:
+def _translated(error: Exception) -> httpx.TransportError:
     if isinstance(error, aiohttp.ConnectionTimeoutError):
         return httpx.ConnectTimeout("connecting timed out")
     if isinstance(error, aiohttp.ClientHttpProxyError):
@@ -105,7 +98,10 @@ def _translated(error: aiohttp.ClientError) -> httpx.TransportError:
     return httpx.RemoteProtocolError("the server hung up or did not answer in HTTP")
 
 
-def _respx_is_active() -> bool:
-    """respx patches httpx alone, so a user's test would otherwise reach the real provider."""
-    mocks = sys.modules.get("respx.mocks")
-    return mocks is not None and any(kind.routers for kind in mocks.Mocker.registry.values())
+def _httpx_is_patched() -> bool:
+    """Whether httpx's sending has been replaced, as by a mock. aiohttp would go around it."""
+    httpcore = sys.modules.get("httpcore")
+    return httpx.AsyncClient._transport_for_url.__module__ != "httpx._client" or (
+        httpcore is not None
+        and not httpcore.AsyncConnectionPool.handle_async_request.__module__.startswith("httpcore.")
+    )

@@ -1,7 +1,6 @@
 """One permitted origin, with the secrets that go to it and nowhere else."""
 
 import asyncio
-import ssl
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -23,7 +22,7 @@ class HttpResponse(NamedTuple):
 
 
 class Endpoint:
-    """Made by `ClientPool`, which has checked the host against the gate."""
+    """Made by `ClientPool`, which has checked its host against the `Egress`."""
 
     def __init__(
         self,
@@ -56,17 +55,13 @@ class Endpoint:
         most_bytes: int = MOST_REPLY_BYTES,
         timeout: float | None = None,
     ) -> HttpResponse:
-        """One attempt under one deadline. Any status is an answer; no answer is a `CallError`.
+        """One attempt under one deadline. Returns any status; raises `CallError` without one.
 
         `target` is a path or a URL on this origin; without one, the endpoint itself.
         """
         url = self._url if target is None else self._on_this_origin(target)
         request = httpx.Request(
-            method,
-            url,
-            headers=self._headers,
-            stream=httpx.ByteStream(body),
-            extensions=self._extensions,
+            method, url, headers=self._headers, content=body, extensions=self._extensions
         )
         if headers:
             request.headers.update(headers)
@@ -79,9 +74,10 @@ class Endpoint:
         except (TimeoutError, httpx.TimeoutException):
             message = f"No whole reply came within {seconds:g} s. Raise `timeout` if it needs more."
             raise CallError(CallErrorKind.TIMEOUT, message, maybe_billed=True) from None
-        except (CallError, AssertionError):  # the latter is a test's own mock speaking
-            raise
-        except Exception as error:
+        except httpx.LocalProtocolError as error:
+            message = self.masker.line(f"The transport refused to send the request: {error}.")
+            raise CallError(CallErrorKind.FATAL, message) from None
+        except (httpx.HTTPError, OSError) as error:
             why = str(error) or type(error).__name__
             message = self.masker.line(f"The connection broke: {why}.")
             raise CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True) from None
@@ -98,7 +94,7 @@ class Endpoint:
         )
 
     def _unreachable(self, error: Exception) -> CallError:
-        if isinstance(getattr(error.__cause__, "__cause__", None), ssl.SSLCertVerificationError):
+        if "CERTIFICATE_VERIFY_FAILED" in str(error.__cause__):
             cure = "For a private authority, set SSL_CERT_FILE."
             return CallError(
                 CallErrorKind.FATAL, f"The endpoint's certificate is not trusted. {cure}"

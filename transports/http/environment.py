@@ -3,11 +3,12 @@
 import ssl
 from collections.abc import Mapping
 from functools import lru_cache
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx
 
 from venire.core import SetupError
-from venire.transports.variables import shown_variable
+from venire.transports.http.secrets import shown_variable
 
 
 def read_key(environ: Mapping[str, str], name: str) -> str:
@@ -32,8 +33,12 @@ def proxy_for(environ: Mapping[str, str], url: httpx.URL) -> tuple[str, httpx.UR
     def spelled(name: str) -> str:
         return name if name in environ else name.upper()
 
-    exempt = environ.get(spelled("no_proxy"), "").lower().split(",")
-    if any(_exempts(entry.strip(), url) for entry in exempt):
+    # urllib knows `*` only as the whole value, and `*.example` only as `.example`.
+    exempt = environ.get(spelled("no_proxy"), "").replace("*.", ".")
+    address = f"{url.host}:{url.port or ''}"
+    if "*" in map(str.strip, exempt.split(",")) or proxy_bypass_environment(
+        address, {"no": exempt}
+    ):
         return None
     for name in map(spelled, (f"{url.scheme}_proxy", "all_proxy")):
         if proxy := environ.get(name, "").strip():
@@ -60,7 +65,7 @@ def _ssl_context(file: str | None, folder: str | None) -> ssl.SSLContext:
 def _read(environ: Mapping[str, str], name: str, shown: str, what: str) -> str:
     value = environ.get(name, "").strip()
     if not value:
-        raise SetupError(f"{_opening(shown)} is unset or empty. Set it to {what}.")
+        raise SetupError(f"{_capitalised(shown)} is unset or empty. Set it to {what}.")
     return value
 
 
@@ -72,18 +77,8 @@ def _parse_url(text: str, shown: str) -> httpx.URL:
             return url
     except (httpx.InvalidURL, ValueError):
         pass
-    raise SetupError(f"{_opening(shown)} must hold a URL that starts with https:// or http://.")
+    raise SetupError(f"{_capitalised(shown)} must hold a URL that starts with https:// or http://.")
 
 
-def _opening(shown: str) -> str:
+def _capitalised(shown: str) -> str:
     return shown.replace("the variable", "The variable")
-
-
-def _exempts(entry: str, url: httpx.URL) -> bool:
-    """One entry of NO_PROXY: a domain with its subdomains, or with a leading dot only those."""
-    scheme, _, domain = entry.rpartition("://")
-    if not domain or scheme not in ("", "all", url.scheme):
-        return False
-    suffix = "." + domain.lstrip("*.")
-    names = (url.host, url.netloc.decode())
-    return domain == "*" or any(name == domain or name.endswith(suffix) for name in names)

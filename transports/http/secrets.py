@@ -1,21 +1,34 @@
-"""Keeps keys, endpoints and judged text out of what a server says."""
+"""Keeps keys, endpoints and judged text out of messages."""
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-import httpx
 from msgspec.structs import replace
 
 from venire.transports.types import Reply
+
+if TYPE_CHECKING:
+    import httpx
 
 _HIDDEN = "[hidden]"
 _MOST_CHARACTERS = 500
 _SURELY_SECRET = 8  # a shorter one may be part of an ordinary word
 _SURELY_QUOTED = 16
+# An upper-case secret can pass for a name, so only what reads like one is ever shown.
+_READS_LIKE_A_NAME = re.compile(
+    r"([A-Z]{1,12}[0-9]{0,2}_){0,6}(KEY|TOKEN|URL|URI|DSN|ENDPOINT|BASE|HOST|HEADERS|WEBHOOK)"
+    r"(_[A-Z0-9]{1,2})?"
+)
+
+
+def shown_variable(name: str, key: str) -> str:
+    """How a message may name the variable that was typed under the configuration's `key`."""
+    return name if _READS_LIKE_A_NAME.fullmatch(name) else f"the variable that `{key}` names"
 
 
 class SecretMasker:
-    def __init__(self, url: httpx.URL, keys: Iterable[str]) -> None:
+    def __init__(self, url: "httpx.URL", keys: Iterable[str]) -> None:
         secrets = sorted({*keys, url.password, *url.params.values()} - {""}, key=len, reverse=True)
         self._host = re.compile(rf"(?<![a-z0-9]){re.escape(url.host)}(?![a-z0-9])", re.IGNORECASE)
         self._secrets = sorted([*secrets, url.path], key=len, reverse=True)

@@ -1,4 +1,4 @@
-"""Rate limits that are not known: how many calls may be in flight, learnt from 429s."""
+"""Adaptive concurrency, for limits that no header states. It learns from 429s."""
 
 import math
 
@@ -13,10 +13,10 @@ _HALF_LIFE = 600.0
 
 
 class AdaptiveConcurrency:
-    """Wide open until a 429. Then calls are also spread out, so it may be narrower than one.
+    """A congestion window on the calls in flight, after TCP's CUBIC. Unlimited until a 429.
 
-    It falls to what the server was seen to accept. It then grows with the cube of time: slowly
-    near that size, and fast once the limit seems to have gone.
+    A 429 cuts it to what the server accepted. It then grows with the cube of time: slowly near
+    that size, then fast. Calls are also paced, so a window below one is meaningful.
     """
 
     def __init__(self, most: int, now: float) -> None:
@@ -53,7 +53,7 @@ class AdaptiveConcurrency:
         self._latency += (seconds - self._latency) * 0.1 if self._latency else seconds
 
     def cut(self, in_flight: int, pause: float, now: float) -> None:
-        """The first refusal of a round. `refused` follows, for it and for each of the others."""
+        """Call on a round's first 429. Then call `refused` for each 429 of that round."""
         size = min(self._size(now), in_flight)
         since, successes = self._last_cut
         rate = (self._successes - successes) / (now - since + pause)

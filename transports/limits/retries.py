@@ -1,119 +1,107 @@
-"""Which errors are tried again, how often and after how long."""
+"""Which errors of a call are tried again, how often and after how long."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar, cast
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from venire.core import Clock
-from venire.transports.backoff import MOST_RETRY_AFTER, RetryPolicy
+from venire.transports.backoff import Backoff
 from venire.transports.errors import CallError, CallErrorKind, Unavailable
-from venire.transports.limits.limiter import ModelLimiter
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
+from venire.transports.limits.breaker import CircuitBreaker
 
 T = TypeVar("T")
 
-_ATTEMPTS = 4
-_TIMEOUTS = 2  # each forfeits its reservation
-_RATE_LIMITS = 100  # of one request, while others get through
-_BARREN_ROUNDS = 14  # a few minutes of nothing but 429s
-_MOST_BACKOFF = 30.0
-_MOST_OUTAGE_WAIT = 5.0
-_RETRIED = (
-    CallErrorKind.RATE_LIMITED,
-    CallErrorKind.TRANSIENT,
-    CallErrorKind.TIMEOUT,
-    CallErrorKind.SCHEMA_REJECTED,
-)
+_MOST_FAILURES = 4
+_MOST_TIMEOUTS = 2  # each forfeits its reservation
+_MOST_RATE_LIMITS = 100  # of one call, while others succeed
+_MOST_OPENINGS = 14  # of the circuit breaker: a few minutes of nothing but 429s
+_MOST_OUTAGE_WAIT = 5.0  # the circuit breaker spaces the probes
+_BACKOFF = Backoff(1, 30, jitter=(0.25, 0.75))
+_FAILURES = (CallErrorKind.TRANSIENT, CallErrorKind.TIMEOUT)
+_RETRIED = (*_FAILURES, CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
 
 
-class Retries:
-    """The retries of one client."""
+class Retrier:
+    """Retries the calls of one seat."""
 
-    def __init__(self, limiter: ModelLimiter, clock: Clock, retry: RetryPolicy) -> None:
-        self.limiter = limiter
+    def __init__(self, breaker: CircuitBreaker, clock: Clock) -> None:
+        self.breaker = breaker
         self.clock = clock
-        self.retry = retry
         self._first_to_fail: tuple[int, object] | None = None
-        self._outage_since: int | None = None
+        self._outage_since: int | None = None  # as a count of successes
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Run `attempt` until it succeeds or its `CallError` is final. Others pass through."""
         try:
-            return await attempt()
+            return await attempt()  # outside tenacity, whose loop would add CPU to every call
         except CallError as error:
-            if error.kind not in _RETRIED:
-                raise
             first = [error]
 
-        from tenacity import AsyncRetrying  # costs as much as a call, so it waits for a error
-
-        async def replay_then_attempt() -> T:
+        async def resume() -> T:
             if first:
                 raise first.pop()
             return await attempt()
 
-        request = _Request(self)
-        retrying = AsyncRetrying(self.clock.sleep, retry=request.goes_on, wait=request.wait)
-        return await retrying(replay_then_attempt)
+        history = _History(self)
+        return await AsyncRetrying(
+            retry=retry_if_exception(lambda e: isinstance(e, CallError) and e.kind in _RETRIED),
+            after=history.count,
+            stop=history.stop,
+            wait=history.wait,
+            sleep=self.clock.sleep,
+            reraise=True,
+        )(resume)
 
-    def is_outage(self, request: object, error: CallError) -> bool:
-        """One request that fails may be poison. Two, with no success between, are an outage."""
-        successes = self.limiter.successes
+    def is_outage(self, call: object, error: CallError) -> bool:
+        """One call may fail for its content. Two, with no success between, show an outage."""
+        successes = self.breaker.successes
         if self._first_to_fail is None or self._first_to_fail[0] != successes:
-            self._first_to_fail = successes, request
-        if isinstance(error, Unavailable) or self._first_to_fail[1] is not request:
+            self._first_to_fail = successes, call
+        if isinstance(error, Unavailable) or self._first_to_fail[1] is not call:
             self._outage_since = successes
         return self._outage_since == successes
 
 
-class _Request:
-    def __init__(self, retries: Retries) -> None:
-        self._retries = retries
-        self._successes = retries.limiter.successes
-        self._failures = self._counted = self._timeouts = self._rate_limits = 0
-        self._wait = 0.0
+class _History:
+    """One call's failed attempts. Those that an outage explains do not count against it."""
 
-    def goes_on(self, state: "RetryCallState") -> bool:
-        error = state.outcome.exception() if state.outcome else None
-        if not isinstance(error, CallError) or error.kind not in _RETRIED:
-            return False
-        limiter = self._retries.limiter
-        others_got_through, self._successes = limiter.successes > self._successes, limiter.successes
-        if error.kind is CallErrorKind.SCHEMA_REJECTED:
-            self._wait = 0.0
-            return True
+    def __init__(self, retrier: Retrier) -> None:
+        self._retrier = retrier
+        self._successes = retrier.breaker.successes
+        self._in_outage = False
+        self._waits = self._failures = self._timeouts = self._rate_limits = 0
+
+    def count(self, state: RetryCallState) -> None:
+        error, breaker = _error(state), self._retrier.breaker
+        others_succeeded, self._successes = breaker.successes > self._successes, breaker.successes
         if error.kind is CallErrorKind.RATE_LIMITED:
-            return self._after_rate_limit(error, others_got_through)
-        return self._after_failure(error, others_got_through)
+            if breaker.openings >= _MOST_OPENINGS and not breaker.waits_out_outages:
+                message = f"Every call has been refused for minutes. {error}"
+                raise CallError(CallErrorKind.FATAL, message)
+            self._rate_limits += others_succeeded
+        elif error.kind in _FAILURES:
+            is_outage = breaker.waits_out_outages and self._retrier.is_outage(self, error)
+            self._in_outage = is_outage and not others_succeeded
+            if not self._in_outage:
+                self._failures += 1
+                self._timeouts += error.kind is CallErrorKind.TIMEOUT
 
-    def wait(self, _: "RetryCallState") -> float:
-        return self._wait
+    def stop(self, _: RetryCallState) -> bool:
+        return (
+            self._failures >= _MOST_FAILURES
+            or self._timeouts >= _MOST_TIMEOUTS
+            or self._rate_limits >= _MOST_RATE_LIMITS
+        )
 
-    def _after_rate_limit(self, error: CallError, others_got_through: bool) -> bool:
-        self._wait = 0.0  # the limiter pauses for everyone
-        if (
-            self._retries.limiter.barren_rounds >= _BARREN_ROUNDS
-            and self._retries.retry is RetryPolicy.BOUNDED
-        ):
-            raise CallError(
-                CallErrorKind.FATAL, f"Every call has been refused for minutes. {error}"
-            )
-        self._rate_limits += others_got_through
-        return self._rate_limits < _RATE_LIMITS
+    def wait(self, state: RetryCallState) -> float:
+        error = _error(state)
+        if error.kind not in _FAILURES:
+            return 0.0  # after a 429 the circuit breaker holds back every call
+        self._waits += 1
+        seconds = _BACKOFF.seconds(self._waits, self._retrier.clock, error.retry_after)
+        return min(seconds, _MOST_OUTAGE_WAIT) if self._in_outage else seconds
 
-    def _after_failure(self, error: CallError, others_got_through: bool) -> bool:
-        retries = self._retries
-        backoff = min(_MOST_BACKOFF, 2.0 ** min(self._failures, 10))
-        asked = min(error.retry_after or 0, MOST_RETRY_AFTER)
-        self._wait = asked + backoff * (0.25 + retries.clock.random() / 2)
-        self._failures += 1
-        if (
-            retries.retry is RetryPolicy.UNTIL_RECOVERED
-            and retries.is_outage(self, error)
-            and not others_got_through
-        ):
-            self._wait = min(self._wait, _MOST_OUTAGE_WAIT)  # the limiter spaces the probes
-            return True
-        self._counted += 1
-        self._timeouts += error.kind is CallErrorKind.TIMEOUT
-        return self._counted < _ATTEMPTS and self._timeouts < _TIMEOUTS
+
+def _error(state: RetryCallState) -> CallError:
+    return cast(CallError, state.outcome and state.outcome.exception())

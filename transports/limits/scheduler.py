@@ -1,4 +1,4 @@
-"""Whose permit it is at one endpoint: first come, first served, among the limiters that may go."""
+"""Shares one endpoint's concurrency: first come, first served, among the models that may go."""
 
 import asyncio
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from venire.core import Clock
 from venire.transports.backoff import RetryPolicy
-from venire.transports.limits.limiter import Flight, ModelLimiter, likely_input_tokens
+from venire.transports.limits.limiter import Attempt, ModelLimiter, likely_input_tokens
 from venire.transports.limits.token_bucket import Load
 from venire.transports.types import Call, Seat
 
@@ -17,16 +17,16 @@ _TOO_SHORT_TO_WAIT = 0.0005
 
 
 class Permit:
-    """A place at the endpoint, held until the `with` block ends."""
+    """One of the endpoint's concurrent calls, held until the `with` block ends."""
 
-    __slots__ = ("_scheduler", "_token", "flight", "limiter")
+    __slots__ = ("_scheduler", "_token", "attempt", "limiter")
 
     def __init__(
-        self, scheduler: "EndpointScheduler", limiter: ModelLimiter, flight: Flight
+        self, scheduler: "EndpointScheduler", limiter: ModelLimiter, attempt: Attempt
     ) -> None:
         self._scheduler = scheduler
         self.limiter = limiter
-        self.flight = flight
+        self.attempt = attempt
 
     def __enter__(self) -> None:
         self._token = _current_permit.set(self)
@@ -53,12 +53,10 @@ class EndpointScheduler:
         self._retry = retry
         self._in_flight = 0
         self._limiters: dict[tuple[str, str | None], ModelLimiter] = {}
-        self._queues: dict[
-            ModelLimiter, deque[_Waiter]
-        ] = {}  # only of limiters where someone waits
+        self._queues: dict[ModelLimiter, deque[_Waiter]] = {}  # only those not empty
         self._tickets = count()
-        self._alarm: asyncio.Task[None] | None = None
-        self._alarm_at = math.inf
+        self._timer: asyncio.Task[None] | None = None
+        self._timer_at = math.inf
 
     def limiter(self, seat: Seat) -> ModelLimiter:
         name = seat.model, seat.api_key_env
@@ -71,7 +69,9 @@ class EndpointScheduler:
         tokens = likely_input_tokens(call)
         if not self._queues and self._in_flight < self.most:
             load, now = limiter.load_of(call.seat, tokens), self._clock.monotonic()
-            if limiter.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._crowds_out(limiter):
+            if limiter.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._would_starve_others(
+                limiter
+            ):
                 return self._grant(limiter, load, now)
         permit: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
         waiter = _Waiter(next(self._tickets), call.seat, tokens, permit)
@@ -86,29 +86,29 @@ class EndpointScheduler:
                 self.release(permit.result())
             raise
 
-    def depart(self, limiter: ModelLimiter, call: Call) -> Flight:
-        """The flight of the permit that the caller holds. A call sent without one still counts."""
+    def start(self, limiter: ModelLimiter, call: Call) -> Attempt:
+        """Mark the caller's permit as used. A call sent without one counts against the limits."""
         permit, now = _current_permit.get(), self._clock.monotonic()
-        if permit and permit.limiter is limiter and not permit.flight.sent:
-            flight = permit.flight
+        if permit and permit.limiter is limiter and not permit.attempt.sent:
+            attempt = permit.attempt
         else:
-            flight = limiter.take(limiter.load_of(call.seat, likely_input_tokens(call)), now)
-        flight.sent, flight.at = True, now
-        return flight
+            attempt = limiter.take(limiter.load_of(call.seat, likely_input_tokens(call)), now)
+        attempt.sent, attempt.at = True, now
+        return attempt
 
     def release(self, permit: Permit) -> None:
         self._in_flight -= 1
         permit.limiter.in_flight -= 1
-        if not permit.flight.sent:
-            permit.limiter.give_back(permit.flight)
+        if not permit.attempt.sent:
+            permit.limiter.give_back(permit.attempt)
         if self._queues:
             self._admit()
 
     def close(self) -> None:
-        self._set_alarm(math.inf)
+        self._set_timer(math.inf)
 
-    def _crowds_out(self, limiter: ModelLimiter) -> bool:
-        """In a daemon each model keeps a few places, so one that hangs cannot stall the others."""
+    def _would_starve_others(self, limiter: ModelLimiter) -> bool:
+        """Each model keeps a few permits, so that waiting out one's outage stalls no other."""
         if self._retry is RetryPolicy.BOUNDED or len(self._limiters) == 1:
             return False
         kept = max(1, self.most // (4 * len(self._limiters)))
@@ -125,15 +125,15 @@ class EndpointScheduler:
             now, soonest = self._clock.monotonic(), math.inf
             for waiter, limiter in self._heads():
                 load = limiter.load_of(waiter.seat, waiter.tokens)
-                wait = math.inf if self._crowds_out(limiter) else limiter.wait(load, now)
+                wait = math.inf if self._would_starve_others(limiter) else limiter.wait(load, now)
                 if wait < _TOO_SHORT_TO_WAIT:
                     self._queues[limiter].popleft()
                     waiter.permit.set_result(self._grant(limiter, load, now))
                     break
                 soonest = min(soonest, now + wait)
             else:
-                if soonest < self._alarm_at - _TOO_SHORT_TO_WAIT or not self._queues:
-                    self._set_alarm(soonest)
+                if soonest < self._timer_at - _TOO_SHORT_TO_WAIT or not self._queues:
+                    self._set_timer(soonest)
                 return
 
     def _heads(self) -> list[tuple[_Waiter, ModelLimiter]]:
@@ -148,13 +148,13 @@ class EndpointScheduler:
                 del self._queues[limiter]
         return sorted(heads)
 
-    def _set_alarm(self, at: float) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm_at = at
-        self._alarm = None if at == math.inf else asyncio.create_task(self._ring(at))
+    def _set_timer(self, at: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = at
+        self._timer = None if at == math.inf else asyncio.create_task(self._admit_at(at))
 
-    async def _ring(self, at: float) -> None:
+    async def _admit_at(self, at: float) -> None:
         await self._clock.sleep(max(0.0, at - self._clock.monotonic()))
-        self._alarm, self._alarm_at = None, math.inf
+        self._timer, self._timer_at = None, math.inf
         self._admit()

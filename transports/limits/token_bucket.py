@@ -1,4 +1,4 @@
-"""Rate limits that are known: stated by a seat, or by a provider's headers."""
+"""Token buckets, for rate limits that a seat or a provider's headers state."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _HEADERS = {
 }
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h|)")
-# Calls overtake each other on the way, and their tokens are estimates.
+# Kept in reserve, since calls arrive out of order and their tokens are estimates.
 _SPARE = 0.02
 _ROUNDING = 1.0  # times in headers may be rounded up to the second
 
@@ -96,7 +96,7 @@ class TokenBucket:
         self._level = min(self.size, self._level - amount)
 
     def correct(self, header: RateLimitHeader, reset: float, at: float, taken_since: float) -> None:
-        """Believe the provider about the moment `at`."""
+        """Adopt the provider's figures for the time `at`, less what was taken since."""
         used = header.limit - header.remaining
         # A limit is for a minute, unless it refills more slowly. Its bucket may hold less.
         self.per_second = min(header.limit / 60, used / reset if used and reset else math.inf)

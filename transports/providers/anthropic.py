@@ -179,6 +179,8 @@ class _Error(msgspec.Struct):
 
 
 class AnthropicBatches(BatchApi):
+    root = _ROOT
+
     def line(self, call_id: bytes, body: bytes) -> bytes:
         return b'{"custom_id":"%b","params":%b}' % (call_id, body)
 
@@ -187,9 +189,6 @@ class AnthropicBatches(BatchApi):
 
     def describe(self, document: bytes) -> RemoteBatch:
         return _remote(decoded(document, _Batch))
-
-    async def status(self, remote_id: str) -> RemoteBatch:
-        return self.describe(await self.request("GET", f"{_ROOT}/{remote_id}"))
 
     async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
         after = ""

@@ -1,4 +1,4 @@
-"""What every provider gives, and what the providers of language models share."""
+"""The interface of a provider, and what the providers of language models share."""
 
 import re
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""What every batch API gives.
+"""The interface of a vendor's batch API.
 
 Each target is a path relative to the seat's own endpoint. No URL in a reply is ever followed.
 """
@@ -60,6 +60,7 @@ class NotFound(CallError):
 
 
 class BatchApi(ABC):
+    root: ClassVar[str]  # the path under which a batch's id is found
     # Under every vendor's limits, and small enough to build in memory.
     most_calls: ClassVar = 10_000
     most_bytes: ClassVar = 16_000_000
@@ -80,14 +81,14 @@ class BatchApi(ABC):
         """The target and body that would start the batch. Nothing can be billed yet."""
 
     async def start(self, target: str, body: bytes, seconds: float) -> str:
-        """The provider's id for the batch. It may exist after a error that is `maybe_billed`."""
+        """The provider's id for the batch. It may exist after an error that is `maybe_billed`."""
         return self.describe(await self.request("POST", target, body, seconds=seconds)).id
 
     @abstractmethod
     def describe(self, document: bytes) -> RemoteBatch: ...
 
-    @abstractmethod
-    async def status(self, remote_id: str) -> RemoteBatch: ...
+    async def status(self, remote_id: str) -> RemoteBatch:
+        return self.describe(await self.request("GET", f"{self.root}/{remote_id}"))
 
     @abstractmethod
     def pages(self) -> AsyncIterator[list[RemoteBatch]]:

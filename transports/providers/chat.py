@@ -228,11 +228,6 @@ class FileBatch(msgspec.Struct, kw_only=True):
 
 
 class FileBatches(BatchApi):
-    root: ClassVar[str]
-
-    async def status(self, remote_id: str) -> RemoteBatch:
-        return self.describe(await self.request("GET", f"{self.root}/{remote_id}"))
-
     def read(self, content: bytes) -> Iterator[BatchResult]:
         for line in msgspec.json.Decoder(_Line).decode_lines(content):
             if line.response:

@@ -228,6 +228,8 @@ class _Finished(msgspec.Struct):
 
 
 class GeminiBatches(BatchApi):
+    root = _ROOT
+
     def line(self, call_id: bytes, body: bytes) -> bytes:
         return b'{"metadata":{"key":"%b"},"request":%b}' % (call_id, body)
 
@@ -239,9 +241,6 @@ class GeminiBatches(BatchApi):
 
     def describe(self, document: bytes) -> RemoteBatch:
         return _remote(decoded(document, _Operation))
-
-    async def status(self, remote_id: str) -> RemoteBatch:
-        return self.describe(await self.request("GET", f"{_ROOT}/{remote_id}"))
 
     async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
         after = ""

@@ -162,8 +162,8 @@ class LiveExecutor:
                 if isinstance(error, CallError):
                     maybe_billed = error.maybe_billed
                     faults.append(error)
-                    if maybe_billed and worst and channel.limiter.outage:
-                        self._tell_of_loss(worst, channel.limiter.seconds_to_probe())
+                    if maybe_billed and worst and channel.breaker.outage:
+                        self._tell_of_loss(worst, channel.breaker.seconds_to_probe())
                 if maybe_billed:
                     self._forfeit(job, account, worst)
                 else:

@@ -63,7 +63,7 @@ class Supervisor:
             queue.health.budget_closed = (today, evaluator.cap, self._pipeline.plan.total_cap)
 
     def _note_outage(self, evaluator: Evaluator, queue: QueueState) -> None:
-        lanes = [(s.model, self._pipeline.network.client(s).limiter) for s in evaluator.judge.seats]
+        lanes = [(s.model, self._pipeline.network.client(s).breaker) for s in evaluator.judge.seats]
         health = queue.health
         for model, lane in lanes:
             if lane.outage and queue.state.backlog:
