@@ -81,7 +81,7 @@ class ChatProvider(ModelProvider):
 
     root: ClassVar = "/v1"
     defaults: ClassVar = {
-        # Only where the name is the error: a server may silently ignore the other one.
+        # Only if the name itself is rejected: a server may silently ignore the other name.
         "limit name": rf"{_UNKNOWN}[^.]{{0,40}}{_LIMIT}|{_LIMIT}[^.]{{0,40}}{_UNKNOWN}",
         "least effort": r"reasoning|thinking",
         "effort": r"reasoning|thinking",

@@ -38,7 +38,7 @@ _LEAST_EFFORT = {
     r"mistral-large-(4|latest)": "low",
     r"(mistral|magistral)-(small|medium)(-latest|-2[6-9]\d\d|-3[-.]5|$)": "none",
 }
-# These reason unasked, and their hosts share no way to permit that down.
+# These reason unasked, and their hosts share no way to turn that down.
 _ALWAYS_REASONS = (
     r"deepseek-(r\d|reasoner|v[4-9])|qwq|qwen-?3|thinking|reasoning|grok-[3-9]|glm-?[4-9]"
 )

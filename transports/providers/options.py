@@ -81,7 +81,7 @@ def merged(fields: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, A
 
 
 def option_names(options: Mapping[str, Any]) -> set[str]:
-    """The words by which a provider's read_error_body would name these options."""
+    """The words by which a provider's error would name these options."""
     names = set()
     for path, _, value in _walk(options):
         if value is not None and not isinstance(value, Mapping):
