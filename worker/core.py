@@ -1,9 +1,14 @@
 """What every layer shares: the root of Venire's errors, and the clock."""
 
+import asyncio
 import random
 import time
+import traceback
+from pathlib import PurePath
 
 import anyio
+
+_ALSO = "Another task also failed: "
 
 
 class VenireError(Exception):
@@ -15,10 +20,33 @@ class SetupError(VenireError):
 
 
 def ungrouped(error: BaseException) -> BaseException:
-    """The error itself, without the task groups that it passed through."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+    """The first error of an exception group, with a note for each of the others."""
+    first, *others = _leaves(error)
+    for other in others:
+        for note in [_ALSO + _describe(other), *other_errors(other)]:
+            if other is not first and note not in other_errors(first):
+                first.add_note(note)
+    return first
+
+
+def other_errors(error: BaseException) -> list[str]:
+    """The notes that `ungrouped` added. They hold no key or URL."""
+    return [note for note in getattr(error, "__notes__", ()) if note.startswith(_ALSO)]
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for member in error.exceptions for leaf in _leaves(member)]
+    return [error]
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, VenireError):
+        return str(error)
+    # The text of any other error may hold a key, a URL or a record.
+    frames = traceback.extract_tb(error.__traceback__, -1)
+    where = "".join(f" at {PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
+    return type(error).__name__ + where
 
 
 class Clock:
@@ -33,6 +61,18 @@ class Clock:
 
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)
+
+    async def sleep_until_woken(self, seconds: float, wake: asyncio.Event) -> None:
+        """Sleep for `seconds`, or less if `wake` is set."""
+        async with anyio.create_task_group() as tasks:
+
+            async def cancel_when_woken() -> None:
+                await wake.wait()
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(cancel_when_woken)
+            await self.sleep(seconds)
+            tasks.cancel_scope.cancel()
 
     def random(self) -> float:
         return random.random()

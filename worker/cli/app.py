@@ -63,7 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _explain(error: BaseException) -> int:
     from venire.cli.output import warn
-    from venire.core import SetupError, VenireError, ungrouped
+    from venire.core import SetupError, VenireError, other_errors, ungrouped
 
     error = ungrouped(error)
     if isinstance(error, VenireError):
@@ -76,4 +76,6 @@ def _explain(error: BaseException) -> int:
     else:
         # The text of an unexpected error may hold a key or a URL.
         warn(f"venire: unexpected {type(error).__name__}. VENIRE_TRACEBACK=1 shows where.")
+    for note in other_errors(error):
+        warn(f"venire: {note}")
     return 2 if isinstance(error, SetupError) else 1

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import msgspec
 
-from venire.core import ungrouped
+from venire.core import other_errors, ungrouped
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
@@ -29,6 +29,8 @@ class JsonFormatter(logging.Formatter):
             error = ungrouped(error)
             # The text of an error that nobody foresaw may hold a key, a URL or a body.
             line["error"] = type(error).__name__
+            if others := other_errors(error):
+                line["other_errors"] = others
             for frame in traceback.extract_tb(error.__traceback__, -1):
                 line["at"] = f"{PurePath(frame.filename).name}:{frame.lineno}"
         return msgspec.json.encode(line, enc_hook=str).decode()
