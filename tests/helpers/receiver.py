@@ -78,7 +78,7 @@ def receiving():
 
 
 @contextmanager
-def service_of(project, config, clock=None, **env):
+def idle_context(project, config, clock=None, **env):
     """A daemon's state with nothing running, so that a test can call each task itself."""
     environ = {**os.environ, **environment(), **TOKENS, **env}
     loaded = parse_config(project.complete(config), base_dir=project.folder, environ=environ)

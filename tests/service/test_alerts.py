@@ -5,7 +5,7 @@ import anyio
 import pytest
 from clocks import TurnedClock
 from outcome_rows import DAY, START, outcome, verdicts
-from receiver import SECRET_PATH, receiving, service_of
+from receiver import SECRET_PATH, idle_context, receiving
 from serving import as_command, in_process, until
 from support import JUDGE, KEY, judge, rows, settings, wait_for
 
@@ -40,7 +40,7 @@ def process(project, hook, clock):
     @contextmanager
     def start(config=None, **state):
         url = hook.url + SECRET_PATH
-        with service_of(project, config or alerting(), clock, HOOK_URL=url) as service:
+        with idle_context(project, config or alerting(), clock, HOOK_URL=url) as service:
             service.evaluators[JUDGE] = EvaluatorState(1, **state)
             yield service
 

@@ -20,7 +20,7 @@ from venire.mock import MockProvider
 
 pytestmark = pytest.mark.asyncio
 
-DOOR = "/tt/api/v1/outcomes/otel"
+ROUTE = "/tt/api/v1/outcomes/otel"
 OPEN = settings(outcomes={"otel_ingest": True})
 EVENT = "gen_ai.evaluation.result"
 NAME, RESPONSE = gen_ai.GEN_AI_EVALUATION_NAME, gen_ai.GEN_AI_RESPONSE_ID
@@ -37,7 +37,7 @@ def event(more=(), **fields):
 
 async def post(daemon, *events):
     body = {"resourceLogs": [{"scopeLogs": [{"logRecords": events}]}]}
-    reply = await daemon.client.post(DOOR, json=body, headers=bearer("ingest"))
+    reply = await daemon.client.post(ROUTE, json=body, headers=bearer("ingest"))
     assert reply.status_code == 200, reply.text
     return reply.json()
 
@@ -46,7 +46,7 @@ def outside(project):
     return [o for o in project.outcomes() if o.source == "otel"]
 
 
-async def test_the_sdk_exports_to_the_door(project):
+async def test_the_sdk_exports_to_the_route(project):
     def run_app(url):
         logs = LoggerProvider(Resource.create({"service.name": "shop"}))
         exporter = OTLPLogExporter(url, headers=bearer("ingest"), compression=Compression.Gzip)
@@ -57,13 +57,13 @@ async def test_the_sdk_exports_to_the_door(project):
             why = {gen_ai.GEN_AI_EVALUATION_EXPLANATION: "Off topic: 東京"}
             logger.emit(event_name=EVENT, attributes=said | why)
             logger.emit(body="an ordinary log line")
-        for n in range(600):  # more than the SDK's batch, which is more than the typed door's
+        for n in range(600):  # more than the SDK's batch, which is more than the JSON route's limit
             logger.emit(event_name=EVENT, attributes=said | {RESPONSE: f"chatcmpl-{n}"})
         logs.shutdown()
         return span.get_span_context()
 
     async with in_process(project, OPEN) as daemon:
-        span = await anyio.to_thread.run_sync(run_app, daemon.url + DOOR)
+        span = await anyio.to_thread.run_sync(run_app, daemon.url + ROUTE)
     o, *others = project.outcomes()
     assert (o.req_id, o.trace_id) == (f"{span.span_id:016x}", f"{span.trace_id:032x}")
     assert (o.evaluator, o.eval_ver, o.metric) == ("shop/Relevance", "1.4", "Relevance")
@@ -81,8 +81,8 @@ async def test_protobuf_is_answered_in_protobuf(project):
     body = encode_logs(kept.get_finished_logs()).SerializeToString()
     headers = {"content-type": "application/x-protobuf"}
     async with in_process(project, OPEN) as daemon:
-        reply = await daemon.client.post(DOOR, content=body, headers=headers)
-        cut = await daemon.client.post(DOOR, content=body[:-9], headers=headers)
+        reply = await daemon.client.post(ROUTE, content=body, headers=headers)
+        cut = await daemon.client.post(ROUTE, content=body[:-9], headers=headers)
     assert reply.headers["content-type"] == headers["content-type"]
     partial = ExportLogsServiceResponse.FromString(reply.content).partial_success
     assert partial.rejected_log_records == 1
@@ -155,11 +155,11 @@ async def test_refusals_are_a_partial_success(project):
     }
     async with in_process(project, OPEN) as daemon:
         receipt = await post(daemon, *bad.values(), event(timeUnixNano=[1]), {"body": 1}, 5)
-        assert (await daemon.client.post(DOOR, json={})).json()["accepted"] == 0
-        assert (await daemon.client.post(DOOR, json={"outcomes": []})).status_code == 400
-        assert (await daemon.client.post(DOOR, headers=bearer("read"))).status_code == 403
+        assert (await daemon.client.post(ROUTE, json={})).json()["accepted"] == 0
+        assert (await daemon.client.post(ROUTE, json={"outcomes": []})).status_code == 400
+        assert (await daemon.client.post(ROUTE, headers=bearer("read"))).status_code == 403
         daemon.reload(settings(outcomes={"api_enabled": True}))
-        off = await daemon.client.post(DOOR, json={})
+        off = await daemon.client.post(ROUTE, json={})
     assert [it["refusal"]["field"] for it in receipt["results"][:-1]] == list(bad)
     assert (receipt["accepted"], receipt["partialSuccess"]["rejectedLogRecords"]) == (1, "5")
     assert (off.status_code, off.json()["key"]) == (404, "evals.outcomes.otel_ingest")

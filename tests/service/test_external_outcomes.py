@@ -15,7 +15,7 @@ from venire.store.evidence.promotions import StoredPromotion, external_key, repl
 
 pytestmark = pytest.mark.asyncio
 
-DOOR = "/tt/api/v1/outcomes"
+ROUTE = "/tt/api/v1/outcomes"
 OPEN = settings(outcomes={"api_enabled": True})
 
 
@@ -30,7 +30,7 @@ def label(**more):
 
 async def post(daemon, *items, role="ingest"):
     body = json.dumps({"outcomes": items})
-    reply = await daemon.client.post(DOOR, content=body, headers=bearer(role))
+    reply = await daemon.client.post(ROUTE, content=body, headers=bearer(role))
     assert reply.status_code == 200, reply.text
     return reply.json()
 
@@ -157,7 +157,7 @@ async def test_who_labelled(project):
 
 async def test_pages_label_and_undo_while_the_route_is_off(project):
     async with in_process(project) as daemon:
-        reply = await daemon.client.post(DOOR, json={"outcomes": [item()]})
+        reply = await daemon.client.post(ROUTE, json={"outcomes": [item()]})
         assert (reply.status_code, reply.json()["code"]) == (404, "feature_absent")
         assert "evals.outcomes.api_enabled" in reply.json()["detail"]
         steps = [label(), label(**{"pass": False}), label(undo=True)]
@@ -187,12 +187,12 @@ async def test_bad_requests(project):
             ("[" * 100_000, {}, 400, "malformed_body"),
             (json.dumps({"outcomes": many}), {}, 413, "too_many_outcomes"),
         ]:
-            reply = await daemon.client.post(DOOR, content=body, headers=headers)
+            reply = await daemon.client.post(ROUTE, content=body, headers=headers)
             assert (reply.status_code, reply.json()["code"]) == (status, code)
         assert not project.outcomes()
         assert (await post(daemon, *many[:200]))["accepted"] == 200
         with_mark = "\ufeff" + json.dumps({"outcomes": many[200:]}, indent=2).replace("\n", "\r\n")
-        assert (await daemon.client.post(DOOR, content=with_mark)).json()["accepted"] == 1
+        assert (await daemon.client.post(ROUTE, content=with_mark)).json()["accepted"] == 1
 
 
 async def test_only_what_was_validated_is_measured(project, location):

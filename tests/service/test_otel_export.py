@@ -9,15 +9,15 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
 from opentelemetry.semconv.attributes.error_attributes import ERROR_TYPE
-from receiver import SECRET_PATH, attributes, events_in, receiving, service_of
+from receiver import SECRET_PATH, attributes, events_in, idle_context, receiving
 from serving import as_command, bearer, in_process, until
 from support import JUDGE, rows, settings, wait_for
 
 from venire.core import SetupError
 from venire.mock import MockProvider
+from venire.service.daemon import check_sinks
 from venire.service.ingest.external.typed import write_outcomes
 from venire.service.sinks import collector as collector_module
-from venire.service.sinks.checks import check_outbound
 from venire.service.sinks.outbox import LEASE, MOST_BACKOFF
 from venire.service.tasks import export_outcomes
 from venire.store.daemon.leases import acquire_lease
@@ -88,7 +88,7 @@ async def test_reasons_and_headers_go_when_asked_for(project, collector):
         "COLLECTOR_URL": f"{collector.url}/otlp/?t=1",
         "HEADERS": "Authorization=Basic%20a==, b=c",
     }
-    with service_of(project, config, **env) as service:
+    with idle_context(project, config, **env) as service:
         await export_outcomes(service)
     (post,), (event,) = collector.posts, collector.events()
     assert post.path == "/otlp/v1/logs?t=1"
@@ -99,13 +99,13 @@ async def test_reasons_and_headers_go_when_asked_for(project, collector):
 async def test_a_fleet_sends_each_once_and_a_restart_goes_on(
     project, location, collector, monkeypatch
 ):
-    monkeypatch.setattr(collector_module, "BATCH", 7)
+    monkeypatch.setattr(collector_module, "PAGE_SIZE", 7)
     url = f"{collector.url}/v1/logs"
     for start in (0, 50):
         await check(project, 50, start)
         with (
-            service_of(project, exporting(), COLLECTOR_URL=url) as one,
-            service_of(project, exporting(), COLLECTOR_URL=url) as other,
+            idle_context(project, exporting(), COLLECTOR_URL=url) as one,
+            idle_context(project, exporting(), COLLECTOR_URL=url) as other,
         ):
             names = {"metric": "m", "evaluator": "e", "eval_ver": "1", "source": "code"}
             theirs = [{"req_id": f"x{start + n}", "value": 1, **names} for n in range(15)]
@@ -119,7 +119,7 @@ async def test_a_fleet_sends_each_once_and_a_restart_goes_on(
 
 async def test_the_lease_of_a_dead_process_lapses(project, location, collector):
     await check(project, 1)
-    with service_of(project, exporting(), COLLECTOR_URL=collector.url) as service:
+    with idle_context(project, exporting(), COLLECTOR_URL=collector.url) as service:
         await service.store.write(acquire_lease, "otel_export", "dead", LEASE)
         await export_outcomes(service)
         assert not collector.posts
@@ -140,12 +140,12 @@ async def test_nothing_is_lost_while_the_collector_takes_nothing(
     await check(project, 3)
     env = {"COLLECTOR_URL": collector.url + SECRET_PATH, "HEADERS": "key=s3cretkey"}
     collector.answer = lambda post: answer
-    with service_of(project, exporting(headers_env="HEADERS"), **env) as service:
+    with idle_context(project, exporting(headers_env="HEADERS"), **env) as service:
         await export_outcomes(service)
     tried, collector.posts, collector.answer = collector.posts, [], lambda post: 200
     later = TurnedClock()
     later.offset = MOST_BACKOFF
-    with service_of(project, exporting(), later, **env) as service:
+    with idle_context(project, exporting(), later, **env) as service:
         await export_outcomes(service)
     assert {post.path for post in tried} == {f"{SECRET_PATH}/v1/logs"}
     assert collector.events() == events_in(tried[0].body)
@@ -159,7 +159,7 @@ async def test_the_whole_fleet_waits_as_long_as_it_is_asked_to(project, location
     collector.answer = lambda post: (429, {"retry-after": "100"}, b"")
     clock = TurnedClock()
     for clock.offset, tries in [(0, 1), (70, 1), (170, 2)]:
-        with service_of(project, exporting(), clock, COLLECTOR_URL=collector.url) as service:
+        with idle_context(project, exporting(), clock, COLLECTOR_URL=collector.url) as service:
             await export_outcomes(service)
         assert len(collector.posts) == tries
 
@@ -167,7 +167,7 @@ async def test_the_whole_fleet_waits_as_long_as_it_is_asked_to(project, location
 async def test_a_batch_that_is_too_large_is_split(project, collector):
     await check(project, 20)
     collector.answer = lambda post: 413 if len(events_in(post.body)) > 6 else 200
-    with service_of(project, exporting(), COLLECTOR_URL=collector.url) as service:
+    with idle_context(project, exporting(), COLLECTOR_URL=collector.url) as service:
         await export_outcomes(service)
     assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(20))
 
@@ -180,7 +180,7 @@ async def test_rejected_data_is_logged_and_not_sent_again(project, collector, ca
     collector.answer = lambda post: rejection if events_in(post.body) else 200
     await check(project, 2)
     env = {"COLLECTOR_URL": collector.url, "HEADERS": "authorization=Bearer s3cretkey"}
-    with service_of(project, exporting(headers_env="HEADERS"), **env) as service:
+    with idle_context(project, exporting(headers_env="HEADERS"), **env) as service:
         await export_outcomes(service)
         service.clock.offset += MOST_BACKOFF
         await export_outcomes(service)
@@ -195,12 +195,12 @@ async def test_it_goes_by_the_proxy_and_only_if_that_is_allowed(project, collect
         env = {"COLLECTOR_URL": collector.url, "http_proxy": f"localhost:{proxy.server_port}"}
         fenced = exporting() | {"egress": {"hosts": ["127.0.0.1"]}}
         with (
-            service_of(project, fenced, **env) as service,
+            idle_context(project, fenced, **env) as service,
             pytest.raises(SetupError, match="proxy"),
         ):
             await export_outcomes(service)
         assert not proxy.posts
-        with service_of(project, exporting(), **env) as service:
+        with idle_context(project, exporting(), **env) as service:
             await export_outcomes(service)
     assert [post.path for post in proxy.posts] == [f"{collector.url}/v1/logs"]
     assert not collector.posts
@@ -215,9 +215,9 @@ async def test_a_bad_variable_is_named_and_not_shown(project, url, headers, name
     config = exporting(headers_env="HEADERS")
     with (
         pytest.raises(SetupError, match=named) as caught,
-        service_of(project, config, COLLECTOR_URL=url, HEADERS=headers) as service,
+        idle_context(project, config, COLLECTOR_URL=url, HEADERS=headers) as service,
     ):
-        check_outbound(service.config, service.environ)
+        check_sinks(service.config, service.environ)
     assert "s3cret" not in str(caught.value)
 
 
@@ -240,7 +240,7 @@ async def test_a_kill_before_the_answer_loses_nothing(project, collector):
     collector.answer = lambda post: 200
     later = TurnedClock()
     later.offset = LEASE
-    with service_of(project, exporting(), later, COLLECTOR_URL=collector.url) as service:
+    with idle_context(project, exporting(), later, COLLECTOR_URL=collector.url) as service:
         await export_outcomes(service)
     assert sorted(ids(collector)) == sorted(f"r{n}" for n in range(1500))
 

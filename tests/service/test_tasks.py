@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import anyio
 import pytest
-from receiver import service_of
+from receiver import idle_context
 from serving import in_process, until
 
 from venire.core import Clock
@@ -41,7 +41,7 @@ async def test_a_task_that_outlasts_its_lease_keeps_it(project, location):
         running.set()
         await anyio.sleep_forever()
 
-    with service_of(project, None, Clock()) as service:
+    with idle_context(project, None, Clock()) as service:
         service.options = replace(service.options, lease=1)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(repeat, service, PeriodicTask("slow", run, 1, once_per_fleet=True))
@@ -55,7 +55,7 @@ async def test_a_task_that_outlasts_its_lease_keeps_it(project, location):
 async def test_a_lapsed_lease_is_free_at_once_and_a_released_one_after_its_interval(
     project, location
 ):
-    with service_of(project, None) as service:
+    with idle_context(project, None) as service:
         write = service.store.write
         assert await write(acquire_lease, "sweep", "dead", 0, 3600)
         assert await write(acquire_lease, "sweep", "alive", 600, 3600)

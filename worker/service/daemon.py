@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import signal
 import socket
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
@@ -12,7 +14,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from venire.config import Config
-from venire.core import SetupError
+from venire.core import Clock, SetupError, VenireError
 from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
@@ -21,12 +23,13 @@ from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.service.server import HttpServer
-from venire.service.sinks.checks import check_outbound
+from venire.service.sinks.collector import read_headers
 from venire.service.tasks import run_tasks
 from venire.service.workers.heartbeat import Heartbeat
 from venire.service.workers.supervisor import Supervisor
 from venire.store import StoreUnavailable
 from venire.store.daemon.queue import rewrite_queued_text
+from venire.transports.pool import ClientPool
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ class Daemon:
         self, service: ServiceContext, follow: Sequence[Path] = (), mapping: Mapping[str, str] = {}
     ) -> None:
         """Raises `SetupError` if it could not run. Nothing is sent."""
-        check_outbound(service.config, service.environ)
+        check_sinks(service.config, service.environ)
         self.service = service
         self.ready = asyncio.Event()
         self.heartbeat = Heartbeat(service)
@@ -115,7 +118,7 @@ class Daemon:
             setting = attrgetter(key)
             if setting(config.settings) != setting(self.service.config.settings):
                 raise SetupError(f"A change to `{key}` needs a restart.")
-        check_outbound(config, self.service.environ)
+        check_sinks(config, self.service.environ)
         old, self._supervisor = self._supervisor, Supervisor(self.service, config)
         old.stop()
         self._apply(config)
@@ -143,3 +146,75 @@ class Daemon:
 
 def _can_drain(queue: QueueState) -> bool:
     return bool(queue.depth) and not (queue.health.halted or queue.state.stalled)
+
+
+def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
+    """Raise `SetupError` now for a sink that could never be sent to. Opens no connection."""
+    alerts, export = config.settings.evals.alerts, config.settings.evals.otel_export
+    pool = ClientPool(concurrency=1, clock=Clock(), environ=environ)
+    for block in (alerts, export):
+        if block:
+            pool.endpoint(config.egress, block.endpoint_env)
+    if export and export.headers_env:
+        read_headers(environ, export.headers_env)
+
+
+async def run_with_signals(
+    daemon: Daemon,
+    listener: socket.socket,
+    load: Callable[[], Config],
+    announce: Callable[[], None],
+) -> None:
+    """SIGTERM and Ctrl-C stop the daemon. SIGHUP reloads its configuration."""
+    loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
+    # A handler runs in whatever context it interrupts, so it only wakes a task.
+    stops = asyncio.Semaphore(0)
+    handled = [signal.SIGTERM, signal.SIGINT]
+    for number in handled:
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stops.release))
+    if sys.platform != "win32":
+        handled.append(signal.SIGHUP)
+        signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(hung_up.set))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # held during the start
+
+    async def stop_when_asked() -> None:
+        while await stops.acquire():
+            daemon.stop()
+
+    async def reload_when_asked() -> None:
+        await daemon.ready.wait()
+        _log_config(daemon.service.config, "started", "Started")
+        announce()
+        while True:
+            await hung_up.wait()
+            hung_up.clear()
+            await _reload(daemon, load)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(stop_when_asked)
+        tasks.start_soon(reload_when_asked)
+        await daemon.run(listener)
+        tasks.cancel_scope.cancel()
+    for number in handled:
+        signal.signal(number, signal.SIG_IGN)  # the loop is about to close
+
+
+async def _reload(daemon: Daemon, load: Callable[[], Config]) -> None:
+    refused = {"action": "reload_refused"}
+    try:
+        config = await anyio.to_thread.run_sync(load)
+        daemon.reload(config)
+    except VenireError as error:
+        log.error("The old configuration stays in force. %s", error, extra=refused)
+    except Exception:
+        log.exception("The old configuration stays in force.", extra=refused)
+    else:
+        _log_config(config, "reloaded", "Reloaded")
+
+
+def _log_config(config: Config, action: str, message: str) -> None:
+    rates = {each.id: each.sample_rate for each in config.plan.evaluators}
+    idle = () if any(rates.values()) else ("No evaluator has a `sample_rate`: nothing is judged.",)
+    for warning in (*config.warnings, *idle):
+        log.warning("%s", warning, extra={"action": "config_warning"})
+    log.info("%s.", message, extra={"action": action, "sample_rates": rates})

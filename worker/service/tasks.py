@@ -20,10 +20,14 @@ from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
 from venire.service.ingest.span_join import SpanJoiner
+from venire.service.sinks.alerts import (
+    WINDOW,
+    observe_pass_rates,
+    observe_process,
+    record_observations,
+)
 from venire.service.sinks.collector import Collector
-from venire.service.sinks.episodes import note
-from venire.service.sinks.outbox import deliver, network_of
-from venire.service.sinks.watches import WINDOW, look_at_pass_rates, look_at_process
+from venire.service.sinks.outbox import client_pool, deliver
 from venire.service.sinks.webhook import Webhook
 from venire.store import Database, StoreUnavailable
 from venire.store.admin.retention import sweep
@@ -144,19 +148,23 @@ async def _link_events(service: ServiceContext) -> None:
 
 async def export_outcomes(service: ServiceContext) -> None:
     if block := service.config.settings.evals.otel_export:
-        async with network_of(service) as network:
-            await deliver(Collector(block, network, service), service)
+        async with client_pool(service) as pool:
+            await deliver(Collector(block, pool, service), service)
 
 
 async def send_alerts(service: ServiceContext) -> None:
     if block := service.config.settings.evals.alerts:
-        await note(service.store, await service.store.read(look_at_process, service, block))
-        async with network_of(service) as network:
-            await deliver(Webhook(block, network, service), service)
+        await record_observations(
+            service.store, await service.store.read(observe_process, service, block)
+        )
+        async with client_pool(service) as pool:
+            await deliver(Webhook(block, pool, service), service)
 
 
 async def check_pass_rates(service: ServiceContext) -> None:
-    await note(service.store, await service.reader.read(look_at_pass_rates, service.config))
+    await record_observations(
+        service.store, await service.reader.read(observe_pass_rates, service.config)
+    )
 
 
 def _pass_rate_interval(evals: Evals) -> float | None:

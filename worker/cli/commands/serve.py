@@ -36,10 +36,9 @@ def command(
     from venire.config import load_config
     from venire.pipeline import Options
     from venire.service.context import ServiceContext
-    from venire.service.daemon import Daemon
+    from venire.service.daemon import Daemon, run_with_signals
     from venire.service.logs import log_to_stderr
     from venire.service.server import listen, url_of
-    from venire.service.signals import run_with_signals
 
     if not host.strip():
         raise typer.BadParameter("name an address; 0.0.0.0 is all of them.", param_hint="--host")

@@ -75,7 +75,7 @@ def malformed(detail: str) -> HttpProblem:
 
 def _inflate(packed: bytes, limit: int) -> bytes:
     body = bytearray()
-    # A gzip stream may be several joined. Each joint copies the rest, so they are counted.
+    # A gzip stream may be several joined. Each member copies the rest, so limit them.
     for _ in range(min(_MOST_MEMBERS, 16 * limit // (len(packed) + 1) + 1)):
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         try:

@@ -26,7 +26,7 @@ class Tokens:
         self._tokens = {role: token for role, token in given.items() if token}
         self.file = None if self._tokens else state_dir / "admin-token"
         if self.file:
-            self._tokens["admin"] = _kept_token(self.file)
+            self._tokens["admin"] = _read_or_create_token(self.file)
         for role, token in self._tokens.items():
             if not (token.isascii() and token.isprintable()):
                 raise SetupError(f"{VARIABLES[role]} cannot go in a header. Use plain ASCII.")
@@ -49,7 +49,7 @@ class Tokens:
         }
 
 
-def _kept_token(file: Path) -> str:
+def _read_or_create_token(file: Path) -> str:
     if not file.exists():
         make_state_dir(file.parent)
         # Linked into place whole, with mode 0600, so two processes that start together agree.

@@ -43,8 +43,8 @@ class Follower:
         self._path_hash = digest(os.fsencode(self._path))
         self._live: Tail | None = None
         self._rotated: dict[Tail, float] = {}  # with when each last gave a line, the oldest first
-        self._must_look_back = True
-        self._trouble: str | None = None
+        self._must_catch_up = True
+        self._last_error: str | None = None
 
     async def run(self) -> None:
         try:
@@ -52,9 +52,9 @@ class Follower:
             while True:
                 try:
                     await self._poll()
-                    self._trouble = None
+                    self._last_error = None
                 except _UNREADABLE_FILE as error:
-                    self._complain(getattr(error, "strerror", None) or "It is damaged")
+                    self._warn_once(getattr(error, "strerror", None) or "It is damaged")
                 await anyio.sleep(POLL_SECONDS)
         finally:
             for tail in filter(None, (self._live, *self._rotated)):
@@ -76,7 +76,9 @@ class Follower:
         with suppress(OSError):
             for path in (self._path, *self._siblings()):
                 with suppress(*_UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
-                    if tail.key() == checkpoint.file and (tail.packed or tail.resume(checkpoint)):
+                    if tail.key() == checkpoint.file and (
+                        tail.is_gzipped or tail.resume(checkpoint)
+                    ):
                         return True
         return False
 
@@ -84,9 +86,9 @@ class Follower:
         self._notice_rotation()
         for tail in list(self._rotated):
             await self._read_rotated(tail)
-        if self._must_look_back:
-            await self._look_back()
-            self._must_look_back = False
+        if self._must_catch_up:
+            await self._catch_up()
+            self._must_catch_up = False
         if self._live is None:
             self._live, _ = await self._open(self._path)
         while self._live.is_intact() and await self._read(self._live):
@@ -101,23 +103,23 @@ class Follower:
             return
         else:
             self._rotated[live] = anyio.current_time()
-        self._live, self._must_look_back = None, True
+        self._live, self._must_catch_up = None, True
         fields = {"action": "file_rotated", "file": live.name}
         log.info("%s was rotated.", live.name, extra=fields)
 
     async def _read_rotated(self, tail: Tail) -> None:
-        is_over = tail.packed or anyio.current_time() > self._rotated[tail] + LINGER_SECONDS
+        is_finished = tail.is_gzipped or anyio.current_time() > self._rotated[tail] + LINGER_SECONDS
         try:
-            while await self._read(tail, last=is_over):
+            while await self._read(tail, last=is_finished):
                 self._rotated[tail] = anyio.current_time()
         except _UNREADABLE_FILE:
-            self._complain(f"Its rotated copy {tail.name} is damaged, and is left unread")
-            is_over = True
-        if is_over:
+            self._warn_once(f"Its rotated copy {tail.name} is damaged, and is left unread")
+            is_finished = True
+        if is_finished:
             del self._rotated[tail]
             tail.close()
 
-    async def _look_back(self) -> None:
+    async def _catch_up(self) -> None:
         """Read the rest of the file that was last being read, and any rotated since."""
         missed: list[Path] = []
         for path in self._siblings():
@@ -131,7 +133,9 @@ class Follower:
                 break
         else:
             return
-        for path in reversed([each for each in missed if _form(each) == _form(missed[-1])]):
+        for path in reversed(
+            [each for each in missed if _name_pattern(each) == _name_pattern(missed[-1])]
+        ):
             if not any(os.path.samestat(path.stat(), tail.stat()) for tail in self._rotated):
                 try:
                     tail, _ = await self._open(path)
@@ -173,17 +177,17 @@ class Follower:
                 break
             except (HttpProblem, StoreUnavailable):
                 await anyio.sleep(5 * POLL_SECONDS)  # the file keeps the rest meanwhile
-        if faults := [item for item in items if isinstance(item, Unreadable)]:
-            fields = {"action": "unreadable", "count": len(faults)}
-            log.warning("%s: %s", faults[0].place, faults[0].why, extra=fields)
+        if unreadable := [item for item in items if isinstance(item, Unreadable)]:
+            fields = {"action": "unreadable", "count": len(unreadable)}
+            log.warning("%s: %s", unreadable[0].place, unreadable[0].why, extra=fields)
         return True
 
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble:
+    def _warn_once(self, error_text: str) -> None:
+        if error_text != self._last_error:
             fields = {"action": "file_unreadable", "file": str(self._path)}
-            log.warning("%s: %s. Still following it.", self._path, trouble, extra=fields)
-        self._trouble = trouble
+            log.warning("%s: %s. Still following it.", self._path, error_text, extra=fields)
+        self._last_error = error_text
 
 
-def _form(path: Path) -> str:
+def _name_pattern(path: Path) -> str:
     return re.sub(r"\d+", "0", path.name.removesuffix(".gz"))

@@ -25,13 +25,13 @@ class Tail:
 
     def __init__(self, path: Path, path_hash: str) -> None:
         self.name = path.name.encode(errors="replace").decode()
-        self.packed = path.suffix == ".gz"
-        self._stream = gzip.GzipFile(path) if self.packed else path.open("rb", 2**16)
+        self.is_gzipped = path.suffix == ".gz"
+        self._stream = gzip.GzipFile(path) if self.is_gzipped else path.open("rb", 2**16)
         self._path_hash = path_hash
         self._key: str | None = None
         self._bytes = self._lines = 0
         self._ending = b""
-        self._fruitless_size: int | None = None
+        self._size_at_empty_read: int | None = None
         self._starts: dict[str, tuple[int, bytes]] = {}  # of the lines last read
 
     def stat(self) -> os.stat_result:
@@ -48,7 +48,7 @@ class Tail:
         return Checkpoint(self.key(), self._bytes, self._lines, digest(self._ending))
 
     def origin(self, place: str) -> bytes:
-        """Where a line of the last read began, and after what. A rotation changes neither."""
+        """Identifies a line of the last read by its offset and the bytes before it."""
         return b"%s:%d:%s" % (self._path_hash.encode(), *self._starts[place])
 
     def resume(self, checkpoint: Checkpoint) -> bool:
@@ -65,7 +65,7 @@ class Tail:
     def read(self, *, last: bool = False) -> tuple[list[Parsed], int] | None:
         """Some documents and their size. A half-written line waits, unless this is the `last`."""
         size = self.stat().st_size
-        if size == self._fruitless_size and not last:
+        if size == self._size_at_empty_read and not last:
             return None
         rows: list[Parsed] = []
         self._starts = {}
@@ -90,10 +90,10 @@ class Tail:
             self._ending = (self._ending + line[-_HASHED_BYTES:])[-_HASHED_BYTES:]
             if len(line) > MAX_RECORD_BYTES:
                 self._ending = self._before(end)
-        if not self.packed and self._before(start) != ending:  # truncated since it was checked
+        if not self.is_gzipped and self._before(start) != ending:  # truncated since it was checked
             self._lines, self._ending = lines, ending
             return None
-        self._fruitless_size = size if end == start else None
+        self._size_at_empty_read = size if end == start else None
         if end == start:
             return None
         self.key()
@@ -109,7 +109,7 @@ class Tail:
         return self._stream.read(size)
 
     def _seek(self, position: int) -> None:
-        if not self.packed:
+        if not self.is_gzipped:
             self._stream.seek(0, os.SEEK_END)  # drops the buffer, which may be stale
         self._stream.seek(position)
 

@@ -1,4 +1,4 @@
-"""Hands out rows to label."""
+"""The route that leases rows from the annotation queue."""
 
 from functools import partial
 from typing import Annotated

@@ -38,13 +38,15 @@ async def readyz(service: CurrentService) -> dict[str, str]:
     if service.draining:
         raise HttpProblem(503, "draining", "The daemon is stopping.", headers=RETRY_LATER)
     if not service.store_is_up:
-        raise HttpProblem(503, "store_unavailable", "The store is away.", headers=RETRY_LATER)
+        raise HttpProblem(
+            503, "store_unavailable", "The store is unavailable.", headers=RETRY_LATER
+        )
     return {"status": "ready"}
 
 
 @router.get("/metrics", dependencies=[needs("read")], response_class=Response)
 async def metrics(service: CurrentService) -> Response:
-    """In Prometheus's text format. It answers even while the store is away."""
+    """In Prometheus's text format. It answers even while the store is unavailable."""
     text = generate_latest(service.metrics.registry) + generate_latest(_Gauges(service))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

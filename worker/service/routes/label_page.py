@@ -70,7 +70,7 @@ async def progress(request: Request, service: CurrentService, body: CurrentBody)
 
 @router.post("/label-return")
 async def return_rows(service: CurrentService, body: CurrentBody) -> Response:
-    """Rows that were dealt and not answered go back to the queue."""
+    """Rows that were leased and not answered go back to the queue."""
     judge = await service.store.read(labelling.judge_named, service.config, body.evaluator)
     await service.store.write(release_picks, judge.judge_version.metric, body.rows)
     return Response(status_code=204)

@@ -1,7 +1,7 @@
 """The dashboard's pages.
 
-Those that need the statistics import them late, off the event loop: a daemon that nobody looks
-at stays small.
+Those that need the statistics import them late, off the event loop: a daemon whose pages are
+never opened uses less memory.
 """
 
 from typing import Annotated, Any, Literal

@@ -17,7 +17,7 @@ router = page_router()
 
 _MOST_BYTES = 2**14
 _A_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
-_OURS = [Depends(sessions.from_our_page)]
+_SAME_ORIGIN = [Depends(sessions.from_our_page)]
 
 
 @router.get("/static/{name}")
@@ -30,13 +30,13 @@ async def asset(name: str) -> Response:
 
 @router.get("/sign-in")
 async def sign_in_page(
-    request: Request, service: CurrentService, meanwhile: BackgroundTasks, next: str = ""
+    request: Request, service: CurrentService, background: BackgroundTasks, next: str = ""
 ) -> Response:
-    meanwhile.add_task(warm_up)
+    background.add_task(warm_up)
     return _form(request, service, next)
 
 
-@router.post("/sign-in", dependencies=_OURS)
+@router.post("/sign-in", dependencies=_SAME_ORIGIN)
 async def sign_in(request: Request, service: CurrentService, next: str = "") -> Response:
     form = dict(parse_qsl((await read_body(request, _MOST_BYTES)).decode(errors="replace")))
     offered, viewing = form.get("token", "").strip(), view_state(request)
@@ -53,7 +53,7 @@ async def sign_in(request: Request, service: CurrentService, next: str = "") -> 
     return _form(request, service, next, f"That token is not known here.{used}")
 
 
-@router.post("/sign-out", dependencies=_OURS)
+@router.post("/sign-out", dependencies=_SAME_ORIGIN)
 async def sign_out(request: Request, service: CurrentService) -> Response:
     response = RedirectResponse(link("sign-in"), 303)
     await sessions.sign_out(request, service, response)

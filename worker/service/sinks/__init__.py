@@ -1,1 +1,1 @@
-"""What the daemon sends of its own accord: alerts, and outcomes as OpenTelemetry events."""
+"""Where the daemon sends things: alerts to a webhook, and outcomes to a collector."""

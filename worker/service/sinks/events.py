@@ -43,7 +43,7 @@ def encode_events(outcomes: Iterable[tuple[float, Outcome]], *, reasons: bool) -
         if _TRACE_ID.fullmatch(trace_id) and _SPAN_ID.fullmatch(span_id):
             event.trace_id = bytes.fromhex(trace_id.zfill(32))
             event.span_id = bytes.fromhex(span_id)
-        event.MergeFromString(_shared(*_kind_of(outcome)))
+        event.MergeFromString(_encode_attributes(*_common_attributes(outcome)))
         add = event.attributes.add
         add(key="log.record.uid").value.string_value = _uid(outcome, nanos)
         if outcome.req_id != span_id:
@@ -55,7 +55,7 @@ def encode_events(outcomes: Iterable[tuple[float, Outcome]], *, reasons: bool) -
     return request.SerializeToString()
 
 
-def _kind_of(o: Outcome) -> tuple[tuple[str, str | float | None], ...]:
+def _common_attributes(o: Outcome) -> tuple[tuple[str, str | float | None], ...]:
     return (
         ("gen_ai.evaluation.name", o.metric),
         ("gen_ai.evaluation.score.value", o.value),
@@ -71,7 +71,7 @@ def _kind_of(o: Outcome) -> tuple[tuple[str, str | float | None], ...]:
 
 
 @lru_cache(maxsize=1024)
-def _shared(*pairs: tuple[str, str | float | None]) -> bytes:
+def _encode_attributes(*pairs: tuple[str, str | float | None]) -> bytes:
     """Most attributes repeat from one outcome to the next, and building them is the main cost."""
     attributes = [_attribute(key, value) for key, value in pairs if value is not None]
     return LogRecord(attributes=attributes).SerializeToString()

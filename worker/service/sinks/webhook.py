@@ -7,7 +7,7 @@ import msgspec
 
 from venire.config.schema.settings import Alerts
 from venire.service.context import ServiceContext
-from venire.service.sinks.outbox import TIMEOUT, refusal
+from venire.service.sinks.outbox import TIMEOUT, delivery_error
 from venire.store import Database
 from venire.store.daemon.alerts import Notice, next_notice, note_attempt, note_delivery
 from venire.transports.pool import ClientPool
@@ -20,9 +20,9 @@ _CURE = "Check the webhook's URL, and that `format` is the one that it takes."
 class Webhook:
     name = "alerts"
 
-    def __init__(self, block: Alerts, network: ClientPool, service: ServiceContext) -> None:
+    def __init__(self, block: Alerts, pool: ClientPool, service: ServiceContext) -> None:
         egress = service.config.egress
-        self._destination = network.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
+        self._endpoint = pool.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         self._for_slack = block.format == "slack"
         self._clock = service.clock
 
@@ -35,13 +35,15 @@ class Webhook:
         return notice
 
     async def send(self, notice: Notice) -> None:
-        said = msgspec.json.decode(notice.json)
-        body = slack_message(said["text"]) if self._for_slack else notice.json.encode()
+        fields = msgspec.json.decode(notice.json)
+        body = slack_message(fields["text"]) if self._for_slack else notice.json.encode()
         headers = {"idempotency-key": notice.id}
-        answer = await self._destination.request("POST", body=body, headers=headers)
-        if not 200 <= answer.status < 300:
-            raise refusal(answer, self._clock.time(), _CURE)
-        log.info("Alerted: %s", said["text"], extra={"action": "alert_sent", "kind": said["kind"]})
+        response = await self._endpoint.request("POST", body=body, headers=headers)
+        if not 200 <= response.status < 300:
+            raise delivery_error(response, self._clock.time(), _CURE)
+        log.info(
+            "Alerted: %s", fields["text"], extra={"action": "alert_sent", "kind": fields["kind"]}
+        )
 
     def remove(self, db: Database, notice: Notice) -> None:
         note_delivery(db, notice.id)

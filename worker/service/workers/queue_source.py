@@ -61,7 +61,7 @@ class QueueSource:
                     row.accepted_at,
                 )
                 for row in await until_store_answers(claim)
-                if row.seq not in self.held  # our own claim lapsed while the store was away
+                if row.seq not in self.held  # our own claim lapsed while the store was unavailable
             ]
             if works:
                 self.held.update((work.ticket.seq, work) for work in works)

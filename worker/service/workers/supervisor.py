@@ -18,12 +18,11 @@ from venire.service.queue_state import QueueState
 from venire.service.workers.queue_source import QueueSource
 from venire.store import StoreError
 from venire.store.judging.outcomes import save_outcomes
-from venire.transports import CallError, CallErrorKind
+from venire.transports import Backoff, CallError, CallErrorKind
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE = 2.0
-LONGEST_PAUSE = 300.0
+_RESTART_BACKOFF = Backoff(2, 300)
 
 _CURES = {
     CallErrorKind.RATE_LIMITED: "If it lasts, have the limit raised or lower `sample_rate`.",
@@ -63,36 +62,35 @@ class Supervisor:
             queue.health.budget_closed = (today, evaluator.cap, self._pipeline.plan.total_cap)
 
     def _note_outage(self, evaluator: Evaluator, queue: QueueState) -> None:
-        lanes = [(s.model, self._pipeline.network.client(s).breaker) for s in evaluator.judge.seats]
-        health = queue.health
-        for model, lane in lanes:
-            if lane.outage and queue.state.backlog:
-                health.outage = (
-                    f"Requests wait for {model}. {_CURES[lane.outage.kind]} {lane.outage}"
-                )
-                if (cause := _cause(lane.outage)) not in health.logged_causes:
+        client, health = self._pipeline.network.client, queue.health
+        breakers = [(seat.model, client(seat).breaker) for seat in evaluator.judge.seats]
+        for model, breaker in breakers:
+            if (error := breaker.outage) and queue.state.backlog:
+                health.outage = f"Requests wait for {model}. {_CURES[error.kind]} {error}"
+                if (cause := _cause(error)) not in health.logged_causes:
                     health.logged_causes |= {cause}
                     fields = {"action": "provider_outage", "evaluator": evaluator.id}
                     log.warning("%s: %s", evaluator.id, health.outage, extra=fields)
-        is_over = not any(lane.outage for _, lane in lanes)
-        if health.outage and is_over and any(lane.successes for _, lane in lanes):
+        is_over = not any(breaker.outage for _, breaker in breakers)
+        if health.outage and is_over and any(breaker.successes for _, breaker in breakers):
             health.outage, health.logged_causes = None, frozenset()
             fields = {"action": "provider_back", "evaluator": evaluator.id}
             log.info("%s: Its provider answers again.", evaluator.id, extra=fields)
 
     async def _supervise(self, evaluator: Evaluator, queue: QueueState) -> None:
         """Restart an evaluator that stops, with exponential back-off."""
-        halt, pause = self._pipeline.executor(evaluator).halt, FIRST_PAUSE
+        halt, failures = self._pipeline.executor(evaluator).halt, 1
         while not self._stopping.is_set():
             halt.lift()
             reason = await self._judge(evaluator, queue) or halt.reason
             if self._stopping.is_set():
                 return
-            pause = min(2 * pause, LONGEST_PAUSE) if queue.health.halted else FIRST_PAUSE
+            failures = failures + 1 if queue.health.halted else 1
+            pause = _RESTART_BACKOFF.seconds(failures, self._service.clock)
             queue.set_halted(reason)
             fields = {"action": "evaluator_stopped", "evaluator": evaluator.id, "retry_in": pause}
             log.error("%s has stopped. %s", evaluator.id, reason, extra=fields)
-            await self._rest(pause)
+            await self._service.clock.sleep_until_woken(pause, self._stopping)
 
     async def _judge(self, evaluator: Evaluator, queue: QueueState) -> str | None:
         source, crash = QueueSource(self._service, queue, partial(_resume, queue)), None
@@ -125,17 +123,6 @@ class Supervisor:
         await self._pipeline.committer.persist(lambda db: save_outcomes(db, outcomes))
         await source.acknowledge(done)
 
-    async def _rest(self, seconds: float) -> None:
-        async with anyio.create_task_group() as tasks:
-
-            async def sleep() -> None:
-                await self._service.clock.sleep(seconds)
-                tasks.cancel_scope.cancel()
-
-            tasks.start_soon(sleep)
-            await self._stopping.wait()
-            tasks.cancel_scope.cancel()
-
 
 def _resume(queue: QueueState) -> None:
     queue.set_halted(None)
@@ -143,6 +130,6 @@ def _resume(queue: QueueState) -> None:
     log.info("%s is judging again.", queue.evaluator.id, extra=fields)
 
 
-def _cause(fault: CallError) -> str:
+def _cause(error: CallError) -> str:
     """Such as "HTTP 503". The provider's own words, which follow, may differ each time."""
-    return str(fault).partition(":")[0]
+    return str(error).partition(":")[0]

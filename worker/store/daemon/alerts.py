@@ -1,4 +1,4 @@
-"""Episodes of trouble, and the notices of them that the webhook has yet to take."""
+"""Alert episodes, and the outbox of their notices for the webhook."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ _NEWEST = 5000
 
 class Episode(NamedTuple):
     began_at: float
-    seen_at: float  # when some process last found the trouble still there
+    seen_at: float  # when some process last found its condition
 
 
 class Notice(NamedTuple):
@@ -23,8 +23,8 @@ def open_episodes(db: Database) -> dict[str, Episode]:
     return {subject: Episode(*times) for subject, *times in rows}
 
 
-def open_episode(db: Database, subject: str, alert_id: str, notice: str) -> None:
-    """Begin an episode, unless this subject has one open."""
+def begin_episode(db: Database, subject: str, alert_id: str, notice: str) -> None:
+    """Begin an episode, or extend this subject's open one."""
     db.execute(
         "INSERT INTO alerts VALUES (?, ?, ?, ?, 0, ?)"
         " ON CONFLICT (subject) DO UPDATE SET seen_at = excluded.seen_at",
@@ -34,7 +34,7 @@ def open_episode(db: Database, subject: str, alert_id: str, notice: str) -> None
 
 def end_episode(db: Database, subject: str) -> None:
     db.execute("UPDATE alerts SET subject = NULL WHERE subject = ?", [subject])
-    _tidy(db)
+    _delete_finished(db)
 
 
 def next_notice(db: Database) -> Notice | None:
@@ -51,7 +51,7 @@ def note_attempt(db: Database, alert_id: str) -> None:
 
 def note_delivery(db: Database, alert_id: str) -> None:
     db.execute("UPDATE alerts SET notice = NULL WHERE id = ?", [alert_id])
-    _tidy(db)
+    _delete_finished(db)
 
 
 def has_verdict_since(db: Database, evaluator: str, since: float) -> bool:
@@ -66,5 +66,5 @@ def has_verdict_since(db: Database, evaluator: str, since: float) -> bool:
     return bool(db.query(sql, [evaluator, since]))
 
 
-def _tidy(db: Database) -> None:
+def _delete_finished(db: Database) -> None:
     db.execute("DELETE FROM alerts WHERE subject IS NULL AND notice IS NULL")

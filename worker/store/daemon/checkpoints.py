@@ -1,14 +1,20 @@
-"""How far each followed file has been read."""
+"""How far each followed file has been read, and how far outcomes have been exported."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from venire.store.db.database import Database
+from venire.outcome import Outcome
+from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.database import Database, Row
+from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.rollups import last_seq
 
 _SAVE = """
     INSERT INTO bookmarks VALUES (?, ?, ?, ?, ?) ON CONFLICT (file) DO UPDATE SET
         bytes = excluded.bytes, lines = excluded.lines, ending = excluded.ending,
         saved_at = excluded.saved_at
 """
+_EXPORTED = "otel_exported"
 _FILES_A_PATH = 100
 _FORGET = f"""
     DELETE FROM bookmarks WHERE file LIKE ? AND file NOT IN (
@@ -41,3 +47,30 @@ def last_checkpoint(db: Database, path_hash: str) -> Checkpoint | None:
 
 def forget_old_checkpoints(db: Database, path_hash: str) -> None:
     db.defer(_FORGET, [f"{path_hash}:%"] * 2)
+
+
+class ExportPage(NamedTuple):
+    last_seq: int
+    rows: list[Row]
+    text_since: float
+
+    def outcomes(self) -> Iterator[tuple[float, Outcome]]:
+        """Each with the time of its judging. Decoded lazily, outside the write transaction."""
+        return ((row[1], outcome_from(row[3:], self.text_since)) for row in self.rows)
+
+
+def has_unexported(db: Database) -> bool:
+    return last_seq(db) > read_counter(db, _EXPORTED)
+
+
+def next_export_page(db: Database, most: int) -> ExportPage | None:
+    """External outcomes are left out, so that two systems cannot feed each other for ever."""
+    columns = f"seq, judged_at, source, {COLUMNS}"
+    sql = f"SELECT {columns} FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
+    rows = db.query(sql, [read_counter(db, _EXPORTED), most])
+    own = [row for row in rows if row[2] == "venire"]
+    return ExportPage(rows[-1][0], own, db.text_since) if rows else None
+
+
+def save_export_checkpoint(db: Database, seq: int) -> None:
+    set_counter(db, _EXPORTED, max(seq, read_counter(db, _EXPORTED)))

@@ -24,7 +24,7 @@ class Arrival(msgspec.Struct, frozen=True, gc=False):
     content_hash: str
     record: bytes
     entries: Sequence[QueueEntry]
-    metadata: int = 0  # a checksum of what the record says beside its text
+    metadata: int = 0  # a checksum of the record's model, tags, case and time
 
 
 class Claimed(NamedTuple):
@@ -60,7 +60,7 @@ _FORGET = """
 
 
 def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
-    """Count, by evaluator, those that were not waiting already. The others keep the best chance."""
+    """Count the new entries by evaluator. A repeat only raises its entry's `inclusion_p`."""
     keys = [as_key(arrival.req_id) for arrival in arrivals]
     known = {row[:4]: row[4:] for row in db.find(_WAITING, keys)}
     raised: dict[tuple[str, int], float] = {}
@@ -87,7 +87,7 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
 
 
 def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:
-    """The oldest that nobody holds."""
+    """Claim the oldest requests that no process holds."""
     parameters = [db.now + lease, evaluator, evaluator, db.now, most]
     rows = list(map(Claimed._make, db.query(_CLAIM.format(skip=db.skip_locked), parameters)))
     if purged := [row.seq for row in rows if not row.record]:
@@ -96,12 +96,12 @@ def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list
 
 
 def without_text(db: Database, seqs: Sequence[int]) -> set[int]:
-    """Those that a purge has erased. Their entries stay until whoever claimed them lets go."""
+    """Those whose text a purge has erased. Their entries stay while they are claimed."""
     return set(seqs) - {seq for (seq,) in db.find("SELECT seq FROM queued_records WHERE seq", seqs)}
 
 
 def extend_claims(db: Database, evaluator: str, seqs: Sequence[int], lease: float) -> None:
-    """A lease of 0 gives them back."""
+    """A lease of 0 releases them."""
     for among, part in db.among(seqs):
         sql = _EXTEND.format(among=among, skip=db.skip_locked)
         db.defer(sql, [db.now + lease if lease else 0.0, evaluator, evaluator, *part])

@@ -1,4 +1,4 @@
-"""Where a model call's span and its log events meet, in any order and on any host."""
+"""Holds a call's metadata (its span) and content (its log events) until both have come."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -9,35 +9,35 @@ CONTENT, METADATA = "content", "labels"
 _PURGED = "purged"
 
 
-def store_parts(db: Database, kind: str, halves: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Keep these, by span, and give the other halves that are already there."""
+def store_parts(db: Database, kind: str, parts: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Store these by span, and return the matching parts of the other kind."""
     db.insert(
         "INSERT INTO halves VALUES {values} ON CONFLICT (kind, span) DO NOTHING",
-        [(kind, span, db.now, record) for span, record in halves.items()],
+        [(kind, span, db.now, record) for span, record in parts.items()],
     )
     other = METADATA if kind == CONTENT else CONTENT
     return dict(
-        db.find("SELECT span, record FROM halves WHERE kind = ? AND span", list(halves), other)
+        db.find("SELECT span, record FROM halves WHERE kind = ? AND span", list(parts), other)
     )
 
 
 def mark_purged(db: Database, req_ids: Iterable[str]) -> None:
-    """Events that wait may belong to these requests, which only their spans will show."""
+    """Leave tombstones, since waiting events may later prove to belong to these requests."""
     if db.query("SELECT 1 FROM halves WHERE kind = ? LIMIT 1", [CONTENT]):
         db.insert(
             "INSERT INTO halves VALUES {values}"
             " ON CONFLICT (kind, span) DO UPDATE SET left_at = excluded.left_at",
-            [(_PURGED, mark, db.now, b"") for mark in set(map(_mark, req_ids))],
+            [(_PURGED, tombstone, db.now, b"") for tombstone in set(map(_tombstone, req_ids))],
         )
 
 
 def purged_ids(db: Database, req_ids: Sequence[str]) -> set[str]:
-    marks = {_mark(req_id): req_id for req_id in req_ids}
-    rows = db.find("SELECT span FROM halves WHERE kind = ? AND span", list(marks), _PURGED)
-    return {marks[mark] for (mark,) in rows}
+    tombstones = {_tombstone(req_id): req_id for req_id in req_ids}
+    rows = db.find("SELECT span FROM halves WHERE kind = ? AND span", list(tombstones), _PURGED)
+    return {tombstones[tombstone] for (tombstone,) in rows}
 
 
-def _mark(req_id: str) -> str:
+def _tombstone(req_id: str) -> str:
     return sha256(req_id.encode(errors="replace")).hexdigest()
 
 

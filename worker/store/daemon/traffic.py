@@ -1,4 +1,4 @@
-"""What all daemons together have lately seen of each evaluator."""
+"""Each evaluator's recent traffic and progress, over all processes of a fleet."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _ADD = """
         offered = traffic.offered + excluded.offered, judged = traffic.judged + excluded.judged,
         cost = traffic.cost + excluded.cost
 """
-_ATTEND = """
+_MARK_RUNNING = """
     INSERT INTO attended VALUES {values} ON CONFLICT (evaluator) DO UPDATE SET
         metric = excluded.metric, eval_ver = excluded.eval_ver, attended_at = excluded.attended_at,
         moved_at = CASE WHEN excluded.moved_at > 0 THEN excluded.moved_at ELSE attended.moved_at END
@@ -25,12 +25,12 @@ _SUMS = """
 
 
 class TrafficReport(NamedTuple):
-    """One process's news of an evaluator."""
+    """One process's counts for an evaluator since its last heartbeat."""
 
     evaluator: str
     metric: str
     eval_ver: str
-    moved: bool
+    progressed: bool  # a request got its outcome, or none was waiting
     offered: int
     judged: int
     cost: int
@@ -38,7 +38,7 @@ class TrafficReport(NamedTuple):
 
 def report_traffic(db: Database, reports: Sequence[TrafficReport]) -> None:
     period = int(db.now // _PERIOD)
-    db.insert(_ATTEND, [(*s[:3], db.now, db.now if s.moved else 0.0) for s in reports])
+    db.insert(_MARK_RUNNING, [(*s[:3], db.now, db.now if s.progressed else 0.0) for s in reports])
     db.insert(_ADD, [(s.evaluator, period, *s[4:]) for s in reports if any(s[4:])])
 
 

@@ -1,1 +1,1 @@
-"""The ways in for outcomes and labels that Venire did not make."""
+"""Outcomes and labels from other producers."""

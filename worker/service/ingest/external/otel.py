@@ -1,4 +1,4 @@
-"""The OpenTelemetry door: `gen_ai.evaluation.result` events become reported outcomes."""
+"""Reads OpenTelemetry's `gen_ai.evaluation.result` events as reported outcomes."""
 
 import math
 from contextlib import suppress
@@ -31,7 +31,7 @@ Json = dict[str, Any]
 
 
 def read_events(export: Json, now: datetime) -> list[Entry | Refusal]:
-    """One for each evaluation event. Other log records are passed over."""
+    """One for each evaluation event. Other log records are ignored."""
     entries = []
     for resource in objects_in(export["resourceLogs"]):
         service = as_name(attributes_of(mapping_of(resource.get("resource"))).get("service.name"))
@@ -68,9 +68,9 @@ def _read(
     if not req_id:
         detail = "Emit the event in the judged span's context, or set `gen_ai.response.id`."
         return Refusal("missing_field", "gen_ai.response.id", detail)
-    said = _result(attributes)
-    if isinstance(said, Refusal):
-        return said
+    result_fields = _result(attributes)
+    if isinstance(result_fields, Refusal):
+        return result_fields
     reason = attributes.get("gen_ai.evaluation.explanation")
     outcome = outside_outcome(
         *(req_id, evaluator, version, metric, "otel", _time(event) or now),
@@ -78,7 +78,7 @@ def _read(
         model=as_name(attributes.get("gen_ai.response.model")),
         trace_id=hex_id(first(event, "traceId", "trace_id")) or None,
         span_id=span_id,
-        **said,
+        **result_fields,
     )
     if outcome.value is not None and not 0 <= outcome.value <= 1:
         return Entry(on_own_scale(outcome), coerced=True)
@@ -97,13 +97,13 @@ def _result(attributes: Json) -> Json | Refusal:
     if raw is None and label is None:
         return Refusal("missing_field", _SCORE, f"Give `{_SCORE}`, `{_LABEL}` or `error.type`.")
     tags = (f"label:{label}",) if label else ()
-    said: Json = {"passed": _PASSES.get((label or "").casefold()), "tags": tags}
+    result_fields: Json = {"passed": _PASSES.get((label or "").casefold()), "tags": tags}
     if raw is None:
-        return said
+        return result_fields
     score = _number(raw)
     if not math.isfinite(score):
         return Refusal("invalid_field", _SCORE, f"`{_SCORE}` must be a finite number.")
-    return said | {"value": score}
+    return result_fields | {"value": score}
 
 
 def _number(raw: Any) -> float:

@@ -1,4 +1,4 @@
-"""The typed door: other producers' outcomes, people's labels and end users' feedback."""
+"""Reads JSON items as other producers' outcomes, human labels and end users' feedback."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
@@ -71,7 +71,7 @@ class _Fields:
         return self.name(field) or _missing(field)
 
     def req_id(self) -> str:
-        """Read as intake reads it, so that the two meet."""
+        """Normalised as a record's id is, so that the two match."""
         raw = self.get("req_id")
         if raw is not None and type(raw) not in (str, int, float):
             raise _invalid("req_id", "the request's id, as text")
@@ -156,12 +156,12 @@ def _label(
 ) -> Label:
     if is_demo(_tags(fields)):
         raise _Refused("demo_data", "labels", "Demo data is never gold. Send real labels.")
-    said: dict[str, Any] = {}
+    result_fields: dict[str, Any] = {}
     if not fields.of_type("undo", bool, "true or false"):
         score = fields.number("score", -_MOST_NUMBER, _MOST_NUMBER)
-        said = _with_a_result(fields.verdict() | {"score": score})
+        result_fields = _with_a_result(fields.verdict() | {"score": score})
     content_hash = fields.name("content_hash") or ""
-    return Label(req_id, metric, _annotator(fields, own), source, content_hash, **said)
+    return Label(req_id, metric, _annotator(fields, own), source, content_hash, **result_fields)
 
 
 def _annotator(fields: _Fields, own: Collection[str]) -> str:
@@ -178,10 +178,10 @@ def _tags(fields: _Fields) -> tuple[str, ...]:
     return as_tags(labels) if labels else ()
 
 
-def _with_a_result(said: dict[str, Any]) -> dict[str, Any]:
-    if all(part is None for part in said.values()):
+def _with_a_result(result_fields: dict[str, Any]) -> dict[str, Any]:
+    if all(part is None for part in result_fields.values()):
         raise _Refused("missing_field", "value", "Give `value` (0 to 1), `pass` or `winner`.")
-    return said
+    return result_fields
 
 
 def _missing(field: str) -> str:

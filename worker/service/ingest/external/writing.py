@@ -1,4 +1,4 @@
-"""Writes what came through a door, and answers item by item."""
+"""Stores external outcomes and labels, and reports on each item."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ from venire.store.judging.external import external_hash, external_version, save_
 
 MOST_NAME = 200  # bytes; several share one entry of an index
 MOST_REASON = 1000
-_MOST_AT_ONCE = 1000  # the judging waits while a transaction is open
+_MOST_AT_ONCE = 1000  # the pipeline waits while a transaction is open
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -63,24 +63,32 @@ def is_name(text: str) -> bool:
 
 
 def outside_outcome(
-    req_id: str, evaluator: str, version: str, metric: str, source: str, ts: datetime, **said: Any
+    req_id: str,
+    evaluator: str,
+    version: str,
+    metric: str,
+    source: str,
+    ts: datetime,
+    **result_fields: Any,
 ) -> Outcome:
-    """`said` holds fields of an `Outcome`. What it leaves out is unknown."""
-    said = dict.fromkeys(("cause", "passed", "value", "winner", "cost_usd", "model")) | said
+    """`result_fields` holds fields of an `Outcome`. What it leaves out is unknown."""
+    result_fields = (
+        dict.fromkeys(("cause", "passed", "value", "winner", "cost_usd", "model")) | result_fields
+    )
     return Outcome(
         req_id=req_id,
         evaluator=evaluator,
         metric=metric,
         eval_ver=external_version(version),
-        status="failed" if said["cause"] else "scored",
-        reason=(said.pop("reason", None) or "")[:MOST_REASON] or None,
+        status="failed" if result_fields["cause"] else "scored",
+        reason=(result_fields.pop("reason", None) or "")[:MOST_REASON] or None,
         votes=(),
         basis="reported",
         inclusion_p=1.0,
         ts=ts,
         content_hash=external_hash(metric),
         source=source,
-        **said,
+        **result_fields,
     )
 
 

@@ -1,6 +1,6 @@
-"""Time the two outcome doors and the OpenTelemetry export, through `venire serve`.
+"""Time the two outcome routes and the OpenTelemetry export, through `venire serve`.
 
-python3 run.py python benchmarks/doors.py [--outcomes N] [--requests N]
+python3 run.py python benchmarks/integrations.py [--outcomes N] [--requests N]
 """
 
 import argparse
@@ -27,7 +27,7 @@ from venire.config import load_config
 from venire.store import Store
 
 ITEMS = 200
-DOOR = "/tt/api/v1/outcomes"
+ROUTE = "/tt/api/v1/outcomes"
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 ENVIRONMENT = {
     "JUDGE_KEY": "benchmark-key",
@@ -60,12 +60,12 @@ def events() -> dict:
 
 
 CASES: list[tuple[str, str, str, Callable[[], bytes]]] = [
-    ("typed, outcomes", DOOR, JSON, lambda: typed("judge")),
-    ("typed, human labels", DOOR, JSON, lambda: typed("human")),
-    ("OTel, JSON", f"{DOOR}/otel", JSON, lambda: json.dumps(events()).encode()),
+    ("typed, outcomes", ROUTE, JSON, lambda: typed("judge")),
+    ("typed, human labels", ROUTE, JSON, lambda: typed("human")),
+    ("OTel, JSON", f"{ROUTE}/otel", JSON, lambda: json.dumps(events()).encode()),
     (
         "OTel, protobuf",
-        f"{DOOR}/otel",
+        f"{ROUTE}/otel",
         PROTOBUF,
         lambda: ParseDict(events(), ExportLogsServiceRequest()).SerializeToString(),
     ),
@@ -116,10 +116,13 @@ def time_export(folder: Path, count: int) -> None:
     print_row(f"{arrived[0]:,}", f"{seconds:.1f}", f"{used:.1f}", sum(map(len, bodies)) // count)
 
 
-def time_doors(folder: Path, requests: int) -> None:
-    doors = {"outcomes": {"api_enabled": True, "otel_ingest": True}}
-    print_header(f"door, {ITEMS} items a request", "median ms", "CPU ms")
-    with serving(folder, doors) as (url, cpu), httpx.Client(trust_env=False, timeout=60) as client:
+def time_routes(folder: Path, requests: int) -> None:
+    settings = {"outcomes": {"api_enabled": True, "otel_ingest": True}}
+    print_header(f"route, {ITEMS} items a request", "median ms", "CPU ms")
+    with (
+        serving(folder, settings) as (url, cpu),
+        httpx.Client(trust_env=False, timeout=60) as client,
+    ):
         for name, path, kind, make in CASES:
             headers = {"authorization": "Bearer benchmark", "content-type": kind}
             bodies, cpu_before = [make() for _ in range(requests)], cpu()
@@ -142,7 +145,7 @@ def main() -> None:
         with Store(plan.store) as store:
             fill(store, plan, arguments.outcomes, labels=0)
         time_export(folder, arguments.outcomes)
-        time_doors(folder, arguments.requests)
+        time_routes(folder, arguments.requests)
 
 
 if __name__ == "__main__":
