@@ -31,7 +31,7 @@ __all__ = [
     "Verdicts",
 ]
 
-# The command line and the pytest plugin import this file too, and must not wait for these.
+# Imported on first use, so that the command line and the pytest plugin start quickly.
 _HOMES = {
     "BadInput": "sources",
     "Ballot": "judges",

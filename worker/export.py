@@ -31,15 +31,15 @@ def write_sheet(header: Sequence[str], rows: Iterable[Iterable[object]], stream:
 
 
 def unescaped(cell: str) -> str:
-    """What a sheet's cell held before it was made safe."""
-    return cell[1:] if cell.startswith("'") and _acts(cell[1:]) else cell
+    """A cell without the quote that `write_sheet` puts before a formula."""
+    return cell[1:] if cell.startswith("'") and _is_formula(cell[1:]) else cell
 
 
-def _acts(text: str) -> bool:
+def _is_formula(text: str) -> bool:
     return text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
 
 
 def _cell(value: object) -> str:
     if isinstance(value, str):
-        return f"'{value}" if _acts(value) else value
+        return f"'{value}" if _is_formula(value) else value
     return "" if value is None else _encode(value).decode()

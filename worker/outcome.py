@@ -1,4 +1,4 @@
-"""What became of one request under one evaluator."""
+"""The outcome: one evaluator's result for one request."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,7 +10,7 @@ from venire.judges.protocol import Status, Winner
 
 Basis = Literal["reported", "measured"]
 
-# A rerun leaves these alone.
+# The statuses that are final: a rerun does not judge these again.
 KEPT: tuple[Status, ...] = ("scored", "abstained")
 
 
@@ -42,4 +42,4 @@ class Outcome(msgspec.Struct, frozen=True, rename={"passed": "pass"}, gc=False):
     length: int | None = None  # of the response in characters; for a pair, a's less b's
     trace_id: str | None = None
     span_id: str | None = None
-    source: str = "venire"  # or what a producer outside said it is
+    source: str = "venire"  # or the source that an external producer gave

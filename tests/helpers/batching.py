@@ -70,5 +70,5 @@ def verdicts(project):
 
 
 def left_at_provider(provider):
-    inline = [job for job in provider.batches.jobs if job.wire.name in ("anthropic", "gemini")]
+    inline = [job for job in provider.batches.jobs if job.vendor.name in ("anthropic", "gemini")]
     return [*provider.batches.files, *(job.id for job in inline if not job.deleted)]

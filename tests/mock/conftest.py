@@ -35,12 +35,12 @@ def send():
 
 @pytest.fixture
 def ask(send):
-    async def ask(provider, wire, text="four", *, model="m", system="", headers=None, **fields):
-        url, usual_headers = ENDPOINTS[wire]
+    async def ask(provider, vendor, text="four", *, model="m", system="", headers=None, **fields):
+        url, usual_headers = ENDPOINTS[vendor]
         user = {"role": "user", "content": text}
-        if wire == "anthropic":
+        if vendor == "anthropic":
             body = {"model": model, "max_tokens": 100, "system": system, "messages": [user]}
-        elif wire == "gemini":
+        elif vendor == "gemini":
             body = {"contents": [{"parts": [{"text": text}]}]}
             body["systemInstruction"] = {"parts": [{"text": system}]}
         else:

@@ -134,14 +134,14 @@ class MistralSDK:
 SDKS = {"anthropic": AnthropicSDK, "openai": OpenAISDK, "gemini": GeminiSDK, "mistral": MistralSDK}
 
 
-@pytest.mark.parametrize("wire", SDKS)
-def test_a_batch_comes_back_shuffled_at_half_price(wire):
+@pytest.mark.parametrize("vendor", SDKS)
+def test_a_batch_comes_back_shuffled_at_half_price(vendor):
     provider = MockProvider(lambda request: f"on {request.text}")
     provider.script(Failure(500), containing="broken")
     provider.script(Failure("expired"), containing="too late")
     provider.batches.seconds = None
     with provider.serve() as url:
-        sdk = SDKS[wire](f"{url}/{wire}")
+        sdk = SDKS[vendor](f"{url}/{vendor}")
         job = sdk.submit()
         assert sdk.is_open(job)
         assert provider.bill.usd == 0
@@ -158,31 +158,31 @@ def test_a_batch_comes_back_shuffled_at_half_price(wire):
     assert provider.bill.usd * 2_000_000 == tokens["input"] + 5 * tokens["output"]
 
 
-@pytest.mark.parametrize("wire", SDKS)
-def test_jobs_are_listed_newest_first_across_pages(wire):
+@pytest.mark.parametrize("vendor", SDKS)
+def test_jobs_are_listed_newest_first_across_pages(vendor):
     with MockProvider().serve() as url:
-        sdk = SDKS[wire](f"{url}/{wire}")
+        sdk = SDKS[vendor](f"{url}/{vendor}")
         assert sdk.listed() == []
         jobs = [sdk.submit() for _ in range(3)]
         assert sdk.listed() == jobs[::-1]
 
 
-@pytest.mark.parametrize("wire", ["anthropic", "gemini"])
-def test_a_deleted_job_is_no_longer_listed(wire):
+@pytest.mark.parametrize("vendor", ["anthropic", "gemini"])
+def test_a_deleted_job_is_no_longer_listed(vendor):
     with MockProvider().serve() as url:
-        sdk = SDKS[wire](f"{url}/{wire}")
+        sdk = SDKS[vendor](f"{url}/{vendor}")
         kept, deleted = sdk.submit(), sdk.submit()
-        if wire == "anthropic":
+        if vendor == "anthropic":
             sdk.api.delete(deleted)
         else:
             sdk.client.batches.delete(name=deleted)
         assert sdk.listed() == [kept]
 
 
-@pytest.mark.parametrize("wire", ["openai", "mistral"])
-def test_uploads_are_listed_by_name_until_they_are_deleted(wire):
+@pytest.mark.parametrize("vendor", ["openai", "mistral"])
+def test_uploads_are_listed_by_name_until_they_are_deleted(vendor):
     with MockProvider().serve() as url:
-        sdk = SDKS[wire](f"{url}/{wire}")
+        sdk = SDKS[vendor](f"{url}/{vendor}")
         sdk.submit()
         [file] = sdk.api.files.list(purpose="batch").data
         assert file.filename == "in.jsonl"

@@ -42,10 +42,10 @@ async def test_output_passes_the_limit_only_when_scripted_to(ask, answer, tokens
     assert millionths(provider) == [1 + 5 * tokens]
 
 
-@pytest.mark.parametrize("wire", ["anthropic", "openai", "gemini", "mistral"])
-async def test_a_reply_without_usage_is_still_billed(ask, wire):
+@pytest.mark.parametrize("vendor", ["anthropic", "openai", "gemini", "mistral"])
+async def test_a_reply_without_usage_is_still_billed(ask, vendor):
     provider = MockProvider(Answer(text="four", report_usage=False, model="other"))
-    reply = await ask(provider, wire)
+    reply = await ask(provider, vendor)
     assert "usage" not in reply.text
     assert '"other"' in reply.text
     assert provider.bill.by_model == {"m": Decimal("0.000006")}
@@ -60,7 +60,7 @@ BREAKPOINT = [{"type": "text", "text": LONG, "prompt_cache_breakpoint": {"mode":
 
 
 @pytest.mark.parametrize(
-    ("wire", "fields", "first", "second"),
+    ("vendor", "fields", "first", "second"),
     [
         ("anthropic", {"system": LONG}, 5001, 5001),
         ("anthropic", {"system": marked(LONG)}, 6251, 501),
@@ -74,9 +74,9 @@ BREAKPOINT = [{"type": "text", "text": LONG, "prompt_cache_breakpoint": {"mode":
         ("gemini", {"system": LONG}, 5001, 501),
     ],
 )
-async def test_caching_is_billed_as_each_vendor_does(ask, clock, wire, fields, first, second):
+async def test_caching_is_billed_as_each_vendor_does(ask, clock, vendor, fields, first, second):
     provider = MockProvider("", clock=clock)
     for wait in (0, 60, 7200):
         clock.now += wait
-        await ask(provider, wire, **fields)
+        await ask(provider, vendor, **fields)
     assert millionths(provider) == [first, second, first]

@@ -10,7 +10,7 @@ def gemini_hint(reply):
 
 
 @pytest.mark.parametrize(
-    ("wire", "hint"),
+    ("vendor", "hint"),
     [
         ("anthropic", lambda reply: int(reply.headers["retry-after"])),
         ("mistral", lambda reply: int(reply.headers["retry-after"])),
@@ -18,15 +18,15 @@ def gemini_hint(reply):
         ("gemini", gemini_hint),
     ],
 )
-async def test_waiting_as_long_as_told_is_enough_and_needed(ask, clock, wire, hint):
+async def test_waiting_as_long_as_told_is_enough_and_needed(ask, clock, vendor, hint):
     provider = MockProvider(limits=Limits(rpm=3), clock=clock)
-    replies = [await ask(provider, wire) for _ in range(4)]
+    replies = [await ask(provider, vendor) for _ in range(4)]
     assert [reply.status_code for reply in replies] == [200, 200, 200, 429]
     assert hint(replies[-1]) == 20
     clock.now += 19
-    assert (await ask(provider, wire)).status_code == 429
+    assert (await ask(provider, vendor)).status_code == 429
     clock.now += 1
-    assert (await ask(provider, wire)).status_code == 200
+    assert (await ask(provider, vendor)).status_code == 200
     assert provider.bill.calls == 4
 
 

@@ -89,22 +89,22 @@ SDKS = {
 }
 
 
-@pytest.mark.parametrize("wire", SDKS)
-def test_the_sdk_reads_the_verdict_and_the_tokens_that_were_billed(wire):
+@pytest.mark.parametrize("vendor", SDKS)
+def test_the_sdk_reads_the_verdict_and_the_tokens_that_were_billed(vendor):
     provider = MockProvider(Answer(False, "no", reasoning_tokens=7), key="right")
     with provider.serve() as url:
-        text, input_tokens, output_tokens = SDKS[wire](f"{url}/{wire}", "right")
+        text, input_tokens, output_tokens = SDKS[vendor](f"{url}/{vendor}", "right")
     assert json.loads(text) == {"reason": "no", "pass": False}
     [call] = provider.calls
-    assert (call.wire, call.instructions, call.text) == (wire, "Judge.", "東京")
+    assert (call.vendor, call.instructions, call.text) == (vendor, "Judge.", "東京")
     assert (call.schema, call.max_output_tokens) == (SCHEMA, 99)
     assert output_tokens == 7 + 7
     assert provider.bill.usd * 1_000_000 == input_tokens + 5 * output_tokens
 
 
-@pytest.mark.parametrize("wire", SDKS)
-def test_the_sdk_raises_for_a_wrong_key(wire):
+@pytest.mark.parametrize("vendor", SDKS)
+def test_the_sdk_raises_for_a_wrong_key(vendor):
     provider = MockProvider(key="right")
     with provider.serve() as url, pytest.raises(Exception, match=r"401|API_KEY_INVALID"):
-        SDKS[wire](f"{url}/{wire}", "wrong")
+        SDKS[vendor](f"{url}/{vendor}", "wrong")
     assert provider.bill.usd == 0

@@ -18,7 +18,7 @@ def strict(schema):
 
 
 @pytest.mark.parametrize(
-    ("wire", "change", "status", "words"),
+    ("vendor", "change", "status", "words"),
     [
         ("anthropic", {"headers": {}}, 401, "authentication_error"),
         ("anthropic", {"headers": {"x-api-key": "k"}}, 400, "anthropic-version"),
@@ -50,15 +50,15 @@ def strict(schema):
         ("gemini", {"model": "gemini-flash-latest"}, 404, "NOT_FOUND"),
     ],
 )
-async def test_rejects_what_the_real_service_would(ask, wire, change, status, words):
+async def test_rejects_what_the_real_service_would(ask, vendor, change, status, words):
     provider = MockProvider(models={"m", "o3", "gpt-6-luna", "gpt-4o", "gemini-flash-latest"})
-    reply = await ask(provider, wire, **change)
+    reply = await ask(provider, vendor, **change)
     assert (reply.status_code, provider.bill.usd) == (status, 0)
     assert words in reply.text
 
 
 @pytest.mark.parametrize(
-    ("wire", "change"),
+    ("vendor", "change"),
     [
         ("anthropic", {"headers": {"x-api-key": "k", "anthropic-version": "2023-06-01"}}),
         ("openai", {"model": "gpt-6-luna", "reasoning_effort": "none"}),
@@ -67,12 +67,12 @@ async def test_rejects_what_the_real_service_would(ask, wire, change, status, wo
         ("mistral", {"random_seed": 1}),
     ],
 )
-async def test_takes_a_temperature_where_the_real_service_does(ask, wire, change):
-    assert (await ask(MockProvider(), wire, temperature=0, **change)).status_code == 200
+async def test_takes_a_temperature_where_the_real_service_does(ask, vendor, change):
+    assert (await ask(MockProvider(), vendor, temperature=0, **change)).status_code == 200
 
 
 @pytest.mark.parametrize(
-    ("wire", "status", "words"),
+    ("vendor", "status", "words"),
     [
         ("anthropic", 400, "credit balance"),
         ("openai", 429, '"type":"insufficient_quota"'),
@@ -80,8 +80,8 @@ async def test_takes_a_temperature_where_the_real_service_does(ask, wire, change
         ("mistral", 402, '"object":"error"'),
     ],
 )
-async def test_no_credit_comes_in_each_vendors_way(ask, wire, status, words):
-    reply = await ask(MockProvider(Failure("no_credit")), wire)
+async def test_no_credit_comes_in_each_vendors_way(ask, vendor, status, words):
+    reply = await ask(MockProvider(Failure("no_credit")), vendor)
     assert reply.status_code == status
     assert words in reply.text
 

@@ -60,7 +60,7 @@ async def test_counted_rules_play_in_order_and_then_the_latest_match_wins(said):
 
 
 @pytest.mark.parametrize(
-    ("wire", "stop", "word"),
+    ("vendor", "stop", "word"),
     [
         ("anthropic", "truncated", '"max_tokens"'),
         ("anthropic", "refused", '"refusal"'),
@@ -70,8 +70,8 @@ async def test_counted_rules_play_in_order_and_then_the_latest_match_wins(said):
         ("gemini", "refused", '"SAFETY"'),
     ],
 )
-async def test_an_early_stop_holds_no_verdict(ask, wire, stop, word):
-    reply = await ask(MockProvider(Answer(stop=stop)), wire)
+async def test_an_early_stop_holds_no_verdict(ask, vendor, stop, word):
+    reply = await ask(MockProvider(Answer(stop=stop)), vendor)
     assert word in reply.text
     assert "pass" not in reply.text
 

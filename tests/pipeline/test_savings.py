@@ -11,7 +11,7 @@ from support import JUDGE, Project, judge, panel, rows, seat, settings
 
 from venire.budget import listed_price
 from venire.judges import Record
-from venire.mock import Answer, Price
+from venire.mock import Answer, MockPrice
 from venire.pipeline import Options
 from venire.pipeline.scoring.estimate import Estimator
 from venire.pipeline.scoring.spool import RunSpool
@@ -94,7 +94,7 @@ async def test_a_long_question_is_cached_and_a_short_one_pays_no_surcharge(
         listed_price(model, provider_name).cost(usage, 1.8e9) / 10**6
         for usage in (Usage(1000, 0), Usage(0, 1000), Usage(1000, 0, 1000), Usage(1000, 0, 0, 1000))
     ]
-    provider, records = mock(prices={model: Price(*per_million)}), rows(20, padding=1500)
+    provider, records = mock(prices={model: MockPrice(*per_million)}), rows(20, padding=1500)
     foreseen = forecast(project, records, settings(entry)).saves_usd.get("cache", 0)
     summary = await project.score(provider, records, settings(entry))
     tokens, bill = provider.bill.tokens, float(provider.bill.usd)

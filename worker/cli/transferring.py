@@ -19,7 +19,7 @@ from venire.sources import Unreadable
 from venire.sources.formats import name_of, read_file
 from venire.store.admin.transfer.lines import AnyLine, EndLine, Line
 
-_MOST_NAMED = 20
+_MAX_REPORTED = 20
 _FOREIGN = "not a line of `venire store export`"
 
 
@@ -40,7 +40,7 @@ def write_lines(path: Path, lines: Iterable[Line]) -> Counter[str]:
 
 @contextmanager
 def _created(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
-    """A file is private, and appears only when it is whole."""
+    """Open the output. A file is private, and replaced atomically."""
     with ExitStack() as stack:
         stream: IO[bytes]
         if str(path) == "-":
@@ -83,13 +83,13 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 class LineReader:
-    """Names the lines that it cannot read, and goes on."""
+    """Reads an export. Warns of each unreadable line, and continues."""
 
     def __init__(self, path: Path) -> None:
         self.unreadable = 0
         self.is_whole = False  # known once it has been read
         items = read_file(path, lambda _: False)
-        head = list(islice(items, _MOST_NAMED))
+        head = list(islice(items, _MAX_REPORTED))
         if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
             raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")
         self._items = chain(head, items)
@@ -99,14 +99,14 @@ class LineReader:
         for item in self._items:
             read += 1
             if isinstance(item, Unreadable):
-                self._name(item.place, item.why)
+                self._report(item.place, item.why)
                 continue
             place, value = item
             try:
                 line = _as_line(value)
             except msgspec.ValidationError as error:
                 why = str(error).replace(" - at `$.line`", "").replace("$.line.", "")
-                self._name(place, why[:200] if _has_kind(value) else _FOREIGN)
+                self._report(place, why[:200] if _has_kind(value) else _FOREIGN)
                 continue
             if isinstance(line, EndLine):
                 written += line.lines + 1
@@ -114,9 +114,9 @@ class LineReader:
                 yield line
         self.is_whole = 0 < read == written
 
-    def _name(self, place: str, why: str) -> None:
+    def _report(self, place: str, why: str) -> None:
         self.unreadable += 1
-        if self.unreadable <= _MOST_NAMED:
+        if self.unreadable <= _MAX_REPORTED:
             warn(f"{place}: {why}")
 
 

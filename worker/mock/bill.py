@@ -13,7 +13,7 @@ EPOCH = date(1970, 1, 1)
 SECONDS_A_DAY = 86_400
 
 
-class Price:
+class MockPrice:
     """USD per million tokens. Unless given, a cache read is 0.1 and a write 1.25 times input."""
 
     def __init__(
@@ -38,20 +38,24 @@ class Price:
         ).scaleb(-6)
 
 
-USUAL, FREE = Price(), Price(0, 0)
+DEFAULT_PRICE, FREE = MockPrice(), MockPrice(0, 0)
 
 
 class Bill:
     """A call is charged as it arrives, so a client that hangs up has still paid."""
 
-    def __init__(self, prices: Mapping[str, Price | tuple[Amount, Amount]]) -> None:
-        self._prices = {m: p if isinstance(p, Price) else Price(*p) for m, p in prices.items()}
+    def __init__(self, prices: Mapping[str, MockPrice | tuple[Amount, Amount]]) -> None:
+        self._prices = {
+            m: p if isinstance(p, MockPrice) else MockPrice(*p) for m, p in prices.items()
+        }
         self._usd: dict[tuple[str, int], Decimal] = defaultdict(Decimal)
         self.calls = 0
         self.tokens: Counter[str] = Counter()  # input, output, cache_read, cache_write
 
     def charge(self, request: Request, usage: Usage, *, hour_cache: bool) -> None:
-        price = self._prices.get(request.model, FREE if request.wire == "sidecar" else USUAL)
+        price = self._prices.get(
+            request.model, FREE if request.vendor == "sidecar" else DEFAULT_PRICE
+        )
         usd = price.of(usage, hour_cache=hour_cache)
         request.usage, request.usd = usage, usd / 2 if request.batch else usd
         self._usd[request.model, int(request.time // SECONDS_A_DAY)] += request.usd

@@ -1,4 +1,4 @@
-"""The pretend model: words that fit the request, cut to its output limit."""
+"""The simulated model: a reply that fits the request, its token counts, and prompt caching."""
 
 import math
 import re
@@ -11,8 +11,9 @@ from venire.mock.exchange import Json
 from venire.mock.script import Answer, Request, Stop
 from venire.transports import Usage
 
+HOUR = 3600.0
 BYTES_A_TOKEN = 4
-UNSTATED_LIMIT = 4096
+DEFAULT_OUTPUT_LIMIT = 4096
 LEVELS = re.compile(r'"enum":\s*\[[-\d,\s]+\]')
 RANGE = re.compile(r"-?\d+ to -?\d+")
 
@@ -37,7 +38,7 @@ def input_tokens(request: Request) -> int:
 
 def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
     text = _verdict_text(request, answer) if answer.text is None else answer.text
-    limit = request.max_output_tokens or UNSTATED_LIMIT
+    limit = request.max_output_tokens or DEFAULT_OUTPUT_LIMIT
     reasoning = min(answer.reasoning_tokens, limit)
     stop = answer.stop
     if count_tokens(text) > limit - reasoning:
@@ -55,7 +56,7 @@ def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
 def _verdict_text(request: Request, answer: Answer) -> str:
     if answer.stop == "refused":
         return ""
-    fields = (request.schema or {}).get("properties") or _described(request.instructions)
+    fields = (request.schema or {}).get("properties") or _requested_fields(request.instructions)
     verdict = {name: _value(name, field, answer) for name, field in fields.items()}
     text = msgspec.json.encode(verdict).decode()
     return text[: len(text) // 2] if answer.stop == "truncated" else text
@@ -75,7 +76,7 @@ def _value(name: str, field: Json, answer: Answer) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _described(instructions: str) -> Json:
+def _requested_fields(instructions: str) -> Json:
     """The fields that the instructions ask for, when no schema came with them."""
     reason = {"reason": {"type": "string"}}
     place, name = max((instructions.rfind(f'"{n}"'), n) for n in ("pass", "score", "winner"))
@@ -86,3 +87,33 @@ def _described(instructions: str) -> Json:
     scale = LEVELS.search(instructions) or RANGE.search(instructions, place)
     levels = [int(level) for level in re.findall(r"-?\d+", scale[0])] if scale else []
     return reason | {"score": {"enum": levels or [1, 5]}}
+
+
+class Caching(msgspec.Struct, frozen=True):
+    """How a vendor would cache one request."""
+
+    prefix: str
+    minimum_tokens: int
+    bills_writes: bool = False
+    writes_whole_prompt: bool = False
+    seconds: float = 300.0
+
+
+class PromptCache:
+    """Decides which input tokens are billed as cache reads, and which as writes."""
+
+    def __init__(self) -> None:
+        self._expiry: dict[tuple[str, int], float] = {}
+
+    def split(self, request: Request, total: int, caching: Caching | None) -> Usage:
+        if caching is None or total < caching.minimum_tokens:
+            return Usage(total, 0)
+        prefix = min(total, count_tokens(caching.prefix))
+        if prefix < caching.minimum_tokens:
+            prefix = 0
+        key = request.model, hash(caching.prefix)
+        read = prefix if self._expiry.get(key, 0) > request.time else 0
+        if prefix:
+            self._expiry[key] = request.time + caching.seconds
+        stored = total if caching.writes_whole_prompt else prefix
+        return Usage(total, 0, read, stored - read if caching.bills_writes else 0)

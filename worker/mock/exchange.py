@@ -1,15 +1,20 @@
-"""HTTP as the mock sees it, whether it came over a socket or through httpx."""
+"""The mock's HTTP requests and responses, and an httpx transport that needs no socket."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Literal
 
+import anyio
+import httpx
 import msgspec
+from anyio.lowlevel import checkpoint
+
+from venire.core import Clock
 
 Json = dict[str, Any]
-Mishap = Literal["hang", "drip", "cut", "disconnect", "connect_error"]
+ConnectionFault = Literal["hang", "drip", "cut", "disconnect", "connect_error"]
 
 
-class Incoming(msgspec.Struct):
+class HttpRequest(msgspec.Struct):
     method: str
     origin: str
     path: str
@@ -18,25 +23,25 @@ class Incoming(msgspec.Struct):
     content: bytes
 
 
-class Response(msgspec.Struct):
+class HttpResponse(msgspec.Struct):
     status: int
     content: bytes
     headers: dict[str, str]
-    mishap: Mishap | None = None
+    connection_fault: ConnectionFault | None = None
     drip_seconds: float = 0.0
     delay: float = 0.0
     done: Callable[[], None] = lambda: None  # the call is no longer in flight
 
 
-Handler = Callable[[Incoming], Response]
+HttpHandler = Callable[[HttpRequest], HttpResponse]
 
 
-def json_response(body: object, status: int = 200) -> Response:
-    return Response(status, msgspec.json.encode(body), {"content-type": "application/json"})
+def json_response(body: object, status: int = 200) -> HttpResponse:
+    return HttpResponse(status, msgspec.json.encode(body), {"content-type": "application/json"})
 
 
 class Rejection(Exception):
-    """Ends a request with an error, which its wire puts in the vendor's own body."""
+    """Ends a request with an error, which each vendor renders in its own format."""
 
     def __init__(
         self, status: int, message: str, *, code: str | None = None, param: str | None = None
@@ -53,3 +58,43 @@ def json_object(content: bytes) -> Json:
         return msgspec.json.decode(content, type=dict)
     except ValueError:
         raise Rejection(400, "The request body is not a valid JSON object.") from None
+
+
+class InProcessTransport(httpx.AsyncBaseTransport):
+    def __init__(self, handle: HttpHandler, clock: Clock) -> None:
+        self._handle = handle
+        self._clock = clock
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url, content = request.url, await request.aread()
+        origin = f"{url.scheme}://{url.netloc.decode()}"
+        headers = dict(request.headers.items())
+        incoming = HttpRequest(request.method, origin, url.path, url.params, headers, content)
+        response = self._handle(incoming)
+        try:
+            await self._wait(response, request.extensions.get("timeout", {}).get("read"))
+        finally:
+            response.done()
+        body = self._faulty_body(response) if response.connection_fault else response.content
+        return httpx.Response(response.status, headers=response.headers, content=body)
+
+    async def _wait(self, response: HttpResponse, read_timeout: float | None) -> None:
+        if response.connection_fault == "connect_error":
+            raise httpx.ConnectError("All connection attempts failed")
+        hangs = response.connection_fault == "hang"
+        if read_timeout is not None and (hangs or response.delay > read_timeout):
+            await self._clock.sleep(read_timeout)
+            raise httpx.ReadTimeout("Timed out")
+        if hangs:
+            await anyio.sleep_forever()
+        await (self._clock.sleep(response.delay) if response.delay else checkpoint())
+        if response.connection_fault == "disconnect":
+            raise httpx.RemoteProtocolError("Server disconnected without sending a response.")
+
+    async def _faulty_body(self, response: HttpResponse) -> AsyncIterator[bytes]:
+        if response.connection_fault == "cut":
+            yield response.content[: len(response.content) // 2]
+            raise httpx.RemoteProtocolError("Peer closed the connection before the body ended.")
+        for byte in response.content:
+            yield bytes([byte])
+            await self._clock.sleep(response.drip_seconds)

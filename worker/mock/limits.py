@@ -1,11 +1,11 @@
-"""Rate limits as vendors keep them: buckets that refill continuously."""
+"""Rate limits as vendors keep them: token buckets that refill continuously."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Each wire has its own allowance."""
+    """They apply to each vendor separately."""
 
     concurrent: int | None = None
     rpm: int | None = None
@@ -14,7 +14,7 @@ class Limits:
     retry_after: float = 1.0  # the wait suggested to a call past `concurrent`
 
 
-class Bucket:
+class MockTokenBucket:
     def __init__(self, per_minute: int, burst_seconds: float, now: float) -> None:
         self.limit = per_minute
         self._rate = per_minute / 60
@@ -41,18 +41,18 @@ class Bucket:
         self.taken += amount
 
 
-class Allowance:
+class MockRateLimiter:
     def __init__(self, limits: Limits, now: float) -> None:
         self._limits = limits
         self.in_flight = 0
         self.buckets = {
-            name: Bucket(per_minute, limits.burst_seconds, now)
+            name: MockTokenBucket(per_minute, limits.burst_seconds, now)
             for name, per_minute in (("requests", limits.rpm), ("tokens", limits.tpm))
             if per_minute
         }
 
     def admit(self, tokens: int, now: float) -> tuple[str, float] | None:
-        """Takes the call's share, or else returns the limit it met and the seconds to wait."""
+        """Counts the call, or else returns the limit that it hit and the seconds to wait."""
         amounts = {"requests": 1, "tokens": tokens}
         waits = {name: b.wait_for(amounts[name], now) for name, b in self.buckets.items()}
         if self._limits.concurrent is not None and self.in_flight >= self._limits.concurrent:

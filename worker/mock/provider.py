@@ -1,4 +1,4 @@
-"""The mock provider: its settings, its counters, and the routes behind every way in."""
+"""The mock provider: its settings, its counters, and its routing."""
 
 import ssl
 from collections import Counter
@@ -9,15 +9,22 @@ from functools import partial
 import httpx
 
 from venire.core import Clock
-from venire.mock.batch import ROUTES, Batches
-from venire.mock.bill import Amount, Bill, Price
-from venire.mock.exchange import Incoming, Json, Rejection, Response, json_object, json_response
-from venire.mock.limits import Allowance, Limits
-from venire.mock.providers import WIRES, find_wire
-from venire.mock.providers.base import Wire
+from venire.mock.backend import Backend
+from venire.mock.batch import ROUTES, MockBatches
+from venire.mock.bill import Amount, Bill, MockPrice
+from venire.mock.exchange import (
+    HttpRequest,
+    HttpResponse,
+    InProcessTransport,
+    Json,
+    Rejection,
+    json_object,
+    json_response,
+)
+from venire.mock.limits import Limits, MockRateLimiter
+from venire.mock.providers import VENDORS, find_vendor
+from venire.mock.providers.base import MockVendor
 from venire.mock.script import Request, Responder, Rule
-from venire.mock.service import Service
-from venire.mock.transport import Transport
 
 STATS_PATH = "/mock/stats"
 
@@ -25,9 +32,9 @@ STATS_PATH = "/mock/stats"
 class MockProvider:
     """Answers as Anthropic, OpenAI, Azure, Mistral, Gemini, local servers and sidecars do.
 
-    responder: the standing answer, or a function from a request to an answer.
+    responder: the default answer, or a function from a request to an answer.
     prices: USD per million tokens in and out, by model; else 1 and 5, and a sidecar is free.
-    key: the one key accepted, or one for each wire; by default any key will do.
+    key: the one key accepted, or one for each vendor; by default any key will do.
     models: the models that exist; by default all do.
     latency: seconds before each reply, or a function from the request to seconds.
     record: keep each request in `calls`.
@@ -37,7 +44,7 @@ class MockProvider:
         self,
         responder: Responder | None = None,
         *,
-        prices: Mapping[str, Price | tuple[Amount, Amount]] | None = None,
+        prices: Mapping[str, MockPrice | tuple[Amount, Amount]] | None = None,
         key: str | Mapping[str, str] | None = None,
         models: Collection[str] | None = None,
         latency: float | Callable[[Request], float] = 0.0,
@@ -47,9 +54,9 @@ class MockProvider:
     ) -> None:
         self.clock = clock or Clock()
         self.latency = latency
-        self._service = Service(Bill(prices or {}), self.clock, key, models, record)
-        self.batches = Batches(self._service)
-        self.calls = self._service.calls  # every well-formed call, answered or not
+        self._backend = Backend(Bill(prices or {}), self.clock, key, models, record)
+        self.batches = MockBatches(self._backend)
+        self.calls = self._backend.calls  # every well-formed call, answered or not
         self.statuses: Counter[int] = Counter()  # of live calls
         self.in_flight = 0
         self.peak_in_flight = 0
@@ -57,14 +64,14 @@ class MockProvider:
         self.last_call_at: float | None = None
         self.last_reply_at: float | None = None
         now = self.clock.monotonic()
-        self._allowances = {name: Allowance(limits or Limits(), now) for name in WIRES}
+        self._limiters = {name: MockRateLimiter(limits or Limits(), now) for name in VENDORS}
         if responder is not None:
             self.script(responder)
 
     @property
     def bill(self) -> Bill:
         self.batches.finish_due()
-        return self._service.bill
+        return self._backend.bill
 
     def script(
         self,
@@ -82,23 +89,23 @@ class MockProvider:
 
         Rules with `times` are played first, in order. Of the others, the latest wins.
         """
-        with self._service.lock:
-            self._service.script.add(Rule(responder, model, containing, times))
+        with self._backend.lock:
+            self._backend.script.add(Rule(responder, model, containing, times))
 
     def clear_script(self) -> None:
-        with self._service.lock:
-            self._service.script.clear()
+        with self._backend.lock:
+            self._backend.script.clear()
 
     def transport(self) -> httpx.AsyncBaseTransport:
         """Answers any host in this process, with no socket."""
-        return Transport(self.handle, self.clock)
+        return InProcessTransport(self.handle, self.clock)
 
     def serve(
         self, *, port: int = 0, tls: ssl.SSLContext | None = None
     ) -> AbstractContextManager[str]:
         """Serves on loopback from a thread, and gives the URL.
 
-        `{url}/{wire}` stands for that vendor's origin: `{url}/mistral/v1/chat/completions`,
+        `{url}/{vendor}` stands for that vendor's origin: `{url}/mistral/v1/chat/completions`,
         `{url}/azure/openai/v1/chat/completions`. With no such prefix, chat completions are
         answered as a local server would.
         """
@@ -108,7 +115,7 @@ class MockProvider:
 
     def stats(self) -> Json:
         """The bill and the counters, as served at /mock/stats."""
-        with self._service.lock:
+        with self._backend.lock:
             return {
                 "usd": self.bill.usd,
                 "usd_by_model": self.bill.by_model,
@@ -119,7 +126,7 @@ class MockProvider:
                 "rate_limited": self.statuses[429],
                 "limited_tokens": sum(
                     each.buckets["tokens"].taken
-                    for each in self._allowances.values()
+                    for each in self._limiters.values()
                     if "tokens" in each.buckets
                 ),
                 "statuses": dict(self.statuses),
@@ -129,46 +136,46 @@ class MockProvider:
                 "last_reply_at": self.last_reply_at,
             }
 
-    def handle(self, incoming: Incoming) -> Response:
-        """Decides and bills at once. The caller plays the response out, then calls its `done`."""
+    def handle(self, incoming: HttpRequest) -> HttpResponse:
+        """Decides and bills at once. The caller delivers the response, then calls its `done`."""
         if incoming.path == STATS_PATH:
             return json_response(self.stats())
-        wire = find_wire(incoming)
-        with self._service.lock:
-            if incoming.method != "POST" or not wire.route.search(incoming.path):
-                routes = ROUTES.get(wire.name)
-                found = routes(self.batches, wire, incoming).handle() if routes else None
-                return found or wire.error(Rejection(404, "Not found"))
+        vendor = find_vendor(incoming)
+        with self._backend.lock:
+            if incoming.method != "POST" or not vendor.route.search(incoming.path):
+                routes = ROUTES.get(vendor.name)
+                found = routes(self.batches, vendor, incoming).handle() if routes else None
+                return found or vendor.error(Rejection(404, "Not found"))
             self.last_call_at = self.clock.time()
             if self.first_call_at is None:
                 self.first_call_at = self.last_call_at
             try:
-                response = self._call(wire, incoming)
+                response = self._call(vendor, incoming)
             except Rejection as rejection:
-                response = wire.error(rejection)
+                response = vendor.error(rejection)
             self.statuses[response.status] += 1
             return response
 
-    def _call(self, wire: Wire, incoming: Incoming) -> Response:
-        self._service.authenticate(wire, incoming)
-        request = self._service.read(wire, incoming, json_object(incoming.content))
-        allowance = self._allowances[wire.name]
-        tokens = wire.limited_tokens(request) if "tokens" in allowance.buckets else 0
-        if met := allowance.admit(tokens, self.clock.monotonic()):
-            response = wire.error(Rejection(429, f"Rate limit reached for {met[0]}."), met[1])
+    def _call(self, vendor: MockVendor, incoming: HttpRequest) -> HttpResponse:
+        self._backend.authenticate(vendor, incoming)
+        request = self._backend.read(vendor, incoming, json_object(incoming.content))
+        limiter = self._limiters[vendor.name]
+        tokens = vendor.limited_tokens(request) if "tokens" in limiter.buckets else 0
+        if hit := limiter.admit(tokens, self.clock.monotonic()):
+            response = vendor.error(Rejection(429, f"Rate limit reached for {hit[0]}."), hit[1])
         else:
-            response = self._service.answer(wire, request, self._service.script.answer(request))
+            response = self._backend.answer(vendor, request, self._backend.script.answer(request))
             response.delay = self.latency(request) if callable(self.latency) else self.latency
-            response.done = partial(self._leave, allowance)
-            allowance.in_flight += 1
+            response.done = partial(self._end_call, limiter)
+            limiter.in_flight += 1
             self.in_flight += 1
             self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
-        response.headers |= wire.limit_headers(allowance.buckets, request.time)
+        response.headers |= vendor.limit_headers(limiter.buckets, request.time)
         request.status = response.status
         return response
 
-    def _leave(self, allowance: Allowance) -> None:
-        with self._service.lock:
-            allowance.in_flight -= 1
+    def _end_call(self, limiter: MockRateLimiter) -> None:
+        with self._backend.lock:
+            limiter.in_flight -= 1
             self.in_flight -= 1
             self.last_reply_at = self.clock.time()

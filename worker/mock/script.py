@@ -9,21 +9,21 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from venire.core import SetupError
-from venire.mock.exchange import Json, Mishap
+from venire.mock.exchange import ConnectionFault, Json
 from venire.transports import Usage
 
 Stop = Literal["done", "truncated", "refused", "other"]
 ErrorName = Literal[
     "no_credit", "bad_key", "unknown_model", "too_long", "schema_rejected", "content_filter"
 ]
-FailureName = ErrorName | Mishap | Literal["redirect", "expired"]
-FAILURE_NAMES = (*get_args(ErrorName), *get_args(Mishap), "redirect", "expired")
+FailureName = ErrorName | ConnectionFault | Literal["redirect", "expired"]
+FAILURE_NAMES = (*get_args(ErrorName), *get_args(ConnectionFault), "redirect", "expired")
 
 
 class Request(msgspec.Struct):
     """One call to a model. `status`, `usage` and `usd` are filled in when it is answered."""
 
-    wire: str
+    vendor: str
     model: str
     instructions: str  # the system prompt
     text: str  # all the other messages
@@ -112,26 +112,26 @@ class Script:
 
     def __init__(self) -> None:
         self._counted: list[Rule] = []
-        self._standing: list[Rule] = []
+        self._permanent: list[Rule] = []
 
     def add(self, rule: Rule) -> None:
         if rule.times is None:
-            self._standing.insert(0, rule)
+            self._permanent.insert(0, rule)
         else:
             self._counted.append(rule)
 
     def clear(self) -> None:
         self._counted.clear()
-        self._standing.clear()
+        self._permanent.clear()
 
     def answer(self, request: Request) -> Answer | Failure:
-        for rule in (*self._counted, *self._standing):
+        for rule in (*self._counted, *self._permanent):
             if (scripted := rule.answer(request)) is not None:
-                return _spelled_out(scripted)
+                return _as_answer(scripted)
         return DEFAULT
 
 
-def _spelled_out(scripted: Scripted) -> Answer | Failure:
+def _as_answer(scripted: Scripted) -> Answer | Failure:
     if isinstance(scripted, Answer | Failure):
         return scripted
     if isinstance(scripted, Mapping):

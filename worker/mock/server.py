@@ -1,4 +1,4 @@
-"""The way in over a loopback socket. It must cost less CPU than the clients that it times."""
+"""Serves the mock on loopback. Built on httptools, to cost less CPU than benchmarked clients."""
 
 import asyncio
 import socket
@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote
 import httptools
 
 from venire.core import Clock
-from venire.mock.exchange import Handler, Incoming, Response
+from venire.mock.exchange import HttpHandler, HttpRequest, HttpResponse
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -25,7 +25,9 @@ BACKLOG = 4096
 
 
 @contextmanager
-def serve(handle: Handler, clock: Clock, port: int, tls: ssl.SSLContext | None) -> Iterator[str]:
+def serve(
+    handle: HttpHandler, clock: Clock, port: int, tls: ssl.SSLContext | None
+) -> Iterator[str]:
     listener = socket.create_server(("127.0.0.1", port), backlog=BACKLOG)
     url = f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
     loop, stop = new_event_loop(), asyncio.Event()
@@ -33,7 +35,10 @@ def serve(handle: Handler, clock: Clock, port: int, tls: ssl.SSLContext | None) 
 
     async def listen() -> None:
         server = await loop.create_server(
-            lambda: Connection(handle, clock, url, sockets), sock=listener, ssl=tls, backlog=BACKLOG
+            lambda: HttpServerProtocol(handle, clock, url, sockets),
+            sock=listener,
+            ssl=tls,
+            backlog=BACKLOG,
         )
         await stop.wait()
         server.close()
@@ -53,11 +58,11 @@ def serve(handle: Handler, clock: Clock, port: int, tls: ssl.SSLContext | None) 
         thread.join()
 
 
-class Connection(asyncio.Protocol):
+class HttpServerProtocol(asyncio.Protocol):
     """One request at a time. The parser calls the `on_` methods."""
 
     def __init__(
-        self, handle: Handler, clock: Clock, url: str, sockets: set[asyncio.Transport]
+        self, handle: HttpHandler, clock: Clock, url: str, sockets: set[asyncio.Transport]
     ) -> None:
         self._handle = handle
         self._clock = clock
@@ -102,32 +107,32 @@ class Connection(asyncio.Protocol):
         method, content = self._parser.get_method().decode(), b"".join(self._chunks)
         path, _, query = self._target.decode("latin-1").partition("?")
         parameters = dict(parse_qsl(query)) if query else {}
-        incoming = Incoming(method, self._url, unquote(path), parameters, self._headers, content)
+        incoming = HttpRequest(method, self._url, unquote(path), parameters, self._headers, content)
         response, keep_alive = self._handle(incoming), self._parser.should_keep_alive()
         self._replying = asyncio.create_task(self._reply(response, keep_alive))
 
-    async def _reply(self, response: Response, keep_alive: bool) -> None:
+    async def _reply(self, response: HttpResponse, keep_alive: bool) -> None:
         try:
             if response.delay:
                 await self._clock.sleep(response.delay)
-            if response.mishap == "hang":
+            if response.connection_fault == "hang":
                 await asyncio.Event().wait()
         finally:
             response.done()
         if self._socket.is_closing():
             return
         # An open connection cannot be refused, so connect_error drops it, as disconnect does.
-        match response.mishap:
+        match response.connection_fault:
             case None:
                 self._socket.write(_head(response) + response.content)
             case "cut":
                 self._socket.write(_head(response) + response.content[: len(response.content) // 2])
             case "drip":
                 await self._drip(response)
-        if not keep_alive or response.mishap not in (None, "drip"):
+        if not keep_alive or response.connection_fault not in (None, "drip"):
             self._socket.close()
 
-    async def _drip(self, response: Response) -> None:
+    async def _drip(self, response: HttpResponse) -> None:
         self._socket.write(_head(response))
         for byte in response.content:
             await self._clock.sleep(response.drip_seconds)
@@ -135,7 +140,7 @@ class Connection(asyncio.Protocol):
                 self._socket.write(bytes([byte]))
 
 
-def _head(response: Response) -> bytes:
+def _head(response: HttpResponse) -> bytes:
     fields = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
     status = f"HTTP/1.1 {response.status} {phrases.get(response.status, 'Error')}"
     return f"{status}\r\n{fields}content-length: {len(response.content)}\r\n\r\n".encode()

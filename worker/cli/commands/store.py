@@ -72,7 +72,7 @@ def import_(
     else:
         say(f"Added: {counted(merge.added)}. Not needed: {counted(merge.read - merge.added)}.")
     if reader.unreadable:
-        warn(f"Lines that could not be read: {reader.unreadable:,}. Mend them and import again.")
+        warn(f"Lines that could not be read: {reader.unreadable:,}. Fix them and import again.")
     if not reader.is_whole:
         warn("The file is cut short, or lines were added or removed. Export and import it again.")
     if reader.unreadable or not reader.is_whole:

@@ -1,4 +1,4 @@
-"""Prints what a scoring came to, or would cost."""
+"""Prints a run's summary, or a dry run's estimate."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -58,7 +58,7 @@ def announce_waves(estimate: Estimate) -> None:
     for name, f in estimate.evaluators.items():
         if f.calls:
             notes = [f"{f.calls:,} calls, likely {format_usd(f.likely_usd)}.", *_batch_notes(f)]
-            warn(f"{name}: {' '.join([*notes, *_shortfall(f)])}")
+            warn(f"{name}: {' '.join([*notes, *_cap_coverage(f)])}")
     if any(f.calls or f.in_batches for f in estimate.evaluators.values()):
         warn("A batch can take hours. Ctrl-C is safe: the same command collects it later.")
 
@@ -78,7 +78,7 @@ def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
         yield f"--batch would save {format_usd(amount)}, in {_waves(f.waves)}."
     if batch and f.calls:
         yield from _batch_notes(f)
-    yield from _shortfall(f)
+    yield from _cap_coverage(f)
 
 
 def _batch_notes(f: Forecast) -> Iterator[str]:
@@ -94,7 +94,7 @@ def _live_seats(models: Sequence[str]) -> Iterator[str]:
         yield f"Asked live, at full price, for lack of a batch API: {', '.join(models)}."
 
 
-def _shortfall(f: Forecast) -> Iterator[str]:
+def _cap_coverage(f: Forecast) -> Iterator[str]:
     if f.cap_left_usd is not None and f.likely_usd > f.cap_left_usd:
         share = f.cap_left_usd / f.likely_usd
         yield f"The cap would cover a uniform sample of about {share:.0%} of the rest."
@@ -158,7 +158,7 @@ def _row(name: str, result: Verdicts) -> list[str]:
 
 def _notes(result: Verdicts) -> Iterator[str]:
     for cause, count in result.causes.items():
-        cure = _way_past_the_cap(result) if cause == "budget" else _CURES.get(cause)
+        cure = _budget_advice(result) if cause == "budget" else _CURES.get(cause)
         parts = (result.examples.get(cause), cure)
         yield f"{count:,} {cause}. {' '.join(filter(None, parts))}"
     if result.abstained:
@@ -193,7 +193,7 @@ def _notes(result: Verdicts) -> Iterator[str]:
         )
 
 
-def _way_past_the_cap(result: Verdicts) -> str:
+def _budget_advice(result: Verdicts) -> str:
     if not (result.spent_usd or result.scored):
         return "Unless earlier runs have used it up, it is too small for one judgment: raise it."
     if "--max-usd" in result.examples.get("budget", ""):

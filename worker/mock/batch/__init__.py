@@ -1,18 +1,18 @@
-"""The half-price batch APIs: one file a vendor, over one set of jobs."""
+"""The half-price batch APIs: each vendor's routes in its own file, over one set of jobs."""
 
-from venire.mock.batch.anthropic import AnthropicBatches
-from venire.mock.batch.gemini import GeminiBatches
-from venire.mock.batch.jobs import Batches
-from venire.mock.batch.mistral import MistralBatches
-from venire.mock.batch.openai import OpenAIBatches
-from venire.mock.batch.routes import Routes
+from venire.mock.batch.anthropic import AnthropicBatchRoutes
+from venire.mock.batch.gemini import GeminiBatchRoutes
+from venire.mock.batch.jobs import MockBatches
+from venire.mock.batch.mistral import MistralBatchRoutes
+from venire.mock.batch.openai import OpenAIBatchRoutes
+from venire.mock.batch.routes import BatchRoutes
 
-ROUTES: dict[str, type[Routes]] = {
-    "anthropic": AnthropicBatches,
-    "openai": OpenAIBatches,
-    "openai-compatible": OpenAIBatches,
-    "gemini": GeminiBatches,
-    "mistral": MistralBatches,
+ROUTES: dict[str, type[BatchRoutes]] = {
+    "anthropic": AnthropicBatchRoutes,
+    "openai": OpenAIBatchRoutes,
+    "openai-compatible": OpenAIBatchRoutes,
+    "gemini": GeminiBatchRoutes,
+    "mistral": MistralBatchRoutes,
 }
 
-__all__ = ["ROUTES", "Batches"]
+__all__ = ["ROUTES", "MockBatches"]

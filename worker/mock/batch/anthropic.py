@@ -5,15 +5,15 @@ from typing import ClassVar
 
 from msgspec import Raw
 
-from venire.mock.batch.jobs import Item, Job
-from venire.mock.batch.routes import MEGABYTE, Routes, json_lines, listing, timestamp
+from venire.mock.batch.jobs import MockBatch, MockBatchItem
+from venire.mock.batch.routes import MEGABYTE, BatchRoutes, json_lines, listing, timestamp
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
 ITEM_ID = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
-class AnthropicBatches(Routes):
+class AnthropicBatchRoutes(BatchRoutes):
     paths: ClassVar = {
         "create": "POST /v1/messages/batches",
         "list": "GET /v1/messages/batches",
@@ -29,7 +29,7 @@ class AnthropicBatches(Routes):
         body = json_object(self.incoming.content)
         if unknown := body.keys() - {"requests"}:
             raise Rejection(400, f"{min(unknown)}: Extra inputs are not permitted")
-        items = [Item(line["custom_id"], line["params"]) for line in body["requests"]]
+        items = [MockBatchItem(line["custom_id"], line["params"]) for line in body["requests"]]
         if not all(ITEM_ID.fullmatch(item.id) for item in items):
             raise Rejection(400, f"custom_id: String should match pattern '{ITEM_ID.pattern}'")
         self.check_items(items)
@@ -61,7 +61,7 @@ class AnthropicBatches(Routes):
         job.deleted = True
         return {"id": job.id, "message_batch_id": job.id, "type": "message_batch_deleted"}
 
-    def _describe(self, job: Job) -> Json:
+    def _describe(self, job: MockBatch) -> Json:
         ended = job.ended_at is not None
         origin = self.batches.results_origin or self.incoming.origin
         return {
@@ -84,7 +84,7 @@ class AnthropicBatches(Routes):
         }
 
 
-def _result(item: Item) -> Json:
+def _result(item: MockBatchItem) -> Json:
     if item.response is None:
         return {"type": "expired"}
     if item.response.status == 200:

@@ -6,13 +6,13 @@ from typing import ClassVar
 
 from msgspec import Raw
 
-from venire.mock.batch.jobs import Item, Job
-from venire.mock.batch.routes import Routes, json_lines
+from venire.mock.batch.jobs import MockBatch, MockBatchItem
+from venire.mock.batch.routes import BatchRoutes, json_lines
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
 
-class FileRoutes(Routes):
+class FileBatchRoutes(BatchRoutes):
     paths: ClassVar = {
         "upload": "POST /v1/files",
         "list_files": "GET /v1/files",
@@ -62,7 +62,7 @@ class FileRoutes(Routes):
     def lines(self, file_id: str) -> list[Json]:
         return [json_object(line) for line in self.results(file_id).splitlines()]
 
-    def publish(self, job: Job, field: str, items: list[Item]) -> None:
+    def publish(self, job: MockBatch, field: str, items: list[MockBatchItem]) -> None:
         """Names a file of these items' results in the job's `field`, once."""
         if items and field not in job.fields:
             job.fields[field] = self._keep(new_id("file-"), json_lines(map(result_line, items)))
@@ -72,7 +72,7 @@ class FileRoutes(Routes):
         return file_id
 
 
-def result_line(item: Item) -> Json:
+def result_line(item: MockBatchItem) -> Json:
     line: Json = {"id": new_id("batch_req_"), "custom_id": item.id, "response": None, "error": None}
     if item.response is None:
         message = "This request could not be executed before the completion window expired."

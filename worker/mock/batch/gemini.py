@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import msgspec
 
-from venire.mock.batch.jobs import Item, Job
-from venire.mock.batch.routes import MEGABYTE, Routes, timestamp
+from venire.mock.batch.jobs import MockBatch, MockBatchItem
+from venire.mock.batch.routes import MEGABYTE, BatchRoutes, timestamp
 from venire.mock.exchange import Json, json_object
 from venire.mock.providers.base import new_id
 from venire.mock.providers.gemini import known_fields
@@ -17,7 +17,7 @@ RPC_CODES = {400: 3, 401: 16, 403: 7, 404: 5, 429: 8, 503: 14, 504: 4}
 RPC_INTERNAL = 13
 
 
-class GeminiBatches(Routes):
+class GeminiBatchRoutes(BatchRoutes):
     paths: ClassVar = {
         "create": "POST /v1(?:beta)?/(models/[^/:]+):batchGenerateContent",
         "list": "GET /v1(?:beta)?/batches",
@@ -31,7 +31,7 @@ class GeminiBatches(Routes):
         self.check_size(400)
         batch = known_fields(json_object(self.incoming.content)["batch"], BATCH_FIELDS)
         lines = batch["inputConfig"]["requests"]["requests"]
-        items = [Item(str(index), line["request"]) for index, line in enumerate(lines)]
+        items = [MockBatchItem(str(index), line["request"]) for index, line in enumerate(lines)]
         self.check_items(items)
         labels = [line.get("metadata") for line in lines]
         fields = {"model": model, "displayName": batch.get("displayName"), "labels": labels}
@@ -58,7 +58,7 @@ class GeminiBatches(Routes):
         return {}
 
 
-def _describe(job: Job) -> Json:
+def _describe(job: MockBatch) -> Json:
     metadata = {
         "@type": TYPE,
         "name": job.id,
@@ -75,7 +75,7 @@ def _describe(job: Job) -> Json:
     return {"name": job.id, "metadata": metadata, "done": True}
 
 
-def _result(job: Job, item: Item) -> Json:
+def _result(job: MockBatch, item: MockBatchItem) -> Json:
     label = job.fields["labels"][int(item.id)]
     result: Json = {"metadata": label} if label else {}
     if item.response is None:

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
-from venire.mock.batch.files import FileRoutes, result_line
-from venire.mock.batch.jobs import Item, Job
+from venire.mock.batch.files import FileBatchRoutes, result_line
+from venire.mock.batch.jobs import MockBatch, MockBatchItem
 from venire.mock.batch.routes import MEGABYTE
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
@@ -11,9 +11,9 @@ from venire.mock.providers.base import new_id
 MAX_INLINE_ITEMS = 10_000
 
 
-class MistralBatches(FileRoutes):
+class MistralBatchRoutes(FileBatchRoutes):
     paths: ClassVar = {
-        **FileRoutes.paths,
+        **FileBatchRoutes.paths,
         "create": "POST /v1/batch/jobs",
         "list": "GET /v1/batch/jobs",
         "get": "GET /v1/batch/jobs/([^/]+)",
@@ -30,7 +30,7 @@ class MistralBatches(FileRoutes):
             raise Rejection(422, f"Give either input_files, or up to {MAX_INLINE_ITEMS} requests.")
         lines = inline or [line for file_id in files for line in self.lines(file_id)]
         model = {"model": body["model"]}
-        items = [Item(line["custom_id"], line["body"] | model) for line in lines]
+        items = [MockBatchItem(line["custom_id"], line["body"] | model) for line in lines]
         self.check_items(items)
         echoed = {"input_files": files, "endpoint": body["endpoint"]}
         echoed |= model | {"metadata": body.get("metadata")}
@@ -52,7 +52,7 @@ class MistralBatches(FileRoutes):
             return self._describe(job) | {"outputs": outputs}
         return self._describe(job)
 
-    def _describe(self, job: Job) -> Json:
+    def _describe(self, job: MockBatch) -> Json:
         succeeded, errored = job.succeeded, job.errored
         self.publish(job, "output_file", succeeded)
         self.publish(job, "error_file", errored)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from venire.mock.batch.files import FileRoutes
-from venire.mock.batch.jobs import Item, Job
+from venire.mock.batch.files import FileBatchRoutes
+from venire.mock.batch.jobs import MockBatch, MockBatchItem
 from venire.mock.batch.routes import MEGABYTE, listing
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
@@ -12,9 +12,9 @@ from venire.mock.providers.base import new_id
 ENDPOINT = "/v1/chat/completions"
 
 
-class OpenAIBatches(FileRoutes):
+class OpenAIBatchRoutes(FileBatchRoutes):
     paths: ClassVar = {
-        **FileRoutes.paths,
+        **FileBatchRoutes.paths,
         "create": "POST /v1/batches",
         "list": "GET /v1/batches",
         "get": "GET /v1/batches/([^/]+)",
@@ -33,7 +33,7 @@ class OpenAIBatches(FileRoutes):
         # A file that does not validate is still accepted: the job fails afterwards.
         try:
             _check_lines(lines)
-            items = [Item(line["custom_id"], line["body"]) for line in lines]
+            items = [MockBatchItem(line["custom_id"], line["body"]) for line in lines]
             self.check_items(items)
             job.items = items
         except Rejection as error:
@@ -49,7 +49,7 @@ class OpenAIBatches(FileRoutes):
     def get(self, job_id: str) -> Json:
         return self._describe(self.find(job_id))
 
-    def _describe(self, job: Job) -> Json:
+    def _describe(self, job: MockBatch) -> Json:
         succeeded, failed = job.succeeded, job.errored + job.expired
         self.publish(job, "output_file_id", succeeded)
         self.publish(job, "error_file_id", failed)

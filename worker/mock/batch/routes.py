@@ -7,29 +7,29 @@ from typing import ClassVar
 
 import msgspec
 
-from venire.mock.batch.jobs import Batches, Item, Job, Step
-from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
-from venire.mock.providers.base import Wire
-from venire.mock.service import MALFORMED, malformed, refuse, spoil
+from venire.mock.backend import MALFORMED, error_response, malformed, with_connection_fault
+from venire.mock.batch.jobs import BatchStep, MockBatch, MockBatches, MockBatchItem
+from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.providers.base import MockVendor
 
 HOUR = 3600
 MEGABYTE = 1_000_000
 
 
-class Routes:
+class BatchRoutes:
     """Serves one request. Each step is the method of its name, given the path's groups."""
 
-    paths: ClassVar[Mapping[Step, str]]  # "METHOD pattern"
+    paths: ClassVar[Mapping[BatchStep, str]]  # "METHOD pattern"
     max_items: ClassVar[int]
     max_bytes: ClassVar[int]
 
-    def __init__(self, batches: Batches, wire: Wire, incoming: Incoming) -> None:
+    def __init__(self, batches: MockBatches, vendor: MockVendor, incoming: HttpRequest) -> None:
         self.batches = batches
-        self.wire = wire
+        self.vendor = vendor
         self.incoming = incoming
-        self.now = batches.service.clock.time()
+        self.now = batches.backend.clock.time()
 
-    def handle(self) -> Response | None:
+    def handle(self) -> HttpResponse | None:
         for step, route in self.paths.items():
             method, pattern = route.split()
             found = re.search(pattern + "$", self.incoming.path)
@@ -37,7 +37,7 @@ class Routes:
                 return self._as_scripted(step, found.groups())
         return None
 
-    def _as_scripted(self, step: Step, groups: tuple[str, ...]) -> Response:
+    def _as_scripted(self, step: BatchStep, groups: tuple[str, ...]) -> HttpResponse:
         self.batches.requests[step] += 1
         if not self.batches.failures[step]:
             return self._run(step, groups)
@@ -45,34 +45,36 @@ class Routes:
         if after:
             response = self._run(step, groups)
             if failure.kind in ("drip", "cut"):
-                return spoil(response, failure)
-        return refuse(self.wire, failure)
+                return with_connection_fault(response, failure)
+        return error_response(self.vendor, failure)
 
-    def _run(self, step: Step, groups: tuple[str, ...]) -> Response:
+    def _run(self, step: BatchStep, groups: tuple[str, ...]) -> HttpResponse:
         self.batches.finish_due()
         try:
-            self.batches.service.authenticate(self.wire, self.incoming)
+            self.batches.backend.authenticate(self.vendor, self.incoming)
             result: Json | bytes = getattr(self, step)(*groups)
         except Rejection as rejection:
-            return self.wire.error(rejection)
+            return self.vendor.error(rejection)
         except (*MALFORMED, ValueError) as error:
-            return self.wire.error(malformed(error))
+            return self.vendor.error(malformed(error))
         self.batches.finish_due()  # a job that nobody asks about again is still billed
         if isinstance(result, bytes):
-            return Response(200, result, {"content-type": "application/octet-stream"})
+            return HttpResponse(200, result, {"content-type": "application/octet-stream"})
         return json_response(result)
 
-    def open(self, job_id: str, items: list[Item], hours: float, fields: Json) -> Job:
-        job = Job(
-            job_id, self.wire, self.incoming, items, self.now, self.now + hours * HOUR, fields
+    def open(
+        self, job_id: str, items: list[MockBatchItem], hours: float, fields: Json
+    ) -> MockBatch:
+        job = MockBatch(
+            job_id, self.vendor, self.incoming, items, self.now, self.now + hours * HOUR, fields
         )
         self.batches.jobs.append(job)
         return job
 
-    def newest_first(self) -> list[Job]:
-        return [j for j in reversed(self.batches.jobs) if j.wire is self.wire and not j.deleted]
+    def newest_first(self) -> list[MockBatch]:
+        return [j for j in reversed(self.batches.jobs) if j.vendor is self.vendor and not j.deleted]
 
-    def find(self, job_id: str) -> Job:
+    def find(self, job_id: str) -> MockBatch:
         for job in self.newest_first():
             if job.id == job_id:
                 return job
@@ -84,7 +86,7 @@ class Routes:
             raise Rejection(400, f"{parameter}: must be between 1 and {most}", param=parameter)
         return min(size, self.batches.page_size or most)
 
-    def page_after(self, job_id: str | None, size: int) -> tuple[list[Job], bool]:
+    def page_after(self, job_id: str | None, size: int) -> tuple[list[MockBatch], bool]:
         """The jobs on the page, and whether more follow."""
         jobs = self.newest_first()
         start = jobs.index(self.find(job_id)) + 1 if job_id else 0
@@ -95,7 +97,7 @@ class Routes:
         if len(self.incoming.content) > most:
             raise Rejection(status, f"The request exceeds the maximum size of {most} bytes.")
 
-    def check_items(self, items: list[Item]) -> None:
+    def check_items(self, items: list[MockBatchItem]) -> None:
         most = min(self.max_items, self.batches.max_items or self.max_items)
         if not 1 <= len(items) <= most:
             message = f"A batch holds from 1 to {most} requests."

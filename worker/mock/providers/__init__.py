@@ -1,16 +1,24 @@
-"""One file a vendor, and how a request finds its own."""
+"""Each vendor's live API in its own file, and the routing of a request to its vendor."""
 
-from venire.mock.exchange import Incoming
-from venire.mock.providers.anthropic import Anthropic
-from venire.mock.providers.base import Wire
-from venire.mock.providers.gemini import Gemini
-from venire.mock.providers.mistral import Mistral
-from venire.mock.providers.openai import Azure, Compatible, OpenAI
-from venire.mock.providers.sidecar import Sidecar
+from venire.mock.exchange import HttpRequest
+from venire.mock.providers.anthropic import MockAnthropic
+from venire.mock.providers.base import MockVendor
+from venire.mock.providers.gemini import MockGemini
+from venire.mock.providers.mistral import MockMistral
+from venire.mock.providers.openai import MockAzure, MockCompatible, MockOpenAI
+from venire.mock.providers.sidecar import MockSidecar
 
-WIRES = {
-    wire.name: wire
-    for wire in (Anthropic(), OpenAI(), Azure(), Compatible(), Gemini(), Mistral(), Sidecar())
+VENDORS = {
+    vendor.name: vendor
+    for vendor in (
+        MockAnthropic(),
+        MockOpenAI(),
+        MockAzure(),
+        MockCompatible(),
+        MockGemini(),
+        MockMistral(),
+        MockSidecar(),
+    )
 }
 HOSTS = {
     "https://api.anthropic.com": "anthropic",
@@ -20,21 +28,21 @@ HOSTS = {
 }
 
 
-def find_wire(incoming: Incoming) -> Wire:
-    """By the vendor's host, else a first path segment that names the wire, else the route."""
+def find_vendor(incoming: HttpRequest) -> MockVendor:
+    """By the vendor's host, else a first path segment that names the vendor, else the route."""
     path = incoming.path
     if incoming.origin in HOSTS:
-        return WIRES[HOSTS[incoming.origin]]
+        return VENDORS[HOSTS[incoming.origin]]
     if incoming.origin.endswith(".azure.com") or "api-key" in incoming.headers:
-        return WIRES["azure"]
-    if named := WIRES.get(path[1:].partition("/")[0]):
+        return VENDORS["azure"]
+    if named := VENDORS.get(path[1:].partition("/")[0]):
         return named
     if "/v1/messages" in path:
-        return WIRES["anthropic"]
+        return VENDORS["anthropic"]
     if "/v1/batch/jobs" in path:
-        return WIRES["mistral"]
+        return VENDORS["mistral"]
     if "/models/" in path or "x-goog-api-key" in incoming.headers:
-        return WIRES["gemini"]
+        return VENDORS["gemini"]
     if "/v1/" not in path and not path.endswith("/chat/completions"):
-        return WIRES["sidecar"]
-    return WIRES["openai-compatible"]
+        return VENDORS["sidecar"]
+    return VENDORS["openai-compatible"]

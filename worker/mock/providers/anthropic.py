@@ -7,12 +7,11 @@ from typing import ClassVar
 
 import msgspec
 
-from venire.mock.cache import HOUR, Caching
-from venire.mock.completion import Completion
-from venire.mock.exchange import Incoming, Json, Rejection
-from venire.mock.limits import Bucket
+from venire.mock.completion import HOUR, Caching, Completion
+from venire.mock.exchange import HttpRequest, Json, Rejection
+from venire.mock.limits import MockTokenBucket
 from venire.mock.providers.base import (
-    Wire,
+    MockVendor,
     blocks,
     is_open,
     new_id,
@@ -44,7 +43,7 @@ ERROR_TYPES = {
 }
 
 
-class Anthropic(Wire):
+class MockAnthropic(MockVendor):
     name = "anthropic"
     route = re.compile(r"/v1/messages$")
     errors: ClassVar = {
@@ -57,17 +56,17 @@ class Anthropic(Wire):
         "content_filter": (400, "Output blocked by content filtering policy", None),
     }
 
-    def key(self, incoming: Incoming) -> str | None:
+    def key(self, incoming: HttpRequest) -> str | None:
         return incoming.headers.get("x-api-key") or super().key(incoming)
 
-    def check_headers(self, incoming: Incoming) -> None:
+    def check_headers(self, incoming: HttpRequest) -> None:
         api_version = incoming.headers.get("anthropic-version")
         if api_version is None:
             raise Rejection(400, "anthropic-version: header is required")
         if api_version not in (OLD_VERSION, NEW_VERSION):
             raise Rejection(400, f"anthropic-version: {api_version!r} is not a valid version")
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         _check(body, incoming.headers["anthropic-version"])
         schema, tool = _schema(body)
         return Request(
@@ -136,7 +135,7 @@ class Anthropic(Wire):
         detail = {"type": ERROR_TYPES.get(error.status, usual), "message": error.message}
         return {"type": "error", "error": detail, "request_id": new_id("req_")}
 
-    def limit_headers(self, buckets: Mapping[str, Bucket], now: float) -> dict[str, str]:
+    def limit_headers(self, buckets: Mapping[str, MockTokenBucket], now: float) -> dict[str, str]:
         headers = {}
         for name, bucket in buckets.items():
             full = datetime.fromtimestamp(now + bucket.seconds_to_full + 0.999, UTC)

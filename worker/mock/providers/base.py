@@ -1,4 +1,4 @@
-"""What a vendor's wire must say, and the checks that several vendors share."""
+"""The base class of a mocked vendor, and the checks that several vendors share."""
 
 import math
 import re
@@ -10,16 +10,15 @@ from typing import ClassVar
 
 from msgspec import Raw
 
-from venire.mock.cache import Caching
-from venire.mock.completion import Completion, input_tokens
-from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
-from venire.mock.limits import Bucket
+from venire.mock.completion import Caching, Completion, input_tokens
+from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.limits import MockTokenBucket
 from venire.mock.script import Request
 
 _IDS = Random()
 
 
-class Wire(ABC):
+class MockVendor(ABC):
     name: ClassVar[str]
     route: ClassVar[re.Pattern[str]]
     needs_key: ClassVar[bool] = True
@@ -27,7 +26,7 @@ class Wire(ABC):
     errors: ClassVar[Mapping[str, tuple[int, str, str | None]]]
 
     @abstractmethod
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         """Raises Rejection for whatever the real service would not accept."""
 
     @abstractmethod
@@ -36,11 +35,11 @@ class Wire(ABC):
     @abstractmethod
     def error_body(self, error: Rejection) -> Json: ...
 
-    def key(self, incoming: Incoming) -> str | None:
+    def key(self, incoming: HttpRequest) -> str | None:
         scheme, _, token = incoming.headers.get("authorization", "").partition(" ")
         return token if scheme.lower() == "bearer" else None
 
-    def check_headers(self, incoming: Incoming) -> None:  # noqa: B027 (most vendors ask for none)
+    def check_headers(self, incoming: HttpRequest) -> None:  # noqa: B027 (most vendors ask for none)
         """Rejects a request, live or batch, that lacks a header besides the key."""
 
     def caching(self, request: Request) -> Caching | None:
@@ -50,14 +49,14 @@ class Wire(ABC):
         """What a call takes from the tokens-a-minute limit."""
         return input_tokens(request)
 
-    def limit_headers(self, buckets: Mapping[str, Bucket], now: float) -> dict[str, str]:
+    def limit_headers(self, buckets: Mapping[str, MockTokenBucket], now: float) -> dict[str, str]:
         return {}
 
     def rejection(self, name: str, model: str = "") -> Rejection:
         status, message, code = self.errors[name]
         return Rejection(status, message.format(model=model), code=code)
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> Response:
+    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
         response = json_response(self.error_body(error), error.status)
         if retry_after is not None:
             response.headers["retry-after"] = str(math.ceil(retry_after))

@@ -3,10 +3,9 @@
 import re
 from typing import ClassVar
 
-from venire.mock.cache import Caching
-from venire.mock.completion import Completion
-from venire.mock.exchange import Incoming, Json, Rejection, Response, json_response
-from venire.mock.providers.base import Wire, new_id, output_limit, text_of, version
+from venire.mock.completion import Caching, Completion
+from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.providers.base import MockVendor, new_id, output_limit, text_of, version
 from venire.mock.script import Request
 
 FIELDS = {
@@ -33,7 +32,7 @@ RPC = "type.googleapis.com/google.rpc."
 CONTEXT = "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576)."
 
 
-class Gemini(Wire):
+class MockGemini(MockVendor):
     name = "gemini"
     route = re.compile(r"/(v1|v1beta)/models/([^/:]+):generateContent$")
     errors: ClassVar = {
@@ -46,10 +45,10 @@ class Gemini(Wire):
         "content_filter": (200, "PROHIBITED_CONTENT", None),
     }
 
-    def key(self, incoming: Incoming) -> str | None:
+    def key(self, incoming: HttpRequest) -> str | None:
         return incoming.headers.get("x-goog-api-key") or incoming.query.get("key")
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         model = incoming.path.rpartition("/")[2].partition(":")[0]
         if model.endswith("-latest") and "/v1beta/" not in incoming.path:
             raise self.rejection("unknown_model", model)
@@ -114,7 +113,7 @@ class Gemini(Wire):
         fields = {"code": error.status, "message": error.message, "status": status}
         return {"error": fields | {"details": details}}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> Response:
+    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
         body = self.error_body(error)
         if error.code == "PerDay":
             retry_after = 1  # as the real service does, though the quota is gone for the day

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from venire.mock.completion import Completion
-from venire.mock.exchange import Json, Rejection, Response
-from venire.mock.limits import Bucket
-from venire.mock.providers.base import Wire
-from venire.mock.providers.openai import Compatible
+from venire.mock.exchange import HttpResponse, Json, Rejection
+from venire.mock.limits import MockTokenBucket
+from venire.mock.providers.base import MockVendor
+from venire.mock.providers.openai import MockCompatible
 from venire.mock.script import Request
 
 FIELDS = {
@@ -22,12 +22,12 @@ FIELDS = {
 CONTEXT = "Prompt contains 140000 tokens, too large for model with 131072 maximum context length"
 
 
-class Mistral(Compatible):
+class MockMistral(MockCompatible):
     name = "mistral"
     route = re.compile(r"/v1/chat/completions$")
     needs_key = True
     errors: ClassVar = {
-        **Compatible.errors,
+        **MockCompatible.errors,
         "no_key": (401, "Unauthorized", None),
         "bad_key": (401, "Unauthorized", None),
         "no_credit": (402, "Payment required: check your subscription.", None),
@@ -58,10 +58,10 @@ class Mistral(Compatible):
             kind = "invalid_request_error"
         return {"object": "error", "message": message, "type": kind, "param": None, "code": None}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> Response:
-        return Wire.error(self, error, retry_after)
+    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
+        return MockVendor.error(self, error, retry_after)
 
-    def limit_headers(self, buckets: Mapping[str, Bucket], now: float) -> dict[str, str]:
+    def limit_headers(self, buckets: Mapping[str, MockTokenBucket], now: float) -> dict[str, str]:
         headers = {}
         for name, bucket in buckets.items():
             unit = "req-minute" if name == "requests" else "tokens-minute"

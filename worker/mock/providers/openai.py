@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from venire.mock.cache import Caching
-from venire.mock.completion import Completion, input_tokens
-from venire.mock.exchange import Incoming, Json, Rejection, Response
-from venire.mock.limits import Bucket
+from venire.mock.completion import Caching, Completion, input_tokens
+from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection
+from venire.mock.limits import MockTokenBucket
 from venire.mock.providers.base import (
-    Wire,
+    MockVendor,
     blocks,
     is_open,
     new_id,
@@ -35,7 +34,7 @@ NO_SCHEMA = "Invalid parameter: 'response_format' of type 'json_schema' is not s
 NO_QUOTA = "You exceeded your current quota, please check your plan and billing details."
 
 
-class Compatible(Wire):
+class MockCompatible(MockVendor):
     """vLLM, llama.cpp and the like: no key unless one is set, and unknown fields are ignored."""
 
     name = "openai-compatible"
@@ -57,7 +56,7 @@ class Compatible(Wire):
         "content_filter": (400, "The prompt was filtered by the content policy.", "content_filter"),
     }
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         for field in ("model", "messages"):
             if not body.get(field):
                 raise Rejection(400, f"Missing required parameter: '{field}'.", param=field)
@@ -123,13 +122,13 @@ class Compatible(Wire):
         detail = {"message": error.message, "type": kind, "param": error.param, "code": code}
         return {"error": detail}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> Response:
+    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
         response = super().error(error, retry_after)
         if retry_after is not None:
             response.headers["retry-after-ms"] = str(math.ceil(retry_after * 1000))
         return response
 
-    def limit_headers(self, buckets: Mapping[str, Bucket], now: float) -> dict[str, str]:
+    def limit_headers(self, buckets: Mapping[str, MockTokenBucket], now: float) -> dict[str, str]:
         headers = {}
         for name, bucket in buckets.items():
             headers[f"x-ratelimit-limit-{name}"] = str(bucket.limit)
@@ -138,7 +137,7 @@ class Compatible(Wire):
         return headers
 
 
-class OpenAI(Compatible):
+class MockOpenAI(MockCompatible):
     name = "openai"
     route = re.compile(r"/v1/chat/completions$")
     needs_key = True
@@ -174,20 +173,20 @@ class OpenAI(Compatible):
         return input_tokens(request) + (request.max_output_tokens or 0)
 
 
-class Azure(OpenAI):
+class MockAzure(MockOpenAI):
     name = "azure"
     route = re.compile(r"/openai/(?:v1|deployments/([^/]+))/chat/completions$")
     errors: ClassVar = {
-        **OpenAI.errors,
+        **MockOpenAI.errors,
         "no_key": (401, "Access denied due to missing subscription key.", "401"),
         "bad_key": (401, "Access denied due to invalid subscription key.", "401"),
         "unknown_model": (404, "The API deployment does not exist.", "DeploymentNotFound"),
     }
 
-    def key(self, incoming: Incoming) -> str | None:
+    def key(self, incoming: HttpRequest) -> str | None:
         return incoming.headers.get("api-key") or super().key(incoming)
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         if (found := self.route.search(incoming.path)) and found[1]:
             if "api-version" not in incoming.query:
                 raise Rejection(404, "Resource not found", code="404")

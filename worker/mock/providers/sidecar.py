@@ -5,9 +5,9 @@ import re
 import msgspec
 
 from venire.mock.completion import Completion
-from venire.mock.exchange import Incoming, Json, Rejection
-from venire.mock.providers.base import Wire
-from venire.mock.providers.openai import Compatible
+from venire.mock.exchange import HttpRequest, Json, Rejection
+from venire.mock.providers.base import MockVendor
+from venire.mock.providers.openai import MockCompatible
 from venire.mock.script import Request
 
 NEEDS = {
@@ -19,13 +19,13 @@ NEEDS = {
 }
 
 
-class Sidecar(Wire):
+class MockSidecar(MockVendor):
     name = "sidecar"
     route = re.compile("")
     needs_key = False
-    errors = Compatible.errors
+    errors = MockCompatible.errors
 
-    def read(self, incoming: Incoming, body: Json) -> Request:
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
         if body["method"] not in NEEDS:
             raise Rejection(422, f"method must be one of {', '.join(NEEDS)}")
         if missing := NEEDS[body["method"]] - body.keys():

@@ -18,7 +18,7 @@ from venire.store.store import Store
 # Each has the column `req_id`.
 RESULT_TABLES = ("outcomes", "bodies", "labels", "picks")
 
-PATIENCE = 15.0  # seconds for a daemon to give a request up, or a dead one's claim to lapse
+CLAIM_WAIT = 15.0  # seconds for a daemon to give a request up, or a dead one's claim to lapse
 
 _decode = msgspec.json.Decoder(Record).decode
 
@@ -34,12 +34,12 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     keys = [as_key(req_id) for req_id in req_ids]
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
-    seen.update((as_key(req_id), "") for req_id in _drop_halves(store, set(req_ids), rows))
-    deadline = time.monotonic() + PATIENCE
+    seen.update((as_key(req_id), "") for req_id in _drop_unjoined(store, set(req_ids), rows))
+    deadline = time.monotonic() + CLAIM_WAIT
     while True:
         with store.writing() as db:
             seen |= _contents(db, "queue", keys)
-            rows["queue"] += _unqueue(db, keys)
+            rows["queue"] += _erase_queued(db, keys)
             busy = {key for key, _ in _contents(db, "queue", keys)}
         if not busy or time.monotonic() > deadline:
             break
@@ -60,7 +60,7 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     )
 
 
-def _drop_halves(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
+def _drop_unjoined(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
     """A span or its log events may be waiting for the other. Their id is only in the record."""
     with store.reading() as db:
         halves = db.query(
@@ -78,8 +78,8 @@ def _contents(db: Database, table: str, keys: Sequence[str]) -> set[Row]:
     return set(db.find(f"SELECT req_id, content_hash FROM {table} WHERE req_id", keys))
 
 
-def _unqueue(db: Database, keys: Sequence[str]) -> int:
-    """A daemon that holds one finds its text gone, gives it up, and then leaves its place."""
+def _erase_queued(db: Database, keys: Sequence[str]) -> int:
+    """Delete their text. A daemon that has claimed one then notices, and deletes its entry."""
     seqs = {seq for (seq,) in db.find("SELECT seq FROM queue WHERE req_id", keys)}
     db.each("DELETE FROM queue WHERE claimed_until <= ? AND req_id", keys, db.now)
     return db.each("DELETE FROM queued_records WHERE seq", list(seqs))

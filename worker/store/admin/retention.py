@@ -20,11 +20,11 @@ STEP = 1000  # rows in one transaction, which keeps every other writer waiting
 _OLD_BODIES = "SELECT req_id FROM bodies WHERE captured_at < ? ORDER BY captured_at"
 _OLD_VOTES = "SELECT vote_key FROM votes WHERE bought_at < ? {} ORDER BY bought_at"
 _OLD_OUTCOMES = "SELECT seq FROM outcomes WHERE judged_at < ? {} ORDER BY judged_at"
-_QUOTING = "AND (reason IS NOT NULL OR vote_reasons IS NOT NULL)"
+_HAS_REASONS = "AND (reason IS NOT NULL OR vote_reasons IS NOT NULL)"
 _OLD_TEXT = (
     _OLD_BODIES,
     _OLD_VOTES.format("AND reason IS NOT NULL"),
-    _OLD_OUTCOMES.format(_QUOTING),
+    _OLD_OUTCOMES.format(_HAS_REASONS),
 )
 # A label is of no use without the verdict that it tests.
 _UNLABELLED = """AND NOT EXISTS (
@@ -39,17 +39,17 @@ _ORPHANS = """
 
 _TTL = "ttl_ms"  # the last that the store was given; -1 is for ever
 
-Step = Callable[[Database], int]
+RetentionStep = Callable[[Database], int]
 
 
-async def sweep(plan: Plan, write: Callable[[Step], Awaitable[int]]) -> None:
-    """`write` runs one step in a transaction."""
+async def sweep(plan: Plan, write: Callable[[RetentionStep], Awaitable[int]]) -> None:
+    """Apply retention and the ttl. `write` runs one step in a transaction."""
     for step in _steps(plan):
         while True:
             began = time.monotonic()
             if await write(step) < STEP:
                 break
-            # SQLite has no queue for its lock: the others get it only by finding it free.
+            # SQLite has no queue for its lock: pause, so that other writers can take it.
             await anyio.sleep(time.monotonic() - began)
 
 
@@ -81,7 +81,7 @@ def _in_ms(ttl: float) -> int:
     return min(max(1, round(ttl * 1000)), 2**62) if ttl else -1
 
 
-def _steps(plan: Plan) -> Iterator[Step]:
+def _steps(plan: Plan) -> Iterator[RetentionStep]:
     if plan.retention:
         yield partial(_drop_old, plan.retention)
     if plan.capture.ttl:
@@ -111,12 +111,8 @@ def _expire_text(ttl: float, db: Database) -> int:
 
 
 def _tidy(ttl: float, db: Database) -> int:
+    """Record the ttl, and delete the rows of processes that died over a week ago."""
     set_counter(db, _TTL, _in_ms(ttl))
-    return _forget_the_dead(db)
-
-
-def _forget_the_dead(db: Database) -> int:
-    """What processes that were killed long ago have left behind."""
     before = [db.now - 7 * DAY]
     db.defer("DELETE FROM receipts WHERE written_at < ?", before)
     db.defer(

@@ -1,4 +1,7 @@
-"""Human labels: one for each metric, request, content, annotator and source."""
+"""Human labels, and the outcomes that they are about.
+
+There is one label for each metric, request, content, annotator and source.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ from venire.store.db.text import as_key
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
 
 Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
-Saved = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
+LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
 
 AMBIGUOUS = "This id has been seen with different contents. Say which one with `content_hash`."
 
@@ -28,7 +31,7 @@ _RECENT = 20_000
 
 
 class Label(msgspec.Struct, frozen=True, gc=False):
-    """What one person said. With no `passed`, `winner`, `score` or `value`, it undoes that."""
+    """One annotator's label. With no `passed`, `winner`, `score` or `value`, it removes theirs."""
 
     req_id: str
     metric: str
@@ -47,7 +50,7 @@ class Label(msgspec.Struct, frozen=True, gc=False):
         return passed, self.winner, self.score, self.value, self.scale
 
 
-def save_labels(db: Database, labels: Sequence[Label]) -> list[Saved]:
+def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
     """Add, replace or undo each label, in order, and say what became of it.
 
     The request need not be known yet. An `ambiguous` label is not saved.
@@ -93,7 +96,7 @@ def _apply(
     contents: dict[str, set[str]],
     revisions: dict[str, int],
     now: float,
-) -> Saved:
+) -> LabelChange:
     metric, req_id, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
     known = contents.get(req_id, {""})
     if not label.content_hash and len(known) > 1:
@@ -132,7 +135,7 @@ class StoredLabel(NamedTuple):
         return self.passed, self.winner, self.score, self.value
 
     def fits(self, scale: str | None) -> bool:
-        """A 4 out of 5 is no 4 out of 10."""
+        """Whether it was given on this scale, where both scales are known."""
         return not (self.scale and scale) or self.scale == scale
 
 
@@ -178,7 +181,7 @@ def recent_segments(db: Database, evaluator: str, version: str) -> list[Row]:
 
 
 def external_judges(db: Database, name: str) -> list[Row]:
-    """The evaluator, version and metric last sent from outside under this id or metric."""
+    """The latest external evaluator, version and metric with this id or metric."""
     sql = """
         SELECT evaluator, eval_ver, metric FROM outcomes
         WHERE source != 'venire' AND (evaluator = ? OR metric = ?) ORDER BY seq DESC LIMIT 1

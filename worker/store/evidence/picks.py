@@ -39,7 +39,7 @@ class Pool(NamedTuple):
     metric: str
     segment: str | None = None  # only this judged model; "" for rows that name none
     with_text: bool = True
-    scale: str | None = None  # a label on any other is as good as none
+    scale: str | None = None  # a label on another scale does not count
 
 
 _OPEN = f"""
@@ -63,7 +63,7 @@ _FIRST = f""" AND (variant = 0 OR NOT EXISTS (
         AND twin.variant < outcomes.variant AND twin.{IS_KEPT} {{}}
 ))"""
 _SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
-# Of an EXISTS, PostgreSQL expects one row to be left, and so reads every label for each row.
+# Not EXISTS: PostgreSQL would expect one row to pass it, and scan all labels for each row.
 _HAS_TEXT = """ AND (
     SELECT whole FROM bodies WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash
         AND captured_at >= ?
@@ -97,7 +97,7 @@ def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> li
 
 
 def lease(db: Database, metric: str, picks: Sequence[Pick], until: float) -> list[Pick]:
-    """Record the picks, but for those that someone else has leased meanwhile."""
+    """Record and return the picks, except those that someone else has leased meanwhile."""
     return [pick for pick in picks if db.execute(_LEASE, [metric, *pick, until, db.now])]
 
 

@@ -4,7 +4,7 @@ prepared  recorded and reserved; nothing that could be billed has been sent
 sent      the request that starts it may have arrived
 open      the provider has it
 unread    paid for, but no judge in the configuration can read its replies
-closed    done with; what it left at the provider is still to be deleted
+closed    settled; its files at the provider are still to be deleted
 """
 
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ from venire.store.judging.votes import claim, release_claims, renew_owner
 State = Literal["prepared", "sent", "open", "unread", "closed"]
 
 _FOR_EVER = 1e12
-_REMAINS_KEPT = 30 * DAY
+_STALE_AFTER = 30 * DAY
 
 
 class Batch(NamedTuple):
@@ -69,7 +69,7 @@ def advance(db: Database, batch: Batch, **changes: object) -> bool:
 
 
 def close_batch(db: Database, batch: Batch) -> bool:
-    """Give back its money and its claims."""
+    """Release its reserved money and its claims."""
     if not advance(db, batch, state="closed", held=0, sender=None):
         return False
     release_claims(db, batch.id, [call.key for call in calls_of(db, batch.id)])
@@ -127,11 +127,11 @@ def take_costs(db: Database, keys: Sequence[bytes]) -> dict[bytes, Nanos]:
 
 
 def has_batch_work(db: Database) -> bool:
-    """Whether any batch is still about, or has bought a vote that no outcome shows yet."""
+    """Whether any batch is still stored, or has bought a vote that no outcome shows yet."""
     return bool(db.query("SELECT 1 FROM batches UNION ALL SELECT 1 FROM batch_costs LIMIT 1"))
 
 
 def drop_stale_batch_rows(db: Database) -> None:
-    before = [db.now - _REMAINS_KEPT]
+    before = [db.now - _STALE_AFTER]
     db.execute("DELETE FROM batch_costs WHERE paid_at < ?", before)
     db.execute("DELETE FROM batches WHERE state = 'closed' AND sent_at < ?", before)

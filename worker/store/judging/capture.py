@@ -1,4 +1,4 @@
-"""Judged text that outlives the judging."""
+"""Captured request and response text, kept under `dashboard.capture`."""
 
 from collections.abc import Iterable
 

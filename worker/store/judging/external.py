@@ -1,4 +1,4 @@
-"""Outcomes from producers outside. They share the table with Venire's own, and never a key."""
+"""Outcomes from external producers. They share a table with Venire's own, but never a key."""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from venire.store.db.text import as_key
 from venire.store.judging.outcomes import save_outcomes
 from venire.store.judging.rollups import last_seq
 
-Saved = Literal["added", "unchanged", "conflict"]
+OutcomeChange = Literal["added", "unchanged", "conflict"]
 
 _OWN_VERSION = re.compile("[0-9a-f]{12}")
-_BOOKMARK = "spans_joined"
+_CURSOR = "spans_joined"
 _PAGE = 2000
 _REQUEST_OF_SPAN = """
     SELECT span_id, MIN(req_id) FROM outcomes
@@ -52,12 +52,14 @@ def on_own_scale(o: Outcome) -> Outcome:
     return replace(o, value=None, score=whole, tags=tags, flags=("own_scale",))
 
 
-def save_external(db: Database, outcomes: Sequence[Outcome], *, reasons: bool) -> list[Saved]:
-    """The first verdict under a key stands. An error gives way to a verdict."""
+def save_external(
+    db: Database, outcomes: Sequence[Outcome], *, reasons: bool
+) -> list[OutcomeChange]:
+    """The first verdict under a key is kept. A verdict replaces an error."""
     requests = _join_spans(db, [as_key(o.req_id) for o in outcomes if o.req_id == o.span_id])
     outcomes = [
         replace(o, req_id=requests[o.req_id]) if o.req_id in requests else o
-        for o in _scaled_alike(db, outcomes)
+        for o in _on_one_scale(db, outcomes)
     ]
     sql = (
         "SELECT req_id, evaluator, eval_ver, content_hash, status, passed, value, score, winner"
@@ -68,24 +70,24 @@ def save_external(db: Database, outcomes: Sequence[Outcome], *, reasons: bool) -
         for among, part in db.among(list({as_key(o.req_id) for o in outcomes}))
         for row in db.query(sql + among, part)
     }
-    saved: list[Saved] = []
+    saved: list[OutcomeChange] = []
     new = []
     for o in outcomes:
         key = as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash
-        said = o.status, o.passed, o.value, o.score, o.winner
+        verdict = o.status, o.passed, o.value, o.score, o.winner
         old = known.get(key)
         if old is None or (old[0] not in KEPT and o.status in KEPT):
-            known[key] = said
+            known[key] = verdict
             new.append(o)
             saved.append("added")
         else:
-            saved.append("unchanged" if old == said or o.status not in KEPT else "conflict")
+            saved.append("unchanged" if old == verdict or o.status not in KEPT else "conflict")
     save_outcomes(db, new, reasons=reasons)
     return saved
 
 
-def _scaled_alike(db: Database, outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Once an evaluator has given a 4, its 1 is not a perfect score."""
+def _on_one_scale(db: Database, outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """After one score beyond 0 to 1, all of that version's scores are on its own scale."""
     names = [
         f"own_scale:{o.evaluator} {o.eval_ver}" if o.source == "otel" else "" for o in outcomes
     ]
@@ -96,14 +98,14 @@ def _scaled_alike(db: Database, outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 
 def has_new_outcomes(db: Database) -> bool:
-    return last_seq(db) > read_counter(db, _BOOKMARK)
+    return last_seq(db) > read_counter(db, _CURSOR)
 
 
 def join_new_outcomes(db: Database) -> None:
-    """An event usually comes before the span that it is about has been judged."""
+    """Attach evaluation events to the requests that were judged after the events arrived."""
     sql = "SELECT seq, span_id FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
-    if rows := db.query(sql, [read_counter(db, _BOOKMARK), _PAGE]):
-        set_counter(db, _BOOKMARK, rows[-1][0])
+    if rows := db.query(sql, [read_counter(db, _CURSOR), _PAGE]):
+        set_counter(db, _CURSOR, rows[-1][0])
         _join_spans(db, [span for _, span in rows if span])
 
 

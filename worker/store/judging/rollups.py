@@ -1,7 +1,7 @@
-"""Running sums over the outcomes, so that no report has to read them all.
+"""Rollups: sums over the outcomes by hour, day and tags, so that no report reads every outcome.
 
-The sums hold every outcome up to a mark, and readers add the few beyond it. Whatever deletes an
-outcome, or changes a column that is summed, must do so through this module.
+The table `tallies` sums every outcome up to the watermark in `tallied`; readers add the few after
+it. Code that deletes an outcome, or changes a summed column, must do so through this module.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from venire.store.db.database import Database
 
 HOUR, DAY = 3600, 86_400
 EVER = DAY * 10**7  # further from the epoch than any date
-STEP = 4096  # outcomes between two foldings
+STEP = 4096  # outcomes between two runs of `roll_up`
 LONG_TAGS = "*"  # stands in for a list that is too long for a key
 
 
@@ -25,7 +25,7 @@ def start_of(period: int) -> str:
     return f"((start + {EVER}) / {period} * {period} - {EVER})"
 
 
-# Each column of a tally, as an expression over one outcome.
+# Each column of a rollup, as an expression over one outcome.
 KEYS = {
     "evaluator": "evaluator",
     "eval_ver": "eval_ver",
@@ -35,7 +35,7 @@ KEYS = {
     "model": "COALESCE(model, '')",
     "tags": "COALESCE(tags, '')",
     "status": "status",
-    "cause": "COALESCE(SUBSTR(cause, 1, 40), '')",  # free text, if it came from outside
+    "cause": "COALESCE(SUBSTR(cause, 1, 40), '')",  # free text, if it is external
     "passed": "COALESCE(passed, -1)",
     "tenth": f"CASE WHEN value BETWEEN 0 AND 1 THEN {_floor('value * 10')} ELSE -1 END",
     "winner": "COALESCE(winner, '')",
@@ -53,29 +53,29 @@ SUMS = {
     "ws": "COALESCE(score, 0) / inclusion_p",
 }
 _EACH = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
-# The outcomes, each in the shape of a tally.
-OUTCOME_ROWS = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS untallied"
+# The outcomes, each in the shape of a rollup.
+OUTCOME_ROWS = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS outcome_rows"
 
-_GRAINED = dict(zip(KEYS, KEYS, strict=True)) | {
+_KEYS_BY_GRAIN = dict(zip(KEYS, KEYS, strict=True)) | {
     "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
     "tags": "CASE WHEN grain != 'tags' THEN ''"
     " WHEN LENGTH(evaluator || eval_ver || metric || model || tags) < 600 THEN tags"
     f" ELSE '{LONG_TAGS}' END",
 }
-_FOLD = f"""
+_APPLY = f"""
     INSERT INTO tallies (grain, {", ".join([*KEYS, *SUMS])}, first_seq, last_seq)
-    SELECT grain, {", ".join(_GRAINED.values())},
+    SELECT grain, {", ".join(_KEYS_BY_GRAIN.values())},
         {", ".join(f"{{sign}}SUM({name})" for name in SUMS)}, MIN(first_seq), MAX(last_seq)
     FROM (
         SELECT {", ".join(f"{expression} AS {name}" for name, expression in KEYS.items())},
             {", ".join(f"SUM({expression}) AS {name}" for name, expression in SUMS.items())},
             MIN(seq) AS first_seq, MAX(seq) AS last_seq
         FROM outcomes WHERE {{where}}
-        GROUP BY {", ".join(str(place + 1) for place in range(len(KEYS)))}
+        GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS)))}
     ) AS alike
     CROSS JOIN (SELECT 'hour' AS grain UNION ALL SELECT 'day' UNION ALL SELECT 'tags') AS grains
     WHERE grain != 'tags' OR tags != ''
-    GROUP BY {", ".join(str(place + 1) for place in range(len(KEYS) + 1))}
+    GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS) + 1))}
     ON CONFLICT (grain, {", ".join(KEYS)}) DO UPDATE SET
         {", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in SUMS)},
         last_seq = CASE WHEN excluded.last_seq > tallies.last_seq
@@ -94,10 +94,10 @@ def last_seq(db: Database) -> int:
 
 
 def roll_up(db: Database) -> None:
-    """Move the mark to the latest outcome."""
-    mark, last = rollup_watermark(db), last_seq(db)
-    if last > mark:
-        _fold(db, "+", "seq > ? AND seq <= ?", [mark, last])
+    """Sum the outcomes after the watermark, and move it to the latest."""
+    watermark, last = rollup_watermark(db), last_seq(db)
+    if last > watermark:
+        _apply(db, "+", "seq > ? AND seq <= ?", [watermark, last])
         db.defer("UPDATE tallied SET seq = ?", [last])
 
 
@@ -108,31 +108,33 @@ def roll_up_if_due(db: Database, new: range) -> None:
 
 
 def delete_outcomes(db: Database, where: str, parameters: Sequence[object] = ()) -> int:
-    _fold_tallied(db, "-", where, parameters)
+    _apply_up_to_watermark(db, "-", where, parameters)
     _drop_empty(db)
     return db.execute(f"DELETE FROM outcomes WHERE {where}", parameters)
 
 
 @contextmanager
 def recounted(db: Database, seqs: Sequence[int]) -> Iterator[None]:
-    """Around a change to these outcomes. One that gets a new number counts as new."""
+    """Keep the sums right across a change to these outcomes. One with a new `seq` counts as new."""
     parts = list(db.among(seqs)) if seqs else []
     for among, part in parts:
-        _fold_tallied(db, "-", f"seq {among}", part)
+        _apply_up_to_watermark(db, "-", f"seq {among}", part)
     yield
     for among, part in parts:
-        _fold_tallied(db, "+", f"seq {among}", part)
+        _apply_up_to_watermark(db, "+", f"seq {among}", part)
     if parts:
         _drop_empty(db)
 
 
-def _fold_tallied(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
-    # The plus keeps the planner on the caller's own index.
-    _fold(db, sign, f"({where}) AND +seq <= ?", [*parameters, rollup_watermark(db)])
+def _apply_up_to_watermark(
+    db: Database, sign: str, where: str, parameters: Sequence[object]
+) -> None:
+    # The unary plus stops the planner from preferring the index on `seq` to the caller's.
+    _apply(db, sign, f"({where}) AND +seq <= ?", [*parameters, rollup_watermark(db)])
 
 
-def _fold(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
-    db.defer(_FOLD.format(sign=sign, where=where), parameters)
+def _apply(db: Database, sign: str, where: str, parameters: Sequence[object]) -> None:
+    db.defer(_APPLY.format(sign=sign, where=where), parameters)
 
 
 def _drop_empty(db: Database) -> None:

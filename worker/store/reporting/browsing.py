@@ -1,6 +1,6 @@
 """What the pages read: outcomes, newest first, under any filter.
 
-The tallies say between which numbers the matches lie, so no index has to slow the judging.
+The rollups give the ranges of `seq` that hold the matches, so no extra index slows the writes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import DAY, LONG_TAGS, OUTCOME_ROWS, last_seq, rollup_watermark
 from venire.store.reporting.counts import Scope, conditions_of
 
-MOST_READ = 100_000  # outcomes that one page may pass over
+MOST_READ = 100_000  # outcomes that one page may scan
 
 Filters = Mapping[str, str | int]  # values of the fields of a `Count`
 
@@ -29,21 +29,21 @@ class OutcomePage(NamedTuple):
 def newest_outcomes(
     db: Database,
     scope: Scope,
-    alike: Filters,
+    filters: Filters,
     most: int,
     before: int = 2**62,
     reach: int = MOST_READ,
 ) -> OutcomePage:
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
-    whose, names = conditions_of(scope)
+    conditions, names = conditions_of(scope)
     sql = (
         f"SELECT seq FROM {OUTCOME_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
-        f" AND {whose}{_equal(alike)} ORDER BY seq DESC LIMIT ?"
+        f" AND {conditions}{_equal(filters)} ORDER BY seq DESC LIMIT ?"
     )
-    values = [scope.since, scope.until, *names, *alike.values()]
+    values = [scope.since, scope.until, *names, *filters.values()]
     seqs: list[int] = []
     cursor = None
-    for first, last in _stretches(db, scope, alike, before):
+    for first, last in _seq_ranges(db, scope, filters, before):
         start = max(first, last - reach + 1)
         seqs += [seq for (seq,) in db.query(sql, [start, last, *values, most + 1 - len(seqs)])]
         reach -= last - start + 1
@@ -82,26 +82,26 @@ def release_picks(db: Database, metric: str, keys: Sequence[Key]) -> None:
         db.defer(sql, [metric, *key])
 
 
-def _stretches(
-    db: Database, scope: Scope, alike: Filters, before: int
+def _seq_ranges(
+    db: Database, scope: Scope, filters: Filters, before: int
 ) -> Iterator[tuple[int, int]]:
-    """Runs of numbers that do not overlap and together hold every match, the highest first."""
-    whose, names = conditions_of(scope)
-    where, values = f"grain = 'day' AND {whose}", names
+    """Disjoint ranges of `seq` that hold every match, the highest first."""
+    conditions, names = conditions_of(scope)
+    where, values = f"grain = 'day' AND {conditions}", names
     if scope.tag is not None:
         untagged, fewer = conditions_of(replace(scope, tag=None))
-        where = f"grain = 'tags' AND {untagged} AND (tags = ? OR {whose})"
+        where = f"grain = 'tags' AND {untagged} AND (tags = ? OR {conditions})"
         values = [*fewer, LONG_TAGS, *names]
-    runs = db.query(
-        f"SELECT MAX(last_seq), MIN(first_seq) FROM tallies WHERE {where}{_equal(alike)}"
+    ranges = db.query(
+        f"SELECT MAX(last_seq), MIN(first_seq) FROM tallies WHERE {where}{_equal(filters)}"
         " AND start > ? AND start < ? GROUP BY start",
-        [*values, *alike.values(), floor(scope.since) - DAY, ceil(scope.until)],
+        [*values, *filters.values(), floor(scope.since) - DAY, ceil(scope.until)],
     )
-    for last, first in sorted([*runs, (last_seq(db), rollup_watermark(db) + 1)], reverse=True):
+    for last, first in sorted([*ranges, (last_seq(db), rollup_watermark(db) + 1)], reverse=True):
         if first <= (last := min(last, before - 1)):
             yield first, last
             before = first
 
 
-def _equal(alike: Filters) -> str:
-    return "".join(f" AND {column} = ?" for column in alike)
+def _equal(filters: Filters) -> str:
+    return "".join(f" AND {column} = ?" for column in filters)

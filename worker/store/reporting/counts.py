@@ -1,4 +1,4 @@
-"""Counts of outcomes in any span of time, read from the tallies as far as they reach."""
+"""Counts of outcomes in any span of time, from the rollups plus the outcomes after them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Scope:
 
     evaluator: str
     eval_ver: str
-    outside: str | None = None  # the metric, where another producer sent the outcomes
+    external_metric: str | None = None  # set where another producer sent the outcomes
     since: float = -EVER
     until: float = EVER  # itself excluded
     model: str | None = None  # '' for the rows that name none
@@ -34,7 +34,7 @@ class Scope:
 
 
 class Count(NamedTuple):
-    """Outcomes that are alike. w is 1 / inclusion_p, v the value and s a rubric's score."""
+    """Sums over one group of outcomes. w is 1 / inclusion_p, v the value and s the score."""
 
     start: int  # of the period, if one was asked for
     tags: str  # as JSON, if they were asked for
@@ -68,7 +68,7 @@ class _Source(NamedTuple):
     parameters: Sequence[object]
 
 
-_ALIKE = "model, status, cause, passed, tenth, winner, basis, flipped"
+_GROUP_COLUMNS = "model, status, cause, passed, tenth, winner, basis, flipped"
 _SUMMED = ", ".join(f"SUM({name})" for name in SUMS).replace("SUM(n)", "CAST(SUM(n) AS BIGINT)")
 _SPANS = {"day": DAY, "tags": DAY, "hour": HOUR}
 
@@ -76,11 +76,11 @@ _SPANS = {"day": DAY, "tags": DAY, "hour": HOUR}
 def count_outcomes(
     db: Database, scope: Scope, *, period: int | None = None, by_tags: bool = False
 ) -> list[Count]:
-    """`period` is `HOUR` or `DAY`. Several counts may be alike: add them up."""
+    """`period` is `HOUR` or `DAY`. Several counts may be of one group: add them up."""
     grains = ["hour"] if period == HOUR else ["day", "hour"]
     if by_tags or scope.tag is not None:
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
-    sources = [*_tallied(db, scope, grains), _latest(db)]
+    sources = [*_rolled_up(db, scope, grains), _after_watermark(db)]
     return _count(db, scope, sources, period, by_tags)
 
 
@@ -88,7 +88,7 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
     """By hour, for only these. The scope's times and tag must be unset."""
     sources = [
         _Source(f"{rows} AND start {among}", [*parameters, *part])
-        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _latest(db))
+        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _after_watermark(db))
         for among, part in db.among(hours)
     ]
     return _count(db, scope, sources, HOUR, False)
@@ -96,12 +96,12 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
 
 def latest_hour(db: Database, scope: Scope) -> int | None:
     """The start of the last hour before `scope.until` that has a verdict."""
-    whose, names = conditions_of(scope)
+    conditions, names = conditions_of(scope)
     found = [
         start
-        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _latest(db))
+        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _after_watermark(db))
         for (start,) in db.query(
-            f"SELECT start FROM {rows} AND {whose} AND start < ? AND status = 'scored'"
+            f"SELECT start FROM {rows} AND {conditions} AND start < ? AND status = 'scored'"
             " ORDER BY start DESC LIMIT 1",
             [*parameters, *names, ceil(scope.until)],
         )
@@ -112,7 +112,7 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
 def stored_versions(db: Database) -> list[StoredVersion]:
     """Every evaluator's versions, the one that was judged last coming last."""
     names = "evaluator, eval_ver, metric, outside"
-    latest = _latest(db)
+    latest = _after_watermark(db)
     rows = db.query(
         f"SELECT {names}, CAST(SUM(n) AS BIGINT) FROM ("
         f"SELECT {names}, n, last_seq FROM tallies WHERE grain = 'day'"
@@ -126,8 +126,8 @@ def stored_versions(db: Database) -> list[StoredVersion]:
 
 
 def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]:
-    """How many cases have each (tries, passes, weight). Each model's tries are a case apart."""
-    if scope.outside is not None:  # the doors take no `case`
+    """How many cases have each (tries, passes, weight). A case counts once for each model."""
+    if scope.external_metric is not None:  # external outcomes have no `case`
         return {}
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
     values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
@@ -145,16 +145,16 @@ def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]
 def _count(
     db: Database, scope: Scope, sources: Sequence[_Source], period: int | None, by_tags: bool
 ) -> list[Count]:
-    whose, names = conditions_of(scope)
+    conditions, names = conditions_of(scope)
     start, tags = start_of(period) if period else "0", "tags" if by_tags else "''"
-    groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _ALIKE])
+    groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _GROUP_COLUMNS])
     counts: list[Count] = []
     for rows, parameters in sources:
         timed = rows.startswith(OUTCOME_ROWS)
         counts += map(
             Count._make,
             db.query(
-                f"SELECT {start}, {tags}, {_ALIKE}, {_SUMMED} FROM {rows} AND {whose}"
+                f"SELECT {start}, {tags}, {_GROUP_COLUMNS}, {_SUMMED} FROM {rows} AND {conditions}"
                 f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}",
                 [*parameters, *names, *[scope.since, scope.until] * timed],
             ),
@@ -162,15 +162,15 @@ def _count(
     return counts
 
 
-def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Source]:
+def _rolled_up(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Source]:
     """Whole periods come from the coarsest grain, and the two ends from finer ones."""
     if scope.since >= scope.until:
         return
     if not grains:
-        whose, names = conditions_of(replace(scope, tag=None))
+        conditions, names = conditions_of(replace(scope, tag=None))
         ((first, last),) = db.query(
             "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
-            f" WHERE grain = 'hour' AND start > ? AND start < ? AND {whose}",
+            f" WHERE grain = 'hour' AND start > ? AND start < ? AND {conditions}",
             [floor(scope.since) - HOUR, ceil(scope.until), *names],
         )
         if first is not None:
@@ -180,29 +180,29 @@ def _tallied(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_Sou
     span = _SPANS[grains[0]]
     begin, end = ceil(scope.since / span) * span, floor(scope.until / span) * span
     if begin >= end:
-        yield from _tallied(db, scope, grains[1:])
+        yield from _rolled_up(db, scope, grains[1:])
         return
     yield _Source("tallies WHERE grain = ? AND start >= ? AND start < ?", [grains[0], begin, end])
-    yield from _tallied(db, replace(scope, until=begin), grains[1:])
-    yield from _tallied(db, replace(scope, since=end), grains[1:])
+    yield from _rolled_up(db, replace(scope, until=begin), grains[1:])
+    yield from _rolled_up(db, replace(scope, since=end), grains[1:])
 
 
-def _latest(db: Database) -> _Source:
+def _after_watermark(db: Database) -> _Source:
     return _Source(
         f"{OUTCOME_ROWS} WHERE seq > ? AND seq <= ?", [rollup_watermark(db), last_seq(db)]
     )
 
 
 def _has_long_tags(db: Database, scope: Scope) -> bool:
-    whose, names = conditions_of(replace(scope, tag=None))
-    sql = f"SELECT 1 FROM tallies WHERE grain = 'tags' AND tags = ? AND {whose} LIMIT 1"
+    conditions, names = conditions_of(replace(scope, tag=None))
+    sql = f"SELECT 1 FROM tallies WHERE grain = 'tags' AND tags = ? AND {conditions} LIMIT 1"
     return bool(db.query(sql, [LONG_TAGS, *names]))
 
 
 def conditions_of(scope: Scope) -> tuple[str, list[object]]:
     narrowed, names = _narrowed(scope)
-    origin = "outside = 0" if scope.outside is None else "outside = 1 AND metric = ?"
-    metric = [] if scope.outside is None else [scope.outside]
+    origin = "outside = 0" if scope.external_metric is None else "outside = 1 AND metric = ?"
+    metric = [] if scope.external_metric is None else [scope.external_metric]
     where = f"evaluator = ? AND eval_ver = ? AND {origin}{narrowed}"
     return where, [scope.evaluator, scope.eval_ver, *metric, *names]
 
@@ -213,7 +213,7 @@ def _narrowed(scope: Scope) -> tuple[str, list[object]]:
         where += " AND COALESCE(model, '') = ?"
         values.append(as_key(scope.model))
     if scope.tag is not None:
-        # Unlike LIKE, this minds the case in both databases and has no wildcards.
+        # Unlike LIKE, this is case-sensitive in both databases and has no wildcards.
         where += " AND REPLACE(REPLACE(tags, ?, ''), ?, '') != tags"
         quoted = as_json(scope.tag)
         values += [f"[{quoted}", f",{quoted}"]

@@ -1,1 +1,1 @@
-"""Moves what was paid for, in money or in labelling, from one store to another."""
+"""Exports and imports votes, outcomes, labels and spend."""

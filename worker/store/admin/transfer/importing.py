@@ -1,4 +1,4 @@
-"""Merges lines into a store. What the store already has stands, so a repeat changes nothing."""
+"""Merges lines into a store. What the store already has is kept, so a repeat changes nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -60,16 +60,16 @@ class Import:
             for line in some:
                 by_kind[line.kind].append(line)
             spend += by_kind.pop("spend", [])
-            for kind, alike in by_kind.items():
-                self._merge(merges[kind], alike)
+            for kind, of_kind in by_kind.items():
+                self._merge(merges[kind], of_kind)
         if spend:
             self._merge(_spend, spend)
 
-    def _merge(self, merge: Callable[[Database, Any], int], alike: Sequence[kinds.Line]) -> None:
+    def _merge(self, merge: Callable[[Database, Any], int], of_kind: Sequence[kinds.Line]) -> None:
         with self._store.writing() as db:
-            added = merge(db, alike)
-        self.read[alike[0].kind] += len(alike)
-        self.added[alike[0].kind] += added
+            added = merge(db, of_kind)
+        self.read[of_kind[0].kind] += len(of_kind)
+        self.added[of_kind[0].kind] += added
 
     def _votes(self, db: Database, lines: Sequence[kinds.VoteLine]) -> int:
         by_key = {bytes.fromhex(line.key): line for line in lines}
@@ -84,13 +84,13 @@ class Import:
         return len(votes)
 
     def _outcomes(self, db: Database, lines: Sequence[kinds.OutcomeLine]) -> int:
-        held = stored_variants(db, [line.outcome.req_id for line in lines])
+        existing = stored_variants(db, [line.outcome.req_id for line in lines])
         new: dict[Row, kinds.OutcomeLine] = {}
         for line in lines:
             o, identity = line.outcome, identity_of(line.outcome)
-            if old := matching_variant(held[identity], o):
-                says_more = o.source == "venire" and covers(o, old) and not covers(old, o)
-                if o.status not in KEPT or (old.status in KEPT and not says_more):
+            if old := matching_variant(existing[identity], o):
+                has_more_metadata = o.source == "venire" and covers(o, old) and not covers(old, o)
+                if o.status not in KEPT or (old.status in KEPT and not has_more_metadata):
                     continue
                 # Saving adds the old cost, which the line may well include already.
                 cost = o.cost_usd and max(0, o.cost_usd - (old.cost or 0) / NANOS_PER_USD)
@@ -102,7 +102,7 @@ class Import:
         return len(new)
 
     def _with_own_basis(self, db: Database, outcomes: list[Outcome]) -> list[Outcome]:
-        """Only this store's own labels can vouch for a judge."""
+        """An outcome stays `measured` only if this store has promoted its judge."""
         versions = {(o.evaluator, o.eval_ver) for o in outcomes if o.basis == "measured"}
         promoted = {version: promoted_segments(db, *version) for version in versions}
         for place, o in enumerate(outcomes):
@@ -130,7 +130,7 @@ class Import:
         return len(new)
 
     def _labels(self, db: Database, lines: Sequence[kinds.LabelLine]) -> int:
-        """The later of two labels stands. Revisions keep their order, after the store's own."""
+        """The later of two labels wins. Revisions keep their order, after the store's own."""
         new = _by_key(sorted(lines, key=lambda line: line.labelled_at))
         key_columns = "metric, req_id, content_hash, annotator, source"
         for metric in {key[0] for key in new}:

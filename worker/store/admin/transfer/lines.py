@@ -15,9 +15,9 @@ _MOST_USD = 1e6
 Name = Annotated[str, Meta(min_length=1)]
 Digest = Annotated[str, Meta(pattern=r"\A[ -~]{0,128}\Z")]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
-Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
+Natural = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Amount = Annotated[int, Meta(ge=-_LARGEST, le=_LARGEST)]  # a correction may be negative
-Share = Annotated[float, Meta(ge=0, le=1)]
+Proportion = Annotated[float, Meta(ge=0, le=1)]
 Flag = Literal[0, 1]
 
 
@@ -32,7 +32,7 @@ class VoteLine(Line, frozen=True, tag="vote"):
     vote: Vote
     content_hash: Digest
     bought_at: Time
-    failed_at_limit: Count | None = None
+    failed_at_limit: Natural | None = None
 
     def __post_init__(self) -> None:
         if self.vote.cause is None and self.vote.verdict is None:
@@ -75,9 +75,9 @@ class LabelLine(Line, frozen=True, tag="label"):
     passed: Flag | None
     winner: Winner | None
     score: float | None
-    value: Share | None
-    revision: Count
-    first_revision: Count
+    value: Proportion | None
+    revision: Natural
+    first_revision: Natural
     labelled_at: Time
     scale: str | None = None
 
@@ -110,17 +110,17 @@ class SpendLine(Line, frozen=True, tag="spend"):
     owner: Name
     spent: Amount
     forfeited: Amount
-    held: Count
-    calls: Count
-    input_tokens: Count
-    output_tokens: Count
+    held: Natural
+    calls: Natural
+    input_tokens: Natural
+    output_tokens: Natural
     expires: Annotated[float, Meta(ge=0)]
 
 
 class EndLine(Line, frozen=True, tag="end"):
     """Closes a file, so that one cut between two lines does not pass for whole."""
 
-    lines: Count  # before this one
+    lines: Natural  # before this one
 
 
 AnyLine = VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine

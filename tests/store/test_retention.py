@@ -13,8 +13,7 @@ from support import JUDGE, rows, settings
 
 from venire.mock import Answer, Failure, MockProvider
 from venire.store import Store
-from venire.store.admin import purge as purging
-from venire.store.admin import retention as upkeep
+from venire.store.admin import retention
 from venire.store.admin.purge import RESULT_TABLES, purge
 from venire.store.admin.transfer.lines import ROWS
 from venire.store.daemon.queue import Arrival, QueueEntry, claim_waiting, enqueue
@@ -68,7 +67,7 @@ def count(store, rows_of):
         return db.query(f"SELECT COUNT(*) FROM {rows_of}")[0][0]
 
 
-def tallied(store):
+def rolled_up(store):
     with store.reading() as db:
         return db.query("SELECT SUM(n) FROM tallies WHERE grain = 'day'")[0][0]
 
@@ -98,13 +97,13 @@ async def test_a_purge_leaves_nothing_of_a_request_and_all_of_the_others(project
         assert gold_revision(db, JUDGE) == 3
     assert "SECRET" not in everything and content not in everything
     assert [count(store, table) for table in ("votes", "outcomes", "bodies")] == [20] * 3
-    assert (count(store, "labels"), tallied(store), project.used_usd()) == (1, 20, spent)
+    assert (count(store, "labels"), rolled_up(store), project.used_usd()) == (1, 20, spent)
     if not project.postgres:  # with the store still open, as under a daemon
         assert not any(b"SECRET" in file.read_bytes() for file in project.store.parent.iterdir())
 
 
 def test_queued_text_is_erased_and_a_request_that_a_daemon_still_holds_is_named(store, monkeypatch):
-    monkeypatch.setattr(purging, "PATIENCE", 0)
+    monkeypatch.setattr("venire.store.admin.purge.CLAIM_WAIT", 0)
     places = [QueueEntry(JUDGE, "v", 1), QueueEntry("other", "v", 1)]
     with store.writing() as db:
         enqueue(db, [Arrival(id, id, b"text", places) for id in ("taken", "waiting", "kept")])
@@ -177,7 +176,7 @@ async def test_a_purge_says_so_when_a_reader_keeps_traces_alive(project):
 async def test_text_and_then_outcomes_go_in_their_time_in_small_steps(
     project, location, monkeypatch
 ):
-    monkeypatch.setattr(upkeep, "STEP", 7)
+    monkeypatch.setattr(retention, "STEP", 7)
     clock, config = TurnedClock(), capturing(ttl="2h", retention="4h")
     await project.score(quoting(clock), rows(30), config)
     clock.offset += 1.5 * HOUR
@@ -193,7 +192,7 @@ async def test_text_and_then_outcomes_go_in_their_time_in_small_steps(
             return result
 
         clock.offset += hours * HOUR
-        await upkeep.sweep(project.plan(config), step)
+        await retention.sweep(project.plan(config), step)
         return [count(store, rows_of) for rows_of in watched]
 
     with Store(location, clock) as store:
@@ -204,7 +203,7 @@ async def test_text_and_then_outcomes_go_in_their_time_in_small_steps(
         assert await after(1) == [35, 5, 35, 5, 5]
         assert await after(2) == [8 + 5, 0, 5, 0, 0]
         assert await after(9) == [8, 0, 0, 0, 0]
-        assert count(store, "labels") == tallied(store) == 8
+        assert count(store, "labels") == rolled_up(store) == 8
 
 
 @pytest.mark.asyncio

@@ -51,7 +51,7 @@ def by_reading_every_outcome(db, scope, period):
     return dict(sums)
 
 
-def by_the_tallies(db, scope, period):
+def by_the_rollups(db, scope, period):
     sums = Counter()
     for c in count_outcomes(db, scope, period=period):
         sums.update({(c.start, c.passed, "n"): c.n, (c.start, c.passed, "w"): c.w})
@@ -72,7 +72,7 @@ def test_counts_stay_exact_as_outcomes_are_replaced_changed_and_deleted(db, rare
         for scope in (ALL, window, replace(window, tag="a"), replace(window, model="")):
             for period in (None, HOUR, DAY):
                 expected = by_reading_every_outcome(db, scope, period)
-                assert by_the_tallies(db, scope, period) == pytest.approx(expected)
+                assert by_the_rollups(db, scope, period) == pytest.approx(expected)
     assert rollups.last_seq(db) - 32 < rollups.rollup_watermark(db)
 
 
@@ -83,12 +83,12 @@ def test_deleting_leaves_no_trace_of_a_tag(db):
     assert db.query("SELECT * FROM tallies") == []
 
 
-@pytest.mark.parametrize("folded", [False, True])
-def test_versions_hours_and_outside_producers_are_kept_apart(db, folded):
+@pytest.mark.parametrize("rolled_up", [False, True])
+def test_versions_hours_and_external_producers_are_kept_apart(db, rolled_up):
     theirs = outcome(source="ragas", metric="recall", ts=START + 5 * HOUR)
     rows = [outcome(eval_ver="v2"), theirs, outcome(ts=-0.5), outcome(ts=START + HOUR, tags=("é",))]
     save_outcomes(db, rows)
-    if folded:
+    if rolled_up:
         roll_up(db)
     assert [tuple(version) for version in stored_versions(db)] == [
         ("tone", "v2", "tone", False, 1),
