@@ -97,7 +97,7 @@ def test_versions_hours_and_external_producers_are_kept_apart(db, rolled_up):
     ]
     assert latest_hour(db, ALL) == START + HOUR
     assert latest_hour(db, replace(ALL, until=START)) == -HOUR
-    assert latest_hour(db, replace(ALL, outside="recall")) == START + 5 * HOUR
+    assert latest_hour(db, replace(ALL, external_metric="recall")) == START + 5 * HOUR
     assert [c.start for c in count_hours(db, ALL, [START, START + HOUR])] == [START + HOUR]
     tagged = [c.tags for c in count_outcomes(db, ALL, by_tags=True) if c.tags]
     assert list(map(msgspec.json.decode, tagged)) == [["é"]]

@@ -8,7 +8,7 @@ from http.client import responses as phrases
 from venire.core import Clock
 from venire.mock.bill import Bill
 from venire.mock.completion import HOUR, PromptCache, complete, input_tokens
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
 from venire.mock.providers.base import MockVendor
 from venire.mock.script import DEFAULT, Answer, Failure, Request, Script
 
@@ -55,14 +55,14 @@ class Backend:
 
     def answer(
         self, vendor: MockVendor, request: Request, answer: Answer | Failure
-    ) -> HttpResponse:
+    ) -> MockResponse:
         if isinstance(answer, Answer):
             return self._complete(vendor, request, answer)
         if answer.kind in ("hang", "drip", "cut", "disconnect"):
             return with_connection_fault(self._complete(vendor, request, DEFAULT), answer)
         return error_response(vendor, answer, request.model)
 
-    def _complete(self, vendor: MockVendor, request: Request, answer: Answer) -> HttpResponse:
+    def _complete(self, vendor: MockVendor, request: Request, answer: Answer) -> MockResponse:
         caching = vendor.caching(request)
         prompt = self.cache.split(request, input_tokens(request), caching)
         completion = complete(request, answer, prompt)
@@ -75,7 +75,7 @@ def malformed(error: Exception) -> Rejection:
     return Rejection(400, f"A field of the request is missing or of the wrong type: {error}")
 
 
-def with_connection_fault(response: HttpResponse, failure: Failure) -> HttpResponse:
+def with_connection_fault(response: MockResponse, failure: Failure) -> MockResponse:
     """Mark the response with the failure, if that is a fault of the connection."""
     match failure.kind:
         case "hang" | "drip" | "cut" | "disconnect" | "connect_error" as connection_fault:
@@ -86,11 +86,11 @@ def with_connection_fault(response: HttpResponse, failure: Failure) -> HttpRespo
     return response
 
 
-def error_response(vendor: MockVendor, failure: Failure, model: str = "") -> HttpResponse:
+def error_response(vendor: MockVendor, failure: Failure, model: str = "") -> MockResponse:
     """The response to a failure that is not billed."""
     kind = failure.kind
     if kind == "redirect":
-        return HttpResponse(307, b"", {"location": failure.location})
+        return MockResponse(307, b"", {"location": failure.location})
     if isinstance(kind, str) and kind in vendor.errors:
         error = vendor.rejection(kind, model)
     else:

@@ -23,7 +23,7 @@ class HttpRequest(msgspec.Struct):
     content: bytes
 
 
-class HttpResponse(msgspec.Struct):
+class MockResponse(msgspec.Struct):
     status: int
     content: bytes
     headers: dict[str, str]
@@ -33,11 +33,11 @@ class HttpResponse(msgspec.Struct):
     done: Callable[[], None] = lambda: None  # the call is no longer in flight
 
 
-HttpHandler = Callable[[HttpRequest], HttpResponse]
+HttpHandler = Callable[[HttpRequest], MockResponse]
 
 
-def json_response(body: object, status: int = 200) -> HttpResponse:
-    return HttpResponse(status, msgspec.json.encode(body), {"content-type": "application/json"})
+def json_response(body: object, status: int = 200) -> MockResponse:
+    return MockResponse(status, msgspec.json.encode(body), {"content-type": "application/json"})
 
 
 class Rejection(Exception):
@@ -78,7 +78,7 @@ class InProcessTransport(httpx.AsyncBaseTransport):
         body = self._faulty_body(response) if response.connection_fault else response.content
         return httpx.Response(response.status, headers=response.headers, content=body)
 
-    async def _wait(self, response: HttpResponse, read_timeout: float | None) -> None:
+    async def _wait(self, response: MockResponse, read_timeout: float | None) -> None:
         if response.connection_fault == "connect_error":
             raise httpx.ConnectError("All connection attempts failed")
         hangs = response.connection_fault == "hang"
@@ -91,7 +91,7 @@ class InProcessTransport(httpx.AsyncBaseTransport):
         if response.connection_fault == "disconnect":
             raise httpx.RemoteProtocolError("Server disconnected without sending a response.")
 
-    async def _faulty_body(self, response: HttpResponse) -> AsyncIterator[bytes]:
+    async def _faulty_body(self, response: MockResponse) -> AsyncIterator[bytes]:
         if response.connection_fault == "cut":
             yield response.content[: len(response.content) // 2]
             raise httpx.RemoteProtocolError("Peer closed the connection before the body ended.")

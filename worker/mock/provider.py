@@ -14,9 +14,9 @@ from venire.mock.batch import ROUTES, MockBatches
 from venire.mock.bill import Amount, Bill, MockPrice
 from venire.mock.exchange import (
     HttpRequest,
-    HttpResponse,
     InProcessTransport,
     Json,
+    MockResponse,
     Rejection,
     json_object,
     json_response,
@@ -136,7 +136,7 @@ class MockProvider:
                 "last_reply_at": self.last_reply_at,
             }
 
-    def handle(self, incoming: HttpRequest) -> HttpResponse:
+    def handle(self, incoming: HttpRequest) -> MockResponse:
         """Decides and bills at once. The caller delivers the response, then calls its `done`."""
         if incoming.path == STATS_PATH:
             return json_response(self.stats())
@@ -156,7 +156,7 @@ class MockProvider:
             self.statuses[response.status] += 1
             return response
 
-    def _call(self, vendor: MockVendor, incoming: HttpRequest) -> HttpResponse:
+    def _call(self, vendor: MockVendor, incoming: HttpRequest) -> MockResponse:
         self._backend.authenticate(vendor, incoming)
         request = self._backend.read(vendor, incoming, json_object(incoming.content))
         limiter = self._limiters[vendor.name]

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote
 import httptools
 
 from venire.core import Clock
-from venire.mock.exchange import HttpHandler, HttpRequest, HttpResponse
+from venire.mock.exchange import HttpHandler, HttpRequest, MockResponse
 
 if sys.platform == "win32":
     from asyncio import new_event_loop
@@ -111,7 +111,7 @@ class HttpServerProtocol(asyncio.Protocol):
         response, keep_alive = self._handle(incoming), self._parser.should_keep_alive()
         self._replying = asyncio.create_task(self._reply(response, keep_alive))
 
-    async def _reply(self, response: HttpResponse, keep_alive: bool) -> None:
+    async def _reply(self, response: MockResponse, keep_alive: bool) -> None:
         try:
             if response.delay:
                 await self._clock.sleep(response.delay)
@@ -132,7 +132,7 @@ class HttpServerProtocol(asyncio.Protocol):
         if not keep_alive or response.connection_fault not in (None, "drip"):
             self._socket.close()
 
-    async def _drip(self, response: HttpResponse) -> None:
+    async def _drip(self, response: MockResponse) -> None:
         self._socket.write(_head(response))
         for byte in response.content:
             await self._clock.sleep(response.drip_seconds)
@@ -140,7 +140,7 @@ class HttpServerProtocol(asyncio.Protocol):
                 self._socket.write(bytes([byte]))
 
 
-def _head(response: HttpResponse) -> bytes:
+def _head(response: MockResponse) -> bytes:
     fields = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
     status = f"HTTP/1.1 {response.status} {phrases.get(response.status, 'Error')}"
     return f"{status}\r\n{fields}content-length: {len(response.content)}\r\n\r\n".encode()

@@ -23,7 +23,7 @@ Arguments = TypeVarTuple("Arguments")
 _RETRY_WINDOW = 60  # seconds after an outage in which an equal write counts as a retry
 
 
-class _Commit(NamedTuple):
+class _UncertainWrite(NamedTuple):
     """A write whose commit raised, though it may have taken effect."""
 
     receipt: int
@@ -44,8 +44,10 @@ class Store:
         self._lock = Lock()
         self._in_outage = False
         self._receipts = count(1)
-        self._in_doubt: _Commit | None = None
-        self._confirmed: deque[_Commit] = deque(maxlen=64)  # kept for their callers' retries
+        self._in_doubt: _UncertainWrite | None = None
+        self._confirmed: deque[_UncertainWrite] = deque(
+            maxlen=64
+        )  # kept for their callers' retries
         try:
             with ExitStack() as on_failure:
                 self._db = _connect(location, clock or Clock())
@@ -108,7 +110,7 @@ class Store:
                 if self._in_outage:
                     self._in_outage, self._db.recovered_at = False, self._db.now
                 result = change(self._db, *arguments)
-                self._in_doubt = _Commit(receipt, call, result)
+                self._in_doubt = _UncertainWrite(receipt, call, result)
             self._in_doubt = None
             return result
 

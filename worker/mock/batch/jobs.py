@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from venire.mock.backend import Backend, error_response
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection
 from venire.mock.providers.base import MockVendor
 from venire.mock.script import Failure
 
@@ -16,7 +16,7 @@ BatchStep = Literal["upload", "create", "list", "get", "results", "delete", "lis
 class MockBatchItem:
     id: str
     body: Json
-    response: HttpResponse | None = None  # None in an ended job: the item expired
+    response: MockResponse | None = None  # None in an ended job: the item expired
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ class MockBatches:
             item.response = self._answer(job, item)
         job.items.sort(key=lambda _: self.backend.clock.random())
 
-    def _answer(self, job: MockBatch, item: MockBatchItem) -> HttpResponse | None:
+    def _answer(self, job: MockBatch, item: MockBatchItem) -> MockResponse | None:
         try:
             request = self.backend.read(job.vendor, job.incoming, item.body)
         except Rejection as rejection:

@@ -9,7 +9,7 @@ import msgspec
 
 from venire.mock.backend import MALFORMED, error_response, malformed, with_connection_fault
 from venire.mock.batch.jobs import BatchStep, MockBatch, MockBatches, MockBatchItem
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
 from venire.mock.providers.base import MockVendor
 
 HOUR = 3600
@@ -29,7 +29,7 @@ class BatchRoutes:
         self.incoming = incoming
         self.now = batches.backend.clock.time()
 
-    def handle(self) -> HttpResponse | None:
+    def handle(self) -> MockResponse | None:
         for step, route in self.paths.items():
             method, pattern = route.split()
             found = re.search(pattern + "$", self.incoming.path)
@@ -37,7 +37,7 @@ class BatchRoutes:
                 return self._as_scripted(step, found.groups())
         return None
 
-    def _as_scripted(self, step: BatchStep, groups: tuple[str, ...]) -> HttpResponse:
+    def _as_scripted(self, step: BatchStep, groups: tuple[str, ...]) -> MockResponse:
         self.batches.requests[step] += 1
         if not self.batches.failures[step]:
             return self._run(step, groups)
@@ -48,7 +48,7 @@ class BatchRoutes:
                 return with_connection_fault(response, failure)
         return error_response(self.vendor, failure)
 
-    def _run(self, step: BatchStep, groups: tuple[str, ...]) -> HttpResponse:
+    def _run(self, step: BatchStep, groups: tuple[str, ...]) -> MockResponse:
         self.batches.finish_due()
         try:
             self.batches.backend.authenticate(self.vendor, self.incoming)
@@ -59,7 +59,7 @@ class BatchRoutes:
             return self.vendor.error(malformed(error))
         self.batches.finish_due()  # a job that nobody asks about again is still billed
         if isinstance(result, bytes):
-            return HttpResponse(200, result, {"content-type": "application/octet-stream"})
+            return MockResponse(200, result, {"content-type": "application/octet-stream"})
         return json_response(result)
 
     def open(

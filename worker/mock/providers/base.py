@@ -11,7 +11,7 @@ from typing import ClassVar
 from msgspec import Raw
 
 from venire.mock.completion import Caching, Completion, input_tokens
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
 from venire.mock.limits import MockTokenBucket
 from venire.mock.script import Request
 
@@ -56,7 +56,7 @@ class MockVendor(ABC):
         status, message, code = self.errors[name]
         return Rejection(status, message.format(model=model), code=code)
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
+    def error(self, error: Rejection, retry_after: float | None = None) -> MockResponse:
         response = json_response(self.error_body(error), error.status)
         if retry_after is not None:
             response.headers["retry-after"] = str(math.ceil(retry_after))

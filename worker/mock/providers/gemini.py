@@ -4,7 +4,7 @@ import re
 from typing import ClassVar
 
 from venire.mock.completion import Caching, Completion
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection, json_response
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
 from venire.mock.providers.base import MockVendor, new_id, output_limit, text_of, version
 from venire.mock.script import Request
 
@@ -113,7 +113,7 @@ class MockGemini(MockVendor):
         fields = {"code": error.status, "message": error.message, "status": status}
         return {"error": fields | {"details": details}}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
+    def error(self, error: Rejection, retry_after: float | None = None) -> MockResponse:
         body = self.error_body(error)
         if error.code == "PerDay":
             retry_after = 1  # as the real service does, though the quota is gone for the day

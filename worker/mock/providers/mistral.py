@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from venire.mock.completion import Completion
-from venire.mock.exchange import HttpResponse, Json, Rejection
+from venire.mock.exchange import Json, MockResponse, Rejection
 from venire.mock.limits import MockTokenBucket
 from venire.mock.providers.base import MockVendor
 from venire.mock.providers.openai import MockCompatible
@@ -58,7 +58,7 @@ class MockMistral(MockCompatible):
             kind = "invalid_request_error"
         return {"object": "error", "message": message, "type": kind, "param": None, "code": None}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
+    def error(self, error: Rejection, retry_after: float | None = None) -> MockResponse:
         return MockVendor.error(self, error, retry_after)
 
     def limit_headers(self, buckets: Mapping[str, MockTokenBucket], now: float) -> dict[str, str]:

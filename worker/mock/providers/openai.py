@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from venire.mock.completion import Caching, Completion, input_tokens
-from venire.mock.exchange import HttpRequest, HttpResponse, Json, Rejection
+from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection
 from venire.mock.limits import MockTokenBucket
 from venire.mock.providers.base import (
     MockVendor,
@@ -122,7 +122,7 @@ class MockCompatible(MockVendor):
         detail = {"message": error.message, "type": kind, "param": error.param, "code": code}
         return {"error": detail}
 
-    def error(self, error: Rejection, retry_after: float | None = None) -> HttpResponse:
+    def error(self, error: Rejection, retry_after: float | None = None) -> MockResponse:
         response = super().error(error, retry_after)
         if retry_after is not None:
             response.headers["retry-after-ms"] = str(math.ceil(retry_after * 1000))
