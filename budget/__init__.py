@@ -1,14 +1,14 @@
 """Prices, the hard cap, and pacing."""
 
-from venire.budget.budget import Budget, OverBudget
+from venire.budget.budget import Budget, OverBudget, Reservation
 from venire.budget.manager import BudgetManager
 from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
-from venire.budget.prices import Price, listed_price
-from venire.budget.reservation import Reservation
+from venire.budget.prices import Meter, Price, listed_price
 
 __all__ = [
     "Budget",
     "BudgetManager",
+    "Meter",
     "Nanos",
     "OverBudget",
     "Price",

@@ -1,6 +1,6 @@
-"""The local half of the cap: reserve and settle within a block that the ledger has granted.
+"""One process's side of the cap: reserve and settle within what the ledger has granted.
 
-The durable block always covers what is reserved, what is free, and what was settled since the
+The stored grant always covers what is reserved, what is free, and what was settled since the
 last statement, so a crash at any moment leaves the ledger at or above the real bill.
 """
 
@@ -15,7 +15,7 @@ from venire.budget.money import Nanos
 from venire.core import Clock, VenireError
 from venire.transports import Usage
 
-# One dear row must not end the day, but picking only cheap rows would skew the sample.
+# One expensive row must not close the budget, but judging only cheap rows would skew the sample.
 REFUSALS_TO_CLOSE = 3
 
 
@@ -40,6 +40,16 @@ class Account:
     output_tokens: int = 0
     valid_until: float = 0
 
+    def book(self, cost: Nanos, usage: Usage | None) -> None:
+        """Count one call. With no usage, `cost` is its worst case and counts as forfeited."""
+        self.calls += 1
+        if usage is None:
+            self.forfeited += cost
+        else:
+            self.spent += cost
+            self.input_tokens += usage.input_tokens
+            self.output_tokens += usage.output_tokens
+
     def entry(self) -> Entry:
         money = (self.spent, self.forfeited, self.reserved + self.free)
         counts = (self.calls, self.input_tokens, self.output_tokens)
@@ -52,6 +62,8 @@ class _Waiter(NamedTuple):
 
 
 class Budget:
+    """One evaluator's money in this process. Reservations are served first in, first out."""
+
     def __init__(self, evaluator: str, clock: Clock, ask_ledger: Callable[[bool], None]) -> None:
         """`ask_ledger(at_once)` asks for a reconciliation."""
         self.evaluator = evaluator
@@ -67,13 +79,13 @@ class Budget:
         self._accounts: dict[str, Account] = {}
         self._unreported: set[Account] = set()  # changed, or holding money
         self._waiters: deque[_Waiter] = deque()
-        self._reserved_lately = False
-        self._rationed = False
+        self._reserved_since_report = False
+        self._rationed = False  # the last grant was less than was asked for
         self._refusals = 0
 
     @property
     def closed(self) -> bool:
-        """The cap is used up, as far as the ledger has lately said."""
+        """The cap is used up, according to the ledger's latest answer."""
         return self._refusals >= REFUSALS_TO_CLOSE and self.is_current(self._account)
 
     @property
@@ -100,7 +112,7 @@ class Budget:
             self._waiters.appendleft(waiter)
         else:
             self._waiters.append(waiter)
-        self._serve()
+        self._serve_waiters()
         if self._waiters:
             self._ask_ledger(not self._rationed or not account.reserved)
         try:
@@ -115,20 +127,16 @@ class Budget:
         account.free = max(0, account.free + amount - used)
         self._unreported.add(account)
         if self._waiters:
-            self._serve()
+            self._serve_waiters()
             self._ask_ledger(bool(self._waiters) and not self._account.reserved)
 
     def settle(self, account: Account, amount: Nanos, cost: Nanos, usage: Usage) -> None:
-        account.spent += cost
-        account.calls += 1
-        account.input_tokens += usage.input_tokens
-        account.output_tokens += usage.output_tokens
+        account.book(cost, usage)
         self.spent += cost
         self.release(account, amount, cost)
 
     def forfeit(self, account: Account, amount: Nanos) -> None:
-        account.forfeited += amount
-        account.calls += 1
+        account.book(amount, None)
         self.forfeited += amount
         self.release(account, amount, amount)
 
@@ -139,14 +147,14 @@ class Budget:
     def report(self, *, closing: bool = False) -> tuple[list[Entry], Demand]:
         current = self._account
         queued = sum(waiter.amount for waiter in self._waiters)
-        busy = not closing and bool(self._reserved_lately or self._waiters)
-        # Half as much again lets the next calls start without waiting for the ledger.
+        busy = not closing and bool(self._reserved_since_report or self._waiters)
+        # Asking for 50% extra lets the next calls start without waiting for the ledger.
         target = queued + (current.reserved + queued) // 2 if busy else 0
         for account in self._unreported:
-            # A block too small for the next judgment goes back: another process may use it.
+            # A grant too small for the next judgment goes back: another process may use it.
             useful = account is current and not self._waiters
             account.free = min(account.free, target) if useful else 0
-        self._reserved_lately = False
+        self._reserved_since_report = False
         entries = [account.entry() for account in self._unreported]
         need = self._waiters[0].amount if self._waiters else 0
         return entries, Demand(
@@ -156,7 +164,7 @@ class Budget:
     def accept(
         self, reported: list[Entry], wanted: Nanos, grant: Grant, day: str, until: float
     ) -> None:
-        """Take the ledger's answer to `report`."""
+        """Apply the ledger's answer to `report`."""
         for entry in reported:
             account = self._accounts[entry.day]
             if not entry.held and account.entry() == entry:
@@ -172,23 +180,23 @@ class Budget:
             self._unreported.add(self._account)
         self.room = grant.room
         self._rationed = grant.amount < wanted
-        self._serve()
+        self._serve_waiters()
         if self._waiters and not self._rationed:
             self._ask_ledger(True)
 
     def _covers(self, amount: Nanos) -> bool:
         account = self._account
-        open_to_it = not amount or self._refusals < REFUSALS_TO_CLOSE
-        return amount <= account.free and open_to_it and self.is_current(account)
+        is_open = not amount or self._refusals < REFUSALS_TO_CLOSE
+        return amount <= account.free and is_open and self.is_current(account)
 
     def _set_aside(self, amount: Nanos) -> None:
         self._account.free -= amount
         self._account.reserved += amount
-        self._reserved_lately = True
+        self._reserved_since_report = True
         if amount:
             self._refusals = 0
 
-    def _serve(self) -> None:
+    def _serve_waiters(self) -> None:
         while self._waiters:
             amount, future = self._waiters[0]
             if future.cancelled():
@@ -196,17 +204,51 @@ class Budget:
             elif self._covers(amount):
                 self._set_aside(amount)
                 future.set_result(self._account)
-            elif limit := self._limit_passed(amount):
+            elif limit := self._limit_exceeded(amount):
                 self._refusals += 1
                 future.set_exception(OverBudget(limit))
             else:
                 return
             self._waiters.popleft()
 
-    def _limit_passed(self, amount: Nanos) -> str | None:
+    def _limit_exceeded(self, amount: Nanos) -> str | None:
         if self.room is None or not self.is_current(self._account):
             return None
         return self.room.limit if self.closed or amount > self.room.amount else None
+
+
+class Reservation:
+    """Reserves for all of a judgment's calls at once, so that none is left half paid."""
+
+    __slots__ = ("_account", "_budget", "_pooled", "_unsent")
+
+    def __init__(self, budget: Budget, account: Account, amount: Nanos) -> None:
+        self._budget = budget
+        self._account = account
+        self._unsent = amount
+        self._pooled = True
+
+    async def take(self, amount: Nanos) -> Account:
+        """Cover one attempt. The caller settles or forfeits it, or gives it back."""
+        if amount <= self._unsent and self._budget.is_current(self._account):
+            self._unsent -= amount
+            return self._account
+        # Waiting while holding unsent money could leave every judgment waiting for the others.
+        self.close()
+        return await self._budget.reserve(amount, first=True)
+
+    def give_back(self, account: Account, amount: Nanos) -> None:
+        """The attempt cost nothing; its money can cover the next."""
+        if self._pooled:
+            self._unsent += amount
+        else:
+            self._budget.release(account, amount)
+
+    def close(self) -> None:
+        self._pooled = False
+        if self._unsent:
+            unsent, self._unsent = self._unsent, 0
+            self._budget.release(self._account, unsent)
 
 
 def _has_grown(before: Room | None, after: Room | None) -> bool:

@@ -1,7 +1,7 @@
-"""The shared half of the cap: what each process has used and holds, and who may hold more.
+"""The shared side of the cap: what each process has used and holds, and who may hold more.
 
 A process writes one running total for each evaluator and day, so writing it twice is harmless.
-What it holds is leased. If the lease runs out, the hold counts as spent: nobody has to clean up
+What it holds is leased. If the lease runs out, that money counts as spent: nobody has to clean up
 after a crash for the cap to stay hard.
 """
 
@@ -16,7 +16,7 @@ from venire.budget.money import Nanos
 DAY = 86_400
 
 # A worst case is about ten times the real cost, and a crash forfeits all that is held.
-HELD_SHARE = 10
+HELD_SHARE = 10  # so live calls together hold at most 1/10 of a cap
 
 
 def day_of(moment: float) -> str:
@@ -55,11 +55,13 @@ class Ledger(Protocol):
     def put(self, entry: Entry) -> None:
         """Replace this process's entry, and renew its lease."""
 
-    def standings(self, day: str) -> Mapping[str, Balance]:
+    def balances(self, day: str) -> Mapping[str, Balance]:
         """By evaluator, over all processes."""
 
 
 class Demand(NamedTuple):
+    """What one budget asks the ledger for."""
+
     evaluator: str
     cap: Nanos | None
     need: Nanos  # less than this is of no use
@@ -78,7 +80,7 @@ class Statement(NamedTuple):
 
 
 class Room(NamedTuple):
-    """The most that could still be granted today if every live hold came back unspent."""
+    """The most that could still be granted today if all leased money came back unspent."""
 
     amount: Nanos
     limit: str  # the setting that leaves the least
@@ -100,11 +102,11 @@ def reconcile(ledger: Ledger, statement: Statement) -> Grants:
     for entry in statement.entries:
         ledger.put(entry)
     day = day_of(ledger.now)
-    standings = defaultdict(Balance, ledger.standings(day))
+    balances = defaultdict(Balance, ledger.balances(day))
     total = Balance(
-        sum(standing.used for standing in standings.values()),
-        sum(standing.held for standing in standings.values()),
-        sum(standing.holders for standing in standings.values()),
+        sum(balance.used for balance in balances.values()),
+        sum(balance.held for balance in balances.values()),
+        sum(balance.holders for balance in balances.values()),
     )
     run = replace(statement.run)
     grants = {}
@@ -113,7 +115,7 @@ def reconcile(ledger: Ledger, statement: Statement) -> Grants:
         if own is None or own.day != day:
             own = Entry(demand.evaluator, day)
         limits = (
-            _Limit("max_usd_per_day", demand.cap, standings[demand.evaluator], HELD_SHARE),
+            _Limit("max_usd_per_day", demand.cap, balances[demand.evaluator], HELD_SHARE),
             _Limit("evals.max_usd_per_day", statement.total_cap, total, HELD_SHARE),
             _Limit("--max-usd", statement.run_cap, run, 1),
         )
@@ -121,8 +123,8 @@ def reconcile(ledger: Ledger, statement: Statement) -> Grants:
         if grant.amount:
             ledger.put(replace(own, held=own.held + grant.amount))
             for limit in limits:
-                limit.standing.held += grant.amount
-                limit.standing.holders += not own.held
+                limit.balance.held += grant.amount
+                limit.balance.holders += not own.held
     return Grants(day, DAY - ledger.now % DAY, grants)
 
 
@@ -130,32 +132,32 @@ def rooms_for_batch(
     ledger: Ledger, evaluator: str, cap: Nanos | None, total_cap: Nanos | None
 ) -> list[Room]:
     """A batch outlives its process, so it may hold all that each cap has left."""
-    taken = {name: s.used + s.held for name, s in ledger.standings(day_of(ledger.now)).items()}
+    taken = {name: s.used + s.held for name, s in ledger.balances(day_of(ledger.now)).items()}
     limits = (
         ("max_usd_per_day", cap, taken.get(evaluator, 0)),
         ("evals.max_usd_per_day", total_cap, sum(taken.values())),
     )
-    return [Room(most - gone, name) for name, most, gone in limits if most is not None]
+    return [Room(limit - used, name) for name, limit, used in limits if limit is not None]
 
 
 class _Limit(NamedTuple):
     name: str
     cap: Nanos | None
-    standing: Balance
+    balance: Balance
     share: int
 
 
 def _grant(demand: Demand, own_held: Nanos, limits: Sequence[_Limit]) -> Grant:
     amount = demand.want
     rooms = []
-    for name, cap, standing, share in limits:
+    for name, cap, balance, share in limits:
         if cap is None:
             continue
-        rooms.append(Room(cap - standing.used, name))
+        rooms.append(Room(cap - balance.used, name))
         pool = cap // share
-        fair_part = pool // (standing.holders + (not own_held))
-        allowed = min(pool - standing.held, fair_part - own_held)
+        fair_share = pool // (balance.holders + (not own_held))
+        allowed = min(pool - balance.held, fair_share - own_held)
         if not own_held:
-            allowed = max(allowed, demand.need)  # one judgment may always go
-        amount = min(amount, allowed, cap - standing.used - standing.held)
+            allowed = max(allowed, demand.need)  # every process may run one judgment
+        amount = min(amount, allowed, cap - balance.used - balance.held)
     return Grant(amount if amount >= demand.need else 0, min(rooms, default=None))

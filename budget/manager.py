@@ -1,4 +1,4 @@
-"""All of one process's budgets, and their exchange with the ledger."""
+"""All of one process's budgets, and their reconciliation with the ledger."""
 
 from collections.abc import Awaitable, Callable
 
@@ -39,13 +39,13 @@ class BudgetManager:
     def run_room(self) -> Room | None:
         if self._run_cap is None:
             return None
-        return Room(self._run_cap - sum(p.taken for p in self._budgets.values()), "--max-usd")
+        return Room(self._run_cap - sum(b.taken for b in self._budgets.values()), "--max-usd")
 
     def suspend(self) -> None:
         for budget in self._budgets.values():
             budget.suspend()
 
-    async def exchange(
+    async def reconcile(
         self, commit: Callable[[Statement], Awaitable[Grants]], *, closing: bool = False
     ) -> None:
         """Report to the ledger through `commit`, and hand out what it grants."""
@@ -57,7 +57,7 @@ class BudgetManager:
             holders=len({entry.evaluator for entry in entries if entry.held}),
         )
         demands = [demand for _, demand in reports.values()]
-        # Counted from before the commit, a block ends here no later than it does in the ledger.
+        # Timed from before the commit, so a grant expires here no later than in the ledger.
         asked_at = self._clock.time()
         grants = await commit(Statement(entries, demands, self.total_cap, self._run_cap, run))
         until = asked_at + min(self._lease, grants.seconds_left)

@@ -32,7 +32,7 @@ def mean_cost(lately: Traffic, today: Traffic) -> float | None:
 
 
 def offered_a_second(lately: Traffic, today: Traffic) -> float:
-    """The last minutes notice a surge; the last day knows that a lull will end."""
+    """The higher rate: recent traffic shows a surge, and the day's outlasts a lull."""
     return max(lately.offered / lately.seconds, today.offered / today.seconds)
 
 

@@ -1,13 +1,17 @@
 """What a call costs, and the most that it could."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
 from typing import NamedTuple, Self
 
-from venire.budget.money import Nanos, to_nanos
+from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
 from venire.transports import Call, Usage
+
+log = logging.getLogger(__name__)
 
 # Rates are looked up again this often, because the table changes them by date and time of day.
 _RATE_PERIOD = 900
@@ -25,6 +29,8 @@ class Rates(NamedTuple):
 
 
 class Price:
+    """One model's rates."""
+
     def __init__(
         self,
         rates_at: Callable[[float, bool], Sequence[Rates]],
@@ -52,11 +58,11 @@ class Price:
             + usage.output_tokens * rates.output
         )
         by_rate = -(-picos // 1000)
-        # A router may pick a dearer host than the table knows, or add its own fee.
+        # A router may pick a more expensive host than the table knows, or add its own fee.
         return by_rate if usage.cost_usd is None else max(by_rate, to_nanos(usage.cost_usd))
 
     def saved_by_cache(self, usage: Usage, now: float) -> Nanos:
-        """At live rates. Writes cost extra, so it can be less than nothing."""
+        """At live rates. Writes cost extra, so it can be negative."""
         if not (usage.cache_read_tokens or usage.cache_write_tokens):
             return 0
         rates = self._tier(usage.input_tokens, now, False)
@@ -81,6 +87,41 @@ class Price:
             if input_tokens > rates.above:
                 break
         return rates
+
+
+class Meter:
+    """Bounds and prices one seat's calls, live or in a batch."""
+
+    def __init__(self, model: str, price: Price) -> None:
+        self.margin: Nanos = 0  # added to each worst case, once the seat has billed above one
+        self._model = model
+        self._price = price
+
+    def worst_case(self, call: Call, now: float, *, batch: bool = False) -> Nanos:
+        return self._price.worst_case(call, now, batch=batch) + self.margin
+
+    def cost(
+        self, usage: Usage | None, now: float, saved: Counter[str], *, batch: bool = False
+    ) -> Nanos | None:
+        """A reply's cost, with its savings added to `saved`. None means forfeit the worst case."""
+        if usage is None or not usage.input_tokens:  # some proxies send zeros for a missing count
+            return None
+        cost = self._price.cost(usage, now, batch=batch)
+        if batch:
+            saved["batch"] += self._price.cost(usage, now) - cost
+        if by_cache := self._price.saved_by_cache(usage, now):
+            saved["cache"] += by_cache
+        return cost
+
+    def raise_bound(self, worst: Nanos, cost: Nanos) -> None:
+        """If a call cost more than its worst case, make that worst case twice the cost."""
+        if cost > worst:
+            self.margin += 2 * cost - worst
+            log.warning(
+                "%s billed %s for a call whose worst case was %s. Later calls reserve more.",
+                *(self._model, format_usd(to_usd(cost)), format_usd(to_usd(worst))),
+                extra={"action": "over_billed"},
+            )
 
 
 def listed_price(model: str, provider: str, url: str | None = None) -> Price | None:

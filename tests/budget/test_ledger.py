@@ -32,7 +32,7 @@ class Process:
         self.asking.append((budget, amount, task))
         return task
 
-    async def exchange(self, meanwhile=None, lose_the_answer=False):
+    async def reconcile(self, meanwhile=None, lose_the_answer=False):
         async def commit(statement):
             with self.store.writing() as db:
                 grants = reconcile(StoredLedger(db, self.name, LEASE), statement)
@@ -44,7 +44,7 @@ class Process:
 
         await asyncio.sleep(0)
         with suppress(ConnectionError):
-            await self.budget_manager.exchange(commit)
+            await self.budget_manager.reconcile(commit)
         await asyncio.sleep(0)
 
     def die(self):
@@ -90,7 +90,7 @@ class History:
         if roll < 0.6:
             await self.spend(process)
         elif roll < 0.95:
-            await process.exchange(lambda: self.spend(process), self.random.random() < 0.1)
+            await process.reconcile(lambda: self.spend(process), self.random.random() < 0.1)
         elif roll < 0.96:
             process.die()
             self.processes[self.processes.index(process)] = self.new_process()
@@ -137,8 +137,8 @@ async def test_the_ledger_covers_the_bill_and_stays_under_every_cap(store, clock
 async def test_holds_stay_under_a_tenth_of_the_cap(store, clock):
     process = Process(store, clock, "p")
     asked = [process.ask("a", 100) for _ in range(50)]
-    await process.exchange()
-    await process.exchange()
+    await process.reconcile()
+    await process.reconcile()
     assert sum(task.done() for task in asked) == 10
     process.die()
 
@@ -147,10 +147,10 @@ async def test_holds_stay_under_a_tenth_of_the_cap(store, clock):
 async def test_one_judgment_may_always_go_and_the_next_waits_for_it(store, clock):
     process = Process(store, clock, "p")
     first, second = process.ask("a", 6_000), process.ask("a", 6_000)
-    await process.exchange()
+    await process.reconcile()
     assert first.done() and not second.done()
     process.budget_manager.budget("a", CAPS["a"]).settle(first.result(), 6_000, 5_000, Usage(1, 1))
-    await process.exchange()
+    await process.reconcile()
     assert isinstance(second.exception(), OverBudget)
 
 
@@ -158,12 +158,12 @@ async def test_one_judgment_may_always_go_and_the_next_waits_for_it(store, clock
 async def test_an_idle_block_goes_back_and_a_dead_one_is_forfeited(store, clock):
     idle, dead = Process(store, clock, "idle"), Process(store, clock, "dead")
     asked = idle.ask("a", 100)
-    await idle.exchange()
+    await idle.reconcile()
     idle.budget_manager.budget("a", CAPS["a"]).settle(asked.result(), 100, 7, Usage(1, 1))
-    await idle.exchange()
-    await idle.exchange()
+    await idle.reconcile()
+    await idle.reconcile()
     dead.ask("a", 100)
-    await dead.exchange()
+    await dead.reconcile()
     clock.now += LEASE
     with store.reading() as db:
         (day,) = spend_by_day(db, "0", "9")

@@ -6,6 +6,6 @@ from venire import pipeline
 from venire.cli import main
 from venire.store.db import sqlite
 
-pipeline.Options = partial(pipeline.Options, store_patience=1, lease=2)
+pipeline.Options = partial(pipeline.Options, store_timeout=1, lease=2)
 sqlite.LOCK_WAIT = 1
 main()

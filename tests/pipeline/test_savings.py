@@ -18,8 +18,8 @@ from venire.pipeline.scoring.spool import RunSpool
 from venire.store import Store
 from venire.transports import Usage
 
-DEAR = seat("gpt-4", price={"input_per_mtok": 3, "output_per_mtok": 15})
-SEATS = ["claude-cheap", "gemini-cheap", DEAR]
+EXPENSIVE = seat("gpt-4", price={"input_per_mtok": 3, "output_per_mtok": 15})
+SEATS = ["claude-cheap", "gemini-cheap", EXPENSIVE]
 PRICES = {"gpt-4": (3, 15)}
 needs_data = pytest.mark.skipif(
     "VENIRE_REFERENCE_DATA" not in os.environ, reason="set VENIRE_REFERENCE_DATA"
@@ -57,8 +57,8 @@ async def test_early_stop_keeps_the_verdicts_for_about_half_and_a_quarter_in_bat
 
 @pytest.mark.asyncio
 async def test_a_cascade_is_set_against_its_last_stage_alone(project):
-    stages = stage("cheap", seat(), settles="pass"), stage("dear", DEAR)
-    alone, _, _ = await billed(project, "alone", judge(**DEAR))
+    stages = stage("cheap", seat(), settles="pass"), stage("dear", EXPENSIVE)
+    alone, _, _ = await billed(project, "alone", judge(**EXPENSIVE))
     staged, saved, _ = await billed(project, "staged", cascade(*stages))
     assert staged < alone
     assert saved == {"cascade": pytest.approx(alone - staged, rel=0.02)}
@@ -170,7 +170,7 @@ def test_cascades_of_recorded_judges_cost_less_than_their_dearest(benchmark):
 @pytest.mark.asyncio
 async def test_a_seat_that_early_stop_spares_is_another_evaluators_cost(project):
     stopping = panel(models=SEATS, early_stop=True)
-    alone = judge(**DEAR, id=JUDGE) | {"id": "alone", "use": JUDGE}
+    alone = judge(**EXPENSIVE, id=JUDGE) | {"id": "alone", "use": JUDGE}
     config, provider = settings(stopping, alone), mock(True, prices=PRICES)
     with closing(RunSpool(keep_outcomes=False)) as sheet:
         estimator = Estimator(project.plan(config), None, sheet, Options())

@@ -94,9 +94,9 @@ def collect_batches(plan: Plan) -> list[str]:
 
     async def poll(pipeline: Pipeline) -> list[str]:
         async with pipeline.running():
-            courier = BatchTracker(pipeline, warn)
-            await courier.poll()
-            return [why for name in courier.pending if (why := courier.trouble(name))]
+            tracker = BatchTracker(pipeline, warn)
+            await tracker.poll()
+            return [why for name in tracker.pending if (why := tracker.problem(name))]
 
     with Store(plan.store) as store:
         pipeline = Pipeline(plan, store, Options())

@@ -33,10 +33,12 @@ T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-POLL = 0.2  # while waiting for what another process holds
+POLL = 0.2  # seconds between tries, while waiting for the store or another process's money
 
 
 class Finished(NamedTuple):
+    """An outcome to store. `deliver` is called once it is durable."""
+
     work: Work
     outcome: Outcome
     deliver: Callable[[Work, Outcome], None]
@@ -95,7 +97,7 @@ class Committer:
     def __init__(self, store: Store, plan: Plan, options: Options) -> None:
         self.owner = uuid4().hex
         self.capture = plan.capture
-        self.store_is_up = True
+        self._store_is_up = True
         self.budget_manager = BudgetManager(
             options.clock,
             options.lease,
@@ -113,7 +115,7 @@ class Committer:
         self._closing = False
         self._closed = False  # the last commit has begun
 
-    def sign_on(self, db: Database) -> None:
+    def renew_lease(self, db: Database) -> None:
         renew_owner(db, self.owner, self._options.lease)
 
     def add_vote(self, vote: StoredVote) -> None:
@@ -130,7 +132,7 @@ class Committer:
 
     @property
     def behind(self) -> bool:
-        """Sending now would put more paid work at risk from a crash than is in flight."""
+        """Too many paid votes are uncommitted. Sending more would raise what a crash loses."""
         return self._uncommitted_votes >= self._options.concurrency
 
     def commit_soon(self, at_once: bool = False) -> None:
@@ -162,25 +164,22 @@ class Committer:
         self._due.set()
 
     async def persist(self, change: Callable[[Database], T]) -> T:
-        """Write, waiting out a store that is away. Nothing is spent in the meantime."""
-        began = self._options.clock.monotonic()
+        """Write, retrying while the store is unavailable. Nothing is spent in the meantime."""
+        deadline = self._options.clock.monotonic() + self._options.store_timeout
         while True:
             try:
                 result = await self._store.write(change)
             except StoreUnavailable as error:
                 self.budget_manager.suspend()
-                waits = self._options.retry is RetryPolicy.UNTIL_RECOVERED and not self._closing
-                if (
-                    not waits
-                    and self._options.clock.monotonic() - began > self._options.store_patience
-                ):
+                bounded = self._options.retry is RetryPolicy.BOUNDED or self._closing
+                if bounded and self._options.clock.monotonic() > deadline:
                     raise
-                if self.store_is_up:
+                if self._store_is_up:
                     log.warning("Waiting for the store. %s", error, extra={"action": "store_away"})
-                self.store_is_up = False
+                self._store_is_up = False
                 await anyio.sleep(POLL)
             else:
-                self.store_is_up = True
+                self._store_is_up = True
                 return result
 
     def _commit_in(self, delay: float) -> None:
@@ -191,7 +190,7 @@ class Committer:
             self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
 
     async def _commit(self, group: _Writes) -> None:
-        await self.budget_manager.exchange(
+        await self.budget_manager.reconcile(
             lambda statement: self.persist(partial(self._write, group, statement)),
             closing=self._closed,
         )
@@ -208,5 +207,5 @@ class Committer:
         if self._closed:
             retire_owners(db, self.owner)
         else:
-            self.sign_on(db)
+            self.renew_lease(db)
         return reconcile(StoredLedger(db, self.owner, self._options.lease), statement)

@@ -4,18 +4,18 @@ import asyncio
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
 from msgspec.structs import replace
 
-from venire.budget import Nanos, OverBudget, Reservation, format_usd, to_usd
+from venire.budget import Meter, Nanos, OverBudget, Reservation, format_usd, to_usd
 from venire.budget.budget import Account
-from venire.judges import Ask, Slot, Vote
+from venire.judges import Ask, Slot, Verdict, Vote
 from venire.pipeline.committer import Committer
-from venire.pipeline.work import Job
+from venire.pipeline.work import Job, Step
 from venire.plan import Evaluator
 from venire.store.judging.votes import StoredVote
 from venire.transports import Call, CallError, CallErrorKind, Reply, Seat
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# So many in a row mean that the seat is at fault, not the rows.
+# This many failures in a row are the seat's doing, not the rows'.
 FAILURES_TO_HALT = 200
 
 _CAUSES = {
@@ -33,9 +33,8 @@ _CAUSES = {
     CallErrorKind.TOO_LONG: "too_long",
     CallErrorKind.REFUSED: "provider_refusal",
 }
-WOULD_RECUR = (CallErrorKind.REFUSED, CallErrorKind.REJECTED)
-_NO_FAILURE = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
-_THE_ROWS_OWN = ("too_long", "provider_refusal")
+_NOT_FAILURES = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
+_ROW_CAUSES = ("too_long", "provider_refusal")
 
 
 class Halted(Exception):
@@ -43,7 +42,7 @@ class Halted(Exception):
 
 
 class Halt:
-    """Stops an evaluator from sending, and tells when its calls in flight have landed."""
+    """Stops an evaluator from sending, and tells when its calls in flight have ended."""
 
     def __init__(self) -> None:
         self.requested = False
@@ -57,138 +56,152 @@ class Halt:
         if not self.in_flight:
             self.complete.set()
 
-    def lift(self) -> None:
+    def reset(self) -> None:
         self.requested, self.reason = False, None
         self.complete.clear()
 
-    def depart(self) -> None:
+    def call_started(self) -> None:
         if self.requested:
             raise Halted
         self.in_flight += 1
 
-    def land(self) -> None:
+    def call_ended(self) -> None:
         self.in_flight -= 1
         if self.requested:
             self.request()
 
 
 class LiveExecutor:
+    """Makes one evaluator's live calls, and owns its budget and its halt."""
+
     def __init__(
         self,
         evaluator: Evaluator,
         committer: Committer,
-        channels: Mapping[Seat, "ProviderClient"],
+        clients: Mapping[Seat, "ProviderClient"],
     ) -> None:
         self.budget = committer.budget_manager.budget(evaluator.id, evaluator.cap)
         self.halt = Halt()
+        self.meters = {seat: Meter(seat.model, evaluator.prices[seat]) for seat in clients}
         self._evaluator = evaluator
         self._committer = committer
-        self._channels = channels
+        self._clients = clients
         self._cap = evaluator.cap or math.inf
         self._now = self.budget.clock.time
-        self._excess = dict.fromkeys(channels, 0)  # allowed for once a seat bills past its bound
         self._failures: Counter[Seat] = Counter()
 
+    async def advance(self, job: Job, step: Step, batched: Container[Seat] = ()) -> Step:
+        """Buy votes until there is a verdict, or the next step needs a seat in `batched`."""
+        try:
+            while not isinstance(step, Verdict):
+                if batched and any(job.asks[slot].call.seat in batched for slot in step):
+                    break
+                await self.buy(job, step)
+                step = job.next_step()
+        finally:
+            if job.reservation:
+                job.reservation.close()
+        return step
+
+    def worst_case(self, job: Job, batched: Container[Seat] = ()) -> Nanos:
+        """Of every call that the judgment could still need, so that none is left half paid."""
+        now, worst = self._now(), 0
+        for ask in job.unvoted().values():
+            seat = ask.call.seat
+            batch = bool(batched) and seat in batched
+            worst += self.meters[seat].worst_case(ask.call, now, batch=batch)
+        return worst
+
     async def buy(self, job: Job, slots: Sequence[Slot]) -> None:
+        """Put a vote in each slot, or raise `OverBudget` or `Halted`."""
         if job.reservation is None:
-            worst = sum([self._worst(ask.call) for ask in job.unvoted().values()])
+            worst = self.worst_case(job)
             job.reservation = Reservation(self.budget, await self.budget.reserve(worst), worst)
         asks = job.distinct(slots)
         if len(asks) == 1:
             await self._buy_one(job, job.reservation, *asks.popitem())
             return
-        # One call's trouble must not cancel the others: they are paid for by now.
-        troubles: list[Exception] = []
+        # One call's refusal must not cancel the others, which may already be billed.
+        stops: list[Exception] = []
 
-        async def buy_one(hold: Reservation, key: bytes, ask: Ask) -> None:
+        async def buy_one(reservation: Reservation, key: bytes, ask: Ask) -> None:
             try:
-                await self._buy_one(job, hold, key, ask)
-            except (OverBudget, Halted) as trouble:
-                troubles.append(trouble)
+                await self._buy_one(job, reservation, key, ask)
+            except (OverBudget, Halted) as stop:
+                stops.append(stop)
 
         async with anyio.create_task_group() as calls:
             for key, ask in asks.items():
                 calls.start_soon(buy_one, job.reservation, key, ask)
-        if troubles:
-            raise troubles[0]
+        if stops:
+            raise stops[0]
 
-    async def _buy_one(self, job: Job, hold: Reservation, key: bytes, ask: Ask) -> None:
+    async def _buy_one(self, job: Job, reservation: Reservation, key: bytes, ask: Ask) -> None:
         seat = ask.call.seat
-        faults: list[CallError] = []
+        errors: list[CallError] = []
         try:
-            attempt = partial(self._attempt, job, hold, ask.call, faults)
-            reply, cost = await self._channels[seat].with_retries(attempt)
+            attempt = partial(self._attempt, job, reservation, ask.call, errors)
+            reply, cost = await self._clients[seat].with_retries(attempt)
         except (CallError, OverBudget) as error:
             if isinstance(error, CallError) and error.kind is CallErrorKind.FATAL:
                 self.halt.request(f"{seat.model}: {error}")
                 raise Halted from error
-            if not faults or (faults[-1].kind in _NO_FAILURE and isinstance(error, OverBudget)):
+            if not errors or (errors[-1].kind in _NOT_FAILURES and isinstance(error, OverBudget)):
                 raise
-            vote, lasting = failed_vote(faults[-1]), faults[-1].kind in WOULD_RECUR
+            vote, permanent = failed_vote(errors[-1])
         else:
-            vote = read_vote(ask, reply, cost)
-            lasting = vote.cause != "provider_error"
-        job.count(key, vote)
-        if lasting:
+            vote, permanent = read_vote(ask, reply, cost)
+        job.add_vote(key, vote)
+        if permanent:
             limit = seat.max_output_tokens if vote.cause else None
             self._committer.add_vote(StoredVote(key, vote, limit, job.work.content_hash))
         if vote.cause is None:
             self._failures[seat] = 0
-        elif vote.cause not in _THE_ROWS_OWN:
+        elif vote.cause not in _ROW_CAUSES:
             self._count_failure(seat, vote)
 
     async def _attempt(
-        self, job: Job, hold: Reservation, call: Call, faults: list[CallError]
+        self, job: Job, reservation: Reservation, call: Call, errors: list[CallError]
     ) -> tuple[Reply, Nanos]:
-        channel = self._channels[call.seat]
+        client, meter = self._clients[call.seat], self.meters[call.seat]
         while True:
-            worst, excess = self._worst(call), self._excess[call.seat]
-            account = await hold.take(worst)
+            worst, margin = meter.worst_case(call, self._now()), meter.margin
+            account = await reservation.take(worst)
             maybe_billed = False
             try:
-                with await channel.permit(call):
+                with await client.permit(call):
                     while self._committer.behind:
                         await self._committer.flush()
-                    if not self.budget.is_current(account) or excess != self._excess[call.seat]:
-                        hold.give_back(account, worst)  # it went stale during the wait
+                    if not self.budget.is_current(account) or margin != meter.margin:
+                        reservation.give_back(account, worst)  # it went stale during the wait
                         continue
-                    self.halt.depart()
+                    self.halt.call_started()
                     maybe_billed = True
                     try:
-                        reply = await channel.send(call, worst / self._cap)
+                        reply = await client.send(call, worst / self._cap)
                     finally:
-                        self.halt.land()
+                        self.halt.call_ended()
             except BaseException as error:
                 if isinstance(error, CallError):
                     maybe_billed = error.maybe_billed
-                    faults.append(error)
-                    if maybe_billed and worst and channel.breaker.outage:
-                        self._tell_of_loss(worst, channel.breaker.seconds_to_probe())
+                    errors.append(error)
+                    if maybe_billed and worst and client.breaker.outage:
+                        self._log_forfeit(worst, client.breaker.seconds_to_probe())
                 if maybe_billed:
                     self._forfeit(job, account, worst)
                 else:
-                    hold.give_back(account, worst)
+                    reservation.give_back(account, worst)
                 raise
             return reply, self._settle(job, account, worst, call, reply)
 
-    def _worst(self, call: Call) -> Nanos:
-        return self._bound(call) + self._excess[call.seat]
-
-    def _bound(self, call: Call) -> Nanos:
-        price = self._evaluator.prices[call.seat]
-        return price.worst_case(call, self._now())
-
     def _settle(self, job: Job, account: Account, worst: Nanos, call: Call, reply: Reply) -> Nanos:
-        # Some proxies send zeros in place of a count.
-        if reply.usage is None or not reply.usage.input_tokens:
+        meter, now = self.meters[call.seat], self._now()
+        cost = meter.cost(reply.usage, now, self.budget.saved)
+        if cost is None or reply.usage is None:
             self._forfeit(job, account, worst)
             return worst
-        price, now = self._evaluator.prices[call.seat], self._now()
-        cost = price.cost(reply.usage, now)
-        if saved := price.saved_by_cache(reply.usage, now):
-            self.budget.saved["cache"] += saved
-        if cost > worst:
-            self._raise_bound(call, cost)
+        if cost > worst:  # another call in flight may have raised the bound already
+            meter.raise_bound(meter.worst_case(call, now), cost)
         job.cost += cost
         self.budget.settle(account, worst, cost, reply.usage)
         return cost
@@ -197,7 +210,7 @@ class LiveExecutor:
         job.cost += worst
         self.budget.forfeit(account, worst)
 
-    def _tell_of_loss(self, worst: Nanos, pause: float) -> None:
+    def _log_forfeit(self, worst: Nanos, pause: float) -> None:
         name, usd, seconds = self._evaluator.id, to_usd(worst), round(pause)
         log.warning(
             "%s: A call got no answer but may be billed, so %s counts as spent. "
@@ -205,17 +218,6 @@ class LiveExecutor:
             *(name, format_usd(usd), seconds),
             extra={"action": "forfeited", "evaluator": name, "usd": usd, "retry_in": seconds},
         )
-
-    def _raise_bound(self, call: Call, cost: Nanos) -> None:
-        worst = self._worst(call)
-        if cost <= worst:
-            return  # another call in flight has raised it already
-        log.warning(
-            "%s billed %s for a call whose worst case was %s. Later calls reserve more.",
-            *(call.seat.model, format_usd(to_usd(cost)), format_usd(to_usd(worst))),
-            extra={"action": "over_billed"},
-        )
-        self._excess[call.seat] = 2 * cost - self._bound(call)
 
     def _count_failure(self, seat: Seat, vote: Vote) -> None:
         self._failures[seat] += 1
@@ -225,9 +227,13 @@ class LiveExecutor:
             )
 
 
-def read_vote(ask: Ask, reply: Reply, cost: Nanos) -> Vote:
-    return replace(ask.read(reply), answered_by=reply.model, cost_usd=to_usd(cost))
+def read_vote(ask: Ask, reply: Reply, cost: Nanos) -> tuple[Vote, bool]:
+    """The vote, and whether it is permanent. Only then is it stored, and never bought again."""
+    vote = replace(ask.read(reply), answered_by=reply.model, cost_usd=to_usd(cost))
+    return vote, vote.cause != "provider_error"
 
 
-def failed_vote(fault: CallError) -> Vote:
-    return Vote(cause=_CAUSES.get(fault.kind, "provider_error"), reason=str(fault))
+def failed_vote(error: CallError) -> tuple[Vote, bool]:
+    """Like `read_vote`, for a call that failed."""
+    vote = Vote(cause=_CAUSES.get(error.kind, "provider_error"), reason=str(error))
+    return vote, error.kind in (CallErrorKind.REFUSED, CallErrorKind.REJECTED)

@@ -15,7 +15,6 @@ from venire.pipeline.work import Options, Source
 from venire.plan import Evaluator, Plan
 from venire.store import Store, StoreError
 from venire.store.admin.retention import sweep
-from venire.transports import RetryPolicy
 
 if TYPE_CHECKING:
     from venire.transports.pool import ClientPool
@@ -54,17 +53,17 @@ class Pipeline:
         return self._executors[evaluator]
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[Self]:
+    async def running(self, *, sweep_first: bool = True) -> AsyncIterator[Self]:
         """On the way out, however that comes about, all that was paid for is committed."""
         try:
-            await self.committer.persist(self.committer.sign_on)
+            await self.committer.persist(self.committer.renew_lease)
         except StoreError as error:
             raise SetupError(str(error)) from error
         with plain_errors():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self.committer.run)
                 try:
-                    if self.options.retry is RetryPolicy.BOUNDED:  # a daemon sweeps while it judges
+                    if sweep_first:
                         await sweep(self.plan, self.committer.persist)
                     yield self
                 finally:
@@ -76,9 +75,9 @@ class Pipeline:
     async def judge(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> None:
         """Give all of the source's work an outcome, unless the evaluator halts first."""
         with plain_errors():
-            await self.lane(evaluator, source, reopen).run()
+            await self.runner(evaluator, source, reopen).run()
 
-    def lane(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> EvaluatorRunner:
+    def runner(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> EvaluatorRunner:
         return EvaluatorRunner(
             evaluator, source, self.executor(evaluator), self.committer, self.options, reopen=reopen
         )

@@ -48,16 +48,16 @@ async def _probe(pipeline: Pipeline, evaluator: Evaluator, slot: Slot) -> SeatPr
     job = Job(evaluator.judge, Work(_RECORD, _RECORD.content_hash(), 1))
     ask = evaluator.judge.asks(_RECORD)[slot]
     job.asks, job.keys = {slot: ask}, {slot: ask.call.key()}
-    # An executor of its own, so that one seat's bad key does not hide how the others fare.
+    # An executor of its own, so that one seat's bad key does not halt the other seats' probes.
     executor = pipeline.executor(replace(evaluator))
     try:
         await executor.buy(job, [slot])
         vote = job.votes[slot]
-        trouble = vote.cause and f"{vote.cause}: {vote.reason}"
+        problem = vote.cause and f"{vote.cause}: {vote.reason}"
     except (OverBudget, Halted) as error:
-        trouble = executor.halt.reason or str(error)
+        problem = executor.halt.reason or str(error)
     finally:
         if job.reservation:
             job.reservation.close()
-    detail = trouble or "answered with a verdict"
-    return SeatProbe(evaluator.id, slot.model, not trouble, detail, to_usd(job.cost))
+    detail = problem or "answered with a verdict"
+    return SeatProbe(evaluator.id, slot.model, not problem, detail, to_usd(job.cost))

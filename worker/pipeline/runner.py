@@ -1,4 +1,4 @@
-"""Drives one source's work through one evaluator, with a bounded amount under way."""
+"""Drives one source's work through one evaluator, with a bounded amount in progress."""
 
 import asyncio
 from collections import deque
@@ -20,7 +20,7 @@ from venire.pipeline.previous import settled
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
 
-CONTEST_PAUSE = 0.1
+CLAIM_POLL = 0.1  # seconds between looks at a vote that another job is buying
 SMALLEST_CHUNK = 128
 FIRST_CHUNK = 8  # until the records' size is known
 
@@ -28,6 +28,8 @@ _RECALLED = Verdict("refused", cause="purged")
 
 
 class EvaluatorRunner:
+    """Takes work in chunks, admits it, buys its votes, and acknowledges its stored outcomes."""
+
     def __init__(
         self,
         evaluator: Evaluator,
@@ -49,16 +51,16 @@ class EvaluatorRunner:
         self._chunk = max(SMALLEST_CHUNK, options.concurrency)
         self._open: set[Job] = set()  # taken, and with no outcome yet
         self._ready: deque[tuple[Job, Step]] = deque()
-        self._driven: dict[Job, anyio.CancelScope] = {}
+        self._running: dict[Job, anyio.CancelScope] = {}
         self._contested: list[Job] = []
         self._durable: list[tuple[Work, Outcome]] = []
         self._unacknowledged = 0
         self._unacknowledged_bytes = 0
         self._workers = 0
-        self._spent_limit: str | None = None
+        self._closed_limit: str | None = None
         self._progress = asyncio.Event()
         self._delivered = asyncio.Event()
-        self._over = False
+        self._finished = False
 
     async def run(self) -> None:
         """Return when the source is done, or the evaluator has halted."""
@@ -75,7 +77,7 @@ class EvaluatorRunner:
                     self._committer.release(job.claims)
             if self._open or self._unacknowledged > len(self._durable):
                 await self._committer.flush()
-            self._over = True
+            self._finished = True
             self._delivered.set()
 
     async def recall(self, tickets: Container[Any]) -> None:
@@ -83,7 +85,7 @@ class EvaluatorRunner:
 
         Work that is being admitted just now is missed, so call again until it is acknowledged.
         """
-        for job, scope in self._driven.items():
+        for job, scope in self._running.items():
             if job.work.ticket in tickets:
                 scope.cancel()
         waiting = [job for job, _ in self._ready] + self._contested
@@ -96,7 +98,7 @@ class EvaluatorRunner:
         for job in jobs:
             self._open.remove(job)
             self._committer.release(job.claims)
-        await self._committer.flush()  # votes that they have bought must land before the erasing
+        await self._committer.flush()  # their votes must be stored before the purge deletes them
         for job in jobs:
             self._deliver(job.work, self._maker.make(job.work, _RECALLED, 0, 0))
 
@@ -123,7 +125,7 @@ class EvaluatorRunner:
             most = min(self._chunk, 1 + CHUNK_BYTES * len(works) // size)
             self._unacknowledged += len(works)
             self._unacknowledged_bytes += size
-            if limit := self._used_up_limit():
+            if limit := self._limit_used_up():
                 await self._refuse(works, limit)
             else:
                 jobs = [Job(self._evaluator.judge, work) for work in works]
@@ -131,13 +133,13 @@ class EvaluatorRunner:
                 await self._admit(jobs, tasks)
             await self._until(self._has_room)
 
-    def _used_up_limit(self) -> str | None:
+    def _limit_used_up(self) -> str | None:
         budget = self._executor.budget
         if budget.closed and budget.room:
-            self._spent_limit = budget.room.limit
+            self._closed_limit = budget.room.limit
         elif self._reopen:
-            self._spent_limit = None
-        return self._spent_limit
+            self._closed_limit = None
+        return self._closed_limit
 
     async def _refuse(self, works: Sequence[Work], limit: str) -> None:
         """Earlier verdicts stand. Judging new rows that happen to be free would skew the rate."""
@@ -146,7 +148,7 @@ class EvaluatorRunner:
             if outcome:
                 self._deliver(work, outcome)
             else:
-                self._record(work, _refusal(OverBudget(limit)), 0)
+                self._record(work, refusal(OverBudget(limit)), 0)
         self._committer.commit_soon(at_once=True)
 
     async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
@@ -167,29 +169,29 @@ class EvaluatorRunner:
                 self._ready.append((job, step))
         for _ in range(min(len(self._ready), self._options.concurrency - self._workers)):
             self._workers += 1
-            tasks.start_soon(self._work)
+            tasks.start_soon(self._worker)
         if admission.ready and not self._workers:
             self._committer.commit_soon(at_once=True)
         self._progress.set()
 
     async def _admit_contested(self, tasks: TaskGroup) -> None:
-        await anyio.sleep(CONTEST_PAUSE)
+        await anyio.sleep(CLAIM_POLL)
         jobs, self._contested = self._contested, []
         await self._admit(jobs, tasks)
 
-    async def _work(self) -> None:
+    async def _worker(self) -> None:
         while self._ready:
             job, step = self._ready.popleft()
             if len(self._ready) == self._chunk // 2:
                 self._progress.set()
             try:
-                self._driven[job] = scope = anyio.CancelScope()
+                self._running[job] = scope = anyio.CancelScope()
                 with scope:
-                    self._finish(job, await self._drive(job, step))
+                    self._finish(job, await self._judge(job, step))
             except Halted:
                 return
             finally:
-                del self._driven[job]
+                del self._running[job]
             if scope.cancelled_caught:
                 await self._drop(job)
         self._workers -= 1
@@ -197,17 +199,13 @@ class EvaluatorRunner:
             self._committer.commit_soon(at_once=True)
             self._progress.set()
 
-    async def _drive(self, job: Job, step: Step) -> Verdict:
+    async def _judge(self, job: Job, step: Step) -> Verdict:
         try:
-            while not isinstance(step, Verdict):
-                await self._executor.buy(job, step)
-                step = self._evaluator.judge.step(job.work.record, job.votes)
+            verdict = await self._executor.advance(job, step)
         except OverBudget as error:
-            return _refusal(error)
-        finally:
-            if job.reservation:
-                job.reservation.close()
-        return step
+            return refusal(error)
+        assert isinstance(verdict, Verdict)
+        return verdict
 
     def _finish(self, job: Job, verdict: Verdict) -> None:
         self._open.remove(job)
@@ -223,7 +221,7 @@ class EvaluatorRunner:
         self._delivered.set()
 
     async def _acknowledge(self) -> None:
-        while self._durable or not self._over:
+        while self._durable or not self._finished:
             await self._delivered.wait()
             self._delivered.clear()
             while self._durable:
@@ -234,5 +232,5 @@ class EvaluatorRunner:
                 self._progress.set()
 
 
-def _refusal(error: OverBudget) -> Verdict:
+def refusal(error: OverBudget) -> Verdict:
     return Verdict("refused", cause="budget", reason=str(error))

@@ -21,8 +21,8 @@ def likely_usage(call: Call) -> Usage:
     return Usage(size // BYTES_PER_TOKEN, min(LIKELY_OUTPUT_TOKENS, call.seat.max_output_tokens))
 
 
-def thrift_of(judge: Judge) -> str | None:
-    """The name of the judge's way of sparing calls, if it has one."""
+def saving_method(judge: Judge) -> str | None:
+    """How the judge avoids calls, if it does: `cascade` or `early_stop`."""
     if not judge.seats:
         return None
     if isinstance(judge, Cascade):
@@ -32,8 +32,8 @@ def thrift_of(judge: Judge) -> str | None:
     return "early_stop" if stops else None
 
 
-def calls_without_thrift(judge: Judge, record: Record) -> list[Call]:
-    """Every seat and sample; for a cascade, its last stage alone."""
+def baseline_calls(judge: Judge, record: Record) -> list[Call]:
+    """What a saving is measured against: every seat and sample, or a cascade's last stage."""
     alone = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
     first = alone.step(record, {})
     if isinstance(first, Verdict):
@@ -51,14 +51,16 @@ def in_usd(savings: Mapping[str, Nanos]) -> dict[str, float]:
 
 
 class Savings:
+    """Adds up what a run saved by reuse, early stop or a cascade."""
+
     def __init__(self, evaluator: Evaluator, now: float) -> None:
         self._evaluator = evaluator
         self._now = now
-        self._thrift = thrift_of(evaluator.judge)
+        self._method = saving_method(evaluator.judge)
         self._reused: Nanos = 0
-        self._real: Nanos = 0  # of the votes that were heard
-        self._likely: Nanos = 0  # of the same
-        self._likely_without_thrift: Nanos = 0
+        self._actual: Nanos = 0  # the cost of the votes that were used
+        self._likely: Nanos = 0  # the forecast cost of those votes
+        self._likely_baseline: Nanos = 0
 
     def count(self, record: Record, outcome: Outcome) -> None:
         if outcome.status not in KEPT:
@@ -66,24 +68,24 @@ class Savings:
         worth = sum([ballot.cost_usd for ballot in outcome.votes])
         if (reused := worth - (outcome.cost_usd or 0)) > 1e-10:
             self._reused += round(reused * 1e9)
-        if self._thrift:
-            heard = {ballot.slot for ballot in outcome.votes}
-            self._real += to_nanos(worth)
-            self._count_spared(record, heard)
+        if self._method:
+            used = {ballot.slot for ballot in outcome.votes}
+            self._actual += to_nanos(worth)
+            self._count_baseline(record, used)
 
     def total(self) -> Counter[str]:
-        """Calls that were never made are priced by how the others compared with their forecast."""
+        """Calls never made count at their forecast, scaled by actual over forecast cost."""
         saved = Counter(reuse=self._reused)
-        if self._thrift:
-            scale = self._real / self._likely if self._likely else 1
-            saved[self._thrift] = round(scale * (self._likely_without_thrift - self._likely))
+        if self._method:
+            scale = self._actual / self._likely if self._likely else 1
+            saved[self._method] = round(scale * (self._likely_baseline - self._likely))
         return saved
 
-    def _count_spared(self, record: Record, heard: Collection[Slot]) -> None:
+    def _count_baseline(self, record: Record, used: Collection[Slot]) -> None:
         judge = self._evaluator.judge
-        asks = judge.asks(record) if heard else {}
-        self._likely += self._cost(ask.call for slot, ask in asks.items() if slot in heard)
-        self._likely_without_thrift += self._cost(calls_without_thrift(judge, record))
+        asks = judge.asks(record) if used else {}
+        self._likely += self._cost(ask.call for slot, ask in asks.items() if slot in used)
+        self._likely_baseline += self._cost(baseline_calls(judge, record))
 
     def _cost(self, calls: Iterable[Call]) -> Nanos:
         prices = self._evaluator.prices

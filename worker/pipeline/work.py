@@ -30,7 +30,7 @@ class Options:
     run_cap: "Nanos | None" = None
     retry_failed: bool = False
     retry: RetryPolicy = RetryPolicy.BOUNDED  # for outages of a provider or the store
-    store_patience: float = 20.0  # seconds to wait for the store, when retries are bounded
+    store_timeout: float = 20.0  # seconds to wait for the store, when retries are bounded
     lease: float = 8.0  # seconds until a dead process's claims and reservations lapse
     linger: float = 0.05  # seconds that a commit waits for more to join it
     clock: Clock = field(default_factory=Clock)
@@ -45,7 +45,7 @@ class Work(msgspec.Struct, frozen=True, gc=False):
     content_hash: str
     inclusion_p: float
     ticket: Any = None  # the source's own handle on it
-    arrived: float | None = None  # dates a record that has no `ts`, in place of the judging
+    arrived: float | None = None  # dates a record that has no `ts`; otherwise the judging does
 
 
 def size_of(record: Record) -> int:
@@ -53,19 +53,32 @@ def size_of(record: Record) -> int:
 
 
 class Source(Protocol):
+    """Where a runner gets its work, and returns the outcomes."""
+
     async def take(self, most: int) -> Sequence[Work]:
-        """Wait for more work. Nothing means that there will be no more."""
+        """Wait for more work. An empty result means that there will be no more."""
 
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
         """These outcomes are durable. Work that a halt cuts off is never acknowledged."""
 
 
 class Job:
-    """One judgment under way."""
+    """One judgment in progress: its calls, by slot, and the votes that it has so far."""
 
-    __slots__ = ("asks", "claims", "cost", "first_step", "keys", "reservation", "votes", "work")
+    __slots__ = (
+        "asks",
+        "claims",
+        "cost",
+        "first_step",
+        "judge",
+        "keys",
+        "reservation",
+        "votes",
+        "work",
+    )
 
     def __init__(self, judge: Judge, work: Work) -> None:
+        self.judge = judge
         self.work = work
         self.first_step = judge.step(work.record, {})
         self.asks = {} if isinstance(self.first_step, Verdict) else judge.asks(work.record)
@@ -74,6 +87,9 @@ class Job:
         self.claims: Sequence[bytes] = ()
         self.reservation: Reservation | None = None
         self.cost: Nanos = 0
+
+    def next_step(self) -> Step:
+        return self.judge.step(self.work.record, self.votes) if self.votes else self.first_step
 
     def distinct(self, slots: Sequence[Slot]) -> dict[bytes, Ask]:
         """Two slots can ask the same thing, as a pair of equal answers does in both orders."""
@@ -85,11 +101,11 @@ class Job:
     def first_keys(self) -> list[bytes]:
         return [] if isinstance(self.first_step, Verdict) else list(self.distinct(self.first_step))
 
-    def keys_behind(self, verdict: Verdict) -> list[bytes]:
-        heard = {ballot.slot for ballot in verdict.votes}
-        return [key for slot, key in self.keys.items() if slot in heard]
+    def keys_used_by(self, verdict: Verdict) -> list[bytes]:
+        used = {ballot.slot for ballot in verdict.votes}
+        return [key for slot, key in self.keys.items() if slot in used]
 
-    def count(self, key: bytes, vote: Vote) -> None:
+    def add_vote(self, key: bytes, vote: Vote) -> None:
         for slot, slot_key in self.keys.items():
             if slot_key == key:
                 self.votes[slot] = vote

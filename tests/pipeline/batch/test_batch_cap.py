@@ -17,7 +17,7 @@ pytestmark = pytest.mark.asyncio
 
 
 def at_the_bound(request):
-    """As dear as a call may be."""
+    """As expensive as a call may be."""
     tokens = len(request.instructions.encode() + request.text.encode())
     return Answer(usage=Usage(tokens + 1000, request.max_output_tokens))
 
@@ -90,7 +90,7 @@ async def test_billing_above_the_bound_is_counted_and_raises_it(project, caplog)
     provider = mock(Answer(overbill=3))
     summary = await project.score(provider, rows(5), batch=True)
     assert result(summary).spent_usd == pytest.approx(float(provider.bill.usd))
-    assert "Later batches reserve more" in caplog.text
+    assert "Later calls reserve more" in caplog.text
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -115,3 +115,10 @@ async def test_runs_side_by_side_pay_once_and_stay_under_the_cap(project, locati
     if cap == 5:
         assert all([o.status for o in run.last_outcomes] == ["scored"] * 60 for run in runs)
     assert {o.evaluator for o in project.outcomes()} == {JUDGE}
+
+
+@pytest.mark.parametrize("batch", [False, True])
+async def test_a_reply_that_reports_zero_tokens_forfeits_its_worst_case(project, batch):
+    summary = await project.score(mock(Answer(usage=Usage(0, 0))), rows(2), batch=batch)
+    assert result(summary).scored == 2
+    assert result(summary).spent_usd == result(summary).forfeited_usd > 0

@@ -7,11 +7,11 @@ from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOp
 
 def command(
     collect: Annotated[
-        bool, typer.Option("--collect", help="First take in those that have ended.")
+        bool, typer.Option("--collect", help="First collect those that have ended.")
     ] = False,
     abandon: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Give this one up, and count its worst case as spent."),
+        typer.Option(metavar="ID", help="Abandon this batch, and count its worst case as spent."),
     ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
@@ -30,11 +30,11 @@ def command(
             with opened.writing() as db:
                 forfeited = format_usd(to_usd(abandon_batch(db, abandon)))
             warn(f"Gave up {abandon}, and forfeited {forfeited}. Its rows can be judged again.")
-        troubles = []
+        problems = []
         if collect:
             from venire.cli.running import collect_batches
 
-            troubles = collect_batches(load_for_judging(config, store).plan)
+            problems = collect_batches(load_for_judging(config, store).plan)
         with opened.reading() as db:
             batches = [batch for batch in all_batches(db) if batch.state != "closed"]
     rows = [
@@ -60,6 +60,6 @@ def command(
             [format_usd(v) if isinstance(v, float) else v or "-" for v in r.values()] for r in rows
         )
         print_table(header, cells)
-    for trouble in troubles:
-        warn(trouble)
-    raise typer.Exit(1 if troubles else 0)
+    for problem in problems:
+        warn(problem)
+    raise typer.Exit(1 if problems else 0)

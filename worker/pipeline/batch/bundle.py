@@ -1,4 +1,4 @@
-"""Whole judgments on their way into batches: one for each seat and question."""
+"""Groups whole judgments into batches: one batch for each seat and question."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +17,11 @@ from venire.transports.providers import Provider
 
 
 @dataclass(slots=True)
-class Pack:
-    desk: BatchEndpoint
-    wire: Provider
+class Draft:
+    """A batch that is still being filled."""
+
+    endpoint: BatchEndpoint
+    provider: Provider
     instructions: str
     id: str = field(default_factory=lambda: f"venire-{token_hex(8)}")
     lines: list[bytes] = field(default_factory=list)
@@ -29,66 +31,81 @@ class Pack:
 
 
 class Recorded(NamedTuple):
+    """A batch that is in the store, and ready to submit."""
+
     batch: Batch
-    pack: Pack
+    draft: Draft
     lines: list[bytes]
 
 
 class Bundle:
-    def __init__(self, desks: Mapping[Seat, BatchEndpoint]) -> None:
+    """Drafts that are recorded together, so that no judgment is only partly reserved."""
+
+    def __init__(self, endpoints: Mapping[Seat, BatchEndpoint]) -> None:
         self.claims: list[bytes] = []
-        self.packs: dict[tuple[Seat, bytes], Pack] = {}
-        self._desks = desks
-        self._worsts: list[Nanos] = []
+        self.drafts: dict[tuple[Seat, bytes], Draft] = {}
+        self._endpoints = endpoints
+        self._worst_cases: list[Nanos] = []
 
     def add(self, asks: Mapping[bytes, Ask], worst: Nanos, content_hash: str, now: float) -> bool:
         """Add one judgment's calls, unless that would take a batch past its limits."""
         placed = []
         for key, ask in asks.items():
-            call, desk = ask.call, self._desks[ask.call.seat]
+            call, endpoint = ask.call, self._endpoints[ask.call.seat]
             kind = call.seat, call.instructions.digest
-            if kind not in self.packs:
-                self.packs[kind] = Pack(desk, desk.api.provider(), call.instructions.digest.hex())
-            pack = self.packs[kind]
-            line = desk.api.line(call_id(pack.id, key).encode(), pack.wire.encode(call))
-            too_many = len(pack.lines) + len(asks) > desk.api.most_calls
-            if pack.lines and (too_many or pack.size + len(line) * len(asks) > desk.api.most_bytes):
+            if kind not in self.drafts:
+                self.drafts[kind] = Draft(
+                    endpoint, endpoint.api.provider(), call.instructions.digest.hex()
+                )
+            draft = self.drafts[kind]
+            line = endpoint.api.line(call_id(draft.id, key).encode(), draft.provider.encode(call))
+            too_many = len(draft.lines) + len(asks) > endpoint.api.most_calls
+            if draft.lines and (
+                too_many or draft.size + len(line) * len(asks) > endpoint.api.most_bytes
+            ):
                 return False
-            placed.append((pack, line, HeldCall(key, desk.worst(call, now), content_hash)))
-        for pack, line, held in placed:
-            pack.lines.append(line)
-            pack.calls.append(held)
-            pack.rows.append(len(self._worsts))
-            pack.size += len(line)
-            pack.desk.queued += 1
-        self._worsts.append(worst)
+            call_worst = endpoint.meter.worst_case(call, now, batch=True)
+            placed.append((draft, line, HeldCall(key, call_worst, content_hash)))
+        for draft, line, held in placed:
+            draft.lines.append(line)
+            draft.calls.append(held)
+            draft.rows.append(len(self._worst_cases))
+            draft.size += len(line)
+            draft.endpoint.queued += 1
+        self._worst_cases.append(worst)
         return True
 
     def record(self, db: Database, owner: str, room: Room | None) -> list[Recorded]:
         """Reserve for as many judgments as still fit, and hand their claims to the batches."""
         fitting, total = set(), 0
-        for row, worst in enumerate(self._worsts):
+        for row, worst in enumerate(self._worst_cases):
             total += worst
             if room is None or total <= max(0, room.amount):
                 fitting.add(row)
         recorded = []
-        for pack in self.packs.values():
-            # A process that has stalled past its lease may have lost some.
-            ours = still_claimed(db, owner, [call.key for call in pack.calls])
-            places = [
-                place
-                for place, call in enumerate(pack.calls)
-                if pack.rows[place] in fitting and call.key in ours
+        for draft in self.drafts.values():
+            # A process that has stalled past its lease may have lost some claims.
+            ours = still_claimed(db, owner, [call.key for call in draft.calls])
+            indexes = [
+                index
+                for index, call in enumerate(draft.calls)
+                if draft.rows[index] in fitting and call.key in ours
             ]
-            if calls := [pack.calls[place] for place in places]:
-                desk, seat = pack.desk, pack.desk.seat
+            if calls := [draft.calls[index] for index in indexes]:
+                endpoint, seat = draft.endpoint, draft.endpoint.seat
                 batch = Batch(
-                    *(pack.id, desk.evaluator.id, seat.provider, seat.model, seat.endpoint_env),
-                    *(desk.account(pack.id), pack.instructions, seat.max_output_tokens),
+                    *(
+                        draft.id,
+                        endpoint.evaluator.id,
+                        seat.provider,
+                        seat.model,
+                        seat.endpoint_env,
+                    ),
+                    *(endpoint.fingerprint(draft.id), draft.instructions, seat.max_output_tokens),
                     calls=len(calls),
                     held=sum(call.worst for call in calls),
                     sender=owner,
                 )
                 add_batch(db, batch, calls)
-                recorded.append(Recorded(batch, pack, [pack.lines[place] for place in places]))
+                recorded.append(Recorded(batch, draft, [draft.lines[index] for index in indexes]))
         return recorded

@@ -1,4 +1,4 @@
-"""One evaluator's rows, gone over once a wave: finish what has its votes, and pack the rest."""
+"""Plans one evaluator's waves: finishes the rows that have their votes, and batches the rest."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from venire.pipeline.committer import Finished
 from venire.pipeline.live import Halted
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.pipeline import Pipeline
+from venire.pipeline.runner import refusal
 from venire.pipeline.scoring.spool_source import SpoolSource
 from venire.pipeline.work import Job, Step, Work
 from venire.store import Database
@@ -29,36 +30,41 @@ _CHUNK = 512
 
 
 class BatchPlanner:
-    def __init__(self, pipeline: Pipeline, courier: BatchTracker, rows: SpoolSource) -> None:
+    def __init__(self, pipeline: Pipeline, tracker: BatchTracker, rows: SpoolSource) -> None:
         self.rows = rows
         self.awaited: set[str] = set()  # the batches that hold its rows
         self.submitted = False  # in this wave
         self._evaluator = evaluator = rows.evaluator
         self._pipeline = pipeline
         self._committer = pipeline.committer
-        self._courier = courier
+        self._tracker = tracker
         self._executor = pipeline.executor(evaluator)
+        self.halt = self._executor.halt
         self._now = pipeline.options.clock.time
         self._maker = OutcomeMaker(evaluator)
-        self._desks = {seat: d for (e, seat), d in courier.desks.items() if e is evaluator}
-        self._bundle = Bundle(self._desks)
+        self._endpoints = {s: it for (e, s), it in tracker.endpoints.items() if e is evaluator}
+        self._bundle = Bundle(self._endpoints)
         self._durable: list[tuple[Work, Outcome]] = []
         self._decided: list[tuple[Job, Verdict]] = []
         self._room: float = 0  # what this wave may still take
         self._others_share: float = 0  # the part of that which is left to other evaluators
         self._limit = ""
-        self._money_may_return = False
+        self._money_may_return = False  # an open batch will release what it does not spend
         self._wave_is_full = False
-        self._refused: list[float] = []  # the draws of the latest refusals in a row
+        self._refused_draws: list[float] = []  # the draws of the latest refusals in a row
 
-    async def go_over(self, *, buy: bool, sharers: int = 1) -> None:
-        """`sharers` counts the evaluators, this one too, still to draw on the caps they share."""
+    @property
+    def busy(self) -> bool:
+        return self.rows.remaining > 0 and not self.halt.requested
+
+    async def plan_wave(self, *, buy: bool, sharing: int = 1) -> None:
+        """`sharing` is how many evaluators, this one included, have yet to use the shared caps."""
         self.awaited, self.submitted, self._wave_is_full = set(), False, False
-        for desk in self._desks.values():
-            desk.begin_wave()
+        for endpoint in self._endpoints.values():
+            endpoint.begin_wave()
         works = self.rows.unfinished()
         while not self._wave_is_full and (chunk := list(islice(works, _CHUNK))):
-            if buy and self._executor.halt.requested:
+            if buy and self.halt.requested:
                 break
             jobs = [Job(self._evaluator.judge, work) for work in chunk]
             admission = await self._committer.persist(
@@ -68,60 +74,50 @@ class BatchPlanner:
             self._durable += [(job.work, outcome) for job, outcome in admission.kept]
             contested = set(admission.contested)
             for job, batches in admission.batches.items():
-                self._await(job, batches, for_long=buy)
+                self._wait_or_set_aside(job, batches, wait=buy)
             steps = {job: self._step(job, s) for job, s in admission.ready if s is not IN_BATCH}
             steps |= {job: self._step(job, None) for job in contested}
             if buy:
                 await self._buy_live(steps, contested)
-                if not self.submitted and not self._bundle.packs:
-                    await self._measure_room(sharers)
+                if not self.submitted and not self._bundle.drafts:
+                    await self._measure_room(sharing)
             for job in filter(steps.__contains__, jobs):
                 if isinstance(step := steps[job], Verdict):
                     self._decided.append((job, step))
                 elif buy and not self._wave_is_full:
-                    await self._place(job, step, is_ours=job not in contested)
+                    await self._add_to_wave(job, step, is_ours=job not in contested)
             await self._finish(list(steps))
-        await self._dispatch()
+        await self._submit()
 
     def _step(self, job: Job, step: Step | None) -> Step:
-        for key in job.unvoted().keys() & self._courier.failed.keys():
-            job.count(key, self._courier.failed[key])
+        for key in job.unvoted().keys() & self._tracker.failed.keys():
+            job.add_vote(key, self._tracker.failed[key])
             step = None
-        return step or self._evaluator.judge.step(job.work.record, job.votes)
-
-    def _is_live(self, job: Job, step: Step) -> bool:
-        if isinstance(step, Verdict):
-            return False
-        return all(job.asks[slot].call.seat not in self._desks for slot in step)
+        return step or job.next_step()
 
     async def _buy_live(self, steps: dict[Job, Step], contested: set[Job]) -> None:
-        """Seats with no batch API are asked once a judgment waits for nobody else."""
-        if len(self._desks) == len(self._evaluator.judge.seats) or self._is_closed:
+        """Call the seats that have no batch API, for each step that needs only those."""
+        if len(self._endpoints) == len(self._evaluator.judge.seats) or self._is_closed:
             return
         queue = iter([job for job in steps if job not in contested])
 
         async def work() -> None:
             for job in queue:
                 try:
-                    while self._is_live(job, step := steps[job]) and not isinstance(step, Verdict):
-                        await self._executor.buy(job, step)
-                        steps[job] = self._evaluator.judge.step(job.work.record, job.votes)
+                    steps[job] = await self._executor.advance(job, steps[job], self._endpoints)
                 except (OverBudget, Halted):
-                    pass  # its step is left as it was
-                finally:
-                    if job.reservation:
-                        job.reservation.close()
+                    steps[job] = job.next_step()
                 if not isinstance(steps[job], Verdict):
                     failed = {job.keys[s]: vote for s, vote in job.votes.items() if vote.cause}
-                    self._courier.failed.update(failed)
+                    self._tracker.failed.update(failed)
 
         async with anyio.create_task_group() as workers:
             for _ in range(self._pipeline.options.concurrency):
                 workers.start_soon(work)
         await self._committer.flush()
 
-    def _await(self, job: Job, batches: set[str], *, for_long: bool) -> None:
-        if for_long and batches.isdisjoint(self._courier.stuck):
+    def _wait_or_set_aside(self, job: Job, batches: set[str], *, wait: bool) -> None:
+        if wait and batches.isdisjoint(self._tracker.stuck):
             self.awaited |= batches
         else:
             self.rows.set_aside(job.work, batches)
@@ -129,50 +125,37 @@ class BatchPlanner:
     @property
     def _is_closed(self) -> bool:
         """Judging only the rows that are cheap enough would skew the sample."""
-        return len(self._refused) >= REFUSALS_TO_CLOSE
+        return len(self._refused_draws) >= REFUSALS_TO_CLOSE
 
-    async def _place(self, job: Job, step: Step, *, is_ours: bool) -> None:
+    async def _add_to_wave(self, job: Job, step: Step, *, is_ours: bool) -> None:
         assert not isinstance(step, Verdict)
-        worst, now = self._worst(job), self._now()
-        asks = {k: ask for k, ask in job.distinct(step).items() if ask.call.seat in self._desks}
+        worst, now = self._executor.worst_case(job, self._endpoints), self._now()
+        asks = {k: ask for k, ask in job.distinct(step).items() if ask.call.seat in self._endpoints}
         if self._is_closed or worst > max(0, self._room) or (is_ours and not asks):
             self._refuse_or_wait(job)
-        elif any(self._desks[ask.call.seat].full for ask in asks.values()):
+        elif any(self._endpoints[ask.call.seat].full for ask in asks.values()):
             self._wave_is_full = True
         elif is_ours:
             while not self._bundle.add(asks, worst, job.work.content_hash, now):
-                await self._dispatch()
+                await self._submit()
                 if self._wave_is_full:
                     return
             self._room -= worst
-            self._refused.clear()
+            self._refused_draws.clear()
             self._bundle.claims += job.claims
             job.claims = ()
             self._wave_is_full = self._room < self._others_share
 
-    def _worst(self, job: Job) -> Nanos:
-        """Of all that the judgment could still need, so that none is left half paid."""
-        now, worst = self._now(), 0
-        for ask in job.unvoted().values():
-            call, seat = ask.call, ask.call.seat
-            if desk := self._desks.get(seat):
-                worst += desk.worst(call, now)
-            else:
-                price = self._evaluator.prices[seat]
-                worst += price.worst_case(call, now)
-        return worst
-
     def _refuse_or_wait(self, job: Job) -> None:
-        waits = self._bundle.packs or self.awaited or self._money_may_return
-        if (waits and not self._is_closed) or self._executor.halt.requested:
+        waits = self._bundle.drafts or self.awaited or self._money_may_return
+        if (waits and not self._is_closed) or self.halt.requested:
             self._wave_is_full = True
             return
         if not self._is_closed:
-            self._refused.append(job.work.ticket.draw)
+            self._refused_draws.append(job.work.ticket.draw)
         if self._is_closed:
-            self.rows.broke_off_at = self._refused[0]
-        reason = str(OverBudget(self._limit))
-        self._decided.append((job, Verdict("refused", cause="budget", reason=reason)))
+            self.rows.broke_off_at = self._refused_draws[0]
+        self._decided.append((job, refusal(OverBudget(self._limit))))
 
     def _rooms(self, run_room: Room | None, db: Database) -> list[Room]:
         ledger = StoredLedger(db, self._committer.owner, 0)
@@ -180,23 +163,23 @@ class BatchPlanner:
         rooms = rooms_for_batch(ledger, self._evaluator.id, *caps)
         return [*rooms, run_room] if run_room else rooms
 
-    async def _measure_room(self, sharers: int) -> None:
+    async def _measure_room(self, sharing: int) -> None:
         run_room = self._committer.budget_manager.run_room
 
         def measure(db: Database) -> tuple[list[Room], list[Batch]]:
             return self._rooms(run_room, db), all_batches(db)
 
         rooms, batches = await self._committer.persist(measure)
-        self._money_may_return = any(b.held and b.id not in self._courier.stuck for b in batches)
+        self._money_may_return = any(b.held and b.id not in self._tracker.stuck for b in batches)
         self._room = min(rooms).amount if rooms else math.inf
         self._limit = min(rooms).limit if rooms else ""
         shared = [room.amount for room in rooms if room.limit != "max_usd_per_day"]
-        own_share = min(shared) // sharers if shared else math.inf
+        own_share = min(shared) // sharing if shared else math.inf
         self._others_share = self._room - own_share if own_share < self._room else 0
 
-    async def _dispatch(self) -> None:
-        bundle, self._bundle = self._bundle, Bundle(self._desks)
-        if not bundle.packs:
+    async def _submit(self) -> None:
+        bundle, self._bundle = self._bundle, Bundle(self._endpoints)
+        if not bundle.drafts:
             return
         run_room = self._committer.budget_manager.run_room
 
@@ -206,12 +189,12 @@ class BatchPlanner:
 
         recorded = await self._committer.persist(record)
         self._committer.release(bundle.claims)
-        for batch, pack, _ in recorded:
-            self._courier.adopt(batch, pack.desk, pack.wire)
+        for batch, draft, _ in recorded:
+            self._tracker.adopt(batch, draft.endpoint, draft.provider)
             self.awaited.add(batch.id)
-            pack.lines.clear()
-        for batch, pack, lines in recorded:
-            if await self._courier.submit(batch, pack.desk, lines):
+            draft.lines.clear()
+        for batch, draft, lines in recorded:
+            if await self._tracker.submit(batch, draft.endpoint, lines):
                 self.submitted = True
             else:
                 self._wave_is_full = True
@@ -219,8 +202,8 @@ class BatchPlanner:
 
     async def _finish(self, jobs: Sequence[Job]) -> None:
         decided, self._decided = self._decided, []
-        # A vote that this verdict did without may have been bought for another evaluator's.
-        used = {job: job.first_keys() + job.keys_behind(verdict) for job, verdict in decided}
+        # Charge only the votes that a verdict used: another evaluator may have bought the rest.
+        used = {job: job.first_keys() + job.keys_used_by(verdict) for job, verdict in decided}
         keys = [key for some in used.values() for key in some]
         paid_live = {j.first_keys()[0]: j.cost for j in jobs if j.cost and j not in used}
 

@@ -1,86 +1,69 @@
-"""Goes over the rows, waits for the batches, and goes over them again."""
+"""Judges in waves: submit the batches that the cap allows, wait for them, and repeat."""
 
 import asyncio
 from collections.abc import Callable, Sequence
-
-import anyio
 
 from venire.pipeline.batch.planner import BatchPlanner
 from venire.pipeline.batch.tracker import BatchTracker
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.scoring.spool_source import SpoolSource
 from venire.store.judging.batches import drop_stale_batch_rows
+from venire.transports import Backoff
 
-FIRST_PAUSE = 0.25
-LONGEST_PAUSE = 60.0
-_BACKOFF = 1.5
+_POLL_BACKOFF = Backoff(0.25, 60, factor=1.5)
 
 
 class BatchRunner:
     def __init__(
         self, pipeline: Pipeline, notify: Callable[[str], None], interrupted: asyncio.Event
     ) -> None:
-        self.count = 0
-        self.courier = BatchTracker(pipeline, notify)
+        self.waves = 0
+        self.tracker = BatchTracker(pipeline, notify)
         self._pipeline = pipeline
         self._interrupted = interrupted
-        self._pause = FIRST_PAUSE
+        self._polls = 0
 
     def serves(self, rows: SpoolSource) -> bool:
-        return any(evaluator is rows.evaluator for evaluator, _ in self.courier.desks)
+        return any(evaluator is rows.evaluator for evaluator, _ in self.tracker.endpoints)
 
-    async def collect(self, shares: Sequence[SpoolSource]) -> None:
-        """Take in what has ended, and set aside the rows that open batches still hold."""
+    async def collect(self, sources: Sequence[SpoolSource]) -> None:
+        """Collect ended batches, and set aside the rows that open ones still hold."""
         await self._pipeline.committer.persist(drop_stale_batch_rows)
-        await self.courier.poll()
-        for rows in shares:
-            await BatchPlanner(self._pipeline, self.courier, rows).go_over(buy=False)
+        await self.tracker.poll()
+        for rows in sources:
+            await BatchPlanner(self._pipeline, self.tracker, rows).plan_wave(buy=False)
 
-    async def run(self, shares: Sequence[SpoolSource]) -> None:
+    async def run(self, sources: Sequence[SpoolSource]) -> None:
         """Judge all these rows. `collect` comes first."""
-        evaluators = [BatchPlanner(self._pipeline, self.courier, rows) for rows in shares]
-        while busy := [rounds for rounds in evaluators if self._is_busy(rounds)]:
-            for place, rounds in enumerate(busy):
-                await rounds.go_over(buy=True, sharers=len(busy) - place)
-            if any(rounds.submitted for rounds in busy):
-                self.count += 1
-                self._pause = FIRST_PAUSE
-            await self._wait([rounds for rounds in busy if self._is_busy(rounds)])
+        planners = [BatchPlanner(self._pipeline, self.tracker, rows) for rows in sources]
+        while busy := [planner for planner in planners if planner.busy]:
+            for index, planner in enumerate(busy):
+                await planner.plan_wave(buy=True, sharing=len(busy) - index)
+            if any(planner.submitted for planner in busy):
+                self.waves += 1
+                self._polls = 0
+            await self._wait([planner for planner in busy if planner.busy])
         if not self._interrupted.is_set():
-            await self.courier.poll()  # for what could not be deleted at once
-            for rounds in evaluators:
-                await self._wind_up(rounds)
-
-    def _is_busy(self, rounds: BatchPlanner) -> bool:
-        halt = self._pipeline.executor(rounds.rows.evaluator).halt
-        return rounds.rows.remaining > 0 and not halt.requested
+            await self.tracker.poll()  # for what could not be deleted at once
+            for planner in planners:
+                await self._finish(planner)
 
     async def _wait(self, busy: Sequence[BatchPlanner]) -> None:
-        while any(map(self._is_busy, busy)):
-            await self._sleep()
+        clock = self._pipeline.options.clock
+        while any(planner.busy for planner in busy):
+            self._polls += 1
+            pause = _POLL_BACKOFF.seconds(self._polls, clock)
+            await clock.sleep_until_woken(pause, self._interrupted)
             if self._interrupted.is_set():
                 return
-            await self.courier.poll()
-            open_ = self.courier.pending.keys() - self.courier.stuck.keys()
-            if all(open_.isdisjoint(rounds.awaited) for rounds in busy):
+            await self.tracker.poll()
+            open_ = self.tracker.pending.keys() - self.tracker.stuck.keys()
+            if all(open_.isdisjoint(planner.awaited) for planner in busy):
                 return
 
-    async def _sleep(self) -> None:
-        async with anyio.create_task_group() as either:
-
-            async def wake_on_interrupt() -> None:
-                await self._interrupted.wait()
-                either.cancel_scope.cancel()
-
-            either.start_soon(wake_on_interrupt)
-            await self._pipeline.options.clock.sleep(self._pause)
-            either.cancel_scope.cancel()
-        self._pause = min(LONGEST_PAUSE, self._pause * _BACKOFF)
-
-    async def _wind_up(self, rounds: BatchPlanner) -> None:
+    async def _finish(self, planner: BatchPlanner) -> None:
         """An evaluator that has halted still gets the verdicts that it has paid for."""
-        if rounds.rows.remaining:
-            await rounds.go_over(buy=False)
-        for batch_id in sorted(rounds.rows.held_by & self.courier.stuck.keys())[:1]:
-            halt = self._pipeline.executor(rounds.rows.evaluator).halt
-            halt.request(self.courier.stuck[batch_id])
+        if planner.rows.remaining:
+            await planner.plan_wave(buy=False)
+        for batch_id in sorted(planner.rows.held_by & self.tracker.stuck.keys())[:1]:
+            planner.halt.request(self.tracker.stuck[batch_id])

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from venire.budget import Nanos
-from venire.budget.ledger import Entry, day_of
+from venire.budget.budget import Account
+from venire.budget.ledger import day_of
 from venire.judges import Ask, Vote
 from venire.pipeline.batch.endpoint import BatchEndpoint
-from venire.pipeline.live import WOULD_RECUR, failed_vote, read_vote
+from venire.pipeline.live import failed_vote, read_vote
 from venire.store import Database
 from venire.store.judging.batches import Batch, HeldCall, add_costs, advance, close_batch
 from venire.store.judging.ledger import StoredLedger
@@ -26,28 +27,25 @@ class Settlement:
         self,
         batch: Batch,
         remote: RemoteBatch,
-        desk: BatchEndpoint,
-        wire: Provider,
+        endpoint: BatchEndpoint,
+        provider: Provider,
         ask: Ask | None,
         now: float,
     ) -> None:
         """Without an `ask` to read the replies, only the money is settled."""
-        self.spent: Nanos = 0
-        self.forfeited: Nanos = 0
-        self.excess: Nanos = 0  # the most that a call cost above its worst case
+        self.overbilled = 0, 0  # the worst case and cost of the call furthest above its bound
         self.saved: Counter[str] = Counter()
         self.votes: list[StoredVote] = []
-        self.unlucky: dict[bytes, Vote] = {}  # failures that another try may cure
+        self.transient: dict[bytes, Vote] = {}  # failures that a retry may cure
         self.rejected_default: str | None = None
         self.fatal: str | None = None
-        self.billed_calls = 0
         self._costs: dict[bytes, Nanos] = {}
-        self._input_tokens = self._output_tokens = 0
         self._batch, self._remote = batch, remote
-        self._desk, self._wire, self._ask = desk, wire, ask
-        self._redact = desk.api.client.endpoint.masker
-        # It was held against each day until then, so the cost fits on any of them.
+        self._endpoint, self._provider, self._ask = endpoint, provider, ask
+        self._masker = endpoint.api.client.endpoint.masker
+        # The batch was held against every day until it ended, so its cost fits that day's cap.
         self._ended_at = min(now, max(batch.sent_at, remote.ended_at or now))
+        self.bill = Account(batch.evaluator, day_of(self._ended_at))
 
     def read(self, calls: Sequence[HeldCall], results: Sequence[BatchResult]) -> None:
         by_id = {result.id: result for result in results}
@@ -61,7 +59,7 @@ class Settlement:
         not_run = Vote(cause="timeout", reason="Its batch ended before the call was run.")
         for call, result in found:
             if result is None:
-                self.unlucky[call.key] = not_run
+                self.transient[call.key] = not_run
             elif result.status == 200:
                 self._reply(call, result.body)
             else:
@@ -70,69 +68,58 @@ class Settlement:
     def write(self, reasons: bool, db: Database) -> bool:
         """False if another process has collected the batch."""
         batch = self._batch
-        keeps = self._ask is None and self.billed_calls
-        if not (advance(db, batch, state="unread", held=0) if keeps else close_batch(db, batch)):
+        unread = self._ask is None and self.bill.calls
+        if not (advance(db, batch, state="unread", held=0) if unread else close_batch(db, batch)):
             return False
         save_votes(db, self.votes, reasons=reasons)
         if batch.state == "open":
             add_costs(db, self._costs)
-            money = self.spent, self.forfeited, 0
-            counts = self.billed_calls, self._input_tokens, self._output_tokens
-            entry = Entry(batch.evaluator, day_of(self._ended_at), *money, *counts)
-            StoredLedger(db, batch.id, 0).put(entry)
+            StoredLedger(db, batch.id, 0).put(self.bill.entry())
         return True
 
     def _reply(self, call: HeldCall, body: bytes) -> None:
         try:
-            reply = self._redact.reply(self._wire.decode(body))
-        except CallError as fault:
-            if fault.maybe_billed:
+            reply = self._masker.reply(self._provider.decode(body))
+        except CallError as error:
+            if error.maybe_billed:
                 self._charge(call, None)
-            self._fail(call, fault)
+            self._fail(call, error)
             return
         cost = self._charge(call, reply.usage)
         if self._ask:
-            vote = read_vote(self._ask, reply, cost)
-            self._keep(call, vote, lasting=vote.cause != "provider_error")
+            self._keep(call, *read_vote(self._ask, reply, cost))
 
     def _error(self, call: HeldCall, result: BatchResult) -> None:
-        fault = self._wire.error(result.status, {}, result.body, self._ended_at)
-        if self._ask and fault.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
-            like = Call(self._desk.seat, self._ask.call.instructions, "")
-            if default := self._wire.rejected_default(like, result.status, result.body):
+        error = self._provider.error(result.status, {}, result.body, self._ended_at)
+        if self._ask and error.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
+            like = Call(self._endpoint.seat, self._ask.call.instructions, "")
+            if default := self._provider.rejected_default(like, result.status, result.body):
                 self.rejected_default = default
                 return
         if result.status == 408:
-            fault.kind = CallErrorKind.TIMEOUT
-        self._fail(call, fault)
+            error.kind = CallErrorKind.TIMEOUT
+        self._fail(call, error)
 
-    def _fail(self, call: HeldCall, fault: CallError) -> None:
-        fault.args = (self._redact.line(str(fault)),)
-        if fault.kind is CallErrorKind.FATAL:
-            self.fatal = str(fault)
+    def _fail(self, call: HeldCall, error: CallError) -> None:
+        error.args = (self._masker.line(str(error)),)
+        if error.kind is CallErrorKind.FATAL:
+            self.fatal = str(error)
         else:
-            self._keep(call, failed_vote(fault), lasting=fault.kind in WOULD_RECUR)
+            self._keep(call, *failed_vote(error))
 
-    def _keep(self, call: HeldCall, vote: Vote, *, lasting: bool) -> None:
-        if lasting:
+    def _keep(self, call: HeldCall, vote: Vote, permanent: bool) -> None:
+        if permanent:
             limit = self._batch.output_limit if vote.cause else None
             self.votes.append(StoredVote(call.key, vote, limit, call.content_hash))
         else:
-            self.unlucky[call.key] = vote
+            self.transient[call.key] = vote
 
     def _charge(self, call: HeldCall, usage: Usage | None) -> Nanos:
-        self.billed_calls += 1
-        if usage is None:
-            cost = call.worst
-            self.forfeited += cost
-        else:
-            price, when = self._desk.price, self._ended_at
-            cost = price.cost(usage, when, batch=True)
-            self.spent += cost
-            self.excess = max(self.excess, cost - call.worst)
-            self.saved["batch"] += price.cost(usage, when) - cost
-            self.saved["cache"] += price.saved_by_cache(usage, when)
-            self._input_tokens += usage.input_tokens
-            self._output_tokens += usage.output_tokens
+        cost = self._endpoint.meter.cost(usage, self._ended_at, self.saved, batch=True)
+        if cost is None:
+            cost, usage = call.worst, None
+        self.bill.book(cost, usage)
+        if cost - call.worst > self.overbilled[1] - self.overbilled[0]:
+            self.overbilled = call.worst, cost
         self._costs[call.key] = cost
         return cost

@@ -11,11 +11,11 @@ from venire.budget.ledger import day_of
 from venire.judges import Verdict
 from venire.pipeline.admission import replay
 from venire.pipeline.savings import (
-    calls_without_thrift,
+    baseline_calls,
     in_usd,
     likely_usage,
     live_seats,
-    thrift_of,
+    saving_method,
 )
 from venire.pipeline.scoring.sampler import EvaluatorCounts, Input, Sampler
 from venire.pipeline.scoring.spool import RunSpool
@@ -73,8 +73,8 @@ class _Sums:
         self._batch = batch
         self._saved_by_cache: dict[object, Nanos] = {}
         seats = evaluator.judge.seats
-        self.thrift = thrift_of(evaluator.judge)
-        self._spare_seats = () if self.thrift else seats[len(seats) // 2 + 1 :]
+        self.saving_method = saving_method(evaluator.judge)
+        self._spare_seats = () if self.saving_method else seats[len(seats) // 2 + 1 :]
 
     def cost(self, call: Call) -> Nanos:
         batch = self._batch and call.seat.provider in BATCH_APIS
@@ -200,10 +200,12 @@ class Estimator:
         first = {} if isinstance(step, Verdict) else job.distinct(step)
         stored = job.distinct(list(job.votes))
         sums.saves["reuse"] += sum(sums.cost(ask.call) for ask in stored.values())
-        if sums.thrift:
-            unspared = calls_without_thrift(evaluator.judge, job.work.record)
-            sums.saves[sums.thrift] += sum(map(sums.cost, unspared))
-            sums.saves[sums.thrift] -= sum(sums.cost(a.call) for a in (stored | first).values())
+        if sums.saving_method:
+            unspared = baseline_calls(evaluator.judge, job.work.record)
+            sums.saves[sums.saving_method] += sum(map(sums.cost, unspared))
+            sums.saves[sums.saving_method] -= sum(
+                sums.cost(a.call) for a in (stored | first).values()
+            )
         calls_before = sums.most_calls
         for key, ask in job.unvoted().items() if first else ():
             # A call that may never be made must not stand in for one that will be.

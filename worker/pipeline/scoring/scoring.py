@@ -116,17 +116,17 @@ class Scoring:
             skipped=dict(survey.skipped),
             interrupted=self.interrupted,
             open_batches=self._open_batches(),
-            waves=self._waves.count if self._waves else 0,
+            waves=self._waves.waves if self._waves else 0,
             evaluators={share.evaluator.id: self._verdicts(share) for share in survey.shares},
         )
 
     def _open_batches(self) -> list[OpenBatch]:
         if not self._waves:
             return []
-        courier = self._waves.courier
+        tracker = self._waves.tracker
         return [
-            OpenBatch(b.id, b.evaluator, b.model, b.calls, to_usd(b.held), courier.trouble(b.id))
-            for b in courier.pending.values()
+            OpenBatch(b.id, b.evaluator, b.model, b.calls, to_usd(b.held), tracker.problem(b.id))
+            for b in tracker.pending.values()
         ]
 
     def _busy_shares(self) -> list[EvaluatorCounts]:

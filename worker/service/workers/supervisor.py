@@ -41,7 +41,8 @@ class Supervisor:
         self._stopping = asyncio.Event()
 
     async def run(self, queues: list[tuple[Evaluator, QueueState]]) -> None:
-        async with self._pipeline.running(), anyio.create_task_group() as tasks:
+        # The daemon sweeps in a task of its own.
+        async with self._pipeline.running(sweep_first=False), anyio.create_task_group() as tasks:
             for evaluator, queue in queues:
                 tasks.start_soon(self._supervise, evaluator, queue)
             while not self._stopping.is_set():
@@ -81,7 +82,7 @@ class Supervisor:
         """Restart an evaluator that stops, with exponential back-off."""
         halt, failures = self._pipeline.executor(evaluator).halt, 1
         while not self._stopping.is_set():
-            halt.lift()
+            halt.reset()
             reason = await self._judge(evaluator, queue) or halt.reason
             if self._stopping.is_set():
                 return
@@ -96,7 +97,7 @@ class Supervisor:
         source, crash = QueueSource(self._service, queue, partial(_resume, queue)), None
         try:
             async with anyio.create_task_group() as tasks:
-                lane = self._pipeline.lane(evaluator, source)
+                lane = self._pipeline.runner(evaluator, source)
                 tasks.start_soon(source.renew_claims, lane.recall)
                 try:
                     with plain_errors():

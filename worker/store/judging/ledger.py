@@ -82,7 +82,7 @@ class StoredLedger:
         key = (entry.day, entry.evaluator, self.owner)
         self.db.defer(_PUT, (*key, *money, *counts, self.now + self.lease))
 
-    def standings(self, day: str) -> dict[str, Balance]:
+    def balances(self, day: str) -> dict[str, Balance]:
         return {
             spend.evaluator: Balance(spend.used + spend.batched, spend.held, spend.holders)
             for spend in spend_by_day(self.db, day, day)
