@@ -26,7 +26,6 @@ from venire.store.daemon.traffic import (
 )
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.judging.ledger import spend_by_day
-from venire.store.judging.votes import renew_owner
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +58,7 @@ class Heartbeat:
         reports = [queue.take_report() for queue in service.queues.values()]
         had_intake, service.had_intake = service.had_intake, False
         try:
-            await service.store.write(
-                _report, reports, had_intake, service.owner, service.options.lease
-            )
+            await service.store.write(_report, reports, had_intake)
             self._fleet = fleet = await service.store.read(_read_fleet)
         except StoreUnavailable:
             service.store_is_up = False
@@ -124,10 +121,7 @@ class Heartbeat:
             queue.state.rate = queue.pacer.rate()
 
 
-def _report(
-    db: Database, reports: list[TrafficReport], had_intake: bool, owner: str, lease: float
-) -> None:
-    renew_owner(db, owner, lease)
+def _report(db: Database, reports: list[TrafficReport], had_intake: bool) -> None:
     report_traffic(db, reports)
     if had_intake:
         set_counter(db, "last_intake", int(db.now))
