@@ -118,11 +118,11 @@ def test_nothing_sent_for_labelling_depends_on_the_verdict(project, view, visito
         project.folder.mkdir()
         score(project, records, lambda n, _, f=flipped: truth(n) != f, settings() | CAPTURE)
         client, wish = visitor(view()["url"]), {"evaluator": JUDGE}
-        desk = client.get("/label").text
-        dealt = client.post("/label-rows", json=wish).text
-        keys = [json.loads(it) for it in re.findall(r"data-row='(.*?)'", dealt)]
+        labelling = client.get("/label").text
+        leased = client.post("/label-rows", json=wish).text
+        keys = [json.loads(it) for it in re.findall(r"data-row='(.*?)'", leased)]
         peeks = {client.post("/label-progress", json=wish | {"rows": [it]}).text for it in keys}
-        sent.append((desk, sorted(dealt.split("<article")), peeks))
+        sent.append((labelling, sorted(leased.split("<article")), peeks))
     assert sent[0] == sent[1]
     assert len(keys) == 10 and not client.post("/label-rows", json=wish).text.strip()
 
@@ -145,8 +145,8 @@ def test_rows_go_to_one_person_until_they_are_handed_back(project, location, vie
     client = visitor(view(project.log([*records[:25], *records[:3], edited, *rows(5, 100)]))["url"])
 
     def deal(**wish):
-        dealt = client.post("/label-rows", json={"evaluator": JUDGE, **wish}).text
-        return [json.loads(it) for it in re.findall(r"data-row='(.*?)'", dealt)]
+        leased = client.post("/label-rows", json={"evaluator": JUDGE, **wish}).text
+        return [json.loads(it) for it in re.findall(r"data-row='(.*?)'", leased)]
 
     hands = [deal(model="m1"), deal(), deal(), deal()]
     assert all(int(req_id[1:]) % 2 for req_id, _ in hands[0])
@@ -185,7 +185,7 @@ def test_odd_outcomes_and_addresses(project, location, view, visitor):
     for query in ("tag=%00'%25", "model=%ED%A0%80", "since=9999-12-31&until=0001-01-01"):
         assert "Nothing matches" in read(client, f"/outcomes?{query}")
     for path in ("/outcomes?since=soon", "/outcomes?before=-1", "/?span=x", "/request"):
-        assert "has a fault" in read(client, path, 400)
+        assert "This address is not valid" in read(client, path, 400)
     for path in ("/request?id=%00", "/outcomes?evaluator=x", "/label?evaluator=theirs"):
         assert "Go to the overview" in read(client, path, 404)
 

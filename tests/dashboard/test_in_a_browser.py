@@ -33,7 +33,7 @@ def sign_in(page, url, path="/"):
 
 def on_show(page):
     """The number of the row that waits for an answer."""
-    expect(page.locator("#desk")).to_have_attribute("aria-busy", "false")
+    expect(page.locator("#labelling")).to_have_attribute("aria-busy", "false")
     return int(re.search(r"Question <(\d+)>", page.locator("#row").inner_text())[1])
 
 

@@ -1,4 +1,4 @@
-"""The two jobs of `label`."""
+"""`venire label`: imports labels, and exports sheets to fill in."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ def import_files(
     with open_store(config, create=True) as store:
         done = import_labels(store, config.plan, rows, metric, annotator)
     if done.blank == len(rows):
-        raise SetupError(f"No label is filled in in {', '.join(files)}.")
+        raise SetupError(f"No row has a label in {', '.join(files)}.")
     for refusal in done.refused[:_MOST_SHOWN]:
         warn(f"{refusal.place}: {refusal.why}")
     if len(done.refused) > _MOST_SHOWN:

@@ -1,4 +1,4 @@
-"""The pages outside the daemon: served over a store, or written to one file."""
+"""The dashboard without the daemon: `venire view` and `venire report --html`."""
 
 import json
 import signal

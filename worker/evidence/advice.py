@@ -19,6 +19,8 @@ EXPERT = "human-expert"
 
 @dataclass(frozen=True, slots=True)
 class Situation:
+    """A test set, as described by the answers to the four questions of `advise`."""
+
     oracle: Oracle
     graders: Graders
     systems: Systems
@@ -27,6 +29,8 @@ class Situation:
 
 @dataclass(frozen=True, slots=True)
 class RuleTrace:
+    """What happened to one rule: it won, an earlier rule won, or it did not match."""
+
     rule: str
     result: Literal["fired", "beaten", "stopped"]
     stopped_at: str | None  # the first clause that did not hold
@@ -34,19 +38,23 @@ class RuleTrace:
 
 @dataclass(frozen=True, slots=True)
 class RuledOut:
+    """A kind of evaluator that does not suit the test set."""
+
     evaluator: str
     why: str
 
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """The recommended evaluator and metric, and how to run them."""
+
     evaluator: str | None
     metric: str
     admissible: tuple[str, ...]
     conditional: tuple[str, ...]  # admissible once checked against people's labels
     inadmissible: tuple[RuledOut, ...]
     evidence: tuple[str, ...]  # what the evaluator needs; with none, what to do instead
-    entry: Mapping[str, object] | None  # to start from, under `evals.evaluators`
+    entry: Mapping[str, object] | None  # a starting entry for `evals.evaluators`
     first: tuple[str, ...]  # commands to run before `command`
     command: str
     trace: tuple[RuleTrace, ...]
@@ -106,7 +114,7 @@ _JUDGE_ENTRY = {
         "criteria": "Write your rubric here.",
     },
 }
-# People's grades are read as the response, by a free check, so that every metric applies to them.
+# A free check reads people's grades as the response, so that every metric applies to them.
 _GRADES_ENTRY = {
     "id": "human-grade",
     "sample_rate": 1,
@@ -117,7 +125,7 @@ _GRADES_AS_RESPONSE = " --map response=label"
 
 _ANSWERS = ("reference", "acceptable-set")
 _ACTIONS = ("tool-calls", "final-state")
-# The oracles that each evaluator can serve, and why it can serve no other.
+# The oracles that each evaluator suits, and why it suits no other.
 _SUITS: Mapping[str, tuple[tuple[str, ...], str]] = {
     CODE: ((*_ANSWERS, *_ACTIONS), "code needs an exact answer, call or state to compare with"),
     HUMAN: ((*_ANSWERS, "rubric"), "raters need a text and a written standard to grade it by"),

@@ -1,4 +1,4 @@
-"""The judge version that labels are held against, and what a label means to it."""
+"""The judge version under validation, and the labels that it accepts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ LabelValue = bool | int | str  # pass or fail, a rubric's level, or a pair's win
 
 @dataclass(frozen=True, slots=True)
 class JudgeVersion:
-    """The first three fields are enough for pass/fail labels on a version no longer configured."""
+    """One version of a judge. One that is no longer configured has only the first three fields."""
 
     evaluator: str
     version: str
@@ -61,15 +61,15 @@ class JudgeVersion:
         return f"one of {', '.join(map(str, self.levels))}" if self.levels else "pass or fail"
 
     def fingerprint(self, settings: Validation) -> str:
-        """All in the configuration, beside the judge's version, that can change a validation."""
+        """The settings, apart from the judge's version, that can change a validation's result."""
         keys = settings.model_dump(mode="json", exclude={"auto_validate"}, exclude_none=True)
         more = {"metric": self.metric, "same_family": self.same_family_allowed}
         return msgspec.json.encode(keys | more, order="sorted").decode()
 
-    def passes(self, said: LabelValue) -> bool:
-        if isinstance(said, str):
-            return said == "a"
-        return said if isinstance(said, bool) else said >= (self.threshold or 0)
+    def passes(self, value: LabelValue) -> bool:
+        if isinstance(value, str):
+            return value == "a"
+        return value if isinstance(value, bool) else value >= (self.threshold or 0)
 
     def gold_sources(self, settings: Validation) -> tuple[str, ...]:
         """End users' feedback says only whether they were satisfied."""
@@ -88,17 +88,17 @@ def method_of(judge: Judge) -> Any:
 
 
 def scale_of(levels: Iterable[int]) -> str | None:
-    """A rubric's levels, as a label records them."""
+    """A rubric's levels as the text that is stored with a label, such as `1,2,3`."""
     return ",".join(map(str, sorted(set(levels)))) or None
 
 
 def judges_of(plan: Plan) -> list[JudgeVersion]:
-    """A code check needs no validation."""
+    """The configured model judges. Code checks are left out: they need no validation."""
     return [JudgeVersion.of(evaluator) for evaluator in plan.evaluators if evaluator.judge.seats]
 
 
 def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
-    """By its id, else its metric: a configured judge, or one whose outcomes come from outside."""
+    """The configured or external judge with this id, or else with this metric."""
     judges = judges_of(plan)
     if any(it.id == name and not it.judge.seats for it in plan.evaluators):
         judges = [it for it in judges if it.metric == name]

@@ -6,7 +6,7 @@ from statsmodels.stats.proportion import confint_proportions_2indep
 
 from venire.evidence.stats.corrected import Stratum, corrected_rate
 from venire.evidence.stats.differences import (
-    Pairs,
+    PairedCounts,
     case_difference,
     conclude,
     independent_difference,
@@ -39,7 +39,7 @@ def test_labels_count_by_their_weights():
 
 
 def test_the_paired_difference_of_a_known_table():
-    pairs = Pairs(both=20, only_a=2, only_b=12, neither=16)
+    pairs = PairedCounts(both=20, only_a=2, only_b=12, neither=16)
     assert astuple(paired_difference(pairs)) == pytest.approx((0.2, 0.0562, 0.3292), abs=1e-4)
     assert mcnemar(pairs) == pytest.approx(reference_mcnemar([[20, 12], [2, 16]]).pvalue)
 
@@ -52,12 +52,12 @@ def test_the_independent_difference_matches_statsmodels():
 @pytest.mark.parametrize(
     ("pairs", "conclusion"),
     [
-        (Pairs(60, 30, 0, 10), "worse"),
-        (Pairs(900, 5, 5, 90), "not_worse"),
-        (Pairs(500, 0, 0, 0), "not_worse"),
-        (Pairs(8, 1, 0, 1), "cannot_tell"),
-        (Pairs(5, 0, 0, 0), "cannot_tell"),
-        (Pairs(0, 0, 0, 0), "cannot_tell"),
+        (PairedCounts(60, 30, 0, 10), "worse"),
+        (PairedCounts(900, 5, 5, 90), "not_worse"),
+        (PairedCounts(500, 0, 0, 0), "not_worse"),
+        (PairedCounts(8, 1, 0, 1), "cannot_tell"),
+        (PairedCounts(5, 0, 0, 0), "cannot_tell"),
+        (PairedCounts(0, 0, 0, 0), "cannot_tell"),
     ],
 )
 def test_a_comparison_has_three_answers(pairs, conclusion):

@@ -18,7 +18,7 @@ from venire.evidence.stats.corrected import (
     corrected_rate,
 )
 from venire.evidence.stats.differences import (
-    Pairs,
+    PairedCounts,
     case_difference,
     independent_difference,
     paired_difference,
@@ -124,7 +124,7 @@ def corrected(rng):
 
 
 def paired(rng):
-    return paired_difference(Pairs(*rng.multinomial(60, [0.65, 0.15, 0.05, 0.15]))), -0.1
+    return paired_difference(PairedCounts(*rng.multinomial(60, [0.65, 0.15, 0.05, 0.15]))), -0.1
 
 
 def independent(rng):

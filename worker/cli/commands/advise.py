@@ -4,14 +4,7 @@ from typing import Annotated, Any, get_args
 import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
-from venire.evidence.advice import (
-    Attempts,
-    Graders,
-    Oracle,
-    Situation,
-    Systems,
-    advise,
-)
+from venire.evidence.advice import Attempts, Graders, Oracle, Situation, Systems, advise
 
 ORACLE = "What tells you that an answer is right?"
 GRADERS = "How much can people grade: none of it, a sample, all of it, or all by an expert?"

@@ -79,7 +79,7 @@ def command(
             storage, paths = load_storage(config, store=store), parse_map(mapping)
             write_html(html, db, config, storage, shown, query, log or [], paths)
     (print_json if as_json else print_report)(reports)
-    faults = list(shortfalls(reports, fail_under, max_unscored))
-    for _, reason in faults:
+    failures = list(shortfalls(reports, fail_under, max_unscored))
+    for _, reason in failures:
         warn(reason)
-    raise typer.Exit(min((status for status, _ in faults), default=0))
+    raise typer.Exit(min((status for status, _ in failures), default=0))

@@ -9,8 +9,10 @@ def print_scans(scans: dict[str, DriftScan]) -> None:
         say("Drift is unmeasured: the store has no outcomes.")
     for place, (name, scan) in enumerate(scans.items()):
         when = f" as of {scan.as_of:%Y-%m-%d %H:%M} UTC" if scan.as_of else ""
-        thin = sum(segment.state == "unmeasured" for segment in scan.segments.values())
-        why = scan.why_unmeasured or (thin and f"{thin} of {len(scan.segments)} models unmeasured")
+        missing = sum(segment.state == "unmeasured" for segment in scan.segments.values())
+        why = scan.why_unmeasured or (
+            missing and f"{missing} of {len(scan.segments)} models unmeasured"
+        )
         state = f"{scan.state}{when}; {why}" if why else f"{scan.state}{when}"
         say("\n" * bool(place) + f"{name} (version {scan.eval_ver}): {state}")
         rows = [

@@ -64,8 +64,8 @@ def _pass_at_k(tries: PassAtK) -> Iterator[tuple[str, str]]:
     if not (tries.pass_at_k and tries.pass_all_k):
         yield f"pass@{tries.k}", f"none: {tries.why_not}. Tries of one task share a `case`."
         return
-    thin = f"; {tries.left_out:,} with too few tries are left out" if tries.left_out else ""
-    yield f"pass@{tries.k}", f"{_rate(tries.pass_at_k)} over {tries.cases:,} cases{thin}"
+    left_out = f"; {tries.left_out:,} with too few tries are left out" if tries.left_out else ""
+    yield f"pass@{tries.k}", f"{_rate(tries.pass_at_k)} over {tries.cases:,} cases{left_out}"
     yield f"pass^{tries.k}", _rate(tries.pass_all_k)
 
 

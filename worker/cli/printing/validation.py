@@ -9,13 +9,7 @@ from venire.evidence.validation.assessment import ValidationResult
 from venire.evidence.validation.components import Component
 from venire.evidence.validation.measures import BiasTest
 from venire.evidence.validation.segments import Segment
-from venire.evidence.validation.wording import (
-    EFFECTS,
-    LEFT_OUT,
-    NO_MODEL,
-    STATUS,
-    figure,
-)
+from venire.evidence.validation.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, figure
 
 _MOST_DISPUTES = 5
 
@@ -55,8 +49,9 @@ def _print_result(name: str, it: ValidationResult) -> None:
         say(f"  accuracy    {it.accuracy:.3f}")
         say(f"  TPR         {_figure(it.tpr, it.tpr_interval)}")
         say(f"  TNR         {_figure(it.tnr, it.tnr_interval)}")
-    alone = "unmeasured (need 10 rows of both classes that two people labelled)"
-    say(f"  annotators  {alone if it.iaa is None else 'alpha ' + _figure(it.iaa, it.iaa_interval)}")
+    too_few = "unmeasured (need 10 rows of both classes that two people labelled)"
+    iaa = too_few if it.iaa is None else f"alpha {_figure(it.iaa, it.iaa_interval)}"
+    say(f"  annotators  {iaa}")
     for test_name, test in it.bias.items():
         say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
     say(f"  selective   {it.selective.advice()}")
@@ -65,8 +60,10 @@ def _print_result(name: str, it: ValidationResult) -> None:
             f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
         )
         say(f"  tuning      {why}, so the tuning quarter does not count for promotion")
-    if kin := [s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted]:
-        say(f"  The judge is of the same family as {', '.join(kin)}, as `same_family` allows.")
+    if same_family := [s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted]:
+        say(
+            f"  The judge is of the same family as {', '.join(same_family)}, as `same_family` allows."
+        )
     if it.unlabelled_judge_model:
         say(f"  Replies now name {it.unlabelled_judge_model}, which no label has tested.")
     say()

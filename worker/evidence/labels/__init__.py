@@ -1,1 +1,1 @@
-"""People's labels: choosing rows for them, and importing them."""
+"""Human labels: choosing rows to label, importing labels, and the gold set."""

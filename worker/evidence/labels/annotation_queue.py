@@ -1,4 +1,4 @@
-"""Chooses rows for people to label. Every strategy is a lottery whose odds are recorded."""
+"""The annotation queue: draws rows to label at random, and records each pick's probability."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -32,12 +32,12 @@ HARD_ODDS = 4.0
 RARE_ODDS = 2.0
 UNIFORM_SHARE = 0.2
 _PROBES, _ROUNDS = 1_000, 32
-_FEW_PROBES = 500  # nearly always enough for a uniform draw, and too few to give up on
-_FED = 25  # a segment with this many labels is drawn a quarter as often as one with none
+_FEW_PROBES = 500  # a cheaper first round, nearly always enough for a uniform draw
+_PRIOR_LABELS = 25  # a segment with this many labels is drawn a quarter as often as one with none
 
 
 class AnnotationItem(msgspec.Struct, frozen=True):
-    """It never tells the judge's verdict."""
+    """A row to label. It never reveals the judge's verdict."""
 
     req_id: str
     content_hash: str
@@ -53,6 +53,8 @@ class AnnotationItem(msgspec.Struct, frozen=True):
 
 
 class LeasedItems(msgspec.Struct, frozen=True):
+    """The rows handed to one annotator, and when their lease ends."""
+
     items: list[AnnotationItem]
     lease_expires: datetime
 
@@ -61,6 +63,10 @@ class LeasedItems(msgspec.Struct, frozen=True):
 class _Draw:
     pick: Pick
     item: AnnotationItem
+
+
+def pool_of(judge: JudgeVersion, segment: str | None, with_text: bool) -> Pool:
+    return Pool(judge.evaluator, judge.version, judge.metric, segment, with_text, judge.scale)
 
 
 def claim(
@@ -75,7 +81,7 @@ def claim(
     rng: Random | None = None,
 ) -> LeasedItems:
     """Lease up to `k` unlabelled rows. Nobody else is given them until the lease ends."""
-    pool = Pool(judge.evaluator, judge.version, judge.metric, segment, with_text, judge.scale)
+    pool = pool_of(judge, segment, with_text)
     items: list[AnnotationItem] = []
     until = None
     while True:
@@ -90,18 +96,18 @@ def claim(
 
 
 def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> list[_Draw]:
-    rows, scale = _candidates(db, pool, k, rng, strategy)
+    rows, rows_per_candidate = _candidates(db, pool, k, rng, strategy)
     if strategy == "starved_segments":
         odds = _starved_odds(rows, labels_by_segment(db, pool))
     else:
         odds = _hard_odds(rows) if strategy == "hard_cases" else [1.0] * len(rows)
-    # The order of these keys is that of drawing one row at a time (Efraimidis and Spirakis).
+    # Weighted sampling without replacement (Efraimidis and Spirakis).
     order = sorted(range(len(rows)), key=lambda at: rng.expovariate(odds[at]))[:k]
     texts = captured(db, [rows[at].req_id for at in order])
     drawn, total = [], sum(odds)
     for taken, at in enumerate(order):
         row, left = rows[at], len(rows) - taken
-        size = len(rows) * scale - taken
+        size = len(rows) * rows_per_candidate - taken
         pick_p = odds[at] / total * left / size
         pick = Pick(
             row.req_id, row.content_hash, strategy, pick_p, size, int(pool.segment is not None)
@@ -118,7 +124,7 @@ def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> l
 
 
 def with_text_of(item: AnnotationItem, record: Record) -> AnnotationItem:
-    """All that a judge is shown of the record."""
+    """The item with the same text that a judge is shown."""
     pair = record.response_a is not None and record.response_b is not None
     reference = None if missing(record, ("reference",)) else "\n".join(references(record))
     return msgspec.structs.replace(
@@ -142,8 +148,8 @@ def _candidates(
 ) -> tuple[list[Candidate], float]:
     """A uniform sample of the pool, and how many of its rows each one stands for."""
     outcomes = read_counter(db, "outcomes")
-    # A strategy wants rows to choose from, but not at the price of reading every outcome.
-    least, enough = (k, k) if strategy == "uniform" else (max(k, 40), max(3 * k, 40))
+    # A weighted strategy needs spare rows to choose from. Probing avoids reading every outcome.
+    minimum, enough = (k, k) if strategy == "uniform" else (max(k, 40), max(3 * k, 40))
     rows: list[Candidate] = []
     probed: set[int] = set()
     for more in (_FEW_PROBES,) * (strategy == "uniform") + (_PROBES,) * _ROUNDS:
@@ -157,13 +163,13 @@ def _candidates(
         if len(probed) > 3 * _PROBES and len(rows) * _ROUNDS * _PROBES < k * len(probed) / 2:
             break
     else:
-        if len(rows) >= least:
+        if len(rows) >= minimum:
             return rows, outcomes / len(probed)
     return open_rows(db, pool), 1.0
 
 
 def _hard_odds(rows: Sequence[Candidate]) -> list[float]:
-    """Hard is undecided or narrowly decided, and then the rarer verdict."""
+    """Favour abstentions and narrow margins most, then the rarer verdict."""
     rarer = int(2 * sum(row.passed or 0 for row in rows) < len(rows))
     return [
         HARD_ODDS
@@ -175,9 +181,9 @@ def _hard_odds(rows: Sequence[Candidate]) -> list[float]:
 
 def _starved_odds(rows: Sequence[Candidate], labels: dict[str | None, int]) -> list[float]:
     sizes = Counter(row.model for row in rows)
-    hunger = {model: (_FED + labels.get(model, 0)) ** -2 for model in sizes}
-    total = sum(hunger.values())
+    need = {model: (_PRIOR_LABELS + labels.get(model, 0)) ** -2 for model in sizes}
+    total = sum(need.values())
     return [
-        UNIFORM_SHARE / len(rows) + (1 - UNIFORM_SHARE) * hunger[it.model] / total / sizes[it.model]
+        UNIFORM_SHARE / len(rows) + (1 - UNIFORM_SHARE) * need[it.model] / total / sizes[it.model]
         for it in rows
     ]

@@ -1,4 +1,4 @@
-"""A gold set: what people said of the rows that one judge version has judged."""
+"""The gold set: human labels joined to one judge version's outcomes, and weighted."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,16 +22,17 @@ from venire.store.evidence.picks import Key, Pick, stored_picks
 
 DEMO_TAG = "demo"
 TUNING_SHARE = 0.25
-_MOST_GONE = 0.05
+_MAX_DEPLETION = 0.05
 
 
 @dataclass(slots=True)
 class GoldRow:
+    """An outcome with its human label."""
+
     outcome: Outcome  # scored or abstained
     seq: int  # of the outcome
     label: LabelValue  # the annotators' majority, or their median level
     passed: bool  # for a pair: a won
-    said: tuple[LabelValue, ...]  # by each annotator
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
     revisited: bool  # a later annotator differed from an earlier one
@@ -41,20 +42,20 @@ class GoldRow:
 
 @dataclass(frozen=True, slots=True)
 class GoldSet:
-    rows: list[
-        GoldRow
-    ]  # one an outcome, so variants share a label: estimate from `one_per_label(rows)`
+    """A metric's labelled rows for one judge version, and counts of the labels left out."""
+
+    rows: list[GoldRow]  # one for each outcome; estimate from `one_per_label(rows)`
     revision: int
     sources: tuple[str, ...]
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
-    req_ids: list[str]  # of all that are labelled
-    began: float | None  # when the oldest label came
+    req_ids: list[str]  # of every labelled request
+    first_labelled_at: float | None
     edited: bool  # some label has been replaced or undone
-    opinions: list[list[LabelValue]]  # the annotators' labels of each request, judged or not
+    annotations: list[list[LabelValue]]  # the annotators' labels of each request, judged or not
 
 
 def held_out(row_id: str, purpose: str, share: float = 0.5) -> bool:
-    """Whether a row falls in the `share` set aside. Each `purpose` splits independently."""
+    """Whether a row's hash puts it in the held-out `share`. Each `purpose` has its own split."""
     key = f"{purpose}\0{row_id}".encode(errors="surrogatepass")
     return int.from_bytes(blake2b(key, digest_size=8).digest()) < share * 2**64
 
@@ -69,57 +70,60 @@ def is_demo(tags: Sequence[str]) -> bool:
 
 
 def one_per_label(rows: Iterable[GoldRow]) -> list[GoldRow]:
-    """One row for each label. Variants share theirs, so one of them stands for all, by lot."""
-    alike: defaultdict[Key, list[GoldRow]] = defaultdict(list)
+    """One row for each label. Variants of a request share a label, so a hash picks one."""
+    by_label: defaultdict[Key, list[GoldRow]] = defaultdict(list)
     for row in rows:
-        alike[row.outcome.req_id, row.outcome.content_hash].append(row)
-    return [twins[0] if len(twins) == 1 else _one_for_all(twins) for twins in alike.values()]
+        by_label[row.outcome.req_id, row.outcome.content_hash].append(row)
+    return [
+        variants[0] if len(variants) == 1 else _representative(variants)
+        for variants in by_label.values()
+    ]
 
 
-def _one_for_all(twins: list[GoldRow]) -> GoldRow:
-    twins = sorted(twins, key=lambda row: row.seq)
-    lot = blake2b(twins[0].outcome.req_id.encode(), digest_size=4, person=b"variant").digest()
-    chosen = twins[int.from_bytes(lot) % len(twins)]
-    return replace(chosen, weight=sum(row.weight for row in twins))
+def _representative(variants: list[GoldRow]) -> GoldRow:
+    variants = sorted(variants, key=lambda row: row.seq)
+    digest = blake2b(variants[0].outcome.req_id.encode(), digest_size=4, person=b"variant").digest()
+    chosen = variants[int.from_bytes(digest) % len(variants)]
+    return replace(chosen, weight=sum(row.weight for row in variants))
 
 
 def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet:
-    """Costs an index lookup for each label, however many outcomes there are."""
+    """Read the gold set, with one index lookup for each label."""
     sources = judge.gold_sources(settings)
     labels = stored_labels(db, judge.metric)
     left_out: Counter[str] = Counter()
-    groups = _by_row(db, labels, left_out)
+    groups = _group_by_row(db, labels, left_out)
     req_ids = sorted({req_id for req_id, _ in groups})
     judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
     for seq, o in numbered_outcomes(db, judge.evaluator, judge.version, req_ids):
         if o.source == "venire":
             judged[o.req_id, o.content_hash].append((seq, o))
-        elif o.metric == judge.metric:  # a producer outside does not say what content it judged
+        elif o.metric == judge.metric:  # external outcomes have no content hash
             judged[o.req_id, ""].append((seq, o))
     rows: list[tuple[Key, GoldRow]] = []
-    opinions, scale = [], judge.scale
+    annotations, scale = [], judge.scale
     for key, group in sorted(groups.items()):
         found = judged.get(key) or judged.get((key[0], ""), [])
         real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
         verdicts = [(seq, o) for seq, o in real if o.status in KEPT]
         usable = [label for label in group if label.fits(scale)]
         rescaled = len(usable) < len(group)
-        group = _admitted(usable, sources)
-        said = [it for label in group if (it := _meaning(judge, label)) is not None]
+        group = _from_gold_sources(usable, sources)
+        values = [it for label in group if (it := _label_value(judge, label)) is not None]
         if found and not real:
             left_out["demo"] += 1
             continue
-        if said and group[0].source == "outcomes":
-            opinions.append(said)
-        if not said:
+        if values and group[0].source == "outcomes":
+            annotations.append(values)
+        if not values:
             left_out["other_kind" if group or rescaled else "source_not_gold"] += 1
         elif not verdicts:
             left_out["no_verdict" if found else "not_judged"] += 1
         else:
-            rows += [(key, _row(judge, group, said, *verdict)) for verdict in verdicts]
+            rows += [(key, _row(judge, group, values, *verdict)) for verdict in verdicts]
     picks = stored_picks(db, judge.metric)
     newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
-    _weigh([(row, picks.get(key)) for key, row in newest_first])
+    _set_weights([(row, picks.get(key)) for key, row in newest_first])
     revision = gold_revision(db, judge.metric)
     return GoldSet(
         rows=[row for _, row in rows],
@@ -127,13 +131,13 @@ def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet
         sources=sources,
         left_out=dict(left_out),
         req_ids=req_ids,
-        began=min((label.labelled_at for label in labels), default=None),
+        first_labelled_at=min((label.labelled_at for label in labels), default=None),
         edited=revision > len(labels),
-        opinions=opinions,
+        annotations=annotations,
     )
 
 
-def _by_row(
+def _group_by_row(
     db: Database, labels: Sequence[StoredLabel], left_out: Counter[str]
 ) -> dict[Key, list[StoredLabel]]:
     contents = known_contents(db, list({it.req_id for it in labels if not it.content_hash}))
@@ -144,23 +148,25 @@ def _by_row(
         hashes = [label.content_hash] if label.content_hash else contents.get(label.req_id, [""])
         if len(hashes) == 1:
             groups[label.req_id, min(hashes)].append(label)
-    _merge_unnamed(list(groups.values()))
+    _drop_unnamed_copies(list(groups.values()))
     return groups
 
 
-def _merge_unnamed(groups: list[list[StoredLabel]]) -> None:
-    """A file imported once without a name and once with one is not two people who agree."""
+def _drop_unnamed_copies(groups: list[list[StoredLabel]]) -> None:
+    """Count a file once if it was imported both with and without an annotator's name."""
     differs: dict[str, bool] = {}
     for group in groups:
-        said = {it.annotator: it.said for it in group if it.source == "outcomes"}
-        if unnamed := said.pop("", None):
-            differs |= {name: differs.get(name) or it != unnamed for name, it in said.items()}
+        by_annotator = {it.annotator: it.said for it in group if it.source == "outcomes"}
+        if unnamed := by_annotator.pop("", None):
+            differs |= {
+                name: differs.get(name) or it != unnamed for name, it in by_annotator.items()
+            }
     for group in groups if differs else ():
         if any(differs.get(it.annotator) is False for it in group):
             group[:] = [it for it in group if it.annotator]
 
 
-def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLabel]:
+def _from_gold_sources(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLabel]:
     """An annotator's label outranks feedback."""
     group = [label for label in group if label.source in sources]
     return [label for label in group if label.source == "outcomes"] or group
@@ -169,33 +175,32 @@ def _admitted(group: list[StoredLabel], sources: Sequence[str]) -> list[StoredLa
 def _row(
     judge: JudgeVersion,
     labels: list[StoredLabel],
-    said: list[LabelValue],
+    values: list[LabelValue],
     seq: int,
     outcome: Outcome,
 ) -> GoldRow:
-    if any(isinstance(it, bool) for it in said):
-        said = [judge.passes(it) for it in said]
-    label = _consensus(said, outcome.req_id)
+    if any(isinstance(it, bool) for it in values):
+        values = [judge.passes(it) for it in values]
+    label = _consensus(values, outcome.req_id)
     return GoldRow(
         outcome,
         seq,
         label,
         judge.passes(label),
-        tuple(said),
         max(it.revision for it in labels),
         min(it.first_revision for it in labels),
-        len(set(said)) > 1 and len({it.labelled_at for it in labels}) > 1,
+        len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1,
     )
 
 
-def _meaning(judge: JudgeVersion, label: StoredLabel) -> LabelValue | None:
+def _label_value(judge: JudgeVersion, label: StoredLabel) -> LabelValue | None:
     passed = None if label.passed is None else bool(label.passed)
     if judge.kind == "pairwise":
         by_value = {1.0: "a", 0.5: "tie", 0.0: "b"}
         return label.winner or (None if label.value is None else by_value.get(label.value))
     if levels := judge.levels:
         score = label.score
-        # Beside `pass`, a value of 0 or 1 only repeats it.
+        # When `pass` is given, a value of 0 or 1 only repeats it and is not a level.
         if score is None and label.value is not None and (passed is None or 0 < label.value < 1):
             score = levels[0] + label.value * (levels[-1] - levels[0])
         if score is not None and levels[0] <= score <= levels[-1]:
@@ -204,17 +209,17 @@ def _meaning(judge: JudgeVersion, label: StoredLabel) -> LabelValue | None:
     return label.value >= 0.5 if passed is None and label.value is not None else passed
 
 
-def _consensus(said: list[LabelValue], req_id: str) -> LabelValue:
-    """An even split is settled by lot: dropping the hard rows would flatter the judge."""
-    if len(said) == 1:
-        return said[0]
-    levels = [it for it in said if type(it) is int]
-    leaders = [median_low(levels), median_high(levels)] if levels else sorted(multimode(said))
+def _consensus(values: list[LabelValue], req_id: str) -> LabelValue:
+    """The majority or median. A hash breaks ties: dropping those rows would flatter the judge."""
+    if len(values) == 1:
+        return values[0]
+    levels = [it for it in values if type(it) is int]
+    leaders = [median_low(levels), median_high(levels)] if levels else sorted(multimode(values))
     return leaders[crc32(req_id.encode()) % len(leaders)]
 
 
-def _weigh(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
-    """Undo the queue's preferences, by the levelled estimator of Farquhar et al. (2021).
+def _set_weights(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
+    """Correct for the queue's sampling with the levelled estimator of Farquhar et al. (2021).
 
     A pick's correction fades as the pool that it came from gets labelled, so that a file
     labelled in full has equal weights in whatever order it was done.
@@ -237,14 +242,14 @@ def _weigh(newest_first: list[tuple[GoldRow, Pick | None]]) -> None:
         within[segment] += row.weight
         if not (pick and pick.one_segment):
             traffic[segment] += corrected
-    # Favouring a segment changes nothing within it, but must not make it look commoner.
+    # Rescale each segment to its share of the traffic, in case the queue favoured it.
     for row, _ in newest_first if traffic else ():
         segment = row.outcome.model
         share = traffic.get(segment) or within[segment] / later[segment]
         row.weight *= share / within[segment]
-    # Once many hard cases are gone from a pool, even a uniform pick from it is an easy one.
-    gone = 0.0
+    # Once many hard cases have left a pool, even a uniform pick from it is biased to easy rows.
+    depleted = 0.0
     for row, pick in reversed(newest_first):
         if pick and not row.uniform:
-            gone += 1 / pick.pool
-        row.uniform &= gone <= _MOST_GONE
+            depleted += 1 / pick.pool
+        row.uniform &= depleted <= _MAX_DEPLETION

@@ -1,4 +1,4 @@
-"""Imports human labels."""
+"""Checks the rows of a label file against the judges, and saves them."""
 
 import re
 from collections import Counter, defaultdict
@@ -27,12 +27,14 @@ from venire.store.evidence.picks import stored_picks
 UNDO = "undo"
 _PASSED = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1"), True)
 _PASSED |= dict.fromkeys(("fail", "failed", "false", "no", "n", "0"), False)
-_WHOLE = re.compile(r"([+-]?[0-9]{1,9})(?:[.,]0+)?")
+_INTEGER = re.compile(r"([+-]?[0-9]{1,9})(?:[.,]0+)?")
 _HASH = re.compile(r"[0-9a-f]{32}")
 _CHUNK = 2000
 
 
 class Imported(msgspec.Struct):
+    """The counts of an import, and the rows that it refused."""
+
     added: int = 0
     replaced: int = 0
     unchanged: int = 0
@@ -51,18 +53,18 @@ def import_labels(
     metric: str | None = None,
     annotator: str | None = None,
 ) -> Imported:
-    """Save all that are sound. `metric` and `annotator` stand in where a row has none."""
+    """Save the valid rows. `metric` and `annotator` are defaults for rows that have none."""
     result = Imported(refused=[row for row in rows if isinstance(row, Unreadable)])
     filled = [row for row in rows if isinstance(row, LabelRow) and row.label]
     result.blank = len(rows) - len(filled) - len(result.refused)
     by_metric = _judges_by_metric(store, plan, filled, metric)
     with store.reading() as db:
-        handed_out: dict[str, list[str]] = defaultdict(list)
+        exported_ids: dict[str, list[str]] = defaultdict(list)
         for name in {it.metric for it in by_metric.values() if isinstance(it, JudgeVersion)}:
             for req_id, content_hash in stored_picks(db, name):
-                handed_out[content_hash].append(req_id)
+                exported_ids[content_hash].append(req_id)
         ids = {spelling for row in filled for spelling in (row.req_id, unescaped(row.req_id))}
-        ids.update(req_id for row in filled for req_id in handed_out.get(row.content_hash, ()))
+        ids.update(req_id for row in filled for req_id in exported_ids.get(row.content_hash, ()))
         contents = known_contents(db, list(ids))
     judges = {
         name for it in plan.evaluators for name in (it.id, *(s.model for s in it.judge.seats))
@@ -73,13 +75,13 @@ def import_labels(
         if row.annotator in judges:
             found: Label | str = "its annotator is a judge, and only people's labels are gold"
         else:
-            found = _label(row, by_metric[row.metric], contents, handed_out)
+            found = _label(row, by_metric[row.metric], contents, exported_ids)
         if isinstance(found, str):
             result.refused.append(Unreadable(row.place, found))
         else:
             key = found.metric, found.req_id, found.content_hash, found.annotator, found.source
             labels[key].append((row.place, found))
-    _save(store, list(_without_clashes(labels.values(), result)), contents, result)
+    _save(store, list(_without_conflicts(labels.values(), result)), contents, result)
     return result
 
 
@@ -97,16 +99,16 @@ def _judges_by_metric(
             except SetupError as error:
                 by_metric[name] = str(error)
     if not metric and (unnamed := Counter(row.label for row in rows if not row.metric)):
-        by_metric[""] = _fitting(judges_of(plan), unnamed)
+        by_metric[""] = _infer_judge(judges_of(plan), unnamed)
     return by_metric
 
 
-def _fitting(judges: Sequence[JudgeVersion], labels: Counter[str]) -> JudgeVersion:
+def _infer_judge(judges: Sequence[JudgeVersion], labels: Counter[str]) -> JudgeVersion:
     def fit(judge: JudgeVersion) -> tuple[int, int]:
-        """A rubric takes pass and fail too, but they are more likely meant for another judge."""
-        read = [(_said(judge, label), count) for label, count in labels.items()]
-        fitting = [(said, count) for said, count in read if said is not None]
-        natural = sum(count for said, count in fitting if not judge.levels or "score" in said)
+        """How well the labels fit. A rubric accepts pass and fail, but ranks lower for them."""
+        read = [(_label_fields(judge, label), count) for label, count in labels.items()]
+        fitting = [(fields, count) for fields, count in read if fields is not None]
+        natural = sum(count for fields, count in fitting if not judge.levels or "score" in fields)
         return natural, sum(count for _, count in fitting)
 
     best = max(map(fit, judges), default=None)
@@ -117,20 +119,16 @@ def _fitting(judges: Sequence[JudgeVersion], labels: Counter[str]) -> JudgeVersi
     return metrics.popitem()[1]
 
 
-def _said(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
+def _label_fields(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
     """The fields of the `Label` that this text means."""
     if label == UNDO:
         return {}
     if judge.kind == "pairwise":
         return {"winner": label, "passed": label == "a"} if label in ("a", "b", "tie") else None
-    if number := _WHOLE.fullmatch(label):
+    if number := _INTEGER.fullmatch(label):
         level = int(number[1])
         if judge.levels:
-            fields = {
-                "score": float(level),
-                "passed": judge.passes(level),
-                "scale": judge.scale,
-            }
+            fields = {"score": float(level), "passed": judge.passes(level), "scale": judge.scale}
             return fields if level in judge.levels else None
         label = str(level)
     return {"passed": _PASSED[label]} if label in _PASSED else None
@@ -140,19 +138,19 @@ def _label(
     row: LabelRow,
     judge: JudgeVersion | str,
     contents: dict[str, set[str]],
-    handed_out: dict[str, list[str]],
+    exported_ids: dict[str, list[str]],
 ) -> Label | str:
     if isinstance(judge, str):
         return judge
     if row.levels not in ("", levels_cell(judge.levels)) and row.label != UNDO:
         return f"its sheet is for a scale that {judge.metric} no longer has; export a new one"
-    if (said := _said(judge, row.label)) is None:
+    if (fields := _label_fields(judge, row.label)) is None:
         return f"{row.label[:40]!r} is not a label of {judge.metric}; write {judge.choices}"
     if row.content_hash and not _HASH.fullmatch(row.content_hash):
         return "its `content_hash` is damaged; restore it from the exported sheet, or empty it"
     req_id = row.req_id if row.req_id in contents else unescaped(row.req_id)
     # A spreadsheet turns the id 007 into 7. The hash beside it tells which row it was.
-    exported = handed_out.get(row.content_hash, [])
+    exported = exported_ids.get(row.content_hash, [])
     known = contents.get(req_id, set())
     if len(exported) == 1 and row.content_hash not in known and not row.own_content:
         req_id = exported[0]
@@ -160,10 +158,10 @@ def _label(
         return "it has no `id`; add the request's, or point to it with --map id=COLUMN"
     content_hash = row.content_hash or (row.own_content if row.own_content in known else "")
     source: Source = "feedback" if row.feedback else "outcomes"
-    return Label(req_id, judge.metric, row.annotator, source, content_hash, **said)
+    return Label(req_id, judge.metric, row.annotator, source, content_hash, **fields)
 
 
-def _without_clashes(
+def _without_conflicts(
     groups: Iterable[list[tuple[str, Label]]], result: Imported
 ) -> Iterable[tuple[str, Label]]:
     for group in groups:

@@ -1,4 +1,4 @@
-"""Reads a file of labels, as far as that can be done without the store."""
+"""Parses a file of labels. It does not use the store."""
 
 import os
 from collections import Counter
@@ -22,24 +22,26 @@ _MODEL_SOURCES = ("model", "judge", "llm", "venire", "sidecar")
 
 @dataclass(slots=True)
 class LabelRow:
+    """One row of a label file, not yet checked against a judge."""
+
     place: str
-    req_id: str  # as written, which may be as a sheet escaped it
+    req_id: str  # as written, perhaps with a spreadsheet escape
     label: str  # in lower case; empty if it is not filled in
     annotator: str
     metric: str
     content_hash: str
     feedback: bool
     levels: str = ""  # of the rubric that its sheet was made for
-    own_content: str = ""  # the hash of the text beside the label, where that may be needed
+    own_content: str = ""  # the hash of the row's own text, if the file is a labelled log
 
 
 def levels_cell(levels: Sequence[int]) -> str:
-    """Written so that no spreadsheet takes it for a number, a date or a formula."""
+    """A rubric's levels, in a form that no spreadsheet reads as a number, date or formula."""
     return f"({'|'.join(map(str, levels))})"
 
 
 def read_label_rows(path: str | Path, mapping: Mapping[str, str]) -> list[LabelRow | Unreadable]:
-    """`mapping` says where the label's columns are, and those of the record beside it."""
+    """`mapping` locates the label's columns, and the record's if the file is a labelled log."""
     paths = {name: mapping.get(name, name) for name in OWN_COLUMNS}
     of_record = {name: at for name, at in mapping.items() if name not in OWN_COLUMNS}
     rows: list[LabelRow | Unreadable] = []
@@ -83,7 +85,7 @@ def _parse(
 def _read_contents(
     path: str | Path, mapping: Mapping[str, str], rows: list[LabelRow | Unreadable]
 ) -> None:
-    """In a labelled log, a row's own text says which request it is, as it did to `score`."""
+    """In a labelled log, identify each row by its text, as `score` did."""
     unsure = [row for row in rows if isinstance(row, LabelRow) and not row.content_hash]
     if not unsure or not os.path.isfile(path):  # noqa: PTH113 (never raises)
         return
@@ -99,7 +101,7 @@ def _read_contents(
     for row, key in zip(rows, found, strict=True):
         if key and isinstance(row, LabelRow) and not row.content_hash:
             row.req_id, row.own_content = row.req_id or key[0], key[1]
-    # An id that the file itself gives to several texts can only mean the one in its row.
+    # Where the file uses one id for several texts, each label is for its own row's text.
     texts = Counter(req_id for req_id, _ in {(row.req_id, row.own_content) for row in unsure})
     for row in unsure:
         if texts[row.req_id] > 1:

@@ -24,7 +24,7 @@ _CHUNK = 2000
 def from_store(
     store: Store, judge: JudgeVersion, count: int, segment: str | None
 ) -> list[AnnotationItem]:
-    """Rows whose text was captured, if there are any. A sheet takes no lease."""
+    """Draw rows from the store, with captured text if any has it. They are not leased."""
     with_text = claim(store, judge, count, segment=segment, seconds=0).items
     return (
         with_text or claim(store, judge, count, segment=segment, seconds=0, with_text=False).items
@@ -38,15 +38,15 @@ def from_log(
     segment: str | None,
     records: Iterable[tuple[Record, bool]],
 ) -> list[AnnotationItem]:
-    """Rows of a log that have a verdict, then those marked as in the judge's sample."""
+    """Draw rows from a log: first those with a verdict, then those marked as sampled."""
     with store.reading() as db:
         labels = stored_labels(db, judge.metric)
-    done = {
+    labelled = {
         (it.req_id, it.content_hash)
         for it in labels
         if it.source == "outcomes" and it.fits(judge.scale)
     }
-    salt, seen = uuid4().hex, 0  # by a hash, so that a repeated row gets no second chance
+    salt, seen = uuid4().hex, 0  # ranked by a salted hash, so a repeated row has one chance
 
     def candidates() -> Iterator[tuple[tuple[bool, int], str, Record]]:
         nonlocal seen
@@ -61,11 +61,11 @@ def from_log(
                 judged = kept_outcomes(db, judge.evaluator, judge.version, ids)
             for record, sampled in chunk:
                 key = record.id, record.content_hash()
-                if (sampled or key in judged) and done.isdisjoint((key, (record.id, ""))):
+                if (sampled or key in judged) and labelled.isdisjoint((key, (record.id, ""))):
                     seen += 1
                     yield (key not in judged, hash((salt, key))), key[1], record
 
-    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # variants and repeats fall together
+    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # variants and repeats share a key
     rows = candidates()
     while some := list(islice(rows, max(count, _CHUNK))):
         drawn = {(rank, content_hash): record for rank, content_hash, record in some} | drawn
@@ -89,18 +89,18 @@ def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: 
     texts = {"context": "context", "prompt": "instruction", "reference": "reference"}
     texts |= {"response_a": "output", "response_b": "output_b"} if pairs else {"response": "output"}
     texts = {name: at for name, at in texts.items() if any(getattr(it, at) for it in items)}
-    fitted = ([_fitted(getattr(it, at)) for at in texts.values()] for it in items)
+    truncated = ([_truncated(getattr(it, at)) for at in texts.values()] for it in items)
     scale = {"rubric_levels": levels_cell(levels)} if levels else {}
     rows = (
         (it.req_id, "", "", *cells, it.metric, *scale.values(), it.content_hash)
-        for it, cells in zip(items, fitted, strict=True)
+        for it, cells in zip(items, truncated, strict=True)
     )
     write_sheet(
         ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"], rows, stream
     )
 
 
-def _fitted(text: str | None) -> str | None:
+def _truncated(text: str | None) -> str | None:
     if text is None or len(text) <= _LONGEST_CELL:
         return text
     half = _LONGEST_CELL // 2

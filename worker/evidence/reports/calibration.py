@@ -1,4 +1,4 @@
-"""When a judge's calibration is fitted again, and when it may be believed."""
+"""Refits a judge's calibration when it is due, and says whether it can be used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ import msgspec
 
 from venire.config.schema.settings import Evals, QualityCalibration
 from venire.evidence.labels.gold import GoldRow, gold_set, held_out, one_per_label
-from venire.evidence.reports.drift import WINDOW, DriftScan, DriftState, scan_drift
+from venire.evidence.reports.drift import WINDOW, DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import grouped
 from venire.evidence.stats.calibration import CalibrationMap, calibrate
+from venire.evidence.stats.drift import DriftState
 from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.outcome import Outcome
 from venire.store import Database, Store
@@ -21,12 +22,13 @@ from venire.store.evidence.calibrations import replace_fits, stored_fits
 from venire.store.reporting.counts import count_outcomes
 
 Trigger = Literal["new_version", "config", "drift", "stale", "schedule"]
+CalibrationState = Literal["calibrated", "too_few", "contradicted", "drifting"]
 
 DEFAULT_MIN_N = 50
 
 
 class StoredFit(msgspec.Struct, frozen=True):
-    """One segment's fit, with all that tells whether another is due."""
+    """One segment's stored fit, with what is needed to tell when a refit is due."""
 
     result: CalibrationMap | None
     why_not: str | None
@@ -37,13 +39,13 @@ class StoredFit(msgspec.Struct, frozen=True):
     gold: str  # a digest of the labelled rows
     drifting: bool
     drifted_at: datetime | None  # the start of the window in which drift last began to fire
-    predates_drift: bool  # too few labels are on later requests, so earlier ones are used too
+    predates_drift: bool  # too few labels follow the drift, so earlier ones are used too
 
 
 class CalibrationStatus(msgspec.Struct, frozen=True, kw_only=True):
-    """What may be said of one segment now."""
+    """One segment's calibration as it is reported: the map, or why there is none."""
 
-    state: Literal["calibrated", "too_few", "contradicted", "drifting"]
+    state: CalibrationState
     why_not: str | None
     drift: DriftState
     labels: int
@@ -55,7 +57,7 @@ class CalibrationStatus(msgspec.Struct, frozen=True, kw_only=True):
     refitted: bool
 
     def probability(self, outcome: Outcome) -> Estimate | None:
-        """That a person would pass this outcome's response."""
+        """The probability that a person would pass this outcome's response."""
         score = raw_score(outcome)
         if self.calibration is None or score is None:
             return None
@@ -64,6 +66,8 @@ class CalibrationStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class CalibrationReview:
+    """An evaluator's fits and their statuses, by judged model."""
+
     fits: dict[str, StoredFit]
     statuses: dict[str, CalibrationStatus]  # by model; "" for the rows that name none
     changed: bool
@@ -81,7 +85,7 @@ def raw_score(outcome: Outcome) -> float | None:
 def review_calibration(
     db: Database, evaluator: KnownEvaluator, settings: Evals
 ) -> CalibrationReview:
-    """Refits what is due, in memory, so that a reader never sees a status that is out of date."""
+    """Refit what is due, in memory only, so that a reader never sees a stale calibration."""
     quality, judge = settings.calibration.quality, evaluator.judge_version
     if not quality.enabled or evaluator.is_check:
         return CalibrationReview({}, {}, False)
@@ -94,7 +98,7 @@ def review_calibration(
     fits, statuses = {}, {}
     for model in sorted(models):
         last = msgspec.json.decode(stored[model], type=StoredFit) if model in stored else None
-        fit = fits[model] = _current(
+        fit = fits[model] = _refit_if_due(
             last, one_per_label(labelled[model]), quality, scan, model, db.now
         )
         statuses[model] = _status(fit, scan.state_of(model), refitted=fit is not last)
@@ -103,7 +107,7 @@ def review_calibration(
 
 
 def refit(store: Store, evaluator: KnownEvaluator, settings: Evals) -> dict[str, CalibrationStatus]:
-    """CalibrationReview, and keep the fits that were due."""
+    """Refit what is due, and store it."""
     with store.reading() as db:
         review = review_calibration(db, evaluator, settings)
     if review.changed:
@@ -115,7 +119,7 @@ def refit(store: Store, evaluator: KnownEvaluator, settings: Evals) -> dict[str,
     return review.statuses
 
 
-def _current(
+def _refit_if_due(
     last: StoredFit | None,
     rows: Sequence[GoldRow],
     quality: QualityCalibration,
@@ -157,21 +161,21 @@ def _current(
 
 def _fit(rows: Sequence[GoldRow], confidence: float, min_n: int) -> CalibrationMap | TooFew:
     scores = [raw_score(row.outcome) or 0.0 for row in rows]
-    # The tries of one case stay on one side, or the holdout would have been seen.
+    # Split by case, so that tries of one case cannot leak into the holdout.
     holdout = [held_out(row.outcome.case or row.outcome.req_id, "calibration") for row in rows]
     return calibrate(scores, [row.passed for row in rows], holdout, confidence, min_n)
 
 
 def _status(fit: StoredFit, drift: DriftState, *, refitted: bool) -> CalibrationStatus:
     result, why = fit.result, fit.why_not
-    state: Literal["calibrated", "too_few", "contradicted", "drifting"] = "calibrated"
+    state: CalibrationState = "calibrated"
     if result is None:
         state = "too_few"
     elif drift == "drifting":
         state, why = "drifting", "drift is firing"
     elif not result.calibrated:
         state = "contradicted"
-        why = f"the holdout's error, {result.ece:.3f}, is past chance's {result.ece_limit:.3f}"
+        why = f"the holdout's error, {result.ece:.3f}, is over the limit of {result.ece_limit:.3f}"
     return CalibrationStatus(
         state=state,
         why_not=why,

@@ -1,4 +1,4 @@
-"""Whether file B's answers pass less often than file A's."""
+"""Compares two files: pairs their rows, and tests whether B passes less often than A."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from venire.evidence.stats.differences import (
     Conclusion,
-    Pairs,
+    PairedCounts,
     case_difference,
     conclude,
     independent_difference,
@@ -38,22 +38,22 @@ def choose_pairing(a: Iterable[Record], b: Iterable[Record]) -> PairedOn | None:
 
     An id made from a row's content matches only the answers that have not changed.
     """
-    (keys_a, asked_a), (keys_b, asked_b) = _keys(a), _keys(b)
+    (keys_a, rows_a), (keys_b, rows_b) = _keys(a), _keys(b)
     shared: dict[PairedOn, int] = {}
     for on in keys_a:
         common = len(keys_a[on] & keys_b[on])
         least = LEAST_SHARED * min(len(keys_a[on]), len(keys_b[on]))
         if on == "prompt":  # one fixed instruction in every row does not make them one case
-            least = max(least, min(MIN_CASES, len(asked_a), len(asked_b)))
+            least = max(least, min(MIN_CASES, len(rows_a), len(rows_b)))
         if common and common >= least:
             shared[on] = common
     if "id" in shared and "prompt" in shared:  # ids that are row numbers match in any order
-        shared["id"] = len(asked_a & asked_b)
+        shared["id"] = len(rows_a & rows_b)
     return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
 
 
 def aligned(record: Record, on: PairedOn | None) -> Record:
-    """The record, with its `case` or else its id as its key. Sampling goes by the same."""
+    """The record with `case` set so that pairing and sampling use the same key."""
     if on == "id":
         return replace(record, case=None)
     if on == "prompt":
@@ -64,26 +64,28 @@ def aligned(record: Record, on: PairedOn | None) -> Record:
 def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], set[object]]:
     """The keys of each kind, and each id with its prompt."""
     keys: dict[PairedOn, set[str | None]] = {"case": set(), "id": set(), "prompt": set()}
-    asked: set[object] = set()
+    rows: set[object] = set()
     for record in records:
         prompt = _prompt_key(record)
-        asked.add((record.id, prompt))
+        rows.add((record.id, prompt))
         keys["case"].add(record.case)
         keys["id"].add(record.id)
         keys["prompt"].add(prompt)
-    return {on: found - {None} for on, found in keys.items()}, asked
+    return {on: found - {None} for on, found in keys.items()}, rows
 
 
 def _prompt_key(record: Record) -> str | None:
-    """Only what the user said: the system prompt and the other turns may be what was changed."""
+    """A hash of the user's turns only: the system prompt may be what changed between files."""
     texts = (normalize("NFKC", turn.text) for turn in record.turns if turn.role == "user")
-    said = "\0".join(" ".join(text.split()) for text in texts)
-    digest = blake2b(said.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-    return MADE_UP_CASE + digest if said else None
+    prompt = "\0".join(" ".join(text.split()) for text in texts)
+    digest = blake2b(prompt.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+    return MADE_UP_CASE + digest if prompt else None
 
 
 class Side(msgspec.Struct, frozen=True):
-    sampled: int  # and reached
+    """One evaluator's counts and pass rate on one file."""
+
+    sampled: int  # and reached before any stop
     scored: int
     passed: int
     abstained: int
@@ -96,22 +98,26 @@ class Side(msgspec.Struct, frozen=True):
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    """One evaluator's comparison of B with A."""
+
     eval_ver: str
     basis: Basis
     a: Side
     b: Side
     pairs: int | None  # cases with a verdict on both sides
-    difference: float | None  # B less A
+    difference: float | None  # B minus A
     interval: Interval | None
     p_value: float | None  # McNemar's, where each case was tried once
     better: int | None  # cases that B passes more often than A
     worse: int | None
-    regressions: list[str]  # ids of the first rows of B that fail in those
+    regressions: list[str]  # ids of B's failing rows in the first few worse cases
     conclusion: Conclusion
     why_not: str | None
 
 
 class Comparison(msgspec.Struct, frozen=True):
+    """The result of `compare`."""
+
     paired_on: PairedOn | None
     max_drop: float | None
     read: dict[str, int]  # by side
@@ -138,7 +144,7 @@ class Comparison(msgspec.Struct, frozen=True):
         return None
 
     def exit_status(self) -> int:
-        """Without `max_drop` nobody asked for proof that B is no worse, but a drop still fails."""
+        """4 if B is worse. 5 if `max_drop` is set and B is not shown to be within it. Else 0."""
         results = self.evaluators.values()
         found = {result.conclusion for result in results if result.a.sampled or result.b.sampled}
         if "worse" in found:
@@ -167,7 +173,7 @@ class _Results:
             self.causes[outcome.cause or outcome.status] += 1
 
     def effective(self) -> tuple[float, float]:
-        """Passes and verdicts, scaled down as far as the tries of a case are alike."""
+        """Passes and verdicts, scaled down by the design effect of repeated tries."""
         cases = Counter((len(tries), sum(tries), 1.0) for tries in self.cases.values())
         effect = design_effect(cases) if cases else 1
         tries = self.cases.values()
@@ -190,7 +196,7 @@ class _Results:
 
 
 class Comparer:
-    """Both files go through one scoring, so a cap cuts them off at the same case."""
+    """Collects both files' outcomes from one run, so that a cap stops both at the same case."""
 
     def __init__(self, paired_on: PairedOn | None) -> None:
         self._paired_on = paired_on
@@ -207,8 +213,8 @@ class Comparer:
                 self._cut_off[side] += isinstance(item, CutOff)
                 if isinstance(item, Record):
                     item = aligned(item, self._paired_on)
-                    alike = self._cases[side].setdefault((item.id, item.content_hash()), {})
-                    alike[Variant(item.model, item.tags)] = item.case or item.id
+                    variants = self._cases[side].setdefault((item.id, item.content_hash()), {})
+                    variants[Variant(item.model, item.tags)] = item.case or item.id
                 yield item
 
     def take(self, outcomes: Iterable[Outcome]) -> None:
@@ -270,5 +276,7 @@ def _paired(
     if any(len(tries) > 1 for tries in (*a, *b)):
         return case_difference(list(map(_rate, a)), list(map(_rate, b))), None
     cells = Counter((old, new) for (old,), (new,) in zip(a, b, strict=True))
-    pairs = Pairs(cells[True, True], cells[True, False], cells[False, True], cells[False, False])
+    pairs = PairedCounts(
+        cells[True, True], cells[True, False], cells[False, True], cells[False, False]
+    )
     return paired_difference(pairs), mcnemar(pairs) if cells else None

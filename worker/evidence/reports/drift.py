@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Literal
 
 import msgspec
 
 from venire.config.schema.settings import Drift
-from venire.evidence.reports.figures import clustering, figures_of, grouped
+from venire.evidence.reports.figures import design_effect_in, figures_of, grouped
 from venire.evidence.stats.drift import (
     MIN_BUCKET,
     MIN_HISTORY,
-    Finding,
+    DriftState,
+    DriftStatistic,
     drift_state,
     psi_window,
     robust_seasonal,
@@ -24,8 +24,6 @@ from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, HOUR
 from venire.store.reporting.counts import Count, Scope, count_hours, count_outcomes, latest_hour
 
-DriftState = Literal["drifting", "clean", "unmeasured"]
-
 PSI, SEASONAL = "psi-window-v1", "robust-seasonal-v1"
 WINDOW, BASELINE = DAY, 7 * DAY
 _DAYS_BACK = range(1, 29)
@@ -33,6 +31,8 @@ _WEEKS_BACK = range(7, 57, 7)
 
 
 class DetectorResult(msgspec.Struct, frozen=True):
+    """One detector's result for one judged model."""
+
     state: DriftState
     statistic: float | None = None  # PSI, or a signed z
     threshold: float | None = None
@@ -42,13 +42,17 @@ class DetectorResult(msgspec.Struct, frozen=True):
 
 
 class SegmentDrift(msgspec.Struct, frozen=True):
+    """One judged model's drift state."""
+
     state: DriftState
     checks: dict[str, DetectorResult]  # by detector
 
 
 class DriftScan(msgspec.Struct, frozen=True):
+    """An evaluator's drift state, overall and by judged model."""
+
     eval_ver: str
-    state: DriftState  # `clean` speaks only for the segments that were measured
+    state: DriftState  # `clean` covers only the segments that were measured
     detectors: list[str] = []  # those that ran
     as_of: datetime | None = None  # the end of the last hour with a verdict
     segments: dict[str, SegmentDrift] = {}  # by model; "" for the rows that name none
@@ -71,7 +75,7 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
     recent = replace(scope, since=end - WINDOW - BASELINE, until=end)
     before = count_outcomes(db, replace(recent, until=end - WINDOW))
     after = count_outcomes(db, replace(recent, since=end - WINDOW))
-    clustered = clustering(db, recent, before + after)
+    inflation = design_effect_in(db, recent, before + after)
     days = {0, *_DAYS_BACK, *_WEEKS_BACK} if SEASONAL in detectors else set()
     hours = [start - day * DAY for start in (hour, hour - HOUR) for day in days]
     baseline, current, hourly = map(_by_model, (before, after, count_hours(db, scope, hours)))
@@ -79,42 +83,42 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
     segments = {}
     for model in sorted(current):
         found = {
-            name: _psi(baseline[model], current[model], clustered, tests)
+            name: _psi(baseline[model], current[model], inflation, tests)
             if name == PSI
-            else _seasonal(hourly[model], hour, clustered, tests)
+            else _seasonal(hourly[model], hour, inflation, tests)
             for name in detectors
         }
-        state = drift_state(finding for finding, _, _ in found.values())
+        state = drift_state(test for test, _, _ in found.values())
         segments[model] = SegmentDrift(state, {name: _result(*it) for name, it in found.items()})
-    state = _gravest([segment.state for segment in segments.values()])
-    thin = "there are too few verdicts" if state == "unmeasured" else None
+    state = _worst([segment.state for segment in segments.values()])
+    too_few = "there are too few verdicts" if state == "unmeasured" else None
     return DriftScan(
-        scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, thin
+        scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, too_few
     )
 
 
-def _gravest(states: Sequence[DriftState]) -> DriftState:
+def _worst(states: Sequence[DriftState]) -> DriftState:
     return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"
 
 
-_Found = tuple[Finding | TooFew, Sequence[Count], Sequence[Count]]  # with the usual and the new
+_Detection = tuple[DriftStatistic | TooFew, Sequence[Count], Sequence[Count]]  # baseline, current
 
 
 def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:
     return grouped(counts, lambda count: [count.model] if count.status in KEPT else [])
 
 
-def _psi(baseline: list[Count], current: list[Count], clustered: float, tests: int) -> _Found:
-    before, after = _bins(baseline, clustered), _bins(current, clustered)
+def _psi(baseline: list[Count], current: list[Count], inflation: float, tests: int) -> _Detection:
+    before, after = _bins(baseline, inflation), _bins(current, inflation)
     bins = sorted({*before, *after})
     return psi_window([before[b] for b in bins], [after[b] for b in bins], tests), baseline, current
 
 
-def _seasonal(counts: list[Count], hour: int, clustered: float, tests: int) -> _Found:
+def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> _Detection:
     buckets = grouped(counts, lambda count: [count.start] if count.passed >= 0 else [])
 
     def bucket(start: int) -> tuple[float, float]:
-        bins = _bins(buckets[start], clustered)
+        bins = _bins(buckets[start], inflation)
         return sum(rows for (passed, _), rows in bins.items() if passed), sum(bins.values())
 
     def full(starts: Sequence[int]) -> list[int]:
@@ -124,25 +128,25 @@ def _seasonal(counts: list[Count], hour: int, clustered: float, tests: int) -> _
     past = full([hour - day * DAY for day in _WEEKS_BACK])
     if len(past) < MIN_HISTORY:
         past = full([hour - day * DAY for day in _DAYS_BACK])
-    finding = robust_seasonal(map(bucket, past), bucket(hour), tests)
-    return finding, [count for start in past for count in buckets[start]], buckets[hour]
+    test = robust_seasonal(map(bucket, past), bucket(hour), tests)
+    return test, [count for start in past for count in buckets[start]], buckets[hour]
 
 
-def _bins(counts: Sequence[Count], clustered: float) -> dict[tuple[int, int], float]:
-    """The traffic's shares by verdict and value, as so many independent, equally likely rows."""
+def _bins(counts: Sequence[Count], inflation: float) -> dict[tuple[int, int], float]:
+    """Effective counts by verdict and value, allowing for weights and the design effect."""
     bins: defaultdict[tuple[int, int], float] = defaultdict(float)
     for count in counts:
         bins[count.passed, count.tenth] += count.w
-    scale = sum(bins.values()) / (clustered * sum(count.ww for count in counts) or 1)
+    scale = sum(bins.values()) / (inflation * sum(count.ww for count in counts) or 1)
     for key in bins:
         bins[key] = round(bins[key] * scale, 6)
     return bins
 
 
 def _result(
-    finding: Finding | TooFew, usual: Sequence[Count], new: Sequence[Count]
+    test: DriftStatistic | TooFew, usual: Sequence[Count], new: Sequence[Count]
 ) -> DetectorResult:
-    if isinstance(finding, TooFew):
-        return DetectorResult("unmeasured", why_unmeasured=str(finding))
+    if isinstance(test, TooFew):
+        return DetectorResult("unmeasured", why_unmeasured=str(test))
     rates = figures_of(new).pass_rate, figures_of(usual).pass_rate
-    return DetectorResult(drift_state([finding]), finding.statistic, finding.threshold, *rates)
+    return DetectorResult(drift_state([test]), test.statistic, test.threshold, *rates)

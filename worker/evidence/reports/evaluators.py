@@ -1,4 +1,4 @@
-"""Which version of each evaluator a reader of the store means."""
+"""Lists the evaluators that reports and pages show, each at one version."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,12 +13,14 @@ from venire.store.reporting.counts import Scope, StoredVersion, stored_versions
 
 @dataclass(frozen=True, slots=True)
 class KnownEvaluator:
-    name: str  # the evaluator's id; `id/metric` for an outside producer where that is unclear
+    """An evaluator that is configured or has stored outcomes, at the version to show."""
+
+    name: str  # the evaluator's id, or `id/metric` if an external one needs telling apart
     judge_version: JudgeVersion
     outside: bool = False
-    expected: bool = False  # the configuration has it sample, so silence is a fault
-    is_check: bool = False  # known to be code
-    other_versions: dict[str, int] = field(default_factory=dict)  # with their outcomes
+    expected: bool = False  # it is configured to sample, so it should have outcomes
+    is_check: bool = False  # a configured code check
+    other_versions: dict[str, int] = field(default_factory=dict)  # their outcome counts
 
     @property
     def scope(self) -> Scope:

@@ -1,4 +1,4 @@
-"""What a set of outcomes comes to: its rates, and what they leave out."""
+"""Rates and counts for a set of outcomes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -26,15 +26,21 @@ CASES_READ = 5000  # to measure how alike the tries of a case are
 
 
 class Rate(msgspec.Struct, frozen=True):
+    """A rate with its 95% interval."""
+
     rate: float
     interval: Interval
 
 
 class Corrected(Rate, frozen=True):
+    """The pass rate that people would have given, and the number of labels behind it."""
+
     labels: int
 
 
 class Mean(msgspec.Struct, frozen=True):
+    """A weighted mean value with its 95% interval."""
+
     n: int
     value: float  # 0 to 1
     interval: Interval
@@ -42,17 +48,19 @@ class Mean(msgspec.Struct, frozen=True):
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
+    """The rates and counts of a set of outcomes."""
+
     n: int  # verdicts of pass or fail
     passed: int
     pass_rate: float | None  # the judge's, weighted to stand for the traffic
     interval: Interval | None
     basis: Basis
-    corrected: Corrected | None  # the rate that people would have given
+    corrected: Corrected | None
     why_uncorrected: str | None  # given only if there are labels
-    mean: Mean | None  # given only if values say more than the verdicts do
+    mean: Mean | None  # only if there are values other than pass = 1 and fail = 0
     pairs: dict[str, Rate] | None  # "a", "b", "tie" and "flipped", as shares of the judged pairs
     outcomes: int
-    scored: int  # more than `n` where a producer outside gave no pass or fail
+    scored: int  # more than `n` if external outcomes have no pass or fail
     measured: int
     abstained: int
     failed: int
@@ -68,11 +76,11 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
 def figures_in(db: Database, scope: Scope) -> Figures:
     """The judge's own figures, with no correction."""
     counts = count_outcomes(db, scope)
-    return figures_of(counts, clustering(db, scope, counts))
+    return figures_of(counts, design_effect_in(db, scope, counts))
 
 
-def clustering(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
-    """How many rows it takes to tell as much as one that shares its case with no other."""
+def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
+    """The design effect: the factor by which rows that share a case inflate the variance."""
     cases = count_cases(db, scope, CASES_READ)
     if not cases:
         return 1.0
@@ -83,7 +91,7 @@ def clustering(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
 
 
 def figures_of(
-    counts: Sequence[Count], clustered: float = 1.0, gold: Sequence[GoldRow] = ()
+    counts: Sequence[Count], inflation: float = 1.0, gold: Sequence[GoldRow] = ()
 ) -> Figures:
     """`gold` holds the labelled rows among these outcomes."""
     statuses: Counter[str] = Counter()
@@ -95,9 +103,9 @@ def figures_of(
     lost = sum(count.w for count in counts if count.status not in KEPT)
     scored = [count for count in counts if count.status == "scored"]
     rated = [count for count in scored if count.passed >= 0]
-    passing = _share(rated, lambda count: count.passed == 1, clustered)
+    passing = _share(rated, lambda count: count.passed == 1, inflation)
     measured = sum(count.n for count in scored if count.basis == "measured")
-    corrected = _corrected(counts, clustered, gold) if gold else None
+    corrected = _corrected(counts, inflation, gold) if gold else None
     return Figures(
         n=sum(count.n for count in rated),
         passed=sum(count.n for count in rated if count.passed),
@@ -106,8 +114,8 @@ def figures_of(
         basis="measured" if 0 < measured == statuses["scored"] else "reported",
         corrected=corrected if isinstance(corrected, Corrected) else None,
         why_uncorrected=str(corrected) if isinstance(corrected, TooFew) else None,
-        mean=_mean([count for count in scored if count.tenth >= 0], clustered),
-        pairs=_pairs([count for count in counts if count.status in KEPT], clustered),
+        mean=_mean([count for count in scored if count.tenth >= 0], inflation),
+        pairs=_pairs([count for count in counts if count.status in KEPT], inflation),
         outcomes=statuses.total(),
         scored=statuses["scored"],
         measured=measured,
@@ -133,45 +141,45 @@ def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict
 
 
 def _share(
-    counts: Sequence[Count], counted: Callable[[Count], bool], clustered: float
+    counts: Sequence[Count], counted: Callable[[Count], bool], inflation: float
 ) -> Rate | None:
     part = list(filter(counted, counts))
     weights = (sum(count.w for count in some) for some in (counts, part))
-    squares = (clustered * sum(count.ww for count in some) for some in (counts, part))
+    squares = (inflation * sum(count.ww for count in some) for some in (counts, part))
     estimate = weighted_rate(WeightedSums(*weights, *squares))
     return as_rate(estimate) if isinstance(estimate, Estimate) else None
 
 
-def _pairs(judged: Sequence[Count], clustered: float) -> dict[str, Rate] | None:
+def _pairs(judged: Sequence[Count], inflation: float) -> dict[str, Rate] | None:
     if not any(count.winner or count.flipped for count in judged):
         return None
     shares = {
-        "a": _share(judged, lambda count: count.winner == "a", clustered),
-        "b": _share(judged, lambda count: count.winner == "b", clustered),
-        "tie": _share(judged, lambda count: count.winner == "tie", clustered),
-        "flipped": _share(judged, lambda count: bool(count.flipped), clustered),
+        "a": _share(judged, lambda count: count.winner == "a", inflation),
+        "b": _share(judged, lambda count: count.winner == "b", inflation),
+        "tie": _share(judged, lambda count: count.winner == "tie", inflation),
+        "flipped": _share(judged, lambda count: bool(count.flipped), inflation),
     }
     return {name: share for name, share in shares.items() if share}
 
 
-def _mean(valued: Sequence[Count], clustered: float) -> Mean | None:
+def _mean(valued: Sequence[Count], inflation: float) -> Mean | None:
     if not any(c.ws or abs(c.wv / c.w - c.passed) > 1e-9 for c in valued):
         return None
     w, wv, ws = (sum(getattr(c, name) for c in valued) for name in ("w", "wv", "ws"))
-    squares = (clustered * sum(getattr(c, name) for c in valued) for name in ("ww", "wwv", "wwvv"))
+    squares = (inflation * sum(getattr(c, name) for c in valued) for name in ("ww", "wwv", "wwvv"))
     mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)))
     score = ws / w if any(count.ws for count in valued) else None
     return Mean(sum(count.n for count in valued), mean.rate, mean.interval, score)
 
 
 def _corrected(
-    counts: Sequence[Count], clustered: float, gold: Sequence[GoldRow]
+    counts: Sequence[Count], inflation: float, gold: Sequence[GoldRow]
 ) -> Corrected | TooFew:
     from venire.evidence.stats.corrected import TrafficWeight, WeightedLabel, corrected_over_models
 
     verdicts = {1: "pass", 0: "fail", -1: "abstained"}
     traffic = [
-        TrafficWeight(verdicts[count.passed], count.model, count.w, clustered * count.ww)
+        TrafficWeight(verdicts[count.passed], count.model, count.w, inflation * count.ww)
         for count in counts
         if count.status in KEPT
     ]

@@ -1,4 +1,4 @@
-"""The data of a report, for the command and the pages to lay out as they like."""
+"""Builds the data of a report, for the command and the dashboard to lay out."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,14 @@ import msgspec
 from venire.config.schema.settings import Validation
 from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set
 from venire.evidence.reports.evaluators import KnownEvaluator
-from venire.evidence.reports.figures import Figures, Rate, as_rate, clustering, figures_of, grouped
+from venire.evidence.reports.figures import (
+    Figures,
+    Rate,
+    as_rate,
+    design_effect_in,
+    figures_of,
+    grouped,
+)
 from venire.evidence.stats.estimates import TooFew
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, EVER, HOUR
@@ -26,6 +33,8 @@ _decode_tags = msgspec.json.Decoder(list[str]).decode
 
 @dataclass(frozen=True, slots=True)
 class ReportQuery:
+    """A report's filters and breakdowns."""
+
     since: float = -EVER
     until: float = EVER
     model: str | None = None
@@ -33,8 +42,13 @@ class ReportQuery:
     by: Sequence[Breakdown] = ("model",)
     k: int | None = None
 
+    def narrow(self, scope: Scope) -> Scope:
+        return replace(scope, since=self.since, until=self.until, model=self.model, tag=self.tag)
+
 
 class PassAtK(msgspec.Struct, frozen=True):
+    """A report's pass@k and pass^k, or why there are none."""
+
     k: int
     cases: int = 0
     left_out: int = 0  # cases with fewer than k verdicts
@@ -44,21 +58,23 @@ class PassAtK(msgspec.Struct, frozen=True):
 
 
 class Report(Figures, frozen=True, kw_only=True):
+    """One evaluator's report: its overall figures and their breakdowns."""
+
     metric: str
     eval_ver: str
     outside: bool
-    other_versions: dict[str, int]  # left out, with their outcomes of all time
+    other_versions: dict[str, int]  # left out, with their all-time outcome counts
     design_effect: float  # the factor by which rows that share a case raise the variance
     by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
     tags_left_out: int
-    labels_on_another_scale: int  # labelled requests, of all time, that correct nothing
+    labels_on_another_scale: int  # all-time count of labels left out for that reason
     tries: PassAtK | None
 
 
 def build_report(
     db: Database, evaluators: Sequence[KnownEvaluator], query: ReportQuery, validation: Validation
 ) -> dict[str, Report]:
-    """Leaves out an evaluator that has nothing to show and was not expected to."""
+    """A report for each evaluator that has outcomes or is configured to sample."""
     reports = {each.name: report_on(db, each, query, validation) for each in evaluators}
     expected = {each.name for each in evaluators if each.expected}
     return {name: it for name, it in reports.items() if it.outcomes or name in expected}
@@ -69,34 +85,33 @@ def report_on(
     evaluator: KnownEvaluator,
     query: ReportQuery,
     validation: Validation,
-    read: GoldSet | None = None,
+    labels: GoldSet | None = None,
 ) -> Report:
-    """`read` is the gold set, if the caller has it already."""
-    since, until, model, tag = query.since, query.until, query.model, query.tag
-    scope = replace(evaluator.scope, since=since, until=until, model=model, tag=tag)
+    """One evaluator's report. Pass `labels` if the gold set has been labels already."""
+    scope = query.narrow(evaluator.scope)
     counts = count_outcomes(db, scope)
-    clustered = clustering(db, scope, counts)
-    read = read or gold_set(db, evaluator.judge_version, validation)
-    gold = [row for row in read.rows if _within(scope, row)]
+    inflation = design_effect_in(db, scope, counts)
+    labels = labels or gold_set(db, evaluator.judge_version, validation)
+    gold = [row for row in labels.rows if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
     for kind in query.by:
-        groups, labelled = _split(db, scope, kind, counts, gold)
+        groups, labelled = _break_down(db, scope, kind, counts, gold)
         names = sorted(groups)
         if kind == "tag":
             names.sort(key=lambda name: -sum(count.n for count in groups[name]))
             names, tags_left_out = names[:MOST_TAGS], len(names[MOST_TAGS:])
-        by[kind] = {n: figures_of(groups[n], clustered, labelled.get(n, ())) for n in names}
+        by[kind] = {n: figures_of(groups[n], inflation, labelled.get(n, ())) for n in names}
     return Report(
-        **msgspec.structs.asdict(figures_of(counts, clustered, gold)),
+        **msgspec.structs.asdict(figures_of(counts, inflation, gold)),
         metric=evaluator.judge_version.metric,
         eval_ver=scope.eval_ver,
         outside=evaluator.outside,
         other_versions=evaluator.other_versions,
-        design_effect=clustered,
+        design_effect=inflation,
         by=by,
         tags_left_out=tags_left_out,
-        labels_on_another_scale=read.left_out.get("other_kind", 0),
+        labels_on_another_scale=labels.left_out.get("other_kind", 0),
         tries=_pass_at_k(db, scope, query.k) if query.k else None,
     )
 
@@ -104,7 +119,7 @@ def report_on(
 def shortfalls(
     reports: dict[str, Report], fail_under: float | None, max_unscored: float | None
 ) -> Iterable[tuple[int, str]]:
-    """Exit statuses with their reasons. No verdict at all must not pass for a good rate."""
+    """The failed gates, as exit statuses with reasons. Having no verdict fails a gate."""
     gated = {name: it for name, it in reports.items() if it.n or not it.scored}
     if fail_under is not None and not gated:
         yield 1, "There is no verdict to hold against --fail-under."
@@ -130,7 +145,7 @@ def _within(scope: Scope, row: GoldRow) -> bool:
     )
 
 
-def _split(
+def _break_down(
     db: Database, scope: Scope, kind: Breakdown, counts: list[Count], gold: list[GoldRow]
 ) -> tuple[dict[str, list[Count]], dict[str, list[GoldRow]]]:
     if kind == "model":
@@ -140,13 +155,13 @@ def _split(
         tagged = count_outcomes(db, scope, by_tags=True)
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
         return by_tag, grouped(gold, lambda row: set(row.outcome.tags))
-    name = _namer(_PERIOD_NAMES[kind])
+    name = _period_formatter(_PERIOD_NAMES[kind])
     timed = count_outcomes(db, scope, period=HOUR if kind == "hour" else DAY)
     by_period = grouped(timed, lambda count: [name(count.start)])
     return by_period, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
 
 
-def _namer(form: str) -> Callable[[float], str]:
+def _period_formatter(form: str) -> Callable[[float], str]:
     return cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(form))
 
 

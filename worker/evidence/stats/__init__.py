@@ -1,1 +1,1 @@
-"""Pure, seeded statistics, one topic a module. Import the module you need: some load numpy."""
+"""Pure, seeded statistics. Import only the module you need: some load numpy."""

@@ -1,4 +1,4 @@
-"""A judge against human labels: the confusion matrix, TPR and TNR, and Cohen's kappa."""
+"""Agreement: a judge with human labels (Cohen's kappa), and annotators (Krippendorff's alpha)."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -7,23 +7,22 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
-from venire.evidence.stats.draws import PRIOR_ROWS, Floats, around, generator, mass_draws
+from venire.evidence.stats.draws import PRIOR_ROWS, Floats, generator, interval_from, mass_draws
 from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 
+MIN_LABELS = 10
 RESAMPLES = 2000
 
 Level = Literal["nominal", "ordinal"]
-Label = TypeVar("Label", str, float)
-MIN_LABELS = 10
-
+_Value = TypeVar("_Value", str, float)
 Cells = tuple[tuple[float, ...], ...]
 Weighting = Literal["nominal", "quadratic"]
 
 
 @dataclass(frozen=True, slots=True)
 class Confusion:
-    """Human labels (rows) by the judge's verdicts (columns), both in the order of `classes`."""
+    """A confusion matrix: human labels (rows) by verdicts (columns), ordered as `classes`."""
 
     classes: tuple[Hashable, ...]
     counts: tuple[tuple[int, ...], ...]
@@ -37,7 +36,7 @@ class Confusion:
 
     @property
     def effective_n(self) -> float:
-        """Kish's: how many uniformly picked labels these are worth."""
+        """Kish's effective sample size: how many uniformly picked labels these are worth."""
         if not self.n:
             return 0.0
         return round(sum(map(sum, self.weight)) ** 2 / sum(map(sum, self.squared_weight)), 6)
@@ -94,11 +93,13 @@ def kappa(table: Confusion, confidence: float = 0.95) -> Estimate | TooFew:
         return TooFew("labels", MIN_LABELS, table.n)
     if not table.minority:
         return TooFew("classes among the labels", 2, 1)
-    return around(float(_kappa(np.array(table.weight), table)), kappa_draws(table), confidence)
+    return interval_from(
+        float(_kappa(np.array(table.weight), table)), kappa_draws(table), confidence
+    )
 
 
 def kappa_draws(table: Confusion) -> Floats:
-    """Plausible values of the true kappa, for a table that `kappa` accepts."""
+    """Posterior draws of kappa, for a table that `kappa` accepts."""
     weight, squared = np.array(table.weight), np.array(table.squared_weight)
     return _kappa(mass_draws(generator(), weight, squared, PRIOR_ROWS / weight.size), table)
 
@@ -116,12 +117,12 @@ def _kappa(cells: Floats, table: Confusion) -> Floats:
 
 
 def krippendorff_alpha(
-    items: Iterable[Sequence[Label]],
+    items: Iterable[Sequence[_Value]],
     level: Level = "nominal",
     confidence: float = 0.95,
     min_items: int = 10,
 ) -> Estimate | TooFew:
-    """Alpha over the items labelled twice or more, each given as its labels, one an annotator.
+    """Alpha over the items labelled twice or more, each given as the list of its labels.
 
     Use `ordinal` for rubric scores. The interval is a Bayesian bootstrap of whole items, with the
     same prior as kappa's, so that perfect agreement on a few items does not read as certainty.
@@ -142,7 +143,7 @@ def krippendorff_alpha(
     prior = rng.gamma(PRIOR_ROWS / len(values) ** 2, size=(RESAMPLES, *pairs.shape[1:]))
     resampled = np.tensordot(rng.gamma(repeats, size=(RESAMPLES, len(repeats))), pairs, 1)
     draws = _alpha(resampled + prior + prior.swapaxes(1, 2), level)
-    return around(float(_alpha(np.tensordot(repeats, pairs, 1), level)), draws, confidence)
+    return interval_from(float(_alpha(np.tensordot(repeats, pairs, 1), level)), draws, confidence)
 
 
 def _coincidences(counts: list[int]) -> Floats:

@@ -17,27 +17,32 @@ from venire.evidence.stats.rates import wilson, z_score
 MIN_ROWS = 20
 MIN_GROUP = 5
 SMALL_LEAD = 100
-# A faint pull towards no effect keeps the fit finite when length alone decides the verdict.
-RIDGE = 0.02
+# A small ridge penalty keeps the fit finite when length alone decides the verdict.
+RIDGE_PENALTY = 0.02
 
 
 @dataclass(frozen=True, slots=True)
-class Bias:
+class BiasEffect:
+    """The effect size and p-value of one bias test."""
+
     effect: Estimate  # the flip rate for position; otherwise an odds ratio, where 1 is no bias
     p_value: float  # two-sided, before Holm's correction
     n: int
 
 
-def position_bias(first: int, second: int, pairs: int, confidence: float = 0.95) -> Bias | TooFew:
-    """Of `pairs` judged in both orders, `first` went to the first slot twice, `second` likewise.
+def position_bias(
+    first: int, second: int, pairs: int, confidence: float = 0.95
+) -> BiasEffect | TooFew:
+    """A sign test of whether the judge favours the first or the second position.
 
-    Noise flips pairs too, so the test is of the flips' direction.
+    `first` and `second` count the pairs in which that position won in both orders. Noise flips
+    pairs too, so the test is of the flips' direction.
     """
     if pairs < MIN_ROWS:
         return TooFew("pairs judged in both orders", MIN_ROWS, pairs)
     flips = first + second
     p_value = sign_test(first, second)
-    return Bias(Estimate(flips / pairs, *wilson(flips, pairs, confidence)), p_value, pairs)
+    return BiasEffect(Estimate(flips / pairs, *wilson(flips, pairs, confidence)), p_value, pairs)
 
 
 def length_bias(
@@ -45,7 +50,7 @@ def length_bias(
     human: Sequence[Hashable],
     lengths: Sequence[int],
     confidence: float = 0.95,
-) -> Bias | TooFew:
+) -> BiasEffect | TooFew:
     """How a doubling of length multiplies the odds of a pass, among rows labelled alike.
 
     Picking labels by verdict leaves an odds ratio unchanged, so there are no weights.
@@ -58,10 +63,10 @@ def pair_length_bias(
     human: Sequence[Hashable],
     leads: Sequence[int],
     confidence: float = 0.95,
-) -> Bias | TooFew:
+) -> BiasEffect | TooFew:
     """How a doubling of its lead in length multiplies a response's odds of winning.
 
-    `leads` are a's characters less b's. A lead of a few words counts for next to nothing.
+    `leads` are a's length minus b's, in characters. A lead of a few words has almost no effect.
     """
     lead = np.array(leads, float)
     doublings = np.sign(lead) * np.log2(1 + np.abs(lead) / SMALL_LEAD)
@@ -74,7 +79,7 @@ def self_preference(
     own_family: Sequence[bool],
     lengths: Sequence[int] | None = None,
     confidence: float = 0.95,
-) -> Bias | TooFew:
+) -> BiasEffect | TooFew:
     """How being of the judge's own family multiplies the odds of a pass, among rows labelled alike.
 
     With `lengths`, a family that merely writes longer answers is not mistaken for a favourite.
@@ -94,9 +99,9 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     return adjusted
 
 
-def flagged(tests: Mapping[str, Bias | TooFew], level: float = 0.05) -> tuple[str, ...]:
+def flagged(tests: Mapping[str, BiasEffect | TooFew], level: float = 0.05) -> tuple[str, ...]:
     """The names of the tests that show a bias after Holm's correction, the clearest first."""
-    ran = {name: test.p_value for name, test in tests.items() if isinstance(test, Bias)}
+    ran = {name: test.p_value for name, test in tests.items() if isinstance(test, BiasEffect)}
     return tuple(name for name, p_value in holm(ran).items() if p_value <= level)
 
 
@@ -111,11 +116,11 @@ def _odds_ratio(
     columns: list[Floats],
     predictor: str,
     confidence: float,
-) -> Bias | TooFew:
+) -> BiasEffect | TooFew:
     """Logistic regression with an intercept for each human label; tests the first column."""
     passed = np.array(verdicts, float)
     groups = [np.array([other == label for other in human]) for label in dict.fromkeys(human)]
-    # Where the verdict never varies, nothing can be seen to sway it.
+    # A group whose verdicts are all the same says nothing about the effect.
     groups = [group for group in groups if np.ptp(passed[group])]
     if not any(np.ptp(columns[0][group]) for group in groups):
         groups = []
@@ -125,16 +130,16 @@ def _odds_ratio(
     varying = [column[used] for column in columns if np.ptp(column[used])]
     slopes = [(column - column.mean()) / column.std() for column in varying]
     design = np.column_stack([*slopes, *(group[used] for group in groups)])
-    ridge = np.array([RIDGE] * len(slopes) + [1e-6] * len(groups))
+    ridge = np.array([RIDGE_PENALTY] * len(slopes) + [1e-6] * len(groups))
     fitted, covariance, likelihood = _fit(design, passed[used], ridge)
     gain = likelihood - _fit(design[:, 1:], passed[used], ridge[1:])[2]
-    reach = z_score(confidence) * sqrt(covariance[0, 0])
-    logs = (fitted[0] + np.array([0, -reach, reach])) / varying[0].std()
-    return Bias(Estimate(*(exp(x) for x in logs.clip(-30, 30))), erfc(sqrt(max(gain, 0))), n)
+    half_width = z_score(confidence) * sqrt(covariance[0, 0])
+    logs = (fitted[0] + np.array([0, -half_width, half_width])) / varying[0].std()
+    return BiasEffect(Estimate(*(exp(x) for x in logs.clip(-30, 30))), erfc(sqrt(max(gain, 0))), n)
 
 
 def _fit(design: Floats, passed: Floats, ridge: Floats) -> tuple[Floats, Floats, float]:
-    """Newton's method: the coefficients, their covariance and the log likelihood."""
+    """Fit by Newton's method. Returns the coefficients, their covariance and log likelihood."""
     from scipy.special import expit
 
     def likelihood(at: Floats) -> float:
@@ -143,9 +148,11 @@ def _fit(design: Floats, passed: Floats, ridge: Floats) -> tuple[Floats, Floats,
 
     fitted: Floats = np.zeros(len(ridge))
     for _ in range(100):
-        chance = expit(design @ fitted)
-        covariance = np.linalg.inv(design.T * (chance * (1 - chance)) @ design + np.diag(ridge))
-        step = covariance @ (design.T @ (passed - chance) - ridge * fitted)
+        probability = expit(design @ fitted)
+        covariance = np.linalg.inv(
+            design.T * (probability * (1 - probability)) @ design + np.diag(ridge)
+        )
+        step = covariance @ (design.T @ (passed - probability) - ridge * fitted)
         while likelihood(fitted + step) < likelihood(fitted):
             step /= 2
         fitted = fitted + step

@@ -12,19 +12,21 @@ from venire.evidence.stats.estimates import Estimate, TooFew, clopper_pearson
 
 MAX_LEVELS = 16
 MAX_BINS = 10
-ROWS_A_BIN = 15
+ROWS_PER_BIN = 15
 ECE_BINS = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Bin:
+class CalibrationBin:
+    """A range of raw scores, with its labels and its fitted probability."""
+
     rows: int
     passed: int
     probability: Estimate
 
 
 @dataclass(frozen=True, slots=True)
-class Reliability:
+class ReliabilityPoint:
     """One point of a reliability plot: the holdout's rows in one bin."""
 
     rows: int
@@ -35,25 +37,25 @@ class Reliability:
 
 @dataclass(frozen=True, slots=True)
 class CalibrationMap:
-    """A fitted map, with its errors on the holdout."""
+    """A map from raw score to probability, with its errors on the holdout."""
 
     edges: tuple[float, ...]  # a score at an edge belongs to the bin above
-    bins: tuple[Bin, ...]
+    bins: tuple[CalibrationBin, ...]
     brier: float
     raw_brier: float
     ece: float  # of the map in use: the fit, or the raw score if `keeps_raw`
-    ece_limit: float  # what chance alone stays under 95% of the time
+    ece_limit: float  # the 95th percentile of ECE for a map that is right
     keeps_raw: bool
-    reliability: tuple[Reliability, ...]
+    reliability: tuple[ReliabilityPoint, ...]
 
     @property
     def calibrated(self) -> bool:
-        """False when the holdout contradicts the map: claim no probability then."""
+        """Whether the error on the holdout is within what chance explains."""
         return self.ece <= self.ece_limit
 
     def probability(self, score: float) -> Estimate:
         fitted = self.bins[bisect_right(self.edges, score)].probability
-        return _holding(score, fitted.low, fitted.high) if self.keeps_raw else fitted
+        return _including(score, fitted.low, fitted.high) if self.keeps_raw else fitted
 
 
 def calibrate(
@@ -74,29 +76,31 @@ def calibrate(
         if part.sum() < min_n:
             return TooFew(f"labels in the {what}", min_n, int(part.sum()))
     edges = _edges(score[~held])
-    place = np.searchsorted(edges, score, side="right")
-    rows, passes = np.bincount(place[~held]), np.bincount(place[~held], passed[~held])
+    bin_of = np.searchsorted(edges, score, side="right")
+    rows, passes = np.bincount(bin_of[~held]), np.bincount(bin_of[~held], passed[~held])
     bins = fit_bins(passes.astype(int).tolist(), rows.tolist(), confidence)
-    fitted = np.array([each.probability.value for each in bins])[place]
+    fitted = np.array([each.probability.value for each in bins])[bin_of]
     brier, raw_brier = (float(np.mean((p - passed)[held] ** 2)) for p in (fitted, score))
     keeps_raw = raw_brier <= brier and _is_a_probability(score, passed)
     used, fitted_on = (score, None) if keeps_raw else (fitted, fitted[~held])
     error, limit = ece(used[held], passed[held]), ece_limit(used[held], fitted_on)
-    parts = (held & (place == index) for index in np.unique(place[held]))
+    parts = (held & (bin_of == index) for index in np.unique(bin_of[held]))
     plot = tuple(_point(score[part], used[part], passed[part], confidence) for part in parts)
     return CalibrationMap(
         tuple(edges.tolist()), bins, brier, raw_brier, error, limit, keeps_raw, plot
     )
 
 
-def fit_bins(passed: Sequence[int], rows: Sequence[int], confidence: float) -> tuple[Bin, ...]:
+def fit_bins(
+    passed: Sequence[int], rows: Sequence[int], confidence: float
+) -> tuple[CalibrationBin, ...]:
     """Isotonic regression over ordered bins, each given half a pass and half a fail."""
     from scipy.optimize import isotonic_regression
 
     weight = np.array(rows) + 1.0
     fitted = isotonic_regression((np.array(passed) + 0.5) / weight, weights=weight).x
     return tuple(
-        Bin(n, passes, _holding(float(value), *clopper_pearson(passes, n, confidence)))
+        CalibrationBin(n, passes, _including(float(value), *clopper_pearson(passes, n, confidence)))
         for passes, n, value in zip(passed, rows, fitted, strict=True)
     )
 
@@ -110,11 +114,11 @@ def ece(predicted: Floats, passed: Floats) -> float:
 def ece_limit(predicted: Floats, fitted_on: Floats | None = None) -> float:
     """The 95th percentile of ECE if the predictions were right.
 
-    A fit is only as exact as its own rows allow; `fitted_on` holds its predictions for those.
+    `fitted_on`, the predictions for the training rows, adds the fit's own sampling error.
     """
-    rng, place = generator(), _ece_bin(predicted)
-    filled, rows = np.unique(place, return_counts=True)
-    expected = np.bincount(place, predicted)[filled]
+    rng, bin_of = generator(), _ece_bin(predicted)
+    filled, rows = np.unique(bin_of, return_counts=True)
+    expected = np.bincount(bin_of, predicted)[filled]
     truth = expected / rows
     if fitted_on is not None:
         support = np.bincount(_ece_bin(fitted_on), minlength=ECE_BINS)[filled] + 1
@@ -124,14 +128,14 @@ def ece_limit(predicted: Floats, fitted_on: Floats | None = None) -> float:
 
 
 def _is_a_probability(score: Floats, passed: Floats) -> bool:
-    """A noisy fit can lose to a raw score that is plainly wrong, such as a verdict's 0 or 1."""
+    """Whether the raw score is already calibrated. A verdict's 0 or 1 never is."""
     return bool(score.min() > 0 and score.max() < 1) and ece(score, passed) <= ece_limit(score)
 
 
-def _point(score: Floats, predicted: Floats, passed: Floats, confidence: float) -> Reliability:
+def _point(score: Floats, predicted: Floats, passed: Floats, confidence: float) -> ReliabilityPoint:
     rows, passes = len(passed), float(passed.sum())
     observed = Estimate(passes / rows, *clopper_pearson(passes, rows, confidence))
-    return Reliability(rows, float(score.mean()), float(predicted.mean()), observed)
+    return ReliabilityPoint(rows, float(score.mean()), float(predicted.mean()), observed)
 
 
 def _ece_bin(predicted: Floats) -> NDArray[np.intp]:
@@ -142,10 +146,10 @@ def _edges(scores: Floats) -> Floats:
     levels = np.unique(scores)
     if len(levels) <= MAX_LEVELS:
         return (levels[:-1] + levels[1:]) / 2
-    count = min(MAX_BINS, len(scores) // ROWS_A_BIN)
+    count = min(MAX_BINS, len(scores) // ROWS_PER_BIN)
     edges = np.unique(np.quantile(scores, np.arange(1, count) / count, method="higher"))
     return np.asarray(edges[edges > levels[0]])
 
 
-def _holding(value: float, low: float, high: float) -> Estimate:
+def _including(value: float, low: float, high: float) -> Estimate:
     return Estimate(value, min(low, value), max(high, value))

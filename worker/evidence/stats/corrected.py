@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from venire.evidence.stats.draws import around, generator, mass_draws
+from venire.evidence.stats.draws import generator, interval_from, mass_draws
 from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums
 
@@ -17,7 +17,7 @@ MAX_UNLABELLED_SHARE = 0.05
 
 @dataclass(frozen=True, slots=True)
 class Stratum:
-    """The outcomes with one verdict (pass, fail or abstained), and the labels among them."""
+    """A stratum: the outcomes with one verdict (pass, fail or abstained), and their labels."""
 
     verdict: str
     weight: float  # SUM(1 / inclusion_p) over the outcomes; their count when all were sampled
@@ -27,6 +27,8 @@ class Stratum:
 
 
 class TrafficWeight(NamedTuple):
+    """The summed weights of the outcomes with one verdict and one judged model."""
+
     verdict: str
     model: str
     weight: float
@@ -34,6 +36,8 @@ class TrafficWeight(NamedTuple):
 
 
 class WeightedLabel(NamedTuple):
+    """A human label, with its row's verdict, judged model and weight."""
+
     verdict: str
     model: str
     passed: bool
@@ -45,28 +49,31 @@ def corrected_over_models(
 ) -> Estimate | TooFew:
     """`corrected_rate`, with each model's labels weighted to its share of the traffic.
 
-    A judge errs differently on each model's answers, so one's labels do not speak for another.
+    A judge errs differently on each model's answers, so labels do not carry over between models.
     """
     if len(labels) < MIN_LABELS:
         return TooFew("labels", MIN_LABELS, len(labels))
-    seen: defaultdict[tuple[str, str], float] = defaultdict(float)
-    said: defaultdict[tuple[str, str], float] = defaultdict(float)
+    traffic_weight: defaultdict[tuple[str, str], float] = defaultdict(float)
+    label_weight: defaultdict[tuple[str, str], float] = defaultdict(float)
     for verdict, model, weight, _ in traffic:
-        seen[verdict, model] += weight
+        traffic_weight[verdict, model] += weight
     for verdict, model, _, weight in labels:
-        said[verdict, model] += weight
-    models = {model for _, model in said}
+        label_weight[verdict, model] += weight
+    models = {model for _, model in label_weight}
     strata = []
-    for verdict in sorted({verdict for verdict, _ in seen}):
+    for verdict in sorted({verdict for verdict, _ in traffic_weight}):
         part = [t for t in traffic if t.verdict == verdict and t.model in models]
         rows = [label for label in labels if label.verdict == verdict]
-        weights = [r.weight * seen[verdict, r.model] / said[verdict, r.model] for r in rows]
+        weights = [
+            r.weight * traffic_weight[verdict, r.model] / label_weight[verdict, r.model]
+            for r in rows
+        ]
         sums = sum(t.weight for t in part), sum(t.squared_weight for t in part)
         strata.append(Stratum(verdict, *sums, [row.passed for row in rows], weights))
-    if strangers := [t for t in traffic if t.model not in models]:
-        unknown = sum(t.weight for t in strangers)
-        if unknown > MAX_UNLABELLED_SHARE * sum(seen.values()):
-            largest = max(strangers, key=lambda t: t.weight).model or "an unnamed model"
+    if unlabelled := [t for t in traffic if t.model not in models]:
+        unknown = sum(t.weight for t in unlabelled)
+        if unknown > MAX_UNLABELLED_SHARE * sum(traffic_weight.values()):
+            largest = max(unlabelled, key=lambda t: t.weight).model or "an unnamed model"
             return TooFew(f"labels on answers by {largest}", 1, 0)
         strata.append(Stratum("of unlabelled models", unknown, unknown, []))
     return corrected_rate(strata, confidence)
@@ -77,7 +84,7 @@ def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estim
 
     The labels must come from the same population as the outcomes. They need weights only where
     the chance of being labelled differs within a stratum. Unlabelled strata under 5% of the
-    traffic, such as a few abstentions, widen the interval by all that they could hold.
+    traffic, such as a few abstentions, widen the interval as if all could pass or all fail.
     """
     strata = [stratum for stratum in strata if stratum.weight > 0]
     if (have := sum(len(stratum.labels) for stratum in strata)) < MIN_LABELS:
@@ -98,5 +105,5 @@ def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estim
     cells = np.array([passed, total - passed]), np.array([passed_squared, squared - passed_squared])
     masses = mass_draws(rng, *cells, 0.5)
     draws = np.average(masses[:, 0] / masses.sum(axis=1), axis=1, weights=shares)
-    known = around(float(np.average(passed / total, weights=traffic)), draws, confidence)
+    known = interval_from(float(np.average(passed / total, weights=traffic)), draws, confidence)
     return Estimate(known.value, known.low * (1 - unknown), known.high * (1 - unknown) + unknown)

@@ -13,8 +13,8 @@ Conclusion = Literal["worse", "not_worse", "cannot_tell"]
 
 
 @dataclass(frozen=True, slots=True)
-class Pairs:
-    """How many cases, each tried once by both systems, were passed by whom."""
+class PairedCounts:
+    """A 2x2 table of cases that both systems tried once, by which of them passed."""
 
     both: int
     only_a: int
@@ -22,7 +22,7 @@ class Pairs:
     neither: int
 
 
-def paired_difference(pairs: Pairs, confidence: float = 0.95) -> Estimate | TooFew:
+def paired_difference(pairs: PairedCounts, confidence: float = 0.95) -> Estimate | TooFew:
     """B minus A on the same cases, with Newcombe's interval (his method 10)."""
     a, b = pairs.both + pairs.only_a, pairs.both + pairs.only_b
     n = a + pairs.only_b + pairs.neither
@@ -34,7 +34,7 @@ def paired_difference(pairs: Pairs, confidence: float = 0.95) -> Estimate | TooF
     return _newcombe(a, n, b, n, correlation, confidence)
 
 
-def mcnemar(pairs: Pairs) -> float:
+def mcnemar(pairs: PairedCounts) -> float:
     """The exact two-sided p-value for no difference."""
     return sign_test(pairs.only_a, pairs.only_b)
 
@@ -75,12 +75,14 @@ def conclude(difference: Estimate | TooFew, max_drop: float) -> Conclusion:
 def _newcombe(
     passed_a: float, n_a: float, passed_b: float, n_b: float, correlation: float, confidence: float
 ) -> Estimate:
-    def reach(x: float, y: float) -> float:
+    def half_width(x: float, y: float) -> float:
         return sqrt(max(x * x - 2 * correlation * x * y + y * y, 0))
 
     a, (a_low, a_high) = passed_a / n_a, wilson(passed_a, n_a, confidence)
     b, (b_low, b_high) = passed_b / n_b, wilson(passed_b, n_b, confidence)
     change = b - a
     return Estimate(
-        change, change - reach(b - b_low, a_high - a), change + reach(b_high - b, a - a_low)
+        change,
+        change - half_width(b - b_low, a_high - a),
+        change + half_width(b_high - b, a - a_low),
     )

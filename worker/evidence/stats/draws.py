@@ -1,4 +1,4 @@
-"""Seeded posterior draws, from which most intervals here are read."""
+"""Seeded posterior draws (the Bayesian bootstrap), and the intervals read from them."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ def generator() -> np.random.Generator:
 
 
 def mass_draws(rng: np.random.Generator, weight: Floats, squared: Floats, prior: float) -> Floats:
-    """Plausible masses of cells, given each cell's sum of weights and of squared weights.
+    """Posterior draws of cell masses, given each cell's sum of weights and of squared weights.
 
     With equal weights, normalised draws are Dirichlet(counts + prior). A prior row weighs what a
     typical row of its column does. The draws are on a new first axis.
@@ -34,8 +34,8 @@ def mass_draws(rng: np.random.Generator, weight: Floats, squared: Floats, prior:
     return rng.gamma(mean**2 / variance, variance / mean, (DRAWS, *weight.shape))
 
 
-def around(value: float, draws: ArrayLike, confidence: float) -> Estimate:
-    """The central interval of the draws, stretched to hold a value at the end of its range."""
+def interval_from(value: float, draws: ArrayLike, confidence: float) -> Estimate:
+    """The central interval of the draws, widened if needed to include `value`."""
     low, high = np.quantile(np.asarray(draws), [(1 - confidence) / 2, (1 + confidence) / 2])
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
@@ -49,4 +49,6 @@ def bounded_mean(cases: Mapping[float, float], lowest: float, confidence: float)
     values = sorted(cases)
     counts = [cases[value] for value in values]
     shares = generator().dirichlet([*counts, 0.5, 0.5], DRAWS)
-    return around(np.average(values, weights=counts), shares @ [*values, lowest, 1], confidence)
+    return interval_from(
+        np.average(values, weights=counts), shares @ [*values, lowest, 1], confidence
+    )

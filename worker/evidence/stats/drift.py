@@ -20,9 +20,13 @@ MIN_BUCKET = 30
 MIN_HISTORY = 7
 MAD_TO_SIGMA = 1 / NormalDist().inv_cdf(0.75)
 
+DriftState = Literal["drifting", "clean", "unmeasured"]
+
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class DriftStatistic:
+    """A detector's test statistic, and whether it shows drift."""
+
     statistic: float  # PSI, or a signed z
     threshold: float
     fired: bool
@@ -30,7 +34,7 @@ class Finding:
 
 def psi_window(
     baseline: Sequence[float], current: Sequence[float], tests: int = 1
-) -> Finding | TooFew:
+) -> DriftStatistic | TooFew:
     """`psi-window-v1`: the population stability index of two windows' counts in the same bins.
 
     Fix the bins without looking at the current window: the verdicts, or the baseline's deciles.
@@ -46,16 +50,16 @@ def psi_window(
     psi = sum((p - q) * log(p / q) for p, q in shares)
     noise = float(chdtri(max(len(bins) - 1, 1), FALSE_ALARM / tests)) * (1 / n + 1 / m)
     threshold = max(MIN_PSI, noise)
-    return Finding(psi, threshold, psi > threshold)
+    return DriftStatistic(psi, threshold, psi > threshold)
 
 
 def robust_seasonal(
     history: Iterable[tuple[float, float]], current: tuple[float, float], tests: int = 1
-) -> Finding | TooFew:
+) -> DriftStatistic | TooFew:
     """`robust-seasonal-v1`: a bucket's pass rate against the same UTC hour of earlier days.
 
-    Buckets are (passed, scored); thin ones in `history` are passed over. Firing takes a robust z
-    past the threshold and also exact intervals that do not meet, because z alone overstates the
+    Buckets are (passed, scored); small ones in `history` are skipped. Firing takes a robust z
+    past the threshold and exact intervals that do not overlap, because z alone overstates the
     surprise at rates near 0 or 1.
     """
     passed, n = current
@@ -72,12 +76,14 @@ def robust_seasonal(
     threshold = max(MAX_Z, -NormalDist().inv_cdf(level / 2))
     low, high = clopper_pearson(passed, n, 1 - level)
     usual_low, usual_high = clopper_pearson(usual * past_rows, past_rows, 1 - level)
-    return Finding(z, threshold, abs(z) > threshold and (high < usual_low or low > usual_high))
+    return DriftStatistic(
+        z, threshold, abs(z) > threshold and (high < usual_low or low > usual_high)
+    )
 
 
-def drift_state(findings: Iterable[Finding | TooFew]) -> Literal["drifting", "clean", "unmeasured"]:
+def drift_state(tests: Iterable[DriftStatistic | TooFew]) -> DriftState:
     """One segment's state. It is `clean` only if a detector really ran."""
-    fired = [finding.fired for finding in findings if isinstance(finding, Finding)]
+    fired = [test.fired for test in tests if isinstance(test, DriftStatistic)]
     if not fired:
         return "unmeasured"
     return "drifting" if any(fired) else "clean"

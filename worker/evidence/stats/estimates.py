@@ -1,4 +1,4 @@
-"""The values that every statistic shares."""
+"""The result types of the statistics, and exact binomial bounds."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A value with its two-sided interval."""
+    """A point estimate with its two-sided interval."""
 
     value: float
     low: float
@@ -16,7 +16,7 @@ class Estimate:
 
 @dataclass(frozen=True, slots=True)
 class TooFew:
-    """Stands in for a statistic that the data cannot support. `what` names the thing counted."""
+    """The result when there is too little data. `what` names the thing counted."""
 
     what: str
     need: int
@@ -27,7 +27,7 @@ class TooFew:
 
 
 def upper_bound(events: float, n: float, delta: float) -> float:
-    """Clopper-Pearson: a rate that the true one exceeds with probability at most `delta`."""
+    """The one-sided Clopper-Pearson bound: the true rate is higher with probability `delta`."""
     from scipy.special import betaincinv
 
     return 1.0 if events >= n else float(betaincinv(events + 1, n - events, 1 - delta))

@@ -11,6 +11,8 @@ from venire.evidence.stats.rates import Cases
 
 @dataclass(frozen=True, slots=True)
 class PassRates:
+    """Estimates of pass@k and pass^k."""
+
     any_passes: Estimate  # pass@k
     all_pass: Estimate  # pass^k
     cases: int

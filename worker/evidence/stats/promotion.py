@@ -1,7 +1,7 @@
-"""Whether a judge's outcomes may be called `measured`.
+"""The statistical test for promotion: whether a judge's outcomes may be called `measured`.
 
-The bound on kappa holds at every number of labels at once (Robbins and Siegmund's one-sided
-boundary). So looks need no counting, and the same labels always give the same answer.
+The lower bound on kappa is a confidence sequence (Robbins and Siegmund's one-sided boundary). It
+holds at every number of labels at once, so validating often does not raise the error rate.
 """
 
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from venire.evidence.stats.estimates import Estimate, TooFew
 
 FALSE_PROMOTION = 0.05
 FIRST_VERSION_SHARE = 0.7
-MIN_LABELS = 50
+DEFAULT_MIN_LABELS = 50
 MAX_GROWTH = 1000
 
-Status = Literal["promoted", "more_labels", "not_good_enough", "blocked", "withdrawn"]
+PromotionStatus = Literal["promoted", "more_labels", "not_good_enough", "blocked", "withdrawn"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,18 +26,20 @@ class PromotionRules:
     """The keys of `evals.validation` that decide a promotion, with their defaults."""
 
     min_kappa: float = 0.5
-    min_labels: int = MIN_LABELS
+    min_labels: int = DEFAULT_MIN_LABELS
     min_labels_per_class: int = 10
     max_flip_rate: float = 0.3
     require_iaa: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Promotion:
-    status: Status
-    reasons: tuple[str, ...] = ()  # why not, in words for the user
-    bound: float | None = None  # the lower bound on kappa that was held against the floor
-    more_labels: int | None = None  # a forecast, should further labels resemble these
+class PromotionDecision:
+    """The decision for one segment, with its reasons."""
+
+    status: PromotionStatus
+    reasons: tuple[str, ...] = ()  # why it is not promoted, for the user
+    bound: float | None = None  # the lower bound on kappa that was compared with the floor
+    more_labels: int | None = None  # a forecast, if further labels resemble these
 
     @property
     def promoted(self) -> bool:
@@ -56,46 +58,46 @@ def decide(
     iaa: Estimate | TooFew | None = None,
     flip_rate: Estimate | None = None,
     counted_share: float = 1,
-) -> Promotion:
+) -> PromotionDecision:
     """Decide for one segment of one judge version.
 
-    attempt: this version's place (1, 2, ...) among those held against the metric's labels.
-    segments: how many are being decided. They share the version's chance of luck.
+    attempt: this version's number (1, 2, ...) among those tested on the metric's labels.
+    segments: how many are being decided. They share the version's error rate.
     minority: the labels of the rarer of pass and fail, where `table` has finer classes.
-    promoted: whether it stands promoted, under this same floor.
-    since: parts of `table` that arrived after its promotion, be that withdrawn or not.
+    promoted: whether it is promoted now, under this same floor.
+    since: parts of `table` that arrived after its last promotion, even a withdrawn one.
     iaa, flip_rate: from `krippendorff_alpha` and, for pairs, `position_bias(...).effect`.
-    counted_share: how much of any further labels will go into `table`.
+    counted_share: the share of further labels that will go into `table`.
 
     Keeping a promotion takes less than earning one, so that noise does not flip the status.
     """
-    obstacles = _obstacles(rules, iaa, flip_rate, benefit_of_doubt=promoted)
+    blockers = _blockers(rules, iaa, flip_rate, promoted=promoted)
     minority = table.minority if minority is None else minority
     if promoted:
-        reasons = _contradictions(table, since, rules) + obstacles
-        return Promotion("withdrawn" if reasons else "promoted", reasons)
+        reasons = _withdrawal_reasons(table, since, rules) + blockers
+        return PromotionDecision("withdrawn" if reasons else "promoted", reasons)
     level = false_promotion_level(attempt) / segments
-    result = _earn(table, minority, rules, level, counted_share)
+    result = _test_for_promotion(table, minority, rules, level, counted_share)
     if result.promoted:
         for part in since:
             if isinstance(found := kappa(part), Estimate) and found.value < rules.min_kappa:
-                return Promotion("withdrawn", (_gone_bad(part, rules),))
-    if obstacles:
+                return PromotionDecision("withdrawn", (_recent_drop(part, rules),))
+    if blockers:
         status = result.status if result.status == "not_good_enough" else "blocked"
-        return replace(result, status=status, reasons=obstacles + result.reasons)
+        return replace(result, status=status, reasons=blockers + result.reasons)
     return result
 
 
 def false_promotion_level(attempt: int) -> float:
-    """A version's share of the chance to be promoted by luck. All versions' shares sum to 5%."""
+    """The nth version's share of the 5% chance of a false promotion (alpha spending)."""
     if attempt == 1:
         return FALSE_PROMOTION * FIRST_VERSION_SHARE
     return FALSE_PROMOTION * (1 - FIRST_VERSION_SHARE) / (attempt * (attempt - 1))
 
 
-def _earn(
+def _test_for_promotion(
     table: Confusion, minority: int, rules: PromotionRules, level: float, share: float
-) -> Promotion:
+) -> PromotionDecision:
     found, floor = kappa(table), rules.min_kappa
     labels = "labels" if share == 1 else "labels outside the tuning part"
     labels += "" if table.effective_n == table.n else ", allowing for their weights"
@@ -111,11 +113,11 @@ def _earn(
     if found.value <= floor:
         hope = "; more labels could still change that" if found.high > floor else ""
         reason = f"kappa {found.value:.3f} does not clear the floor of {floor:g}{hope}"
-        return Promotion("not_good_enough", (reason, *map(str, short)))
+        return PromotionDecision("not_good_enough", (reason, *map(str, short)))
     posterior = _KappaPosterior.of(table, rules)
     bound = posterior.lower(level)
     if bound >= floor:
-        return Promotion("promoted", bound=bound)
+        return PromotionDecision("promoted", bound=bound)
     growth = 1.05
     while growth < MAX_GROWTH and posterior.grown(growth, found.value).lower(level) < floor:
         growth *= 1.05
@@ -124,15 +126,15 @@ def _earn(
         f"kappa is {found.value:.3f}, but its lower bound of {bound:.3f} is under the floor of "
         f"{floor:g}: {'about' if growth < MAX_GROWTH else 'over'} {more:,} more labels needed"
     )
-    return Promotion("more_labels", (reason,), bound, more)
+    return PromotionDecision("more_labels", (reason,), bound, more)
 
 
-def _too_few(table: Confusion, short: list[TooFew], share: float) -> Promotion:
+def _too_few(table: Confusion, short: list[TooFew], share: float) -> PromotionDecision:
     more = max(ceil(max(table.n, 1) * it.need / max(it.have, 1)) - table.n for it in short)
-    return Promotion("more_labels", tuple(map(str, short)), more_labels=ceil(more / share))
+    return PromotionDecision("more_labels", tuple(map(str, short)), more_labels=ceil(more / share))
 
 
-def _contradictions(
+def _withdrawal_reasons(
     table: Confusion, since: Sequence[Confusion], rules: PromotionRules
 ) -> tuple[str, ...]:
     found, floor = kappa(table), rules.min_kappa
@@ -140,32 +142,32 @@ def _contradictions(
         return (str(found),)
     if found.value < floor:
         return (f"kappa has fallen to {found.value:.3f}, under the floor of {floor:g}",)
-    # A long good record must not hide a judge that has gone bad.
+    # Test the latest labels alone too: many good old ones could hide a recent drop.
     for part in since:
-        telling = part.effective_n >= MIN_LABELS and not isinstance(kappa(part), TooFew)
-        if telling and _KappaPosterior.of(part, rules).upper(FALSE_PROMOTION) < floor:
-            return (_gone_bad(part, rules),)
+        enough = part.effective_n >= DEFAULT_MIN_LABELS and not isinstance(kappa(part), TooFew)
+        if enough and _KappaPosterior.of(part, rules).upper(FALSE_PROMOTION) < floor:
+            return (_recent_drop(part, rules),)
     return ()
 
 
-def _gone_bad(part: Confusion, rules: PromotionRules) -> str:
+def _recent_drop(part: Confusion, rules: PromotionRules) -> str:
     return f"the latest {part.n:,} labels put kappa under the floor of {rules.min_kappa:g}"
 
 
-def _obstacles(
+def _blockers(
     rules: PromotionRules,
     iaa: Estimate | TooFew | None,
     flips: Estimate | None,
-    benefit_of_doubt: bool,
+    promoted: bool,
 ) -> tuple[str, ...]:
     floor, ceiling = rules.min_kappa, rules.max_flip_rate
     reasons = []
     if isinstance(iaa, Estimate):
-        if (iaa.high if benefit_of_doubt else iaa.value) < floor:
+        if (iaa.high if promoted else iaa.value) < floor:
             reasons.append(f"annotators agree at {iaa.value:.3f}, under the floor of {floor:g}")
     elif rules.require_iaa:
         reasons.append(f"require_iaa is set, with {iaa or 'no agreement between annotators known'}")
-    if flips and (flips.low if benefit_of_doubt else flips.value) > ceiling:
+    if flips and (flips.low if promoted else flips.value) > ceiling:
         reasons.append(
             f"{flips.value:.0%} of pairs flip with their order; the ceiling is {ceiling:.0%}"
         )
@@ -174,20 +176,21 @@ def _obstacles(
 
 @dataclass(frozen=True, slots=True)
 class _KappaPosterior:
-    """A beta law fitted to the draws of (1 + kappa) / 2: the bounds lie too far out to sample.
+    """A beta distribution fitted to the draws of (1 + kappa) / 2.
 
-    For balanced classes that quantity is the rate of agreement, whose law is exactly a beta.
+    The bounds lie too far in the tail to read from draws. With balanced classes that quantity is
+    the rate of agreement, whose posterior is exactly a beta.
     """
 
     mean: float
     strength: float
-    labels: float  # as a multiple of those at the first look that could promote
+    labels: float  # as a multiple of the fewest that could promote
 
     @classmethod
     def of(cls, table: Confusion, rules: PromotionRules) -> "_KappaPosterior":
         draws = (1 + kappa_draws(table)) / 2
         mean = float(draws.mean())
-        labels = table.effective_n / min(rules.min_labels, MIN_LABELS)
+        labels = table.effective_n / min(rules.min_labels, DEFAULT_MIN_LABELS)
         return cls(mean, mean * (1 - mean) / float(draws.var()) - 1, labels)
 
     def grown(self, growth: float, observed_kappa: float) -> "_KappaPosterior":

@@ -17,13 +17,15 @@ def z_score(confidence: float) -> float:
 
 
 def wilson(passed: float, n: float, confidence: float = 0.95) -> tuple[float, float]:
-    """Wilson's score interval. Counts may be fractional; no rows rule nothing out: (0, 1)."""
+    """Wilson's score interval. Counts may be fractional. With no rows it is (0, 1)."""
     if n <= 0:
         return 0.0, 1.0
     z = z_score(confidence)
     centre = (passed + z * z / 2) / (n + z * z)
-    reach = z * sqrt(max(passed * (n - passed), 0) / n + z * z / 4) / (n + z * z)
-    return (0.0 if passed <= 0 else centre - reach), (1.0 if passed >= n else centre + reach)
+    half_width = z * sqrt(max(passed * (n - passed), 0) / n + z * z / 4) / (n + z * z)
+    return (0.0 if passed <= 0 else centre - half_width), (
+        1.0 if passed >= n else centre + half_width
+    )
 
 
 def rate(passed: float, n: float, confidence: float = 0.95) -> Estimate | TooFew:
@@ -35,7 +37,7 @@ def rate(passed: float, n: float, confidence: float = 0.95) -> Estimate | TooFew
 
 @dataclass(frozen=True, slots=True)
 class WeightedSums:
-    """All that a weighted rate needs, with w = 1 / inclusion probability and y = 1 for a pass."""
+    """The sums for a weighted rate, with w = 1 / inclusion probability and y = 1 for a pass."""
 
     weight: float  # SUM(w)
     passed_weight: float  # SUM(w * y)
@@ -72,7 +74,7 @@ def weighted_rate(sums: WeightedSums, confidence: float = 0.95) -> Estimate | To
 
 @dataclass(frozen=True, slots=True)
 class ValueSums:
-    """All that a weighted mean needs, with values v from 0 to 1."""
+    """The sums for a weighted mean of values v from 0 to 1: `wwv` is SUM(w * w * v)."""
 
     w: float
     wv: float
@@ -82,9 +84,9 @@ class ValueSums:
 
 
 def weighted_mean(sums: ValueSums, confidence: float = 0.95) -> Estimate:
-    """Wilson's interval, at the number of rows of 0 or 1 whose mean would vary as much.
+    """A weighted mean, with Wilson's interval at the sample size that has the same variance.
 
-    A row at each end of the scale keeps it from collapsing when all values agree.
+    One prior row at each end of the range keeps the interval open when all values agree.
     """
     mean, rows = min(max(sums.wv / sums.w, 0.0), 1.0), sums.w**2 / sums.ww
     spread = max(sums.wwvv - 2 * mean * sums.wwv + mean**2 * sums.ww, 0) / sums.w**2
@@ -94,9 +96,9 @@ def weighted_mean(sums: ValueSums, confidence: float = 0.95) -> Estimate:
 
 
 def design_effect(cases: Cases) -> float:
-    """The factor by which a pass rate varies more because the tries of a case are alike.
+    """The design effect: how much correlated tries of a case inflate a pass rate's variance.
 
-    Where the data cannot say how alike they are, they count as copies.
+    Where the data cannot show the correlation, the tries count as identical.
     """
     rows = [(tries, passes, w, count) for (tries, passes, w), count in cases.items()]
     total, number = sum(t * w * c for t, _, w, c in rows), sum(cases.values())
@@ -106,5 +108,5 @@ def design_effect(cases: Cases) -> float:
         return copies
     together = sum((w * (p - t * share)) ** 2 * c for t, p, w, c in rows)
     apart = sum(w**2 * (p * (1 - share) ** 2 + (t - p) * share**2) * c for t, p, w, c in rows)
-    # One case of copies among the rest allows for what a few cases may happen not to show.
+    # A prior of one case with identical tries, since a few cases may hide the correlation.
     return min(max((together / apart * number + copies) / (number - 1), 1.0), copies)

@@ -19,25 +19,22 @@ RISKS = tuple(percent / 100 for percent in range(1, 51))
 
 @dataclass(frozen=True, slots=True)
 class Certified:
-    """Verdicts at least as sure as `threshold` are wrong at most `risk` of the time."""
+    """A certified threshold: verdicts with this margin or more err at most `risk` of the time."""
 
     risk: float
     threshold: float
     coverage: float  # the share of all rows kept
-    kept: int  # this and the rest are of the holdout
+    kept: int  # this and the fields below are measured on the holdout
     errors: int
     bound: float
 
 
 @dataclass(frozen=True, slots=True)
 class OutOfReach:
-    """No threshold meets `risk`. `best` came of retrying on the holdout: advice, no guarantee."""
+    """No threshold meets `risk`. `best` reused the holdout, so it carries no guarantee."""
 
     risk: float
     best: Certified | None
-
-
-Selection = Certified | OutOfReach | TooFew
 
 
 def labels_needed(risk: float, delta: float = 0.05, errors: int = 0) -> int:
@@ -49,40 +46,46 @@ def labels_needed(risk: float, delta: float = 0.05, errors: int = 0) -> int:
 
 
 def certify(
-    sureness: Sequence[float | None],
+    margins: Sequence[float | None],
     correct: Sequence[bool],
     holdout: Sequence[bool],
     risk: float,
     delta: float = 0.05,
-) -> Selection:
-    """The loosest threshold whose error is within `risk`, wrongly so with chance `delta`.
+) -> Certified | OutOfReach | TooFew:
+    """The loosest threshold whose error is within `risk`, with confidence 1 - `delta`.
 
-    sureness: the absolute vote margin, or the probability of the verdict given; None abstains.
-    holdout: from `split.held_out`, so that no row ever changes sides.
+    margins: the absolute vote margin, or the probability of the verdict given; None abstains.
+    holdout: from `held_out`, so that no row ever changes sides.
     """
-    sure, wrong, held = np.array(sureness, float), ~np.array(correct, bool), np.array(holdout, bool)
-    decided = ~np.isnan(sure)
+    margin, wrong, held = (
+        np.array(margins, float),
+        ~np.array(correct, bool),
+        np.array(holdout, bool),
+    )
+    decided = ~np.isnan(margin)
     need = labels_needed(risk, delta)
     have = int(min((decided & held).sum(), (decided & ~held).sum()))
     if have < need:
         return TooFew("labels in each half", need, have)
-    thresholds = np.unique(sure[decided])
+    thresholds = np.unique(margin[decided])
     if len(thresholds) > MAX_THRESHOLDS:
         steps = np.arange(MAX_THRESHOLDS) / MAX_THRESHOLDS
-        thresholds = np.unique(np.quantile(sure[decided], steps, method="lower"))
+        thresholds = np.unique(np.quantile(margin[decided], steps, method="lower"))
     levels = []
     for threshold in thresholds[::-1]:
-        kept = sure >= threshold
+        kept = margin >= threshold
         sets = kept & ~held, kept & ~held & wrong, kept & held, kept & held & wrong
-        levels.append(_Level(float(threshold), float(kept.mean()), *(int(s.sum()) for s in sets)))
-    if found := _walk(levels, risk, delta):
+        levels.append(
+            _Threshold(float(threshold), float(kept.mean()), *(int(s.sum()) for s in sets))
+        )
+    if found := _fixed_sequence_test(levels, risk, delta):
         return found
-    looser = (_walk(levels, other, delta) for other in RISKS if other > risk)
+    looser = (_fixed_sequence_test(levels, other, delta) for other in RISKS if other > risk)
     return OutOfReach(risk, next(filter(None, looser), None))
 
 
 @dataclass(frozen=True, slots=True)
-class _Level:
+class _Threshold:
     threshold: float
     coverage: float
     kept: int
@@ -91,10 +94,10 @@ class _Level:
     held_errors: int
 
 
-def _walk(levels: list[_Level], risk: float, delta: float) -> Certified | None:
+def _fixed_sequence_test(levels: list[_Threshold], risk: float, delta: float) -> Certified | None:
     # Starting at the bare minimum of rows would let a single error end the walk.
-    roomy = min(labels_needed(risk, delta, errors=5), levels[-1].kept // 2)
-    start = max(labels_needed(risk, delta), roomy)
+    with_slack = min(labels_needed(risk, delta, errors=5), levels[-1].kept // 2)
+    start = max(labels_needed(risk, delta), with_slack)
     usable = (level for level in levels if level.kept >= start)
     passed = list(takewhile(lambda at: upper_bound(at.errors, at.kept, delta) <= risk, usable))
     if not passed:

@@ -1,7 +1,4 @@
-"""Holds a judge against its gold set. `assess` only reads; `record` makes its result binding.
-
-Looking is free: the bound that promotes holds however often it is computed.
-"""
+"""Validates a judge against its gold set. `assess` only reads; `record` stores the result."""
 
 import json
 from collections import Counter
@@ -34,8 +31,8 @@ from venire.evidence.validation.measures import (
 )
 from venire.evidence.validation.segments import (
     Segment,
+    SegmentStatus,
     SegmentValidator,
-    Status,
     by_judge_models,
     by_model,
 )
@@ -55,13 +52,12 @@ from venire.store.evidence.promotions import (
 )
 
 SELECTIVE_RISK = 0.05
-_HEADLINES: tuple[Status, ...] = (
-    *("promoted", "withdrawn", "blocked"),
-    *("not_good_enough", "more_labels", "same_family"),
-)
+_BY_PRIORITY = ("promoted", "withdrawn", "blocked", "not_good_enough", "more_labels", "same_family")
 
 
 class Dispute(msgspec.Struct, frozen=True):
+    """A row on which the judge and the human label disagree."""
+
     req_id: str
     content_hash: str
     model: str | None
@@ -71,28 +67,28 @@ class Dispute(msgspec.Struct, frozen=True):
 
 
 class ValidationResult(Agreement, frozen=True, kw_only=True):
-    """The figures are of the models that last answered for the judge on a labelled row."""
+    """The result of `validate`. Figures cover the latest judge models that have labelled rows."""
 
     eval_ver: str
     metric: str
-    status: Status
+    status: SegmentStatus
     promoted: bool  # in at least one segment
-    reasons: list[str]  # why in none
-    more_labels: int | None  # for the segment that is nearest
+    reasons: list[str]  # why no segment is promoted
+    more_labels: int | None  # for the segment nearest to promotion
     kappa_floor: float
     weighted: bool  # kappa is quadratic, over a rubric's levels
     kappa_by_order: dict[str, float | None]  # of a pairwise judge
     iaa: float | None
     iaa_interval: Interval | None
     segments: list[Segment]
-    earlier_segments: list[Segment]  # of models that answered for the judge before
+    earlier_segments: list[Segment]  # judged by earlier judge models
     unlabelled_judge_model: str | None  # named in the latest reply, and in no labelled one
     bias: dict[str, BiasTest]
     selective: SelectiveResult
     costs: list[Component]
     disputes: int
     disputed: list[Dispute]  # those in the tuning part
-    tuning_counts: bool  # towards promotion; false once it could have been acted on
+    tuning_counts: bool  # the tuning quarter counts for promotion: nobody could have tuned on it
     attempt: int
     gold_revision: int
     gold_sources: dict[str, str]  # each source, and the metric that it is read as
@@ -101,13 +97,15 @@ class ValidationResult(Agreement, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
+    """A validation that is not yet recorded: its result, and what `record` would store."""
+
     result: ValidationResult
     pending: bool  # recording it would promote or withdraw something
     version: Version
     settings: str
     attempts: dict[Version, int]
-    standings: list[StoredPromotion]
-    follows: list[int]  # the validation that was the latest, if there was one
+    promotions: list[StoredPromotion]
+    previous_seqs: list[int]  # the latest stored validation, if any, to detect a concurrent one
 
 
 def validate(store: Store, judge: JudgeVersion, settings: Validation) -> ValidationResult:
@@ -123,12 +121,12 @@ def validate(store: Store, judge: JudgeVersion, settings: Validation) -> Validat
 def record(db: Database, assessment: Assessment) -> bool:
     """Promote and withdraw. Does nothing if another validation has been recorded meanwhile."""
     version, result = assessment.version, assessment.result
-    if [last.seq for last in validations(db, version)] != assessment.follows:
+    if [last.seq for last in validations(db, version)] != assessment.previous_seqs:
         return False
     save_attempts(db, result.metric, assessment.attempts)
-    replace_promotions(db, version, assessment.standings)
-    kept = msgspec.json.encode(msgspec.structs.replace(result, disputed=[])).decode()
-    save_validation(db, version, result.gold_revision, assessment.settings, kept)
+    replace_promotions(db, version, assessment.promotions)
+    stored = msgspec.json.encode(msgspec.structs.replace(result, disputed=[])).decode()
+    save_validation(db, version, result.gold_revision, assessment.settings, stored)
     return True
 
 
@@ -151,7 +149,7 @@ def assess(
     rows, *earlier = list(by_judge_models(fitting)) or [[]]
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
     rows, fitting = one_per_label(rows), one_per_label(fitting)
-    attempts = number_attempts(db, judge, gold)
+    attempts = _number_versions(db, judge, gold)
     acted_on = gold.edited or any(
         row.revisited and for_tuning(row.outcome.req_id) for row in fitting
     )
@@ -165,8 +163,8 @@ def assess(
         attempt=attempts[version],
         segments=max(1, sum(size >= rules.min_labels for size in sizes)),
         tuning_counts=attempts[version] == 1 and not acted_on,
-        iaa=annotator_agreement(judge, gold.opinions),
-        standings=stored_promotions(db, key),
+        iaa=annotator_agreement(judge, gold.annotations),
+        promotions=stored_promotions(db, key),
         same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
     )
     recent = recent_segments(db, *version)
@@ -175,10 +173,10 @@ def assess(
     former = [validator.segment(*it) for it in earlier_groups]
     after = list({it[:2]: it for _, some in reversed(current + former) for it in some}.values())
     segments = [segment for segment, _ in current]
-    status = min((segment.status for segment in segments), key=_HEADLINES.index)
+    status = min((segment.status for segment in segments), key=_BY_PRIORITY.index)
     forecasts = [it.more_labels for it in segments if it.status == "more_labels" and it.more_labels]
     named = {name for it in segments for name in it.judge_models}
-    replying = recent[-1][0] if recent and rows else None
+    latest_judge_model = recent[-1][0] if recent and rows else None
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
     risk = settings.selective_risk or SELECTIVE_RISK
     left_out = Counter(gold.left_out) + Counter(
@@ -201,7 +199,9 @@ def assess(
         iaa_interval=iaa_interval,
         segments=segments,
         earlier_segments=[segment for segment, _ in former],
-        unlabelled_judge_model=replying if replying and set(replying.split(",")) - named else None,
+        unlabelled_judge_model=latest_judge_model
+        if latest_judge_model and set(latest_judge_model.split(",")) - named
+        else None,
         bias=biases(classes, rows),
         selective=selective([(row, row.outcome) for row in rows], risk),
         costs=components(judge, classes, rows, risk),
@@ -215,43 +215,47 @@ def assess(
     )
     return Assessment(
         result=result,
-        pending=_in_force(after) != _in_force(validator.standings),
+        pending=_active(after) != _active(validator.promotions),
         version=key,
         settings=judge.fingerprint(settings),
         attempts=attempts if len(fitting) >= MIN_LABELS else {},
-        standings=after,
-        follows=[it.seq for it in latest],
+        promotions=after,
+        previous_seqs=[it.seq for it in latest],
     )
 
 
-def number_attempts(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[Version, int]:
-    """Each version's place, in the order that they began to judge. A stored place is kept."""
+def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[Version, int]:
+    """Number the versions tested on a metric's labels, in the order that they began to judge.
+
+    A version counts once it has verdicts on labelled rows, validated or not. Otherwise one could
+    try ten wordings and record only the luckiest. A stored number never changes.
+    """
     own = judge.evaluator, judge.version
-    places = stored_attempts(db, judge.metric)
-    if own in places:
-        return places
+    numbers = stored_attempts(db, judge.metric)
+    if own in numbers:
+        return numbers
     first: dict[Version, tuple[int, float]] = {}
     verdicts: Counter[Version] = Counter()
     for evaluator, version, seq, at, count in versions_judging(db, judge.metric, gold.req_ids):
         first[evaluator, version] = min(first.get((evaluator, version), (seq, at)), (seq, at))
         verdicts[evaluator, version] += count
     in_order = sorted(first, key=first.__getitem__)
-    # One that was replaced before there was any label was not chosen by its kappa.
-    in_use = {it[0]: it for it in in_order if first[it][1] < (gold.began or 0)}
+    # A version that was replaced before the first label cannot have been chosen by its kappa.
+    in_use = {it[0]: it for it in in_order if first[it][1] < (gold.first_labelled_at or 0)}
     for it in in_order:
         replaced = it[0] in in_use and first[it] < first[in_use[it[0]]]
         if verdicts[it] >= MIN_LABELS and not replaced:
-            places.setdefault(it, len(places) + 1)
-    places.setdefault(own, len(places) + 1)
-    return places
+            numbers.setdefault(it, len(numbers) + 1)
+    numbers.setdefault(own, len(numbers) + 1)
+    return numbers
 
 
-def _in_force(all_standings: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:
-    return {(it.judge_model, it.model) for it in all_standings if not it.withdrawn}
+def _active(promotions: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:
+    return {(it.judge_model, it.model) for it in promotions if not it.withdrawn}
 
 
 def _reasons(segments: Sequence[Segment]) -> list[str]:
-    """A reason that not every segment shares says whose it is."""
+    """The segments' reasons, each prefixed with its model unless all segments share it."""
     reasons = (
         reason
         if all(reason in other.reasons for other in segments)

@@ -11,7 +11,7 @@ NEW_LABELS = 25
 
 
 def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | None:
-    """The store holds the schedule, so a restart or another process does not repeat a run."""
+    """Why a validation is due, or None. It goes by the store, so no process repeats one."""
     auto = settings.auto_validate
     latest = validations(db, (judge.evaluator, judge.version))
     if not latest or latest[0].settings != judge.fingerprint(settings):

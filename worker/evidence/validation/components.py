@@ -21,11 +21,11 @@ from venire.judges.cascades import Cascade
 from venire.judges.record import ANY_RECORD
 from venire.outcome import Outcome
 
-Answers = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # rows asked: verdict and cost
+Answers = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # row, verdict and cost
 
 
 class Component(msgspec.Struct, frozen=True):
-    """Where `asked` is under 1, the figures are of the rows that others left open."""
+    """Kappa and cost of a whole judge, a seat or a stage, on the rows that reached it."""
 
     name: str
     kind: Literal["whole", "seat", "stage"]
@@ -47,11 +47,11 @@ def components(
     def component(
         name: str, kind: Literal["whole", "seat", "stage"], answers: Answers
     ) -> Component:
-        said = [(row, v) for row, v, _ in answers if v and classes.verdict(v) is not None]
+        judged = [(row, v) for row, v, _ in answers if v and classes.verdict(v) is not None]
         asked = sum(row.weight for row, _, _ in answers)
         cost = sum(row.weight * usd for row, _, usd in answers) / asked if answers else 0.0
-        kappa = value_and_interval(agreement.kappa(classes.table(said)))
-        return Component(name, kind, asked / total, len(said), *kappa, round(1000 * cost, 6))
+        kappa = value_and_interval(agreement.kappa(classes.table(judged)))
+        return Component(name, kind, asked / total, len(judged), *kappa, round(1000 * cost, 6))
 
     whole: Answers = [(row, row.outcome, _cost(row.outcome.votes)) for row in rows]
     found = [component(judge.evaluator, "whole", whole)]
@@ -114,12 +114,14 @@ def _votes(ballots: Sequence[Ballot]) -> tuple[tuple[Slot, Vote], ...]:
     return tuple(votes)
 
 
-def _replay(judge: Judge, alone: str | None, cast: tuple[tuple[Slot, Vote], ...]) -> Verdict | None:
-    """A seat's own verdict is that of a panel in which every seat votes as it did."""
-    stored, votes = dict(cast), dict[Slot, Vote]()
+def _replay(
+    judge: Judge, only_model: str | None, stored_votes: tuple[tuple[Slot, Vote], ...]
+) -> Verdict | None:
+    """The verdict from stored votes. With `only_model`, every seat votes as that model did."""
+    stored, votes = dict(stored_votes), dict[Slot, Vote]()
     while not isinstance(step := judge.step(ANY_RECORD, votes), Verdict):
         for slot in step:
-            if (vote := stored.get(slot._replace(model=alone or slot.model))) is None:
+            if (vote := stored.get(slot._replace(model=only_model or slot.model))) is None:
                 return None
             votes[slot] = vote
     return step

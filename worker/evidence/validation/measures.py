@@ -1,4 +1,4 @@
-"""What a set of gold rows shows of a judge: agreement, biases and selective judging."""
+"""A judge's measurements on gold rows: agreement, bias tests and selective judging."""
 
 from collections.abc import Hashable, Sequence
 from math import floor
@@ -16,16 +16,18 @@ from venire.evidence.stats.selective import Certified, OutOfReach, certify
 from venire.judges import Verdict
 from venire.outcome import Outcome
 
-Judged = tuple[GoldRow, Verdict | Outcome]  # a row, and what the judge or a part of it said
+Judged = tuple[GoldRow, Verdict | Outcome]  # a row, with the verdict of a judge, seat or stage
 
 
 class ConfusionCounts(msgspec.Struct, frozen=True):
+    """A confusion matrix as it is reported."""
+
     classes: list[str]
     counts: tuple[tuple[int, ...], ...]  # people's labels (rows) by the judge's verdicts
 
 
 class Agreement(msgspec.Struct, frozen=True, kw_only=True):
-    """A figure that the labels cannot support is None."""
+    """A judge's agreement with human labels. A figure with too few labels is None."""
 
     n: int  # rows with both a label and a verdict
     abstained: int
@@ -40,16 +42,18 @@ class Agreement(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class BiasTest(msgspec.Struct, frozen=True):
+    """A bias test as it is reported."""
+
     flagged: bool = False
     effect: float | None = None  # the flip rate for position; else an odds ratio, 1 being none
     interval: Interval | None = None
     p_value: float | None = None  # after Holm's correction
     n: int = 0
-    unmeasured: str | None = None  # why
+    unmeasured: str | None = None  # why the test could not run
 
 
 class SelectiveResult(msgspec.Struct, frozen=True):
-    """Unless `certified`, the margin and what follows it are those of `best_risk`."""
+    """The selective-judging result. Unless `certified`, the figures are for `best_risk`."""
 
     risk: float
     certified: bool = False
@@ -75,18 +79,18 @@ class SelectiveResult(msgspec.Struct, frozen=True):
 
 
 class Classes:
-    """The classes in which a judge and its labels are compared."""
+    """The classes in which verdicts and labels are compared: pass or fail, levels, or winners."""
 
     def __init__(self, judge: JudgeVersion, rows: Sequence[GoldRow]) -> None:
         self.pairs = judge.kind == "pairwise"
-        # A cascade's code check gives no level, and people may have said only pass or fail.
+        # A cascade's code check gives no level, and a label may be only pass or fail.
         self.graded = (
             bool(judge.levels)
             and all(row.outcome.score is not None for row, _ in decided(rows))
             and 2 * sum(type(row.label) is int for row in rows) >= len(rows)
         )
-        pair_or_not: tuple[LabelValue, ...] = ("a", "b", "tie") if self.pairs else (True, False)
-        self.values = judge.levels if self.graded else pair_or_not
+        ungraded: tuple[LabelValue, ...] = ("a", "b", "tie") if self.pairs else (True, False)
+        self.values = judge.levels if self.graded else ungraded
 
     def fits(self, row: GoldRow) -> bool:
         return not self.graded or type(row.label) is int
@@ -108,7 +112,7 @@ class Classes:
 
 
 def decided(rows: Sequence[GoldRow]) -> list[Judged]:
-    """A producer outside may have sent a value with no verdict."""
+    """The rows with a verdict. An external outcome may have a value but no verdict."""
     scored = (row for row in rows if row.outcome.status == "scored")
     return [(row, row.outcome) for row in scored if row.outcome.passed is not None]
 
@@ -119,8 +123,8 @@ def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
     )
 
 
-def label_text(said: LabelValue | None) -> str:
-    return ("pass" if said else "fail") if isinstance(said, bool) else str(said)
+def label_text(value: LabelValue | None) -> str:
+    return ("pass" if value else "fail") if isinstance(value, bool) else str(value)
 
 
 def value_and_interval(found: Estimate | TooFew) -> tuple[float | None, Interval | None]:
@@ -157,13 +161,15 @@ def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
     )
 
 
-def annotator_agreement(judge: JudgeVersion, opinions: list[list[LabelValue]]) -> Estimate | TooFew:
-    shared = [said for said in opinions if len(said) > 1]
+def annotator_agreement(
+    judge: JudgeVersion, annotations: list[list[LabelValue]]
+) -> Estimate | TooFew:
+    shared = [values for values in annotations if len(values) > 1]
     if judge.kind == "pairwise":
-        return krippendorff_alpha([list(map(str, said)) for said in shared])
-    if all(type(it) is int for said in shared for it in said):
-        return krippendorff_alpha([list(map(float, said)) for said in shared], "ordinal")
-    return krippendorff_alpha([[float(judge.passes(it)) for it in said] for said in shared])
+        return krippendorff_alpha([list(map(str, values)) for values in shared])
+    if all(type(it) is int for values in shared for it in values):
+        return krippendorff_alpha([list(map(float, values)) for values in shared], "ordinal")
+    return krippendorff_alpha([[float(judge.passes(it)) for it in values] for values in shared])
 
 
 def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
@@ -174,16 +180,16 @@ def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
 
 
 def kappa_by_order(rows: Sequence[GoldRow]) -> dict[str, float | None]:
-    """For pairs: as if each had been asked in one order only, so that no flip is left out."""
+    """A pairwise judge's kappa in each order alone, so that flipped pairs count too."""
     kappas = {}
     for order in ("ab", "ba"):
         choices = [(row, _choices(row.outcome, order)) for row in rows]
-        said = [(row, choice[0]) for row, choice in choices if len(choice) == 1]
+        single = [(row, choice[0]) for row, choice in choices if len(choice) == 1]
         table = confusion(
-            [row.label for row, _ in said],
-            [choice for _, choice in said],
+            [row.label for row, _ in single],
+            [choice for _, choice in single],
             ("a", "b", "tie"),
-            weights=[row.weight for row, _ in said],
+            weights=[row.weight for row, _ in single],
         )
         kappas[order] = value_and_interval(agreement.kappa(table))[0]
     return kappas
@@ -208,7 +214,9 @@ def biases(classes: Classes, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
             "length": bias.length_bias(passed, human, lengths),
             "self_preference": bias.self_preference(passed, human, own, lengths),
         }
-    adjusted = bias.holm({name: t.p_value for name, t in tests.items() if isinstance(t, bias.Bias)})
+    adjusted = bias.holm(
+        {name: t.p_value for name, t in tests.items() if isinstance(t, bias.BiasEffect)}
+    )
     flagged = bias.flagged(tests)
     return {
         name: BiasTest(unmeasured=str(test))
@@ -219,14 +227,14 @@ def biases(classes: Classes, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
 
 
 def selective(
-    said: Sequence[tuple[GoldRow, Verdict | Outcome | None]], risk: float, delta: float = 0.05
+    judged: Sequence[tuple[GoldRow, Verdict | Outcome | None]], risk: float, delta: float = 0.05
 ) -> SelectiveResult:
-    """The bound is exact only on labels that were picked blind to the verdict."""
-    blind = [(row, v if v and v.status == "scored" else None) for row, v in said if row.uniform]
+    """Certify a margin. Only uniformly picked labels count, or the bound would not be exact."""
+    uniform = [(row, v if v and v.status == "scored" else None) for row, v in judged if row.uniform]
     found = certify(
-        [(verdict.margin or 0.0) if verdict else None for _, verdict in blind],
-        [verdict is not None and agrees(row, verdict) for row, verdict in blind],
-        [held_out(row.outcome.req_id, "selective") for row, _ in blind],
+        [(verdict.margin or 0.0) if verdict else None for _, verdict in uniform],
+        [verdict is not None and agrees(row, verdict) for row, verdict in uniform],
+        [held_out(row.outcome.req_id, "selective") for row, _ in uniform],
         risk,
         delta,
     )
@@ -244,15 +252,19 @@ def _flipped(outcome: Outcome) -> bool:
     return outcome.status == "abstained" and "flipped" in outcome.flags
 
 
-def _position(rows: Sequence[GoldRow]) -> bias.Bias | TooFew:
-    leanings = [_leaning(row.outcome) for row in rows if _flipped(row.outcome)]
-    first, second = sum(lean > 0 for lean in leanings), sum(lean < 0 for lean in leanings)
+def _position(rows: Sequence[GoldRow]) -> bias.BiasEffect | TooFew:
+    leads = [_first_position_lead(row.outcome) for row in rows if _flipped(row.outcome)]
+    first, second = sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)
     test, flips = bias.position_bias(first, second, len(rows)), flip_rate(rows)
-    return bias.Bias(flips, test.p_value, test.n) if flips and isinstance(test, bias.Bias) else test
+    return (
+        bias.BiasEffect(flips, test.p_value, test.n)
+        if flips and isinstance(test, bias.BiasEffect)
+        else test
+    )
 
 
-def _leaning(outcome: Outcome) -> int:
-    """The votes for the response shown first, less those for the one shown second."""
+def _first_position_lead(outcome: Outcome) -> int:
+    """The votes for the response shown first, minus those for the one shown second."""
     return sum(
         1 if (ballot.order or "")[:1] == ballot.verdict else -1
         for ballot in outcome.votes

@@ -1,4 +1,4 @@
-"""Promotion, segment by segment: for one judged model, and the models named in the replies."""
+"""Validates each segment: the rows of one judged model, judged by the same judge models."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import TUNING_SHARE, GoldRow, for_tuning, one_per_label
 from venire.evidence.stats import promotion
 from venire.evidence.stats.estimates import Estimate, TooFew
-from venire.evidence.stats.promotion import Promotion, PromotionRules, decide
+from venire.evidence.stats.promotion import PromotionDecision, PromotionRules, decide
 from venire.evidence.validation.measures import (
     Agreement,
     Classes,
@@ -21,17 +21,19 @@ from venire.evidence.validation.measures import (
 )
 from venire.store.evidence.promotions import StoredPromotion
 
-_LATEST = (100, 400)  # besides all the labels since a promotion, these may contradict it
+_RECENT_WINDOWS = (100, 400)  # this many of the latest labels are also tested on their own
 _SAME_FAMILY = "the judge is of this model's family; `same_family: allow` lets labels promote it"
 
-Status = promotion.Status | Literal["same_family"]
+SegmentStatus = promotion.PromotionStatus | Literal["same_family"]
 
 
 class Segment(Agreement, frozen=True, kw_only=True):
+    """The validation result for one judged model."""
+
     model: str | None
     judge_models: list[str]  # as the replies name them
     same_family: bool  # the judge is of this model's family
-    status: Status
+    status: SegmentStatus
     promoted: bool
     reasons: list[str]
     kappa_bound: float | None  # while a promotion is being earned
@@ -39,7 +41,7 @@ class Segment(Agreement, frozen=True, kw_only=True):
 
 
 def by_judge_models(rows: Sequence[GoldRow]) -> Iterator[list[GoldRow]]:
-    """The rows, apart by the models that answered for the seats. The latest come first."""
+    """Group the rows by the models that the judge's replies named, latest group first."""
     rows = sorted(rows, key=lambda row: -row.seq)
     while rows:
         answered: dict[tuple[str | None, str], str | None] = {}
@@ -50,7 +52,7 @@ def by_judge_models(rows: Sequence[GoldRow]) -> Iterator[list[GoldRow]]:
             named = {(b.stage, b.model): b.answered_by for b in row.outcome.votes if not b.cause}
             differ = {seat for seat, name in named.items() if answered.get(seat, name) != name}
             changed |= differ
-            # From before a change, the rows that never reached that seat are only the easy ones.
+            # Older rows that never reached the changed seat are only the easy ones: set them aside.
             if differ or not changed <= named.keys():
                 others.append(row)
             else:
@@ -74,7 +76,7 @@ def by_model(rows: Sequence[GoldRow]) -> dict[str | None, list[GoldRow]]:
 
 @dataclass(frozen=True, slots=True)
 class SegmentValidator:
-    """What the segments of one validation share."""
+    """Decides promotion for each segment of one validation."""
 
     judge: JudgeVersion
     classes: Classes
@@ -84,36 +86,38 @@ class SegmentValidator:
     segments: int
     tuning_counts: bool
     iaa: Estimate | TooFew
-    standings: Sequence[StoredPromotion]
-    same_gold: bool  # they rest on the same metric and sources
+    promotions: Sequence[StoredPromotion]
+    same_gold: bool  # the stored promotions used the same metric and gold sources
 
     def segment(
         self, model: str | None, rows: list[GoldRow]
     ) -> tuple[Segment, list[StoredPromotion]]:
-        """Its result, and the standings that recording the result would leave it with."""
-        replies = {row.outcome.judge_model for row in rows}
-        held = [it for it in self.standings if it.model == model and it.judge_model in replies]
-        before = min(held, key=lambda it: (it.withdrawn, it.revision), default=None)
-        in_force = before is not None and not before.withdrawn
-        kept = before if in_force and self._still_covers(held, rows) else None
+        """A segment's result, and the promotions to store if it is recorded."""
+        judge_models = {row.outcome.judge_model for row in rows}
+        stored = [
+            it for it in self.promotions if it.model == model and it.judge_model in judge_models
+        ]
+        before = min(stored, key=lambda it: (it.withdrawn, it.revision), default=None)
+        active = before is not None and not before.withdrawn
+        kept = before if active and self._still_covers(stored, rows) else None
         result = self._decide(rows, before, promoted=kept is not None)
-        status: Status = result.status
+        status: SegmentStatus = result.status
         same_family = any("same_family" in row.outcome.flags for row in rows)
         if same_family and not self.judge.same_family_allowed:
-            status, result = "same_family", Promotion("blocked", (_SAME_FAMILY,))
-        after = [it._replace(withdrawn=1) for it in held]
+            status, result = "same_family", PromotionDecision("blocked", (_SAME_FAMILY,))
+        after = [it._replace(withdrawn=1) for it in stored]
         if result.promoted:
             latest = max(row.seq for row in rows)
             earned = kept or StoredPromotion(
                 None, model, self.rules.min_kappa, self.revision, latest, 0
             )
-            after = [earned._replace(judge_model=name) for name in replies]
-        elif in_force:
+            after = [earned._replace(judge_model=name) for name in judge_models]
+        elif active:
             status = "withdrawn"
         segment = Segment(
             **msgspec.structs.asdict(measure_agreement(self.classes, rows)),
             model=model,
-            judge_models=sorted(_models(replies)),
+            judge_models=sorted(_models(judge_models)),
             same_family=same_family,
             status=status,
             promoted=result.promoted,
@@ -123,20 +127,20 @@ class SegmentValidator:
         )
         return segment, after
 
-    def _still_covers(self, held: list[StoredPromotion], rows: list[GoldRow]) -> bool:
-        """If not, the promotion has to be earned again."""
-        in_force = [it for it in held if not it.withdrawn]
+    def _still_covers(self, stored: list[StoredPromotion], rows: list[GoldRow]) -> bool:
+        """Whether the stored promotion still applies. If not, it has to be earned again."""
+        active = [it for it in stored if not it.withdrawn]
         named = _models({row.outcome.judge_model for row in rows})
         return (
             self.same_gold
             and len(rows) >= self.rules.min_labels
-            and all(it.kappa_floor >= self.rules.min_kappa for it in in_force)
-            and _models({it.judge_model for it in in_force}) >= named
+            and all(it.kappa_floor >= self.rules.min_kappa for it in active)
+            and _models({it.judge_model for it in active}) >= named
         )
 
     def _decide(
         self, rows: list[GoldRow], before: StoredPromotion | None, promoted: bool
-    ) -> Promotion:
+    ) -> PromotionDecision:
         counted = decided(
             [row for row in rows if self.tuning_counts or not for_tuning(row.outcome.req_id)]
         )
@@ -145,7 +149,7 @@ class SegmentValidator:
             for row, verdict in sorted(counted, key=lambda it: -it[0].revision)
             if before and (row.revision > before.revision or row.seq > before.outcome_seq)
         ]
-        sizes = [size for size in _LATEST if size < len(since)] + [len(since)]
+        sizes = [size for size in _RECENT_WINDOWS if size < len(since)] + [len(since)]
         passing = sum(row.passed for row, _ in counted)
         return decide(
             self.classes.table(counted),

@@ -1,4 +1,4 @@
-"""The words for a validation's findings, in a terminal and on a page alike."""
+"""The wording of validation results, shared by the terminal and the dashboard."""
 
 NO_MODEL = "(no model)"
 STATUS = {

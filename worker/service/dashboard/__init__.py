@@ -1,1 +1,1 @@
-"""The dashboard: its templates, and what each of them is given."""
+"""The dashboard: its templates, and the data for each page."""

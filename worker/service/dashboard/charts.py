@@ -11,7 +11,9 @@ _TIME_TICKS = 5
 _STEPS = (1, 2, 5, 10, 20, 25)  # between two lines of the grid, in points
 
 
-class Point(NamedTuple):
+class TrendPoint(NamedTuple):
+    """One period's rate on a trend chart, with the ends of its interval."""
+
     x: float
     y: float
     top: float
@@ -22,7 +24,9 @@ class Point(NamedTuple):
 
 
 class Trend(NamedTuple):
-    points: list[Point]
+    """A trend chart: the line of rates, the band of intervals, and the axes."""
+
+    points: list[TrendPoint]
     line: str
     band: str
     grid: list[tuple[float, int]]  # where, and the percentage there
@@ -53,20 +57,20 @@ def trend(periods: Mapping[str, Figures], corrected: Rate | None) -> Trend | Non
     def place(name: str) -> float:
         return round(100 * (starts[name] - first) / (last - first), 2) if last > first else 50
 
-    points = [Point(place(n), *heights(it), n, it, periods[n].n) for n, it in rates.items()]
+    points = [TrendPoint(place(n), *heights(it), n, it, periods[n].n) for n, it in rates.items()]
     edge = [(p.x, p.top) for p in points] + [(p.x, p.bottom) for p in reversed(points)]
     return Trend(
         points,
         " ".join(f"{p.x},{p.y}" for p in points),
         " ".join(f"{x},{y}" for x, y in edge),
         [(round((high - v) / (high - low) * 100, 2), v) for v in range(low, high + 1, step)],
-        [(p.x, _label(p.period, starts[p.period])) for p in _spread(points)],
+        [(p.x, _label(p.period, starts[p.period])) for p in _tick_points(points)],
         heights(corrected) if corrected else None,
     )
 
 
 def at(value: float, low: float = 0, high: float = 1) -> str:
-    """A position along an axis, kept within it."""
+    """A value's position along an axis, as a percentage clamped to it."""
     return f"{min(max((value - low) / (high - low), 0), 1):.2%}"
 
 
@@ -91,7 +95,7 @@ def _label(period: str, start: datetime) -> str:
     return f"{start:%b} {start.day}" if period.count("-") == 2 else f"{start:%b %Y}"
 
 
-def _spread(points: Sequence[Point]) -> list[Point]:
+def _tick_points(points: Sequence[TrendPoint]) -> list[TrendPoint]:
     """Points to label, far enough apart to be read."""
     gap = 100 / (_TIME_TICKS - 1)
     chosen = [points[0]]

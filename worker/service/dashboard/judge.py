@@ -1,4 +1,4 @@
-"""How far a judge can be trusted. Looking at this records nothing."""
+"""The Judge page: validation and calibration. Viewing it records nothing."""
 
 from typing import Any
 

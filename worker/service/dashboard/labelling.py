@@ -1,4 +1,4 @@
-"""The labelling page. Nothing that it is sent before an answer depends on a verdict."""
+"""The labelling page. It is sent nothing that depends on a verdict until a row is answered."""
 
 from collections.abc import Sequence
 from random import Random
@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 from venire.config import Config
 from venire.evidence.judge_version import JudgeVersion, method_of
-from venire.evidence.labels.annotation_queue import Strategy, claim
+from venire.evidence.labels.annotation_queue import Strategy, claim, pool_of
 from venire.evidence.labels.gold import for_tuning
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
 from venire.judges import Record
-from venire.service.dashboard.outcomes import select_evaluator
+from venire.service.dashboard.outcomes import model_filter, select_evaluator
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, Store
-from venire.store.evidence.picks import Key, Pick, Pool, lease, open_rows
+from venire.store.evidence.picks import Key, Pick, lease, open_rows
 from venire.store.judging.outcomes import kept_outcomes
 from venire.store.reporting.browsing import is_labelled
 from venire.store.reporting.counts import count_outcomes
@@ -26,9 +26,11 @@ _KEYS = "1234567890abcdefghijklmnopqr"  # s and u are skip and undo
 
 
 class Choice(NamedTuple):
+    """An answer button, with its keyboard shortcut."""
+
     key: str
     title: str
-    says: dict[str, object]  # as the outcomes route takes it
+    fields: dict[str, object]  # the label, as the outcomes route takes it
     tone: str = "info"
     meaning: str = ""
 
@@ -48,7 +50,7 @@ def label_page(db: Database, config: Config, name: str) -> dict[str, Any]:
 
 
 def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -> dict[str, Any]:
-    """A verdict comes only for a row of the tuning part: the rest must stay a blind test."""
+    """Validation so far. Reveals a verdict only for a tuning row, so the rest stay blind."""
     evaluator = judge_named(db, config, name)
     judge, outcome = evaluator.judge_version, None
     for key in answered:
@@ -59,9 +61,7 @@ def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -
 
 
 def _validation(db: Database, config: Config, evaluator: KnownEvaluator) -> dict[str, Any]:
-    from venire.evidence.validation.assessment import (
-        assess,  # a daemon loads the statistics only if asked
-    )
+    from venire.evidence.validation.assessment import assess  # loads numpy
 
     assessment = assess(db, evaluator.judge_version, config.settings.evals.validation)
     return {"evaluator": evaluator, "assessment": assessment}
@@ -76,8 +76,8 @@ def judge_named(db: Database, config: Config, name: str) -> KnownEvaluator:
 def lease_rows(
     store: Store, log: LogIndex | None, judge: JudgeVersion, strategy: Strategy, model: str
 ) -> dict[Key, Record]:
-    """Lease the next rows."""
-    segment = {"": None, NO_MODEL: ""}.get(model, model)
+    """Lease the next rows to label, with their text."""
+    segment = model_filter(model)
     if log:
         keys = _claim_from_log(store, log, judge, segment)
     else:
@@ -91,14 +91,7 @@ def lease_rows(
 def _claim_from_log(
     store: Store, log: LogIndex, judge: JudgeVersion, segment: str | None
 ) -> list[Key]:
-    pool = Pool(
-        judge.evaluator,
-        judge.version,
-        judge.metric,
-        segment,
-        with_text=False,
-        scale=judge.scale,
-    )
+    pool = pool_of(judge, segment, with_text=False)
     rng, seqs = Random(), log.seqs_in(pool)
     with store.reading() as db:
         size = 2 * LEASE_SIZE
@@ -106,15 +99,9 @@ def _claim_from_log(
             if size >= len(seqs):
                 break
             size *= 4
+    size, one_segment = len(seqs), int(segment is not None)
     picks = [
-        Pick(
-            row.req_id,
-            row.content_hash,
-            "uniform",
-            1 / len(seqs),
-            len(seqs),
-            int(segment is not None),
-        )
+        Pick(row.req_id, row.content_hash, "uniform", 1 / size, size, one_segment)
         for row in rng.sample(rows, min(LEASE_SIZE, len(rows)))
     ]
     with store.writing() as db:

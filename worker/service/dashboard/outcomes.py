@@ -1,4 +1,4 @@
-"""The list of outcomes, and one request with all that was said of it."""
+"""The Outcomes page, and the page of one request."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from venire.store.judging.rollups import DAY, EVER
 from venire.store.reporting.browsing import Filters, newest_outcomes, outcomes_of
 from venire.store.reporting.counts import Count, count_outcomes
 
-PAGE = 50
+PAGE_SIZE = 50
 
 ResultFilter = Literal["", "pass", "fail", "a", "b", "tie", "abstained", "failed", "refused"]
 _RESULTS: dict[ResultFilter, tuple[str, Filters]] = {
@@ -35,7 +35,7 @@ _Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]
 
 
 class OutcomeFilter(BaseModel):
-    """As a form sends it: an empty field filters nothing."""
+    """The Outcomes page's filter form. An empty field filters nothing."""
 
     evaluator: str = ""
     version: str = ""
@@ -48,8 +48,13 @@ class OutcomeFilter(BaseModel):
     before: Annotated[int, Field(ge=0, le=2**62)] = 2**62
 
 
+def model_filter(field: str) -> str | None:
+    """A form's model field as a filter: None for any model, "" for rows that name none."""
+    return {"": None, NO_MODEL: ""}.get(field, field)
+
+
 def select_evaluator(among: Sequence[KnownEvaluator], name: str) -> KnownEvaluator | None:
-    """Without a name, the first judge."""
+    """The evaluator that a page is about: the one named, or else the first judge."""
     if not name:
         return min(among, key=lambda it: it.is_check, default=None)
     for evaluator in among:
@@ -67,42 +72,44 @@ def listing(
     if evaluator is None:
         return {"evaluator": None}
     versions = [evaluator.judge_version.version, *evaluator.other_versions]
-    whole = evaluator.scope
+    unfiltered = evaluator.scope
     if wanted.version in versions:  # the form may still hold another evaluator's
-        whole = replace(whole, eval_ver=wanted.version)
+        unfiltered = replace(unfiltered, eval_ver=wanted.version)
     scope = replace(
-        whole,
+        unfiltered,
         since=_midnight(wanted.since) if wanted.since else -EVER,
         until=_midnight(wanted.until) + DAY if wanted.until else EVER,
-        model={"": None, NO_MODEL: ""}.get(wanted.model, wanted.model),
+        model=model_filter(wanted.model),
         tag=wanted.tag.strip() or None,
     )
-    ever, counts = count_outcomes(db, whole), count_outcomes(db, scope)
+    all_counts, counts = count_outcomes(db, unfiltered), count_outcomes(db, scope)
     cause: Filters = {"cause": wanted.cause} if wanted.cause else {}
-    found = newest_outcomes(db, scope, {**_RESULTS[wanted.result][1], **cause}, PAGE, wanted.before)
-    hidden = ("pass", "fail") if any(count.winner for count in ever) else ()
+    found = newest_outcomes(
+        db, scope, {**_RESULTS[wanted.result][1], **cause}, PAGE_SIZE, wanted.before
+    )
+    hidden = ("pass", "fail") if any(count.winner for count in all_counts) else ()
     return {
         "evaluator": evaluator,
         "evaluators": evaluators,
         "wanted": wanted,
         "kept": wanted.model_dump(exclude={"before"}) | {"evaluator": evaluator.name},
         "results": [
-            (result, title, _matches(counts, {**alike, **cause}))
-            for result, (title, alike) in _RESULTS.items()
-            if result == wanted.result or (result not in hidden and _matches(ever, alike))
+            (result, title, _matches(counts, {**filters, **cause}))
+            for result, (title, filters) in _RESULTS.items()
+            if result == wanted.result or (result not in hidden and _matches(all_counts, filters))
         ],
         "versions": versions,
-        "models": sorted({count.model or NO_MODEL for count in ever}),
-        "causes": sorted({count.cause for count in ever} - {""}),
-        "any": bool(ever),
+        "models": sorted({count.model or NO_MODEL for count in all_counts}),
+        "causes": sorted({count.cause for count in all_counts} - {""}),
+        "any": bool(all_counts),
         "found": found,
-        "cut_short": found.before is not None and len(found.outcomes) < PAGE,
+        "cut_short": found.before is not None and len(found.outcomes) < PAGE_SIZE,
         "texts": texts_of(db, log, [it.req_id for it in found.outcomes]),
     }
 
 
 def one_request(db: Database, log: LogIndex | None, req_id: str, content: str) -> dict[str, Any]:
-    """An id may have come with several contents. The latest is shown unless one is named."""
+    """One request's outcomes. If its id has several contents, the latest is the default."""
     outcomes = outcomes_of(db, req_id)
     if not outcomes:
         detail = "No outcome has this request id. It may not have been sampled, or judged yet."
@@ -120,8 +127,8 @@ def one_request(db: Database, log: LogIndex | None, req_id: str, content: str) -
     }
 
 
-def _matches(counts: Sequence[Count], alike: Filters) -> int:
-    return sum(c.n for c in counts if all(getattr(c, key) == it for key, it in alike.items()))
+def _matches(counts: Sequence[Count], filters: Filters) -> int:
+    return sum(c.n for c in counts if all(getattr(c, key) == it for key, it in filters.items()))
 
 
 def _midnight(day: date) -> float:

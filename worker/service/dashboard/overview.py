@@ -1,4 +1,4 @@
-"""Each evaluator at a glance: for the first page, and for a report in one file."""
+"""The overview page, and the same cards as a self-contained HTML report."""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -43,6 +43,8 @@ _LONGEST_DAYS: dict[Breakdown, int] = {"hour": 2, "day": 120, "week": 800}
 
 @dataclass(frozen=True, slots=True)
 class Card:
+    """One evaluator's card on the overview."""
+
     evaluator: KnownEvaluator
     report: Report
     period: Breakdown
@@ -53,7 +55,7 @@ class Card:
 
 @dataclass(frozen=True, slots=True)
 class DailyUsage:
-    """A configured evaluator today. Money is in dollars."""
+    """A configured evaluator's spend today, in dollars, with its sample rate and backlog."""
 
     spent: float
     forfeited: float
@@ -87,7 +89,7 @@ def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: 
 def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str, Any]:
     plan, evals = service.config.plan, service.config.settings.evals
     _, periods, seconds = _TIME_RANGES[span]
-    # Whole periods come straight from the tallies.
+    # Start on a whole period, so that the counts come straight from the rollups.
     since = (db.now // seconds - periods + 1) * seconds if periods else -EVER
     evaluators = sorted(known_evaluators(db, plan.evaluators), key=lambda it: it.is_check)
     today, waiting = day_of(db.now), backlogs(db)
@@ -122,14 +124,13 @@ def html_report(
     evals: Evals,
     log: LogIndex | None,
 ) -> bytes:
-    since, until, model, tag = query.since, query.until, query.model, query.tag
     sections = []
     for each in sorted(evaluators, key=lambda it: it.is_check):
-        scope = replace(each.scope, since=since, until=until, model=model, tag=tag)
+        scope = query.narrow(each.scope)
         failing = newest_outcomes(db, scope, {"passed": 0}, MOST_EXAMPLES, reach=2**62).outcomes
         texts = texts_of(db, log, [it.req_id for it in failing])
         sections.append((card_of(db, each, query, evals), failing, texts))
-    style = ASSETS["style.css"][0].replace(b"\r\n", b"\n")  # as a browser reads it, to hash it
+    style = ASSETS["style.css"][0].replace(b"\r\n", b"\n")  # browsers hash it with LF line ends
     return render(
         "report",
         role=None,
@@ -137,7 +138,7 @@ def html_report(
         query=query,
         moments={
             name: datetime.fromtimestamp(moment, UTC)
-            for name, moment in (("made", db.now), ("from", since), ("before", until))
+            for name, moment in (("made", db.now), ("from", query.since), ("before", query.until))
             if 0 <= moment < EVER
         },
         style=Markup(style.decode()),

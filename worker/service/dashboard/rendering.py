@@ -32,7 +32,7 @@ def compile_templates() -> None:
 
 
 def link(page: str, **parameters: object) -> str:
-    """Relative, so that a proxy may serve the pages under any path."""
+    """A relative URL, so that a proxy may serve the pages under any path."""
     query = urlencode(
         {k: v for k, v in parameters.items() if v not in (None, "")}, errors="replace"
     )
@@ -52,7 +52,7 @@ def _when(moment: datetime) -> str:
 
 
 def _verdict(outcome: Outcome) -> tuple[str, str]:
-    """Its words, and its tone."""
+    """A verdict badge's text and colour class."""
     if outcome.status == "failed":
         return "no verdict", "warn"  # "failed" would read as a fail
     if outcome.status != "scored":

@@ -15,15 +15,15 @@ from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, StoreUnavailable
 
-_OWN = ("style-src", "script-src", "img-src", "connect-src", "form-action")
-_NONE = ("default-src", "base-uri", "frame-ancestors")
-_POLICY = [*(f"{name} 'none'" for name in _NONE), *(f"{name} 'self'" for name in _OWN)]
+_ALLOW_SELF = ("style-src", "script-src", "img-src", "connect-src", "form-action")
+_ALLOW_NONE = ("default-src", "base-uri", "frame-ancestors")
+_POLICY = [*(f"{name} 'none'" for name in _ALLOW_NONE), *(f"{name} 'self'" for name in _ALLOW_SELF)]
 _HEADERS = {
     "Content-Security-Policy": "; ".join(_POLICY),
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "same-origin",  # with none at all, a form's Origin would be null
+    "Referrer-Policy": "same-origin",  # with no-referrer, a form's Origin would be null
 }
 
 
@@ -54,7 +54,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
 async def page_from(
     request: Request, template: str, gather: Callable[[Database], dict[str, Any]]
 ) -> Response:
-    """Read and rendered off the event loop, on the connection that the judging does not use."""
+    """Read and render a page off the event loop, on the read connection."""
     response: Response = await request.app.state.service.reader.read(
         lambda db: page(request, template, **gather(db))
     )
@@ -62,7 +62,7 @@ async def page_from(
 
 
 class PageRoute(APIRoute):
-    """A browser that asks for a page gets its errors as a page. The script gets problem+json."""
+    """A route that adds security headers, and shows errors as pages (as JSON to the script)."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -88,8 +88,8 @@ def _is_script(request: Request) -> bool:
 def _error_page(request: Request, error: Exception) -> Response:
     status, detail = 503, "The store cannot be used now. Try again in a moment."
     if isinstance(error, RequestValidationError):
-        faults = (f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors())
-        status, detail = 400, f"This address has a fault. {' '.join(faults)}"
+        problems = (f"{it['loc'][-1]}: {it['msg']}." for it in error.errors())
+        status, detail = 400, f"This address is not valid. {' '.join(problems)}"
     elif isinstance(error, HttpProblem):
         status, detail = error.status, str(error)
     if status != 401:

@@ -1,4 +1,4 @@
-"""Who a browser is, and whether a write really comes from our own pages."""
+"""Browser sessions, and protection from cross-site request forgery."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -13,13 +13,15 @@ from venire.service.http.problems import HttpProblem, feature_absent
 from venire.service.http.tokens import VARIABLES, Offered, Role, needs
 from venire.store.daemon.sign_ins import begin_session, end_sessions, live_sessions
 
-SECONDS = 14 * 86_400
+SESSION_SECONDS = 14 * 86_400
 
 
 @dataclass(slots=True)
 class ViewState:
+    """The state of `venire view`: the log that it was given, and its one-time sign-in code."""
+
     log: LogIndex | None = None
-    # Signs one browser in, once: unlike a token, it is harmless in a terminal's history.
+    # It works only once, so unlike a token it is harmless in a terminal's history.
     ticket: str = field(default_factory=lambda: secrets.token_urlsafe(18))
 
     def redeems(self, offered: str) -> bool:
@@ -35,7 +37,7 @@ async def pages_are_on(service: CurrentService) -> None:
 
 
 async def from_our_page(request: Request) -> None:
-    """Another port of this host is the same site, so a SameSite cookie does not settle this."""
+    """Refuse a cross-origin request. SameSite cookies would let in other ports of this host."""
     if site := request.headers.get("sec-fetch-site"):
         ours = site == "same-origin"
     else:  # browsers send that header only over HTTPS and to loopback
@@ -50,10 +52,10 @@ async def sign_in(
     request: Request, service: ServiceContext, role: Role, response: Response
 ) -> None:
     secret = secrets.token_urlsafe(32)
-    await service.store.write(begin_session, service.tokens.digests(secret)[role], SECONDS)
+    await service.store.write(begin_session, service.tokens.digests(secret)[role], SESSION_SECONDS)
     secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
     response.set_cookie(
-        _cookie(request), secret, SECONDS, httponly=True, samesite="lax", secure=secure
+        _cookie(request), secret, SESSION_SECONDS, httponly=True, samesite="lax", secure=secure
     )
 
 
@@ -100,12 +102,12 @@ def page_or(role: Role) -> Any:
 
 
 def _digests(request: Request, service: ServiceContext) -> dict[Role, str]:
-    """A session ends with the token that began it."""
+    """The session's digest under each role's token, so that changing a token ends it."""
     secret = request.cookies.get(_cookie(request))
     return service.tokens.digests(secret) if secret else {}
 
 
 def _cookie(request: Request) -> str:
-    """A host's ports share their cookies, and two dashboards must not sign each other out."""
+    """The cookie's name has the port, so two dashboards on one host keep separate sessions."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"venire-{port}" if port.isascii() and port.isdigit() else "venire"

@@ -19,9 +19,9 @@ _CHUNK = 500
 
 
 class LogIndex:
-    """The rows of a log that have an outcome. They are not put in the store.
+    """A temporary index of the log's rows that have an outcome. They never enter the store.
 
-    Only code that holds the reader's connection uses it, so one thread at a time.
+    It is not thread-safe: use it only while holding the read connection.
     """
 
     def __init__(self, db: Database, items: Iterable[Item]) -> None:
@@ -34,13 +34,13 @@ class LogIndex:
         records = (item for item in items if isinstance(item, Record))
         while chunk := list(islice(records, _CHUNK)):
             self.read += len(chunk)
-            self._keep_the_judged(db, chunk)
+            self._add_judged(db, chunk)
 
     @property
     def is_empty(self) -> bool:
         return not self._seqs
 
-    def _keep_the_judged(self, db: Database, records: Sequence[Record]) -> None:
+    def _add_judged(self, db: Database, records: Sequence[Record]) -> None:
         judged = defaultdict(list)
         for req_id, content, evaluator, version, model, seq in judgments(
             db, [it.id for it in records]
@@ -52,8 +52,8 @@ class LogIndex:
             if req_id in ids and (key := (req_id, record.content_hash())) in judged:
                 sql = "INSERT OR IGNORE INTO log VALUES (?, ?, ?)"
                 if self._rows.execute(sql, [*key, as_json(record)]).rowcount:
-                    for whose, seq in judged[key]:
-                        self._seqs[whose].append(seq)
+                    for segment, seq in judged[key]:
+                        self._seqs[segment].append(seq)
 
     def records(self, req_ids: Sequence[str]) -> dict[Key, Record]:
         sql = "SELECT * FROM log WHERE req_id IN (SELECT value FROM json_each(?))"
@@ -61,7 +61,7 @@ class LogIndex:
         return {(key, hash): msgspec.json.decode(it, type=Record) for key, hash, it in rows}
 
     def seqs_in(self, pool: Pool) -> Sequence[int]:
-        """The outcomes that could be in the pool, labelled or not."""
+        """The numbers of the outcomes that could be in the pool, labelled or not."""
         found = array("q")
         for (evaluator, version, model), seqs in self._seqs.items():
             if (evaluator, version) == pool[:2] and pool.segment in (None, model):

@@ -25,8 +25,8 @@ async function fragment(path, body) {
   return new DOMParser().parseFromString(html, "text/html").body;
 }
 
-function label(desk) {
-  const { evaluator, metric } = desk.dataset;
+function label(labelling) {
+  const { evaluator, metric } = labelling.dataset;
   const name = byId("annotator");
   const keyOf = (row) => JSON.parse(row.dataset.row);
   let waiting = []; // leased rows; the first is on show
@@ -35,19 +35,19 @@ function label(desk) {
   let refreshes = Promise.resolve();
   let steps = 0;
 
-  async function deal() {
-    const wish = { evaluator, strategy: byId("strategy")?.value, model: byId("model")?.value };
+  async function leaseRows() {
+    const body = { evaluator, strategy: byId("strategy")?.value, model: byId("model")?.value };
     const seen = new Set(past.map(({ row }) => row.dataset.row));
-    let dealt;
+    let leased;
     do {
       // A row that was skipped long ago may come round again.
-      dealt = [...(await fragment("./label-rows", wish)).children];
-      waiting = dealt.filter((row) => !seen.has(row.dataset.row));
-    } while (dealt.length && !waiting.length);
+      leased = [...(await fragment("./label-rows", body)).children];
+      waiting = leased.filter((row) => !seen.has(row.dataset.row));
+    } while (leased.length && !waiting.length);
   }
 
   const named = (rows) => ({ evaluator, rows: rows.slice(0, 100).map(keyOf) });
-  const handBack = (wish) => post("./label-return", wish, { keepalive: true });
+  const release = (body) => post("./label-return", body, { keepalive: true });
 
   async function save(item) {
     const receipt = await (await post("./tt/api/v1/outcomes", { outcomes: [item] })).json();
@@ -60,17 +60,17 @@ function label(desk) {
     byId("last").hidden = false;
     byId("reveal").replaceChildren();
     const refresh = async () => {
-      if (step < steps) return; // a quick hand has moved on
+      if (step < steps) return; // a later answer has replaced this one
       const fresh = await fragment("./label-progress", { evaluator, rows: answered });
       if (step === steps) for (const part of [...fresh.children]) byId(part.id).replaceWith(part);
     };
-    refreshes = refreshes.then(refresh).catch(complain);
+    refreshes = refreshes.then(refresh).catch(showError);
   }
 
-  async function answer({ says, title }) {
+  async function answer({ fields, title }) {
     const [req_id, content_hash] = keyOf(waiting[0]);
     const item = { req_id, content_hash, metric, source: "human", annotator: name.value };
-    await save({ ...item, ...JSON.parse(says) });
+    await save({ ...item, ...JSON.parse(fields) });
     past.push({ row: waiting.shift(), item });
     report(`Previous row, saved as: ${title}`, [[req_id, content_hash]]);
   }
@@ -88,7 +88,7 @@ function label(desk) {
     report("Undone");
   }
 
-  function complain(error) {
+  function showError(error) {
     byId("fault").textContent = error.message;
     byId("fault").hidden = false;
   }
@@ -97,26 +97,26 @@ function label(desk) {
   async function act(step) {
     if (busy) return;
     busy = true;
-    desk.ariaBusy = "true";
+    labelling.ariaBusy = "true";
     byId("fault").hidden = true;
     try {
       await step();
-      if (!waiting.length) await deal();
+      if (!waiting.length) await leaseRows();
     } catch (error) {
-      complain(error);
+      showError(error);
     }
     if (byId("row").firstElementChild !== waiting[0]) {
       byId("row").replaceChildren(...waiting.slice(0, 1));
       byId("row").focus({ preventScroll: true });
-      if (desk.getBoundingClientRect().top < 0) desk.scrollIntoView();
+      if (labelling.getBoundingClientRect().top < 0) labelling.scrollIntoView();
     }
     byId("finished").hidden = waiting.length > 0 || !byId("fault").hidden;
     for (const button of buttons) button.disabled = !(button.id === "undo" ? past : waiting).length;
     busy = false;
-    desk.ariaBusy = "false";
+    labelling.ariaBusy = "false";
   }
 
-  const buttons = [...desk.querySelectorAll("button")];
+  const buttons = [...labelling.querySelectorAll("button")];
   for (const button of buttons) {
     const step = { undo, skip }[button.id] ?? (() => answer(button.dataset));
     button.addEventListener("click", () => act(step));
@@ -128,22 +128,22 @@ function label(desk) {
       buttons.find((button) => button.dataset.key === event.key.toLowerCase())?.click();
     }
   });
-  for (const select of desk.querySelectorAll("select")) {
-    select.addEventListener("change", () => act(() => handBack(named(waiting.splice(0)))));
+  for (const select of labelling.querySelectorAll("select")) {
+    select.addEventListener("change", () => act(() => release(named(waiting.splice(0)))));
   }
   name.value = localStorage.getItem("venire-annotator") ?? "";
   name.addEventListener("input", () => localStorage.setItem("venire-annotator", name.value));
   addEventListener("pagehide", () => {
     const skipped = past.filter(({ item }) => !item).map(({ row }) => row);
-    const wish = named([...waiting.splice(0), ...skipped]);
-    sessionStorage.setItem("venire-held", JSON.stringify(wish));
-    handBack(wish).catch(() => {}); // else their leases lapse
+    const body = named([...waiting.splice(0), ...skipped]);
+    sessionStorage.setItem("venire-held", JSON.stringify(body));
+    release(body).catch(() => {}); // on failure the leases just expire
   });
   addEventListener("pageshow", (event) => event.persisted && location.reload());
   // After a reload, the last page's rows must be back before this one asks for any.
   const held = JSON.parse(sessionStorage.getItem("venire-held"));
-  act(() => held && handBack(held).catch(() => {}));
+  act(() => held && release(held).catch(() => {}));
 }
 
 if (byId("sign-in")) signInByLink(byId("sign-in"));
-if (byId("desk")) label(byId("desk"));
+if (byId("labelling")) label(byId("labelling"));
