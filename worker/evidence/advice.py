@@ -1,6 +1,6 @@
 """Which kind of evaluator and which metric suit a test set, and the rules that say so."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -64,11 +64,11 @@ class Advice:
 class _Rule:
     name: str
     answer: str
-    when: Mapping[str, tuple[str, ...]]
+    when: Mapping[str, str]  # for each question, the answers that match, separated by spaces
 
 
 def _rule(name: str, answer: str, **when: str) -> _Rule:
-    return _Rule(name, answer, {key: tuple(values.split()) for key, values in when.items()})
+    return _Rule(name, answer, when)
 
 
 _EVALUATOR_RULES = (
@@ -89,13 +89,7 @@ _METRIC_RULES = (
     _rule("M4", "pass@k", systems="one", attempts="any"),
     _rule("M5", "pass rate with an interval", systems="one"),
 )
-_COMMANDS = {
-    "M1": "venire compare A.jsonl B.jsonl",
-    "M2": "venire compare A.jsonl B.jsonl",
-    "M3": "venire report --k 3",
-    "M4": "venire report --k 3",
-    "M5": "venire report",
-}
+
 
 _CHECKS = {
     "E1": "code-normalised-match",
@@ -156,6 +150,7 @@ def advise(situation: Situation) -> Advice:
     fit = [name for name, (oracles, _) in _SUITS.items() if chosen and situation.oracle in oracles]
     mapping = _GRADES_AS_RESPONSE if evaluator in (HUMAN, EXPERT) else ""
     compares = situation.systems != "one"
+    report = "venire report" if situation.attempts == "single" else "venire report --k 3"
     return Advice(
         evaluator=evaluator,
         metric=metric.answer,
@@ -167,7 +162,7 @@ def advise(situation: Situation) -> Advice:
         evidence=_EVIDENCE.get(evaluator, ()),
         entry=_entry(chosen) if chosen else None,
         first=() if compares else (f"venire score log.jsonl{mapping}",),
-        command=_COMMANDS[metric.name] + mapping * compares,
+        command=f"venire compare A.jsonl B.jsonl{mapping}" if compares else report,
         trace=(*evaluator_trace, *metric_trace),
     )
 
@@ -179,13 +174,13 @@ def _entry(rule: _Rule) -> Mapping[str, object]:
 
 
 def _first_match(
-    rules: tuple[_Rule, ...], situation: Situation
+    rules: Sequence[_Rule], situation: Situation
 ) -> tuple[_Rule | None, list[RuleTrace]]:
     answers, winner, trace = asdict(situation), None, []
     for rule in rules:
-        unmet = [key for key, values in rule.when.items() if answers[key] not in values]
+        unmet = [key for key, values in rule.when.items() if answers[key] not in values.split()]
         if unmet:
-            clause = f"{unmet[0]} is {' or '.join(rule.when[unmet[0]])}"
+            clause = f"{unmet[0]} is {' or '.join(rule.when[unmet[0]].split())}"
             trace.append(RuleTrace(rule.name, "stopped", clause))
         else:
             trace.append(RuleTrace(rule.name, "beaten" if winner else "fired", None))

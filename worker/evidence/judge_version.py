@@ -50,6 +50,10 @@ class JudgeVersion:
         )
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.evaluator, self.version
+
+    @property
     def scale(self) -> str | None:
         return scale_of(self.levels)
 
@@ -104,9 +108,8 @@ def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
         judges = [it for it in judges if it.metric == name]
         if not judges:
             raise SetupError(f"{name} is a code check. Its outcomes are measured without labels.")
-    named = [it for it in judges if it.evaluator == name] or [
-        it for it in judges if it.metric == name
-    ]
+    named = [it for it in judges if it.evaluator == name]
+    named = named or [it for it in judges if it.metric == name]
     if found := named or [JudgeVersion(*row) for row in external_judges(db, name)]:
         return found[0]
     known = ", ".join(dict.fromkeys(n for it in judges for n in (it.evaluator, it.metric)))

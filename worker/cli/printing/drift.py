@@ -10,9 +10,8 @@ def print_scans(scans: dict[str, DriftScan]) -> None:
     for place, (name, scan) in enumerate(scans.items()):
         when = f" as of {scan.as_of:%Y-%m-%d %H:%M} UTC" if scan.as_of else ""
         missing = sum(segment.state == "unmeasured" for segment in scan.segments.values())
-        why = scan.why_unmeasured or (
-            missing and f"{missing} of {len(scan.segments)} models unmeasured"
-        )
+        partly = missing and f"{missing} of {len(scan.segments)} models unmeasured"
+        why = scan.why_unmeasured or partly
         state = f"{scan.state}{when}; {why}" if why else f"{scan.state}{when}"
         say("\n" * bool(place) + f"{name} (version {scan.eval_ver}): {state}")
         rows = [

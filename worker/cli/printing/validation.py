@@ -60,10 +60,9 @@ def _print_result(name: str, it: ValidationResult) -> None:
             f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
         )
         say(f"  tuning      {why}, so the tuning quarter does not count for promotion")
-    if same_family := [s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted]:
-        say(
-            f"  The judge is of the same family as {', '.join(same_family)}, as `same_family` allows."
-        )
+    related = ", ".join(s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted)
+    if related:
+        say(f"  The judge is of the same family as {related}, as `same_family` allows.")
     if it.unlabelled_judge_model:
         say(f"  Replies now name {it.unlabelled_judge_model}, which no label has tested.")
     say()
@@ -123,9 +122,8 @@ def _print_costs(metric: str, components: Sequence[Component]) -> None:
 
 
 def _figure(value: float | None, interval: Interval | None = None) -> str:
-    return figure(value) + (
-        f" ({figure(interval[0])} to {figure(interval[1])})" if interval else ""
-    )
+    bounds = f" ({figure(interval[0])} to {figure(interval[1])})" if interval else ""
+    return figure(value) + bounds
 
 
 def _bias(name: str, test: BiasTest) -> str:

@@ -66,7 +66,7 @@ class _Draw:
 
 
 def pool_of(judge: JudgeVersion, segment: str | None, with_text: bool) -> Pool:
-    return Pool(judge.evaluator, judge.version, judge.metric, segment, with_text, judge.scale)
+    return Pool(*judge.key, judge.metric, segment, with_text, judge.scale)
 
 
 def claim(
@@ -109,15 +109,12 @@ def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> l
         row, left = rows[at], len(rows) - taken
         size = len(rows) * rows_per_candidate - taken
         pick_p = odds[at] / total * left / size
-        pick = Pick(
-            row.req_id, row.content_hash, strategy, pick_p, size, int(pool.segment is not None)
-        )
+        key = row.req_id, row.content_hash
+        pick = Pick(*key, strategy, pick_p, size, int(pool.segment is not None))
         when = datetime.fromtimestamp(row.ts, UTC)
         # The reason names only the strategy: why a row is hard would give the verdict away.
-        item = AnnotationItem(
-            row.req_id, row.content_hash, when, pool.metric, row.model or "", strategy
-        )
-        record = texts.get((row.req_id, row.content_hash))
+        item = AnnotationItem(*key, when, pool.metric, row.model or "", strategy)
+        record = texts.get(key)
         drawn.append(_Draw(pick, with_text_of(item, record) if record else item))
         total -= odds[at]
     return drawn

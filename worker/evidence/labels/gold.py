@@ -74,10 +74,7 @@ def one_per_label(rows: Iterable[GoldRow]) -> list[GoldRow]:
     by_label: defaultdict[Key, list[GoldRow]] = defaultdict(list)
     for row in rows:
         by_label[row.outcome.req_id, row.outcome.content_hash].append(row)
-    return [
-        variants[0] if len(variants) == 1 else _representative(variants)
-        for variants in by_label.values()
-    ]
+    return [same[0] if len(same) == 1 else _representative(same) for same in by_label.values()]
 
 
 def _representative(variants: list[GoldRow]) -> GoldRow:
@@ -95,7 +92,7 @@ def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet
     groups = _group_by_row(db, labels, left_out)
     req_ids = sorted({req_id for req_id, _ in groups})
     judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
-    for seq, o in numbered_outcomes(db, judge.evaluator, judge.version, req_ids):
+    for seq, o in numbered_outcomes(db, *judge.key, req_ids):
         if o.source == "venire":
             judged[o.req_id, o.content_hash].append((seq, o))
         elif o.metric == judge.metric:  # external outcomes have no content hash
@@ -156,11 +153,9 @@ def _drop_unnamed_copies(groups: list[list[StoredLabel]]) -> None:
     """Count a file once if it was imported both with and without an annotator's name."""
     differs: dict[str, bool] = {}
     for group in groups:
-        by_annotator = {it.annotator: it.said for it in group if it.source == "outcomes"}
-        if unnamed := by_annotator.pop("", None):
-            differs |= {
-                name: differs.get(name) or it != unnamed for name, it in by_annotator.items()
-            }
+        named = {it.annotator: it.said for it in group if it.source == "outcomes"}
+        if unnamed := named.pop("", None):
+            differs |= {name: differs.get(name) or it != unnamed for name, it in named.items()}
     for group in groups if differs else ():
         if any(differs.get(it.annotator) is False for it in group):
             group[:] = [it for it in group if it.annotator]

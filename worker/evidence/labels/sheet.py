@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import TextIO
 from uuid import uuid4
@@ -25,10 +26,8 @@ def from_store(
     store: Store, judge: JudgeVersion, count: int, segment: str | None
 ) -> list[AnnotationItem]:
     """Draw rows from the store, with captured text if any has it. They are not leased."""
-    with_text = claim(store, judge, count, segment=segment, seconds=0).items
-    return (
-        with_text or claim(store, judge, count, segment=segment, seconds=0, with_text=False).items
-    )
+    draw = partial(claim, store, judge, count, segment=segment, seconds=0)
+    return draw().items or draw(with_text=False).items
 
 
 def from_log(
@@ -58,7 +57,7 @@ def from_log(
         while chunk := list(islice(wanted, _CHUNK)):
             with store.reading() as db:
                 ids = [record.id for record, _ in chunk]
-                judged = kept_outcomes(db, judge.evaluator, judge.version, ids)
+                judged = kept_outcomes(db, *judge.key, ids)
             for record, sampled in chunk:
                 key = record.id, record.content_hash()
                 if (sampled or key in judged) and labelled.isdisjoint((key, (record.id, ""))):
@@ -75,12 +74,11 @@ def from_log(
     with store.writing() as db:
         lease(db, judge.metric, picks, db.now)
     now = datetime.now(UTC)
-    return [
-        with_text_of(
-            AnnotationItem(*key, it.ts or now, judge.metric, it.model or "", "uniform"), it
-        )
-        for key, it in chosen.items()
-    ]
+    items = []
+    for key, record in chosen.items():
+        item = AnnotationItem(*key, record.ts or now, judge.metric, record.model or "", "uniform")
+        items.append(with_text_of(item, record))
+    return items
 
 
 def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: TextIO) -> None:
@@ -95,9 +93,8 @@ def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: 
         (it.req_id, "", "", *cells, it.metric, *scale.values(), it.content_hash)
         for it, cells in zip(items, truncated, strict=True)
     )
-    write_sheet(
-        ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"], rows, stream
-    )
+    header = ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"]
+    write_sheet(header, rows, stream)
 
 
 def _truncated(text: str | None) -> str | None:

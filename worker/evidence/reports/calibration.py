@@ -15,7 +15,7 @@ from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import grouped
 from venire.evidence.stats.calibration import CalibrationMap, calibrate
 from venire.evidence.stats.drift import DriftState
-from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.estimates import TooFew
 from venire.outcome import Outcome
 from venire.store import Database, Store
 from venire.store.evidence.calibrations import replace_fits, stored_fits
@@ -56,13 +56,6 @@ class CalibrationStatus(msgspec.Struct, frozen=True, kw_only=True):
     trigger: Trigger
     refitted: bool
 
-    def probability(self, outcome: Outcome) -> Estimate | None:
-        """The probability that a person would pass this outcome's response."""
-        score = raw_score(outcome)
-        if self.calibration is None or score is None:
-            return None
-        return self.calibration.probability(score)
-
 
 @dataclass(frozen=True, slots=True)
 class CalibrationReview:
@@ -89,7 +82,7 @@ def review_calibration(
     quality, judge = settings.calibration.quality, evaluator.judge_version
     if not quality.enabled or evaluator.is_check:
         return CalibrationReview({}, {}, False)
-    stored = stored_fits(db, judge.evaluator, judge.version)
+    stored = stored_fits(db, *judge.key)
     scan = scan_drift(db, evaluator.scope, settings.drift)
     gold = gold_set(db, judge, settings.validation).rows
     scored = (row for row in gold if row.outcome.status == "scored")
@@ -98,9 +91,8 @@ def review_calibration(
     fits, statuses = {}, {}
     for model in sorted(models):
         last = msgspec.json.decode(stored[model], type=StoredFit) if model in stored else None
-        fit = fits[model] = _refit_if_due(
-            last, one_per_label(labelled[model]), quality, scan, model, db.now
-        )
+        rows = one_per_label(labelled[model])
+        fit = fits[model] = _refit_if_due(last, rows, quality, scan, model, db.now)
         statuses[model] = _status(fit, scan.state_of(model), refitted=fit is not last)
     changed = fits.keys() != stored.keys() or any(status.refitted for status in statuses.values())
     return CalibrationReview(fits, statuses, changed)
@@ -113,9 +105,7 @@ def refit(store: Store, evaluator: KnownEvaluator, settings: Evals) -> dict[str,
     if review.changed:
         fits = {model: msgspec.json.encode(fit).decode() for model, fit in review.fits.items()}
         with store.writing() as db:
-            replace_fits(
-                db, evaluator.judge_version.evaluator, evaluator.judge_version.version, fits
-            )
+            replace_fits(db, *evaluator.judge_version.key, fits)
     return review.statuses
 
 

@@ -276,7 +276,5 @@ def _paired(
     if any(len(tries) > 1 for tries in (*a, *b)):
         return case_difference(list(map(_rate, a)), list(map(_rate, b))), None
     cells = Counter((old, new) for (old,), (new,) in zip(a, b, strict=True))
-    pairs = PairedCounts(
-        cells[True, True], cells[True, False], cells[False, True], cells[False, False]
-    )
+    pairs = PairedCounts(*(cells[old, new] for old in (True, False) for new in (True, False)))
     return paired_difference(pairs), mcnemar(pairs) if cells else None

@@ -88,33 +88,29 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
             else _seasonal(hourly[model], hour, inflation, tests)
             for name in detectors
         }
-        state = drift_state(test for test, _, _ in found.values())
-        segments[model] = SegmentDrift(state, {name: _result(*it) for name, it in found.items()})
+        segments[model] = SegmentDrift(_worst([it.state for it in found.values()]), found)
     state = _worst([segment.state for segment in segments.values()])
     too_few = "there are too few verdicts" if state == "unmeasured" else None
-    return DriftScan(
-        scope.eval_ver, state, detectors, datetime.fromtimestamp(end, UTC), segments, too_few
-    )
+    as_of = datetime.fromtimestamp(end, UTC)
+    return DriftScan(scope.eval_ver, state, detectors, as_of, segments, too_few)
 
 
 def _worst(states: Sequence[DriftState]) -> DriftState:
     return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"
 
 
-_Detection = tuple[DriftStatistic | TooFew, Sequence[Count], Sequence[Count]]  # baseline, current
-
-
 def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:
     return grouped(counts, lambda count: [count.model] if count.status in KEPT else [])
 
 
-def _psi(baseline: list[Count], current: list[Count], inflation: float, tests: int) -> _Detection:
-    before, after = _bins(baseline, inflation), _bins(current, inflation)
+def _psi(usual: list[Count], new: list[Count], inflation: float, tests: int) -> DetectorResult:
+    before, after = _bins(usual, inflation), _bins(new, inflation)
     bins = sorted({*before, *after})
-    return psi_window([before[b] for b in bins], [after[b] for b in bins], tests), baseline, current
+    test = psi_window([before[b] for b in bins], [after[b] for b in bins], tests)
+    return _result(test, usual, new)
 
 
-def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> _Detection:
+def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> DetectorResult:
     buckets = grouped(counts, lambda count: [count.start] if count.passed >= 0 else [])
 
     def bucket(start: int) -> tuple[float, float]:
@@ -129,7 +125,7 @@ def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> _
     if len(past) < MIN_HISTORY:
         past = full([hour - day * DAY for day in _DAYS_BACK])
     test = robust_seasonal(map(bucket, past), bucket(hour), tests)
-    return test, [count for start in past for count in buckets[start]], buckets[hour]
+    return _result(test, [count for start in past for count in buckets[start]], buckets[hour])
 
 
 def _bins(counts: Sequence[Count], inflation: float) -> dict[tuple[int, int], float]:

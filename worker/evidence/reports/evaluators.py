@@ -25,7 +25,7 @@ class KnownEvaluator:
     @property
     def scope(self) -> Scope:
         judge = self.judge_version
-        return Scope(judge.evaluator, judge.version, judge.metric if self.outside else None)
+        return Scope(*judge.key, judge.metric if self.outside else None)
 
     @property
     def can_be_labelled(self) -> bool:

@@ -183,13 +183,10 @@ def _corrected(
         for count in counts
         if count.status in KEPT
     ]
-    labels = [
-        WeightedLabel(
-            verdicts[-1 if o.passed is None else o.passed], o.model or "", r.passed, r.weight
-        )
-        for r in one_per_label(gold)
-        for o in [r.outcome]
-    ]
+    labels = []
+    for row in one_per_label(gold):
+        verdict = verdicts[-1 if row.outcome.passed is None else row.outcome.passed]
+        labels.append(WeightedLabel(verdict, row.outcome.model or "", row.passed, row.weight))
     estimate = corrected_over_models(traffic, labels)
     if isinstance(estimate, TooFew):
         return estimate

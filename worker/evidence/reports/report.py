@@ -171,6 +171,5 @@ def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:
     found = pass_k(count_cases(db, scope), k)
     if isinstance(found, TooFew):
         return PassAtK(k, why_not=str(found))
-    return PassAtK(
-        k, found.cases, found.left_out, as_rate(found.any_passes), as_rate(found.all_pass)
-    )
+    rates = as_rate(found.any_passes), as_rate(found.all_pass)
+    return PassAtK(k, found.cases, found.left_out, *rates)

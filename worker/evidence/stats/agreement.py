@@ -72,30 +72,28 @@ def confusion(
     return Confusion(tuple(classes), counts, total, squared, weighting)
 
 
-def accuracy(table: Confusion, confidence: float = 0.95) -> Estimate | TooFew:
+def accuracy(table: Confusion) -> Estimate | TooFew:
     """The share of rows on which judge and label are the same."""
     weight, squared = np.array(table.weight), np.array(table.squared_weight)
     sums = weight.sum(), weight.trace(), squared.sum(), squared.trace()
-    return weighted_rate(WeightedSums(*map(float, sums)), confidence)
+    return weighted_rate(WeightedSums(*map(float, sums)))
 
 
-def recall(table: Confusion, label: Hashable, confidence: float = 0.95) -> Estimate | TooFew:
+def recall(table: Confusion, label: Hashable) -> Estimate | TooFew:
     """How often the judge agrees where people said `label`: TPR for True, TNR for False."""
     row = table.classes.index(label)
     weight, squared = table.weight[row], table.squared_weight[row]
     sums = WeightedSums(sum(weight), weight[row], sum(squared), squared[row])
-    return weighted_rate(sums, confidence)
+    return weighted_rate(sums)
 
 
-def kappa(table: Confusion, confidence: float = 0.95) -> Estimate | TooFew:
+def kappa(table: Confusion) -> Estimate | TooFew:
     """Cohen's kappa with a Dirichlet interval. The labels must hold two classes or more."""
     if table.n < MIN_LABELS:
         return TooFew("labels", MIN_LABELS, table.n)
     if not table.minority:
         return TooFew("classes among the labels", 2, 1)
-    return interval_from(
-        float(_kappa(np.array(table.weight), table)), kappa_draws(table), confidence
-    )
+    return interval_from(float(_kappa(np.array(table.weight), table)), kappa_draws(table))
 
 
 def kappa_draws(table: Confusion) -> Floats:
@@ -117,10 +115,7 @@ def _kappa(cells: Floats, table: Confusion) -> Floats:
 
 
 def krippendorff_alpha(
-    items: Iterable[Sequence[_Value]],
-    level: Level = "nominal",
-    confidence: float = 0.95,
-    min_items: int = 10,
+    items: Iterable[Sequence[_Value]], level: Level = "nominal"
 ) -> Estimate | TooFew:
     """Alpha over the items labelled twice or more, each given as the list of its labels.
 
@@ -128,8 +123,8 @@ def krippendorff_alpha(
     same prior as kappa's, so that perfect agreement on a few items does not read as certainty.
     """
     patterns = Counter(tuple(sorted(labels)) for labels in items if len(labels) > 1)
-    if patterns.total() < min_items:
-        return TooFew("items labelled by two or more annotators", min_items, patterns.total())
+    if patterns.total() < MIN_LABELS:
+        return TooFew("items labelled by two or more annotators", MIN_LABELS, patterns.total())
     values = sorted({label for labels in patterns for label in labels})
     if len(values) < 2:
         return TooFew("classes among the labels", 2, len(values))
@@ -143,7 +138,7 @@ def krippendorff_alpha(
     prior = rng.gamma(PRIOR_ROWS / len(values) ** 2, size=(RESAMPLES, *pairs.shape[1:]))
     resampled = np.tensordot(rng.gamma(repeats, size=(RESAMPLES, len(repeats))), pairs, 1)
     draws = _alpha(resampled + prior + prior.swapaxes(1, 2), level)
-    return interval_from(float(_alpha(np.tensordot(repeats, pairs, 1), level)), draws, confidence)
+    return interval_from(float(_alpha(np.tensordot(repeats, pairs, 1), level)), draws)
 
 
 def _coincidences(counts: list[int]) -> Floats:

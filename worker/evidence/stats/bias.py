@@ -30,9 +30,7 @@ class BiasEffect:
     n: int
 
 
-def position_bias(
-    first: int, second: int, pairs: int, confidence: float = 0.95
-) -> BiasEffect | TooFew:
+def position_bias(first: int, second: int, pairs: int) -> BiasEffect | TooFew:
     """A sign test of whether the judge favours the first or the second position.
 
     `first` and `second` count the pairs in which that position won in both orders. Noise flips
@@ -42,27 +40,21 @@ def position_bias(
         return TooFew("pairs judged in both orders", MIN_ROWS, pairs)
     flips = first + second
     p_value = sign_test(first, second)
-    return BiasEffect(Estimate(flips / pairs, *wilson(flips, pairs, confidence)), p_value, pairs)
+    return BiasEffect(Estimate(flips / pairs, *wilson(flips, pairs)), p_value, pairs)
 
 
 def length_bias(
-    verdicts: Sequence[bool],
-    human: Sequence[Hashable],
-    lengths: Sequence[int],
-    confidence: float = 0.95,
+    verdicts: Sequence[bool], human: Sequence[Hashable], lengths: Sequence[int]
 ) -> BiasEffect | TooFew:
     """How a doubling of length multiplies the odds of a pass, among rows labelled alike.
 
     Picking labels by verdict leaves an odds ratio unchanged, so there are no weights.
     """
-    return _odds_ratio(verdicts, human, [_doublings(lengths)], "length", confidence)
+    return _odds_ratio(verdicts, human, [_doublings(lengths)], "length")
 
 
 def pair_length_bias(
-    a_won: Sequence[bool],
-    human: Sequence[Hashable],
-    leads: Sequence[int],
-    confidence: float = 0.95,
+    a_won: Sequence[bool], human: Sequence[Hashable], leads: Sequence[int]
 ) -> BiasEffect | TooFew:
     """How a doubling of its lead in length multiplies a response's odds of winning.
 
@@ -70,7 +62,7 @@ def pair_length_bias(
     """
     lead = np.array(leads, float)
     doublings = np.sign(lead) * np.log2(1 + np.abs(lead) / SMALL_LEAD)
-    return _odds_ratio(a_won, human, [doublings], "length", confidence)
+    return _odds_ratio(a_won, human, [doublings], "length")
 
 
 def self_preference(
@@ -78,7 +70,6 @@ def self_preference(
     human: Sequence[Hashable],
     own_family: Sequence[bool],
     lengths: Sequence[int] | None = None,
-    confidence: float = 0.95,
 ) -> BiasEffect | TooFew:
     """How being of the judge's own family multiplies the odds of a pass, among rows labelled alike.
 
@@ -88,7 +79,7 @@ def self_preference(
     if (have := int(min(own.sum(), len(own) - own.sum()))) < MIN_GROUP:
         return TooFew("labels of its own family's answers or of others'", MIN_GROUP, have)
     columns = [own] if lengths is None else [own, _doublings(lengths)]
-    return _odds_ratio(verdicts, human, columns, "family", confidence)
+    return _odds_ratio(verdicts, human, columns, "family")
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
@@ -111,11 +102,7 @@ def _doublings(lengths: Sequence[int]) -> Floats:
 
 
 def _odds_ratio(
-    verdicts: Sequence[bool],
-    human: Sequence[Hashable],
-    columns: list[Floats],
-    predictor: str,
-    confidence: float,
+    verdicts: Sequence[bool], human: Sequence[Hashable], columns: list[Floats], predictor: str
 ) -> BiasEffect | TooFew:
     """Logistic regression with an intercept for each human label; tests the first column."""
     passed = np.array(verdicts, float)
@@ -133,7 +120,7 @@ def _odds_ratio(
     ridge = np.array([RIDGE_PENALTY] * len(slopes) + [1e-6] * len(groups))
     fitted, covariance, likelihood = _fit(design, passed[used], ridge)
     gain = likelihood - _fit(design[:, 1:], passed[used], ridge[1:])[2]
-    half_width = z_score(confidence) * sqrt(covariance[0, 0])
+    half_width = z_score(0.95) * sqrt(covariance[0, 0])
     logs = (fitted[0] + np.array([0, -half_width, half_width])) / varying[0].std()
     return BiasEffect(Estimate(*(exp(x) for x in logs.clip(-30, 30))), erfc(sqrt(max(gain, 0))), n)
 
@@ -148,11 +135,9 @@ def _fit(design: Floats, passed: Floats, ridge: Floats) -> tuple[Floats, Floats,
 
     fitted: Floats = np.zeros(len(ridge))
     for _ in range(100):
-        probability = expit(design @ fitted)
-        covariance = np.linalg.inv(
-            design.T * (probability * (1 - probability)) @ design + np.diag(ridge)
-        )
-        step = covariance @ (design.T @ (passed - probability) - ridge * fitted)
+        p = expit(design @ fitted)
+        covariance = np.linalg.inv(design.T * (p * (1 - p)) @ design + np.diag(ridge))
+        step = covariance @ (design.T @ (passed - p) - ridge * fitted)
         while likelihood(fitted + step) < likelihood(fitted):
             step /= 2
         fitted = fitted + step

@@ -86,9 +86,8 @@ def calibrate(
     error, limit = ece(used[held], passed[held]), ece_limit(used[held], fitted_on)
     parts = (held & (bin_of == index) for index in np.unique(bin_of[held]))
     plot = tuple(_point(score[part], used[part], passed[part], confidence) for part in parts)
-    return CalibrationMap(
-        tuple(edges.tolist()), bins, brier, raw_brier, error, limit, keeps_raw, plot
-    )
+    cuts = tuple(edges.tolist())
+    return CalibrationMap(cuts, bins, brier, raw_brier, error, limit, keeps_raw, plot)
 
 
 def fit_bins(

@@ -45,7 +45,7 @@ class WeightedLabel(NamedTuple):
 
 
 def corrected_over_models(
-    traffic: Sequence[TrafficWeight], labels: Sequence[WeightedLabel], confidence: float = 0.95
+    traffic: Sequence[TrafficWeight], labels: Sequence[WeightedLabel]
 ) -> Estimate | TooFew:
     """`corrected_rate`, with each model's labels weighted to its share of the traffic.
 
@@ -53,33 +53,30 @@ def corrected_over_models(
     """
     if len(labels) < MIN_LABELS:
         return TooFew("labels", MIN_LABELS, len(labels))
-    traffic_weight: defaultdict[tuple[str, str], float] = defaultdict(float)
-    label_weight: defaultdict[tuple[str, str], float] = defaultdict(float)
+    judged: defaultdict[tuple[str, str], float] = defaultdict(float)
+    labelled: defaultdict[tuple[str, str], float] = defaultdict(float)
     for verdict, model, weight, _ in traffic:
-        traffic_weight[verdict, model] += weight
+        judged[verdict, model] += weight
     for verdict, model, _, weight in labels:
-        label_weight[verdict, model] += weight
-    models = {model for _, model in label_weight}
+        labelled[verdict, model] += weight
+    models = {model for _, model in labelled}
     strata = []
-    for verdict in sorted({verdict for verdict, _ in traffic_weight}):
+    for verdict in sorted({verdict for verdict, _ in judged}):
         part = [t for t in traffic if t.verdict == verdict and t.model in models]
         rows = [label for label in labels if label.verdict == verdict]
-        weights = [
-            r.weight * traffic_weight[verdict, r.model] / label_weight[verdict, r.model]
-            for r in rows
-        ]
+        weights = [r.weight * judged[verdict, r.model] / labelled[verdict, r.model] for r in rows]
         sums = sum(t.weight for t in part), sum(t.squared_weight for t in part)
         strata.append(Stratum(verdict, *sums, [row.passed for row in rows], weights))
     if unlabelled := [t for t in traffic if t.model not in models]:
         unknown = sum(t.weight for t in unlabelled)
-        if unknown > MAX_UNLABELLED_SHARE * sum(traffic_weight.values()):
+        if unknown > MAX_UNLABELLED_SHARE * sum(judged.values()):
             largest = max(unlabelled, key=lambda t: t.weight).model or "an unnamed model"
             return TooFew(f"labels on answers by {largest}", 1, 0)
         strata.append(Stratum("of unlabelled models", unknown, unknown, []))
-    return corrected_rate(strata, confidence)
+    return corrected_rate(strata)
 
 
-def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estimate | TooFew:
+def corrected_rate(strata: Sequence[Stratum]) -> Estimate | TooFew:
     """Each verdict's share of the traffic times the human pass rate among its labels.
 
     The labels must come from the same population as the outcomes. They need weights only where
@@ -105,5 +102,5 @@ def corrected_rate(strata: Sequence[Stratum], confidence: float = 0.95) -> Estim
     cells = np.array([passed, total - passed]), np.array([passed_squared, squared - passed_squared])
     masses = mass_draws(rng, *cells, 0.5)
     draws = np.average(masses[:, 0] / masses.sum(axis=1), axis=1, weights=shares)
-    known = interval_from(float(np.average(passed / total, weights=traffic)), draws, confidence)
+    known = interval_from(float(np.average(passed / total, weights=traffic)), draws)
     return Estimate(known.value, known.low * (1 - unknown), known.high * (1 - unknown) + unknown)

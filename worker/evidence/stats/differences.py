@@ -22,7 +22,7 @@ class PairedCounts:
     neither: int
 
 
-def paired_difference(pairs: PairedCounts, confidence: float = 0.95) -> Estimate | TooFew:
+def paired_difference(pairs: PairedCounts) -> Estimate | TooFew:
     """B minus A on the same cases, with Newcombe's interval (his method 10)."""
     a, b = pairs.both + pairs.only_a, pairs.both + pairs.only_b
     n = a + pairs.only_b + pairs.neither
@@ -31,7 +31,7 @@ def paired_difference(pairs: PairedCounts, confidence: float = 0.95) -> Estimate
     cross = pairs.both * pairs.neither - pairs.only_a * pairs.only_b
     corrected = max(cross - n / 2, 0) if cross > 0 else cross
     correlation = corrected / sqrt(a * (n - a) * b * (n - b)) if corrected else 0
-    return _newcombe(a, n, b, n, correlation, confidence)
+    return _newcombe(a, n, b, n, correlation)
 
 
 def mcnemar(pairs: PairedCounts) -> float:
@@ -39,9 +39,7 @@ def mcnemar(pairs: PairedCounts) -> float:
     return sign_test(pairs.only_a, pairs.only_b)
 
 
-def case_difference(
-    rates_a: Sequence[float], rates_b: Sequence[float], confidence: float = 0.95
-) -> Estimate | TooFew:
+def case_difference(rates_a: Sequence[float], rates_b: Sequence[float]) -> Estimate | TooFew:
     """B minus A where cases were tried several times: give each case's pass rate on each side.
 
     Tries of one case are not independent, so the interval resamples whole cases.
@@ -51,16 +49,16 @@ def case_difference(
     if len(rates_a) < MIN_CASES:
         return TooFew("cases scored on both sides", MIN_CASES, len(rates_a))
     changes = Counter(b - a for a, b in zip(rates_a, rates_b, strict=True))
-    return bounded_mean(changes, -1, confidence)
+    return bounded_mean(changes, -1)
 
 
 def independent_difference(
-    passed_a: float, n_a: float, passed_b: float, n_b: float, confidence: float = 0.95
+    passed_a: float, n_a: float, passed_b: float, n_b: float
 ) -> Estimate | TooFew:
     """B minus A on different cases, with Newcombe's interval. Counts may be effective ones."""
     if min(n_a, n_b) <= 0:
         return TooFew("scored rows on each side", 1, 0)
-    return _newcombe(passed_a, n_a, passed_b, n_b, 0, confidence)
+    return _newcombe(passed_a, n_a, passed_b, n_b, 0)
 
 
 def conclude(difference: Estimate | TooFew, max_drop: float) -> Conclusion:
@@ -73,16 +71,13 @@ def conclude(difference: Estimate | TooFew, max_drop: float) -> Conclusion:
 
 
 def _newcombe(
-    passed_a: float, n_a: float, passed_b: float, n_b: float, correlation: float, confidence: float
+    passed_a: float, n_a: float, passed_b: float, n_b: float, correlation: float
 ) -> Estimate:
     def half_width(x: float, y: float) -> float:
         return sqrt(max(x * x - 2 * correlation * x * y + y * y, 0))
 
-    a, (a_low, a_high) = passed_a / n_a, wilson(passed_a, n_a, confidence)
-    b, (b_low, b_high) = passed_b / n_b, wilson(passed_b, n_b, confidence)
+    a, (a_low, a_high) = passed_a / n_a, wilson(passed_a, n_a)
+    b, (b_low, b_high) = passed_b / n_b, wilson(passed_b, n_b)
     change = b - a
-    return Estimate(
-        change,
-        change - half_width(b - b_low, a_high - a),
-        change + half_width(b_high - b, a - a_low),
-    )
+    below, above = half_width(b - b_low, a_high - a), half_width(b_high - b, a - a_low)
+    return Estimate(change, change - below, change + above)

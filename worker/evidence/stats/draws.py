@@ -34,13 +34,13 @@ def mass_draws(rng: np.random.Generator, weight: Floats, squared: Floats, prior:
     return rng.gamma(mean**2 / variance, variance / mean, (DRAWS, *weight.shape))
 
 
-def interval_from(value: float, draws: ArrayLike, confidence: float) -> Estimate:
-    """The central interval of the draws, widened if needed to include `value`."""
-    low, high = np.quantile(np.asarray(draws), [(1 - confidence) / 2, (1 + confidence) / 2])
+def interval_from(value: float, draws: ArrayLike) -> Estimate:
+    """The central 95% interval of the draws, widened if needed to include `value`."""
+    low, high = np.quantile(np.asarray(draws), [0.025, 0.975])
     return Estimate(float(value), float(min(low, value)), float(max(high, value)))
 
 
-def bounded_mean(cases: Mapping[float, float], lowest: float, confidence: float) -> Estimate:
+def bounded_mean(cases: Mapping[float, float], lowest: float) -> Estimate:
     """The mean of values from `lowest` to 1, given how many cases have each.
 
     A Bayesian bootstrap over cases. Half a case at each end keeps the interval from collapsing
@@ -49,6 +49,4 @@ def bounded_mean(cases: Mapping[float, float], lowest: float, confidence: float)
     values = sorted(cases)
     counts = [cases[value] for value in values]
     shares = generator().dirichlet([*counts, 0.5, 0.5], DRAWS)
-    return interval_from(
-        np.average(values, weights=counts), shares @ [*values, lowest, 1], confidence
-    )
+    return interval_from(np.average(values, weights=counts), shares @ [*values, lowest, 1])

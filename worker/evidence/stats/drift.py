@@ -76,9 +76,8 @@ def robust_seasonal(
     threshold = max(MAX_Z, -NormalDist().inv_cdf(level / 2))
     low, high = clopper_pearson(passed, n, 1 - level)
     usual_low, usual_high = clopper_pearson(usual * past_rows, past_rows, 1 - level)
-    return DriftStatistic(
-        z, threshold, abs(z) > threshold and (high < usual_low or low > usual_high)
-    )
+    apart = high < usual_low or low > usual_high
+    return DriftStatistic(z, threshold, abs(z) > threshold and apart)
 
 
 def drift_state(tests: Iterable[DriftStatistic | TooFew]) -> DriftState:

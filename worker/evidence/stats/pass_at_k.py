@@ -19,7 +19,7 @@ class PassRates:
     left_out: int  # cases with fewer than k tries
 
 
-def pass_k(cases: Cases, k: int, confidence: float = 0.95) -> PassRates | TooFew:
+def pass_k(cases: Cases, k: int) -> PassRates | TooFew:
     """Both rates, averaged over cases, with intervals that resample whole cases. k is 1 or more."""
     usable = {case: count for case, count in cases.items() if case[0] >= k}
     if (used := sum(usable.values())) < MIN_CASES:
@@ -32,9 +32,5 @@ def pass_k(cases: Cases, k: int, confidence: float = 0.95) -> PassRates | TooFew
     for (tries, passes, weight), count in usable.items():
         any_passes[1 - comb(tries - passes, k) / comb(tries, k)] += count * weight * scale
         all_pass[comb(passes, k) / comb(tries, k)] += count * weight * scale
-    return PassRates(
-        bounded_mean(any_passes, 0, confidence),
-        bounded_mean(all_pass, 0, confidence),
-        used,
-        sum(cases.values()) - used,
-    )
+    left_out = sum(cases.values()) - used
+    return PassRates(bounded_mean(any_passes, 0), bounded_mean(all_pass, 0), used, left_out)

@@ -155,10 +155,7 @@ def _recent_drop(part: Confusion, rules: PromotionRules) -> str:
 
 
 def _blockers(
-    rules: PromotionRules,
-    iaa: Estimate | TooFew | None,
-    flips: Estimate | None,
-    promoted: bool,
+    rules: PromotionRules, iaa: Estimate | TooFew | None, flips: Estimate | None, promoted: bool
 ) -> tuple[str, ...]:
     floor, ceiling = rules.min_kappa, rules.max_flip_rate
     reasons = []

@@ -23,9 +23,8 @@ def wilson(passed: float, n: float, confidence: float = 0.95) -> tuple[float, fl
     z = z_score(confidence)
     centre = (passed + z * z / 2) / (n + z * z)
     half_width = z * sqrt(max(passed * (n - passed), 0) / n + z * z / 4) / (n + z * z)
-    return (0.0 if passed <= 0 else centre - half_width), (
-        1.0 if passed >= n else centre + half_width
-    )
+    low, high = centre - half_width, centre + half_width
+    return (0.0 if passed <= 0 else low), (1.0 if passed >= n else high)
 
 
 def rate(passed: float, n: float, confidence: float = 0.95) -> Estimate | TooFew:

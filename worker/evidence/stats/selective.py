@@ -57,11 +57,8 @@ def certify(
     margins: the absolute vote margin, or the probability of the verdict given; None abstains.
     holdout: from `held_out`, so that no row ever changes sides.
     """
-    margin, wrong, held = (
-        np.array(margins, float),
-        ~np.array(correct, bool),
-        np.array(holdout, bool),
-    )
+    margin, held = np.array(margins, float), np.array(holdout, bool)
+    wrong = ~np.array(correct, bool)
     decided = ~np.isnan(margin)
     need = labels_needed(risk, delta)
     have = int(min((decided & held).sum(), (decided & ~held).sum()))
@@ -75,9 +72,8 @@ def certify(
     for threshold in thresholds[::-1]:
         kept = margin >= threshold
         sets = kept & ~held, kept & ~held & wrong, kept & held, kept & held & wrong
-        levels.append(
-            _Threshold(float(threshold), float(kept.mean()), *(int(s.sum()) for s in sets))
-        )
+        counts = (int(rows.sum()) for rows in sets)
+        levels.append(_Threshold(float(threshold), float(kept.mean()), *counts))
     if found := _fixed_sequence_test(levels, risk, delta):
         return found
     looser = (_fixed_sequence_test(levels, other, delta) for other in RISKS if other > risk)

@@ -140,7 +140,7 @@ def rules_of(settings: Validation) -> PromotionRules:
 def assess(
     db: Database, judge: JudgeVersion, settings: Validation, gold: GoldSet | None = None
 ) -> Assessment:
-    version, rules = (judge.evaluator, judge.version), rules_of(settings)
+    version, rules = judge.key, rules_of(settings)
     key = version if judge.definition else external_key(*version, judge.metric)
     latest = validations(db, key)
     gold = gold or gold_set(db, judge, settings)
@@ -150,9 +150,8 @@ def assess(
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
     rows, fitting = one_per_label(rows), one_per_label(fitting)
     attempts = _number_versions(db, judge, gold)
-    acted_on = gold.edited or any(
-        row.revisited and for_tuning(row.outcome.req_id) for row in fitting
-    )
+    revisited = [row.outcome.req_id for row in fitting if row.revisited]
+    acted_on = gold.edited or any(map(for_tuning, revisited))
     sources = dict.fromkeys(gold.sources, judge.metric)
     sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
     validator = SegmentValidator(
@@ -230,7 +229,7 @@ def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[V
     A version counts once it has verdicts on labelled rows, validated or not. Otherwise one could
     try ten wordings and record only the luckiest. A stored number never changes.
     """
-    own = judge.evaluator, judge.version
+    own = judge.key
     numbers = stored_attempts(db, judge.metric)
     if own in numbers:
         return numbers

@@ -13,7 +13,7 @@ NEW_LABELS = 25
 def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | None:
     """Why a validation is due, or None. It goes by the store, so no process repeats one."""
     auto = settings.auto_validate
-    latest = validations(db, (judge.evaluator, judge.version))
+    latest = validations(db, judge.key)
     if not latest or latest[0].settings != judge.fingerprint(settings):
         return "config"
     new_labels = gold_revision(db, judge.metric) - latest[0].revision

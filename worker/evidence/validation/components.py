@@ -21,6 +21,7 @@ from venire.judges.cascades import Cascade
 from venire.judges.record import ANY_RECORD
 from venire.outcome import Outcome
 
+ComponentKind = Literal["whole", "seat", "stage"]
 Answers = list[tuple[GoldRow, Verdict | Outcome | None, float]]  # row, verdict and cost
 
 
@@ -28,7 +29,7 @@ class Component(msgspec.Struct, frozen=True):
     """Kappa and cost of a whole judge, a seat or a stage, on the rows that reached it."""
 
     name: str
-    kind: Literal["whole", "seat", "stage"]
+    kind: ComponentKind
     asked: float  # the share of the labelled rows that reached it
     n: int  # those on which it gave a verdict
     kappa: float | None
@@ -44,9 +45,7 @@ def components(
     if not (definition and rows):
         return []
 
-    def component(
-        name: str, kind: Literal["whole", "seat", "stage"], answers: Answers
-    ) -> Component:
+    def component(name: str, kind: ComponentKind, answers: Answers) -> Component:
         judged = [(row, v) for row, v, _ in answers if v and classes.verdict(v) is not None]
         asked = sum(row.weight for row, _, _ in answers)
         cost = sum(row.weight * usd for row, _, usd in answers) / asked if answers else 0.0
@@ -66,10 +65,8 @@ def components(
                 found[-1] = msgspec.structs.replace(found[-1], selective=advice)
             rows = [row for row in rows if row.outcome.stage != stage.name]
     elif len(definition.seats) > 1:
-        found += [
-            component(seat.model, "seat", _seat(definition, seat.model, rows))
-            for seat in definition.seats
-        ]
+        for seat in definition.seats:
+            found.append(component(seat.model, "seat", _seat(definition, seat.model, rows)))
     return found
 
 

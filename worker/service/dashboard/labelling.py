@@ -55,7 +55,7 @@ def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -
     judge, outcome = evaluator.judge_version, None
     for key in answered:
         if for_tuning(key[0]) and is_labelled(db, judge.metric, key):
-            kept = kept_outcomes(db, judge.evaluator, judge.version, [key[0]]).get(key)
+            kept = kept_outcomes(db, *judge.key, [key[0]]).get(key)
             outcome = kept[0].outcome if kept else None
     return _validation(db, config, evaluator) | {"answered": bool(answered), "outcome": outcome}
 
