@@ -51,15 +51,15 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 def scripted(judge: Evaluator) -> Iterator[tuple[Record, Outcome, bool]]:
-    chance = random.Random(1)
+    rng = random.Random(1)
     rows = [json.loads(line) for line in demo.TRAFFIC.read_text("utf-8").splitlines()]
     texts = {good: [r for r in rows if good != ("scripted_failure" in r)] for good in (True, False)}
     for n in range(ROWS):
-        day, model = DAYS * n / ROWS, chance.choice(list(MODELS))
-        truth = chance.random() < MODELS[model] - 0.13 * math.exp(-(((day - 17) / 1.8) ** 2))
-        row = chance.choice(texts[truth])
+        day, model = DAYS * n / ROWS, rng.choice(list(MODELS))
+        truth = rng.random() < MODELS[model] - 0.13 * math.exp(-(((day - 17) / 1.8) ** 2))
+        row = rng.choice(texts[truth])
         record = Record(f"req-{n:05}", row["prompt"], row["response"])
-        said = [truth != (chance.random() < (0.15 if truth else 0.06)) for _ in SEATS]
+        said = [truth != (rng.random() < (0.15 if truth else 0.06)) for _ in SEATS]
         why = {True: "It does what was asked.", False: row.get("scripted_failure", "Too terse.")}
         votes = tuple(
             Ballot(seat["model"], vote, reason=why[vote], cost_usd=COST / 3)
@@ -67,14 +67,14 @@ def scripted(judge: Evaluator) -> Iterator[tuple[Record, Outcome, bool]]:
         )
         passed = sum(said) > 1
         verdict = ("scored", None, passed, float(passed), None, why[passed], votes)
-        if chance.random() < 0.002:
-            verdict = ("failed", chance.choice(("timeout", "seat_failed")), *[None] * 4, ())
+        if rng.random() < 0.002:
+            verdict = ("failed", rng.choice(("timeout", "seat_failed")), *[None] * 4, ())
         when = datetime.fromtimestamp(time.time() - (DAYS - day) * DAY, UTC)
         outcome = Outcome(
             *(record.id, judge.id, judge.metric, judge.version, *verdict, "reported", COST),
             *(judge.sample_rate, model, when, record.content_hash()),
             margin=abs(2 * sum(said) - 3) / 3,
-            length=chance.randrange(20, 900),
+            length=rng.randrange(20, 900),
         )
         yield record, outcome, truth
 

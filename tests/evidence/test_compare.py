@@ -119,7 +119,7 @@ def test_as_a_command_with_one_side_piped(project):
     piped = "".join(json.dumps(row) + "\n" for row in answers(A, id="r{n}"))
     run = project.run("compare", project.log(answers(B, id="r{n}")), "-", input=piped)
     assert run.returncode == 4, run.stderr
-    assert "B less A: -20.0 points (-32.9 to -5.6)" in run.stdout
+    assert "B minus A: -20.0 points (-32.9 to -5.6)" in run.stdout
     assert "Worse in B: r22, r23" in run.stdout
 
 

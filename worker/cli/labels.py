@@ -11,13 +11,11 @@ from venire.config import Config
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels import sheet
-from venire.evidence.labels.importing import Imported, import_labels
-from venire.evidence.labels.rows import read_label_rows
+from venire.evidence.labels.importing import Imported, import_labels, infer_judge, read_label_rows
 from venire.judges import Record
 from venire.pipeline.sampling import draw
 from venire.plan import Plan
 from venire.sources import read_records
-from venire.store import Store
 
 _MOST_SHOWN = 10
 
@@ -72,7 +70,8 @@ def export_sheet(
     if out.is_file() and out.stat().st_size and str(out) != "-":
         raise SetupError(f"{out} exists, and may hold someone's labels. Choose another --out.")
     with open_store(config, create=bool(files)) as store:
-        judge = _one_judge(store, plan, metric)
+        with store.reading() as db:
+            judge = find_judge(db, plan, metric) if metric else infer_judge(judges_of(plan), {})
         if files:
             records = _marked_if_sampled(plan, judge, files, mapping)
             items = sheet.from_log(store, judge, count, segment, records)
@@ -99,17 +98,6 @@ def export_sheet(
             "warning: the sheet has no text to read. Name the log (venire label --export "
             f"{count} LOG), or turn on `dashboard.capture.request` and `response` before scoring."
         )
-
-
-def _one_judge(store: Store, plan: Plan, metric: str | None) -> JudgeVersion:
-    if metric:
-        with store.reading() as db:
-            return find_judge(db, plan, metric)
-    judges = judges_of(plan)
-    if len(metrics := dict.fromkeys(judge.metric for judge in judges)) != 1:
-        names = ", ".join(metrics) or "none is configured"
-        raise SetupError(f"Say which judged metric the sheet is for, with --metric: {names}.")
-    return judges[0]
 
 
 def _marked_if_sampled(

@@ -4,6 +4,7 @@ import pytest
 from statsmodels.stats.contingency_tables import mcnemar as reference_mcnemar
 from statsmodels.stats.proportion import confint_proportions_2indep
 
+from venire.evidence.stats.bootstrap import pass_k
 from venire.evidence.stats.corrected import Stratum, corrected_rate
 from venire.evidence.stats.differences import (
     PairedCounts,
@@ -14,7 +15,6 @@ from venire.evidence.stats.differences import (
     paired_difference,
 )
 from venire.evidence.stats.estimates import TooFew
-from venire.evidence.stats.pass_at_k import pass_k
 
 PASS = Stratum("pass", 1400, 1400, [True] * 70 + [False] * 5)
 FAIL = Stratum("fail", 600, 600, [True] * 10 + [False] * 15)

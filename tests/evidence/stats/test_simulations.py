@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from venire.evidence.stats.agreement import Confusion, confusion, kappa, krippendorff_alpha
 from venire.evidence.stats.bias import length_bias
+from venire.evidence.stats.bootstrap import pass_k
 from venire.evidence.stats.corrected import (
     Stratum,
     TrafficWeight,
@@ -25,7 +26,6 @@ from venire.evidence.stats.differences import (
 )
 from venire.evidence.stats.drift import psi_window, robust_seasonal
 from venire.evidence.stats.estimates import TooFew
-from venire.evidence.stats.pass_at_k import pass_k
 from venire.evidence.stats.promotion import PromotionRules, decide
 from venire.evidence.stats.rates import (
     ValueSums,

@@ -63,7 +63,7 @@ def command(
     status = summary.exit_status(max_unscored=max_unscored)
     if status == 3:
         warn("A cap stopped the run. The same command goes on, after 00:00 UTC or with more.")
-    elif fault := comparison.fault(max_unscored):
+    elif fault := comparison.why_unreliable(max_unscored):
         warn(fault)
         status = status or 1
     raise typer.Exit(status or comparison.exit_status())

@@ -42,7 +42,7 @@ def _findings(result: Difference, max_drop: float) -> Iterator[str]:
         yield f"The data cannot tell: {result.why_not}."
         return
     value, low, high = (f"{100 * x:+.1f}" for x in (result.difference, *result.interval))
-    yield f"B less A: {value} points ({low} to {high})"
+    yield f"B minus A: {value} points ({low} to {high})"
     if result.pairs:
         chance = "" if result.p_value is None else f" (McNemar's p = {result.p_value:.2g})"
         moved = f"better on {result.better:,} and worse on {result.worse:,}"

@@ -10,7 +10,7 @@ from uuid import uuid4
 from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.annotation_queue import AnnotationItem, claim, with_text_of
 from venire.evidence.labels.gold import is_demo
-from venire.evidence.labels.rows import levels_cell
+from venire.evidence.labels.importing import levels_cell
 from venire.export import write_sheet
 from venire.judges import Record
 from venire.store import Store

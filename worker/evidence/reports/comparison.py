@@ -10,6 +10,7 @@ from unicodedata import normalize
 import msgspec
 from msgspec.structs import replace
 
+from venire.evidence.stats.bootstrap import MIN_CASES
 from venire.evidence.stats.differences import (
     Conclusion,
     PairedCounts,
@@ -19,7 +20,6 @@ from venire.evidence.stats.differences import (
     mcnemar,
     paired_difference,
 )
-from venire.evidence.stats.draws import MIN_CASES
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import design_effect, wilson
 from venire.judges import Record
@@ -126,7 +126,7 @@ class Comparison(msgspec.Struct, frozen=True):
     spent_usd: float
     evaluators: dict[str, Difference]
 
-    def fault(self, max_unscored: float) -> str | None:
+    def why_unreliable(self, max_unscored: float) -> str | None:
         """Why the comparison cannot be trusted. The rows that B loses may be its worst."""
         for name, read in self.read.items():
             sides: list[Side] = [getattr(result, name) for result in self.evaluators.values()]

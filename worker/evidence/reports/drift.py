@@ -17,6 +17,7 @@ from venire.evidence.stats.drift import (
     drift_state,
     psi_window,
     robust_seasonal,
+    worst_state,
 )
 from venire.evidence.stats.estimates import TooFew
 from venire.outcome import KEPT
@@ -88,15 +89,11 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
             else _seasonal(hourly[model], hour, inflation, tests)
             for name in detectors
         }
-        segments[model] = SegmentDrift(_worst([it.state for it in found.values()]), found)
-    state = _worst([segment.state for segment in segments.values()])
+        segments[model] = SegmentDrift(worst_state([it.state for it in found.values()]), found)
+    state = worst_state([segment.state for segment in segments.values()])
     too_few = "there are too few verdicts" if state == "unmeasured" else None
     as_of = datetime.fromtimestamp(end, UTC)
     return DriftScan(scope.eval_ver, state, detectors, as_of, segments, too_few)
-
-
-def _worst(states: Sequence[DriftState]) -> DriftState:
-    return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"
 
 
 def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:

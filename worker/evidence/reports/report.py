@@ -1,6 +1,6 @@
 """Builds the data of a report, for the command and the dashboard to lay out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -155,18 +155,14 @@ def _break_down(
         tagged = count_outcomes(db, scope, by_tags=True)
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
         return by_tag, grouped(gold, lambda row: set(row.outcome.tags))
-    name = _period_formatter(_PERIOD_NAMES[kind])
+    name = cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind]))
     timed = count_outcomes(db, scope, period=HOUR if kind == "hour" else DAY)
     by_period = grouped(timed, lambda count: [name(count.start)])
     return by_period, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
 
 
-def _period_formatter(form: str) -> Callable[[float], str]:
-    return cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(form))
-
-
 def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:
-    from venire.evidence.stats.pass_at_k import pass_k
+    from venire.evidence.stats.bootstrap import pass_k
 
     found = pass_k(count_cases(db, scope), k)
     if isinstance(found, TooFew):

@@ -10,7 +10,7 @@ from math import erfc, exp, sqrt
 
 import numpy as np
 
-from venire.evidence.stats.draws import Floats
+from venire.evidence.stats.bootstrap import Floats
 from venire.evidence.stats.estimates import Estimate, TooFew, sign_test
 from venire.evidence.stats.rates import wilson, z_score
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from venire.evidence.stats.draws import DRAWS, Floats, generator
+from venire.evidence.stats.bootstrap import DRAWS, Floats, generator
 from venire.evidence.stats.estimates import Estimate, TooFew, clopper_pearson
 
 MAX_LEVELS = 16

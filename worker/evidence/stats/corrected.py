@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from venire.evidence.stats.draws import generator, interval_from, mass_draws
+from venire.evidence.stats.bootstrap import generator, interval_from, mass_draws
 from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums
 

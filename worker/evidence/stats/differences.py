@@ -44,7 +44,7 @@ def case_difference(rates_a: Sequence[float], rates_b: Sequence[float]) -> Estim
 
     Tries of one case are not independent, so the interval resamples whole cases.
     """
-    from venire.evidence.stats.draws import MIN_CASES, bounded_mean
+    from venire.evidence.stats.bootstrap import MIN_CASES, bounded_mean
 
     if len(rates_a) < MIN_CASES:
         return TooFew("cases scored on both sides", MIN_CASES, len(rates_a))

@@ -82,7 +82,9 @@ def robust_seasonal(
 
 def drift_state(tests: Iterable[DriftStatistic | TooFew]) -> DriftState:
     """One segment's state. It is `clean` only if a detector really ran."""
-    fired = [test.fired for test in tests if isinstance(test, DriftStatistic)]
-    if not fired:
-        return "unmeasured"
-    return "drifting" if any(fired) else "clean"
+    ran = [test for test in tests if isinstance(test, DriftStatistic)]
+    return worst_state(["drifting" if test.fired else "clean" for test in ran])
+
+
+def worst_state(states: Sequence[DriftState]) -> DriftState:
+    return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"

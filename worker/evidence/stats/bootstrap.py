@@ -1,11 +1,15 @@
-"""Seeded posterior draws (the Bayesian bootstrap), and the intervals read from them."""
+"""The Bayesian bootstrap: seeded draws, and the intervals read from them, such as pass@k's."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from venire.evidence.stats.estimates import Estimate
+from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.rates import Cases
 
 Floats = NDArray[np.float64]
 
@@ -50,3 +54,30 @@ def bounded_mean(cases: Mapping[float, float], lowest: float) -> Estimate:
     counts = [cases[value] for value in values]
     shares = generator().dirichlet([*counts, 0.5, 0.5], DRAWS)
     return interval_from(np.average(values, weights=counts), shares @ [*values, lowest, 1])
+
+
+@dataclass(frozen=True, slots=True)
+class PassRates:
+    """Estimates of pass@k and pass^k."""
+
+    any_passes: Estimate  # pass@k
+    all_pass: Estimate  # pass^k
+    cases: int
+    left_out: int  # cases with fewer than k tries
+
+
+def pass_k(cases: Cases, k: int) -> PassRates | TooFew:
+    """The chance that any (pass@k) or all (pass^k) of k tries pass, averaged over cases."""
+    usable = {case: count for case, count in cases.items() if case[0] >= k}
+    if (used := sum(usable.values())) < MIN_CASES:
+        return TooFew(f"cases with {k} or more tries", MIN_CASES, used)
+    # The weights are scaled to add up to Kish's effective number of cases.
+    scale = sum(w * count for (_, _, w), count in usable.items())
+    scale /= sum(w * w * count for (_, _, w), count in usable.items())
+    any_passes: defaultdict[float, float] = defaultdict(float)
+    all_pass: defaultdict[float, float] = defaultdict(float)
+    for (tries, passes, weight), count in usable.items():
+        any_passes[1 - comb(tries - passes, k) / comb(tries, k)] += count * weight * scale
+        all_pass[comb(passes, k) / comb(tries, k)] += count * weight * scale
+    left_out = sum(cases.values()) - used
+    return PassRates(bounded_mean(any_passes, 0), bounded_mean(all_pass, 0), used, left_out)
