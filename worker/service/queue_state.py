@@ -56,7 +56,7 @@ class QueueState:
         self.state = EvaluatorState(evaluator.sample_rate)
         self.health = Health()
         self.pacer = Pacer(evaluator.sample_rate)
-        self.costs = CostEstimate(self.pacer)
+        self.costs = CostTracker(self.pacer)
         self.claimable = asyncio.Event()  # set when there may be requests to claim
         self._arriving = 0
         # Since the last traffic report:
@@ -124,7 +124,7 @@ class QueueState:
             self.claimable.set()  # another process may have queued them, or died holding them
 
 
-class CostEstimate:
+class CostTracker:
     """Keeps a pacer's cost of a judgment: from the first requests' sizes, then from the bills."""
 
     def __init__(self, pacer: Pacer) -> None:

@@ -22,13 +22,13 @@ from venire.service.http.problems import HttpProblem
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.sinks.alerts import (
     WINDOW,
+    Webhook,
     observe_pass_rates,
     observe_process,
     record_observations,
 )
 from venire.service.sinks.collector import Collector
 from venire.service.sinks.outbox import client_pool, deliver
-from venire.service.sinks.webhook import Webhook
 from venire.store import Database, StoreUnavailable
 from venire.store.admin.retention import sweep
 from venire.store.daemon.leases import acquire_lease, release_lease

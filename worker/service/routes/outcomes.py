@@ -1,12 +1,15 @@
-"""Routes that accept outcomes and labels from other producers, and list all outcomes."""
+"""Routes that accept external outcomes and labels, list outcomes, and lease rows to label."""
 
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 import anyio
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 
+from venire.evidence.judge_version import judges_of
+from venire.evidence.labels.annotation_queue import Strategy, claim
 from venire.judges.protocol import Status
 from venire.outcome import Basis
 from venire.service.context import CurrentService
@@ -23,11 +26,12 @@ from venire.store import Database
 from venire.store.db.counters import read_counter
 from venire.store.judging.outcomes import page_outcomes
 
-router = APIRouter(tags=["outcomes"])
+router = APIRouter(tags=["outcomes and labels"])
 
 _FILTERS = ("req_id", "evaluator", "metric", "eval_ver", "status", "cause", "basis", "model")
 _KNOWN = ("cursor", "limit", "pass", *_FILTERS)
 _EXTERNAL = "/tt/api/v1/outcomes"  # the same path as the TokenTriage gateway's
+_MOST_CLAIM_BYTES = 2**14
 _MOST_TYPED_BYTES = 4 * 2**20
 _NAMES = {"metric": "faithful", "source": "judge", "evaluator": "rag-eval", "eval_ver": "2"}
 _EXAMPLE = {"outcomes": [{"req_id": "r1", **_NAMES, "value": 0.8, "pass": True}]}
@@ -127,3 +131,33 @@ async def list_outcomes(
         )
 
     return await service.reader.read(answer)
+
+
+class ClaimBody(msgspec.Struct, forbid_unknown_fields=True):
+    k: Annotated[int, msgspec.Meta(ge=1, le=200)] = 20
+    strategy: Strategy = "uniform"
+    segment: str | None = None
+    metric: str | None = None  # or a judge's id; the first judge's by default
+
+
+@router.post("/tt/api/v1/evals/annotation-queue/claim", dependencies=[needs("admin")])
+async def claim_rows(request: Request, service: CurrentService) -> Response:
+    """Lease `k` unlabelled rows, drawn by `strategy`, of one `segment` and `metric` if given."""
+    config = service.config
+    if not config.settings.evals.annotation_queue.enabled:
+        raise feature_absent("evals.annotation_queue.enabled")
+    for side in ("request", "response"):
+        if not getattr(config.plan.capture, side):
+            raise feature_absent(f"dashboard.capture.{side}")
+    try:
+        body = msgspec.json.decode(await read_body(request, _MOST_CLAIM_BYTES), type=ClaimBody)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        shape = '{"k": 1 to 200, "strategy": "uniform", "hard_cases" or "starved_segments"}'
+        raise malformed(f"{str(error)[:200]}. Send {shape}.") from None
+    judges = judges_of(config.plan)
+    named = [it for it in judges if body.metric in (None, it.evaluator, it.metric)]
+    if not named:
+        known = ", ".join(dict.fromkeys(it.metric for it in judges)) or "none"
+        raise HttpProblem(400, "unknown_metric", f"No judge has that `metric`. There are: {known}.")
+    work = partial(claim, service.reader, named[0], body.k, body.strategy, body.segment)
+    return json_response(await anyio.to_thread.run_sync(work))

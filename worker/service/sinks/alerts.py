@@ -1,13 +1,17 @@
-"""Checks the conditions that raise alerts, and groups repeats into episodes.
+"""Checks the conditions that raise alerts, and posts them to a webhook as JSON or for Slack.
 
-An episode lasts while any process of the fleet finds its condition, and is notified once.
+An episode lasts while any process of the fleet finds its condition, and is posted once.
 """
 
+import html
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from uuid import uuid4
+
+import msgspec
 
 from venire.budget import to_usd
 from venire.budget.ledger import DAY, day_of
@@ -16,21 +20,30 @@ from venire.config.schema.settings import Alerts, PassRateAlert
 from venire.evidence.reports.figures import figures_in
 from venire.plan import Evaluator
 from venire.service.context import ServiceContext
+from venire.service.sinks.outbox import TIMEOUT, delivery_error
 from venire.store import Database, Store
 from venire.store.daemon.alerts import (
     Episode,
+    Notice,
     begin_episode,
     end_episode,
     has_verdict_since,
+    next_notice,
+    note_attempt,
+    note_delivery,
     open_episodes,
 )
 from venire.store.db.text import as_json
 from venire.store.reporting.counts import Scope
+from venire.transports.pool import ClientPool
+
+log = logging.getLogger(__name__)
 
 WINDOW = 3600.0
 MIN_N = 50
 
 _LAG_SECONDS = 10  # seconds by which a process's view may lag the store's
+_CURE = "Check the webhook's URL, and that `format` is the one that it takes."
 _STOPPED_RESOLVE_AFTER = 300
 # What follows the status is the provider's own, and some providers echo the request there.
 _PROVIDER_MESSAGE = re.compile(r"(?<=HTTP \d{3}):.*", re.DOTALL)
@@ -198,3 +211,50 @@ def _quiet(service: ServiceContext, limit: float, now: float) -> Iterator[Observ
         yield Observation(
             "traffic_quiet", Alert("traffic_quiet", None, text, details), resolve_after
         )
+
+
+class Webhook:
+    name = "alerts"
+
+    def __init__(self, block: Alerts, pool: ClientPool, service: ServiceContext) -> None:
+        egress = service.config.egress
+        self._endpoint = pool.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
+        self._for_slack = block.format == "slack"
+        self._clock = service.clock
+
+    def is_waiting(self, db: Database) -> bool:
+        return next_notice(db) is not None
+
+    def take(self, db: Database) -> Notice | None:
+        if notice := next_notice(db):
+            note_attempt(db, notice.id)
+        return notice
+
+    async def send(self, notice: Notice) -> None:
+        fields = msgspec.json.decode(notice.json)
+        body = slack_message(fields["text"]) if self._for_slack else notice.json.encode()
+        headers = {"idempotency-key": notice.id}
+        response = await self._endpoint.request("POST", body=body, headers=headers)
+        if not 200 <= response.status < 300:
+            raise delivery_error(response, self._clock.time(), _CURE)
+        log.info(
+            "Alerted: %s", fields["text"], extra={"action": "alert_sent", "kind": fields["kind"]}
+        )
+
+    def remove(self, db: Database, notice: Notice) -> None:
+        note_delivery(db, notice.id)
+
+
+def slack_message(text: str) -> bytes:
+    """Nothing in `text` can become a mention, a link or formatting."""
+    escaped = html.escape(f"Venire: {text}", quote=False)  # the three characters that Slack reads
+    plain = {"type": "plain_text", "text": escaped[:3000], "emoji": False}
+    return msgspec.json.encode(
+        {
+            "text": escaped,  # for notifications
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "unfurl_media": False,
+            "blocks": [{"type": "section", "text": plain}],
+        }
+    )

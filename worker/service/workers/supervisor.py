@@ -97,11 +97,11 @@ class Supervisor:
         source, crash = QueueSource(self._service, queue, partial(_resume, queue)), None
         try:
             async with anyio.create_task_group() as tasks:
-                lane = self._pipeline.runner(evaluator, source)
-                tasks.start_soon(source.renew_claims, lane.recall)
+                runner = self._pipeline.runner(evaluator, source)
+                tasks.start_soon(source.renew_claims, runner.recall)
                 try:
                     with plain_errors():
-                        await lane.run()
+                        await runner.run()
                 except StoreError as error:
                     crash = str(error)
                 except Exception as error:
