@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from venire.api.client import Venire
     from venire.api.run import Run
-    from venire.api.session import Stopped
+    from venire.api.runtime import Stopped
     from venire.config import ConfigError
     from venire.core import SetupError, VenireError
     from venire.judges import Ballot, Record, ToolCall, Turn
     from venire.outcome import Outcome
+    from venire.pipeline.scoring.estimate import CostEstimate
     from venire.pipeline.scoring.summary import Summary, Verdicts
     from venire.sources import BadInput
 
@@ -18,6 +19,7 @@ __all__ = [
     "BadInput",
     "Ballot",
     "ConfigError",
+    "CostEstimate",
     "Outcome",
     "Record",
     "Run",
@@ -36,11 +38,12 @@ _HOMES = {
     "BadInput": "sources",
     "Ballot": "judges",
     "ConfigError": "config",
+    "CostEstimate": "pipeline.scoring.estimate",
     "Outcome": "outcome",
     "Record": "judges",
     "Run": "api.run",
     "SetupError": "core",
-    "Stopped": "api.session",
+    "Stopped": "api.runtime",
     "Summary": "pipeline.scoring.summary",
     "ToolCall": "judges",
     "Turn": "judges",

@@ -2,7 +2,7 @@ import pytest
 from support import environment, settings
 
 from venire import Venire
-from venire.api.session import end_sessions
+from venire.api.runtime import stop_runtimes
 from venire.mock import MockProvider
 
 
@@ -18,4 +18,4 @@ def build(project, provider):
         return Venire(settings(*evaluators), store=project.store, **more)
 
     yield build
-    end_sessions()
+    stop_runtimes()

@@ -17,6 +17,8 @@ from support import JUDGE, environment, judge, rows, settings, wait_for
 
 from venire import ConfigError, Record, SetupError, Stopped, Turn, Venire
 from venire.mock import Failure
+from venire.pipeline.selection import draw
+from venire.store import Store
 from venire.transports import JUDGE_MARK
 
 NONEMPTY = {"id": "code-output-nonempty", "sample_rate": 1}
@@ -99,7 +101,7 @@ async def test_breaking_out_keeps_paid_work_and_sends_no_more(build, provider, p
     run = build().score(as_async(endless()))
     async for _ in run:
         break
-    await run._session.ended.wait()
+    await run._task.ended.wait()
     assert len(project.outcomes()) == provider.bill.calls < 2000
     assert project.used_usd() == pytest.approx(float(provider.bill.usd))
     assert (await run.summary()).interrupted
@@ -310,3 +312,71 @@ def test_a_data_frames_cells_are_read(build, provider):
     assert (outcomes["1"].ts, outcomes["1"].model) == (datetime(2027, 1, 1, tzinfo=UTC), "m")
     assert (outcomes["2"].status, outcomes["2"].model) == ("scored", None)
     assert any("bytes" in call.text and "a passage" in call.text for call in provider.calls)
+
+
+@pytest.mark.parametrize("shape", [list, iter])
+def test_a_batch_costs_half_and_gives_each_outcome(venire_mock, shape):
+    venire_mock.script(False, containing="<7>")
+    venire = Venire(settings())
+    live = venire.score(rows(20)).summary_sync().evaluators[JUDGE]
+    venire_mock.forget()
+    run = venire.score(shape(rows(20)), batch=True)
+    assert {o.req_id: o.passed for o in run} == {f"r{n}": n != 7 for n in range(20)}
+    summary = run.summary_sync()
+    assert summary.waves == 1
+    assert summary.evaluators[JUDGE].spent_usd == pytest.approx(live.spent_usd / 2)
+
+
+def test_a_batch_needs_a_seat_with_a_batch_api(build):
+    venire = build(judge(model="local", provider="openai-compatible"))
+    for use in (venire.score, venire.estimate):
+        with pytest.raises(SetupError, match="No seat has a batch API"):
+            use(rows(1), batch=True)
+
+
+def test_a_dry_run_is_the_commands_and_needs_no_key(build, project, provider):
+    project.configure()
+    log = project.log(rows(30))
+    by_command = json.loads(project.run("score", log, "--dry-run", "--json").stdout)
+    for source in (rows(30), iter(rows(30)), log):
+        assert msgspec.to_builtins(build(environ={}).estimate(source)) == by_command
+    assert not provider.calls
+    assert not project.store.exists()
+    build().score(rows(10)).summary_sync()
+    forecast = build().estimate(log).evaluators[JUDGE]
+    assert (forecast.judged_earlier, forecast.calls) == (10, 20)
+
+
+def test_a_check_is_run_afresh_and_only_a_changed_verdict_is_rewritten(build, project):
+    banned = project.folder / "banned.txt"
+
+    def allowed(record):
+        return record.response != banned.read_text()
+
+    def failures(rate=1):
+        venire = build({"id": "allowed", "sample_rate": rate}, checks={"allowed": allowed})
+        return [o.req_id for o in venire.score(rows(20)) if not o.passed]
+
+    def stored():
+        with Store(project.store) as store, store.reading() as db:
+            return dict(db.query("SELECT req_id, seq FROM outcomes"))
+
+    banned.write_text("Answer 1")
+    assert failures() == ["r1"]
+    before = stored()
+    assert failures() == ["r1"]
+    assert stored() == before
+    banned.write_text("Answer 2")
+    assert failures() == ["r2"]
+    assert {name for name, seq in stored().items() if seq != before[name]} == {"r1", "r2"}
+    assert [o.req_id for o in project.outcomes() if not o.passed] == ["r2"]
+
+    # A verdict that a smaller sample replaces keeps the weight of the rows beside it.
+    drawn = next(n for n in range(3, 20) if draw(Record(f"r{n}")) < 0.5)
+    banned.write_text(f"Answer {drawn}")
+    assert failures(rate=0.5) == [f"r{drawn}"]
+    assert {o.inclusion_p for o in project.outcomes()} == {1}
+
+    banned.write_text("Answer 0")
+    venire = build({"id": "allowed", "sample_rate": 1}, checks={"allowed": allowed})
+    assert venire.judge_sync(rows(1)[0]).passed is False

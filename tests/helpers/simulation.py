@@ -3,7 +3,8 @@
 import random
 import re
 from collections import Counter
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from zlib import crc32
 
 import anyio
@@ -16,8 +17,7 @@ from venire.config import parse_config
 from venire.judges import Record
 from venire.mock import Answer, Failure, MockProvider
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.scoring.scoring import Scoring
-from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.scoring.scoring import score
 from venire.store import Store, StoreUnavailable
 from venire.store.db.sqlite import SQLite
 
@@ -135,25 +135,18 @@ class World(httpx.AsyncBaseTransport):
         """One process's `score` of the records."""
         plan = parse_config(self._settings(), base_dir=self.folder, environ=self.environ).plan
         options |= {"clock": self.clock, "transport": self, "environ": self.environ}
-        with SlowStore(self) as store, closing(RunSpool(keep_outcomes=False)) as sheet:
+        with SlowStore(self) as store, suppress(Crash):
             pipeline = Pipeline(plan, store, Options(self.concurrency, **options))
-            scoring = Scoring(pipeline, sheet)
-            scoring.read(self.records)
-            with suppress(Crash):
-                async with pipeline.running(), anyio.create_task_group() as tasks:
-                    tasks.start_soon(self._end, ending, scoring, store, tasks.cancel_scope)
-                    await scoring.judge()
-                    tasks.cancel_scope.cancel()
-            return scoring.summary()
+            return await score(pipeline, self.records, watch=partial(self._end, ending, store))
 
-    async def _end(self, ending, scoring, store, scope):
+    async def _end(self, ending, store, scoring):
         await anyio.sleep(self.chance.expovariate(1 / 4))
         if ending == "halt":
             scoring.interrupt()
         elif ending != "finish":
             self.cut_short += 1
             store.crashed = ending == "crash"
-            scope.cancel()
+            scoring.cancel_scope.cancel()
 
     def _record(self, n, number):
         response = f"<<{number}>>" + " word" * (number % 4) ** 5

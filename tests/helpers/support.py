@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +14,7 @@ from venire.budget import to_usd
 from venire.config import parse_config
 from venire.judges import Record
 from venire.pipeline import Options, Pipeline
-from venire.pipeline.scoring.scoring import Scoring
-from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.scoring.scoring import score
 from venire.store import Store
 from venire.store.judging.ledger import spend_by_day
 from venire.store.judging.outcomes import all_outcomes
@@ -86,18 +84,17 @@ class Project:
         options.setdefault("clock", provider.clock)
         options = Options(transport=provider.transport(), environ=environment(), **options)
         plan = self.plan(config)
-        with (
-            Store(plan.store, options.clock) as store,
-            closing(RunSpool(keep_outcomes=True)) as sheet,
-        ):
+        items = (Record(**r) if isinstance(r, dict) else r for r in records)
+
+        async def watch(scoring):
+            self.scoring = scoring
+
+        def export(outcomes):
+            self.last_outcomes = list(outcomes)
+
+        with Store(plan.store, options.clock) as store:
             pipeline = Pipeline(plan, store, options)
-            self.scoring = Scoring(pipeline, sheet, batch=batch)
-            self.scoring.read(Record(**r) if isinstance(r, dict) else r for r in records)
-            async with pipeline.running():
-                await self.scoring.judge()
-            summary = self.scoring.summary()
-            self.last_outcomes = list(sheet.outcomes())
-            return summary
+            return await score(pipeline, items, batch=batch, export=export, watch=watch)
 
     def configure(self, config=None):
         (self.folder / "venire.yaml").write_text(yaml.safe_dump(self.complete(config)))

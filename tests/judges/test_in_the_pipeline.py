@@ -1,12 +1,17 @@
 """Every method through the one pipeline, cap and store."""
 
 import random
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
 from venire.judges import Record, ToolCall
+from venire.judges.cascades import Cascade
+from venire.judges.checks.base import Check
 from venire.mock import Answer, MockProvider
 
 pytestmark = pytest.mark.asyncio
@@ -132,3 +137,31 @@ async def test_a_check_of_the_text_skips_a_step_that_only_calls_tools(project):
     config = settings(*({"id": name, "sample_rate": 1} for name in names))
     await project.score(MockProvider(), [step], config)
     assert {o.evaluator: o.passed for o in project.last_outcomes} == dict.fromkeys(names[2:], True)
+
+
+async def test_a_cascades_check_runs_afresh_and_outside_the_write_lock(project):
+    settled = {"r0"}
+
+    def listed(record):
+        with closing(sqlite3.connect(project.store, timeout=5)) as db:
+            db.execute("BEGIN IMMEDIATE")  # inside a write transaction, the check fails here
+        return record.id in settled
+
+    provider = MockProvider(False)
+    config = settings(evaluator(cascade={"stages": [EXACT, DEAR]}))
+    plan = project.plan(config)
+    (it,) = plan.evaluators
+    first, last = it.judge.stages
+    judge = Cascade([replace(first, judge=Check(listed, (), "listed")), last])
+    project.plan = lambda _: replace(plan, evaluators=(replace(it, judge=judge),))
+
+    async def stages(*records):
+        await project.score(provider, [row | {"reference": "Yes"} for row in records])
+        return [o.stage for o in project.last_outcomes]
+
+    assert await stages(*rows(2)) == ["exact", "dear"]
+    settled = {"r1"}
+    assert await stages(*rows(2)) == ["dear", "exact"]
+    assert await stages(rows(1)[0] | {"id": "copy"}) == ["dear"]  # from the stored vote
+    assert len(provider.calls) == 2
+    assert {o.status for o in project.outcomes()} == {"scored"}

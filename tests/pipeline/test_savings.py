@@ -2,7 +2,6 @@
 
 import importlib
 import os
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,9 +12,7 @@ from venire.budget import listed_price
 from venire.judges import Record
 from venire.mock import Answer, MockPrice
 from venire.pipeline import Options
-from venire.pipeline.scoring.estimate import Estimator
-from venire.pipeline.scoring.spool import RunSpool
-from venire.store import Store
+from venire.pipeline.scoring.estimate import estimate
 from venire.transports import Usage
 
 EXPENSIVE = seat("gpt-4", price={"input_per_mtok": 3, "output_per_mtok": 15})
@@ -32,9 +29,8 @@ def as_forecast(request):
 
 
 def forecast(project, records, config=None, batch=False):
-    with Store(project.store) as store, closing(RunSpool(keep_outcomes=False)) as sheet:
-        estimator = Estimator(project.plan(config), store, sheet, Options(), batch=batch)
-        return estimator.estimate(Record(**row) for row in records).evaluators[JUDGE]
+    items = (Record(**row) for row in records)
+    return estimate(project.plan(config), Options(), items, batch=batch).evaluators[JUDGE]
 
 
 async def billed(project, name, evaluator, batch=False, count=150):
@@ -172,10 +168,8 @@ async def test_a_seat_that_early_stop_spares_is_another_evaluators_cost(project)
     stopping = panel(models=SEATS, early_stop=True)
     alone = judge(**EXPENSIVE, id=JUDGE) | {"id": "alone", "use": JUDGE}
     config, provider = settings(stopping, alone), mock(True, prices=PRICES)
-    with closing(RunSpool(keep_outcomes=False)) as sheet:
-        estimator = Estimator(project.plan(config), None, sheet, Options())
-        estimate = estimator.estimate(Record(**row) for row in rows(20))
-    assert [each.calls for each in estimate.evaluators.values()] == [40, 20]
+    cost = estimate(project.plan(config), Options(), (Record(**row) for row in rows(20)))
+    assert [each.calls for each in cost.evaluators.values()] == [40, 20]
     summary = await project.score(provider, rows(20), config, batch=True)
     paid = sum(o.cost_usd for o in project.last_outcomes if o.evaluator == "alone")
     assert paid == pytest.approx(float(provider.bill.by_model["gpt-4"]))

@@ -9,7 +9,7 @@ from support import JUDGE, judge, rows, settings
 
 from venire.judges import Record
 from venire.mock import Failure, MockProvider
-from venire.pipeline.sampling import draw
+from venire.pipeline.selection import draw
 from venire.service.http.bodies import MOST_BYTES
 
 pytestmark = pytest.mark.asyncio

@@ -11,7 +11,7 @@ from venire.budget.pacing import Outlook, Pacer
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.judges import Record
 from venire.mock import Answer, MockProvider
-from venire.pipeline.sampling import draw
+from venire.pipeline.selection import draw
 from venire.transports import Usage
 
 MIDNIGHT = 20_834 * DAY

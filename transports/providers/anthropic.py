@@ -95,7 +95,7 @@ class AnthropicProvider(ModelProvider):
             "system": system,
             "messages": [{"role": "user", "content": text}],
         }
-        if "cache" not in self.dropped and surely_has_tokens(system, self._cache_minimum()):
+        if self.marks_for_cache(system):
             cached = {"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}
             fields["system"] = [cached]
         output: dict[str, Any] = {}
@@ -117,6 +117,10 @@ class AnthropicProvider(ModelProvider):
         if message.stop_details and message.stop_details.category:
             detail += f": {message.stop_details.category}"
         return Reply(text, stop, _usage(message.usage), message.model, detail)
+
+    def marks_for_cache(self, instructions: str) -> bool:
+        least = self._cache_minimum()
+        return "cache" not in self.dropped and surely_has_tokens(instructions, least)
 
     def _cache_minimum(self) -> int:
         model = self.seat.model.lower()

@@ -64,6 +64,10 @@ class Provider(ABC):
         """The optional default that an error response blames, if any."""
         return None
 
+    def marks_for_cache(self, instructions: str) -> bool:
+        """Whether a request asks the provider to cache these instructions."""
+        return False
+
     def without(self, default: str) -> Self:
         return type(self)(self.seat, self.dropped | {default})
 

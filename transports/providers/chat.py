@@ -112,10 +112,10 @@ class ChatProvider(ModelProvider):
         if (effort := self.effort()) and "reasoning" not in self.seat.options:
             fields["reasoning_effort"] = effort
         opening: dict[str, Any] = {"type": "text", "text": system}
-        if "cache" not in self.dropped and re.search(_BILLS_CACHE_WRITES, self.seat.model.lower()):
+        if self._controls_cache():
             # Left to itself, the service bills a cache write for each judged text.
             fields["prompt_cache_options"] = {"mode": "explicit"}
-            if surely_has_tokens(system, _CACHE_MINIMUM):
+            if self.marks_for_cache(system):
                 opening["prompt_cache_breakpoint"] = {"mode": "explicit"}
         if "system role" in self.dropped:
             messages = [{"role": "user", "content": [opening, {"type": "text", "text": text}]}]
@@ -123,6 +123,13 @@ class ChatProvider(ModelProvider):
             content: Any = [opening] if "prompt_cache_breakpoint" in opening else system
             messages = [{"role": "system", "content": content}, {"role": "user", "content": text}]
         return fields | {"messages": messages}
+
+    def marks_for_cache(self, instructions: str) -> bool:
+        return self._controls_cache() and surely_has_tokens(instructions, _CACHE_MINIMUM)
+
+    def _controls_cache(self) -> bool:
+        bills_writes = re.search(_BILLS_CACHE_WRITES, self.seat.model.lower())
+        return "cache" not in self.dropped and bool(bills_writes)
 
     def decode(self, body: bytes) -> Reply:
         completion = parse(_DECODER, body)

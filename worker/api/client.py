@@ -5,23 +5,27 @@ import logging
 import math
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Self
 
-from venire.api.desk import Caller, Desk
-from venire.api.reading import File, Row, SingleReader
-from venire.api.run import Records, Run
-from venire.budget import to_nanos
+from venire.api.judging import Caller, JudgeQueue
+from venire.api.reading import File, Row, SingleReader, read_items
+from venire.api.run import Records, Run, RunTask
+from venire.api.runtime import Runtime, Task, overridden
+from venire.budget import Nanos, to_nanos
 from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
 from venire.core import SetupError
+from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options
-from venire.plan import Evaluator, Postgres
+from venire.pipeline.bulk_queue import ThreadEvent
+from venire.pipeline.scoring.estimate import CostEstimate, estimate, require_batch_api
+from venire.plan import Evaluator, Plan, Postgres
 
 if TYPE_CHECKING:
     import httpx
@@ -41,7 +45,7 @@ class Venire:
     checks: your own functions of a `Record`, by evaluator id.
     store: a SQLite file in place of the configured store. The daily caps count within a store.
     mapping: where a field is in your dicts, as in `{"response": "data.answer"}`.
-    concurrency: the most calls in flight at an endpoint, for each run and each evaluator's `judge`.
+    concurrency: the most calls in flight at an endpoint, over all of this object's work.
     retry_failed: ask again even where the same failure is likely.
     environ: where the variables that the configuration names are looked up.
     transport: carries the calls in place of the network.
@@ -79,24 +83,34 @@ class Venire:
         )
         self._mapping = dict(mapping or {})
         self._reader = SingleReader(self._mapping)
-        self._desks: dict[Evaluator, Desk] = {}
-        self._lock = Lock()
-        weakref.finalize(self, _stop, self._desks)
+        self._dispatcher = _Dispatcher(self._plan, self._options)
+        weakref.finalize(self, self._dispatcher.close)
 
     @property
     def evaluators(self) -> tuple[str, ...]:
         """Their ids, in the order of the configuration."""
         return tuple(evaluator.id for evaluator in self._plan.evaluators)
 
-    def score(self, records: Records, *, max_usd: float | None = None) -> Run:
+    def score(self, records: Records, *, max_usd: float | None = None, batch: bool = False) -> Run:
         """Sample and judge dicts, Records, or a log file. `max_usd` caps this run alone.
 
+        `batch` uses the providers' batch APIs: half the price, but it can take hours.
         Nothing happens until you loop over the run or ask for its summary.
         """
-        if max_usd is not None and not 0 <= max_usd < math.inf:
-            raise SetupError("`max_usd` must be a finite amount, 0 or more.")
-        options = replace(self._options, run_cap=None if max_usd is None else to_nanos(max_usd))
-        return Run(self._plan, options, records, self._mapping)
+        _check_records(records)
+        if batch:
+            require_batch_api(self._plan)
+        return Run(RunTask(_run_cap(max_usd), batch), self._start, records, self._mapping)
+
+    def estimate(
+        self, records: Iterable[Row] | File, *, max_usd: float | None = None, batch: bool = False
+    ) -> CostEstimate:
+        """A dry run: what `score` would cost. It needs no key, and sends nothing."""
+        _check_records(records)
+        if not isinstance(records, Iterable | os.PathLike):
+            raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
+        plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
+        return estimate(plan, options, read_items(records, self._mapping), batch=batch)
 
     async def judge(self, record: Row, evaluator: str | None = None) -> Outcome:
         """Judge this record, sampled or not. Name the evaluator if there are several."""
@@ -111,13 +125,13 @@ class Venire:
         return caller.result()
 
     def close(self) -> None:
-        """Let go of what `judge` keeps open between calls. That happens by itself in time."""
-        for desk in _stop(self._desks):
-            desk.ended.wait_sync()
+        """Close the connections and the store. Runs under way go on; later calls open them anew."""
+        for ended in self._dispatcher.close():
+            ended.wait_sync()
 
     async def aclose(self) -> None:
-        for desk in _stop(self._desks):
-            await desk.ended.wait()
+        for ended in self._dispatcher.close():
+            await ended.wait()
 
     def __enter__(self) -> Self:
         return self
@@ -131,14 +145,12 @@ class Venire:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _start(self, task: Task) -> None:
+        """A method of this object, so that a `Run` keeps it alive."""
+        self._dispatcher.start(task)
+
     def _submit(self, row: Row, name: str | None, caller: Caller) -> None:
-        evaluator, record = self._choose(name), self._reader.read(row)
-        with self._lock:
-            desk = self._desks.get(evaluator)
-            if not (desk and desk.alive and desk.submit(record, caller)):
-                desk = self._desks[evaluator] = Desk(self._plan, evaluator, self._options)
-                desk.submit(record, caller)
-                desk.start()
+        self._dispatcher.submit(self._choose(name).id, self._reader.read(row), caller)
 
     def _choose(self, name: str | None) -> Evaluator:
         active = [evaluator for evaluator in self._plan.evaluators if evaluator.sample_rate]
@@ -151,8 +163,75 @@ class Venire:
         raise SetupError(f"{fault}. Name one of {', '.join(e.id for e in active)}.")
 
 
-def _stop(desks: dict[Evaluator, Desk]) -> list[Desk]:
-    open_desks = [desk for desk in list(desks.values()) if desk.alive]
-    for desk in open_desks:
-        desk.stop()
-    return open_desks
+class _Dispatcher:
+    """Hands work to a `Venire`'s runtime, and starts one when there is none."""
+
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self._plan, self._options = plan, options
+        seats = [seat for evaluator in plan.evaluators for seat in evaluator.judge.seats]
+        self._names = list(
+            {name for s in seats for name in (s.api_key_env, s.endpoint_env) if name}
+        )
+        self._values: list[str | None] = []  # of those variables, when the runtime started
+        self._runtime: Runtime | None = None
+        self._queues: dict[str, JudgeQueue] = {}
+        self._lock = Lock()
+
+    def start(self, task: Task) -> None:
+        with self._lock:
+            while not self._open_runtime().start(task):
+                pass
+
+    def submit(self, evaluator: str, record: Record, caller: Caller) -> None:
+        with self._lock:
+            queue = self._queues.get(evaluator)
+            if not (queue and self._runtime and self._runtime.is_open) or not queue.submit(
+                record, caller
+            ):
+                queue = JudgeQueue(evaluator)
+                queue.submit(record, caller)
+                while not self._open_runtime().start(queue):
+                    pass
+                self._queues[evaluator] = queue
+
+    def close(self) -> Iterator[ThreadEvent]:
+        """Returns what to wait for. Takes no lock, so that a finaliser can call it."""
+        runtime, queues = self._runtime, list(self._queues.values())
+        if not runtime or runtime.is_inherited:
+            return iter(())
+        runtime.close()
+        for queue in queues:
+            queue.stop()
+        return _endings(runtime, queues)
+
+    def _open_runtime(self) -> Runtime:
+        """A changed key or endpoint needs new clients, and so a new runtime."""
+        values = [self._options.environ.get(name) for name in self._names]
+        if self._runtime and self._runtime.is_open and values == self._values:
+            return self._runtime
+        if self._runtime and not self._runtime.is_inherited:
+            self._runtime.close()
+            for queue in self._queues.values():
+                queue.close()
+        self._queues = {}
+        self._runtime, self._values = Runtime(self._plan, self._options), values
+        return self._runtime
+
+
+def _endings(runtime: Runtime, queues: list[JudgeQueue]) -> Iterator[ThreadEvent]:
+    yield from (queue.ended for queue in queues)
+    if not runtime.is_busy:  # a run may be waiting for the very thread that closes
+        yield runtime.ended
+
+
+def _check_records(records: object) -> None:
+    if isinstance(records, Mapping | Record):
+        raise SetupError("This takes many records. Put this one in a list, or use `judge`.")
+    if not isinstance(records, Iterable | AsyncIterable | os.PathLike):
+        raise SetupError("This takes an iterable or async iterable of records, or a path.")
+
+
+def _run_cap(max_usd: float | None) -> Nanos | None:
+    if max_usd is not None and not 0 <= max_usd < math.inf:
+        raise SetupError("`max_usd` must be a finite amount, 0 or more.")
+    return None if max_usd is None else to_nanos(max_usd)

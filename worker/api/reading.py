@@ -1,10 +1,12 @@
-"""From what a caller hands over to records, through the readers that files go through."""
+"""Turns a caller's dicts into records, with the same readers as files."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from datetime import UTC
+from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -13,11 +15,14 @@ import msgspec
 
 from venire.core import SetupError
 from venire.judges import Record
+from venire.pipeline.scoring.selector import UNREADABLE_SHOWN, Input
 from venire.sources import BadInput, Item, Reader, Skipped, Unreadable, read_records
 from venire.sources.assembly import is_judge_call
 from venire.sources.items import JUDGE_CALL, Parsed
 from venire.sources.parsing import plain
 from venire.sources.scratch import Occurrences
+
+log = logging.getLogger("venire")
 
 Row = Mapping[str, Any] | Record
 File = str | os.PathLike[str]
@@ -34,11 +39,16 @@ class _NoLongerWanted(Exception):
 
 
 def read_all(
-    source: Iterable[object] | File, mapping: Mapping[str, str], put: Callable[[list[Item]], bool]
+    source: Iterable[object] | File, mapping: Mapping[str, str], put: Callable[[list[Input]], bool]
 ) -> None:
     """Hand over each item as soon as its row has come, until `put` declines one."""
+    unreadable = count(1)
 
     def hand_over(item: Item) -> None:
+        if isinstance(item, Unreadable):
+            item = msgspec.structs.replace(item, why=in_python_terms(item.why))
+            if next(unreadable) <= UNREADABLE_SHOWN:
+                log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
         if not put([item]):
             raise _NoLongerWanted
 
@@ -61,6 +71,20 @@ def read_all(
         pass
     except SetupError as error:
         raise SetupError(in_python_terms(str(error))) from None
+
+
+def read_items(source: Iterable[object] | File, mapping: Mapping[str, str]) -> Iterable[Input]:
+    """A file is read lazily. Rows from an iterable are all held in memory."""
+    if isinstance(source, str | os.PathLike):
+        return read_records([Path(source)], mapping)
+    items: list[Input] = []
+
+    def keep(more: list[Input]) -> bool:
+        items.extend(more)
+        return True
+
+    read_all(source, mapping, keep)
+    return items
 
 
 class SingleReader:
@@ -88,7 +112,7 @@ class SingleReader:
 
 
 def snapshot(row: object) -> object:
-    """A copy, as the row's maker may go on to change it."""
+    """A copy, since the source may reuse the row."""
     try:
         return row if isinstance(row, Record) else plain(row)
     except BadInput:
@@ -105,7 +129,7 @@ def in_python_terms(message: str) -> str:
 
 
 def _checked(record: Record, place: str) -> Item:
-    """Nothing checks a Record's types as it is made."""
+    """Validates a Record, whose constructor checks no types."""
     try:
         try:
             record = _decode_record(_encode(record))

@@ -1,21 +1,31 @@
 """One input being scored, as its caller sees it."""
 
 import asyncio
+import sqlite3
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sized
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sized,
+)
 from contextvars import copy_context
+from dataclasses import replace
 from os import PathLike
 from threading import Thread
 
-from venire.api.handoff import Handoff
 from venire.api.reading import File, Row, read_all, snapshot
-from venire.api.streaming import QUEUED, Streaming
+from venire.api.runtime import Runtime, Stopped, Task
+from venire.budget import Nanos
 from venire.core import SetupError
-from venire.judges import Record
 from venire.outcome import Outcome
-from venire.pipeline import Options
+from venire.pipeline.bulk_queue import QUEUED, BulkQueue, ThreadEvent
+from venire.pipeline.scoring.scoring import Scoring, score
+from venire.pipeline.scoring.selector import Input
 from venire.pipeline.scoring.summary import Summary
-from venire.plan import Plan
 
 Records = Iterable[Row] | AsyncIterable[Row] | File
 
@@ -25,6 +35,62 @@ _THREAD_BOUND = (
 )
 
 
+class RunTask:
+    """The runtime's side of a `Run`: items come in by one queue, and outcomes go out by another."""
+
+    def __init__(self, run_cap: Nanos | None, batch: bool) -> None:
+        self.inbox: BulkQueue[Input] = BulkQueue(QUEUED)
+        self.outbox: BulkQueue[Outcome] = BulkQueue(QUEUED)
+        self.batch = batch
+        self.streaming = False
+        self.summary: Summary | None = None
+        self.error: BaseException | None = None
+        self.ended = ThreadEvent()
+        self._run_cap = run_cap
+        self._is_stopping = False
+        self._stopping = ThreadEvent()
+
+    async def run(self, runtime: Runtime) -> None:
+        options = replace(runtime.options, run_cap=self._run_cap)
+        with runtime.pipeline(runtime.plan, options) as pipeline:
+            self.summary = summary = await score(
+                pipeline,
+                self.inbox,
+                batch=self.batch,
+                streaming=self.streaming,
+                fail_fast=True,
+                on_outcomes=self.outbox.put,
+                watch=self._interrupt_when_stopped,
+            )
+        if self.inbox.error:
+            raise self.inbox.error
+        for name, result in summary.evaluators.items():
+            if result.stopped:
+                raise Stopped(f"{name} stopped. {result.stopped}")
+        if summary.unreadable and not summary.read and not summary.interrupted:
+            first = summary.unreadable_lines[0]
+            raise SetupError(f"No record could be read. {first.place}: {first.why}")
+
+    def finish(self, error: BaseException | None) -> None:
+        self.error = error
+        self.inbox.close()
+        self.outbox.close()
+        self.ended.set()
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._stopping.set()
+
+    def stop_if_idle(self) -> bool:
+        return self._is_stopping
+
+    async def _interrupt_when_stopped(self, scoring: Scoring) -> None:
+        if not self._is_stopping:
+            await self._stopping.wait()
+        scoring.interrupt()
+        self.outbox.close()
+
+
 class Run:
     """Loop over it, with `for` or `async for`, for each outcome once it is stored.
 
@@ -32,124 +98,114 @@ class Run:
     """
 
     def __init__(
-        self, plan: Plan, options: Options, records: Records, mapping: Mapping[str, str]
+        self,
+        task: RunTask,
+        start: Callable[[Task], object],
+        records: Records,
+        mapping: Mapping[str, str],
     ) -> None:
-        if isinstance(records, Mapping | Record):
-            raise SetupError("`score` takes many records. Put this one in a list, or use `judge`.")
-        if not isinstance(records, Iterable | AsyncIterable | PathLike):
-            raise SetupError("`score` takes an iterable or async iterable of records, or a path.")
-        self._plan = plan
-        self._options = options
+        self._task = task
+        self._start_task = start
         self._records = records
         self._mapping = mapping
-        self._session: Streaming | None = None
         self._pump: asyncio.Task[None] | None = None
-        self._reported = False
+        self._started = self._reported = False
 
     def __iter__(self) -> Iterator[Outcome]:
-        source = self._sync_source()
-        session = self._start(watched=True)
-        self._read_aside(session, source)
+        source = sync_records(self._records)
+        self._start(looped=True)
+        self._read_in_thread(source)
         try:
-            while outcomes := session.outbox.take_sync():
+            while outcomes := self._task.outbox.take_sync():
                 yield from outcomes
         finally:
-            session.stop()
-        session.ended.wait_sync()
-        self._raise_any(session)
+            self._task.stop()
+        self._task.ended.wait_sync()
+        self._raise_any()
 
     def __aiter__(self) -> AsyncIterator[Outcome]:
-        return _Outcomes(self, self._start_async(watched=True))
+        self._start_async(looped=True)
+        return _Outcomes(self)
 
     async def summary(self) -> Summary:
-        """After a loop, what that came to. Without one, scores the whole input first."""
-        session = self._finishing() or self._start_async(watched=False)
+        """After a loop, its summary. Without one, scores the whole input first."""
+        if self._started:
+            self._end_open_loop()
+        else:
+            self._start_async(looped=False)
         try:
-            await session.ended.wait()
+            await self._task.ended.wait()
         finally:
-            self._leave(session)
-        return self._summary(session)
+            self._stop()
+        return self._summary()
 
     def summary_sync(self) -> Summary:
         """`summary` for code that does not await. It works inside a running loop too."""
-        if (session := self._finishing()) is None:
-            source = self._sync_source()
-            self._read(session := self._start(watched=False), source)
-        try:
-            session.ended.wait_sync()
-        finally:
-            session.stop()
-        return self._summary(session)
-
-    def _sync_source(self) -> Iterable[Row] | File:
-        if not isinstance(self._records, Iterable | PathLike):
-            raise SetupError("These records are async. Use `async for`, or `await run.summary()`.")
-        return self._records
-
-    def _start(self, *, watched: bool) -> Streaming:
-        if self._session:
-            raise SetupError("A run can be looped over once. Call `score` again; that is free.")
-        whole = not watched or isinstance(self._records, Sized | PathLike)
-        self._session = Streaming(self._plan, self._options, whole=whole, watched=watched)
-        self._watched = watched
-        self._session.start()
-        return self._session
-
-    def _start_async(self, *, watched: bool) -> Streaming:
-        loop = asyncio.get_running_loop()
-        session, records = self._start(watched=watched), self._records
-        if isinstance(records, AsyncIterable):
-            rows: Handoff[object] = Handoff(QUEUED)
-            self._pump = loop.create_task(_pump(records, rows, session))
-            self._pump.add_done_callback(lambda _: rows.close())
-            self._read_aside(session, _drained(rows))
+        if self._started:
+            self._end_open_loop()
         else:
-            self._read_aside(session, records)
-        return session
+            source = sync_records(self._records)
+            self._start(looped=False)
+            _read(source, self._mapping, self._task.inbox)
+        try:
+            self._task.ended.wait_sync()
+        finally:
+            self._task.stop()
+        return self._summary()
 
-    def _finishing(self) -> Streaming | None:
-        """The session, if there is one. A loop that is still open on it would hold it up."""
-        if self._session and self._watched and not self._session.outbox.closed:
-            self._leave(self._session)
-        return self._session
+    def _start(self, *, looped: bool) -> None:
+        if self._started:
+            raise SetupError("A run can be looped over once. Call `score` again; that is free.")
+        task = self._task
+        task.streaming = looped and not (task.batch or isinstance(self._records, Sized | PathLike))
+        self._start_task(task)
+        self._started = True
+        if not looped:
+            task.outbox.close()
 
-    def _leave(self, session: Streaming) -> None:
-        session.stop()
+    def _start_async(self, *, looped: bool) -> None:
+        loop, records = asyncio.get_running_loop(), self._records
+        self._start(looped=looped)
+        if isinstance(records, AsyncIterable):
+            rows: BulkQueue[object] = BulkQueue(QUEUED)
+            self._pump = loop.create_task(_pump(records, rows, self._task))
+            self._pump.add_done_callback(lambda _: rows.close())
+            self._read_in_thread(_drained(rows))
+        else:
+            self._read_in_thread(records)
+
+    def _read_in_thread(self, source: Iterable[object] | File) -> None:
+        """A source that blocks must hold up neither the caller's loop nor the outcomes."""
+        arguments = (_read, source, self._mapping, self._task.inbox, True)
+        Thread(target=copy_context().run, args=arguments, name="venire-input", daemon=True).start()
+
+    def _end_open_loop(self) -> None:
+        """The run would wait for ever for a loop that takes no more outcomes."""
+        if not self._task.outbox.closed:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._task.stop()
         if (pump := self._pump) and not pump.done() and not pump.get_loop().is_closed():
             pump.get_loop().call_soon_threadsafe(pump.cancel)
 
-    def _read_aside(self, session: Streaming, source: Iterable[object] | File) -> None:
-        """A source that blocks must hold up neither the caller's loop nor the outcomes."""
-        arguments = (self._read, session, source)
-        Thread(target=copy_context().run, args=arguments, name="venire-input", daemon=True).start()
-
-    def _read(self, session: Streaming, source: Iterable[object] | File) -> None:
-        try:
-            read_all(source, self._mapping, session.inbox.put_sync)
-        except BaseException as error:
-            if "same thread" in str(error):
-                error.add_note(_THREAD_BOUND)
-            session.end_input(error)
-        else:
-            session.end_input()
-
-    def _raise_any(self, session: Streaming) -> None:
-        if session.error and not (self._reported and session.summary):
+    def _raise_any(self) -> None:
+        """An error is raised once, and after that only if there is no summary to give."""
+        if self._task.error and not (self._reported and self._task.summary):
             self._reported = True
-            raise session.error
+            raise self._task.error
 
-    def _summary(self, session: Streaming) -> Summary:
-        self._raise_any(session)
-        assert session.summary
-        return session.summary
+    def _summary(self) -> Summary:
+        self._raise_any()
+        assert self._task.summary
+        return self._task.summary
 
 
 class _Outcomes:
-    """No async generator: one that is dropped is closed only later, and spends until then."""
+    """Not an async generator: a dropped one is closed only later, and would spend until then."""
 
-    def __init__(self, run: Run, session: Streaming) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._session = session
         self._ready: deque[Outcome] = deque()
 
     def __aiter__(self) -> "_Outcomes":
@@ -158,44 +214,61 @@ class _Outcomes:
     async def __anext__(self) -> Outcome:
         if not self._ready:
             try:
-                self._ready += await self._session.outbox.take()
+                self._ready += await self._run._task.outbox.take()
             except asyncio.CancelledError:
-                self._run._leave(self._session)
+                self._run._stop()
                 raise
         if self._ready:
             return self._ready.popleft()
         await self.aclose()
-        self._run._raise_any(self._session)
+        self._run._raise_any()
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        self._run._leave(self._session)
-        await self._session.ended.wait()
+        self._run._stop()
+        await self._run._task.ended.wait()
 
     def __del__(self) -> None:
-        self._run._leave(self._session)
+        self._run._stop()
 
 
-async def _pump(records: AsyncIterable[Row], rows: Handoff[object], session: Streaming) -> None:
+def sync_records(records: Records) -> Iterable[Row] | File:
+    if not isinstance(records, Iterable | PathLike):
+        raise SetupError("These records are async. Use `async for`, or `await run.summary()`.")
+    return records
+
+
+def _read(
+    source: Iterable[object] | File,
+    mapping: Mapping[str, str],
+    inbox: BulkQueue[Input],
+    in_thread: bool = False,
+) -> None:
+    try:
+        read_all(source, mapping, inbox.put_sync)
+    except BaseException as error:
+        if in_thread and isinstance(error, sqlite3.ProgrammingError):
+            error.add_note(_THREAD_BOUND)
+        inbox.close(error)
+    else:
+        inbox.close()
+
+
+async def _pump(records: AsyncIterable[Row], rows: BulkQueue[object], task: RunTask) -> None:
+    """Moves rows from the caller's event loop to the thread that parses them."""
     try:
         async for row in records:
-            if session.inbox.closed or not await rows.put([snapshot(row)]):
+            if task.inbox.closed or not await rows.put([snapshot(row)]):
                 return
     except asyncio.CancelledError:
-        session.stop()
+        task.stop()
         raise
     except Exception as error:
-        rows.add([_Failure(error)])
+        rows.close(error)
 
 
-class _Failure:
-    def __init__(self, error: Exception) -> None:
-        self.error = error
-
-
-def _drained(rows: Handoff[object]) -> Iterator[object]:
+def _drained(rows: BulkQueue[object]) -> Iterator[object]:
     while taken := rows.take_sync():
-        for row in taken:
-            if isinstance(row, _Failure):
-                raise row.error
-            yield row
+        yield from taken
+    if rows.error:
+        raise rows.error

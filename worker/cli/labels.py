@@ -13,7 +13,7 @@ from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels import sheet
 from venire.evidence.labels.importing import Imported, import_labels, infer_judge, read_label_rows
 from venire.judges import Record
-from venire.pipeline.sampling import draw
+from venire.pipeline.selection import draw
 from venire.plan import Plan
 from venire.sources import read_records
 

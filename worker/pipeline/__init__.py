@@ -1,4 +1,4 @@
-"""source → record → sample → judge.step ⇄ [reserve → send → settle + vote] → outcome → store"""
+"""source → record → select → judge.step ⇄ [reserve → send → settle + vote] → outcome → store"""
 
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.work import Options, Source, Work

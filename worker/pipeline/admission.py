@@ -1,11 +1,15 @@
-"""Sets jobs against the store: what is already decided, and who buys the rest."""
+"""Admission: looks jobs up in the store, and claims the votes that they still have to buy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from venire.judges import Judge, Verdict
+from msgspec.structs import replace
+
+from venire.judges import Verdict
 from venire.outcome import Outcome
-from venire.pipeline.previous import find_verdicts, settled
+from venire.pipeline.committer import Committer
+from venire.pipeline.selection import PreviousOutcomes, find_verdicts
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator
 from venire.store import Database
@@ -29,49 +33,66 @@ class Admission:
     batches: dict[Job, set[str]] = field(default_factory=dict)  # behind each `IN_BATCH`
 
 
-def admit(
-    evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
+async def admit(
+    evaluator: Evaluator, jobs: Sequence[Job], committer: Committer, options: Options
 ) -> Admission:
-    version = evaluator.id, evaluator.version
+    transaction = partial(_claim_votes, evaluator, jobs, committer.owner, options)
+    admission, undecided = await committer.persist(transaction)
+    # A step can run a user's check, which must not hold the store's write lock.
+    for job, blocked_by in undecided:
+        step = job.next_step()
+        if blocked_by is None or isinstance(step, Verdict):
+            admission.ready.append((job, step))
+        elif blocked_by:
+            admission.batches[job] = blocked_by
+            admission.ready.append((job, IN_BATCH))  # waiting could take a day
+        else:
+            admission.contested.append(job)
+    return admission
+
+
+def _claim_votes(
+    evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
+) -> tuple[Admission, list[tuple[Job, set[str] | None]]]:
+    """Each undecided job comes with None, or with the batches (if any) that hold its votes."""
     works = [job.work for job in jobs]
-    promoted = promoted_segments_later(db, *version)
+    promoted = promoted_segments_later(db, evaluator.id, evaluator.version)
     claims = claimed_later(db, [key for job in jobs for key in job.keys.values()])
     found = find_verdicts(db, evaluator, works)
     admission, taken = Admission(promoted()), claims()
-    undecided = []
-    for job, outcome in zip(jobs, settled(db, evaluator, works, found), strict=True):
-        if outcome:
-            admission.kept.append((job, outcome))
-        else:
-            undecided.append(job)
-    steps = replay(db, evaluator.judge, undecided, retry_failed=options.retry_failed)
-    held = batches_buying(db, list(taken))
+    previous = PreviousOutcomes(db, evaluator, works, [job.first_step for job in jobs], found)
+    previous.save()
+    for index, old in previous.replaced.items():  # it stays in the sample that first drew it
+        chance = max(old.inclusion_p, works[index].inclusion_p)
+        jobs[index].work = replace(works[index], inclusion_p=chance)
+    looked_up = list(zip(jobs, previous.outcomes, strict=True))
+    admission.kept = [(job, outcome) for job, outcome in looked_up if outcome]
+    unjudged = [job for job, outcome in looked_up if not outcome]
+    load_votes(db, unjudged, retry_failed=options.retry_failed)
+    in_batches = batches_buying(db, list(taken))
+    undecided: list[tuple[Job, set[str] | None]] = []
     ours: list[bytes] = []
-    for job, step in zip(undecided, steps, strict=True):
-        wanted = [] if isinstance(step, Verdict) else list(job.unvoted())
+    for job in unjudged:
+        wanted = list(job.unvoted())
         if taken.isdisjoint(wanted):
             taken.update(wanted)
             ours += wanted
             job.claims = wanted
-            admission.ready.append((job, step))
-        elif batches := {held[key] for key in wanted if key in held}:
-            admission.batches[job] = batches
-            admission.ready.append((job, IN_BATCH))  # waiting could take a day
+            undecided.append((job, None))
         else:
-            admission.contested.append(job)
+            undecided.append((job, {in_batches[key] for key in wanted if key in in_batches}))
     if ours:
         renew_owner(db, owner, options.lease)
         claim(db, owner, ours)
-    return admission
+    return admission, undecided
 
 
-def replay(db: Database, judge: Judge, jobs: Sequence[Job], *, retry_failed: bool) -> list[Step]:
-    """Give jobs the votes that are already paid for, and find each one's next step."""
+def load_votes(db: Database, jobs: Sequence[Job], *, retry_failed: bool) -> None:
+    """Give jobs the votes that are already paid for."""
     stored = find_votes(db, [key for job in jobs for key in job.keys.values()])
     for job in jobs if stored else ():
         for slot, key in job.keys.items():
             found = stored.get(key)
-            standing = None if retry_failed else job.asks[slot].call.seat.max_output_tokens
-            if found and found.failed_at_limit in (None, standing):
+            limit = None if retry_failed else job.asks[slot].call.seat.max_output_tokens
+            if found and found.failed_at_limit in (None, limit):
                 job.votes[slot] = found.vote
-    return [judge.step(job.work.record, job.votes) if job.votes else job.first_step for job in jobs]

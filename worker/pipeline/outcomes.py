@@ -23,7 +23,7 @@ class OutcomeMaker:
         evaluator, record = self._evaluator, work.record
         named = {ballot.answered_by for ballot in verdict.votes if ballot.answered_by}
         judge_model = ",".join(sorted(named)) or None
-        flags = ("media",) * record.has_media + self._kinship(record.model)
+        flags = ("media",) * record.has_media + self._family_flags(record.model)
         return Outcome(
             req_id=record.id,
             evaluator=evaluator.id,
@@ -55,9 +55,9 @@ class OutcomeMaker:
         )
 
     def restate(self, o: Outcome, record: Record) -> Outcome:
-        """The same verdict, with what the record adds to its metadata or corrects."""
+        """The same verdict, with the metadata that this copy of the record adds or corrects."""
         if record.model and not o.model:
-            flags = o.flags + self._kinship(record.model)
+            flags = o.flags + self._family_flags(record.model)
             basis = self._basis(o.judge_model, record.model, flags)
             o = replace(o, model=record.model, flags=flags, basis=basis)
         return replace(
@@ -69,7 +69,7 @@ class OutcomeMaker:
             span_id=record.span_id or o.span_id,
         )
 
-    def _kinship(self, model: str | None) -> tuple[str, ...]:
+    def _family_flags(self, model: str | None) -> tuple[str, ...]:
         return ("same_family",) if model and self._families & families(model) else ()
 
     def _basis(self, judge_model: str | None, model: str | None, flags: tuple[str, ...]) -> Basis:

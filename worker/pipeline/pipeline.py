@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import anyio
@@ -21,40 +20,40 @@ if TYPE_CHECKING:
 
 
 class Pipeline:
-    def __init__(self, plan: Plan, store: Store, options: Options) -> None:
-        """Raises `SetupError` if a seat could not be called. Nothing is sent."""
+    """Judges work for a plan's evaluators, with one committer and a budget for each."""
+
+    def __init__(
+        self, plan: Plan, store: Store, options: Options, clients: "ClientPool | None" = None
+    ) -> None:
+        """Raises `SetupError` if a seat could not be called. Given `clients` are left open."""
         self.plan = plan
         self.store = store
         store.hide_text_after(plan.capture.ttl)  # from what is read before the sweep
         self.options = options
         self.committer = Committer(store, plan, options)
+        self._shared_clients = clients
+        self._own_clients: ClientPool | None = None
         self._executors: dict[Evaluator, LiveExecutor] = {}
         for evaluator in plan.evaluators:
             if evaluator.sample_rate:
                 self.executor(evaluator)
 
-    @cached_property
-    def network(self) -> "ClientPool":
-        from venire.transports.pool import ClientPool  # code checks alone load no HTTP client
-
-        options = self.options
-        return ClientPool(
-            concurrency=options.concurrency,
-            clock=options.clock,
-            transport=options.transport,
-            environ=options.environ,
-            retry=options.retry,
-        )
+    @property
+    def clients(self) -> "ClientPool":
+        if self._shared_clients:
+            return self._shared_clients
+        self._own_clients = self._own_clients or client_pool(self.options)
+        return self._own_clients
 
     def executor(self, evaluator: Evaluator) -> LiveExecutor:
         if evaluator not in self._executors:
-            channels = {seat: self.network.client(seat) for seat in evaluator.judge.seats}
-            self._executors[evaluator] = LiveExecutor(evaluator, self.committer, channels)
+            clients = {seat: self.clients.client(seat) for seat in evaluator.judge.seats}
+            self._executors[evaluator] = LiveExecutor(evaluator, self.committer, clients)
         return self._executors[evaluator]
 
     @asynccontextmanager
     async def running(self, *, sweep_first: bool = True) -> AsyncIterator[Self]:
-        """On the way out, however that comes about, all that was paid for is committed."""
+        """All that was paid for is committed on exit, after an error or a cancellation too."""
         try:
             await self.committer.persist(self.committer.renew_lease)
         except StoreError as error:
@@ -68,9 +67,9 @@ class Pipeline:
                     yield self
                 finally:
                     self.committer.close()
-                    if "network" in vars(self):
+                    if self._own_clients:
                         with anyio.CancelScope(shield=True):
-                            await self.network.aclose()
+                            await self._own_clients.aclose()
 
     async def judge(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> None:
         """Give all of the source's work an outcome, unless the evaluator halts first."""
@@ -86,6 +85,18 @@ class Pipeline:
         """Send nothing more. Each `judge` returns once its calls in flight are kept."""
         for executor in self._executors.values():
             executor.halt.request()
+
+
+def client_pool(options: Options) -> "ClientPool":
+    from venire.transports.pool import ClientPool  # code checks alone load no HTTP client
+
+    return ClientPool(
+        concurrency=options.concurrency,
+        clock=options.clock,
+        transport=options.transport,
+        environ=options.environ,
+        retry=options.retry,
+    )
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Container, Sequence
-from functools import partial
 from typing import Any
 
 import anyio
@@ -16,7 +15,7 @@ from venire.pipeline.admission import admit
 from venire.pipeline.committer import Committer, Finished
 from venire.pipeline.live import Halted, LiveExecutor
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.previous import settled
+from venire.pipeline.selection import previous_outcomes, rerun_checks
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
 
@@ -143,7 +142,10 @@ class EvaluatorRunner:
 
     async def _refuse(self, works: Sequence[Work], limit: str) -> None:
         """Earlier verdicts stand. Judging new rows that happen to be free would skew the rate."""
-        earlier = await self._committer.persist(lambda db: settled(db, self._evaluator, works))
+        steps = rerun_checks(self._evaluator.judge, works)
+        earlier = await self._committer.persist(
+            lambda db: previous_outcomes(db, self._evaluator, works, steps)
+        )
         for work, outcome in zip(works, earlier, strict=True):
             if outcome:
                 self._deliver(work, outcome)
@@ -152,9 +154,7 @@ class EvaluatorRunner:
         self._committer.commit_soon(at_once=True)
 
     async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
-        admission = await self._committer.persist(
-            partial(admit, self._evaluator, jobs, self._committer.owner, self._options)
-        )
+        admission = await admit(self._evaluator, jobs, self._committer, self._options)
         self._maker.promoted = admission.promoted
         for job, outcome in admission.kept:
             self._open.remove(job)

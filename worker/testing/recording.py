@@ -1,7 +1,7 @@
 """Real judges' replies, recorded once and played back.
 
-A reply is filed under the hash of its question, above the wire. So a recording has no place for
-a key, a header, an endpoint or a prompt, and it plays back whichever of them are set.
+A reply is filed under the hash of its question, not of the HTTP request. So a recording holds no
+key, header, endpoint or prompt, and plays back whatever the keys and endpoints are.
 """
 
 import os
@@ -16,7 +16,7 @@ from unittest.mock import patch
 import httpx
 import msgspec
 
-from venire.api.session import end_sessions
+from venire.api.runtime import stop_runtimes
 from venire.budget import Nanos
 from venire.core import SetupError
 from venire.pipeline import Options
@@ -66,14 +66,14 @@ class Replay(Sandbox):
         super().__enter__()
         real_send = ProviderClient.send
 
-        async def send(channel: ProviderClient, call: Call, stake: float = 0) -> Reply:
+        async def send(client: ProviderClient, call: Call, stake: float = 0) -> Reply:
             name = f"{call.seat.model} {call.key().hex()}"
             if name not in self._replies:
                 if self._offline:
                     raise self._miss(call)
                 self._bought.add(self.store)
                 try:
-                    self._replies[name] = _Entry(await real_send(channel, call, stake))
+                    self._replies[name] = _Entry(await real_send(client, call, stake))
                 except CallError as fault:
                     if (kind := cast(_Lasting, fault.kind.name)) in get_args(_Lasting):
                         self._replies[name] = _Entry(None, kind, str(fault))
@@ -85,13 +85,13 @@ class Replay(Sandbox):
         return self
 
     def __exit__(self, *raised: object) -> None:
-        end_sessions()
+        stop_runtimes()
         super().__exit__()
         if self.missed and not any(raised):  # the code under test caught it
             raise self.missed[0]
 
-    def _surroundings(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
-        plan, options = super()._surroundings(plan, options)
+    def _override(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
+        plan, options = super()._override(plan, options)
         if self._offline:
             unused = httpx.AsyncBaseTransport()
             return plan, replace(options, clock=TurnableClock(), transport=unused)

@@ -1,4 +1,4 @@
-"""What every Venire object in this process runs with while a test's stand-in is in place."""
+"""Replaces the store, keys and endpoints of every `Venire` in this process during a test."""
 
 import os
 from contextlib import ExitStack
@@ -6,17 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Self
-from unittest.mock import patch
 
-from venire.api import session
+from venire.api.runtime import overrides, stop_runtimes
 from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline import Options
 from venire.plan import Plan
 from venire.store import Store
 from venire.store.judging.outcomes import all_outcomes
-
-_USUAL = session.surroundings
 
 
 class Sandbox:
@@ -26,11 +23,12 @@ class Sandbox:
     _offline = True
 
     def __enter__(self) -> Self:
-        if session.surroundings is not _USUAL:
+        if overrides:
             raise SetupError("A stand-in is in place already. Use venire_mock or venire_replay.")
         self._exit = ExitStack()
         self._folder = self._exit.enter_context(TemporaryDirectory(prefix="venire-"))
-        self._exit.enter_context(patch.object(session, "surroundings", self._surroundings))
+        overrides.append(self._override)
+        self._exit.callback(overrides.clear)
         if self._offline:  # for what does not go through the Python API, such as a subprocess
             self._exit.callback(_restore, os.environ.get("VENIRE_OFFLINE"))
             os.environ["VENIRE_OFFLINE"] = "1"
@@ -39,19 +37,19 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         with self._exit:
-            session.end_sessions()
+            stop_runtimes()
 
     def forget(self) -> None:
         """Go on with an empty store, so that a record judged before is judged again."""
         self.store = Path(mkdtemp(dir=self._folder), "venire.db")
-        session.end_sessions()
+        stop_runtimes()
 
     def outcomes(self) -> list[Outcome]:
         """All that the temporary store holds."""
         with Store(self.store) as store:
             return list(all_outcomes(store))
 
-    def _surroundings(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
+    def _override(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
         environ = _made_up(plan) if self._offline else options.environ
         return replace(plan, store=self.store), replace(options, environ=environ)
 

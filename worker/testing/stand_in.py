@@ -19,8 +19,8 @@ class StandIn(MockProvider, Sandbox):
     def __init__(self) -> None:
         super().__init__(clock=TurnableClock())
 
-    def _surroundings(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
-        plan, options = super()._surroundings(plan, options)
+    def _override(self, plan: Plan, options: Options) -> tuple[Plan, Options]:
+        plan, options = super()._override(plan, options)
         timeouts = [seat.timeout for e in plan.evaluators for seat in e.judge.seats]
         transport = _Scripted(self.transport(), min(timeouts, default=0))
         return plan, replace(options, clock=self.clock, transport=transport)

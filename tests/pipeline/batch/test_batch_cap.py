@@ -10,7 +10,7 @@ from venire.budget import to_nanos, to_usd
 from venire.budget.ledger import DAY
 from venire.judges import Record
 from venire.mock import Answer
-from venire.pipeline.sampling import draw
+from venire.pipeline.selection import draw
 from venire.transports import Usage
 
 pytestmark = pytest.mark.asyncio

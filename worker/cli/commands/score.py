@@ -65,7 +65,8 @@ def command(
         warn_of_trouble,
         warn_of_unreadable,
     )
-    from venire.cli.running import check_batch_apis, estimate_items, run_options, score_items
+    from venire.cli.running import run_options, score_items
+    from venire.pipeline.scoring.estimate import estimate
     from venire.sources import read_records
 
     if bool(files) == stored:
@@ -78,17 +79,15 @@ def command(
         return
     plan = load_for_judging(config, store).plan
     options = run_options(concurrency, max_usd, retry_failed)
-    if batch:
-        check_batch_apis(plan)
     if dry_run:
-        estimate = estimate_items(plan, options, items, batch=batch)
-        warn_of_unreadable(estimate)
-        (print_json if as_json else print_estimate)(estimate)
+        cost = estimate(plan, options, items, batch=batch)
+        warn_of_unreadable(cost)
+        (print_json if as_json else print_estimate)(cost)
         return
     if out:
         check_out(out, [*(files or ()), config, plan.store])
-    on_outcomes = partial(write_outcomes, out) if out else None
-    summary = score_items(plan, options, items, on_outcomes, batch=batch)
+    export = partial(write_outcomes, out) if out else None
+    summary = score_items(plan, options, items, export, batch=batch)
     warn_of_trouble(summary)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)

@@ -10,8 +10,8 @@ import msgspec
 from venire.cli.output import print_json, say
 from venire.judges import Record, Turn, Verdict
 from venire.judges.sections import spelled
-from venire.pipeline.sampling import draw
-from venire.pipeline.scoring.sampler import Input
+from venire.pipeline.scoring.selector import Input
+from venire.pipeline.selection import draw
 from venire.plan import Evaluator
 from venire.sources import Skipped
 from venire.store.judging.requests import StoredRequest

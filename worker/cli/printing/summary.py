@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_rate, warn
-from venire.pipeline.scoring.estimate import Estimate, Forecast
+from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
 
 _CURES = {
@@ -33,7 +33,7 @@ def print_summary(summary: Summary) -> None:
                 say(f"  {note}")
 
 
-def print_estimate(estimate: Estimate) -> None:
+def print_estimate(estimate: CostEstimate) -> None:
     say(f"{_what_was_read(estimate)} This is a dry run: nothing was sent.\n")
     header = ["evaluator", "sampled", "calls", "tokens in/out", "likely", "worst", "cap left"]
     rows = [
@@ -54,7 +54,7 @@ def print_estimate(estimate: Estimate) -> None:
             say(f"{name}: {note}")
 
 
-def announce_waves(estimate: Estimate) -> None:
+def announce_waves(estimate: CostEstimate) -> None:
     for name, f in estimate.evaluators.items():
         if f.calls:
             notes = [f"{f.calls:,} calls, likely {format_usd(f.likely_usd)}.", *_batch_notes(f)]
@@ -112,7 +112,7 @@ def _savings(amounts: Mapping[str, float], hedge: str, uncertain: Sequence[str])
     )
 
 
-def warn_of_unreadable(result: Summary | Estimate) -> None:
+def warn_of_unreadable(result: Summary | CostEstimate) -> None:
     for line in result.unreadable_lines:
         warn(f"{line.place}: {line.why}")
     if more := result.unreadable - len(result.unreadable_lines):
@@ -140,7 +140,7 @@ def warn_of_trouble(summary: Summary) -> None:
         )
 
 
-def _what_was_read(result: Summary | Estimate) -> str:
+def _what_was_read(result: Summary | CostEstimate) -> str:
     text = f"Read {result.read:,} record{'s' * (result.read != 1)}"
     if result.skipped:
         text += f"; skipped {_counts(result.skipped)}"

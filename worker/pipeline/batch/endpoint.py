@@ -15,7 +15,7 @@ class BatchEndpoint:
     def __init__(self, pipeline: Pipeline, evaluator: Evaluator, seat: Seat) -> None:
         self.evaluator = evaluator
         self.seat = seat
-        self.api = BATCH_APIS[seat.provider](pipeline.network.client(seat))
+        self.api = BATCH_APIS[seat.provider](pipeline.clients.client(seat))
         executor = pipeline.executor(evaluator)
         self.budget, self.halt = executor.budget, executor.halt
         self.meter = executor.meters[seat]

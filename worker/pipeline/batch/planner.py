@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from itertools import islice
 
 import anyio
@@ -67,9 +66,7 @@ class BatchPlanner:
             if buy and self.halt.requested:
                 break
             jobs = [Job(self._evaluator.judge, work) for work in chunk]
-            admission = await self._committer.persist(
-                partial(admit, self._evaluator, jobs, self._committer.owner, self._pipeline.options)
-            )
+            admission = await admit(self._evaluator, jobs, self._committer, self._pipeline.options)
             self._maker.promoted = admission.promoted
             self._durable += [(job.work, outcome) for job, outcome in admission.kept]
             contested = set(admission.contested)

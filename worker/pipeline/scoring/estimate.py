@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import closing, nullcontext
 from itertools import islice
+from pathlib import Path
 
 import msgspec
 
 from venire.budget import Nanos, to_usd
 from venire.budget.ledger import day_of
+from venire.core import SetupError
 from venire.judges import Verdict
-from venire.pipeline.admission import replay
+from venire.pipeline.admission import load_votes
 from venire.pipeline.savings import (
     baseline_calls,
     in_usd,
@@ -17,7 +20,7 @@ from venire.pipeline.savings import (
     live_seats,
     saving_method,
 )
-from venire.pipeline.scoring.sampler import EvaluatorCounts, Input, Sampler
+from venire.pipeline.scoring.selector import EvaluatorCounts, Input, Selector
 from venire.pipeline.scoring.spool import RunSpool
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator, Plan
@@ -32,6 +35,8 @@ _CHUNK = 256
 
 
 class Forecast(msgspec.Struct, frozen=True, kw_only=True):
+    """One evaluator's part of a dry run."""
+
     sampled: int
     judged_earlier: int
     in_batches: int  # rows that open batches are paying for
@@ -49,7 +54,9 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     live_seats: list[str]  # with no batch API
 
 
-class Estimate(msgspec.Struct, frozen=True, kw_only=True):
+class CostEstimate(msgspec.Struct, frozen=True, kw_only=True):
+    """The result of a dry run."""
+
     read: int
     unreadable: int
     unreadable_lines: list[Unreadable]
@@ -96,19 +103,18 @@ class _Sums:
                 self.could_save["early_stop"] += self.cost(call)
 
     def _cached(self, call: Call) -> Nanos:
-        """The first call writes the fixed part, where the wire marks it, and the others read it."""
+        """What prompt caching saves: the first call writes the instructions, the rest read them."""
         kind = call.seat, call.instructions.digest
         if kind in self._saved_by_cache:
             return self._saved_by_cache[kind]
-        sent = provider_for(call.seat).encode(Call(call.seat, call.instructions, ""))
-        marked = b'"cache_control"' in sent or b'"prompt_cache_breakpoint"' in sent
+        marked = provider_for(call.seat).marks_for_cache(call.instructions.text)
         fixed = likely_usage(Call(call.seat, call.instructions, "")).input_tokens * marked
         price = self._prices[call.seat]
         self._saved_by_cache[kind] = price.saved_by_cache(Usage(fixed, 0, fixed), self._now)
         return price.saved_by_cache(Usage(fixed, 0, 0, fixed), self._now)
 
     def waves(self, room: float | None) -> int:
-        """Each reserves all that is left, and gives back what its calls did not cost."""
+        """Each wave reserves all that is left of the cap, and gives back what it did not use."""
         if room is None or not self.worst[True]:
             return int(self.calls > 0)
         rows, waves = float(self.rows), 0
@@ -118,6 +124,33 @@ class _Sums:
             room -= wave * likely
             waves += 1
         return waves
+
+
+def estimate(
+    plan: Plan, options: Options, items: Iterable[Input], *, batch: bool = False
+) -> CostEstimate:
+    """A dry run. It reads a local store if there is one, but makes none and connects to none."""
+    if batch:
+        require_batch_api(plan)
+    is_local = isinstance(plan.store, Path) and plan.store.exists()
+    with (
+        Store(plan.store, options.clock) if is_local else nullcontext() as store,
+        closing(RunSpool(keep_outcomes=False)) as spool,
+    ):
+        selector = Selector(plan.evaluators, store, read_only=True)
+        for chunk in selector.select(items):
+            spool.add_waiting(chunk.evaluator, chunk.waiting)
+        return Estimator(plan, store, spool, options, batch=batch).of_selected(selector)
+
+
+def require_batch_api(plan: Plan) -> None:
+    """Whoever asks for half the price must not pay all of it for every call."""
+    providers = {s.provider for e in plan.evaluators if e.sample_rate for s in e.judge.seats}
+    if providers and providers.isdisjoint(BATCH_APIS):
+        raise SetupError(
+            f"No seat has a batch API: only these values of `provider` do: {', '.join(BATCH_APIS)}."
+            " Leave out the batch option to make the calls live, at full price."
+        )
 
 
 class Estimator:
@@ -137,27 +170,23 @@ class Estimator:
         self._batch = batch
         self._now = options.clock.time()
 
-    def estimate(self, items: Iterable[Input]) -> Estimate:
-        survey = Sampler(self._plan.evaluators, self._store, self._spool, dry=True)
-        survey.read(items)
-        return self.of_survey(survey)
-
-    def of_survey(self, survey: Sampler) -> Estimate:
-        return Estimate(
-            read=survey.records + survey.skipped.total(),
-            unreadable=survey.unreadable,
-            unreadable_lines=survey.unreadable_shown,
-            skipped=dict(survey.skipped),
+    def of_selected(self, selector: Selector) -> CostEstimate:
+        """For rows that are in the spool already."""
+        return CostEstimate(
+            read=selector.records + selector.skipped.total(),
+            unreadable=selector.unreadable,
+            unreadable_lines=selector.unreadable_shown,
+            skipped=dict(selector.skipped),
             batch=self._batch,
-            evaluators={share.evaluator.id: self._forecast(share) for share in survey.shares},
+            evaluators={counts.evaluator.id: self._forecast(counts) for counts in selector.counts},
         )
 
-    def _forecast(self, share: EvaluatorCounts) -> Forecast:
-        evaluator = share.evaluator
+    def _forecast(self, counts: EvaluatorCounts) -> Forecast:
+        evaluator = counts.evaluator
         sums = _Sums(evaluator, self._now, self._batch)
         works = self._spool.waiting(evaluator.id)
         while jobs := [Job(evaluator.judge, work) for work in islice(works, _CHUNK)]:
-            steps, held = self._next_steps(evaluator, jobs)
+            steps, held = self._next_steps(jobs)
             for job, step in zip(jobs, steps, strict=True):
                 if held and not held.keys().isdisjoint(job.unvoted()):
                     sums.in_batches += 1
@@ -167,10 +196,10 @@ class Estimator:
         by_batch["batch"] = sums.likely[False] - sums.likely[True]
         left, live = self._cap_left(evaluator), live_seats(evaluator)
         return Forecast(
-            sampled=share.kept + share.waiting + share.bodiless,
-            judged_earlier=share.kept,
+            sampled=counts.judged_earlier + counts.waiting + counts.without_text,
+            judged_earlier=counts.judged_earlier,
             in_batches=sums.in_batches,
-            refused=sums.refused + share.bodiless,
+            refused=sums.refused + counts.without_text,
             calls=sums.calls,
             most_calls=sums.most_calls,
             input_tokens=sums.input_tokens,
@@ -184,14 +213,13 @@ class Estimator:
             live_seats=live,
         )
 
-    def _next_steps(
-        self, evaluator: Evaluator, jobs: list[Job]
-    ) -> tuple[list[Step], dict[bytes, str]]:
+    def _next_steps(self, jobs: list[Job]) -> tuple[list[Step], dict[bytes, str]]:
         if self._store is None:
             return [job.first_step for job in jobs], {}
         with self._store.reading() as db:
-            steps = replay(db, evaluator.judge, jobs, retry_failed=self._options.retry_failed)
-            return steps, batches_buying(db, [key for job in jobs for key in job.unvoted()])
+            load_votes(db, jobs, retry_failed=self._options.retry_failed)
+            held = batches_buying(db, [key for job in jobs for key in job.unvoted()])
+        return [job.next_step() for job in jobs], held
 
     def _add(self, sums: _Sums, evaluator: Evaluator, job: Job, step: Step) -> None:
         if isinstance(step, Verdict) and step.status == "refused":

@@ -29,7 +29,7 @@ _NOT_DONE = """
     SELECT draw, req_id, content_hash, variant FROM waiting WHERE evaluator = :id
     EXCEPT SELECT draw, req_id, content_hash, variant FROM results WHERE evaluator = :id
 """
-_ALIKE = """
+_SAME_ID = """
     SELECT req_id, content_hash, variant, rowid FROM results
     WHERE evaluator = :id AND req_id IN (
         SELECT req_id FROM results WHERE evaluator = :id GROUP BY req_id HAVING COUNT(*) > 1
@@ -48,7 +48,7 @@ class Place(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    """Results that are alike."""
+    """The results that agree in the fields before `n`."""
 
     status: str
     cause: str | None
@@ -128,9 +128,9 @@ class RunSpool:
         return bool(self._db.execute("INSERT OR IGNORE INTO asked VALUES (?)", [vote_key]).rowcount)
 
     def drop_repeats(self, evaluator: str) -> int:
-        """The same request logged twice is one piece of evidence."""
+        """Count a request once, however often it was logged. Returns how many rows went."""
         repeats = array("q")
-        for _, alike in groupby(self._db.execute(_ALIKE, {"id": evaluator}), lambda row: row[:2]):
+        for _, alike in groupby(self._db.execute(_SAME_ID, {"id": evaluator}), lambda row: row[:2]):
             first: dict[Variant, int] = {}
             for *_, variant, rowid in alike:
                 if first.setdefault(_decode_variant(variant), rowid) != rowid:
@@ -150,17 +150,19 @@ class RunSpool:
         least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
         return least
 
-    def reweigh(self, evaluator: str, judged_below: float) -> list[tuple[str, str, Variant, float]]:
+    def reweigh(
+        self, evaluator: str, rate: float, judged_below: float
+    ) -> list[tuple[str, str, Variant, float]]:
         """Correct `inclusion_p`, and return the rows changed.
 
         A wider sample raises the chance of the rows that an earlier one drew, and a run that
         broke off lowers that of its own.
         """
-        chance = "MAX(kept * inclusion_p, MIN(sampled_at, :edge))"
+        chance = "MAX((kept OR inclusion_p > :rate) * inclusion_p, MIN(sampled_at, :edge))"
         rows = self._db.execute(
             f"UPDATE results SET inclusion_p = {chance} WHERE evaluator = :id AND draw < :edge"
             f" AND inclusion_p != {chance} RETURNING req_id, content_hash, variant, inclusion_p",
-            {"id": evaluator, "edge": judged_below},
+            {"id": evaluator, "rate": rate, "edge": judged_below},
         )
         return [(req_id, text, _decode_variant(it), p) for req_id, text, it, p in rows]
 
@@ -175,7 +177,7 @@ class RunSpool:
         return [Bucket(*row) for row in rows]
 
     def cases(self, evaluator: str, judged_below: float) -> Cases:
-        """The tries of one case share a draw."""
+        """Groups results by case: the rows of one case share a draw."""
         rows = self._db.execute(
             "SELECT tries, passes, w, COUNT(*) FROM (SELECT COUNT(*) AS tries, SUM(passed) AS"
             " passes, AVG(1.0 / MIN(inclusion_p, :edge)) AS w FROM results WHERE evaluator = :id"

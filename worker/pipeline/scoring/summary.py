@@ -1,4 +1,4 @@
-"""What a run came to."""
+"""A run's summary: counts, pass rates and spend."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
             return 1
         if fail_under is None:
             return 0
-        # A gate must not pass because its judge saw nothing. At rate 0, nothing is covered.
+        # An evaluator with no pass rate fails the gate, unless its sample rate is 0.
         rates = [result.pass_rate for result in results if result.covers]
         known = [rate for rate in rates if rate is not None]
         if not known or len(known) < len(rates):

@@ -1,6 +1,5 @@
-"""Samples what comes in, and makes the sample durable."""
+"""Selects from the daemon's incoming records, and queues the sample in the store."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -12,9 +11,9 @@ from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
 from venire.outcome import Outcome
+from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.previous import settled
-from venire.pipeline.sampling import draw
+from venire.pipeline.selection import draw, previous_outcomes, why_left_out
 from venire.pipeline.work import Work
 from venire.plan import Evaluator
 from venire.service.context import ServiceContext
@@ -37,7 +36,7 @@ _NO_ROOM = Verdict(
     reason="This evaluator was stalled, with `evals.backlog.max_requests` requests waiting.",
 )
 
-_Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and who wants it
+_Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and a queue for it
 
 
 @dataclass(slots=True, eq=False)
@@ -46,40 +45,37 @@ class _Delivery:
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     evaluators: dict[str, Evaluator] = field(default_factory=dict)
     refusals: list[Outcome] = field(default_factory=list)
-    settled: bool = False
-    error: Exception | None = None
 
 
 class Intake:
     def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
         self.records = Parser(mapping)
         self._service = service
-        self._unwritten: list[_Delivery] = []
-        self._writing = asyncio.Lock()
+        self._commits = GroupCommit[list[_Delivery]](list, self._commit)
 
     async def admit(
         self, route: str, items: Sequence[Item], checkpoint: Checkpoint | None = None
     ) -> dict[int, list[str]]:
-        """Who will give each item an outcome, by its index. Takes all, durably, or raises."""
+        """Stores all of the sample, or raises. Returns the evaluators that took each index."""
         if items:
             self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
         picks = self._sample(items)
         shed = self._without_room({queue for *_, queue in picks}, route, len(items))
         delivery = _Delivery(checkpoint)
-        takers, results = self._pace(picks, shed, delivery)
-        if takers or checkpoint:
+        taken_by, results = self._pace(picks, shed, delivery)
+        if taken_by or checkpoint:
             await self._deliver(delivery)
         metrics = self._service.metrics
         metrics.count(delivery.refusals)
         for labels, count in results.items():
             metrics.sampled.labels(*labels).inc(count)
-        others = Counter(_fate(item) for item in items if type(item) is not Record)
+        others = Counter(_result_label(item) for item in items if type(item) is not Record)
         for fate, count in (("accepted", len(items) - others.total()), *others.items()):
             metrics.requests.labels(route, fate).inc(count)
-        return takers
+        return taken_by
 
     def check_room(self) -> None:
-        """For what must be kept before it can be sampled."""
+        """Raises if a queue is full. For input that is stored before it can be sampled."""
         self._without_room(set(self._service.queues.values()), "logs", 0)
 
     def _sample(self, items: Sequence[Item]) -> list[_Pick]:
@@ -90,13 +86,14 @@ class Intake:
             for index, item in enumerate(items)
             if type(item) is Record and (drawn := draw(item)) < highest
             for queue in queues
-            if drawn < queue.evaluator.sample_rate and not queue.evaluator.where.skips(item)
+            if why_left_out(queue.evaluator, item, drawn) is None
         ]
 
     def _without_room(self, wanted: set[QueueState], route: str, count: int) -> set[QueueState]:
-        """A slow evaluator slows the senders. A stalled one must not shut out the others.
+        """The full queues whose records are to be refused. Raises if the sender should wait.
 
-        A file can wait for all of them, since it keeps its lines.
+        It should, unless waiting for one stalled evaluator would starve the others. A followed
+        file always waits, since it keeps its lines.
         """
         most = self._service.max_backlog
         full = {queue for queue in wanted if queue.depth >= most}
@@ -115,7 +112,7 @@ class Intake:
         self, picks: list[_Pick], shed: set[QueueState], delivery: _Delivery
     ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
         now = self._service.clock.time()
-        takers: dict[int, list[str]] = {}
+        taken_by: dict[int, list[str]] = {}
         queued: dict[int, tuple[Record, list[QueueEntry]]] = {}
         results: Counter[tuple[str, str]] = Counter()
         for index, record, drawn, queue in picks:
@@ -124,7 +121,7 @@ class Intake:
             results[evaluator.id, "thinned" if chance is None else "taken"] += 1
             if chance is None:
                 continue
-            takers.setdefault(index, []).append(evaluator.id)
+            taken_by.setdefault(index, []).append(evaluator.id)
             if queue in shed:
                 work = Work(record, record.content_hash(), chance)
                 delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
@@ -136,30 +133,18 @@ class Intake:
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
             arrival = Arrival(it.id, it.content_hash(), _encode(it), entries, metadata)
             delivery.arrivals.append((it, arrival))
-        return takers, results
+        return taken_by, results
 
     async def _deliver(self, delivery: _Delivery) -> None:
-        """Deliveries that come during one commit share the next."""
         counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)
-        self._unwritten.append(delivery)
+        self._commits.pending.append(delivery)
         with ExitStack() as stack:
             for name, count in counts.items():
                 stack.enter_context(self._service.queues[name].arriving(count))
-            async with self._writing:
-                if not delivery.settled:
-                    await self._commit()
-        if delivery.error:
-            raise delivery.error
+            await self._commits.commit()
 
-    async def _commit(self) -> None:
-        group, error = self._unwritten[:], None
-        try:
-            added = await self._service.store.write(_write, group)
-        except Exception as failure:
-            added, error = Counter(), failure
-        del self._unwritten[: len(group)]
-        for delivery in group:
-            delivery.settled, delivery.error = True, error
+    async def _commit(self, group: list[_Delivery]) -> None:
+        added = await self._service.store.write(_write, group)
         for name in added.keys() & self._service.queues.keys():
             self._service.queues[name].enqueued(added[name])
 
@@ -171,37 +156,37 @@ def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
     save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
     evaluators = {(e.id, e.version): e for it in group for e in it.evaluators.values()}
-    return enqueue(db, _unanswered(db, arrivals, evaluators))
+    return enqueue(db, _not_yet_judged(db, arrivals, evaluators))
 
 
-def _unanswered(
+def _not_yet_judged(
     db: Database,
     arrivals: Sequence[tuple[Record, Arrival]],
     evaluators: Mapping[tuple[str, str], Evaluator],
 ) -> list[Arrival]:
-    """Leaves out each entry that was asked already. Its outcome is restated on the way."""
+    """Drops the entries that were judged already, and updates their outcomes' metadata."""
     held = stored_variants(db, [arrival.req_id for _, arrival in arrivals])
-    entries: dict[tuple[int, QueueEntry], list[QueueEntry]] = {}  # what takes the entry of each
+    entries: dict[tuple[int, QueueEntry], list[QueueEntry]] = {}  # the replacement for each
     raised: dict[int | None, float] = {}
     for version, evaluator in evaluators.items() if held else ():
         again = [
-            (Work(record, it.content_hash, entry.inclusion_p, (number, entry)), alike)
+            (Work(record, it.content_hash, entry.inclusion_p, (number, entry)), variants)
             for number, (record, it) in enumerate(arrivals)
-            if (alike := held.get((as_key(it.req_id), *version, it.content_hash)))
+            if (variants := held.get((as_key(it.req_id), *version, it.content_hash)))
             for entry in it.entries
             if entry[:2] == version
         ]
-        verdicts = settled(db, evaluator, [work for work, _ in again])
-        for (work, alike), verdict in zip(again, verdicts, strict=True):
-            holder = same_request(alike, work.record)
-            if holder is None:
+        verdicts = previous_outcomes(db, evaluator, [work for work, _ in again])
+        for (work, variants), verdict in zip(again, verdicts, strict=True):
+            stored = same_request(variants, work.record)
+            if stored is None:
                 continue
             # Samples nest, so a request that is offered twice has the greater of its chances.
-            chance = max(work.inclusion_p, holder.inclusion_p, raised.get(holder.seq, 0))
-            if verdict or holder.status == "failed":
+            chance = max(work.inclusion_p, stored.inclusion_p, raised.get(stored.seq, 0))
+            if verdict or stored.status == "failed":
                 entries[work.ticket] = []
-                if chance > holder.inclusion_p:
-                    raised[holder.seq] = chance
+                if chance > stored.inclusion_p:
+                    raised[stored.seq] = chance
             else:
                 entries[work.ticket] = [QueueEntry(*version, chance)]
     set_chances(db, raised)
@@ -215,6 +200,6 @@ def _unanswered(
     ]
 
 
-def _fate(item: Item) -> str:
+def _result_label(item: Item) -> str:
     assert isinstance(item, Skipped | Unreadable)
     return item.why if isinstance(item, Skipped) else "unreadable"

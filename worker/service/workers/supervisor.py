@@ -63,7 +63,7 @@ class Supervisor:
             queue.health.budget_closed = (today, evaluator.cap, self._pipeline.plan.total_cap)
 
     def _note_outage(self, evaluator: Evaluator, queue: QueueState) -> None:
-        client, health = self._pipeline.network.client, queue.health
+        client, health = self._pipeline.clients.client, queue.health
         breakers = [(seat.model, client(seat).breaker) for seat in evaluator.judge.seats]
         for model, breaker in breakers:
             if (error := breaker.outage) and queue.state.backlog:
