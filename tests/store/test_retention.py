@@ -14,8 +14,8 @@ from support import JUDGE, rows, settings
 from venire.mock import Answer, Failure, MockProvider
 from venire.store import Store
 from venire.store.admin import retention
+from venire.store.admin.exporting import ROWS
 from venire.store.admin.purge import RESULT_TABLES, purge
-from venire.store.admin.transfer.lines import ROWS
 from venire.store.daemon.queue import Arrival, QueueEntry, claim_waiting, enqueue
 from venire.store.daemon.span_join import CONTENT, METADATA, store_parts
 from venire.store.evidence.labels import Label, gold_revision, save_labels

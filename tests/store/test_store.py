@@ -6,7 +6,7 @@ import pytest
 
 from venire.core import SetupError
 from venire.store import Store
-from venire.store.db import schema
+from venire.store.db import database
 from venire.store.db.counters import next_numbers
 
 
@@ -39,7 +39,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(tmp_path):
 
 def test_a_migration_that_fails_leaves_nothing_half_done(tmp_path, monkeypatch):
     path = tmp_path / "store.db"
-    monkeypatch.setattr(schema, "MIGRATIONS", tmp_path)
+    monkeypatch.setattr(database, "MIGRATIONS", tmp_path)
     (tmp_path / "0001_a.sql").write_text("CREATE TABLE a (x TEXT);\n")
     Store(path).close()
     (tmp_path / "0002_b.sql").write_text("CREATE TABLE b (x TEXT);\nNONSENSE;\n")

@@ -11,8 +11,8 @@ from support import JUDGE, Project, judge, rows, settings, write_log
 from venire.mock import Answer, MockProvider
 from venire.plan import Capture
 from venire.store import Store
-from venire.store.admin.transfer.exporting import export_lines
-from venire.store.admin.transfer.importing import Import
+from venire.store.admin.exporting import export_lines
+from venire.store.admin.importing import Import
 from venire.store.evidence.labels import Label, gold_revision, save_labels
 from venire.store.evidence.promotions import save_attempts, stored_attempts
 from venire.store.judging.ledger import correct_spend

@@ -12,7 +12,7 @@ import yaml
 
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.db import schema
+from venire.store.db import database
 
 KEPT = sorted(file.parent for file in Path(__file__).parent.glob("*/venire.db.gz"))
 LASTING = ("ledger", "votes", "outcomes", "bodies", "labels", "validations", "promotions", "queue")
@@ -34,9 +34,9 @@ def copy_to_postgres(tables, location, folder):
     """As that release would have left it: with its migrations alone."""
     folder.mkdir()
     for (name,) in tables.pop("migrations"):
-        shutil.copy(schema.MIGRATIONS / f"{name}.sql", folder)
+        shutil.copy(database.MIGRATIONS / f"{name}.sql", folder)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", folder)
+        patch.setattr(database, "MIGRATIONS", folder)
         with Store(location) as store, store.writing() as db:
             for name, rows in tables.items():
                 db.execute(f"DELETE FROM {name}")

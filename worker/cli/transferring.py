@@ -17,7 +17,7 @@ from venire.cli.output import warn
 from venire.core import SetupError
 from venire.sources import Unreadable
 from venire.sources.formats import name_of, read_file
-from venire.store.admin.transfer.lines import AnyLine, EndLine, Line
+from venire.store.admin.exporting import AnyLine, EndLine, Line
 
 _MAX_REPORTED = 20
 _FOREIGN = "not a line of `venire store export`"

@@ -13,8 +13,7 @@ import anyio
 
 from venire.core import Clock, SetupError
 from venire.plan import Postgres
-from venire.store.db.database import Database, StoreError, StoreUnavailable
-from venire.store.db.schema import migrate
+from venire.store.db.database import Database, StoreError, StoreUnavailable, migrate
 from venire.store.db.sqlite import SQLite
 
 T = TypeVar("T")
@@ -53,7 +52,7 @@ class Store:
                 self._db = _connect(location, clock or Clock())
                 on_failure.callback(self._db.close)
                 with self.reading() as db:
-                    if not (create or db.has_table("migrations")):
+                    if not (create or "migrations" in db.tables()):
                         raise missing
                 migrate(self._db)
                 on_failure.pop_all()

@@ -27,7 +27,7 @@ def export(
     from venire.cli.output import counted, print_json, warn
     from venire.cli.transferring import write_lines
     from venire.config import load_storage
-    from venire.store.admin.transfer.exporting import export_lines, unfinished_work
+    from venire.store.admin.exporting import export_lines, unfinished_work
 
     storage = load_storage(config, store=store)
     check_out(file, [config, storage.store])
@@ -53,8 +53,8 @@ def import_(
     from venire.cli.output import counted, print_json, say, warn
     from venire.cli.transferring import LineReader
     from venire.config import load_storage
+    from venire.store.admin.importing import Import
     from venire.store.admin.retention import expire_text
-    from venire.store.admin.transfer.importing import Import
 
     storage = load_storage(config, store=store)
     reader = LineReader(file)

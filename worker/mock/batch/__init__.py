@@ -2,10 +2,9 @@
 
 from venire.mock.batch.anthropic import AnthropicBatchRoutes
 from venire.mock.batch.gemini import GeminiBatchRoutes
-from venire.mock.batch.jobs import MockBatches
+from venire.mock.batch.jobs import BatchRoutes, MockBatches
 from venire.mock.batch.mistral import MistralBatchRoutes
 from venire.mock.batch.openai import OpenAIBatchRoutes
-from venire.mock.batch.routes import BatchRoutes
 
 ROUTES: dict[str, type[BatchRoutes]] = {
     "anthropic": AnthropicBatchRoutes,

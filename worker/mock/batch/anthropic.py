@@ -5,8 +5,15 @@ from typing import ClassVar
 
 from msgspec import Raw
 
-from venire.mock.batch.jobs import MockBatch, MockBatchItem
-from venire.mock.batch.routes import MEGABYTE, BatchRoutes, json_lines, listing, timestamp
+from venire.mock.batch.jobs import (
+    MEGABYTE,
+    BatchRoutes,
+    MockBatch,
+    MockItem,
+    json_lines,
+    listing,
+    timestamp,
+)
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
@@ -29,7 +36,7 @@ class AnthropicBatchRoutes(BatchRoutes):
         body = json_object(self.incoming.content)
         if unknown := body.keys() - {"requests"}:
             raise Rejection(400, f"{min(unknown)}: Extra inputs are not permitted")
-        items = [MockBatchItem(line["custom_id"], line["params"]) for line in body["requests"]]
+        items = [MockItem(line["custom_id"], line["params"]) for line in body["requests"]]
         if not all(ITEM_ID.fullmatch(item.id) for item in items):
             raise Rejection(400, f"custom_id: String should match pattern '{ITEM_ID.pattern}'")
         self.check_items(items)
@@ -84,7 +91,7 @@ class AnthropicBatchRoutes(BatchRoutes):
         }
 
 
-def _result(item: MockBatchItem) -> Json:
+def _result(item: MockItem) -> Json:
     if item.response is None:
         return {"type": "expired"}
     if item.response.status == 200:

@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from msgspec import Raw
 
-from venire.mock.batch.jobs import MockBatch, MockBatchItem
-from venire.mock.batch.routes import BatchRoutes, json_lines
+from venire.mock.batch.jobs import BatchRoutes, MockBatch, MockItem, json_lines
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
@@ -62,7 +61,7 @@ class FileBatchRoutes(BatchRoutes):
     def lines(self, file_id: str) -> list[Json]:
         return [json_object(line) for line in self.results(file_id).splitlines()]
 
-    def publish(self, job: MockBatch, field: str, items: list[MockBatchItem]) -> None:
+    def publish(self, job: MockBatch, field: str, items: list[MockItem]) -> None:
         """Names a file of these items' results in the job's `field`, once."""
         if items and field not in job.fields:
             job.fields[field] = self._keep(new_id("file-"), json_lines(map(result_line, items)))
@@ -72,7 +71,7 @@ class FileBatchRoutes(BatchRoutes):
         return file_id
 
 
-def result_line(item: MockBatchItem) -> Json:
+def result_line(item: MockItem) -> Json:
     line: Json = {"id": new_id("batch_req_"), "custom_id": item.id, "response": None, "error": None}
     if item.response is None:
         message = "This request could not be executed before the completion window expired."

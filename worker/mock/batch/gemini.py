@@ -4,8 +4,7 @@ from typing import ClassVar
 
 import msgspec
 
-from venire.mock.batch.jobs import MockBatch, MockBatchItem
-from venire.mock.batch.routes import MEGABYTE, BatchRoutes, timestamp
+from venire.mock.batch.jobs import MEGABYTE, BatchRoutes, MockBatch, MockItem, timestamp
 from venire.mock.exchange import Json, json_object
 from venire.mock.providers.base import new_id
 from venire.mock.providers.gemini import known_fields
@@ -31,7 +30,7 @@ class GeminiBatchRoutes(BatchRoutes):
         self.check_size(400)
         batch = known_fields(json_object(self.incoming.content)["batch"], BATCH_FIELDS)
         lines = batch["inputConfig"]["requests"]["requests"]
-        items = [MockBatchItem(str(index), line["request"]) for index, line in enumerate(lines)]
+        items = [MockItem(str(index), line["request"]) for index, line in enumerate(lines)]
         self.check_items(items)
         labels = [line.get("metadata") for line in lines]
         fields = {"model": model, "displayName": batch.get("displayName"), "labels": labels}
@@ -75,7 +74,7 @@ def _describe(job: MockBatch) -> Json:
     return {"name": job.id, "metadata": metadata, "done": True}
 
 
-def _result(job: MockBatch, item: MockBatchItem) -> Json:
+def _result(job: MockBatch, item: MockItem) -> Json:
     label = job.fields["labels"][int(item.id)]
     result: Json = {"metadata": label} if label else {}
     if item.response is None:

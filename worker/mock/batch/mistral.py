@@ -3,8 +3,7 @@
 from typing import ClassVar
 
 from venire.mock.batch.files import FileBatchRoutes, result_line
-from venire.mock.batch.jobs import MockBatch, MockBatchItem
-from venire.mock.batch.routes import MEGABYTE
+from venire.mock.batch.jobs import MEGABYTE, MockBatch, MockItem
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
@@ -30,7 +29,7 @@ class MistralBatchRoutes(FileBatchRoutes):
             raise Rejection(422, f"Give either input_files, or up to {MAX_INLINE_ITEMS} requests.")
         lines = inline or [line for file_id in files for line in self.lines(file_id)]
         model = {"model": body["model"]}
-        items = [MockBatchItem(line["custom_id"], line["body"] | model) for line in lines]
+        items = [MockItem(line["custom_id"], line["body"] | model) for line in lines]
         self.check_items(items)
         echoed = {"input_files": files, "endpoint": body["endpoint"]}
         echoed |= model | {"metadata": body.get("metadata")}

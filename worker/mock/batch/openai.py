@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from venire.mock.batch.files import FileBatchRoutes
-from venire.mock.batch.jobs import MockBatch, MockBatchItem
-from venire.mock.batch.routes import MEGABYTE, listing
+from venire.mock.batch.jobs import MEGABYTE, MockBatch, MockItem, listing
 from venire.mock.exchange import Json, Rejection, json_object
 from venire.mock.providers.base import new_id
 
@@ -33,7 +32,7 @@ class OpenAIBatchRoutes(FileBatchRoutes):
         # A file that does not validate is still accepted: the job fails afterwards.
         try:
             _check_lines(lines)
-            items = [MockBatchItem(line["custom_id"], line["body"]) for line in lines]
+            items = [MockItem(line["custom_id"], line["body"]) for line in lines]
             self.check_items(items)
             job.items = items
         except Rejection as error:

@@ -8,18 +8,8 @@ from venire.mock.providers.mistral import MockMistral
 from venire.mock.providers.openai import MockAzure, MockCompatible, MockOpenAI
 from venire.mock.providers.sidecar import MockSidecar
 
-VENDORS = {
-    vendor.name: vendor
-    for vendor in (
-        MockAnthropic(),
-        MockOpenAI(),
-        MockAzure(),
-        MockCompatible(),
-        MockGemini(),
-        MockMistral(),
-        MockSidecar(),
-    )
-}
+_HOSTED = (MockAnthropic(), MockOpenAI(), MockAzure(), MockGemini(), MockMistral())
+VENDORS = {vendor.name: vendor for vendor in (*_HOSTED, MockCompatible(), MockSidecar())}
 HOSTS = {
     "https://api.anthropic.com": "anthropic",
     "https://api.openai.com": "openai",

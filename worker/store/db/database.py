@@ -1,8 +1,9 @@
-"""What the queries need of a database. They are written once, in SQL that both kinds accept."""
+"""The interface of both databases, and migrations. Queries are in SQL that both accept."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, Protocol
 
 from venire.core import VenireError
@@ -10,6 +11,7 @@ from venire.core import VenireError
 Row = tuple[Any, ...]
 
 LOCK_WAIT = 5.0
+MIGRATIONS = Path(__file__).with_name("migrations")
 
 
 class StoreError(VenireError):
@@ -23,6 +25,8 @@ class StoreUnavailable(StoreError):
 class Database(Protocol):
     """Parameters are written `?`. Pass integers for booleans."""
 
+    now: float = 0  # the store's own time, as of the start of the transaction
+    skip_locked: str = ""  # ends a SELECT of rows to change, to skip those that others have locked
     recovered_at: float = 0  # when a write last succeeded after the store had been unavailable
     ttl: float = 0  # seconds after which reads leave out judged text, erased or not; 0 is never
 
@@ -31,14 +35,6 @@ class Database(Protocol):
         """Text that was stored before this has expired."""
         return self.now - self.ttl if self.ttl else 0
 
-    @property
-    def now(self) -> float:
-        """The store's own time, as of the start of the transaction."""
-
-    @property
-    def skip_locked(self) -> str:
-        """Ends a SELECT that picks rows to change, passing over those that others have picked."""
-
     def transaction(
         self, *, write: bool, exclusive: bool = True, receipt: int = 0
     ) -> AbstractContextManager[None]:
@@ -46,12 +42,14 @@ class Database(Protocol):
 
     def committed(self, receipt: int) -> bool:
         """Whether the last transaction with a receipt took effect, though its commit raised."""
+        return False  # it can only have done so over a network
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         """Returns the number of rows changed."""
 
     def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
         """Like `execute`, but it shares the next statement's round trip, and may raise there."""
+        self.execute(sql, parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
 
@@ -84,13 +82,11 @@ class Database(Protocol):
 
     def tables(self) -> set[str]: ...
 
-    def has_table(self, name: str) -> bool:
-        return name in self.tables()
-
     def run_script(self, sql: str) -> None: ...
 
     def scrub(self, vacuum: bool) -> None:
-        """Remove the traces of deleted rows from the files. Not within a transaction."""
+        """Remove the traces of deleted rows from local files. Not within a transaction."""
+        return  # a server's files are its own
 
     def close(self) -> None: ...
 
@@ -106,3 +102,25 @@ def statements(script: str) -> Iterator[str]:
         if sqlite3.complete_statement(statement):
             yield statement
             statement = ""
+
+
+def migrate(db: Database) -> None:
+    """Run each file in migrations/ that has not run yet, in the order of their names."""
+    with db.transaction(write=False):
+        if not _pending(db):
+            return
+    with db.transaction(write=True):
+        db.run_script("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY);")
+        for script in _pending(db):  # another process may have got here first
+            db.run_script(script.read_text("utf-8"))
+            db.execute("INSERT INTO migrations VALUES (?)", [script.stem])
+
+
+def _pending(db: Database) -> list[Path]:
+    scripts = sorted(MIGRATIONS.glob("*.sql"))
+    if "migrations" not in db.tables():
+        return scripts
+    applied = {name for (name,) in db.query("SELECT name FROM migrations")}
+    if applied - {script.stem for script in scripts}:
+        raise StoreError("A newer version of Venire wrote this store. Upgrade Venire to open it.")
+    return [script for script in scripts if script.stem not in applied]

@@ -54,7 +54,6 @@ _RECEIPT = f"""
 
 
 class PostgreSQL(Database):
-    now = 0.0
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, location: Postgres, clock: Clock) -> None:
@@ -129,9 +128,6 @@ class PostgreSQL(Database):
         sql = re.sub(r"(?<!AS) TEXT\b", ' TEXT COLLATE "C"', sql)
         for statement in statements(re.sub(r"\bINTEGER\b", "BIGINT", sql)):
             self.execute(statement)
-
-    def scrub(self, vacuum: bool) -> None:
-        pass  # the files, their log and their backups are the server's
 
     def close(self) -> None:
         if self._open:

@@ -42,9 +42,6 @@ _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class SQLite(Database):
-    now = 0.0
-    skip_locked = ""  # there is only ever one writer
-
     def __init__(self, path: Path, clock: Clock) -> None:
         self.now = clock.time()
         self._path = path
@@ -104,14 +101,8 @@ class SQLite(Database):
             "Move it back, or start Venire again."
         )
 
-    def committed(self, receipt: int) -> bool:
-        return False  # a local commit that raised has not taken effect
-
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         return self._run(sql, parameters).rowcount
-
-    def defer(self, sql: str, parameters: Sequence[object] = ()) -> None:
-        self.execute(sql, parameters)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return self._run(sql, parameters).fetchall()

@@ -63,13 +63,10 @@ def save_external(
     ]
     sql = (
         "SELECT req_id, evaluator, eval_ver, content_hash, status, passed, value, score, winner"
-        " FROM outcomes WHERE source != 'venire' AND req_id "
+        " FROM outcomes WHERE source != 'venire' AND req_id"
     )
-    known: dict[Row, Row] = {
-        row[:4]: row[4:]
-        for among, part in db.among(list({as_key(o.req_id) for o in outcomes}))
-        for row in db.query(sql + among, part)
-    }
+    req_ids = list({as_key(o.req_id) for o in outcomes})
+    known: dict[Row, Row] = {row[:4]: row[4:] for row in db.find(sql, req_ids)}
     saved: list[OutcomeChange] = []
     new = []
     for o in outcomes:
@@ -117,8 +114,7 @@ def _join_spans(db: Database, spans: Sequence[str]) -> dict[str, str]:
         for span, req_id in db.query(_REQUEST_OF_SPAN.format(among), part)
         if span != req_id
     }
-    waiting = "SELECT DISTINCT req_id FROM outcomes WHERE source != 'venire' AND req_id "
-    for among, part in db.among(list(requests)):
-        for (span,) in db.query(waiting + among, part):
-            db.execute(_JOIN, [requests[span], span, requests[span]])
+    waiting = "SELECT DISTINCT req_id FROM outcomes WHERE source != 'venire' AND req_id"
+    for (span,) in db.find(waiting, list(requests)):
+        db.execute(_JOIN, [requests[span], span, requests[span]])
     return requests

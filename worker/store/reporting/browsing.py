@@ -51,18 +51,16 @@ def newest_outcomes(
             cursor = seqs[most - 1] if len(seqs) > most else start
             break
     rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs[:most])
-    return OutcomePage(
-        [outcome_from(row[1:], db.text_since) for row in sorted(rows, reverse=True)], cursor
-    )
+    return OutcomePage(_newest_first(db, rows), cursor)
 
 
 def outcomes_of(db: Database, req_id: str) -> list[Outcome]:
-    """The newest first."""
     sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE req_id = ?"
-    return [
-        outcome_from(row[1:], db.text_since)
-        for row in sorted(db.query(sql, [as_key(req_id)]), reverse=True)
-    ]
+    return _newest_first(db, db.query(sql, [as_key(req_id)]))
+
+
+def _newest_first(db: Database, rows: list[Row]) -> list[Outcome]:
+    return [outcome_from(row[1:], db.text_since) for row in sorted(rows, reverse=True)]
 
 
 def judgments(db: Database, req_ids: Sequence[str]) -> list[Row]:

@@ -70,6 +70,7 @@ class _Source(NamedTuple):
 
 _GROUP_COLUMNS = "model, status, cause, passed, tenth, winner, basis, flipped"
 _SUMMED = ", ".join(f"SUM({name})" for name in SUMS).replace("SUM(n)", "CAST(SUM(n) AS BIGINT)")
+_HOURLY = _Source("tallies WHERE grain = 'hour'", [])
 _SPANS = {"day": DAY, "tags": DAY, "hour": HOUR}
 
 
@@ -88,7 +89,7 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
     """By hour, for only these. The scope's times and tag must be unset."""
     sources = [
         _Source(f"{rows} AND start {among}", [*parameters, *part])
-        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _after_watermark(db))
+        for rows, parameters in (_HOURLY, _after_watermark(db))
         for among, part in db.among(hours)
     ]
     return _count(db, scope, sources, HOUR, False)
@@ -99,7 +100,7 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
     conditions, names = conditions_of(scope)
     found = [
         start
-        for rows, parameters in (_Source("tallies WHERE grain = 'hour'", []), _after_watermark(db))
+        for rows, parameters in (_HOURLY, _after_watermark(db))
         for (start,) in db.query(
             f"SELECT start FROM {rows} AND {conditions} AND start < ? AND status = 'scored'"
             " ORDER BY start DESC LIMIT 1",

@@ -1,5 +1,10 @@
-"""The lines of an export. Where one stands for a row, its fields are the table's columns."""
+"""The export format, and the queries that produce it.
 
+The fields of a line in `ROWS` are its table's columns.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -8,6 +13,9 @@ from msgspec import Meta
 from venire.judges import Record, Vote
 from venire.judges.protocol import Winner
 from venire.outcome import Outcome
+from venire.store.db.database import Database, Row, placeholders
+from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.votes import vote_from
 
 _LARGEST = 2**53
 _MOST_USD = 1e6
@@ -19,6 +27,7 @@ Natural = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Amount = Annotated[int, Meta(ge=-_LARGEST, le=_LARGEST)]  # a correction may be negative
 Proportion = Annotated[float, Meta(ge=0, le=1)]
 Flag = Literal[0, 1]
+_PAGE = 2000
 
 
 class Line(msgspec.Struct, frozen=True, gc=False, tag_field="kind", forbid_unknown_fields=True):
@@ -132,3 +141,40 @@ ROWS: dict[type[Line], tuple[str, int]] = {
     AttemptLine: ("attempts", 3),
     SpendLine: ("ledger", 3),
 }
+
+
+def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) -> Iterator[Line]:
+    """One reading transaction around this makes the lines a snapshot."""
+    for kind, (table, key_length) in ROWS.items():
+        fields = kind.__struct_fields__
+        yield from (kind(*row) for row in _rows(db, table, fields, key_length))
+    columns = ("vote_key", "vote", "reason", "content_hash", "bought_at", "failed_at_limit")
+    since = db.text_since if reasons else math.inf
+    for key, vote, reason, content_hash, at, limit in _rows(db, "votes", columns, 1):
+        quoted = reason if at >= since else None
+        yield VoteLine(key.hex(), vote_from(vote, quoted), content_hash, at, limit)
+    for row in _rows(db, "outcomes", ("seq", COLUMNS), 1):
+        yield OutcomeLine(outcome_from(row[1:], since), row[-1])
+    if bodies:
+        body = ("req_id", "content_hash", "whole", "captured_at", "record")
+        for _, content_hash, whole, at, record in _rows(db, "bodies", body, 2, page=50):
+            if at >= db.text_since:
+                yield BodyLine(msgspec.json.decode(record, type=Record), content_hash, whole, at)
+
+
+def unfinished_work(db: Database) -> dict[str, int]:
+    tables = {"queued requests": "queued_records", "open batches": "batches"}
+    counts = {name: db.query(f"SELECT COUNT(*) FROM {t}")[0][0] for name, t in tables.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
+def _rows(
+    db: Database, table: str, columns: Sequence[str], key_length: int, page: int = _PAGE
+) -> Iterator[Row]:
+    key = ", ".join(columns[:key_length])
+    sql = f"SELECT {', '.join(columns)} FROM {table} {{}} ORDER BY {key} LIMIT {page}"
+    following = sql.format(f"WHERE ({key}) > {placeholders(key_length)}")
+    rows = db.query(sql.format(""))
+    while rows:
+        yield from rows
+        rows = db.query(following, rows[-1][:key_length])

@@ -12,7 +12,17 @@ from venire.budget.ledger import Entry
 from venire.budget.money import NANOS_PER_USD
 from venire.outcome import KEPT, Outcome
 from venire.plan import Capture
-from venire.store.admin.transfer import lines as kinds
+from venire.store.admin.exporting import (
+    ROWS,
+    AttemptLine,
+    BodyLine,
+    LabelLine,
+    Line,
+    OutcomeLine,
+    PickLine,
+    SpendLine,
+    VoteLine,
+)
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
@@ -29,7 +39,7 @@ from venire.store.judging.variants import covers
 from venire.store.judging.votes import StoredVote, find_votes, save_votes
 from venire.store.store import Store
 
-AnyLine = TypeVar("AnyLine", bound=kinds.Line)
+L = TypeVar("L", bound=Line)
 
 _STEP = 1000  # lines in one transaction
 
@@ -43,7 +53,7 @@ class Import:
         self._capture = capture
         self._revisions_before: dict[str, int] = {}
 
-    def run(self, lines: Iterable[kinds.Line]) -> None:
+    def run(self, lines: Iterable[Line]) -> None:
         merges: dict[str, Callable[[Database, Any], int]] = {
             "vote": self._votes,
             "outcome": self._outcomes,
@@ -54,9 +64,9 @@ class Import:
             "spend": _spend,
         }
         source = iter(lines)
-        spend: list[kinds.Line] = []  # a correction must arrive with what it corrects
+        spend: list[Line] = []  # a correction must arrive with what it corrects
         while some := list(islice(source, _STEP)):
-            by_kind = defaultdict[str, list[kinds.Line]](list)
+            by_kind = defaultdict[str, list[Line]](list)
             for line in some:
                 by_kind[line.kind].append(line)
             spend += by_kind.pop("spend", [])
@@ -65,13 +75,13 @@ class Import:
         if spend:
             self._merge(_spend, spend)
 
-    def _merge(self, merge: Callable[[Database, Any], int], of_kind: Sequence[kinds.Line]) -> None:
+    def _merge(self, merge: Callable[[Database, Any], int], of_kind: Sequence[Line]) -> None:
         with self._store.writing() as db:
             added = merge(db, of_kind)
         self.read[of_kind[0].kind] += len(of_kind)
         self.added[of_kind[0].kind] += added
 
-    def _votes(self, db: Database, lines: Sequence[kinds.VoteLine]) -> int:
+    def _votes(self, db: Database, lines: Sequence[VoteLine]) -> int:
         by_key = {bytes.fromhex(line.key): line for line in lines}
         for key, old in find_votes(db, list(by_key)).items():
             if old.failed_at_limit is None or by_key[key].failed_at_limit is not None:
@@ -83,9 +93,9 @@ class Import:
         save_votes(db, votes, reasons=self._capture.reasons)
         return len(votes)
 
-    def _outcomes(self, db: Database, lines: Sequence[kinds.OutcomeLine]) -> int:
+    def _outcomes(self, db: Database, lines: Sequence[OutcomeLine]) -> int:
         existing = stored_variants(db, [line.outcome.req_id for line in lines])
-        new: dict[Row, kinds.OutcomeLine] = {}
+        new: dict[Row, OutcomeLine] = {}
         for line in lines:
             o, identity = line.outcome, identity_of(line.outcome)
             if old := matching_variant(existing[identity], o):
@@ -113,7 +123,7 @@ class Import:
                 self.demoted += 1
         return outcomes
 
-    def _bodies(self, db: Database, lines: Sequence[kinds.BodyLine]) -> int:
+    def _bodies(self, db: Database, lines: Sequence[BodyLine]) -> int:
         if not (self._capture.request or self._capture.response):
             return 0
         new = {(as_key(line.record.id), line.content_hash): line for line in lines}
@@ -129,7 +139,7 @@ class Import:
             )
         return len(new)
 
-    def _labels(self, db: Database, lines: Sequence[kinds.LabelLine]) -> int:
+    def _labels(self, db: Database, lines: Sequence[LabelLine]) -> int:
         """The later of two labels wins. Revisions keep their order, after the store's own."""
         new = _by_key(sorted(lines, key=lambda line: line.labelled_at))
         key_columns = "metric, req_id, content_hash, annotator, source"
@@ -149,17 +159,17 @@ class Import:
                 if key[0] == metric
             ]
             changes = ("passed", "winner", "score", "value", "scale", "revision", "labelled_at")
-            db.insert(_upsert(kinds.LabelLine, changes), _rows(shifted))
+            db.insert(_upsert(LabelLine, changes), _rows(shifted))
             set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
         return len(new)
 
 
-def _picks(db: Database, lines: Sequence[kinds.PickLine]) -> int:
-    sql = f"{_insert(kinds.PickLine)} ON CONFLICT DO NOTHING"
-    return _rows_added(db, kinds.PickLine, sql, lines)
+def _picks(db: Database, lines: Sequence[PickLine]) -> int:
+    sql = f"{_insert(PickLine)} ON CONFLICT DO NOTHING"
+    return _rows_added(db, PickLine, sql, lines)
 
 
-def _attempts(db: Database, lines: Sequence[kinds.AttemptLine]) -> int:
+def _attempts(db: Database, lines: Sequence[AttemptLine]) -> int:
     """Each version that has been tried raises the bar for the next, wherever it was tried."""
     added = 0
     for key, line in _by_key(sorted(lines, key=lambda line: line.attempt)).items():
@@ -171,44 +181,42 @@ def _attempts(db: Database, lines: Sequence[kinds.AttemptLine]) -> int:
     return added
 
 
-def _spend(db: Database, lines: Sequence[kinds.SpendLine]) -> int:
+def _spend(db: Database, lines: Sequence[SpendLine]) -> int:
     """Each process's totals are counted once. No day's total ever falls."""
 
     def totals() -> dict[tuple[str, str], int]:
         return {(s.evaluator, s.day): s.used + s.held for s in spend_by_day(db, "0", "9")}
 
     before = totals()
-    upsert = _upsert(kinds.SpendLine, kinds.SpendLine.__struct_fields__[3:])
+    upsert = _upsert(SpendLine, SpendLine.__struct_fields__[3:])
     later = "(excluded.calls, excluded.expires) > (ledger.calls, ledger.expires)"
-    added = _rows_added(db, kinds.SpendLine, f"{upsert} WHERE {later}", lines)
+    added = _rows_added(db, SpendLine, f"{upsert} WHERE {later}", lines)
     for key, total in totals().items():
         if (fall := before.get(key, 0) - total) > 0:
             StoredLedger(db, f"import-{uuid4().hex}", 0).put(Entry(*key, fall))
     return added
 
 
-def _by_key(lines: Iterable[AnyLine]) -> dict[Row, AnyLine]:
-    return {tuple(map(as_key, astuple(line)[: kinds.ROWS[type(line)][1]])): line for line in lines}
+def _by_key(lines: Iterable[L]) -> dict[Row, L]:
+    return {tuple(map(as_key, astuple(line)[: ROWS[type(line)][1]])): line for line in lines}
 
 
-def _rows(lines: Iterable[kinds.Line]) -> list[Row]:
+def _rows(lines: Iterable[Line]) -> list[Row]:
     return [key + astuple(line)[len(key) :] for key, line in _by_key(lines).items()]
 
 
-def _rows_added(db: Database, kind: type[AnyLine], sql: str, lines: Sequence[AnyLine]) -> int:
-    count = f"SELECT COUNT(*) FROM {kinds.ROWS[kind][0]}"
+def _rows_added(db: Database, kind: type[L], sql: str, lines: Sequence[L]) -> int:
+    count = f"SELECT COUNT(*) FROM {ROWS[kind][0]}"
     ((before,),) = db.query(count)
     db.insert(sql, _rows(lines))
     return int(db.query(count)[0][0] - before)
 
 
-def _insert(kind: type[kinds.Line]) -> str:
-    return (
-        f"INSERT INTO {kinds.ROWS[kind][0]} ({', '.join(kind.__struct_fields__)}) VALUES {{values}}"
-    )
+def _insert(kind: type[Line]) -> str:
+    return f"INSERT INTO {ROWS[kind][0]} ({', '.join(kind.__struct_fields__)}) VALUES {{values}}"
 
 
-def _upsert(kind: type[kinds.Line], changes: Sequence[str]) -> str:
-    key = ", ".join(kind.__struct_fields__[: kinds.ROWS[kind][1]])
+def _upsert(kind: type[Line], changes: Sequence[str]) -> str:
+    key = ", ".join(kind.__struct_fields__[: ROWS[kind][1]])
     updates = ", ".join(f"{column} = excluded.{column}" for column in changes)
     return f"{_insert(kind)} ON CONFLICT ({key}) DO UPDATE SET {updates}"

@@ -1,1 +1,0 @@
-"""Exports and imports votes, outcomes, labels and spend."""
