@@ -104,7 +104,7 @@ class LiveExecutor:
         return step
 
     def worst_case(self, job: Job, batched: Container[Seat] = ()) -> Nanos:
-        """Of every call that the judgment could still need, so that none is left half paid."""
+        """The most that the rest of this judgment could cost."""
         now, worst = self._now(), 0
         for ask in job.unvoted().values():
             seat = ask.call.seat

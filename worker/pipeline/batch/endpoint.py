@@ -20,7 +20,7 @@ class BatchEndpoint:
         self.budget, self.halt = executor.budget, executor.halt
         self.meter = executor.meters[seat]
         self.queued = 0  # calls in this wave
-        self._max_calls: int | None = None  # a wave, once a batch has been too large
+        self._max_calls: int | None = None  # per wave; set once a batch was too large
         self._too_large: list[int] = []
         self._failures = 0
         self._secrets = [

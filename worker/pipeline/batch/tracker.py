@@ -41,7 +41,7 @@ class BatchTracker:
             if evaluator.sample_rate and seat.provider in BATCH_APIS
         }
         self.pending: dict[str, Batch] = {}  # not closed, as of the last poll
-        self.stuck: dict[str, str] = {}  # reason this run cannot collect a batch
+        self.stuck: dict[str, str] = {}  # why this run cannot collect a batch
         self.failed: dict[bytes, Vote] = {}  # votes that this run will not ask for again
         self._pipeline = pipeline
         self._persist = pipeline.committer.persist
@@ -72,7 +72,7 @@ class BatchTracker:
         try:
             target, body = await endpoint.api.prepare(batch.id, lines)
             lines.clear()
-            # Other processes assume that the request has ended by then, so it must.
+            # After this deadline, other processes treat the request as over.
             seconds = _SENDING_SECONDS + len(body) / _SENDING_BYTES_A_SECOND
             deadline = self._clock.time() + seconds
             if not await self._persist(partial(_mark_sent, batch, seconds)):
