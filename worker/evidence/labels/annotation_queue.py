@@ -168,12 +168,9 @@ def _candidates(
 def _hard_odds(rows: Sequence[Candidate]) -> list[float]:
     """Favour abstentions and narrow margins most, then the rarer verdict."""
     rarer = int(2 * sum(row.passed or 0 for row in rows) < len(rows))
-    return [
-        HARD_ODDS
-        if row.status == "abstained" or (row.margin is not None and row.margin < 0.5)
-        else (RARE_ODDS if row.passed == rarer else 1.0)
-        for row in rows
-    ]
+    hard = [it.status == "abstained" or (it.margin is not None and it.margin < 0.5) for it in rows]
+    odds = [RARE_ODDS if row.passed == rarer else 1.0 for row in rows]
+    return [HARD_ODDS if is_hard else other for is_hard, other in zip(hard, odds, strict=True)]
 
 
 def _starved_odds(rows: Sequence[Candidate], labels: dict[str | None, int]) -> list[float]:

@@ -17,7 +17,7 @@ class KnownEvaluator:
 
     name: str  # the evaluator's id, or `id/metric` if an external one needs telling apart
     judge_version: JudgeVersion
-    outside: bool = False
+    external: bool = False  # its outcomes are sent in by another tool
     expected: bool = False  # it is configured to sample, so it should have outcomes
     is_check: bool = False  # a configured code check
     other_versions: dict[str, int] = field(default_factory=dict)  # their outcome counts
@@ -25,7 +25,7 @@ class KnownEvaluator:
     @property
     def scope(self) -> Scope:
         judge = self.judge_version
-        return Scope(*judge.key, judge.metric if self.outside else None)
+        return Scope(*judge.key, judge.metric if self.external else None)
 
     @property
     def can_be_labelled(self) -> bool:
@@ -34,7 +34,7 @@ class KnownEvaluator:
     @property
     def can_be_validated(self) -> bool:
         """False for a code check, and for one of our judges that is no longer configured."""
-        return self.outside or self.can_be_labelled
+        return self.external or self.can_be_labelled
 
 
 def known_evaluators(

@@ -103,7 +103,7 @@ def figures_of(
     lost = sum(count.w for count in counts if count.status not in KEPT)
     scored = [count for count in counts if count.status == "scored"]
     rated = [count for count in scored if count.passed >= 0]
-    passing = _share(rated, lambda count: count.passed == 1, inflation)
+    passing = _share(rated, [count for count in rated if count.passed == 1], inflation)
     measured = sum(count.n for count in scored if count.basis == "measured")
     corrected = _corrected(counts, inflation, gold) if gold else None
     return Figures(
@@ -140,10 +140,7 @@ def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict
     return groups
 
 
-def _share(
-    counts: Sequence[Count], counted: Callable[[Count], bool], inflation: float
-) -> Rate | None:
-    part = list(filter(counted, counts))
+def _share(counts: Sequence[Count], part: Sequence[Count], inflation: float) -> Rate | None:
     weights = (sum(count.w for count in some) for some in (counts, part))
     squares = (inflation * sum(count.ww for count in some) for some in (counts, part))
     estimate = weighted_rate(WeightedSums(*weights, *squares))
@@ -153,12 +150,10 @@ def _share(
 def _pairs(judged: Sequence[Count], inflation: float) -> dict[str, Rate] | None:
     if not any(count.winner or count.flipped for count in judged):
         return None
-    shares = {
-        "a": _share(judged, lambda count: count.winner == "a", inflation),
-        "b": _share(judged, lambda count: count.winner == "b", inflation),
-        "tie": _share(judged, lambda count: count.winner == "tie", inflation),
-        "flipped": _share(judged, lambda count: bool(count.flipped), inflation),
-    }
+    shares = {}
+    for name in ("a", "b", "tie"):
+        shares[name] = _share(judged, [it for it in judged if it.winner == name], inflation)
+    shares["flipped"] = _share(judged, [it for it in judged if it.flipped], inflation)
     return {name: share for name, share in shares.items() if share}
 
 

@@ -106,7 +106,7 @@ def report_on(
         **msgspec.structs.asdict(figures_of(counts, inflation, gold)),
         metric=evaluator.judge_version.metric,
         eval_ver=scope.eval_ver,
-        outside=evaluator.outside,
+        outside=evaluator.external,
         other_versions=evaluator.other_versions,
         design_effect=inflation,
         by=by,

@@ -255,13 +255,11 @@ def _active(promotions: Sequence[StoredPromotion]) -> set[tuple[str | None, str 
 
 def _reasons(segments: Sequence[Segment]) -> list[str]:
     """The segments' reasons, each prefixed with its model unless all segments share it."""
-    reasons = (
-        reason
-        if all(reason in other.reasons for other in segments)
-        else f"{segment.model or NO_MODEL}: {reason}"
-        for segment in segments
-        for reason in segment.reasons
-    )
+    reasons = []
+    for segment in segments:
+        for reason in segment.reasons:
+            shared = all(reason in other.reasons for other in segments)
+            reasons.append(reason if shared else f"{segment.model or NO_MODEL}: {reason}")
     return list(dict.fromkeys(reasons))
 
 

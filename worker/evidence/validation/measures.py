@@ -118,9 +118,8 @@ def decided(rows: Sequence[GoldRow]) -> list[Judged]:
 
 
 def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
-    return (
-        verdict.winner == row.label if isinstance(row.label, str) else verdict.passed == row.passed
-    )
+    is_pair = isinstance(row.label, str)
+    return verdict.winner == row.label if is_pair else verdict.passed == row.passed
 
 
 def label_text(value: LabelValue | None) -> str:

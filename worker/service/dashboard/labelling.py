@@ -1,6 +1,6 @@
 """The labelling page. It is sent nothing that depends on a verdict until a row is answered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 
     key: str
     title: str
-    fields: dict[str, object]  # the label, as the outcomes route takes it
+    fields: Mapping[str, object]  # the label, as the outcomes route takes it
     tone: str = "info"
     meaning: str = ""
 
@@ -124,10 +124,8 @@ def _choices(judge: JudgeVersion) -> list[Choice]:
     meanings = method_of(judge.definition)["levels"]
     keys = list(map(str, levels)) if levels[0] >= 0 and levels[-1] <= 9 else [*_KEYS]
     keys += [""] * len(levels)
-    return [
-        Choice(
-            key, f"Level {level}", {"score": level, "levels": levels}, tone, meanings[str(level)]
-        )
-        for key, level in zip(keys, levels, strict=False)
-        for tone in ["good" if judge.passes(level) else "bad"]
-    ]
+    choices = []
+    for key, level in zip(keys, levels, strict=False):
+        fields, tone = {"score": level, "levels": levels}, "good" if judge.passes(level) else "bad"
+        choices.append(Choice(key, f"Level {level}", fields, tone, meanings[str(level)]))
+    return choices

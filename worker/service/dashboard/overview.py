@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -105,7 +105,6 @@ def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str
             waiting.get(evaluator.id, 0),
             service.evaluators.get(evaluator.id),
         )
-    first_day: date | None = datetime.fromtimestamp(since, UTC).date() if periods else None
     return {
         "cards": [card_of(db, each, ReportQuery(since), evals) for each in evaluators],
         "running": running,
@@ -113,7 +112,7 @@ def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str
         "total_cap": None if plan.total_cap is None else to_usd(plan.total_cap),
         "span": span,
         "spans": {name: title for name, (title, _, _) in _TIME_RANGES.items()},
-        "since": first_day,
+        "since": datetime.fromtimestamp(since, UTC).date() if periods else None,
     }
 
 

@@ -33,9 +33,8 @@ def compile_templates() -> None:
 
 def link(page: str, **parameters: object) -> str:
     """A relative URL, so that a proxy may serve the pages under any path."""
-    query = urlencode(
-        {k: v for k, v in parameters.items() if v not in (None, "")}, errors="replace"
-    )
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    query = urlencode(given, errors="replace")
     return f"./{page}?{query}" if query else f"./{page}"
 
 
@@ -76,8 +75,8 @@ def _answered(record: Record) -> Sequence[Section]:
 
 def _gist(record: Record) -> str:
     """The start of what the user last said."""
-    said = next((turn.text for turn in reversed(record.turns) if turn.role == "user"), None)
-    return (said or record.response or "")[:200]
+    prompt = next((turn.text for turn in reversed(record.turns) if turn.role == "user"), None)
+    return (prompt or record.response or "")[:200]
 
 
 _templates = Environment(

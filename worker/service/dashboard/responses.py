@@ -13,7 +13,7 @@ from venire.service.dashboard.rendering import compile_templates, link, render
 from venire.service.dashboard.sessions import ViewState, pages_are_on
 from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem
-from venire.store import Database, StoreUnavailable
+from venire.store import Database, Store, StoreUnavailable
 
 _ALLOW_SELF = ("style-src", "script-src", "img-src", "connect-src", "form-action")
 _ALLOW_NONE = ("default-src", "base-uri", "frame-ancestors")
@@ -55,10 +55,8 @@ async def page_from(
     request: Request, template: str, gather: Callable[[Database], dict[str, Any]]
 ) -> Response:
     """Read and render a page off the event loop, on the read connection."""
-    response: Response = await request.app.state.service.reader.read(
-        lambda db: page(request, template, **gather(db))
-    )
-    return response
+    reader: Store = request.app.state.service.reader
+    return await reader.read(lambda db: page(request, template, **gather(db)))
 
 
 class PageRoute(APIRoute):
