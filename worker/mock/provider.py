@@ -94,7 +94,7 @@ class MockProvider:
 
     def clear_script(self) -> None:
         with self._backend.lock:
-            self._backend.script.clear()
+            self._backend.script.rules.clear()
 
     def transport(self) -> httpx.AsyncBaseTransport:
         """Answers any host in this process, with no socket."""

@@ -111,21 +111,13 @@ class Script:
     """Rules with a count are played first, in order; of the others, the latest that matches."""
 
     def __init__(self) -> None:
-        self._counted: list[Rule] = []
-        self._permanent: list[Rule] = []
+        self.rules: list[Rule] = []  # in the order in which they are tried
 
     def add(self, rule: Rule) -> None:
-        if rule.times is None:
-            self._permanent.insert(0, rule)
-        else:
-            self._counted.append(rule)
-
-    def clear(self) -> None:
-        self._counted.clear()
-        self._permanent.clear()
+        self.rules.insert(sum(it.times is not None for it in self.rules), rule)
 
     def answer(self, request: Request) -> Answer | Failure:
-        for rule in (*self._counted, *self._permanent):
+        for rule in self.rules:
             if (scripted := rule.answer(request)) is not None:
                 return _as_answer(scripted)
         return DEFAULT

@@ -96,30 +96,26 @@ class Store:
 
     def _change(self, exclusive: bool, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         call = (change, *arguments)
-        with self._lock, self._noting_outages():
-            if self._in_doubt and self._db.committed(self._in_doubt.receipt):
-                self._confirmed.append(self._in_doubt._replace(confirmed_at=self._db.now))
-            self._in_doubt = None
-            for index, commit in enumerate(self._confirmed):
-                if commit.call == call and self._db.now < commit.confirmed_at + _RETRY_WINDOW:
-                    del self._confirmed[index]
-                    return cast(T, commit.result)
-            receipt = next(self._receipts)
-            with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
-                if self._in_outage:
-                    self._in_outage, self._db.recovered_at = False, self._db.now
-                result = change(self._db, *arguments)
-                self._in_doubt = _UncertainWrite(receipt, call, result)
-            self._in_doubt = None
-            return result
-
-    @contextmanager
-    def _noting_outages(self) -> Iterator[None]:
-        try:
-            yield
-        except StoreUnavailable:
-            self._in_outage = True
-            raise
+        with self._lock:
+            try:
+                if self._in_doubt and self._db.committed(self._in_doubt.receipt):
+                    self._confirmed.append(self._in_doubt._replace(confirmed_at=self._db.now))
+                self._in_doubt = None
+                for index, commit in enumerate(self._confirmed):
+                    if commit.call == call and self._db.now < commit.confirmed_at + _RETRY_WINDOW:
+                        del self._confirmed[index]
+                        return cast(T, commit.result)
+                receipt = next(self._receipts)
+                with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
+                    if self._in_outage:
+                        self._in_outage, self._db.recovered_at = False, self._db.now
+                    result = change(self._db, *arguments)
+                    self._in_doubt = _UncertainWrite(receipt, call, result)
+                self._in_doubt = None
+                return result
+            except StoreUnavailable:
+                self._in_outage = True
+                raise
 
     @cached_property
     def _one_thread(self) -> anyio.CapacityLimiter:

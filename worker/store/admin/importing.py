@@ -61,7 +61,6 @@ class Import:
             "label": self._labels,
             "pick": _picks,
             "attempt": _attempts,
-            "spend": _spend,
         }
         source = iter(lines)
         spend: list[Line] = []  # a correction must arrive with what it corrects
@@ -165,8 +164,7 @@ class Import:
 
 
 def _picks(db: Database, lines: Sequence[PickLine]) -> int:
-    sql = f"{_insert(PickLine)} ON CONFLICT DO NOTHING"
-    return _rows_added(db, PickLine, sql, lines)
+    return _rows_added(db, PickLine, f"{_insert(PickLine)} ON CONFLICT DO NOTHING", lines)
 
 
 def _attempts(db: Database, lines: Sequence[AttemptLine]) -> int:

@@ -152,14 +152,12 @@ def _count(
     counts: list[Count] = []
     for rows, parameters in sources:
         timed = rows.startswith(OUTCOME_ROWS)
-        counts += map(
-            Count._make,
-            db.query(
-                f"SELECT {start}, {tags}, {_GROUP_COLUMNS}, {_SUMMED} FROM {rows} AND {conditions}"
-                f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}",
-                [*parameters, *names, *[scope.since, scope.until] * timed],
-            ),
+        sql = (
+            f"SELECT {start}, {tags}, {_GROUP_COLUMNS}, {_SUMMED} FROM {rows} AND {conditions}"
+            f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}"
         )
+        values = [*parameters, *names, *[scope.since, scope.until] * timed]
+        counts += map(Count._make, db.query(sql, values))
     return counts
 
 
