@@ -26,6 +26,7 @@ from venire.pipeline import Options
 from venire.pipeline.bulk_queue import ThreadEvent
 from venire.pipeline.scoring.estimate import CostEstimate, estimate, require_batch_api
 from venire.plan import Evaluator, Plan, Postgres
+from venire.sources.hints import python_hints
 
 if TYPE_CHECKING:
     import httpx
@@ -110,7 +111,8 @@ class Venire:
         if not isinstance(records, Iterable | os.PathLike):
             raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
-        return estimate(plan, options, read_items(records, self._mapping), batch=batch)
+        with python_hints():
+            return estimate(plan, options, read_items(records, self._mapping), batch=batch)
 
     async def judge(self, record: Row, evaluator: str | None = None) -> Outcome:
         """Judge this record, sampled or not. Name the evaluator if there are several."""

@@ -2,9 +2,8 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC
 from itertools import count
 from pathlib import Path
@@ -13,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from venire.core import SetupError
 from venire.judges import Record
 from venire.pipeline.scoring.selector import UNREADABLE_SHOWN, Input
 from venire.sources import BadInput, Item, Reader, Skipped, Unreadable, read_records
 from venire.sources.assembly import is_judge_call
+from venire.sources.hints import python_hints
 from venire.sources.items import JUDGE_CALL, Parsed
 from venire.sources.parsing import plain
 from venire.sources.scratch import Occurrences
@@ -26,9 +25,6 @@ log = logging.getLogger("venire")
 
 Row = Mapping[str, Any] | Record
 File = str | os.PathLike[str]
-
-_MAP_OPTIONS = re.compile(r"(?:--map (?:\w+=[^\s;]+|'[^']+') ?)+")
-_MAP_OPTION = re.compile(r"--map (?:(\w+)=([^\s;]+)|'(\w+)=([^']+)')")
 
 _encode = msgspec.json.Encoder().encode
 _decode_record = msgspec.json.Decoder(Record).decode
@@ -45,10 +41,8 @@ def read_all(
     unreadable = count(1)
 
     def hand_over(item: Item) -> None:
-        if isinstance(item, Unreadable):
-            item = msgspec.structs.replace(item, why=in_python_terms(item.why))
-            if next(unreadable) <= UNREADABLE_SHOWN:
-                log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
+        if isinstance(item, Unreadable) and next(unreadable) <= UNREADABLE_SHOWN:
+            log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
         if not put([item]):
             raise _NoLongerWanted
 
@@ -59,18 +53,13 @@ def read_all(
             else:
                 yield f"records[{index}]", row
 
-    try:
-        with closing(Occurrences()) as occurrences:
-            if isinstance(source, str | os.PathLike):
-                items = read_records([Path(source)], mapping)
-            else:
-                items = Reader(mapping).read_many(documents(source, occurrences))
-            for item in items:
-                hand_over(item)
-    except _NoLongerWanted:
-        pass
-    except SetupError as error:
-        raise SetupError(in_python_terms(str(error))) from None
+    with python_hints(), suppress(_NoLongerWanted), closing(Occurrences()) as occurrences:
+        if isinstance(source, str | os.PathLike):
+            items = read_records([Path(source)], mapping)
+        else:
+            items = Reader(mapping).read_many(documents(source, occurrences))
+        for item in items:
+            hand_over(item)
 
 
 def read_items(source: Iterable[object] | File, mapping: Mapping[str, str]) -> Iterable[Input]:
@@ -89,23 +78,21 @@ def read_items(source: Iterable[object] | File, mapping: Mapping[str, str]) -> I
 
 class SingleReader:
     def __init__(self, mapping: Mapping[str, str]) -> None:
-        try:
+        with python_hints():
             self._reader = Reader(mapping)
-        except SetupError as error:
-            raise SetupError(in_python_terms(str(error))) from None
         self._lock = Lock()
 
     def read(self, row: Row) -> Record:
         if isinstance(row, Record):
             items = [Occurrences().identify(_checked(row, "record"))]
         else:
-            with self._lock:
+            with self._lock, python_hints():
                 items = list(self._reader.read(row, "record"))
         match items:
             case [Record() as record]:
                 return record
             case [Unreadable(why=why)]:
-                raise BadInput(f"The record cannot be read: {in_python_terms(why)}.")
+                raise BadInput(f"The record cannot be read: {why}.")
             case [Skipped(why=why)]:
                 raise BadInput(f"The record holds nothing to judge ({why}). `score` skips these.")
         raise BadInput(f"This holds {len(items)} records, and `judge` takes one. Use `score`.")
@@ -117,15 +104,6 @@ def snapshot(row: object) -> object:
         return row if isinstance(row, Record) else plain(row)
     except BadInput:
         return row  # the reader will say what is wrong with it
-
-
-def in_python_terms(message: str) -> str:
-    def as_argument(options: re.Match[str]) -> str:
-        found = _MAP_OPTION.findall(options[0])
-        mapping = dict(tuple(filter(None, groups)) for groups in found)
-        return f"mapping={mapping}{' ' * options[0].endswith(' ')}"
-
-    return _MAP_OPTIONS.sub(as_argument, message).replace("--map", "`mapping`")
 
 
 def _checked(record: Record, place: str) -> Item:

@@ -11,7 +11,7 @@ from venire.outcome import Outcome
 
 
 def check_out(out: Path, inputs: Iterable[object]) -> None:
-    """Find out before anything is spent or overwritten."""
+    """Refuse a bad path before anything is spent or overwritten."""
     if str(out) == "-":
         return
     paths = [Path(path).resolve() for path in inputs if isinstance(path, str | Path)]

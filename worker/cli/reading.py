@@ -1,4 +1,4 @@
-"""What the commands that read evidence from a store share."""
+"""Opens the store and parses times, for the commands that report on stored outcomes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

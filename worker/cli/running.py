@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def run_async(main: Callable[[], Awaitable[T]]) -> T:
-    # What has been imported stays; the collector need not keep walking it.
+    # Imported objects live until exit, so the garbage collector can skip them.
     gc.freeze()
     gc.set_threshold(20_000)
     return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})

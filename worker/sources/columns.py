@@ -1,12 +1,13 @@
 """Venire's own keys, the usual other names for them, and `--map`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from venire.core import SetupError
 from venire.sources.fragments import LABELS, Fields
+from venire.sources.hints import map_hint
 from venire.sources.items import UnknownSchema
 from venire.sources.parsing import embedded
 from venire.sources.values import ABSENT, folded, listing, lookup
@@ -72,11 +73,13 @@ class FieldMap:
         }
         order = self.paths.pop("dates", None)
         if order is not None and order not in _ORDERS:
-            raise SetupError("--map dates= takes dmy (day first) or mdy (month first).")
+            raise SetupError(
+                f"Write {map_hint(dates='dmy')} for day first, or mdy for month first."
+            )
         self.day_first = _ORDERS.get(order or "")
         if unknown := [field for field in self.paths if field not in _NAMES]:
             raise SetupError(
-                f"--map names no field of a record: {listing(unknown)}. "
+                f"{map_hint()} names no field of a record: {listing(unknown)}. "
                 f"The fields are {', '.join(_NAMES)}."
             )
 
@@ -137,20 +140,13 @@ class Columns:
         found = f"Keys found: {listing(self.keys)}."
         if self._clashes:
             causes = (f"{listing(keys)} could each be the {f}" for f, keys in self._clashes.items())
-            cure = _options((field, keys[0]) for field, keys in self._clashes.items())
+            cure = map_hint(**{field: keys[0] for field, keys in self._clashes.items()})
             return UnknownSchema(f"{'; '.join(causes)}. {found} Choose, as in {cure}")
-        cure = _options((field, "KEY") for field in self._needed)
+        cure = map_hint(**dict.fromkeys(self._needed, "KEY"))
         return UnknownSchema(
             f"no key is known to hold the {' or the '.join(self._needed)}. {found} "
             f"Name it with {cure} (a nested key is written a.b.0.c)"
         )
-
-
-def _options(pairs: Iterable[tuple[str, str]]) -> str:
-    return " ".join(
-        f"--map {field}={key}" if key.isidentifier() else f"--map {f'{field}={key}'!r}"
-        for field, key in pairs
-    )
 
 
 def side_fields(row: dict[str, Any]) -> Fields:

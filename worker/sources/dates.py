@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from venire.sources.hints import map_hint
 from venire.sources.items import BadInput
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -12,11 +13,6 @@ _NUMBER = re.compile(r"\d{1,20}([.,]\d+)?")
 _YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([./-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
 _ZONE_BEFORE_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)")
 _BLANKS = frozenset(("", "-", "null", "none", "nan", "nat", "n/a", "na"))
-
-_NOT_A_TIME = (
-    "its time is not a full date with a known zone; write it like 2026-01-31T09:30:00Z, "
-    "or leave times out with --map ts="
-)
 
 
 class AmbiguousDate(BadInput):
@@ -39,7 +35,10 @@ class Dates:
                 return moment
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
         except (ValueError, TypeError, ArithmeticError):
-            raise BadInput(_NOT_A_TIME) from None
+            raise BadInput(
+                "its time is not a full date with a known zone; write it like "
+                f"2026-01-31T09:30:00Z, or leave times out with {map_hint(ts='')}"
+            ) from None
 
     def _from_text(self, text: str) -> datetime | None:
         text = " ".join(text.split())
@@ -68,7 +67,7 @@ class Dates:
             return True
         raise AmbiguousDate(
             f"the date {match[0]} could be day first or month first; "
-            "say which with --map dates=dmy or --map dates=mdy"
+            f"say which with {map_hint(dates='dmy')} or {map_hint(dates='mdy')}"
         )
 
 

@@ -13,6 +13,7 @@ from venire.sources.columns import FieldMap, field_of
 from venire.sources.dates import AmbiguousDate, Dates
 from venire.sources.formats import STDIN, name_of, read_file
 from venire.sources.fragments import Span
+from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, Item, Parsed, UnknownSchema, Unreadable
 from venire.sources.reader import ReadScope
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
@@ -141,7 +142,7 @@ class Lookahead:
 
     def check_mapping(self) -> None:
         if self._keys and (fields := sorted(self._recogniser.unmatched)):
-            options = " ".join(f"--map {field}={self._map.paths[field]}" for field in fields)
+            options = map_hint(**{field: self._map.paths[field] for field in fields})
             raise SetupError(
                 f"{options} matches nothing in the first records. Keys found: "
                 f"{listing(self._keys)}. Correct the path (a nested key is written a.b.0.c)."

@@ -63,13 +63,13 @@ def _expect(wanted: bool, given: Outcome | Iterable[Outcome]) -> None:
 
 
 def _listed(outcomes: list[Outcome]) -> str:
-    lines = [_told(outcome) for outcome in outcomes[:_SHOWN]]
+    lines = [_describe(outcome) for outcome in outcomes[:_SHOWN]]
     if more := len(outcomes) - len(lines):
         lines.append(f"... and {more} more")
     return "\n".join(lines)
 
 
-def _told(outcome: Outcome) -> str:
+def _describe(outcome: Outcome) -> str:
     if outcome.status != "scored":
         what = f"gave no verdict on {outcome.req_id} ({outcome.status}, {outcome.cause})"
     else:

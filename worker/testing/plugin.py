@@ -39,4 +39,4 @@ def venire_replay(request: pytest.FixtureRequest) -> Iterator[Replay]:
     with Replay(path, record=request.config.getoption("venire_record")) as replay:
         yield replay
         if request.session.testsfailed > failed_before:
-            replay.missed.clear()  # the test has said so itself
+            replay.missed.clear()  # the test has failed with that error already

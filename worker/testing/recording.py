@@ -28,7 +28,7 @@ from venire.testing.sandbox import Sandbox
 from venire.transports import Call, CallError, CallErrorKind, Reply
 from venire.transports.client import ProviderClient
 
-_Lasting = Literal["TOO_LONG", "REFUSED", "REJECTED"]
+_PermanentError = Literal["TOO_LONG", "REFUSED", "REJECTED"]
 
 # Each test has a new store. Without this, each could spend the whole cap.
 _spent_on_recording: Counter[str] = Counter()
@@ -42,7 +42,7 @@ class _Entry(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """A reply, or a refusal of the request that would only be repeated."""
 
     reply: Reply | None = None
-    fault: _Lasting = "REJECTED"
+    fault: _PermanentError = "REJECTED"
     message: str = ""
 
     def play(self) -> Reply:
@@ -74,9 +74,11 @@ class Replay(Sandbox):
                 self._bought.add(self.store)
                 try:
                     self._replies[name] = _Entry(await real_send(client, call, stake))
-                except CallError as fault:
-                    if (kind := cast(_Lasting, fault.kind.name)) in get_args(_Lasting):
-                        self._replies[name] = _Entry(None, kind, str(fault))
+                except CallError as error:
+                    if (kind := cast(_PermanentError, error.kind.name)) in get_args(
+                        _PermanentError
+                    ):
+                        self._replies[name] = _Entry(None, kind, str(error))
                     raise
             return self._replies[name].play()
 

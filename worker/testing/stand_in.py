@@ -1,4 +1,4 @@
-"""Every provider, scripted."""
+"""A scripted mock of every provider, for the `venire_mock` fixture."""
 
 from dataclasses import replace
 
@@ -32,10 +32,10 @@ class _Scripted(httpx.AsyncBaseTransport):
         self._timeout = timeout
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        request.extensions = {"timeout": {"read": self._timeout}}  # passes on the test's clock
+        request.extensions = {"timeout": {"read": self._timeout}}  # measured on the test's clock
         try:
             return await self._mock.handle_async_request(request)
         except (httpx.TransportError, AssertionError):
             raise
-        except Exception as error:  # it must not pass for a provider's fault
+        except Exception as error:  # do not report it as the provider's error
             raise AssertionError(f"The mock's script raised {error!r}.") from error
