@@ -233,3 +233,15 @@ def test_a_database_url_is_not_taken_for_a_file(project, command):
 def test_a_cap_says_how_to_go_on(project, url, cap, arguments, cure):
     project.configure(settings(judge(cap=cap)))
     assert cure in project.run("score", project.log(rows(50)), *arguments, url=url).stdout
+
+
+def test_ctrl_c_ends_a_read_that_blocks(project):
+    project.configure()
+    with project.start("score", "-") as process:
+        # More than a pipe holds, so that the write returns only once the reading has begun.
+        process.stdin.write("".join(json.dumps(row) + "\n" for row in rows(2000, padding=400)))
+        process.stdin.flush()
+        assert project.store.exists()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+        assert "Traceback" not in process.stderr.read()
