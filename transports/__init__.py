@@ -2,9 +2,17 @@
 
 from venire.transports.backoff import Backoff, RetryPolicy
 from venire.transports.egress import Egress
-from venire.transports.errors import CallError, CallErrorKind
 from venire.transports.http.secrets import shown_variable
-from venire.transports.types import JUDGE_MARK, Call, Instructions, Reply, Seat, Usage
+from venire.transports.types import (
+    JUDGE_MARK,
+    Call,
+    CallError,
+    CallErrorKind,
+    Instructions,
+    Reply,
+    Seat,
+    Usage,
+)
 
 __all__ = [
     "JUDGE_MARK",

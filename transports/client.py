@@ -3,12 +3,11 @@
 from contextlib import AbstractContextManager
 
 from venire.core import Clock
-from venire.transports.errors import CallError, CallErrorKind
 from venire.transports.http.endpoint import Endpoint, HttpResponse
 from venire.transports.limits.retries import Retrier
 from venire.transports.limits.scheduler import EndpointScheduler
 from venire.transports.providers import Provider
-from venire.transports.types import Call, Reply
+from venire.transports.types import Call, CallError, CallErrorKind, Reply
 
 
 class ProviderClient:

@@ -52,7 +52,8 @@ class ClientPool:
         if client is None:
             provider = provider_for(seat)
             url, key = _resolve(provider, self._environ)
-            endpoint = self._endpoint(seat.egress, url, provider.headers(key), key, seat.timeout)
+            transport = self._transport or self._connections_to(seat.egress, url)
+            endpoint = Endpoint(transport, url, provider.headers(key), key, seat.timeout)
             client = ProviderClient(provider, endpoint, self._scheduler(url), self._clock)
             self._clients[seat] = client
         return client
@@ -69,24 +70,14 @@ class ClientPool:
         url = _permitted_url(egress, self._environ, endpoint_env)
         key = read_key(self._environ, api_key_env) if api_key_env else None
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        return self._endpoint(egress, url, headers, key, timeout)
+        transport = self._transport or self._connections_to(egress, url)
+        return Endpoint(transport, url, headers, key, timeout)
 
     async def aclose(self) -> None:
         for scheduler in self._schedulers.values():
             scheduler.close()
         for pool in self._connections.values():
             await pool.aclose()
-
-    def _endpoint(
-        self,
-        egress: Egress,
-        url: httpx.URL,
-        headers: Mapping[str, str],
-        key: str | None,
-        timeout: float,
-    ) -> Endpoint:
-        transport = self._transport or self._connections_to(egress, url)
-        return Endpoint(transport, url, headers, [key or ""], timeout)
 
     def _connections_to(self, egress: Egress, url: httpx.URL) -> httpx.AsyncBaseTransport:
         from venire.transports.http.connections import Connections  # aiohttp is slow to import

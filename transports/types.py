@@ -1,13 +1,15 @@
-"""What is sent to a provider, and what comes back."""
+"""What is sent to a provider, and the reply or error that comes back."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
 
+from venire.core import VenireError
 from venire.transports.egress import Egress
 
 Stop = Literal["done", "truncated", "refused", "other"]
@@ -71,10 +73,14 @@ class Call(msgspec.Struct, frozen=True, gc=False):
         head = b"%b%b%d:" % (self.seat.identity, self.instructions.digest, self.sample)
         return sha256(head + self.text.encode()).digest()[:16]
 
+    def size(self) -> int:
+        """The bytes of the text and the instructions."""
+        text = self.text if self.text.isascii() else self.text.encode(errors="replace")
+        return len(text) + len(self.instructions.encoded)
+
     def input_bound(self) -> int:
         """The most input tokens that can be billed: a token spans at least one byte."""
-        size = len(self.text) if self.text.isascii() else len(self.text.encode())
-        return size + len(self.instructions.encoded) + HIDDEN_INPUT_TOKENS
+        return self.size() + HIDDEN_INPUT_TOKENS
 
 
 class Usage(msgspec.Struct, frozen=True, gc=False):
@@ -92,3 +98,36 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     model: str | None = None
     detail: str = ""  # the provider's word for a stop other than "done"
     logprobs: tuple[tuple[str, float], ...] = ()  # (token, log probability), where asked for
+
+
+class CallErrorKind(Enum):
+    RATE_LIMITED = auto()  # wait and try again; uses up no retries
+    TRANSIENT = auto()  # 5xx, a broken connection, a garbled body
+    TIMEOUT = auto()
+    SCHEMA_REJECTED = auto()  # the server has no structured output: ask in plain JSON
+    TOO_LONG = auto()  # past the model's context
+    REFUSED = auto()  # a content filter
+    REJECTED = auto()  # this request would fail the same way again
+    FATAL = auto()  # every request would: a bad key, no credit, an unknown model or parameter
+
+
+class CallError(VenireError):
+    """One attempt brought no reply."""
+
+    def __init__(
+        self,
+        kind: CallErrorKind,
+        message: str,
+        *,
+        maybe_billed: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        # False only when the provider answered with an error or the request never left.
+        self.maybe_billed = maybe_billed
+        self.retry_after = retry_after
+
+
+class Unavailable(CallError):
+    """The endpoint is down or overloaded, whatever was asked of it."""

@@ -2,13 +2,13 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import httpx
 
-from venire.transports.errors import CallError, CallErrorKind, Unavailable
 from venire.transports.http.secrets import SecretMasker
+from venire.transports.types import CallError, CallErrorKind, Unavailable
 
 MOST_REPLY_BYTES = 8 * 2**20
 _MOST_CONNECT_SECONDS = 10.0
@@ -29,19 +29,18 @@ class Endpoint:
         transport: httpx.AsyncBaseTransport,
         url: httpx.URL,
         headers: Mapping[str, str],
-        secrets: Iterable[str],
+        key: str | None,
         timeout: float,
     ) -> None:
         self._transport = transport
         self._url = url.copy_with(username=None, password=None, fragment=None)
         self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "venire"})
-        login = (
-            b64encode(f"{url.username}:{url.password}".encode()).decode() if url.userinfo else ""
-        )
-        if login:
+        login = ""
+        if url.userinfo:
+            login = b64encode(f"{url.username}:{url.password}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
         self._headers.update(headers)
-        self.masker = SecretMasker(url, [*secrets, login])
+        self.masker = SecretMasker(url, [key or "", login])
         self._timeout = timeout
         self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
 
@@ -95,10 +94,9 @@ class Endpoint:
 
     def _unreachable(self, error: Exception) -> CallError:
         if "CERTIFICATE_VERIFY_FAILED" in str(error.__cause__):
+            why = "The endpoint's certificate is not trusted."
             cure = "For a private authority, set SSL_CERT_FILE."
-            return CallError(
-                CallErrorKind.FATAL, f"The endpoint's certificate is not trusted. {cure}"
-            )
+            return CallError(CallErrorKind.FATAL, f"{why} {cure}")
         message = f"Could not reach the endpoint: {error}. Check its address and that it is up."
         return Unavailable(CallErrorKind.TRANSIENT, self.masker.line(message))
 

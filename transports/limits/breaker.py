@@ -4,7 +4,7 @@ import math
 
 from venire.core import Clock
 from venire.transports.backoff import MOST_RETRY_AFTER, Backoff, RetryPolicy
-from venire.transports.errors import CallError
+from venire.transports.types import CallError
 
 _FAILURES_TO_OPEN = 3
 _MOST_PAUSE = 60.0

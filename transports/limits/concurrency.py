@@ -3,6 +3,7 @@
 import math
 
 _CUT = 0.9
+_FLOOR = 0.7
 # Finding the limit again costs a pause and a refused call, so it is not done sooner than this.
 _RECOVERY_PAUSES = 15
 _RECOVERY_CALLS = 40
@@ -26,8 +27,7 @@ class AdaptiveConcurrency:
         self._floor = self._ceiling = self._accepted = self._pause = 0.0
         self._grows_from = self._next_at = now
         self._successes = 0
-        self._last_cut = now, 0  # a time, and the successes until then
-        self._counted_from: tuple[float, int] | None = None
+        self._counted_from: tuple[float, int] | None = None  # a time, and the successes by then
         self._best_rate = 0.0
 
     def wait(self, in_flight: int, now: float) -> float:
@@ -55,18 +55,11 @@ class AdaptiveConcurrency:
     def cut(self, in_flight: int, pause: float, now: float) -> None:
         """Call on a round's first 429. Then call `refused` for each 429 of that round."""
         size = min(self._size(now), in_flight)
-        since, successes = self._last_cut
-        rate = (self._successes - successes) / (now - since + pause)
         self._ceiling = size * _CUT
-        self._floor = max(
-            min(size, 1) * 0.7,
-            min(self._ceiling, rate * self._latency),
-            min(1, self._latency / max(pause, 1) / 4),
-            # Some servers refuse a share of the calls however few are sent.
-            min(size, self._sustained_rate(in_flight, now) * self._latency * 0.7),
-        )
+        # Some servers refuse a share of the calls however few are sent: keep near their rate.
+        sustained = self._sustained_rate(in_flight, now) * self._latency
+        self._floor = max(min(size, 1) * _FLOOR, min(size, sustained * _FLOOR))
         self._accepted = in_flight
-        self._last_cut = now, self._successes
         self._pause, self._grows_from = pause, now + pause
 
     def refused(self) -> None:

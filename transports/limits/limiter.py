@@ -6,7 +6,6 @@ from operator import add
 
 from venire.core import Clock
 from venire.transports.backoff import RetryPolicy
-from venire.transports.errors import CallError, CallErrorKind
 from venire.transports.limits.breaker import CircuitBreaker
 from venire.transports.limits.concurrency import AdaptiveConcurrency
 from venire.transports.limits.token_bucket import (
@@ -18,7 +17,7 @@ from venire.transports.limits.token_bucket import (
     seconds_until,
 )
 from venire.transports.providers import PROVIDERS
-from venire.transports.types import Call, Seat, Usage
+from venire.transports.types import CallError, CallErrorKind, Seat, Usage
 
 _BYTES_A_TOKEN = 3  # on the safe side; headers and usage correct it
 
@@ -33,11 +32,6 @@ class Attempt:
     at: float
     sent: bool = False
     cap_share: float = 0  # the part of a daily cap that is lost if no response comes
-
-
-def likely_input_tokens(call: Call) -> int:
-    size = len(call.text) if call.text.isascii() else len(call.text.encode(errors="replace"))
-    return (size + len(call.instructions.encoded)) // _BYTES_A_TOKEN
 
 
 class ModelLimiter:
@@ -64,8 +58,8 @@ class ModelLimiter:
                 self._stated[unit] = min(known, bucket, key=lambda b: b.per_second)
         self._buckets = [*self._stated.values(), *self._reported.values()]
 
-    def load_of(self, seat: Seat, tokens: int) -> Load:
-        limit = seat.max_output_tokens
+    def load_of(self, seat: Seat, size: int) -> Load:
+        tokens, limit = size // _BYTES_A_TOKEN, seat.max_output_tokens
         output = self._last_output or limit
         counts_the_limit = PROVIDERS[seat.provider].counts_output_limit
         return 1, tokens + (limit if counts_the_limit else output), tokens, output

@@ -7,8 +7,8 @@ from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from venire.core import Clock
 from venire.transports.backoff import Backoff
-from venire.transports.errors import CallError, CallErrorKind, Unavailable
 from venire.transports.limits.breaker import CircuitBreaker
+from venire.transports.types import CallError, CallErrorKind, Unavailable
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from venire.core import Clock
 from venire.transports.backoff import RetryPolicy
-from venire.transports.limits.limiter import Attempt, ModelLimiter, likely_input_tokens
+from venire.transports.limits.limiter import Attempt, ModelLimiter
 from venire.transports.limits.token_bucket import Load
 from venire.transports.types import Call, Seat
 
@@ -42,7 +42,7 @@ _current_permit: ContextVar[Permit | None] = ContextVar("permit", default=None)
 class _Waiter(NamedTuple):
     ticket: int
     seat: Seat
-    tokens: int
+    size: int
     permit: asyncio.Future[Permit]
 
 
@@ -66,15 +66,15 @@ class EndpointScheduler:
         return self._limiters[name]
 
     async def permit(self, limiter: ModelLimiter, call: Call) -> Permit:
-        tokens = likely_input_tokens(call)
+        size = call.size()
         if not self._queues and self._in_flight < self.most:
-            load, now = limiter.load_of(call.seat, tokens), self._clock.monotonic()
+            load, now = limiter.load_of(call.seat, size), self._clock.monotonic()
             if limiter.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._would_starve_others(
                 limiter
             ):
                 return self._grant(limiter, load, now)
         permit: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
-        waiter = _Waiter(next(self._tickets), call.seat, tokens, permit)
+        waiter = _Waiter(next(self._tickets), call.seat, size, permit)
         self._queues.setdefault(limiter, deque()).append(waiter)
         self._admit()
         try:
@@ -92,7 +92,7 @@ class EndpointScheduler:
         if permit and permit.limiter is limiter and not permit.attempt.sent:
             attempt = permit.attempt
         else:
-            attempt = limiter.take(limiter.load_of(call.seat, likely_input_tokens(call)), now)
+            attempt = limiter.take(limiter.load_of(call.seat, call.size()), now)
         attempt.sent, attempt.at = True, now
         return attempt
 
@@ -124,7 +124,7 @@ class EndpointScheduler:
         while self._in_flight < self.most:
             now, soonest = self._clock.monotonic(), math.inf
             for waiter, limiter in self._heads():
-                load = limiter.load_of(waiter.seat, waiter.tokens)
+                load = limiter.load_of(waiter.seat, waiter.size)
                 wait = math.inf if self._would_starve_others(limiter) else limiter.wait(load, now)
                 if wait < _TOO_SHORT_TO_WAIT:
                     self._queues[limiter].popleft()

@@ -1,7 +1,7 @@
 """Anthropic: the Messages API and Message Batches."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 
@@ -194,14 +194,10 @@ class AnthropicBatches(BatchApi):
     def describe(self, document: bytes) -> RemoteBatch:
         return _remote(decoded(document, _Batch))
 
-    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
-        after = ""
-        while True:
-            page = decoded(await self.request("GET", f"{_ROOT}?limit=100{after}"), _Page)
-            yield [_remote(batch) for batch in page.data]
-            if not (page.has_more and page.data):
-                return
-            after = f"&after_id={page.data[-1].id}"
+    async def page(self, cursor: str) -> tuple[list[RemoteBatch], str]:
+        page = decoded(await self.request("GET", f"{_ROOT}?limit=100{cursor}"), _Page)
+        cursor = f"&after_id={page.data[-1].id}" if page.has_more and page.data else ""
+        return [_remote(batch) for batch in page.data], cursor
 
     async def is_named(self, remote: RemoteBatch, name: str, calls: int) -> bool | None:
         """A batch has no name here. Its calls' ids carry ours, and show once it has ended."""

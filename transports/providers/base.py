@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import msgspec
 
-from venire.transports.errors import CallError, CallErrorKind
 from venire.transports.providers.batch import BatchApi
 from venire.transports.providers.errors import error_from_response, read_error_body
 from venire.transports.providers.models import least_effort
 from venire.transports.providers.options import merged, option_names
-from venire.transports.types import Call, Instructions, Reply, Seat, Usage
+from venire.transports.types import Call, CallError, CallErrorKind, Instructions, Reply, Seat, Usage
 
 T = TypeVar("T")
 

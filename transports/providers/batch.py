@@ -6,12 +6,12 @@ Each target is a path relative to the seat's own endpoint. No URL in a reply is 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from venire.transports.errors import CallError, CallErrorKind
+from venire.transports.types import CallError, CallErrorKind
 
 if TYPE_CHECKING:
     from venire.transports.client import ProviderClient
@@ -25,7 +25,7 @@ Id = Annotated[str, msgspec.Meta(pattern=r"\A(batches/)?[\w-]{1,200}\Z")]
 
 NOTHING = msgspec.Raw(b"null")
 _LONGEST_REQUEST = 600.0
-_MOST_RESULT_BYTES = 512 * 2**20
+_MOST_READ = 512 * 2**20
 _CLOCK_SKEW = 6 * 3600
 _NO_ROOM = r"enqueued|token_limit_exceeded|maximum_requests_exceeded|exceeds the maximum size"
 
@@ -61,6 +61,7 @@ class NotFound(CallError):
 
 class BatchApi(ABC):
     root: ClassVar[str]  # the path under which a batch's id is found
+    lists_newest_first: ClassVar[bool] = True
     # Under every vendor's limits, and small enough to build in memory.
     most_calls: ClassVar = 10_000
     most_bytes: ClassVar = 16_000_000
@@ -91,8 +92,8 @@ class BatchApi(ABC):
         return self.describe(await self.request("GET", f"{self.root}/{remote_id}"))
 
     @abstractmethod
-    def pages(self) -> AsyncIterator[list[RemoteBatch]]:
-        """The account's batches, newest first."""
+    async def page(self, cursor: str) -> tuple[list[RemoteBatch], str]:
+        """A page of the account's batches, and the next cursor. The first and last are empty."""
 
     @abstractmethod
     def read(self, content: bytes) -> Iterator[BatchResult]: ...
@@ -106,11 +107,15 @@ class BatchApi(ABC):
         return results
 
     async def since(self, moment: float) -> AsyncIterator[RemoteBatch]:
-        async for page in self.pages():
-            for remote in page:
-                if remote.created_at < moment - _CLOCK_SKEW:
+        cursor = ""
+        while True:
+            batches, cursor = await self.page(cursor)
+            for remote in batches:
+                if self.lists_newest_first and remote.created_at < moment - _CLOCK_SKEW:
                     return
                 yield remote
+            if not cursor:
+                return
 
     async def is_named(self, remote: RemoteBatch, name: str, calls: int) -> bool | None:
         """Whether this is the batch of that name, or None if that cannot be told yet."""
@@ -121,10 +126,8 @@ class BatchApi(ABC):
         return []
 
     async def delete(self, target: str) -> None:
-        try:
+        with suppress(NotFound):
             await self.request("DELETE", target)
-        except NotFound:
-            return
 
     async def request(
         self,
@@ -135,30 +138,21 @@ class BatchApi(ABC):
         seconds: float = _LONGEST_REQUEST,
     ) -> bytes:
         endpoint = self.client.endpoint
-        answer = await endpoint.request(
-            method,
-            target,
-            body=body,
-            headers=headers,
-            most_bytes=_MOST_RESULT_BYTES,
-            timeout=seconds,
+        response = await endpoint.request(
+            method, target, body=body, headers=headers, most_bytes=_MOST_READ, timeout=seconds
         )
-        if 200 <= answer.status < 300:
-            return answer.body
-        if answer.status == 404:
-            raise NotFound(
-                CallErrorKind.FATAL, "HTTP 404: the endpoint has no such batch or batch API."
-            )
-        error = self.client.provider.error(*answer, 0.0)
-        message = endpoint.masker.line(str(error))
-        if error.kind in (CallErrorKind.RATE_LIMITED, CallErrorKind.TOO_LONG) or has_no_room(
-            message
-        ):
+        if 200 <= response.status < 300:
+            return response.body
+        if response.status == 404:
+            message = "HTTP 404: the endpoint has no such batch or batch API."
+            raise NotFound(CallErrorKind.FATAL, message)
+        error = self.client.provider.error(*response, 0.0)
+        kind, message = error.kind, endpoint.masker.line(str(error))
+        if kind in (CallErrorKind.RATE_LIMITED, CallErrorKind.TOO_LONG) or has_no_room(message):
             raise BatchTooLarge(CallErrorKind.RATE_LIMITED, message)
         # A server can fail after it has taken the batch.
-        raise CallError(
-            error.kind, message, maybe_billed=answer.status >= 500 or answer.status == 408
-        )
+        maybe_taken = response.status >= 500 or response.status == 408
+        raise CallError(kind, message, maybe_billed=maybe_taken)
 
 
 def has_no_room(problem: str) -> bool:

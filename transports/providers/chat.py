@@ -1,6 +1,7 @@
 """Chat completions, and batches of them in files: OpenAI's formats, which others copy."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 from uuid import uuid4
@@ -248,7 +249,11 @@ class FileBatches(BatchApi):
         files = decoded(await self.request("GET", f"{_FILES}?purpose=batch"), _Files).data
         return [f"{_FILES}/{file.id}" for file in files if file.filename == f"{name}.jsonl"]
 
-    async def upload(self, name: str, lines: Sequence[bytes]) -> str:
+    @abstractmethod
+    def start_fields(self, file_id: str) -> dict[str, Any]:
+        """The vendor's own fields in the request that starts a batch."""
+
+    async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
         boundary = uuid4().hex
         part = f"--{boundary}\r\ncontent-disposition: form-data; name="
         head = (
@@ -257,4 +262,6 @@ class FileBatches(BatchApi):
         )
         form = b"".join([head.encode(), *lines, f"\r\n--{boundary}--\r\n".encode()])
         headers = {"content-type": f"multipart/form-data; boundary={boundary}"}
-        return decoded(await self.request("POST", _FILES, form, headers), _File).id
+        file = decoded(await self.request("POST", _FILES, form, headers), _File)
+        shared = {"endpoint": CHAT_PATH, "metadata": {"venire": name}}
+        return self.root, msgspec.json.encode(self.start_fields(file.id) | shared)

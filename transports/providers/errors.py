@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from venire.transports.errors import CallError, CallErrorKind, Unavailable
+from venire.transports.types import CallError, CallErrorKind, Unavailable
 
 _MOST_READ = 8192
 

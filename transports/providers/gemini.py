@@ -1,7 +1,7 @@
 """Google's Gemini API: generateContent, and batches with inline requests and results."""
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 from urllib.parse import quote
@@ -229,6 +229,7 @@ class _Finished(msgspec.Struct):
 
 class GeminiBatches(BatchApi):
     root = _ROOT
+    lists_newest_first = False  # the order is not documented
 
     def line(self, call_id: bytes, body: bytes) -> bytes:
         return b'{"metadata":{"key":"%b"},"request":%b}' % (call_id, body)
@@ -242,20 +243,10 @@ class GeminiBatches(BatchApi):
     def describe(self, document: bytes) -> RemoteBatch:
         return _remote(decoded(document, _Operation))
 
-    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
-        after = ""
-        while True:
-            page = decoded(await self.request("GET", f"{_ROOT}/batches?pageSize=50{after}"), _Page)
-            yield [_remote(operation) for operation in page.operations]
-            if not page.next_page_token:
-                return
-            after = f"&pageToken={quote(page.next_page_token, safe='')}"
-
-    async def since(self, moment: float) -> AsyncIterator[RemoteBatch]:
-        """All of them: the order of the listing is not documented."""
-        async for page in self.pages():
-            for remote in page:
-                yield remote
+    async def page(self, cursor: str) -> tuple[list[RemoteBatch], str]:
+        page = decoded(await self.request("GET", f"{_ROOT}/batches?pageSize=50{cursor}"), _Page)
+        token = quote(page.next_page_token, safe="")
+        return list(map(_remote, page.operations)), token and f"&pageToken={token}"
 
     def read(self, content: bytes) -> Iterator[BatchResult]:
         output = decoded(content, _Finished).metadata.output

@@ -1,14 +1,12 @@
 """Mistral's chat completions and batch jobs."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from itertools import count
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import msgspec
 
 from venire.transports.providers.batch import BatchApi, Id, RemoteBatch, decoded
 from venire.transports.providers.chat import (
-    CHAT_PATH,
     BatchProblem,
     ChatProvider,
     FileBatch,
@@ -56,22 +54,14 @@ class MistralBatches(FileBatches):
     def line(self, call_id: bytes, body: bytes) -> bytes:
         return b'{"custom_id":"%b","body":%b}\n' % (call_id, body)
 
-    async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
-        batch = {
-            "input_files": [await self.upload(name, lines)],
-            "endpoint": CHAT_PATH,
-            "model": self.model,
-            "metadata": {"venire": name},
-        }
-        return self.root, msgspec.json.encode(batch)
+    def start_fields(self, file_id: str) -> dict[str, Any]:
+        return {"input_files": [file_id], "model": self.model}
 
     def describe(self, document: bytes) -> RemoteBatch:
         return decoded(document, _MistralBatch).described()
 
-    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
-        for number in count():
-            target = f"{self.root}?order_by=-created&page_size=100&page={number}"
-            page = decoded(await self.request("GET", target), _MistralPage)
-            if not page.data:
-                return
-            yield [batch.described() for batch in page.data]
+    async def page(self, cursor: str) -> tuple[list[RemoteBatch], str]:
+        number = int(cursor or 0)
+        target = f"{self.root}?order_by=-created&page_size=100&page={number}"
+        batches = decoded(await self.request("GET", target), _MistralPage).data or []
+        return [batch.described() for batch in batches], str(number + 1) if batches else ""

@@ -1,6 +1,6 @@
 """OpenAI's own API and Azure's copy of it."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -89,23 +89,13 @@ class OpenAIBatches(FileBatches):
         shape = b'{"custom_id":"%b","method":"POST","url":"%b","body":%b}\n'
         return shape % (call_id, CHAT_PATH.encode(), body)
 
-    async def prepare(self, name: str, lines: Sequence[bytes]) -> tuple[str, bytes]:
-        batch = {
-            "input_file_id": await self.upload(name, lines),
-            "endpoint": CHAT_PATH,
-            "completion_window": "24h",
-            "metadata": {"venire": name},
-        }
-        return self.root, msgspec.json.encode(batch)
+    def start_fields(self, file_id: str) -> dict[str, Any]:
+        return {"input_file_id": file_id, "completion_window": "24h"}
 
     def describe(self, document: bytes) -> RemoteBatch:
         return decoded(document, _OpenAIBatch).described()
 
-    async def pages(self) -> AsyncIterator[list[RemoteBatch]]:
-        after = ""
-        while True:
-            page = decoded(await self.request("GET", f"{self.root}?limit=100{after}"), _OpenAIPage)
-            yield [batch.described() for batch in page.data]
-            if not (page.has_more and page.data):
-                return
-            after = f"&after={page.data[-1].id}"
+    async def page(self, cursor: str) -> tuple[list[RemoteBatch], str]:
+        page = decoded(await self.request("GET", f"{self.root}?limit=100{cursor}"), _OpenAIPage)
+        cursor = f"&after={page.data[-1].id}" if page.has_more and page.data else ""
+        return [batch.described() for batch in page.data], cursor
