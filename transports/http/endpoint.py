@@ -35,6 +35,7 @@ class Endpoint:
         self._transport = transport
         self._url = url.copy_with(username=None, password=None, fragment=None)
         self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "venire"})
+        self._headers["host"] = url.netloc.decode()
         login = ""
         if url.userinfo:
             login = b64encode(f"{url.username}:{url.password}".encode()).decode()
@@ -59,9 +60,12 @@ class Endpoint:
         `target` is a path or a URL on this origin; without one, the endpoint itself.
         """
         url = self._url if target is None else self._on_this_origin(target)
-        request = httpx.Request(
-            method, url, headers=self._headers, content=body, extensions=self._extensions
-        )
+        # With `stream` httpx adds no headers of its own, and costs less CPU than with `content`.
+        stream = httpx.ByteStream(body)
+        request = httpx.Request(method, url, headers=self._headers, stream=stream)
+        request.headers["content-length"] = str(len(body))
+        request.extensions = self._extensions
+        request.read()
         if headers:
             request.headers.update(headers)
         seconds = timeout or self._timeout

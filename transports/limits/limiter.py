@@ -99,22 +99,19 @@ class ModelLimiter:
         if error.kind in (CallErrorKind.TRANSIENT, CallErrorKind.TIMEOUT):
             self.breaker.failed(error, attempt.round, now - attempt.at, attempt.cap_share)
         elif error.kind is CallErrorKind.RATE_LIMITED:
-            empty = self._read_limits(attempt, headers)
+            is_empty = self._read_limits(attempt, headers)
             pause = self.breaker.rate_limited(error, attempt.round)
             # Fewer calls in flight help only if no known limit or lasting outage explains the 429.
-            if pause is not None and not empty and self.breaker.openings < 3:
+            if pause is not None and not is_empty and self.breaker.openings < 3:
                 self._cut_in_round = attempt.round
                 self._concurrency.cut(max(1, self.in_flight), pause, now)
             if self._cut_in_round == attempt.round == self.breaker.round - 1:
                 self._concurrency.refused()
-            if error.retry_after is not None:
-                for bucket in empty:
-                    bucket.refused(error.retry_after, now)
 
-    def _read_limits(self, attempt: Attempt, headers: Mapping[str, str]) -> list[TokenBucket]:
-        """Update the buckets from the headers. Returns those too empty for this call."""
+    def _read_limits(self, attempt: Attempt, headers: Mapping[str, str]) -> bool:
+        """Update the buckets from the headers. Returns whether one had no room for it."""
         newest = attempt.taken_so_far[REQUESTS] > self._newest_report
-        empty = []
+        is_empty = False
         for header in rate_limit_headers(headers):
             unit = header.unit
             bucket = self._reported.get(unit)
@@ -127,6 +124,5 @@ class ModelLimiter:
                 taken_since = self._taken[unit] - attempt.taken_so_far[unit]
                 bucket.correct(header, reset, attempt.at, taken_since)
                 self._newest_report = attempt.taken_so_far[REQUESTS]
-            if header.remaining < attempt.load[unit]:
-                empty.append(bucket)
-        return empty
+            is_empty |= header.remaining < attempt.load[unit]
+        return is_empty

@@ -73,8 +73,6 @@ class TokenBucket:
         self._level = size
         self._at = now
         self._spare = self._most_seen = 0.0
-        self._full_at = now
-        self._refills_at_once = False
 
     @classmethod
     def stated(cls, unit: int, per_minute: int, now: float) -> "TokenBucket":
@@ -83,16 +81,11 @@ class TokenBucket:
 
     def wait(self, load: Load, now: float) -> float:
         short = min(load[self.unit] + self._spare, self.size) - self._level
-        if short <= 0:
-            return 0.0
-        if self._refills_at_once and now < self._full_at:
-            return self._full_at - now
-        return self._at + short / self.per_second - now
+        return self._at + short / self.per_second - now if short > 0 else 0.0
 
     def take(self, amount: float, now: float) -> None:
-        if not self._refills_at_once or now >= self._full_at:
-            self._level = min(self.size, self._level + (now - self._at) * self.per_second)
-            self._at = now
+        self._level = min(self.size, self._level + (now - self._at) * self.per_second)
+        self._at = now
         self._level = min(self.size, self._level - amount)
 
     def correct(self, header: RateLimitHeader, reset: float, at: float, taken_since: float) -> None:
@@ -106,8 +99,3 @@ class TokenBucket:
         self._level = header.remaining - taken_since
         self._at = at
         self._spare = self.size * _SPARE
-        self._full_at = at + reset
-
-    def refused(self, retry_after: float, now: float) -> None:
-        """Being told to wait for the reset shows a fixed window, not a steady refill."""
-        self._refills_at_once = retry_after > max(_ROUNDING, self._full_at - now - _ROUNDING)
