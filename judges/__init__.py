@@ -6,6 +6,7 @@ and `cascade` chains any of them.
 """
 
 from venire.judges.cascades import Stage, cascade
+from venire.judges.methods import METHODS
 from venire.judges.methods.base import Method
 from venire.judges.methods.pairwise import pairwise
 from venire.judges.methods.pointwise import pointwise
@@ -19,6 +20,7 @@ from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_che
 __all__ = [
     "CHECKS",
     "JUDGES",
+    "METHODS",
     "RUBRICS",
     "Ask",
     "Ballot",

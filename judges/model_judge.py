@@ -17,7 +17,7 @@ from venire.transports import Call, Reply, Seat
 
 DEFAULT_CONTEXT_TOKENS = 100_000
 CHARS_PER_TOKEN = 5  # more than real text averages, so what is refused would not have fitted
-MOST_SAMPLES = 99
+MAX_SAMPLES = 99
 _SMALLEST_WINDOW = 1000
 
 
@@ -30,8 +30,8 @@ class ModelJudge:
         max_chars: int | None,
         early_stop: bool = False,
     ) -> None:
-        if not 1 <= k <= MOST_SAMPLES:
-            raise SetupError(f"`self_consistency_k` must be from 1 to {MOST_SAMPLES}, not {k}.")
+        if not 1 <= k <= MAX_SAMPLES:
+            raise SetupError(f"`self_consistency_k` must be from 1 to {MAX_SAMPLES}, not {k}.")
         if max_chars is not None and max_chars < 1:
             raise SetupError(f"The characters to keep must be 1 or more, not {max_chars}.")
         self.kind = method.kind

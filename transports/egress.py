@@ -1,4 +1,4 @@
-"""The gate. Whatever opens a connection needs an `Egress`, and only consent makes one."""
+"""The egress gate: whatever opens a connection needs an `Egress`."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from venire.core import SetupError
 
 @dataclass(frozen=True, slots=True)
 class Egress:
+    """Permission to connect. `Settings.egress_for` makes it from one block's `external` key."""
+
     external: str
     hosts: frozenset[str] | None = None
 
@@ -14,7 +16,10 @@ class Egress:
         if self.external != "allow":
             raise SetupError("Nothing may leave this process without `external: allow`.")
 
+    def allows(self, host: str) -> bool:
+        return self.hosts is None or host.lower() in self.hosts
+
     def check(self, host: str, what: str) -> None:
-        """Refuse a host outside `egress.hosts`. `what` names it without giving it away."""
-        if self.hosts is not None and host.lower() not in self.hosts:
+        """Refuse a host outside `egress.hosts`. The error names `what`, never the host."""
+        if not self.allows(host):
             raise SetupError(f"The host of {what} is not in `egress.hosts`. Add it there.")

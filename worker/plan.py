@@ -1,6 +1,7 @@
 """A configuration, compiled to what the pipeline runs."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -48,14 +49,23 @@ class Evaluator:
     prices: Mapping[Seat, Price] = field(default_factory=dict)  # one for each of the judge's seats
     where: Where = field(default_factory=Where)
     same_family_allowed: bool = False
+    user_satisfaction: bool | None = None  # None leaves it to the rubric and the metric's name
 
     @cached_property
     def version(self) -> str:
         return eval_ver(self.judge)
 
 
+def means_user_satisfaction(metric: str) -> bool:
+    """True of `satisfied` and `user-satisfaction`, but not of `constraint-satisfaction`."""
+    pattern = "(judge|is|overall|end|user|customer)*satisf(ied|action)(score|rate|rating)?"
+    return bool(re.fullmatch(pattern, re.sub("[^a-z]", "", metric.lower())))
+
+
 @dataclass(frozen=True, slots=True)
 class Capture:
+    """What is kept of the judged text."""
+
     request: bool = False
     response: bool = False
     reasons: bool = True
@@ -80,4 +90,4 @@ class Plan:
     store: Path | Postgres  # a path is a SQLite file
     total_cap: Nanos | None = None
     capture: Capture = field(default_factory=Capture)
-    retention: float | None = None  # seconds that outcomes are kept; 0 is for ever, too
+    retention: float = 0  # seconds that outcomes are kept; 0 is for ever

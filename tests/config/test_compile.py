@@ -1,3 +1,4 @@
+import re
 from itertools import permutations
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import pytest
 from config.samples import DROP, HAIKU, LARGE, LOCAL, LUNA, NONEMPTY, changed, judged, panel
 
 from venire.budget import to_nanos
+from venire.config.schema.block import Block
+from venire.core import SetupError
+from venire.evidence.judge_version import JudgeVersion
 from venire.judges import Record, Verdict
 from venire.plan import Capture, Where
 from venire.transports import Usage
@@ -45,11 +49,66 @@ def test_every_egress_path_is_listed(load):
     ]
 
 
-def test_loading_fills_in_no_defaults(parse):
-    config = parse(judged())
-    assert config.settings.evals.validation.min_kappa is None
-    assert config.settings.evals.evaluators[0].judge.method is None
-    assert config.plan.capture == Capture(False, False, True, 720 * 3600)
+def test_absent_keys_take_their_defaults(parse):
+    config = parse(judged(), validation={"auto_validate": {"interval": "0s"}})
+    evals = config.settings.evals
+    assert (evals.validation.min_kappa, evals.validation.gold_sources) == (0.5, ("outcomes",))
+    assert (evals.validation.auto_validate.interval, evals.pacing.enabled) == (24 * 3600, True)
+    assert config.plan.evaluators[0].judge.seats[0].timeout == 60
+    assert config.plan.capture == Capture() == Capture(False, False, True, 720 * 3600)
+    assert config.settings.dashboard.capture.stated_ttl is None
+
+
+def test_a_stored_validation_is_compared_by_the_written_keys_alone(parse):
+    config = parse(judged(), validation={"min_kappa": 0.5})
+    found = JudgeVersion.of(config.plan.evaluators[0]).fingerprint(config.settings.evals.validation)
+    assert found == '{"metric":"judge-task-completion","min_kappa":0.5,"same_family":false}'
+
+
+@pytest.mark.parametrize(
+    ("metric", "keys", "gold", "warned"),
+    [
+        ("satisfied", {}, True, False),
+        ("User_Satisfaction", {}, True, False),
+        ("constraint-satisfaction", {}, False, True),
+        ("dissatisfied", {}, False, True),
+        ("constraint-satisfaction", {"user_satisfaction": False}, False, False),
+        ("satisfied", {"user_satisfaction": False}, False, False),
+        ("csat", {"user_satisfaction": True}, True, False),
+        (
+            "csat",
+            judged(method="pointwise-rubric", rubric={"id": "user-satisfaction"}),
+            True,
+            False,
+        ),
+    ],
+)
+def test_feedback_is_gold_only_for_user_satisfaction(parse, metric, keys, gold, warned):
+    config = parse(judged() | keys | {"metric": metric}, validation={"gold_sources": ["feedback"]})
+    version = JudgeVersion.of(config.plan.evaluators[0])
+    assert version.gold_sources(config.settings.evals.validation) == ("feedback",) * gold
+    assert ["user_satisfaction" in warning for warning in config.warnings] == [True] * warned
+
+
+def test_a_block_with_no_external_key_gets_no_egress(load):
+    class Forgetful(Block):
+        endpoint_env: str
+
+    settings = load(FULL).settings
+    assert "127.0.0.1" in settings.egress_for(settings.evals.alerts).hosts
+    with pytest.raises(SetupError, match="no `external` key"):
+        settings.egress_for(Forgetful(endpoint_env="SINK_URL"))
+
+
+def test_only_the_settings_make_an_egress():
+    root = Path(__file__).parents[2]
+    makers = [
+        path.relative_to(root).as_posix()
+        for folder in ("worker", "transports", "judges", "budget")
+        for path in (root / folder).rglob("*.py")
+        for _ in re.findall(r"\bEgress\(", path.read_text("utf-8"))
+    ]
+    assert makers == ["worker/config/schema/settings.py"]
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_no_message_repeats_a_secret_typed_as_a_value(tmp_path, canary):
 def test_no_message_repeats_a_secret_in_broken_yaml(load, line):
     text = "evals:\n evaluators:\n - judge:\n    " + line.replace("X", CANARIES[0])
     said = all_that_is_said(load, text)
-    assert "fault" in said
+    assert re.search(r"has \d+ error", said)
     assert "CANARY" not in said.upper()
 
 
@@ -162,6 +162,17 @@ def test_the_schema_accepts_every_key_and_refuses_mistakes(load):
         ((*first, "judge", "endpoint_env"), None),
     ]:
         assert not validator.is_valid(replaced(at, value)), at
+
+
+def test_the_schema_shows_defaults_as_they_would_be_written():
+    blocks = json_schema()["$defs"]
+    assert blocks["PassRateAlert"]["properties"]["window"]["default"] == "1h"
+    assert blocks["Pacing"]["properties"]["enabled"]["default"] is True
+    assert blocks["Validation"]["properties"]["gold_sources"]["default"] == ["outcomes"]
+    for block in blocks.values():
+        for key in block.get("properties", {}).values():
+            if "default" in key:
+                jsonschema.validate(key["default"], key | {"$defs": blocks})
 
 
 def test_every_key_is_in_the_docs():

@@ -172,10 +172,8 @@ def test_a_route_needs_the_dashboard(parse, faults, route):
     assert fault.path == f"evals.{route}"
 
 
-def test_faults_of_every_kind_are_reported_at_once_in_file_order(load, faults):
-    found = faults(
-        load,
-        """\
+def test_errors_come_in_file_order_first_of_single_keys_and_then_of_the_whole(load, faults):
+    text = """\
         tiers: [claude-opus-5]
         evals:
           evaluators:
@@ -185,25 +183,23 @@ def test_faults_of_every_kind_are_reported_at_once_in_file_order(load, faults):
                 external: true
                 model: claude-unheard-of
                 temprature: 0
-                rubric: {id: helpfulness}
             - 12
-          validation: {min_kappa: 0.1, min_kappa: 0.6}
-        """,
-    )
-    assert sorted((f.line, f.path.rpartition(".")[2]) for f in found) == [
-        (4, "max_usd_per_day"),
-        (5, "sample_rate"),
-        (6, "api_key_env"),
-        (6, "price"),
-        (7, "external"),
-        (8, "model"),
-        (9, "temprature"),
-        (10, "rubric"),
-        (11, "evaluators[1]"),
-        (12, "min_kappa"),
-        (12, "min_kappa"),
+          validation: {min_kappa: 0.6, min_kappa: 0.1}
+        """
+
+    def found():
+        return [(f.line, f.path.rpartition(".")[2]) for f in faults(load, text)]
+
+    assert found() == [
+        *((5, "sample_rate"), (7, "external"), (9, "temprature"), (10, "evaluators[1]")),
+        *((11, "min_kappa"), (11, "min_kappa")),
     ]
-    assert [f.line for f in found] == sorted(f.line for f in found)
+    fixes = {": 7": ": 1", "true": "allow", "temprature: 0": "", ", min_kappa: 0.1": ""}
+    for old, new in (fixes | {"12": "{id: unknown, sample_rate: 1}"}).items():
+        text = text.replace(old, new)
+    assert found() == [
+        *((4, "max_usd_per_day"), (6, "api_key_env"), (6, "price"), (8, "model"), (10, "id"))
+    ]
 
 
 @pytest.mark.parametrize("tier", ["claude-opus-5", {"model": "prod", "family": "Claude", "x": 1}])

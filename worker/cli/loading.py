@@ -23,7 +23,7 @@ def load_for_judging(path: Path, store: Path | None) -> Config:
 def open_store(config: Config | Storage, *, create: bool = False) -> Store:
     """Open the store, and erase text that is past `capture.ttl`, or hide it if read-only."""
     store = Store(config.plan.store if isinstance(config, Config) else config.store, create=create)
-    expire_text(store, config.settings.dashboard.capture.ttl)
+    expire_text(store, config.settings.dashboard.capture.stated_ttl)
     return store
 
 

@@ -32,7 +32,7 @@ def show(
     config: Config, host: str, port: int, files: Files, mapping: Mapping[str, str], as_json: bool
 ) -> None:
     """Serve the pages until stopped. Nothing is judged, and nothing is sent."""
-    if config.settings.dashboard.enabled is False:
+    if not config.settings.dashboard.enabled:
         raise SetupError("The pages are switched off. Take out `dashboard.enabled: false`.")
     with (
         listen(host, port) as listener,
@@ -41,7 +41,7 @@ def show(
         if not service.tokens.digests(""):
             raise SetupError("Nobody could sign in. Set VENIRE_ADMIN_TOKEN or VENIRE_READ_TOKEN.")
         for store in (service.store, service.reader):
-            expire_text(store, config.settings.dashboard.capture.ttl)
+            expire_text(store, config.settings.dashboard.capture.stated_ttl)
         with service.reader.reading() as db:
             viewing = ViewState(_read_log(db, files, mapping))
         server = HttpServer(service)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from venire.config.problems import ConfigError, KeyPath, Problem, spell
+from venire.config.problems import ConfigError, KeyPath, Problem, format_path
 from venire.core import SetupError
 
 MAX_BYTES = 1_000_000
@@ -186,7 +186,7 @@ class _Builder:
                 self._merge(mapping, value, line)
             elif key in written:
                 message = f"Repeats the key on line {written[key]}. Keep one of the two."
-                self._document.repeats.append(Problem(spell((*at, key)), line, message))
+                self._document.repeats.append(Problem(format_path((*at, key)), line, message))
             else:
                 mapping[key] = value
                 written[key] = lines[key] = line

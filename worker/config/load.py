@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,14 @@ from pydantic import ValidationError
 
 from venire.budget import to_nanos
 from venire.config.compile.egress import EgressAudit, EgressPath
-from venire.config.compile.entries import compile_evaluators
-from venire.config.compile.graders import Checks
+from venire.config.compile.evaluators import Checks, compile_evaluators
 from venire.config.compile.rules import check_settings
 from venire.config.document import Document, read_document
 from venire.config.messages import explain
-from venire.config.problems import ConfigError, Findings, in_file_order
-from venire.config.schema.block import rule
+from venire.config.problems import Abandoned, ConfigError, Findings, in_file_order
 from venire.config.schema.settings import Settings
 from venire.core import SetupError
 from venire.plan import Capture, Plan, Postgres
-from venire.transports import Egress
 
 DEFAULT_NAME = "venire.yaml"
 
@@ -32,7 +30,6 @@ class Config:
     plan: Plan
     state_dir: Path
     warnings: tuple[str, ...]
-    egress: Egress  # for `evals.alerts` and `evals.otel_export`, where they are present
     egress_paths: tuple[EgressPath, ...]
     unset_variables: tuple[str, ...]  # warnings too, but only of use before something is sent
 
@@ -74,21 +71,20 @@ def load_storage(path: Path, *, store: Path | None = None) -> Storage:
     """Find the store without compiling any judge. With `store`, `venire.yaml` need not exist."""
     optional = store is not None and path == Path(DEFAULT_NAME) and not path.exists()
     document = Document() if optional else read_document(path)
-    settings, findings = _validate(document)
-    if findings.faults:
-        raise ConfigError(str(path), in_file_order(findings.faults))
-    return _storage(settings, path.parent, store)
+    return _storage(_validate(document, str(path)), path.parent, store)
 
 
-def _validate(document: Document) -> tuple[Settings, Findings]:
+def _validate(document: Document, source: str) -> Settings:
+    """The first round of errors: each key by itself. Compiling is the second."""
     findings = Findings(document.line_of)
-    findings.faults += document.repeats
-    data = {} if document.data is None else document.data
+    findings.errors += document.repeats
     try:
-        return Settings.model_validate(data), findings
+        settings = Settings.model_validate({} if document.data is None else document.data)
     except ValidationError as failure:
         explain(failure, findings)
-    return Settings.salvage(data), findings
+    if findings.errors:  # raised out here, since pydantic's error holds what was typed
+        raise ConfigError(source, in_file_order(findings.errors))
+    return settings
 
 
 def _compile(
@@ -99,14 +95,14 @@ def _compile(
     environ: Mapping[str, str],
     checks: Checks,
 ) -> Config:
-    settings, findings = _validate(document)
+    settings, findings = _validate(document, source), Findings(document.line_of)
     check_settings(settings, findings)
-    exits = EgressAudit(_gate(settings), environ, findings)
-    with rule:
-        evaluators = compile_evaluators(settings, checks, exits, findings)
-    _open_other_exits(settings, exits, own_store=store is None)
-    if findings.faults:
-        raise ConfigError(source, in_file_order(findings.faults))
+    audit = EgressAudit(environ, findings)
+    with suppress(Abandoned):
+        evaluators = tuple(compile_evaluators(settings, checks, audit, findings))
+    _audit_other_paths(settings, audit, own_store=store is None)
+    if findings.errors:
+        raise ConfigError(source, in_file_order(findings.errors))
     storage = _storage(settings, base_dir, store)
     total = settings.evals.max_usd_per_day
     total_cap = None if total is None else to_nanos(total)
@@ -117,31 +113,24 @@ def _compile(
         ),
         state_dir=storage.state_dir,
         warnings=tuple(map(str, in_file_order(findings.warnings))),
-        egress=exits.gate,
-        egress_paths=tuple(exits.paths),
-        unset_variables=tuple(map(str, in_file_order(exits.unset.warnings))),
+        egress_paths=tuple(audit.paths),
+        unset_variables=tuple(map(str, in_file_order(audit.unset.warnings))),
     )
 
 
-def _gate(settings: Settings) -> Egress:
-    """Safe to share: each block that uses it is refused without its own `external: allow`."""
-    with rule:
-        if settings.egress.hosts is not None:
-            return Egress("allow", frozenset(settings.egress.hosts))
-    return Egress("allow")
-
-
-def _open_other_exits(settings: Settings, exits: EgressAudit, *, own_store: bool) -> None:
-    with rule:
-        if own_store:
-            exits.open(settings.store, ("store",), "url_env", "prompts, responses and outcomes")
-    with rule:
+def _audit_other_paths(settings: Settings, audit: EgressAudit, *, own_store: bool) -> None:
+    if own_store and (store := settings.store):
+        sends = "prompts, responses and outcomes"
+        audit.add(settings.egress_for(store), store, ("store",), "url_env", sends)
+    if alerts := settings.evals.alerts:
         sends = "evaluator ids, rates and spend"
-        exits.open(settings.evals.alerts, ("evals", "alerts"), "endpoint_env", sends)
-    with rule:
-        export = settings.evals.otel_export
-        sends = "outcomes with reasons" if export and export.reasons else "outcomes"
-        exits.open(export, ("evals", "otel_export"), "endpoint_env", sends)
+        audit.add(settings.egress_for(alerts), alerts, ("evals", "alerts"), "endpoint_env", sends)
+    if export := settings.evals.otel_export:
+        at, sends = (
+            ("evals", "otel_export"),
+            "outcomes with reasons" if export.reasons else "outcomes",
+        )
+        audit.add(settings.egress_for(export), export, at, "endpoint_env", sends)
 
 
 def _storage(settings: Settings, base_dir: Path, store: Path | None) -> Storage:
@@ -151,10 +140,12 @@ def _storage(settings: Settings, base_dir: Path, store: Path | None) -> Storage:
             "and name that in the configuration: `store: {external: allow, url_env: NAME}`."
         )
     # Unlike Path.expanduser, this does not raise for an unknown user.
-    folder = os.path.expanduser(settings.dashboard.state_dir or ".venire")  # noqa: PTH111
+    folder = os.path.expanduser(settings.dashboard.state_dir)  # noqa: PTH111
     state_dir = (base_dir / folder).absolute()
-    postgres = settings.store and Postgres(_gate(settings), settings.store.url_env)
-    capture = settings.dashboard.capture.model_dump(exclude={"path"}, exclude_none=True)
+    postgres = settings.store and Postgres(
+        settings.egress_for(settings.store), settings.store.url_env
+    )
+    capture = settings.dashboard.capture.model_dump(exclude={"path"})
     return Storage(
         settings, store or postgres or state_dir / "venire.db", state_dir, Capture(**capture)
     )

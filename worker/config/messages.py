@@ -1,13 +1,13 @@
-"""Turns pydantic's errors into causes and cures that repeat no value but a number."""
+"""Turns pydantic's errors into plain messages. None repeats a typed value, except a number."""
 
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from venire.config.problems import Findings, KeyPath, nearest, offer
+from venire.config.problems import Findings, KeyPath, nearest, suggest
 from venire.config.schema.block import NO_VALUE, Block, blocks_in
-from venire.config.schema.settings import HOMES, Settings
+from venire.config.schema.settings import SECTIONS, Settings
 
 _NO_CONSENT = "Nothing may leave this process without consent. Write exactly `external: allow`."
 _MISSING = {
@@ -44,14 +44,14 @@ _BY_TYPE = {
 def explain(failure: ValidationError, findings: Findings) -> None:
     errors = failure.errors(include_url=False)
     misspelt = {_meant(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
-    holders = {error["loc"][:size] for error in errors for size in range(len(error["loc"]))}
+    parents = {error["loc"][:size] for error in errors for size in range(len(error["loc"]))}
     for error in errors:
         at, kind = error["loc"], error["type"]
-        # A list whose items are faulty is also too short, and a misspelt key is also missing.
-        if not (kind == "too_short" and at in holders) and not (
+        # A list whose items are invalid is also too short, and a misspelt key is also missing.
+        if not (kind == "too_short" and at in parents) and not (
             kind == "missing" and at in misspelt
         ):
-            findings.fault(tuple(key for key in at if key != "[key]"), _message(error))
+            findings.error(tuple(key for key in at if key != "[key]"), _message(error))
 
 
 def _message(error: ErrorDetails) -> str:
@@ -82,17 +82,17 @@ def _unknown_key(at: KeyPath) -> str:
     key, known = str(at[-1]), _block_at(at[:-1]).model_fields
     if key in _NEVER_WRITTEN and "endpoint_env" in known:
         return _NEVER_WRITTEN[key].format("endpoint_env")
-    homes = [place for place, block in HOMES.items() if key in block.model_fields]
-    if homes and _block_at(at[:-1]).shared and key != "enabled":
-        return f"Belongs {homes[0]}. Indent it there."
+    sections = [place for place, block in SECTIONS.items() if key in block.model_fields]
+    if sections and _block_at(at[:-1]).shared and key != "enabled":
+        return f"Belongs {sections[0]}. Indent it there."
     if key == "enabled" and at[-2:-1] == ("evals",):
-        return "There is no master switch. Remove it; `sample_rate: 0` rests an evaluator."
-    if len(at) > 2 and not nearest(key, known, 0.8) and (home := _home(at)):
-        return f"Unknown key here. It belongs {home}."
-    return f"Unknown key. {offer(key, known)}"
+        return "There is no master switch. Remove it; `sample_rate: 0` pauses an evaluator."
+    if len(at) > 2 and not nearest(key, known, 0.8) and (place := _right_place(at)):
+        return f"Unknown key here. It belongs {place}."
+    return f"Unknown key. {suggest(key, known)}"
 
 
-def _home(at: KeyPath) -> str | None:
+def _right_place(at: KeyPath) -> str | None:
     """Where a key belongs that is indented one level too far, or not far enough."""
     key, block = at[-1], _block_at(at[:-1])
     for name, field in block.model_fields.items():

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from venire.core import SetupError
 
 KeyPath: TypeAlias = tuple[str | int, ...]
+_Block = TypeVar("_Block")
+_Built = TypeVar("_Built")
 
-# A slip such as `{api_key_env:sk-…}` turns a secret into a key, so only plain words are shown.
+# A typo such as `{api_key_env:sk-…}` turns a secret into a key, so only plain words are shown.
 _PLAIN_KEY = re.compile(r"[A-Za-z_]{1,30}|[a-z]{3,12}([ -][a-z]{1,9}){1,3}")
 
 
@@ -18,7 +20,7 @@ _PLAIN_KEY = re.compile(r"[A-Za-z_]{1,30}|[a-z]{3,12}([ -][a-z]{1,9}){1,3}")
 class Problem:
     path: str
     line: int | None
-    message: str  # the cause and the cure
+    message: str  # what is wrong, and how to fix it
 
     def __str__(self) -> str:
         line = f"line {self.line}" if self.line else ""
@@ -26,7 +28,7 @@ class Problem:
 
 
 class ConfigError(SetupError):
-    """Every fault of a configuration, each with its path, line and cure."""
+    """The errors in a configuration, each with its path, its line and how to fix it."""
 
     def __init__(self, source: str, problems: Sequence[Problem]) -> None:
         super().__init__(source, problems)
@@ -34,43 +36,60 @@ class ConfigError(SetupError):
         self.problems = tuple(problems)
 
     def __str__(self) -> str:
-        count = f"{len(self.problems)} fault{'s' * (len(self.problems) > 1)}"
+        count = f"{len(self.problems)} error{'s' * (len(self.problems) > 1)}"
         return "\n  ".join([f"{self.source} has {count}:", *map(str, self.problems)])
 
 
-class Reported(Exception):
-    """What was asked for is faulty, and that has been reported."""
+class Abandoned(Exception):
+    """Stops compiling one entry. Its error is already in the `Findings`."""
 
 
 class Findings:
-    """Collects faults and warnings, so that all are reported at once."""
+    """Collects errors and warnings, so that they are reported together."""
 
-    def __init__(self, line_of: Callable[[KeyPath], int | None] = lambda _: None) -> None:
+    def __init__(self, line_of: Callable[[KeyPath], int | None]) -> None:
         self.line_of = line_of
-        self.faults: list[Problem] = []
+        self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
 
-    def fault(self, at: KeyPath, message: str) -> None:
-        self.faults.append(Problem(spell(at), self.line_of(at), message))
+    def error(self, at: KeyPath, message: str) -> None:
+        self.errors.append(Problem(format_path(at), self.line_of(at), message))
 
     def warn(self, at: KeyPath, message: str) -> None:
-        self.warnings.append(Problem(spell(at), self.line_of(at), message))
+        self.warnings.append(Problem(format_path(at), self.line_of(at), message))
+
+    def fatal(self, at: KeyPath, message: str) -> Abandoned:
+        """Record an error that the entry cannot be compiled with. Raise the result."""
+        self.error(at, message)
+        return Abandoned()
 
     @contextmanager
     def catching(self, at: KeyPath) -> Iterator[None]:
-        """Gives a place in the file to the refusal of a lower layer."""
+        """Report a lower layer's `SetupError` at this key."""
         try:
             yield
         except SetupError as error:
-            self.fault(at, str(error))
-            raise Reported from None
+            raise self.fatal(at, str(error)) from None
+
+
+def compile_each(
+    blocks: Sequence[_Block], at: KeyPath, build: Callable[[_Block, KeyPath], _Built]
+) -> list[_Built]:
+    """Compile a list. Every entry is tried, so that one's error does not hide the next one's."""
+    built = []
+    for index, block in enumerate(blocks):
+        with suppress(Abandoned):
+            built.append(build(block, (*at, index)))
+    if len(built) < len(blocks):
+        raise Abandoned
+    return built
 
 
 def in_file_order(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0)
 
 
-def spell(at: KeyPath) -> str:
+def format_path(at: KeyPath) -> str:
     def step(key: str | int) -> str:
         if isinstance(key, int):
             return f"[{key}]"
@@ -85,8 +104,8 @@ def nearest(typed: str, known: Iterable[str], cutoff: float = 0.6) -> str | None
     return next(iter(get_close_matches(typed[:80].lower(), list(known), 1, cutoff)), None)
 
 
-def offer(typed: str, known: Iterable[str]) -> str:
-    """The cure for a name that is not known. It never repeats what was typed."""
+def suggest(typed: str, known: Iterable[str]) -> str:
+    """What to write in place of an unknown name. It never repeats what was typed."""
     names = list(known)
     if match := nearest(typed, names):
         return f"Did you mean `{match}`?"

@@ -11,7 +11,7 @@ from venire.core import SetupError
 from venire.judges import RUBRICS, Judge
 from venire.judges.cascades import Cascade
 from venire.judges.protocol import Kind
-from venire.plan import Evaluator, Plan
+from venire.plan import Evaluator, Plan, means_user_satisfaction
 from venire.store import Database
 from venire.store.evidence.labels import external_judges
 
@@ -31,6 +31,7 @@ class JudgeVersion:
     criteria: str | None = None
     definition: Judge | None = None  # None unless it is configured
     same_family_allowed: bool = False
+    user_satisfaction: bool | None = None
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> Self:
@@ -47,6 +48,7 @@ class JudgeVersion:
             method.get("criteria"),
             judge,
             evaluator.same_family_allowed,
+            evaluator.user_satisfaction,
         )
 
     @property
@@ -66,8 +68,10 @@ class JudgeVersion:
 
     def fingerprint(self, settings: Validation) -> str:
         """The settings, apart from the judge's version, that can change a validation's result."""
-        keys = settings.model_dump(mode="json", exclude={"auto_validate"}, exclude_none=True)
+        keys = settings.model_dump(mode="json", exclude={"auto_validate"}, exclude_unset=True)
         more = {"metric": self.metric, "same_family": self.same_family_allowed}
+        if self.user_satisfaction is not None:
+            more["user_satisfaction"] = self.user_satisfaction
         return msgspec.json.encode(keys | more, order="sorted").decode()
 
     def passes(self, value: LabelValue) -> bool:
@@ -77,12 +81,11 @@ class JudgeVersion:
 
     def gold_sources(self, settings: Validation) -> tuple[str, ...]:
         """End users' feedback says only whether they were satisfied."""
-        asks_that = (
-            "satisf" in self.metric.lower()
-            or self.criteria == RUBRICS["user-satisfaction"].criteria
-        )
-        allowed = settings.gold_sources or ("outcomes",)
-        return tuple(source for source in allowed if source != "feedback" or asks_that)
+        asks_that = self.user_satisfaction
+        if asks_that is None:
+            built_in = self.criteria == RUBRICS["user-satisfaction"].criteria
+            asks_that = built_in or means_user_satisfaction(self.metric)
+        return tuple(it for it in settings.gold_sources if it != "feedback" or asks_that)
 
 
 def method_of(judge: Judge) -> Any:

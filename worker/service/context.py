@@ -15,8 +15,6 @@ from venire.service.metrics import Metrics
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.store import Store
 
-MAX_BACKLOG = 100_000
-
 
 @dataclass(eq=False)
 class ServiceContext:
@@ -44,7 +42,7 @@ class ServiceContext:
 
     @property
     def max_backlog(self) -> int:
-        return self.config.settings.evals.backlog.max_requests or MAX_BACKLOG
+        return self.config.settings.evals.backlog.max_requests
 
     @classmethod
     @contextmanager

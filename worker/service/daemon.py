@@ -154,7 +154,7 @@ def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
     pool = ClientPool(concurrency=1, clock=Clock(), environ=environ)
     for block in (alerts, export):
         if block:
-            pool.endpoint(config.egress, block.endpoint_env)
+            pool.endpoint(config.settings.egress_for(block), block.endpoint_env)
     if export and export.headers_env:
         read_headers(environ, export.headers_env)
 

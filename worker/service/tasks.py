@@ -21,7 +21,6 @@ from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.sinks.alerts import (
-    WINDOW,
     Webhook,
     observe_pass_rates,
     observe_process,
@@ -168,7 +167,7 @@ async def check_pass_rates(service: ServiceContext) -> None:
 
 
 def _pass_rate_interval(evals: Evals) -> float | None:
-    windows = [floor.window or WINDOW for floor in evals.alerts.pass_rate] if evals.alerts else []
+    windows = [floor.window for floor in evals.alerts.pass_rate] if evals.alerts else []
     # A check reads much of a window's outcomes, so a longer window is checked less often.
     return min(max(1, min(windows) / 120), 60) if windows else None
 
@@ -191,7 +190,7 @@ async def _validate(service: ServiceContext) -> None:
 
 def _validation_interval(evals: Evals) -> float | None:
     auto, most = evals.validation.auto_validate, VALIDATION_POLL_SECONDS
-    return min(auto.interval or most, most) if auto.enabled else None
+    return min(auto.interval, most) if auto.enabled else None
 
 
 async def _calibrate(service: ServiceContext) -> None:

@@ -61,7 +61,7 @@ def import_(
     with open_store(storage, create=True) as opened:
         merge = Import(opened, storage.capture)
         merge.run(reader)
-        expire_text(opened, storage.settings.dashboard.capture.ttl)
+        expire_text(opened, storage.settings.dashboard.capture.stated_ttl)
     if merge.demoted:
         warn(f"{merge.demoted:,} outcomes are `reported` here until `venire validate` has run.")
     if merge.read["body"] and not (storage.capture.request or storage.capture.response):

@@ -39,7 +39,7 @@ def describe(config: Config) -> dict[str, Any]:
             for evaluator in plan.evaluators
         ],
         "max_usd_per_day": config.settings.evals.max_usd_per_day,
-        "auto_validate": bool(config.settings.evals.validation.auto_validate.enabled),
+        "auto_validate": config.settings.evals.validation.auto_validate.enabled,
         "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
         "egress": config.egress_paths,
         "warnings": [*config.warnings, *config.unset_variables],

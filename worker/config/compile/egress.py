@@ -1,11 +1,12 @@
 """Every way that data can leave the process, and the variables that each needs."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from venire.config.problems import Findings, KeyPath, Reported, spell
-from venire.config.schema.block import Block, rule
+from venire.config.problems import Abandoned, Findings, KeyPath, format_path
+from venire.config.schema.block import Block
 from venire.transports import Egress, Seat, shown_variable
 
 _VARIABLE_KEYS = ("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env")
@@ -21,42 +22,39 @@ class EgressPath:
 
 
 class EgressAudit:
-    def __init__(self, gate: Egress, environ: Mapping[str, str], findings: Findings) -> None:
+    """Lists the egress paths, and checks each one's variables and host."""
+
+    def __init__(self, environ: Mapping[str, str], findings: Findings) -> None:
         self.paths: list[EgressPath] = []
         self.unset = Findings(findings.line_of)
         self._environ = environ
         self._findings = findings
-        self.gate = gate
 
     def value(self, name: str | None) -> str | None:
         return (name and self._environ.get(name, "").strip()) or None
 
     def note_unset(self, block: Block, at: KeyPath) -> None:
         for key in filter(block.given, _VARIABLE_KEYS):
-            with rule:
-                if not self.value(name := getattr(block, key)):
-                    shown = shown_variable(name, key)
-                    message = f"{shown} is not set. Export it before you send anything."
-                    self.unset.warn((*at, key), message[0].upper() + message[1:])
+            if not self.value(name := getattr(block, key)):
+                shown = shown_variable(name, key)
+                message = f"{shown} is not set. Export it before you send anything."
+                self.unset.warn((*at, key), message[0].upper() + message[1:])
 
-    def to_variable(self, block: Block, at: KeyPath, key: str) -> str:
-        """Check the host that a variable holds, if it is set, and say where the path leads."""
+    def to_variable(self, egress: Egress, block: Block, at: KeyPath, key: str) -> str:
+        """Check the host that a variable holds, if it is set, and describe the destination."""
         name = getattr(block, key)
-        if (host := _host_of(self.value(name))) and not self._allows(host):
-            self._findings.fault(
-                (*at, key), "The host in this variable is not in `egress.hosts`. Add it there."
-            )
-            raise Reported
+        if (host := _host_of(self.value(name))) and not egress.allows(host):
+            message = "The host in this variable is not in `egress.hosts`. Add it there."
+            raise self._findings.fatal((*at, key), message)
         return f"the URL in {shown_variable(name, key)}"
 
-    def to_vendor(self, host: str, at: KeyPath) -> str:
-        if not self._allows(host):
+    def to_vendor(self, egress: Egress, host: str, at: KeyPath) -> str:
+        if not egress.allows(host):
             message = f"Calls {host}, which is not in `egress.hosts`. Add it there."
-            self._findings.fault((*at, "model"), message)
-            raise Reported
+            raise self._findings.fatal((*at, "model"), message)
         return host
 
-    def rehearse(self, seat: Seat, at: KeyPath) -> None:
+    def check_seat(self, seat: Seat, at: KeyPath) -> None:
         """Refuse now what sending would: a malformed key or URL, or a proxy that is not allowed."""
         if all(self.value(name) for name in (seat.api_key_env, seat.endpoint_env) if name):
             from venire.transports.pool import check_seat  # brings in the HTTP client
@@ -64,13 +62,13 @@ class EgressAudit:
             with self._findings.catching(at):
                 check_seat(seat, self._environ)
 
-    def open(self, block: Block | None, at: KeyPath, key: str, sends: str) -> None:
-        if block is not None:
-            self.note_unset(block, at)
-            self.paths.append(EgressPath(spell(at), self.to_variable(block, at, key), sends))
-
-    def _allows(self, host: str) -> bool:
-        return self.gate.hosts is None or host in self.gate.hosts
+    def add(self, egress: Egress, block: Block, at: KeyPath, key: str, sends: str) -> None:
+        """List a path that is not a judge's."""
+        self.note_unset(block, at)
+        with suppress(Abandoned):
+            self.paths.append(
+                EgressPath(format_path(at), self.to_variable(egress, block, at, key), sends)
+            )
 
 
 def _host_of(url: str | None) -> str | None:

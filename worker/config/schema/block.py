@@ -1,72 +1,44 @@
-"""The base of every block of keys, and how one that is partly wrong is still examined.
+"""The base classes of every block of keys."""
 
-A faulty configuration is validated a second time to salvage it. A salvaged block lacks its faulty
-values, and reading one raises `Reported`. So a rule that needs such a value is skipped, and every
-other rule still runs: all faults are found at once, and none is an echo of another.
-"""
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, get_args
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, get_args
-
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
-from venire.config.problems import Reported, nearest
+from venire.config.problems import nearest
+from venire.config.schema.values import Allow
 
-_T = TypeVar("_T")
-
-# Fails every key's check. Taken as absent, an empty `endpoint_env:` or cap would fail open.
+# Stands in for a key with no value, and fails its validation. If such a key counted as absent,
+# an empty `endpoint_env:` would call the vendor, and an empty cap would be no cap.
 NO_VALUE = object()
-
-rule = suppress(Reported)
-
-
-def attempt(action: Callable[..., _T], *arguments: object) -> _T | None:
-    with rule:
-        return action(*arguments)
-    return None
 
 
 class Block(BaseModel):
-    """An absent key is None, or an empty block or list. Whoever reads it applies its default."""
+    """A key declares its default here. It is None only if it has none, or one that varies."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True
     )
 
-    # A block that is shared with the gateway ignores other keys, unless they look like ours.
+    # A block that is shared with the gateway ignores unknown keys, unless they look like ours.
     shared: ClassVar[bool] = False
 
     @classmethod
-    def salvage(cls, raw: object) -> Self:
-        return cls.model_validate(raw, context={"salvage": True})
-
-    @classmethod
     def resembles(cls, key: object, value: object) -> bool:
+        """Whether an unknown key was probably meant as one of ours."""
         match = nearest(str(key), cls.model_fields, 0.8)
         return match is not None and abs(len(match) - len(str(key))) <= 1
 
     def given(self, key: str) -> bool:
-        """Whether the key was written, be its value good or not."""
-        if not vars(self):  # what was written is no block at all
-            raise Reported
+        """Whether the key was written, and not left to its default."""
         return key in self.model_fields_set
 
-    @model_validator(mode="wrap")
+    @model_validator(mode="before")
     @classmethod
-    def _read(cls, raw: Any, check: Callable[[Any], Self], info: ValidationInfo) -> Self:
+    def _select_keys(cls, raw: Any) -> Any:
         if not isinstance(raw, Mapping):
-            return cls._lacking(set(cls.model_fields), {}) if info.context else check(raw)
+            return raw
         fields, written = cls.model_fields, {}
         for key, value in raw.items():
             if key not in fields and cls.shared and not cls.resembles(key, value):
@@ -75,40 +47,17 @@ class Block(BaseModel):
                 written[key] = value
             elif key not in fields or not _may_be_empty(fields[key]):
                 written[key] = NO_VALUE
-        return cls._salvaged(written, info.context) if info.context else check(written)
+        return written
 
-    @classmethod
-    def _salvaged(cls, written: Mapping[Any, Any], context: object) -> Self:
-        fields, good = cls.model_fields, {}
-        for key in written.keys() & fields.keys():
-            with suppress(ValidationError):
-                good[key] = _adapter(cls, key).validate_python(written[key], context=context)
-        meant = {key if key in fields else nearest(str(key), fields) for key in written}
-        lost = {key for key, field in fields.items() if key in meant or field.is_required()}
-        return cls._lacking(lost - good.keys(), good)
 
-    @classmethod
-    def _lacking(cls, lost: set[str], good: dict[str, Any]) -> Self:
-        block = cls.model_construct(lost | good.keys(), **good)
-        for key in lost:
-            vars(block).pop(key, None)
-        return block
+class Gated(Block):
+    """A block that sends data out. `Settings.egress_for` gives an `Egress` to no other kind."""
 
-    if not TYPE_CHECKING:  # or the type checker would accept any attribute
-
-        def __getattr__(self, name):
-            if name in type(self).model_fields:
-                raise Reported
-            return super().__getattr__(name)
+    external: Allow
 
 
 def _may_be_empty(field: FieldInfo) -> bool:
     return field.default == () or field.default_factory is not None
-
-
-@cache
-def _adapter(block: type[Block], key: str) -> TypeAdapter[Any]:
-    return TypeAdapter(block.model_fields[key].rebuild_annotation())
 
 
 def empty(block: type[Block]) -> Any:

@@ -1,10 +1,10 @@
 """The keys of `evals.evaluators` and `evals.rubrics`."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
-from venire.config.schema.block import Block, empty
+from venire.config.schema.block import Block, Gated, empty
 from venire.config.schema.values import (
     Allow,
     Count,
@@ -19,10 +19,18 @@ from venire.config.schema.values import (
     Text,
     Usd,
     Verdicts,
+    duration,
 )
+from venire.core import SetupError
+from venire.judges import METHODS, Rubric
 from venire.transports.providers import ProviderName
 
-SeatMethod = Literal["pointwise-bool", "pointwise-rubric", "pairwise", "reference"]
+if TYPE_CHECKING:
+    MethodName = str
+    JudgeMethodName = str
+else:
+    MethodName = Literal[*METHODS, "pointwise-rubric"]
+    JudgeMethodName = Literal[MethodName, "panel"]
 
 
 class PriceBlock(Block):
@@ -47,6 +55,16 @@ class RubricBlock(Block):
     threshold: Level
     needs: tuple[Literal["prompt", "context"], ...] | None = None
 
+    @field_validator("threshold")
+    @classmethod
+    def _within_levels(cls, threshold: int, info: ValidationInfo) -> int:
+        if {"criteria", "levels"} <= info.data.keys():
+            try:
+                Rubric(info.data["criteria"], info.data["levels"], threshold)
+            except SetupError as error:
+                raise ValueError(str(error)) from None
+        return threshold
+
 
 class Truncation(Block):
     """Judge a longer record cut to this length, and mark its outcome."""
@@ -54,11 +72,11 @@ class Truncation(Block):
     max_chars: Count
 
 
-class Service(Block):
+class SeatBlock(Block):
     """The keys that a model and a sidecar have in common."""
 
     price: PriceBlock | None = None
-    timeout: PositiveSeconds | None = None
+    timeout: PositiveSeconds = duration("60s")
     rpm: Count | None = None
     tpm: Count | None = None
     api_key_env: EnvName | None = None
@@ -67,7 +85,7 @@ class Service(Block):
     context_tokens: Count | None = None
 
 
-class SeatBlock(Service):
+class ModelBlock(SeatBlock):
     model: Text | None = None
     auth: Literal["none"] | None = None
     endpoint_env: EnvName | None = None
@@ -76,7 +94,7 @@ class SeatBlock(Service):
     options: JsonObject | None = None
 
 
-class Member(SeatBlock):
+class Member(ModelBlock):
     """One seat of a panel: a `model`, or a `sidecar_endpoint_env`."""
 
     sidecar_endpoint_env: EnvName | None = None
@@ -86,9 +104,9 @@ class PanelBlock(Block):
     """A majority of three or more seats, from two or more families."""
 
     members: tuple[Member, ...]
-    rule: Literal["majority"] | None = None
-    method: SeatMethod | None = None
-    early_stop: bool | None = None
+    rule: Literal["majority"] = "majority"  # the gateway's key; there is no other rule
+    method: MethodName = "pointwise-bool"
+    early_stop: bool = False
 
 
 class Question(Block):
@@ -96,20 +114,18 @@ class Question(Block):
 
     criteria: Text | None = None
     rubric: RubricRef | None = None
-    self_consistency_k: Samples | None = None
+    self_consistency_k: Samples = 1
     truncation: Truncation | None = None
 
 
-class JudgeBlock(Question, SeatBlock):
+class JudgeBlock(Question, ModelBlock, Gated):
     """A model, or a panel of them, that grades each sampled record."""
 
-    external: Allow
-    method: Literal[SeatMethod, "panel"] | None = None
+    method: JudgeMethodName = "pointwise-bool"
     panel: PanelBlock | None = None
 
 
-class Sidecar(Service):
-    external: Allow
+class Sidecar(SeatBlock, Gated):
     endpoint_env: EnvName
     model: Text | None = None
 
@@ -117,7 +133,7 @@ class Sidecar(Service):
 class ScorerBlock(Sidecar):
     """A service of your own that returns a score from 0 to 1."""
 
-    threshold: Share | None = None
+    threshold: Share = 0.5
     truncation: Truncation | None = None
 
 
@@ -130,23 +146,28 @@ class SidecarJudgeBlock(Question, Sidecar):
 class Grader(Block):
     """Whatever gives a verdict. With no judge or sidecar, it is a code check."""
 
+    id: Slug
     use: Text | None = None
     params: JsonObject | None = None
     judge: JudgeBlock | None = None
     sidecar: ScorerBlock | None = None
     sidecar_judge: SidecarJudgeBlock | None = None
 
+    @property
+    def name(self) -> str:
+        """The name that a built-in judge or a check is looked up by."""
+        return self.use or self.id
+
 
 class StageBlock(Grader):
     """One stage of a cascade. What it does not settle goes on to the next."""
 
-    id: Slug
     settles: Verdicts | None = None
-    min_margin: Share | None = None
+    min_margin: Share = 0
 
 
 class CascadeBlock(Block):
-    """Cheap stages first, and dearer ones only for what those leave open."""
+    """Cheap stages first, and costlier ones only for what those leave open."""
 
     stages: Annotated[tuple[StageBlock, ...], Field(min_length=2)]
 
@@ -163,9 +184,13 @@ class WhereBlock(Block):
 class EvaluatorBlock(Grader):
     """One question, asked of a share of the traffic."""
 
-    id: Slug
     sample_rate: Share
     max_usd_per_day: Usd | None = None
     metric: Slug | None = None
+    user_satisfaction: bool | None = None
     where: WhereBlock = empty(WhereBlock)
     cascade: CascadeBlock | None = None
+
+    @property
+    def graders(self) -> list[Grader]:
+        return [self, *(self.cascade.stages if self.cascade else ())]

@@ -3,71 +3,75 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from venire.config.schema.block import Block, blocks_in, empty
+from venire.budget.pacing import MIN_RATE
+from venire.config.schema.block import Block, Gated, blocks_in, empty
 from venire.config.schema.evaluators import EvaluatorBlock, RubricBlock
 from venire.config.schema.values import (
-    Allow,
     CalibrationRows,
-    Chance,
     Count,
     EnvName,
     Host,
     Kappa,
     PositiveSeconds,
     PositiveShare,
+    Probability,
     Seconds,
     Share,
     Slug,
     Text,
     Usd,
+    duration,
 )
+from venire.core import SetupError
+from venire.transports import Egress
 
 GoldSource = Literal["outcomes", "feedback"]
+_Interval = Annotated[Seconds, AfterValidator(lambda seconds: seconds or 24 * 3600)]  # 0s is 24h
 
 
 class Outcomes(Block):
     """The routes that take outcomes in, and how long outcomes are kept."""
 
-    api_enabled: bool | None = None
-    otel_ingest: bool | None = None
-    retention: Seconds | None = None
+    api_enabled: bool = False
+    otel_ingest: bool = False
+    retention: Seconds = 0  # for ever
 
 
 class AnnotationQueue(Block):
     """The route that hands out rows to label."""
 
-    enabled: bool | None = None
+    enabled: bool = False
 
 
 class AutoValidate(Block):
     """Validation that the daemon runs by itself."""
 
-    enabled: bool | None = None
-    interval: Seconds | None = None
-    new_labels_threshold: Count | None = None
+    enabled: bool = False
+    interval: _Interval = duration("24h")
+    new_labels_threshold: Count = 25
 
 
 class Validation(Block):
     """What human labels must show before a judge's outcomes count as measured."""
 
-    min_kappa: Kappa | None = None
-    require_iaa: bool | None = None
-    gold_sources: Annotated[tuple[GoldSource, ...], Field(min_length=1)] | None = None
-    selective_risk: Chance | None = None
-    min_labels: Count | None = None
-    min_labels_per_class: Count | None = None
-    max_flip_rate: Share | None = None
+    min_kappa: Kappa = 0.5
+    require_iaa: bool = False
+    gold_sources: Annotated[tuple[GoldSource, ...], Field(min_length=1)] = ("outcomes",)
+    selective_risk: Probability = 0.05
+    min_labels: Count = 50
+    min_labels_per_class: Count = 10
+    max_flip_rate: Share = 0.3
     auto_validate: AutoValidate = empty(AutoValidate)
 
 
 class QualityCalibration(Block):
     """Turns raw scores into probabilities, for each metric and judged model."""
 
-    enabled: bool | None = None
-    confidence: Chance | None = None
-    min_n: CalibrationRows | None = None
+    enabled: bool = False
+    confidence: Probability | None = None
+    min_n: CalibrationRows = 50
     refit_interval: Seconds | None = None
 
 
@@ -95,14 +99,14 @@ class Drift(Block):
 class Pacing(Block):
     """Lowers the daemon's sampling rate so that a cap lasts the whole day."""
 
-    enabled: bool | None = None
-    min_rate: PositiveShare | None = None
+    enabled: bool = True
+    min_rate: PositiveShare = MIN_RATE
 
 
 class Backlog(Block):
     """How many accepted requests may wait to be judged."""
 
-    max_requests: Count | None = None
+    max_requests: Count = 100_000
 
 
 class PassRateAlert(Block):
@@ -110,29 +114,27 @@ class PassRateAlert(Block):
 
     below: PositiveShare
     evaluator: Slug | None = None
-    window: PositiveSeconds | None = None
-    min_n: Count | None = None
+    window: PositiveSeconds = duration("1h")
+    min_n: Count = 50
 
 
-class Alerts(Block):
-    """A webhook that hears of each episode once."""
+class Alerts(Gated):
+    """A webhook that is told once of each incident."""
 
-    external: Allow
     endpoint_env: EnvName
-    format: Literal["json", "slack"] | None = None
+    format: Literal["json", "slack"] = "json"
     pass_rate: tuple[PassRateAlert, ...] = ()
-    cap_used_up: bool | None = None
-    evaluator_stopped: bool | None = None
+    cap_used_up: bool = True
+    evaluator_stopped: bool = True
     quiet_after: Seconds | None = None
 
 
-class OtelExport(Block):
+class OtelExport(Gated):
     """Sends outcomes to an OpenTelemetry collector, as events on the judged span."""
 
-    external: Allow
     endpoint_env: EnvName
     headers_env: EnvName | None = None
-    reasons: bool | None = None
+    reasons: bool = False
 
 
 class Evals(Block):
@@ -159,31 +161,35 @@ class Shared(Block):
 
     @classmethod
     def resembles(cls, key: object, value: object) -> bool:
-        return is_astray(key, value) or super().resembles(key, value)
+        return _is_misplaced(key, value) or super().resembles(key, value)
 
 
 class CaptureBlock(Shared):
     """What is kept of the judged text, and for how long."""
 
-    request: bool | None = None
-    response: bool | None = None
-    reasons: bool | None = None
-    ttl: Seconds | None = None
-    path: Text | None = None
+    request: bool = False
+    response: bool = False
+    reasons: bool = True
+    ttl: Seconds = duration("720h")
+    path: Text | None = None  # the gateway's key; it only draws a warning
+
+    @property
+    def stated_ttl(self) -> float | None:
+        """None if unset, so that a command that only reads keeps to the store's own last `ttl`."""
+        return self.ttl if self.given("ttl") else None
 
 
 class Dashboard(Shared):
     """The pages of `serve` and `view`, and the folder that holds the store."""
 
-    enabled: bool | None = None
-    state_dir: Text | None = None
+    enabled: bool = True
+    state_dir: Text = ".venire"
     capture: CaptureBlock = empty(CaptureBlock)
 
 
-class StoreBlock(Block):
+class StoreBlock(Gated):
     """A PostgreSQL store. It receives bodies, so it is gated like any egress."""
 
-    external: Allow
     url_env: EnvName
 
 
@@ -217,21 +223,28 @@ class Settings(Shared):
     store: StoreBlock | None = None
     egress: EgressBlock = empty(EgressBlock)
 
+    def egress_for(self, block: Gated) -> Egress:
+        """The only source of an `Egress`: the block's own `external`, and `egress.hosts`."""
+        if not isinstance(block, Gated):
+            raise SetupError(f"{type(block).__name__} has no `external` key, so it cannot connect.")
+        hosts = self.egress.hosts
+        return Egress(block.external, None if hosts is None else frozenset(hosts))
 
-HOMES: dict[str, type[Block]] = {
+
+SECTIONS: dict[str, type[Block]] = {
     "at the top level": Settings,
     "under `evals`": Evals,
     "under `dashboard`": Dashboard,
     "under `dashboard.capture`": CaptureBlock,
 }
-_OURS_ALONE = ("evaluators", "rubrics", "max_usd_per_day", "reasons")
+_ONLY_OURS = ("evaluators", "rubrics", "max_usd_per_day", "reasons")
 
 
-def is_astray(key: object, value: object) -> bool:
-    """Taken for the gateway's, a key at the wrong depth would drop a cap or a guard unnoticed."""
-    if key in _OURS_ALONE:
+def _is_misplaced(key: object, value: object) -> bool:
+    """Whether this is our key at the wrong depth. Ignoring it could silently drop a cap."""
+    if key in _ONLY_OURS:
         return True
-    fields = (home.model_fields.get(str(key)) for home in HOMES.values())
+    fields = (section.model_fields.get(str(key)) for section in SECTIONS.values())
     blocks = [block for field in fields if field for block in blocks_in(field.annotation)]
     written = set(value) if isinstance(value, Mapping) else set()
     return bool(written) and any(written <= block.model_fields.keys() for block in blocks)

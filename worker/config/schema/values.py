@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from venire.judges.model_judge import MOST_SAMPLES
+from venire.judges.model_judge import MAX_SAMPLES
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
 _ENV_NAME = "[A-Z_][A-Z0-9_]*"
 _SLUG = "[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 
 
-def _not_a_switch(value: object) -> object:
+def _not_a_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("Must be a number, such as 1 or 0.05.")
     return value
@@ -54,9 +54,14 @@ def _seconds(value: object) -> float:
         return 0.0
     if text.startswith("-"):
         raise ValueError("Must not be negative. Write a duration such as 90s, 1h30m or 30d.")
-    if not re.fullmatch(f"(?:{_SPAN}){{1,5}}", text):
+    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text):
         raise ValueError("Must be a duration with a unit, such as 90s, 1h30m or 30d.")
-    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text))
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+
+
+def duration(text: str) -> Any:
+    """A default in seconds, which the JSON Schema shows as a user would write it."""
+    return Field(default=_seconds(text), json_schema_extra={"default": text})
 
 
 def _above_zero(seconds: float) -> float:
@@ -85,7 +90,7 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
-_number = BeforeValidator(_not_a_switch)
+_number = BeforeValidator(_not_a_bool)
 
 Allow = Literal["allow"]
 Text = Annotated[str, BeforeValidator(_text)]
@@ -111,7 +116,9 @@ JsonObject = Annotated[dict[str, Any], AfterValidator(_json)]
 Seconds = Annotated[
     float,
     BeforeValidator(_seconds),
-    WithJsonSchema({"anyOf": [{"type": "string", "pattern": f"^({_SPAN})+$"}, {"const": 0}]}),
+    WithJsonSchema(
+        {"anyOf": [{"type": "string", "pattern": f"^({_DURATION_PART})+$"}, {"const": 0}]}
+    ),
 ]
 PositiveSeconds = Annotated[Seconds, AfterValidator(_above_zero)]
 
@@ -119,9 +126,9 @@ PositiveSeconds = Annotated[Seconds, AfterValidator(_above_zero)]
 Usd = Annotated[float, Field(ge=0, le=10**9, allow_inf_nan=False), _number]
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), _number]
 PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), _number]
-Chance = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), _number]
+Probability = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), _number]
 Kappa = Annotated[float, Field(ge=0.5, le=1, allow_inf_nan=False), _number]
 Count = Annotated[int, Field(ge=1, le=10**12), _number]
 CalibrationRows = Annotated[int, Field(ge=50, le=10**12), _number]
-Samples = Annotated[int, Field(ge=1, le=MOST_SAMPLES), _number]
+Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), _number]
 Level = Annotated[int, Field(ge=-1000, le=1000), _number]

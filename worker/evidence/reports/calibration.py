@@ -24,8 +24,6 @@ from venire.store.reporting.counts import count_outcomes
 Trigger = Literal["new_version", "config", "drift", "stale", "schedule"]
 CalibrationState = Literal["calibrated", "too_few", "contradicted", "drifting"]
 
-DEFAULT_MIN_N = 50
-
 
 class StoredFit(msgspec.Struct, frozen=True):
     """One segment's stored fit, with what is needed to tell when a refit is due."""
@@ -118,7 +116,7 @@ def _refit_if_due(
     now: float,
 ) -> StoredFit:
     assert quality.confidence  # the configuration demands it
-    terms = quality.confidence, quality.min_n or DEFAULT_MIN_N
+    terms = quality.confidence, quality.min_n
     gold = sha256(repr([(row.seq, row.passed) for row in rows]).encode()).hexdigest()[:16]
     drifting = scan.state_of(model) == "drifting"
     trigger: Trigger

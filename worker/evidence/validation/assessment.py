@@ -51,7 +51,6 @@ from venire.store.evidence.promotions import (
     validations,
 )
 
-SELECTIVE_RISK = 0.05
 _BY_PRIORITY = ("promoted", "withdrawn", "blocked", "not_good_enough", "more_labels", "same_family")
 
 
@@ -177,7 +176,7 @@ def assess(
     named = {name for it in segments for name in it.judge_models}
     latest_judge_model = recent[-1][0] if recent and rows else None
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
-    risk = settings.selective_risk or SELECTIVE_RISK
+    risk = settings.selective_risk
     left_out = Counter(gold.left_out) + Counter(
         other_kind=len(one_per_label(gold.rows)) - len(fitting),
         earlier_judge_model=len(fitting) - len(rows),

@@ -6,9 +6,6 @@ from venire.store import Database
 from venire.store.evidence.labels import gold_revision
 from venire.store.evidence.promotions import validations
 
-INTERVAL = 24 * 3600
-NEW_LABELS = 25
-
 
 def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | None:
     """Why a validation is due, or None. It goes by the store, so no process repeats one."""
@@ -17,6 +14,6 @@ def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | No
     if not latest or latest[0].settings != judge.fingerprint(settings):
         return "config"
     new_labels = gold_revision(db, judge.metric) - latest[0].revision
-    if new_labels >= (auto.new_labels_threshold or NEW_LABELS):
+    if new_labels >= auto.new_labels_threshold:
         return "new_labels"
-    return "interval" if db.now - latest[0].validated_at >= (auto.interval or INTERVAL) else None
+    return "interval" if db.now - latest[0].validated_at >= auto.interval else None

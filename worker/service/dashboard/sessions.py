@@ -32,7 +32,7 @@ class ViewState:
 
 
 async def pages_are_on(service: CurrentService) -> None:
-    if service.config.settings.dashboard.enabled is False:
+    if not service.config.settings.dashboard.enabled:
         raise feature_absent("dashboard.enabled")
 
 

@@ -39,9 +39,6 @@ from venire.transports.pool import ClientPool
 
 log = logging.getLogger(__name__)
 
-WINDOW = 3600.0
-MIN_N = 50
-
 _LAG_SECONDS = 10  # seconds by which a process's view may lag the store's
 _CURE = "Check the webhook's URL, and that `format` is the one that it takes."
 _STOPPED_RESOLVE_AFTER = 300
@@ -116,9 +113,9 @@ def observe_process(db: Database, service: ServiceContext, block: Alerts) -> lis
     observations: list[Observation] = []
     for evaluator in service.config.plan.evaluators:
         if state := service.evaluators.get(evaluator.id):
-            if block.cap_used_up is not False and state.cap_used_up:
+            if block.cap_used_up and state.cap_used_up:
                 observations += _cap(evaluator, service.config.plan.total_cap, db.now)
-            if block.evaluator_stopped is not False:
+            if block.evaluator_stopped:
                 observations += _stop(db, evaluator, state.stopped)
     if block.quiet_after:
         observations += _quiet(service, block.quiet_after, db.now)
@@ -137,12 +134,12 @@ def observe_pass_rates(db: Database, config: Config) -> list[Observation]:
 
 
 def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iterator[Observation]:
-    window, below = floor.window or WINDOW, floor.below
+    window, below = floor.window, floor.below
     # A sender's clock may run ahead, but a wrong year must not stay in the window for ever.
     scope = Scope(evaluator.id, evaluator.version, since=db.now - window, until=db.now + DAY)
     figures = figures_in(db, scope)
     rate, interval = figures.pass_rate, figures.interval
-    if rate is None or interval is None or figures.n < (floor.min_n or MIN_N):
+    if rate is None or interval is None or figures.n < floor.min_n:
         return
     subject = f"pass_rate {evaluator.id} {below} {window}"
     if rate >= below:
@@ -217,7 +214,7 @@ class Webhook:
     name = "alerts"
 
     def __init__(self, block: Alerts, pool: ClientPool, service: ServiceContext) -> None:
-        egress = service.config.egress
+        egress = service.config.settings.egress_for(block)
         self._endpoint = pool.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         self._for_slack = block.format == "slack"
         self._clock = service.clock

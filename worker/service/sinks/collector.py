@@ -57,13 +57,13 @@ class Collector:
 
     def __init__(self, block: OtelExport, pool: ClientPool, service: ServiceContext) -> None:
         """Raises `SetupError` if a variable is unset or malformed."""
-        egress, environ = service.config.egress, service.environ
+        egress, environ = service.config.settings.egress_for(block), service.environ
         self._endpoint = pool.endpoint(egress, block.endpoint_env, timeout=TIMEOUT)
         url = read_url(environ, block.endpoint_env)
         path = url.path.rstrip("/").removesuffix(_LOGS_PATH) + _LOGS_PATH
         self._target = str(url.copy_with(path=path, username=None, password=None, fragment=None))
         self._headers = read_headers(environ, block.headers_env) if block.headers_env else {}
-        self._reasons = bool(block.reasons)
+        self._reasons = block.reasons
         self._clock = service.clock
 
     def is_waiting(self, db: Database) -> bool:

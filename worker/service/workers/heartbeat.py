@@ -9,7 +9,6 @@ from venire.budget import Nanos
 from venire.budget.ledger import day_of
 from venire.budget.pacing import (
     BURST_SECONDS,
-    MIN_RATE,
     Outlook,
     Traffic,
     mean_cost,
@@ -114,9 +113,9 @@ class Heartbeat:
                 outlook.committed += pacer.cost * queue.depth
                 outlook.demand += pacer.cost * offered_a_second(lately, today)
             pacer.sample_rate = queue.evaluator.sample_rate
-            pacer.min_rate = pacing.min_rate or MIN_RATE
+            pacer.min_rate = pacing.min_rate
             # With nothing left to spread, thinning would only hide how much goes unjudged.
-            pacer.outlooks = () if pacing.enabled is False or state.cap_used_up else own + shared
+            pacer.outlooks = () if not pacing.enabled or state.cap_used_up else own + shared
         for queue in self._service.queues.values():
             queue.state.rate = queue.pacer.rate()
 

@@ -1,0 +1,217 @@
+"""Compiles each evaluator: a code check, a judge, a panel, a sidecar or a cascade."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from venire import judges
+from venire.budget import to_nanos
+from venire.config.compile.egress import EgressAudit
+from venire.config.compile.panels import panel_seats
+from venire.config.compile.rules import check_unique
+from venire.config.compile.seats import SeatCompiler
+from venire.config.problems import Abandoned, Findings, KeyPath, compile_each, suggest
+from venire.config.schema.evaluators import (
+    CascadeBlock,
+    EvaluatorBlock,
+    Grader,
+    JudgeBlock,
+    ScorerBlock,
+    SidecarJudgeBlock,
+    StageBlock,
+)
+from venire.config.schema.settings import Settings
+from venire.judges import Judge, Method, Rubric
+from venire.plan import Evaluator, Where
+from venire.transports import Seat
+
+Checks = Mapping[str, Callable[..., Any]]
+
+_KINDS = ("judge", "sidecar", "sidecar_judge", "cascade")
+
+
+def compile_evaluators(
+    settings: Settings, checks: Checks, audit: EgressAudit, findings: Findings
+) -> list[Evaluator]:
+    """Raises `Abandoned` if any could not be compiled."""
+    entries, at = settings.evals.evaluators, ("evals", "evaluators")
+    used = {block.name for entry in entries for block in entry.graders}
+    for name in checks.keys() - used:
+        message = f"No evaluator uses the function given as `{name}`. Add one with that id."
+        findings.error(at, message)
+    rubrics = dict(judges.RUBRICS)
+    for own in settings.evals.rubrics:
+        rubrics[own.id] = Rubric(own.criteria, own.levels, own.threshold, own.needs or ())
+
+    def compile_one(entry: EvaluatorBlock, at: KeyPath) -> Evaluator:
+        seats = SeatCompiler(entry.id, settings, audit, findings)
+        return _EvaluatorCompiler(entry, rubrics, checks, seats, findings).evaluator(at)
+
+    return compile_each(entries, at, compile_one)
+
+
+@dataclass(frozen=True)
+class _EvaluatorCompiler:
+    entry: EvaluatorBlock
+    rubrics: Mapping[str, Rubric]
+    checks: Checks
+    seats: SeatCompiler
+    findings: Findings
+
+    def evaluator(self, at: KeyPath) -> Evaluator:
+        entry, where = self.entry, self.entry.where
+        judge = self._grader(entry, at)
+        step = where.step or ("any" if judges.suits_tool_steps(judge) else "answer")
+        return Evaluator(
+            id=entry.id,
+            metric=entry.metric or entry.id,
+            judge=judge,
+            sample_rate=entry.sample_rate,
+            cap=None if entry.max_usd_per_day is None else to_nanos(entry.max_usd_per_day),
+            prices=self.seats.prices,
+            where=Where(where.model or (), where.tags or (), where.name or (), step == "any"),
+            same_family_allowed=self.seats.same_family_allowed,
+            user_satisfaction=entry.user_satisfaction,
+        )
+
+    def _grader(self, block: Grader, at: KeyPath) -> Judge:
+        kinds = list(filter(block.given, _KINDS))
+        if not kinds:
+            return self._code_check(block, at)
+        for extra in kinds[1:]:
+            self.findings.error((*at, extra), f"Cannot be combined with `{kinds[0]}`. Keep one.")
+        self._check_name(block, at, kinds[0])
+        inner, at = getattr(block, kinds[0]), (*at, kinds[0])
+        if isinstance(inner, CascadeBlock):
+            return self._cascade(inner, (*at, "stages"))
+        return self._scorer(inner, at) if isinstance(inner, ScorerBlock) else self._judge(inner, at)
+
+    def _code_check(self, block: Grader, at: KeyPath) -> Judge:
+        name = block.name
+        if name in self.checks:
+            with self.findings.catching(at):
+                return judges.function_check(self.checks[name], block.params)
+        if judges.is_check(name):
+            with self.findings.catching((*at, "params")):
+                return judges.check(name, block.params)
+        if name in judges.JUDGES:
+            raise self.findings.fatal((*at, "judge"), f"{name} needs a model. Add a `judge` block.")
+        raise self.findings.fatal(
+            (*at, "use" if block.use else "id"),
+            "No evaluator is registered under this name; one of your own needs `use`, or a "
+            f"`judge` with `criteria`. {suggest(name, [*judges.CHECKS, *judges.JUDGES])}",
+        )
+
+    def _check_name(self, block: Grader, at: KeyPath, kind: str) -> None:
+        error = self.findings.error
+        if block.given("params"):
+            error((*at, "params"), "Is only for a code check. Remove it.")
+        name = block.name
+        if name in judges.CHECKS or name in self.checks:
+            error((*at, kind), "This evaluator is a code check. Remove this, or choose another id.")
+        elif block.use and name not in judges.JUDGES:
+            error((*at, "use"), f"No judge has this id. {suggest(name, judges.JUDGES)}")
+        elif _lacks_a_question(block) and not {name, self.entry.name} & set(judges.JUDGES):
+            error(
+                (*at, "id"),
+                "No judge is registered under this id, so it needs its own `criteria` inside "
+                f"`judge`. Or for a built-in: {suggest(name, judges.JUDGES)}",
+            )
+
+    def _judge(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> Judge:
+        seats, method = self._seats(block, at), self._method(block, (*at, "rubric"))
+        k, max_chars = block.self_consistency_k, _max_chars(block)
+        if k > 1 and any(seat.options.get("temperature") == 0 for seat in seats):
+            self.findings.warn(
+                (*at, "self_consistency_k"),
+                "At `temperature: 0` the samples repeat each other, so their margin says nothing. "
+                "Remove one of the two.",
+            )
+        if isinstance(block, JudgeBlock) and block.panel:
+            early_stop = block.panel.early_stop
+            with self.findings.catching(at):
+                return judges.panel(method, seats, k=k, early_stop=early_stop, max_chars=max_chars)
+        return judges.judge(method, seats[0], k=k, max_chars=max_chars)
+
+    def _method(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> Method:
+        if (name := _method_name(block)) in judges.METHODS:
+            if block.rubric:
+                message = "Is only for `method: pointwise-rubric`. Set that, or remove this."
+                self.findings.error(at, message)
+            return judges.METHODS[name](block.criteria)
+        if block.rubric is None:
+            message = "Is required by `pointwise-rubric`. Add `rubric: {id: helpfulness}`."
+            raise self.findings.fatal(at, message)
+        if (rubric := self.rubrics.get(block.rubric.id)) is None:
+            message = f"No rubric has this id. {suggest(block.rubric.id, self.rubrics)}"
+            raise self.findings.fatal((*at, "id"), message)
+        return judges.rubric(replace(rubric, criteria=block.criteria or rubric.criteria))
+
+    def _seats(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> list[Seat]:
+        if isinstance(block, SidecarJudgeBlock):
+            return [self.seats.sidecar(block, at, block)]
+        if block.given("panel") and block.method != "panel":
+            self.findings.error((*at, "panel"), "Needs `method: panel`. Add it, or remove this.")
+        if block.panel or block.method == "panel":
+            return panel_seats(block, at, self.seats, self.findings)
+        return [self.seats.model(block, at, block)]
+
+    def _scorer(self, block: ScorerBlock, at: KeyPath) -> Judge:
+        seat = self.seats.sidecar(block, at, block)
+        return judges.sidecar(seat, threshold=block.threshold, max_chars=_max_chars(block))
+
+    def _cascade(self, block: CascadeBlock, at: KeyPath) -> Judge:
+        unique = check_unique(block.stages, at, self.findings)
+
+        def compile_stage(stage: StageBlock, at: KeyPath) -> judges.Stage:
+            self._check_settling(stage, at, last=at[-1] == len(block.stages) - 1)
+            judge = self._grader(stage, at)
+            with self.findings.catching((*at, "settles")):
+                return judges.Stage(stage.id, judge, stage.settles, stage.min_margin)
+
+        stages = compile_each(block.stages, at, compile_stage)
+        if not unique:
+            raise Abandoned
+        with self.findings.catching(at):
+            return judges.cascade(stages)
+
+    def _check_settling(self, stage: StageBlock, at: KeyPath, *, last: bool) -> None:
+        given = list(filter(stage.given, ("settles", "min_margin")))
+        if last:
+            for key in given:
+                self.findings.error((*at, key), "The last stage decides all the rest. Remove this.")
+        elif not given:
+            self.findings.error(
+                (*at, "settles"),
+                "Is required before the last stage, unless `min_margin` is given. "
+                "Name the verdicts that are final here, such as `pass`.",
+            )
+        elif stage.min_margin and stage.judge and not _has_margin(stage.judge):
+            self.findings.warn(
+                (*at, "min_margin"),
+                "One sample has no margin, so this stage will be paid for and settle nothing. "
+                "Raise `self_consistency_k`, or ask for `logprobs` in `options`.",
+            )
+
+
+def _method_name(block: JudgeBlock | SidecarJudgeBlock) -> str:
+    if isinstance(block, JudgeBlock) and block.method == "panel":
+        return block.panel.method if block.panel else "pointwise-bool"
+    return block.method
+
+
+def _lacks_a_question(block: Grader) -> bool:
+    judge = block.judge
+    if judge is None or judge.given("criteria") or judge.given("rubric"):
+        return False
+    return _method_name(judge) == "pointwise-bool"
+
+
+def _has_margin(judge: JudgeBlock) -> bool:
+    return bool(
+        judge.panel or judge.self_consistency_k > 1 or (judge.options or {}).get("logprobs")
+    )
+
+
+def _max_chars(block: JudgeBlock | SidecarJudgeBlock | ScorerBlock) -> int | None:
+    return block.truncation.max_chars if block.truncation else None
