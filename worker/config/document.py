@@ -1,14 +1,9 @@
-"""Reads YAML into plain values, within limits, and remembers the line of each.
-
-The values are built from the parser's events, because a loader recurses without limit, lets a
-repeated key win silently, and follows YAML 1.1, where `no` is false and `1e-3` is text.
-"""
+"""Reads YAML into plain values, within limits, and remembers the line of each."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import yaml
 
@@ -19,33 +14,38 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
 
-_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_PARSER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,30})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _ODD_SPACE = "A non-breaking space, as web pages give. Retype it as a plain space."
-_SLIPS = {  # looked for on the line of a syntax error, and on the one before
+_TYPOS = {  # looked for on the line of a syntax error, and on the one before
     rb"^[ -]*\t": "YAML does not allow a tab here. Indent with spaces.",
     rb"(^ *|[:-])\xc2\xa0": _ODD_SPACE,
     rb"^```": "A Markdown fence. Remove the lines that start with ```.",
 }
-_TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_PLAIN, _TEXT, _MERGE = "plain", "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"
 
 
 @dataclass
 class Document:
     data: Any = None
+    root: yaml.Node | None = None
     repeats: list[Problem] = field(default_factory=list)
-    lines: dict[int, dict[Any, int]] = field(default_factory=dict)  # by a container's identity
 
     def line_of(self, at: KeyPath) -> int | None:
         """The line of a key or, if it is absent, of the nearest block around it."""
-        value, line = self.data, None
+        node, line = self.root, None
         for key in at:
-            lines = self.lines.get(id(value), {})
-            if key not in lines:
+            children: dict[object, tuple[Any, Any]] = {}
+            if isinstance(node, yaml.MappingNode):
+                children = {name.value: (name, value) for name, value in node.value}
+            elif isinstance(node, yaml.SequenceNode):
+                children = {index: (item, item) for index, item in enumerate(node.value)}
+            if key not in children:
                 break
-            value, line = value[key], lines[key]
+            start, node = children[key]
+            line = _line(start)
         return line
 
 
@@ -62,7 +62,7 @@ def read_document(path: Path) -> Document:
     try:
         if len(raw) > MAX_BYTES:
             raise _Refusal(None, f"The file is over {MAX_BYTES:,} bytes. Is it the right one?")
-        return _Builder(yaml.parse(raw, _LOADER)).build()
+        return _Loader(raw).document()
     except _Refusal as refusal:
         problem = Problem("", *refusal.args)
     except yaml.YAMLError as error:
@@ -77,7 +77,7 @@ def _syntax_problem(error: yaml.YAMLError, raw: bytes) -> Problem:
         return Problem("", line, "Not UTF-8 text, or a control character. Save it as UTF-8.")
     mark = error.problem_mark
     for number, text in enumerate(raw.splitlines()[: mark.line + 1], 1):
-        for pattern, message in _SLIPS.items():
+        for pattern, message in _TYPOS.items():
             if number >= mark.line and re.search(pattern, text):
                 return Problem("", number, message)
     opened = error.context_mark
@@ -94,136 +94,103 @@ class _Refusal(Exception):
     """Takes the line and the message."""
 
 
-class _Anchored(NamedTuple):
-    value: Any
-    values: int
-    characters: int
-    height: int
+class _Loader(yaml.SafeLoader):
+    """Adds limits and a check for repeated keys, and reads `no` as text and `1e-3` as a number."""
 
+    yaml_implicit_resolvers: ClassVar[Any] = {None: [(_PLAIN, re.compile(""))]}  # type: ignore[misc]
 
-class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
+    def __init__(self, raw: bytes) -> None:
+        super().__init__("")
+        parser = _PARSER(raw)  # libyaml's allows a tab before a comment
+        for method in ("check_event", "peek_event", "get_event"):
+            setattr(self, method, getattr(parser, method))
         self._document = Document()
-        self._anchors: dict[str, _Anchored] = {}
-        self._kept: list[object] = []  # a container that was freed would pass on its identity
-        self._values = self._characters = self._deepest = 0
+        self._path: list[Any] = []
+        self._sizes: dict[Any, tuple[int, int, int]] = {}  # values, characters and height
 
-    def build(self) -> Document:
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                value = self._value(event, ())
-                if self._document.data is None:
-                    self._document.data = value
-                elif value is not None:
-                    raise _Refusal(_line(event), "A second document. Remove the `---` above it.")
-        return self._document
+    def document(self) -> Document:
+        document = self._document
+        while self.check_node():
+            node: Any = self.get_node()
+            if (data := self.construct_document(node)) is not None:
+                if document.root is not None:
+                    raise _Refusal(_line(node), "A second document. Remove the `---` above it.")
+                document.data, document.root = data, node
+        return document
 
-    def _value(self, event: Any, at: KeyPath) -> Any:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, at)
-        values, characters, deepest = self._values, self._characters, self._deepest
-        self._deepest = 0
-        self._count(event, 1, len(getattr(event, "value", "")), len(at))
-        if event.tag is not None and event.tag not in _TEXT_TAGS:
+            if self.anchors.get(event.anchor or "") not in self._sizes:
+                message = "This alias has no finished anchor above it. Quote text that starts with"
+                raise _Refusal(_line(event), f"{message} `*`.")
+            return super().compose_node(parent, index)
+        if event.tag not in (None, "!", _TEXT):
             raise _Refusal(_line(event), "Tags are not read. Quote text that starts with `!`.")
-        if isinstance(event, yaml.ScalarEvent):
-            value = _scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = self._sequence(at)
-        else:
-            value = self._mapping(at)
-        if event.anchor:
-            self._anchors[event.anchor] = _Anchored(
-                value, self._values - values, self._characters - characters, self._deepest - len(at)
-            )
-        self._deepest = max(deepest, self._deepest)
-        return value
+        self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again
+        self._check_size(event, len(self._sizes), 0, 0)
+        self._path.append(index.value if isinstance(index, yaml.ScalarNode) else _position(index))
+        node = super().compose_node(parent, index)
+        if isinstance(node, yaml.MappingNode):
+            self._check_keys(node)
+        self._path.pop()
+        self._measure(node)
+        return node
 
-    def _alias(self, event: Any, at: KeyPath) -> Any:
-        anchored = self._anchors.get(event.anchor)
-        if anchored is None:
-            raise _Refusal(
-                _line(event),
-                "This alias has no finished anchor above it. Quote text that starts with `*`.",
-            )
-        self._count(event, anchored.values, anchored.characters, len(at) + anchored.height)
-        return anchored.value
+    def _measure(self, node: Any) -> None:
+        """An alias shares its anchor's node, so each use of it is counted."""
+        if isinstance(node, yaml.ScalarNode):
+            self._sizes[node] = 1, len(node.value), 0
+            return
+        is_list = isinstance(node, yaml.SequenceNode)
+        children = node.value if is_list else [each for pair in node.value for each in pair]
+        values, characters, heights = zip((1, 0, -1), *map(self._sizes.get, children), strict=True)
+        self._sizes[node] = sum(values), sum(characters), max(heights) + 1
+        self._check_size(node, *self._sizes[node])
 
-    def _count(self, event: Any, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
-        self._deepest = max(self._deepest, depth)
-        if depth > MAX_DEPTH:
-            raise _Refusal(_line(event), f"Nested over {MAX_DEPTH} levels deep. Flatten it.")
-        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+    def _check_size(self, place: Any, values: int, characters: int, height: int) -> None:
+        if len(self._path) + height > MAX_DEPTH:
+            raise _Refusal(_line(place), f"Nested over {MAX_DEPTH} levels deep. Flatten it.")
+        if values > MAX_VALUES or characters > MAX_BYTES:
             raise _Refusal(
-                _line(event),
+                _line(place),
                 f"Over {MAX_VALUES:,} values or {MAX_BYTES:,} characters, counting each use of an "
                 "alias. Use fewer.",
             )
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
-
-    def _sequence(self, at: KeyPath) -> list[Any]:
-        items: list[Any] = []
-        lines = self._lines_for(items)
-        for index, event in enumerate(self._children()):
-            lines[index] = _line(event)
-            items.append(self._value(event, (*at, index)))
-        return items
-
-    def _mapping(self, at: KeyPath) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
-        lines = self._lines_for(mapping)
-        written: dict[str, int] = {}
-        for event in self._children():
-            key, line = self._key(event, at), _line(event)
-            value = self._value(next(self._events), (*at, key))
-            if key == "<<" and not event.style:
-                self._merge(mapping, value, line)
-            elif key in written:
-                message = f"Repeats the key on line {written[key]}. Keep one of the two."
-                self._document.repeats.append(Problem(format_path((*at, key)), line, message))
-            else:
-                mapping[key] = value
-                written[key] = lines[key] = line
-        return mapping
-
-    def _key(self, event: Any, at: KeyPath) -> str:
-        if not isinstance(event, yaml.ScalarEvent):
-            raise _Refusal(_line(event), "A key must be plain text. Quote text that holds `{{`.")
-        if event.value.startswith("\xa0"):  # the block would end up at the top level, ignored
-            raise _Refusal(_line(event), _ODD_SPACE)
-        self._value(event, at)
-        return event.value
-
-    def _merge(self, mapping: dict[str, Any], merged: Any, line: int) -> None:
-        lines = self._document.lines
-        for source in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(source, dict):
-                raise _Refusal(line, "`<<` merges blocks of keys. Point it at one.")
-            for key, value in source.items():
-                mapping.setdefault(key, value)
-                lines[id(mapping)].setdefault(key, lines[id(source)][key])
-
-    def _lines_for(self, container: object) -> dict[Any, int]:
-        self._kept.append(container)
-        return self._document.lines.setdefault(id(container), {})
+    def _check_keys(self, node: yaml.MappingNode) -> None:
+        seen: dict[str, yaml.Node] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _Refusal(_line(key), "A key must be plain text. Quote text that holds `{{`.")
+            if key.value.startswith("\xa0"):  # the block would end up at the top level, ignored
+                raise _Refusal(_line(key), _ODD_SPACE)
+            key.tag = _MERGE if key.value == "<<" and not key.style else _TEXT
+            merged = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if key.tag == _MERGE and not all(isinstance(it, yaml.MappingNode) for it in merged):
+                raise _Refusal(_line(key), "`<<` merges blocks of keys. Point it at one.")
+            if key.value in seen:
+                path = format_path((*self._path[1:], key.value))
+                message = f"Repeats the key on line {_line(seen[key.value])}. Keep one of the two."
+                self._document.repeats.append(Problem(path, _line(key), message))
+            seen.setdefault(key.value, key)
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+def _position(index: object) -> int:
+    return index if isinstance(index, int) else 0
 
 
-def _scalar(event: yaml.ScalarEvent) -> object:
-    text = event.value
-    if event.style or event.tag:
-        return text
+def _line(place: Any) -> int:
+    return int(place.start_mark.line) + 1
+
+
+def _plain_scalar(_: object, node: Any) -> object:
+    text = node.value
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text)
     return float(text) if _FLOAT.fullmatch(text) else text
+
+
+_Loader.add_constructor(_PLAIN, _plain_scalar)
