@@ -6,6 +6,7 @@ and `cascade` chains any of them.
 """
 
 from venire.judges.cascades import Stage, cascade
+from venire.judges.checks.user import function_check
 from venire.judges.methods import METHODS
 from venire.judges.methods.base import Method
 from venire.judges.methods.pairwise import pairwise
@@ -15,7 +16,7 @@ from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, ToolCall, Turn
-from venire.judges.registry import CHECKS, JUDGES, check, function_check, is_check, suits_tool_steps
+from venire.judges.registry import CHECKS, JUDGES, check, is_check, suits_tool_steps
 
 __all__ = [
     "CHECKS",

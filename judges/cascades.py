@@ -1,4 +1,4 @@
-"""A cascade: cheap stages first, and dearer ones only for what those leave open."""
+"""A cascade: cheap stages first, and costlier ones only for what those leave open."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from venire.core import SetupError
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote
 from venire.judges.record import Record
 
-# The stage was reached and could not tell. Any other failure is an outage or a bug, and
-# passing those on would quietly send all traffic to the dearest stage.
-_COULD_NOT_TELL = ("unreadable_reply", "truncated", "provider_refusal")
+# The model answered but gave no verdict. Any other failure is an outage or a bug, and
+# passing those on would quietly send all traffic to the costliest stage.
+_UNDECIDED = ("unreadable_reply", "truncated", "provider_refusal")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Stage:
 
     def ends_with(self, verdict: Verdict) -> bool:
         if verdict.status != "scored":
-            return verdict.status == "failed" and verdict.cause not in _COULD_NOT_TELL
+            return verdict.status == "failed" and verdict.cause not in _UNDECIDED
         choice = verdict.winner or ("pass" if verdict.passed else "fail")
         margin = (verdict.margin or 0.0) if self.judge.seats else 1.0
         return (self.settles is None or choice in self.settles) and margin >= self.min_margin

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from venire.core import SetupError
 from venire.judges.methods.base import Method, Order
-from venire.judges.methods.scorer import Scorer
+from venire.judges.methods.sidecar import Scorer, sidecar_request
 from venire.judges.protocol import Ask, Judge, Slot, Verdict, Vote
 from venire.judges.record import Record
 from venire.judges.sections import FORMAT, Section, fence, missing, size, truncate
-from venire.judges.sidecar_wire import sidecar_request
 from venire.judges.voting import Majority, Sample, Voter
 from venire.transports import Call, Reply, Seat
 
@@ -22,6 +21,8 @@ _SMALLEST_WINDOW = 1000
 
 
 class ModelJudge:
+    """Asks each seat up to `k` times, and takes the majority."""
+
     def __init__(
         self,
         method: Method,

@@ -62,7 +62,7 @@ def _plain(calls: tuple[ToolCall, ...]) -> tuple[tuple[str, Any], ...]:
     return tuple((call.name, call.arguments) for call in calls) if calls else ()
 
 
-# Every judge can be asked about this, so it shows all the calls that one may make.
+# A record that every judge accepts, used to list the calls that a judge can make.
 ANY_RECORD = Record(
     "any", prompt="?", response="!", response_a="a", response_b="b", reference=".", context="."
 )

@@ -1,9 +1,7 @@
-"""The evaluators that are known by id, and users' own checks."""
+"""The evaluators that are known by id: built in, or installed as entry points."""
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,10 +9,9 @@ import msgspec
 from venire.core import SetupError
 from venire.judges.checks import structure, text
 from venire.judges.checks.base import Check, Params
-from venire.judges.checks.fingerprint import fingerprint
+from venire.judges.checks.user import function_check
 from venire.judges.methods.pointwise import TASK_COMPLETION
 from venire.judges.protocol import Judge
-from venire.judges.record import Record
 
 ENTRY_POINTS = "venire.checks"
 
@@ -57,36 +54,6 @@ def check(name: str, params: Mapping[str, Any] | None = None) -> Judge:
     return Check(typed.build(), typed.needs, identity, typed.reads_tool_calls)
 
 
-def function_check(
-    function: Callable[..., object],
-    params: Mapping[str, Any] | None = None,
-    *,
-    needs: Sequence[str] | None = None,
-    version: str | None = None,
-) -> Judge:
-    """Your own check: `function(record, **params)` returns a bool, or a bool and a reason.
-
-    A record without a field in `needs` (by default the response) is refused. The judge's version
-    follows the function's code and the values that it uses, unless you state a `version` and
-    keep it yourself. Both may also be attributes of the function.
-    """
-    name = getattr(function, "__name__", type(function).__name__)
-    if inspect.iscoroutinefunction(function):
-        raise SetupError(f"The check {name} is async. A check does no I/O: use a plain function.")
-    try:
-        inspect.signature(function).bind(None, **(params or {}))
-    except TypeError as error:
-        raise SetupError(f"The check {name} cannot take a record and `params`: {error}.") from None
-    needs = getattr(function, "needs", ("response",)) if needs is None else needs
-    if isinstance(needs, str) or not set(needs) <= set(Record.__struct_fields__):
-        raise SetupError(f"The `needs` of the check {name} must be a list of a record's fields.")
-    version = getattr(function, "version", None) if version is None else version
-    test = partial(function, **(params or {}))
-    code = fingerprint(function) if version is None else str(version)
-    identity = {"function": code, "params": fingerprint(sorted((params or {}).items()))}
-    return Check(test, needs, identity, sees_metadata=True)
-
-
 def _installed() -> dict[str, Any]:
     from importlib.metadata import entry_points
 
@@ -97,8 +64,8 @@ def _load(name: str) -> Callable[..., object]:
     installed = _installed()
     if name not in installed:
         nearest = get_close_matches(name, [*CHECKS, *installed], n=1)
-        cure = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of {', '.join(CHECKS)}."
-        raise SetupError(f"No code check has the id `{name}`. {cure}")
+        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of {', '.join(CHECKS)}."
+        raise SetupError(f"No code check has the id `{name}`. {hint}")
     try:
         function: Callable[..., object] = installed[name].load()
     except Exception as error:

@@ -18,7 +18,7 @@ _EXCERPT_CHARS = 120
 _DECIDING_KEYS = ("pass", "score", "winner")
 
 _decode = msgspec.json.Decoder(Fields).decode
-_LANDMARK = re.compile(r"""<think(?:ing)?>|</think(?:ing)?>|\{\s*["']""")
+_THINKING_OR_OBJECT = re.compile(r"""<think(?:ing)?>|</think(?:ing)?>|\{\s*["']""")
 _THINKING_ENDS = re.compile(r"</think(?:ing)?>")
 _NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?")
 _ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\""")
@@ -72,20 +72,20 @@ def contradicts(fields: Fields, passed: bool) -> bool:
 
 def _stopped(reply: Reply) -> Vote:
     if reply.stop == "truncated":
-        said = "The reply was cut off at the output limit: raise `max_output_tokens`."
+        problem = "The reply was cut off at the output limit: raise `max_output_tokens`."
         if not reply.text.strip():
-            said += " Hidden reasoning may have used it all."
-        return _no_vote("truncated", said, reply)
+            problem += " Hidden reasoning may have used it all."
+        return _no_vote("truncated", problem, reply)
     detail = f" ({reply.detail[:_EXCERPT_CHARS]})" if reply.detail else ""
     if reply.stop == "refused":
         return _no_vote("provider_refusal", f"The model refused to judge{detail}.", reply)
     return _no_vote("provider_error", f"The reply stopped for an unknown reason{detail}.", reply)
 
 
-def _no_vote(cause: str, said: str, reply: Reply) -> Vote:
+def _no_vote(cause: str, problem: str, reply: Reply) -> Vote:
     start = reply.text.strip()[:_EXCERPT_CHARS]
     shown = f"It begins: {start}" if start else "It is empty."
-    return Vote(cause=cause, reason=short(f"{said} {shown}"))
+    return Vote(cause=cause, reason=short(f"{problem} {shown}"))
 
 
 def _clean_object(text: str, key: str) -> Fields | None:
@@ -108,7 +108,7 @@ _lenient = json.JSONDecoder(strict=False, object_pairs_hook=_Pairs)
 
 def _damaged_object(text: str, material: str) -> Fields:
     fields: Fields = {}
-    for written, value in _own_pairs(_mended(text).strip(), material):
+    for written, value in _own_pairs(_repaired(text).strip(), material):
         key = written.strip().lower()
         if key in _DECIDING_KEYS and key in fields and _plain(fields[key]) != _plain(value):
             raise UnreadableReply(f"gives `{key}` twice, with different values")
@@ -118,12 +118,12 @@ def _damaged_object(text: str, material: str) -> Fields:
     return fields
 
 
-def _mended(text: str) -> str:
+def _repaired(text: str) -> str:
     """Small models write LaTeX's backslashes bare, and leave a comma before the brace."""
     return _LAST_COMMA.sub("", _ESCAPE.sub(lambda found: found[1] or "\\\\", text))
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())
 
 
@@ -133,15 +133,15 @@ def _plain(value: object) -> str | None:
 
 def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:
     """The members of every object that is neither thinking nor quoted from the material."""
-    quotable = _squeezed(_mended(material)) if "{" in material else ""
+    quotable = _without_spaces(_repaired(material)) if "{" in material else ""
     pairs: list[tuple[str, Any]] = []
     at = 0
-    while found := _LANDMARK.search(text, at):
+    while found := _THINKING_OR_OBJECT.search(text, at):
         if found[0].startswith("{"):
             try:
                 more, at = _lenient.raw_decode(text, found.start())
                 written = text[found.start() : at]
-                if written == text or _squeezed(written) not in quotable:
+                if written == text or _without_spaces(written) not in quotable:
                     pairs += more
                 continue
             except (ValueError, RecursionError):

@@ -10,7 +10,7 @@ import msgspec
 from venire.judges.protocol import Verdict
 from venire.judges.record import Record, ToolCall
 
-Section = tuple[str, str]  # our name for it, and text that nobody vouches for
+Section = tuple[str, str]  # a name, and untrusted text
 
 # Part of every model judge's identity: raise it when a record would be shown differently.
 FORMAT = 1
@@ -101,7 +101,7 @@ def size(sections: Sequence[Section]) -> int:
 
 
 def fence(sections: Sequence[Section]) -> str:
-    """Head each section with a number that is in none of them, so that none can forge a head."""
+    """Head each section with a number that occurs in none, so that no text can forge a heading."""
     whole = "".join([text for _, text in sections])
     data = whole.encode(errors="replace")
     number = str(100_000 + crc32(data) % 900_000)
@@ -126,7 +126,7 @@ def truncate(sections: list[Section], max_chars: int) -> list[Section]:
 
 
 def _drop_turns(sections: list[Section], most: int) -> list[Section]:
-    """Thousands of stumps would tell a judge nothing: keep how it began and how it ended."""
+    """Drop middle turns whole, since thousands of tiny fragments would tell a judge nothing."""
     turns = [place for place, (name, _) in enumerate(sections) if name in TURNS]
     dropped = turns[3:-2][: max(0, len(sections) - most)]
     if not dropped:

@@ -58,8 +58,8 @@ class Majority:
     With `stop_early` they are asked in order, in the smallest waves that could settle it. A
     vote beyond those waves is never looked at, so it cannot matter whether it is stored.
 
-    A panel that lacks a seat is another instrument, and gives no verdict. One seat's samples
-    are alike, so a lost one matters only if it could have changed the verdict.
+    A panel with a failed seat gives no verdict, since it is not the panel that was validated.
+    One seat's samples are alike, so a failed one matters only if it could change the verdict.
     """
 
     def __init__(self, voters: Sequence[Voter], *, stop_early: bool, seats: bool) -> None:
@@ -69,30 +69,30 @@ class Majority:
         self.seats = seats
 
     def step(self, votes: Mapping[Slot, Vote]) -> Verdict | list[Slot]:
-        heard: list[Verdict] = []
+        received: list[Verdict] = []
         wave = self.first_wave
         while wave:
             wanted: list[Slot] = []
-            for voter in self.voters[len(heard) : len(heard) + wave]:
+            for voter in self.voters[len(received) : len(received) + wave]:
                 result = voter.step(votes)
                 if isinstance(result, Verdict):
-                    heard.append(result)
+                    received.append(result)
                 else:
                     wanted += result
             if wanted:
                 return wanted
-            heard.sort(key=_seat_order)
-            lost = [verdict for verdict in heard if verdict.status in ("failed", "refused")]
-            if lost and (self.seats or any(verdict.status == "refused" for verdict in lost)):
-                return self._failure(heard, lost)
-            side, left = self._leading_side(heard), len(self.voters) - len(heard)
-            open_by = self._next_wave(side, left + len(lost))
+            received.sort(key=_seat_order)
+            failed = [verdict for verdict in received if verdict.status in ("failed", "refused")]
+            if failed and (self.seats or any(verdict.status == "refused" for verdict in failed)):
+                return self._failure(received, failed)
+            side, left = self._leading_side(received), len(self.voters) - len(received)
+            open_by = self._next_wave(side, left + len(failed))
             wave = min(left, open_by) if len(side) + left >= self.need else 0
-        return self._failure(heard, lost) if open_by else self._verdict(heard, side)
+        return self._failure(received, failed) if open_by else self._verdict(received, side)
 
-    def _leading_side(self, heard: list[Verdict]) -> list[Verdict]:
+    def _leading_side(self, received: list[Verdict]) -> list[Verdict]:
         """The commonest choice's verdicts, those farthest from a rubric's threshold first."""
-        scored = [verdict for verdict in heard if verdict.status == "scored"]
+        scored = [verdict for verdict in received if verdict.status == "scored"]
         if not scored:
             return []
         choice = Counter(map(_choice, scored)).most_common(1)[0][0]
@@ -109,25 +109,25 @@ class Majority:
         # The median could still move if all who are left chose the end of the scale.
         return int(side[self.need - 1 - left].score != side[self.need - 1].score)
 
-    def _verdict(self, heard: list[Verdict], side: list[Verdict]) -> Verdict:
-        ballots = _ballots(heard)
-        flags = tuple(sorted({flag for verdict in heard for flag in verdict.flags}))
+    def _verdict(self, received: list[Verdict], side: list[Verdict]) -> Verdict:
+        ballots = _ballots(received)
+        flags = tuple(sorted({flag for verdict in received for flag in verdict.flags}))
         if len(side) < self.need:
             reason = f"No choice had {self.need} of the {len(self.voters)} votes."
             cause = "tied_vote" if side or "flipped" not in flags else "flipped"
             return Verdict("abstained", cause, reason=reason, votes=ballots, flags=flags)
         median = side[self.need - 1].value
-        speaker = next(verdict for verdict in side if verdict.value == median)
-        margin = (2 * len(side) - len(heard)) / len(heard)
-        return replace(speaker, votes=ballots, margin=margin, flags=flags)
+        representative = next(verdict for verdict in side if verdict.value == median)
+        margin = (2 * len(side) - len(received)) / len(received)
+        return replace(representative, votes=ballots, margin=margin, flags=flags)
 
-    def _failure(self, heard: list[Verdict], lost: list[Verdict]) -> Verdict:
-        first = min(lost, key=lambda verdict: verdict.status != "refused")
+    def _failure(self, received: list[Verdict], failed: list[Verdict]) -> Verdict:
+        first = min(failed, key=lambda verdict: verdict.status != "refused")
         if not self.seats:
-            return replace(first, votes=_ballots(heard))
+            return replace(first, votes=_ballots(received))
         reason = f"{first.votes[0].model} gave no verdict ({first.cause}). {first.reason or ''}"
         cause = "too_long" if first.status == "refused" else "seat_failed"
-        return _no_verdict(cause, short(reason), _ballots(heard))
+        return _no_verdict(cause, short(reason), _ballots(received))
 
 
 _choice = attrgetter("passed", "winner")
@@ -142,8 +142,8 @@ def _seat_order(verdict: Verdict) -> tuple[str, int]:
     return verdict.votes[0].model, verdict.votes[0].sample
 
 
-def _ballots(heard: list[Verdict]) -> tuple[Ballot, ...]:
-    return tuple([ballot for verdict in heard for ballot in verdict.votes])
+def _ballots(received: list[Verdict]) -> tuple[Ballot, ...]:
+    return tuple([ballot for verdict in received for ballot in verdict.votes])
 
 
 def _no_verdict(cause: str, reason: str | None, ballots: tuple[Ballot, ...]) -> Verdict:

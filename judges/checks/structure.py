@@ -36,8 +36,8 @@ class JsonSchema(Params, frozen=True):
                 value = msgspec.json.decode(record.response or "")
             except msgspec.DecodeError as error:
                 return False, f"The response is not JSON: {error}"
-            fault = best_match(validator.iter_errors(value))
-            return fault is None or (False, f"At {fault.json_path}: {fault.message}")
+            worst = best_match(validator.iter_errors(value))
+            return worst is None or (False, f"At {worst.json_path}: {worst.message}")
 
         return test
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from venire.judges import replies
 from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
-from venire.judges.methods.scorer import read_score
+from venire.judges.methods.sidecar import read_score
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.transports import Instructions, Reply
 

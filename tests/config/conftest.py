@@ -27,10 +27,10 @@ def parse(tmp_path):
 
 
 @pytest.fixture
-def faults():
-    def faults(action, *arguments, **options):
+def errors():
+    def errors(action, *arguments, **options):
         with pytest.raises(ConfigError) as caught:
             action(*arguments, **options)
         return caught.value.problems
 
-    return faults
+    return errors

@@ -5,7 +5,7 @@ from support import KEY, PANEL, judge, panel, settings
 from venire.mock import Failure, MockProvider
 
 
-def test_each_seat_is_called_once_and_one_fault_does_not_hide_the_others(project):
+def test_each_seat_is_called_once_and_one_error_does_not_hide_the_others(project):
     provider = MockProvider()
     provider.script(Failure("bad_key"), model=PANEL[1])
     project.configure(settings(panel(method="pairwise")))

@@ -48,12 +48,12 @@ def test_check_gives_versions_and_egress_as_json(venire, monkeypatch):
     assert [path["to"] for path in result["egress"]] == ["api.anthropic.com"]
 
 
-def test_a_bad_config_exits_2_with_its_faults(venire, tmp_path):
+def test_a_bad_config_exits_2_with_its_errors(venire, tmp_path):
     (tmp_path / "venire.yaml").write_text("evals:\n  evaluator: []\n")
     status, out, err = venire("check", "--json")
     assert status == 2
     assert "line 2: evals.evaluator: Unknown key. Did you mean `evaluators`?" in err
-    assert [fault["line"] for fault in json.loads(out)["faults"]] == [2]
+    assert [error["line"] for error in json.loads(out)["faults"]] == [2]
 
 
 def test_check_says_when_nothing_is_configured(venire, tmp_path):

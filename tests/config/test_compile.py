@@ -9,6 +9,8 @@ from venire.budget import to_nanos
 from venire.config.schema.block import Block
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.stats.promotion import PromotionRules
+from venire.evidence.validation.assessment import rules_of
 from venire.judges import Record, Verdict
 from venire.plan import Capture, Where
 from venire.transports import Usage
@@ -52,6 +54,7 @@ def test_every_egress_path_is_listed(load):
 def test_absent_keys_take_their_defaults(parse):
     config = parse(judged(), validation={"auto_validate": {"interval": "0s"}})
     evals = config.settings.evals
+    assert rules_of(evals.validation) == PromotionRules()
     assert (evals.validation.min_kappa, evals.validation.gold_sources) == (0.5, ("outcomes",))
     assert (evals.validation.auto_validate.interval, evals.pacing.enabled) == (24 * 3600, True)
     assert config.plan.evaluators[0].judge.seats[0].timeout == 60
@@ -179,13 +182,13 @@ def test_an_unset_or_empty_variable_is_a_warning(parse):
     assert "JUDGE_URL is not set" in unset
 
 
-def test_a_function_of_ones_own_is_a_check(parse, faults):
+def test_a_function_of_ones_own_is_a_check(parse, errors):
     checks = {"short": lambda record: len(record.response) < 3}
     [evaluator] = parse(NONEMPTY | {"id": "short"}, checks=checks).plan.evaluators
     verdict = evaluator.judge.step(RECORD, {})
     assert isinstance(verdict, Verdict)
     assert verdict.passed is False
-    assert "`short`" in faults(parse, NONEMPTY, checks=checks)[0].message
+    assert "`short`" in errors(parse, NONEMPTY, checks=checks)[0].message
 
 
 def test_a_cascade_pays_only_for_what_its_check_leaves_open(load):

@@ -82,7 +82,7 @@ def test_any_edit_gives_a_config_or_a_config_error(tmp_path, edits, replace):
 
 
 @pytest.mark.parametrize("value", [None, {}, "x"])
-def test_a_wrong_value_in_any_place_draws_few_faults_and_loses_no_evaluator(tmp_path, value):
+def test_a_wrong_value_in_any_place_draws_few_errors_and_loses_no_evaluator(tmp_path, value):
     for at in PLACES:
         try:
             config = parse_config(replaced(at, value), base_dir=tmp_path, environ={})

@@ -103,10 +103,10 @@ BAD_EVALUATORS = [
 
 
 @pytest.mark.parametrize(("entry", "path", "words"), BAD_EVALUATORS)
-def test_one_mistake_in_an_evaluator_is_one_fault(parse, faults, entry, path, words):
-    [fault] = faults(parse, entry)
-    assert fault.path == f"evals.evaluators[0].{path}"
-    assert words in fault.message
+def test_one_mistake_in_an_evaluator_is_one_error(parse, errors, entry, path, words):
+    [error] = errors(parse, entry)
+    assert error.path == f"evals.evaluators[0].{path}"
+    assert words in error.message
 
 
 def nested(path, value):
@@ -157,22 +157,22 @@ def nested(path, value):
         ("dashboard.capture.reason", False, "", "`reasons`?"),
     ],
 )
-def test_one_mistake_elsewhere_is_one_fault(parse, faults, path, value, below, words):
-    [fault] = faults(parse, top=nested(path, value))
-    assert fault.path == path + below
-    assert words in fault.message
+def test_one_mistake_elsewhere_is_one_error(parse, errors, path, value, below, words):
+    [error] = errors(parse, top=nested(path, value))
+    assert error.path == path + below
+    assert words in error.message
 
 
 @pytest.mark.parametrize(
     "route", ["outcomes.api_enabled", "outcomes.otel_ingest", "annotation_queue.enabled"]
 )
-def test_a_route_needs_the_dashboard(parse, faults, route):
+def test_a_route_needs_the_dashboard(parse, errors, route):
     assert parse(**nested(route, True)).warnings == ()
-    [fault] = faults(parse, top={"dashboard": {"enabled": False}}, **nested(route, True))
-    assert fault.path == f"evals.{route}"
+    [error] = errors(parse, top={"dashboard": {"enabled": False}}, **nested(route, True))
+    assert error.path == f"evals.{route}"
 
 
-def test_errors_come_in_file_order_first_of_single_keys_and_then_of_the_whole(load, faults):
+def test_errors_come_in_file_order_first_of_single_keys_and_then_of_the_whole(load, errors):
     text = """\
         tiers: [claude-opus-5]
         evals:
@@ -188,7 +188,7 @@ def test_errors_come_in_file_order_first_of_single_keys_and_then_of_the_whole(lo
         """
 
     def found():
-        return [(f.line, f.path.rpartition(".")[2]) for f in faults(load, text)]
+        return [(f.line, f.path.rpartition(".")[2]) for f in errors(load, text)]
 
     assert found() == [
         *((5, "sample_rate"), (7, "external"), (9, "temprature"), (10, "evaluators[1]")),
@@ -203,25 +203,25 @@ def test_errors_come_in_file_order_first_of_single_keys_and_then_of_the_whole(lo
 
 
 @pytest.mark.parametrize("tier", ["claude-opus-5", {"model": "prod", "family": "Claude", "x": 1}])
-def test_a_judge_of_a_tiers_family_needs_same_family(parse, faults, tier):
+def test_a_judge_of_a_tiers_family_needs_same_family(parse, errors, tier):
     top = {"tiers": [tier]}
     for entry in (judged(), panel(), judged(LOCAL, family="anthropic")):
-        [fault] = faults(parse, entry, top=top)
-        assert "`same_family: allow`" in fault.message
+        [error] = errors(parse, entry, top=top)
+        assert "`same_family: allow`" in error.message
     for entry in (judged(same_family="allow"), panel(judge={"same_family": "allow"})):
         assert parse(entry, top=top).plan.evaluators[0].same_family_allowed
     assert not parse(judged(LUNA), top=top).plan.evaluators[0].same_family_allowed
 
 
-def test_egress_hosts_binds_vendors_and_endpoints(parse, faults):
+def test_egress_hosts_binds_vendors_and_endpoints(parse, errors):
     top = {"egress": {"hosts": ["API.anthropic.com", "[::1]"]}}
     config = parse(judged(), top=top)
     assert config.plan.evaluators[0].judge.seats[0].egress.hosts == {"api.anthropic.com", "::1"}
     assert parse(judged(LOCAL), top=top, environ={"JUDGE_URL": "http://[::1]:1"}).warnings == ()
-    assert "api.openai.com" in faults(parse, judged(LUNA), top=top)[0].message
-    [fault] = faults(parse, judged(LOCAL), top=top, environ={"JUDGE_URL": "http://localhost:1"})
-    assert "egress.hosts" in fault.message
-    assert "localhost" not in fault.message
+    assert "api.openai.com" in errors(parse, judged(LUNA), top=top)[0].message
+    [error] = errors(parse, judged(LOCAL), top=top, environ={"JUDGE_URL": "http://localhost:1"})
+    assert "egress.hosts" in error.message
+    assert "localhost" not in error.message
 
 
 @pytest.mark.parametrize(
@@ -231,10 +231,10 @@ def test_egress_hosts_binds_vendors_and_endpoints(parse, faults):
         (judged(), {"ANTHROPIC_API_KEY": "k", "HTTPS_PROXY": "http://127.0.0.1:1"}, "proxy"),
     ],
 )
-def test_what_could_not_be_sent_does_not_validate(parse, faults, entry, environ, words):
+def test_what_could_not_be_sent_does_not_validate(parse, errors, entry, environ, words):
     top = {"egress": {"hosts": ["api.anthropic.com"]}}
-    [fault] = faults(parse, entry, environ=environ, top=top)
-    assert (fault.path, words in fault.message) == ("evals.evaluators[0].judge", True)
+    [error] = errors(parse, entry, environ=environ, top=top)
+    assert (error.path, words in error.message) == ("evals.evaluators[0].judge", True)
 
 
 @pytest.mark.parametrize(

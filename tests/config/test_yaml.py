@@ -75,19 +75,24 @@ def test_merged_keys_yield_to_written_ones_and_to_earlier_merges(load):
     assert got == [("one", 0.1, "first"), ("two", 0.2, "second")]
 
 
-def test_a_fault_in_a_merged_key_points_at_where_it_was_written(load, faults):
+def test_an_anchor_may_be_defined_again(load):
+    config = load("a: &x 1\nb: &x 2\nevals: {max_usd_per_day: *x}")
+    assert config.settings.evals.max_usd_per_day == 2
+
+
+def test_an_error_in_a_merged_key_points_at_where_it_was_written(load, errors):
     text = (
         "x: &a\n  sample_rate: 2\nevals:\n  evaluators:\n    - {<<: *a, id: code-output-nonempty}"
     )
-    assert [(f.path, f.line) for f in faults(load, text)] == [
+    assert [(f.path, f.line) for f in errors(load, text)] == [
         ("evals.evaluators[0].sample_rate", 2)
     ]
 
 
-def test_a_repeated_key_is_refused_with_both_lines(load, faults):
-    [fault] = faults(load, CLEAN + "      max_usd_per_day: 200\n")
-    assert (fault.path, fault.line) == ("evals.evaluators[0].max_usd_per_day", 15)
-    assert "line 5" in fault.message
+def test_a_repeated_key_is_refused_with_both_lines(load, errors):
+    [error] = errors(load, CLEAN + "      max_usd_per_day: 200\n")
+    assert (error.path, error.line) == ("evals.evaluators[0].max_usd_per_day", 15)
+    assert "line 5" in error.message
 
 
 def bomb(item):
@@ -113,14 +118,15 @@ def bomb(item):
         ("#" * 1_000_001, "over 1,000,000 bytes"),
         ("a: " + "[" * 900, "over 40 levels"),
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(99)), "40 levels"),
+        ("a: [" + "1," * 400_000 + "]", "Over 20,000 values"),
         (bomb("x"), "Over 20,000 values"),
         (bomb("x" * 200_000), "line 2: Over 20,000 values or 1,000,000 characters"),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_what_cannot_be_read_is_refused_by_its_cause(load, faults, text, words):
-    [fault] = faults(load, text)
-    assert words in str(fault)
+def test_what_cannot_be_read_is_refused_by_its_cause(load, errors, text, words):
+    [error] = errors(load, text)
+    assert words in str(error)
 
 
 def test_a_missing_file_names_init(tmp_path):

@@ -3,12 +3,23 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from judges.bench import calls, seat, seats
 from venire import judges
-from venire.judges import Rubric, Stage, cascade, check, eval_ver, function_check, judge, panel
+from venire.judges import (
+    Record,
+    Rubric,
+    Stage,
+    cascade,
+    check,
+    eval_ver,
+    function_check,
+    judge,
+    panel,
+)
 
 BOOL = judges.pointwise()
 
@@ -73,25 +84,47 @@ def test_a_new_threshold_reuses_the_votes():
     assert calls(graded())[0].key() == calls(graded(threshold=3))[0].key()
 
 
-def test_a_functions_version_follows_its_closure_and_params_unless_stated():
-    def at_most(limit):
-        return lambda record, slack=0: len(record.response) <= limit + slack
+def at_most(limit, record, slack=0, cache=None):
+    return len(record.response) <= limit + slack
 
-    built = [function_check(at_most(5)), function_check(at_most(5)), function_check(at_most(6))]
-    built += [function_check(at_most(5), {"slack": 1})]
-    built += [function_check(at_most(limit), version="1") for limit in (5, 6)]
+
+class Remembering:
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, record):
+        self.seen.append(record.id)
+        return True
+
+
+def test_a_functions_version_follows_its_bound_constants_and_params_unless_stated():
+    built = [function_check(partial(at_most, n, cache={at: 1})) for at, n in enumerate((5, 5, 6))]
+    built += [function_check(partial(at_most, 5), {"slack": 1})]
+    built += [function_check(partial(at_most, limit), version="1") for limit in (5, 6)]
     versions = list(map(eval_ver, built))
     assert [versions.index(version) for version in versions] == [0, 0, 2, 3, 4, 4]
+
+
+@pytest.mark.parametrize("make", [Remembering, lambda: eval("lambda record: True")])
+def test_an_object_or_a_function_with_no_source_has_a_stable_version(make):
+    used = make()
+    assert function_check(used).step(Record("1", response="hi"), {}).passed
+    assert eval_ver(function_check(used)) == eval_ver(function_check(make()))
+
+
+def test_a_stated_version_is_what_the_first_release_gave():
+    params = {"slack": 1, "cache": {"b": [1.5, None], "a": "x"}}
+    assert eval_ver(function_check(partial(at_most, 5), params, version="2")) == "e240661982fc"
 
 
 PROJECT = {
     "mine.py": "import re, util\nfrom util import tidy\nWORDS = {'a', 'b', 'c'}\n"
     "def test(record):\n    return util.LIMIT > len(WORDS & set(re.split(' ', tidy(record))))\n",
-    "util.py": "LIMIT = 1\nUNUSED = 1\ndef tidy(record):\n    return record.response.lower()\n",
+    "util.py": "LIMIT = 1\ndef tidy(record):\n    return record.response.lower()\n",
 }
 
 
-def test_a_functions_version_follows_the_users_code_and_is_the_same_in_every_process(tmp_path):
+def test_a_functions_version_follows_its_source_and_is_the_same_in_every_process(tmp_path):
     seeds = iter(range(1, 99))
 
     def version(old="", new=""):
@@ -102,6 +135,5 @@ def test_a_functions_version_follows_the_users_code_and_is_the_same_in_every_pro
         return subprocess.check_output([sys.executable, "-Bc", program], cwd=tmp_path, env=env)
 
     first = version()
-    assert version("UNUSED = 1", "# a remark\nUNUSED = 2") == first
-    for edit in (("'c'", "'d'"), ("lower", "upper"), ("LIMIT = 1", "LIMIT = 2")):
-        assert version(*edit) != first
+    assert version("'c'", "'d'") == first
+    assert version("LIMIT >", "LIMIT <") != first

@@ -130,9 +130,7 @@ def record(db: Database, assessment: Assessment) -> bool:
 
 
 def rules_of(settings: Validation) -> PromotionRules:
-    given = settings.model_dump(
-        include={it.name for it in fields(PromotionRules)}, exclude_none=True
-    )
+    given = settings.model_dump(include={it.name for it in fields(PromotionRules)})
     return PromotionRules(**given)
 
 

@@ -1,12 +1,40 @@
-"""A sidecar's score from 0 to 1, against a threshold."""
+"""What is particular to sidecars: their JSON request, and a score from 0 to 1."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
 
 from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.methods.base import Method, Order
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import Section, answer, conversation, references
+from venire.judges.sections import TURNS, Section, answer, conversation, references
 from venire.transports import JUDGE_MARK, Instructions
+
+_LISTS = {"reference": "references", "response tool call": "tool_calls"}
+_TEXTS = {
+    "context": "context",
+    "response": "response",
+    "final state": "state",
+    "response A": "response_a",
+    "response B": "response_b",
+}
+
+
+def sidecar_request(terms: Mapping[str, Any], sections: Sequence[Section]) -> str:
+    request: dict[str, Any] = {**terms, "messages": []}
+    for name, text in sections:
+        if name in TURNS:
+            request["messages"].append({"role": name.replace(" ", "_"), "content": text})
+        elif name in _LISTS:
+            request.setdefault(_LISTS[name], []).append(text)
+        else:
+            request[_TEXTS[name]] = text
+    if "tool_calls" in request:
+        request.setdefault("response", "")
+    return msgspec.json.encode(request).decode()
 
 
 def read_score(fields: replies.Fields) -> float:
@@ -17,6 +45,8 @@ def read_score(fields: replies.Fields) -> float:
 
 
 class Scorer(Method):
+    """A sidecar's score, which passes at `threshold` or more."""
+
     kind = "bool"
     key = "score"
 
