@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
-from threading import Lock
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 from venire.api.judging import Caller, JudgeQueue
@@ -177,7 +177,7 @@ class _Dispatcher:
         self._values: list[str | None] = []  # of those variables, when the runtime started
         self._runtime: Runtime | None = None
         self._queues: dict[str, JudgeQueue] = {}
-        self._lock = Lock()
+        self._lock = RLock()
 
     def start(self, task: Task) -> None:
         with self._lock:
@@ -187,13 +187,11 @@ class _Dispatcher:
     def submit(self, evaluator: str, record: Record, caller: Caller) -> None:
         with self._lock:
             queue = self._queues.get(evaluator)
-            if not (queue and self._runtime and self._runtime.is_open) or not queue.submit(
-                record, caller
-            ):
+            is_open = self._runtime and self._runtime.is_open
+            if not (queue and is_open and queue.submit(record, caller)):
                 queue = JudgeQueue(evaluator)
                 queue.submit(record, caller)
-                while not self._open_runtime().start(queue):
-                    pass
+                self.start(queue)
                 self._queues[evaluator] = queue
 
     def close(self) -> Iterator[ThreadEvent]:

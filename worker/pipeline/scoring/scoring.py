@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -77,30 +78,22 @@ async def score(
         return summary
 
 
+@dataclass(eq=False)
 class Scoring:
     """The state of one call of `score`."""
 
-    cancel_scope: anyio.CancelScope  # cancel it to give up the calls in flight too
+    _pipeline: Pipeline
+    _spool: RunSpool
+    _batch: bool
+    _streaming: bool
+    _fail_fast: bool
+    _on_outcomes: OnOutcomes | None
+    _notify: Callable[[str], None]
+    cancel_scope: anyio.CancelScope = field(init=False)  # cancel it to give up calls in flight
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        spool: RunSpool,
-        batch: bool,
-        streaming: bool,
-        fail_fast: bool,
-        on_outcomes: OnOutcomes | None,
-        notify: Callable[[str], None],
-    ) -> None:
+    def __post_init__(self) -> None:
         self.interrupted = False
-        self._pipeline = pipeline
-        self._spool = spool
-        self._batch = batch
-        self._streaming = streaming
-        self._fail_fast = fail_fast
-        self._on_outcomes = on_outcomes
-        self._notify = notify
-        self._selector = Selector(pipeline.plan.evaluators, pipeline.store)
+        self._selector = Selector(self._pipeline.plan.evaluators, self._pipeline.store)
         self._inbox: BulkQueue[Input] | None = None
         self._sources: dict[str, SpoolSource] = {}
         self._streams: dict[str, StreamSource] = {}
