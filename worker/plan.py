@@ -10,6 +10,7 @@ from pathlib import Path
 
 from venire.budget import Nanos, Price
 from venire.judges import Judge, Record, eval_ver
+from venire.model_names import names_of
 from venire.transports import Egress, Seat
 
 
@@ -24,7 +25,7 @@ class Where:
 
     def skips(self, record: Record) -> str | None:
         """The reason that this record is not eligible, if there is one."""
-        if self.models and not _any_match(self.models, (record.model or "",)):
+        if self.models and not _any_match(self.models, names_of(record.model or "")):
             return "where.model"
         if self.tags and not _any_match(self.tags, record.tags):
             return "where.tags"

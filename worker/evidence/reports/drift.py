@@ -20,6 +20,7 @@ from venire.evidence.stats.drift import (
     worst_state,
 )
 from venire.evidence.stats.estimates import TooFew
+from venire.model_names import merged_names, without_route
 from venire.outcome import KEPT
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, HOUR
@@ -60,7 +61,8 @@ class DriftScan(msgspec.Struct, frozen=True):
     why_unmeasured: str | None = None
 
     def state_of(self, model: str) -> DriftState:
-        return self.segments[model].state if model in self.segments else "unmeasured"
+        states = {without_route(name): it.state for name, it in self.segments.items()}
+        return states.get(without_route(model), "unmeasured")
 
 
 def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = None) -> DriftScan:
@@ -89,7 +91,8 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
             else _seasonal(hourly[model], hour, inflation, tests)
             for name in detectors
         }
-        segments[model] = SegmentDrift(worst_state([it.state for it in found.values()]), found)
+        name = merged_names(count.model for count in current[model])[current[model][0].model]
+        segments[name] = SegmentDrift(worst_state([it.state for it in found.values()]), found)
     state = worst_state([segment.state for segment in segments.values()])
     too_few = "there are too few verdicts" if state == "unmeasured" else None
     as_of = datetime.fromtimestamp(end, UTC)
@@ -97,7 +100,9 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
 
 
 def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:
-    return grouped(counts, lambda count: [count.model] if count.status in KEPT else [])
+    return grouped(
+        counts, lambda count: [without_route(count.model)] if count.status in KEPT else []
+    )
 
 
 def _psi(usual: list[Count], new: list[Count], inflation: float, tests: int) -> DetectorResult:

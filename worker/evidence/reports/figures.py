@@ -15,6 +15,7 @@ from venire.evidence.stats.rates import (
     weighted_mean,
     weighted_rate,
 )
+from venire.model_names import without_route
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
 from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
@@ -174,14 +175,17 @@ def _corrected(
 
     verdicts = {1: "pass", 0: "fail", -1: "abstained"}
     traffic = [
-        TrafficWeight(verdicts[count.passed], count.model, count.w, inflation * count.ww)
+        TrafficWeight(
+            verdicts[count.passed], without_route(count.model), count.w, inflation * count.ww
+        )
         for count in counts
         if count.status in KEPT
     ]
     labels = []
     for row in one_per_label(gold):
         verdict = verdicts[-1 if row.outcome.passed is None else row.outcome.passed]
-        labels.append(WeightedLabel(verdict, row.outcome.model or "", row.passed, row.weight))
+        model = without_route(row.outcome.model or "")
+        labels.append(WeightedLabel(verdict, model, row.passed, row.weight))
     estimate = corrected_over_models(traffic, labels)
     if isinstance(estimate, TooFew):
         return estimate

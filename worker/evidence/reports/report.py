@@ -20,9 +20,16 @@ from venire.evidence.reports.figures import (
     grouped,
 )
 from venire.evidence.stats.estimates import TooFew
+from venire.model_names import merged_names, names_of
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, EVER, HOUR
-from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
+from venire.store.reporting.counts import (
+    Count,
+    Scope,
+    count_cases,
+    count_outcomes,
+    with_other_names,
+)
 
 Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
 
@@ -88,7 +95,7 @@ def report_on(
     labels: GoldSet | None = None,
 ) -> Report:
     """One evaluator's report. Pass `labels` if the gold set has been labels already."""
-    scope = query.narrow(evaluator.scope)
+    scope = with_other_names(db, query.narrow(evaluator.scope))
     counts = count_outcomes(db, scope)
     inflation = design_effect_in(db, scope, counts)
     labels = labels or gold_set(db, evaluator.judge_version, validation)
@@ -140,7 +147,7 @@ def _within(scope: Scope, row: GoldRow) -> bool:
     outcome = row.outcome
     return (
         scope.since <= outcome.ts.timestamp() < scope.until
-        and scope.model in (None, outcome.model or "")
+        and scope.model in (None, *names_of(outcome.model or ""))
         and scope.tag in (None, *outcome.tags)
     )
 
@@ -149,8 +156,9 @@ def _break_down(
     db: Database, scope: Scope, kind: Breakdown, counts: list[Count], gold: list[GoldRow]
 ) -> tuple[dict[str, list[Count]], dict[str, list[GoldRow]]]:
     if kind == "model":
-        by_model = grouped(counts, lambda count: [count.model])
-        return by_model, grouped(gold, lambda row: [row.outcome.model or ""])
+        shown = merged_names(count.model for count in counts)
+        by_model = grouped(counts, lambda count: [shown[count.model]])
+        return by_model, grouped(gold, lambda row: [shown.get(row.outcome.model or "", "")])
     if kind == "tag":
         tagged = count_outcomes(db, scope, by_tags=True)
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))

@@ -9,13 +9,14 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
+from venire.model_names import merged_names
 from venire.plan import Plan
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database
 from venire.store.judging.rollups import DAY, EVER
 from venire.store.reporting.browsing import Filters, newest_outcomes, outcomes_of
-from venire.store.reporting.counts import Count, count_outcomes
+from venire.store.reporting.counts import Count, count_outcomes, with_other_names
 
 PAGE_SIZE = 50
 
@@ -82,6 +83,7 @@ def listing(
         model=model_filter(wanted.model),
         tag=wanted.tag.strip() or None,
     )
+    scope = with_other_names(db, scope)
     all_counts, counts = count_outcomes(db, unfiltered), count_outcomes(db, scope)
     cause: Filters = {"cause": wanted.cause} if wanted.cause else {}
     found = newest_outcomes(
@@ -99,7 +101,9 @@ def listing(
             if result == wanted.result or (result not in hidden and _matches(all_counts, filters))
         ],
         "versions": versions,
-        "models": sorted({count.model or NO_MODEL for count in all_counts}),
+        "models": sorted(
+            {it or NO_MODEL for it in merged_names(c.model for c in all_counts).values()}
+        ),
         "causes": sorted({count.cause for count in all_counts} - {""}),
         "any": bool(all_counts),
         "found": found,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from math import ceil, floor
 from typing import NamedTuple
 
-from venire.store.db.database import Database, Row
+from venire.model_names import names_of
+from venire.store.db.database import Database, Row, placeholders
 from venire.store.db.text import as_json, as_key
 from venire.store.judging.rollups import (
     DAY,
@@ -31,6 +32,7 @@ class Scope:
     until: float = EVER  # itself excluded
     model: str | None = None  # '' for the rows that name none
     tag: str | None = None
+    other_names: tuple[str, ...] = ()  # that `model` was logged under: see `with_other_names`
 
 
 class Count(NamedTuple):
@@ -83,6 +85,14 @@ def count_outcomes(
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
     sources = [*_rolled_up(db, scope, grains), _after_watermark(db)]
     return _count(db, scope, sources, period, by_tags)
+
+
+def with_other_names(db: Database, scope: Scope) -> Scope:
+    """Widen a scope's model to its routes and snapshots."""
+    if not scope.model:
+        return scope
+    logged = {count.model for count in count_outcomes(db, replace(scope, model=None, tag=None))}
+    return replace(scope, other_names=tuple(it for it in logged if scope.model in names_of(it)))
 
 
 def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]:
@@ -209,8 +219,8 @@ def conditions_of(scope: Scope) -> tuple[str, list[object]]:
 def _narrowed(scope: Scope) -> tuple[str, list[object]]:
     where, values = "", list[object]()
     if scope.model is not None:
-        where += " AND COALESCE(model, '') = ?"
-        values.append(as_key(scope.model))
+        values += [as_key(scope.model), *scope.other_names]
+        where += f" AND COALESCE(model, '') IN {placeholders(len(values))}"
     if scope.tag is not None:
         # Unlike LIKE, this is case-sensitive in both databases and has no wildcards.
         where += " AND REPLACE(REPLACE(tags, ?, ''), ?, '') != tags"
