@@ -15,7 +15,7 @@ from venire.judges.methods.reference import reference
 from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
-from venire.judges.record import Record, ToolCall, Turn
+from venire.judges.record import Record, Tool, ToolCall, Turn
 from venire.judges.registry import CHECKS, JUDGES, check, is_check, suits_tool_steps
 
 __all__ = [
@@ -31,6 +31,7 @@ __all__ = [
     "Rubric",
     "Slot",
     "Stage",
+    "Tool",
     "ToolCall",
     "Turn",
     "Verdict",

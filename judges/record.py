@@ -14,6 +14,14 @@ class ToolCall(msgspec.Struct, frozen=True, gc=False):
     arguments: Any = None  # parsed JSON, or the raw text where it does not parse
 
 
+class Tool(msgspec.Struct, frozen=True, gc=False):
+    """A tool that the model was offered."""
+
+    name: str
+    description: str = ""
+    parameters: Any = None  # a JSON Schema
+
+
 class Turn(msgspec.Struct, frozen=True, gc=False):
     role: Literal["system", "user", "assistant", "tool"]
     text: str
@@ -43,6 +51,9 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     span_id: str | None = None
     tool_step: bool = False  # a call in a trace that only asks for tools
     has_media: bool = False  # an image or file was replaced by a placeholder
+    tools: tuple[Tool, ...] = ()
+    response_id: str | None = None  # the provider's, which names the call in every log that has it
+    refused: tuple[str, str] | None = None  # a cause and a reason, if it could not be read whole
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -55,6 +66,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
         answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
         content = (turns, answers, self.reference, self.context, self.state)
+        if self.refused:  # so that a verdict on the same text, read as whole, is not reused
+            return sha256(_encode_canonically((content, self.refused[0]))).hexdigest()[:32]
         return sha256(_encode_canonically(content)).hexdigest()[:32]
 
 

@@ -39,7 +39,9 @@ def references(record: Record) -> list[str]:
 
 
 def missing(record: Record, needs: Sequence[str]) -> Verdict | None:
-    """The refusal of a record that lacks one of these fields, or any of `references`."""
+    """The refusal of a record that was not read whole, or lacks one of these fields."""
+    if record.refused:
+        return Verdict("refused", record.refused[0], reason=record.refused[1])
     for name in needs:
         if name == "response":
             found = record.response is not None or bool(record.tool_calls)

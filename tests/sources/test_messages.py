@@ -246,7 +246,9 @@ def test_litellm(one):
     assert (record.id, record.prompt, record.response, record.tags) == ("x", "q", "a", ("t",))
     assert one(payload | {"status": "failure"}) == Skipped("failed_call")
     assert one(payload | {"call_type": "aembedding"}) == Skipped("not_a_chat")
-    assert one(payload | {"messages": [USER | {"content": "redacted-by-litellm"}]}).response is None
+    redacted = payload | {"messages": [USER | {"content": "redacted-by-litellm"}]}
+    assert one(redacted).refused[0] == "incomplete"
+    assert one(redacted | {"proxy_server_request": {"messages": [USER]}}) == record
 
 
 def asked(key, text="q"):

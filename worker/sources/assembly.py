@@ -1,23 +1,39 @@
 """From the values that a schema has found to a Record."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from venire.judges import Record, ToolCall, Turn
 from venire.judges.sections import spelled
-from venire.sources.bodies import Answer, add_messages, add_request, add_system, answer_in
 from venire.sources.dates import Dates
+from venire.sources.decoding import (
+    Cut,
+    Decoded,
+    decode_request,
+    decode_response,
+)
+from venire.sources.decoding.history import add_history
+from venire.sources.decoding.kinds import ROLES
+from venire.sources.decoding.messages import MessageDecoder
+from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import LABELS, Fields
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
-from venire.sources.media import without_data_urls
-from venire.sources.parsing import embedded
-from venire.sources.transcript import Transcript, plain_turn
+from venire.sources.literals import structure_in
+from venire.sources.parsing import as_text, unquoted
+from venire.sources.turns import take_answer, take_last_answer, turns_of
 from venire.sources.values import as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
-_JSON_OPENERS = '{["'
+_ANSWER_FIELDS = ("response", "messages", "response_a", "response_b", "tool_calls", "state")
+_OUTPUT_TOOL = "final_result"  # by which pydantic-ai has a model give a structured answer
+_ESCAPES = re.compile(r"\\(?:u[0-9a-f]{4}|n)")
+_ERROR_STATUS = re.compile(r"error|errored|exception|timeout|timed.out|[45]\d\d(\.0)?")
+_NO_ERROR = frozenset(
+    ("", "-", "0", "0.0", "no", "false", "null", "none", "nan", "n/a", "{}", "[]")
+)
 
 
 def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
@@ -29,15 +45,16 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
     reference, context = fields.get("reference"), fields.get("context")
     messages: tuple[Turn, ...] = ()
     if type(prompt) is str and type(response) is str and _PLAIN_PAIR.issuperset(fields):
-        if (
-            prompt[:1] in _JSON_OPENERS
-            or (response[:1] in _JSON_OPENERS and _find_answer(response, is_chat=False))
-            or not (reference is None or _is_plain(reference))
-            or not (context is None or _is_plain(context))
-            or without_data_urls(prompt) is not prompt
-            or without_data_urls(response) is not response
+        if not (
+            is_prose(prompt)
+            and is_prose(response)
+            and (reference is None or (type(reference) is str and is_prose(reference)))
+            and (context is None or (type(context) is str and is_prose(context)))
         ):
             return _assemble_fully(fields, dates)
+    elif "status" in fields or "error" in fields:
+        rest = {field: fields[field] for field in fields if field not in ("status", "error")}
+        return FAILED_CALL if _logs_a_failure(fields) else assemble(rest, dates)
     elif _PLAIN_CHAT.issuperset(fields) and (turns := _plain_chat(fields.get("messages"))):
         if is_judge_call(turns):
             return JUDGE_CALL
@@ -56,93 +73,8 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         ts=dates.read(ts) if (ts := fields.get("ts")) else None,
         case=as_id(fields["case"]) if "case" in fields else None,
         tags=as_tags(fields["tags"]) if "tags" in fields else (),
+        response_id=as_name(fields["response_id"]) if "response_id" in fields else None,
     )
-
-
-def _is_plain(value: Any) -> bool:
-    return type(value) is str and without_data_urls(value) is value
-
-
-def _plain_chat(messages: Any) -> list[Turn] | None:
-    """The turns of a chat in text alone that ends with a question and its answer."""
-    if type(messages) is not list or len(messages) < 2:
-        return None
-    turns = []
-    for message in messages:
-        if (turn := plain_turn(message)) is None:
-            return None
-        turns.append(turn)
-    return turns if turns[-1].role == "assistant" and turns[-2].role == "user" else None
-
-
-def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
-    get = fields.get
-    transcript = Transcript()
-    request, prompt = _read_question(transcript, fields)
-    answer = _find_answer(get("response"), is_chat=request is not None)
-    if answer and answer.failed:
-        return FAILED_CALL
-    body = answer.body if answer else {}
-    turns = transcript.turns
-    if type(body.get("instructions")) is str and not (turns and turns[0].role == "system"):
-        turns.insert(0, Turn("system", transcript.text(body["instructions"])))
-    if is_judge_call(turns):
-        return JUDGE_CALL
-    response, calls = _read_answer(transcript, fields, answer)
-    tool_step = bool(answer and calls and not (response or "").strip())
-    if (listed := get("tool_calls")) and not calls:
-        calls = tuple(transcript.calls(listed))
-    if prompt and _is_new_question(prompt, turns):
-        turns.append(Turn("user", prompt))
-    if prompt is None:
-        prompt = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
-    model = get("model") or first(body, "model", "modelVersion", "model_version")
-    ts = get("ts") or first(body, "created", "created_at", "createTime")
-    return Record(
-        id=as_id(get("id")) or as_name(first(body, "id", "responseId")) or "",
-        prompt=prompt,
-        response=response,
-        messages=() if turns == [Turn("user", prompt or "")] else tuple(turns),
-        tool_calls=calls,
-        reference=_reference(transcript, get("reference")),
-        context=_context(transcript, get("context")),
-        response_a=_candidate(transcript, get("response_a")),
-        response_b=_candidate(transcript, get("response_b")),
-        state=None if get("state") is None else transcript.data(get("state")),
-        model=as_name(model or (request or {}).get("model")),
-        ts=dates.read(ts) if ts else None,
-        case=as_id(get("case")),
-        tags=() if get("tags") is None else as_tags(fields["tags"]),
-        tool_step=tool_step,
-        has_media=transcript.has_media,
-    )
-
-
-def _read_question(transcript: Transcript, fields: Fields) -> tuple[Fields | None, str | None]:
-    """Returns the request's settings if it came as messages, and the prompt if it came as text."""
-    messages, prompt = fields.get("messages"), fields.get("prompt")
-    request: Fields | None = {}
-    if type(messages) is list and messages:
-        transcript.add(messages, "user")
-    elif messages:
-        if (request := add_request(transcript, messages)) is None:
-            add_messages(transcript, messages)
-    elif (request := add_request(transcript, prompt)) is None and prompt is not None:
-        transcript.turns.append(Turn("user", transcript.text(prompt)))
-    turns = transcript.turns
-    if (system := fields.get("system")) and not (turns and turns[0].role == "system"):
-        transcript.turns = []
-        add_system(transcript, system)
-        transcript.turns += turns
-    return request, transcript.text(prompt) if messages and type(prompt) is str else None
-
-
-def _is_new_question(prompt: str, turns: list[Turn]) -> bool:
-    """Some logs keep only the history in `messages`, and what was just asked in `prompt`."""
-    if turns and (turns[-1].role in ("user", "tool") or turns[-1].tool_calls):
-        return False
-    last_asked = next((turn.text for turn in reversed(turns) if turn.role == "user"), "")
-    return prompt.strip() not in last_asked
 
 
 def is_judge_call(turns: Sequence[Turn]) -> bool:
@@ -155,74 +87,162 @@ def is_judge_call(turns: Sequence[Turn]) -> bool:
     return False
 
 
-def _find_answer(response: Any, *, is_chat: bool) -> Answer | None:
+def _plain_chat(messages: Any) -> list[Turn] | None:
+    """The turns of a chat in prose alone that ends with a question and its answer."""
+    if type(messages) is not list or len(messages) < 2:
+        return None
+    turns = []
+    for message in messages:
+        try:
+            role, text = ROLES[message["role"]], message["content"]
+        except (KeyError, TypeError):
+            return None
+        if len(message) > 2 or type(text) is not str or not is_prose(text):
+            return None
+        turns.append(Turn(role, text))
+    return turns if turns[-1].role == "assistant" and turns[-2].role == "user" else None
+
+
+def _logs_a_failure(fields: Fields) -> bool:
+    """Beside an answer, `failed` or an error's text may be a test's result, not the call's."""
+    status = as_text(fields.get("status")).strip().lower()
+    if _ERROR_STATUS.fullmatch(status):
+        return True
+    error = as_text(fields.get("error")).strip()
+    has_error = error.lower() not in _NO_ERROR
+    response = fields.get("response")
+    if "response" not in fields:
+        answered = any(fields.get(field) for field in _ANSWER_FIELDS)
+        return not answered and (has_error or status in ("failed", "failure"))
     if response is None:
-        return None
-    answer = answer_in(embedded(response), bare_messages=is_chat or type(response) is not str)
-    if answer and answer.failed and type(response) is str and not is_chat:
-        return None
-    return answer
+        return has_error or status in ("failed", "failure")
+    return has_error and as_text(response).strip() in ("", "{}", error)
 
 
-def _read_answer(
-    transcript: Transcript, fields: Fields, answer: Answer | None
-) -> tuple[str | None, tuple[ToolCall, ...]]:
-    """Leaves in the transcript only what came before the answer."""
-    turns = transcript.turns
-    if answer is not None:
-        if answer.messages is None:
-            return None, ()
-        asked = len(turns)
-        transcript.add(answer.messages, "assistant")
-        if turns[asked : 2 * asked] == turns[:asked]:  # the output repeats the conversation
-            del turns[:asked]
-        return _take_last_answer(turns, asked) or ("", ())
-    if fields.get("response") is not None:
-        response = transcript.text(fields["response"])
-        if turns and turns[-1].role == "assistant" and turns[-1].text == response:
-            return response, turns.pop().tool_calls
-        return response, ()
+def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
+    fields = _without_quoting(fields)
+    get = fields.get
+    request = _request(fields)
+    answer = decode_response(get("response"), request)
+    pair = [decode_response(get(key), request) for key in ("response_a", "response_b")]
+    if answer.failed or request.failed or any(side.failed for side in pair):
+        return FAILED_CALL
+    body = answer.body
+    if type(body.get("instructions")) is str and not request.has_system:
+        request.messages[:0] = decode_request(None, system=body["instructions"]).messages
+    turns = turns_of(request.messages)
+    if is_judge_call(turns):
+        return JUDGE_CALL
     if "response" in fields or "response_a" in fields:
-        return None, ()
-    return _take_last_answer(turns, 0) or (None, ())
+        response, calls = take_answer(request, answer, turns)
+    else:
+        response, calls = take_last_answer(turns, 0, several=False) or (None, ())
+    tool_step = bool(answer.is_chat and calls and not (response or "").strip())
+    if tool_step and _gives_the_output(calls, get("output_tools") or ()):
+        tool_step = False
+    others = MessageDecoder()  # of the fields beside the conversation
+    others.begin("assistant")
+    if get("tool_calls") and not calls:
+        others.add_calls(fields["tool_calls"])
+        calls = turns_of(others.decoded.messages)[0].tool_calls
+    others.add_tools(get("tools"))
+    prompt: str | None
+    if get("messages") and type(get("prompt")) is str:
+        prompt = others.text(fields["prompt"])
+        if prompt and _is_new_question(prompt, turns):
+            turns.append(Turn("user", prompt))
+    else:
+        prompt = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
+    reference, context, state = get("reference"), get("context"), get("state")
+    if reference is not None:
+        is_data = type(reference) in (list, dict)
+        reference = others.data(reference) if is_data else others.text(reference)
+    context = None if context is None else _context(others, context)
+    state = None if state is None else others.data(state)
+    everything = (request, answer, *pair, others.decoded)
+    defect = next(filter(None, (each.defect for each in everything)), None)
+    cause = "incomplete" if type(defect) is Cut else "not_understood"
+    model = get("model") or first(body, "model", "modelVersion", "model_version")
+    ts = get("ts") or first(body, "created", "created_at", "createTime")
+    return Record(
+        id=as_id(get("id")) or as_name(first(body, "id", "responseId")) or "",
+        prompt=prompt,
+        response=response,
+        messages=() if turns == [Turn("user", prompt or "")] else tuple(turns),
+        tool_calls=calls,
+        reference=reference,
+        context=context,
+        response_a=_candidate(pair[0]),
+        response_b=_candidate(pair[1]),
+        state=state,
+        model=as_name(model or request.body.get("model")),
+        ts=dates.read(ts) if ts else None,
+        case=as_id(get("case")),
+        tags=() if get("tags") is None else as_tags(fields["tags"]),
+        tool_step=tool_step and defect is None,
+        has_media=any(each.has_media for each in everything),
+        tools=tuple(others.decoded.tools or request.tools or answer.tools),
+        response_id=as_name(get("response_id")) or answer.response_id,
+        refused=None if defect is None else (cause, defect.why),
+    )
 
 
-def _take_last_answer(turns: list[Turn], start: int) -> tuple[str, tuple[ToolCall, ...]] | None:
-    end = len(turns)
-    while end > start and turns[end - 1].role != "assistant":
-        end -= 1
-    if end == start:
-        return None
-    begin = end - 1
-    while start and begin > start and turns[begin - 1].role == "assistant":
-        begin -= 1  # one call's output may come as several items
-    answer = turns[begin:end]
-    del turns[begin:]
-    if len(answer) == 1:
-        return answer[0].text, answer[0].tool_calls
-    text = "\n".join(turn.text for turn in answer if turn.text)
-    return text, tuple(call for turn in answer for call in turn.tool_calls)
+def _without_quoting(fields: Fields) -> Fields:
+    """A logger may store text as JSON. Quotes around an answer alone may be the model's own."""
+    texts = {key: fields.get(key) for key in ("prompt", "response")}
+    bare = {key: inner for key, text in texts.items() if (inner := unquoted(text)) is not text}
+    if len(bare) == 2:
+        return fields | bare
+    escaped = {key: inner for key, inner in bare.items() if _ESCAPES.search(fields[key])}
+    return (
+        fields | escaped if escaped and "json" not in as_text(texts["prompt"]).lower() else fields
+    )
 
 
-def _reference(transcript: Transcript, value: Any) -> Any:
-    if value is None:
-        return None
-    return transcript.data(value) if type(value) in (list, dict) else transcript.text(value)
+def _request(fields: Fields) -> Decoded:
+    system, messages = fields.get("system"), fields.get("messages")
+    request = decode_request(
+        messages or fields.get("prompt"), system=system, as_messages=bool(messages)
+    )
+    if fields.get("history"):
+        add_history(request, fields["history"], fields.get("response"))
+    return request
 
 
-def _context(transcript: Transcript, value: Any) -> str | None:
-    if type(value) is list:
-        return "\n\n".join(map(transcript.text, value))
-    return None if value is None else transcript.text(value)
+def _is_new_question(prompt: str, turns: list[Turn]) -> bool:
+    """Some logs keep only the history in `messages`, and what was just asked in `prompt`."""
+    if turns and (turns[-1].role in ("user", "tool") or turns[-1].tool_calls):
+        return False
+    last_asked = next((turn.text for turn in reversed(turns) if turn.role == "user"), "")
+    return prompt.strip() not in last_asked
 
 
-def _candidate(transcript: Transcript, value: Any) -> str | None:
+def _gives_the_output(calls: Iterable[ToolCall], output_tools: Sequence[str]) -> bool:
+    return any(call.name.startswith(_OUTPUT_TOOL) or call.name in output_tools for call in calls)
+
+
+def _context(decoder: MessageDecoder, value: Any) -> str:
+    listed = structure_in(value)
+    passages = [*map(_passage, listed)] if type(listed) is list else [value]
+    if type(value) is str and not all(type(each) is str for each in passages):
+        passages = [value]  # it is data, such as the rows of a query
+    return "\n\n".join(map(decoder.text, passages))
+
+
+def _passage(value: Any) -> Any:
+    """A retrieved document's text, under what an answer might cite it by."""
+    if type(value) is not dict:
+        return value
+    text = first(value, "page_content", "pageContent", "text", "content")
+    if type(text) is not str:
+        return value
+    names = (value.get(key) for key in ("title", "source", "url"))
+    return "\n".join([*(name for name in names if type(name) is str and name), text])
+
+
+def _candidate(side: Decoded) -> str | None:
     """One side of a pair."""
-    if value is None:
-        return None
-    side = Transcript()
-    text, calls = _read_answer(side, {"response": value}, _find_answer(value, is_chat=False))
-    transcript.has_media |= side.has_media
+    text, calls = take_answer(Decoded(), side, [])
     if not calls:
         return text
     return "\n".join(filter(None, [text, *(f"[tool call] {spelled(call)}" for call in calls)]))

@@ -1,15 +1,15 @@
 """Venire's own keys, the usual other names for them, and `--map`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 from venire.core import SetupError
 from venire.sources.fragments import LABELS, Fields
 from venire.sources.hints import map_hint
-from venire.sources.items import UnknownSchema
-from venire.sources.parsing import embedded
+from venire.sources.items import Cells, UnknownSchema
+from venire.sources.literals import structure_in
 from venire.sources.values import ABSENT, folded, listing, lookup
 
 # For each field, its names from most to least preferred. Two names of one rank are ambiguous.
@@ -22,6 +22,7 @@ _NAMES = {
         "inputs",
     ),
     "messages": ("messages", "conversation", "contents"),
+    "history": ("chat_history", "conversation_history", "message_history", "history"),
     "system": ("system_prompt", "system_message", "system_instruction"),
     "response": (
         "response",
@@ -34,11 +35,20 @@ _NAMES = {
         "expected expected_output expected_answer expected_response ground_truth "
         "reference_answer references ideal",
     ),
-    "context": ("context", "contexts", "retrieved_contexts", "retrieval_context"),
+    "context": (
+        "retrieval_context",  # deepeval's `context` is what should have been retrieved
+        *("context", "contexts", "retrieved_contexts", "retrieved_context", "retrieved_documents"),
+        *("retrieved_docs", "retrieved_chunks", "retrieved_passages", "source_documents"),
+        *("documents", "docs", "passages"),
+    ),
     "response_a": ("response_a", "output_a answer_a"),
     "response_b": ("response_b", "output_b answer_b"),
     "tool_calls": ("tool_calls",),
+    "tools": ("tools", "tool_definitions", "available_tools", "functions"),
     "state": ("state",),
+    "status": ("status", "status_code", "http_status"),
+    "error": ("error", "error_message", "exception"),
+    "response_id": ("response_id", "completion_id"),
     "model": ("model", "model_name"),
     "ts": ("ts", "timestamp", "created_at", "start_time", "datetime", "created", "date"),
     "case": ("case", "case_id"),
@@ -51,6 +61,11 @@ _RANKS = {
     for name in names.split()
 }
 _ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
+# In many data sets a plain `answer` is the right one, and the model's has a name such as these.
+_LIKE_A_RESPONSE = re.compile(
+    r"(?!correct|gold|true|right|target|is|has).*"
+    r"(?:response|output|answer|completion|prediction|generation|reply|generatedtext|pred)"
+)
 _ORDERS = {"dmy": True, "mdy": False}
 _INDEX = re.compile(r"\[(-?\d+)\]")
 
@@ -71,6 +86,7 @@ class FieldMap:
             field.strip().lower(): _INDEX.sub(r".\1", path.strip().removeprefix("$."))
             for field, path in mapping.items()
         }
+        self.rows = self.paths.pop("rows", "")
         order = self.paths.pop("dates", None)
         if order is not None and order not in _ORDERS:
             raise SetupError(
@@ -115,10 +131,17 @@ class Columns:
                 best[field] = (rank, [key])
             elif rank == best[field][0]:
                 best[field][1].append(key)
+        if [folded(key) for key in best.get("response", (0, []))[1]] == ["answer"]:
+            best["response"][1].extend(_rivals(keys, taken))
         self.keys = keys
         self.pairs = [(field, names[0]) for field, (_, names) in best.items()]
         if "messages" in best and "system" in keys and "system" not in best:
             self.pairs.append(("system", "system"))
+        contexts = [key for key in keys if field_of(key) == "context" and folded(key) not in taken]
+        self._contexts = sorted(contexts, key=_rank_of) if "context" in best else []
+        used = {key for _, key in self.pairs}
+        heads = {folded(head) for path in mapped.values() for head in heads_of(path)}
+        self.unused = [key for key in keys if key not in used and folded(key) not in heads]
         self._clashes = {field: names for field, (_, names) in best.items() if len(names) > 1}
         found = best.keys() | mapped.keys()
         self.has_content = "prompt" in found or not found.isdisjoint(_ANSWERS)
@@ -134,7 +157,13 @@ class Columns:
             return dict(row)
         if self._clashes or not self.has_content:
             raise self.error()
-        return {field: row[key] for field, key in self.pairs}
+        fields = {field: row[key] for field, key in self.pairs}
+        if self._contexts:
+            key = next((key for key in self._contexts if row[key] not in (None, "")), None)
+            fields["context"] = row[key or self._contexts[0]]
+            if key and type(row) is Cells and "actual_output" in row:
+                fields["context"] = _deepeval_list(row[key])
+        return fields
 
     def error(self) -> UnknownSchema:
         found = f"Keys found: {listing(self.keys)}."
@@ -147,6 +176,27 @@ class Columns:
             f"no key is known to hold the {' or the '.join(self._needed)}. {found} "
             f"Name it with {cure} (a nested key is written a.b.0.c)"
         )
+
+
+def heads_of(path: str) -> tuple[str, ...]:
+    """The keys at which a path may start."""
+    return (path, path.partition(".")[0]) if path else ()
+
+
+def _rivals(keys: Iterable[str], taken: set[str]) -> list[str]:
+    """The keys beside `answer` that could be the response."""
+    return [
+        key
+        for key in keys
+        if (name := folded(key)) not in (*taken, "answer")
+        and (
+            field_of(key) == "response" or (not field_of(key) and _LIKE_A_RESPONSE.fullmatch(name))
+        )
+    ]
+
+
+def _deepeval_list(cell: str) -> Any:
+    return cell if cell.startswith("[") else cell.split("|")
 
 
 def side_fields(row: dict[str, Any]) -> Fields:
@@ -164,8 +214,8 @@ def from_cells(fields: Fields) -> None:
     for field, cell in list(fields.items()):
         if cell == "" and field not in ("prompt", "response", "response_a", "response_b"):
             del fields[field]
-        elif field in ("state", "reference", "context"):
-            value = embedded(cell)
+        elif field in ("state", "reference"):
+            value = structure_in(cell)
             is_texts = type(value) is list and value and all(type(item) is str for item in value)
             if field == "state" or is_texts:
                 fields[field] = value

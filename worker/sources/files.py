@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from venire.core import SetupError
-from venire.sources.columns import FieldMap, field_of
+from venire.sources.columns import FieldMap, field_of, heads_of
 from venire.sources.dates import AmbiguousDate, Dates
 from venire.sources.formats import STDIN, name_of, read_file
 from venire.sources.fragments import Span
@@ -28,15 +28,26 @@ _SHEET_COLUMNS = ("id", "label", "annotator", "metric")
 Row = tuple[str, dict[str, Any]]
 
 
-def read_records(paths: Sequence[str | Path], mapping: Mapping[str, str] = {}) -> Iterator[Item]:
-    """Streams every file's items. A SetupError comes from this call, before any item."""
+def read_records(
+    paths: Sequence[str | Path],
+    mapping: Mapping[str, str] = {},
+    on_unused: Callable[[list[str]], None] | None = None,
+) -> Iterator[Item]:
+    """Streams every file's items. A SetupError comes from this call, before any item.
+
+    Once the reading ends, `on_unused` is given the columns that no field took, if there are any.
+    """
     field_map = FieldMap(mapping)
-    mapped = {folded(part) for path in field_map.paths.values() for part in _heads(path)}
-    read = partial(read_file, is_column=lambda key: bool(field_of(key)) or folded(key) in mapped)
+    mapped = {folded(part) for path in field_map.paths.values() for part in heads_of(path)}
+    read = partial(
+        read_file,
+        is_column=lambda key: bool(field_of(key)) or folded(key) in mapped,
+        rows_path=field_map.rows,
+    )
     lookahead = Lookahead(field_map)
     sources = [_checked(file, read, lookahead) for path in paths for file in _files(path)]
     lookahead.check_mapping()
-    return _items(sources, field_map)
+    return _items(sources, field_map, on_unused)
 
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
@@ -59,10 +70,6 @@ def _row(place: str, value: object) -> Row | Unreadable:
     if len(row) < len(value):
         return Unreadable(place, "two keys differ only in case or spacing; rename one")
     return place, row
-
-
-def _heads(path: str) -> tuple[str, ...]:
-    return (path, path.partition(".")[0]) if path else ()
 
 
 def _files(path: str | Path) -> list[str | Path]:
@@ -99,11 +106,20 @@ def _checked(
     return chain(kept, pipe), lookahead.check_file(name_of(file), keeping())
 
 
-def _items(sources: list[tuple[Iterable[Parsed], Dates]], field_map: FieldMap) -> Iterator[Item]:
-    with ReadScope(Recogniser(field_map), TraceMemory()) as scope:
-        for rows, dates in sources:
-            yield from scope.read(rows, dates)
-        yield from scope.finish(Dates(field_map.day_first))
+def _items(
+    sources: list[tuple[Iterable[Parsed], Dates]],
+    field_map: FieldMap,
+    on_unused: Callable[[list[str]], None] | None,
+) -> Iterator[Item]:
+    recogniser = Recogniser(field_map)
+    try:
+        with ReadScope(recogniser, TraceMemory()) as scope:
+            for rows, dates in sources:
+                yield from scope.read(rows, dates)
+            yield from scope.finish(Dates(field_map.day_first))
+    finally:
+        if on_unused and recogniser.unused:
+            on_unused(list(recogniser.unused))
 
 
 class Lookahead:

@@ -7,11 +7,13 @@ import msgspec
 
 from venire.sources.items import Skipped
 
-# Values as logged, under the names of Record's fields, and `system`. If `response` is absent,
-# as opposed to null, the answer is looked for in `messages`.
+# Values as logged, under the names of Record's fields. The decoder takes them in any form, and
+# `prompt` and `response` also as `Copies`. If `response` is absent, as opposed to null, the answer
+# is looked for in `messages`. Further keys are `system`, `history` (the turns before `prompt`),
+# `status` and `error` (of the call), and `output_tools` (whose calls are answers, not steps).
 Fields = dict[str, Any]
 
-LABELS = frozenset(("id", "model", "ts", "case", "tags"))
+LABELS = frozenset(("id", "response_id", "model", "ts", "case", "tags"))
 
 
 class Span(msgspec.Struct, kw_only=True):
@@ -24,6 +26,7 @@ class Span(msgspec.Struct, kw_only=True):
     is_call: bool = False
     failed: bool = False
     is_event: bool = False  # content logged for the span `span_id`, apart from it
+    lost_attributes: bool = False  # the SDK dropped some at its limit
     request_id: str | None = None
     response_id: str | None = None
     fields: Fields = {}
@@ -55,3 +58,5 @@ Fragment = Fields | Skipped | Span | MessageEvent | BatchEntry
 class Schema(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]  # a document is offered to `read` only if it has one of these
     read: Callable[[dict[str, Any]], Iterable[Fragment] | None]  # None: not this schema after all
+    # For a schema of users' own rows: the keys that it reads besides the usual names.
+    columns: tuple[str, ...] | None = None

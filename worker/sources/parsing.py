@@ -137,5 +137,15 @@ def embedded(value: Any) -> Any:
     return inner if type(inner) in _NESTED else value
 
 
+def unquoted(value: Any) -> Any:
+    """The text that a JSON string spells, however often encoded; else the value itself."""
+    while type(value) is str and value[:1] == '"' == value[-1:]:
+        try:
+            value = valid_unicode(_decode(value))
+        except ValueError:
+            break
+    return value
+
+
 def as_text(value: Any) -> str:
     return value if type(value) is str else _encode(value).decode()

@@ -1,19 +1,23 @@
 """Which schema a document has."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from itertools import islice
 from typing import Any
 
 from venire.sources.columns import Columns, FieldMap, from_cells
+from venire.sources.decoding import role_of
 from venire.sources.formats.documents import ENVELOPES
 from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, Span
-from venire.sources.items import BadInput, Cells
+from venire.sources.hints import map_hint
+from venire.sources.items import BadInput, Cells, UnknownSchema
+from venire.sources.parsing import embedded
 from venire.sources.schemas import SCHEMAS
-from venire.sources.transcript import role_of
-from venire.sources.values import objects_in
+from venire.sources.values import lookup, objects_in
 
 NOT_AN_OBJECT = "not a JSON object; write one object for each record"
 
 _MAX_LAYOUTS = 500
+_MAX_UNUSED = 100
 _MAX_CACHED_KEY_CHARS = 4000
 
 
@@ -25,6 +29,23 @@ def enveloped(document: dict[str, Any], place: str) -> list[tuple[str, Any]] | N
     return None
 
 
+def _rows_hint(document: Any) -> str:
+    """Names the longest list of objects in a document, which may be its records."""
+    lists = _lists_in(document, depth=3)
+    path = max(lists, key=lists.__getitem__, default="")
+    return f". If the records are the list at {path!r}, pass {map_hint(rows=path)}" if path else ""
+
+
+def _lists_in(value: Any, depth: int) -> dict[str, int]:
+    lengths: dict[str, int] = {}
+    for key, child in value.items() if type(value) is dict and depth else ():
+        if len(key) <= 40 and key.isprintable():
+            lengths |= {f"{key}.{path}": n for path, n in _lists_in(child, depth - 1).items()}
+            if rows := objects_in(child):
+                lengths[key] = len(rows)
+    return lengths
+
+
 class Layout:
     """All that follows from a document's keys alone. A log has few layouts, so they are kept."""
 
@@ -32,7 +53,7 @@ class Layout:
         self.columns = Columns(keys, field_map.paths)
         self.schemas = [schema for schema in SCHEMAS if any(key in keys for key in schema.keys)]
         self.may_wrap = not ENVELOPES.isdisjoint(keys) and not Columns(keys, {}).has_content
-        self.only_columns = not (self.schemas or self.may_wrap or field_map.paths)
+        self.only_columns = not (self.schemas or self.may_wrap or field_map.paths or field_map.rows)
 
 
 class Recogniser:
@@ -42,12 +63,15 @@ class Recogniser:
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self.unmatched = {field for field, path in field_map.paths.items() if path}
         self.last_keys: tuple[str, ...] = ()
+        self.unused: dict[str, None] = {}  # the columns of users' own rows that no field took
 
     def layout_of(self, document: dict[str, Any]) -> Layout:
         keys = tuple(document)
         layout = self._layouts.get(keys)
         if layout is None:
             layout = Layout(keys, self._map)
+            if layout.only_columns:
+                self._note_unused(layout)
             if len(self._layouts) >= _MAX_LAYOUTS:
                 self._layouts.clear()
             if sum(map(len, keys)) < _MAX_CACHED_KEY_CHARS:
@@ -55,11 +79,26 @@ class Recogniser:
         return layout
 
     def find(self, document: Any, place: str) -> Iterator[tuple[str, Fragment | BadInput]]:
+        if not (path := self._map.rows):
+            return self._find(document, place)
+        if type(rows := lookup(document, path)) is str:
+            rows = embedded(rows)
+        if type(rows) is list:
+            return self._find(rows, f"{place} {path}")
+        why = f"{map_hint(rows=path)} names no list{_rows_hint(document)}"
+        return iter([(place, UnknownSchema(why))])
+
+    def _note_unused(self, layout: Layout, used: Container[str] = ()) -> None:
+        if layout.columns.has_content or used:
+            names = (key for key in layout.columns.unused if key not in used)
+            self.unused.update(dict.fromkeys(islice(names, _MAX_UNUSED - len(self.unused))))
+
+    def _find(self, document: Any, place: str) -> Iterator[tuple[str, Fragment | BadInput]]:
         if type(document) is list and document and all(map(role_of, document)):
             document = {"messages": document}
         if type(document) is list:
             for index, item in enumerate(document):
-                yield from self.find(item, f"{place}[{index}]")
+                yield from self._find(item, f"{place}[{index}]")
         elif isinstance(document, dict):
             try:
                 yield from self._find_in(document, place)
@@ -77,15 +116,18 @@ class Recogniser:
         for schema in layout.schemas:
             source = {key: cell or None for key, cell in document.items()} if is_row else document
             if (fragments := schema.read(source)) is not None:
+                if schema.columns:
+                    self._note_unused(layout, schema.columns)
                 yield from ((place, self._mapped(fragment, document)) for fragment in fragments)
                 return
         wraps = layout.may_wrap and not self._map.found_in(document)
         if wraps and (inner := enveloped(document, place)) is not None:
             for inner_place, item in inner:
-                yield from self.find(item, inner_place)
+                yield from self._find(item, inner_place)
             return
-        if self._needs_answer and not layout.columns.complete:
-            raise layout.columns.error()
+        if not (layout.columns.complete if self._needs_answer else layout.columns.has_content):
+            raise UnknownSchema(f"{layout.columns.error()}{_rows_hint(document)}")
+        self._note_unused(layout)
         fields = layout.columns.read(document)
         self._mapped(fields, document)
         if is_row:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text, embedded
 
 MAX_NAME = 256
@@ -53,11 +54,9 @@ def _known_tags(encoded: bytes) -> tuple[str, ...]:
 
 
 def _tags(value: Any) -> tuple[str, ...]:
-    value = embedded(value)
+    value = structure_in(value)
     if type(value) is dict:
         value = [f"{key}:{as_text(item)}" for key, item in value.items() if item is not None]
-    elif type(value) is str and value.startswith("['") and value.endswith("']"):
-        value = value[2:-2].split("', '")  # a list as pandas writes it to a cell
     elif type(value) is str:
         value = _TAG_BREAK.split(value)
     elif type(value) is not list:

@@ -64,6 +64,7 @@ def command(
         print_summary,
         warn_of_trouble,
         warn_of_unreadable,
+        warn_of_unused,
     )
     from venire.cli.running import run_options, score_items
     from venire.pipeline.scoring.estimate import estimate
@@ -71,7 +72,11 @@ def command(
 
     if bool(files) == stored:
         raise typer.BadParameter("name the files to score, or pass --stored; not both.")
-    items = read_records(files, parse_map(mapping)) if files else captured_traffic(config, store)
+    items = (
+        read_records(files, parse_map(mapping), warn_of_unused)
+        if files
+        else captured_traffic(config, store)
+    )
     if preview:
         unconfigured = config == DEFAULT_CONFIG and not config.exists()
         evaluators = () if unconfigured else load_for_judging(config, store).plan.evaluators

@@ -6,6 +6,7 @@ from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_rate, warn
 from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
+from venire.sources.values import listing
 
 _CURES = {
     "timeout": "A rerun tries these again.",
@@ -117,6 +118,10 @@ def warn_of_unreadable(result: Summary | CostEstimate) -> None:
         warn(f"{line.place}: {line.why}")
     if more := result.unreadable - len(result.unreadable_lines):
         warn(f"... and {more:,} more unreadable rows.")
+
+
+def warn_of_unused(columns: list[str]) -> None:
+    warn(f"Columns not used: {listing(columns)}. To use one, name it with --map FIELD=COLUMN.")
 
 
 def warn_of_trouble(summary: Summary) -> None:

@@ -115,4 +115,12 @@ def _span(record: Record) -> str:
 
 
 def _with_metadata(content: Record, span: Record) -> Record:
-    return replace(content, id=span.id, model=span.model, name=span.name, tags=span.tags)
+    return replace(
+        content,
+        id=span.id,
+        model=span.model,
+        name=span.name,
+        tags=span.tags,
+        response_id=span.response_id or content.response_id,
+        tools=span.tools or content.tools,
+    )

@@ -38,8 +38,13 @@ def name_of(path: str | Path) -> str:
     return "stdin" if str(path) == STDIN else str(path).encode(errors="replace").decode()
 
 
-def read_file(path: str | Path, is_column: Callable[[str], bool]) -> Generator[Parsed, None, None]:
-    """`is_column` tells a table's header from the titles above it."""
+def read_file(
+    path: str | Path, is_column: Callable[[str], bool], rows_path: str = ""
+) -> Generator[Parsed, None, None]:
+    """`is_column` tells a table's header from the titles above it.
+
+    In a document too large to read whole, the list at `rows_path` is read an element at a time.
+    """
     name = name_of(path)
     with ExitStack() as stack:
         try:
@@ -47,7 +52,7 @@ def read_file(path: str | Path, is_column: Callable[[str], bool]) -> Generator[P
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
         stream = stack.enter_context(io.BufferedReader(source, 2**18))
-        rows = _parse(source.head, stream, name, is_column)
+        rows = _parse(source.head, stream, name, is_column, rows_path)
         yield from (row for row in rows if not (source.damaged and type(row) is CutOff))
         if source.damaged:
             why = "the file is cut off or damaged from here on; copy or compress it again"
@@ -65,7 +70,7 @@ def _open(path: str | Path, stack: ExitStack) -> "_Peekable":
 
 
 def _parse(
-    head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool]
+    head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool], rows_path: str
 ) -> Iterator[Parsed]:
     """Goes by the content, as pipes have no name and `.json` files often hold JSON Lines."""
     for signature, why in _REFUSED.items():
@@ -74,11 +79,11 @@ def _parse(
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     suffix = Path(name.lower().removesuffix(".gz")).suffix
     if _ARRAY.match(text):
-        return read_documents(stream, name)
+        return read_documents(stream, name, rows_path)
     if _JSON_LINE.search(text) or (suffix in (".jsonl", ".ndjson") and not _DOCUMENT.match(text)):
         return read_lines(stream, name)
     if text.startswith(b"{") or suffix == ".json":
-        return read_documents(stream, name)
+        return read_documents(stream, name, rows_path)
     try:
         sample = codecs.getincrementaldecoder("utf-8-sig")().decode(head)
     except UnicodeDecodeError:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from json import JSONDecodeError
 from typing import Any, BinaryIO
 
+from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, CutOff, Parsed, TooLarge, Unreadable
 from venire.sources.parsing import LENIENT, MAX_RECORD_BYTES, TOO_LARGE, json_error, parse_json
 
@@ -22,7 +23,7 @@ _CHUNK = 2**18
 _TOKEN = re.compile(r"[^\s,:\ufeff\x1a]")
 
 
-def read_documents(stream: BinaryIO, name: str) -> Iterator[Parsed]:
+def read_documents(stream: BinaryIO, name: str, rows_path: str = "") -> Iterator[Parsed]:
     window = _Window(stream, name)
     try:
         while opener := window.peek():
@@ -34,7 +35,13 @@ def read_documents(stream: BinaryIO, name: str) -> Iterator[Parsed]:
             except TooLarge:
                 if opener != "{":
                     raise
-                yield from _members(window)
+                place, is_empty = window.place(), True
+                for row in _members(window, rows_path):
+                    is_empty = False
+                    yield row
+                if is_empty:
+                    hint = map_hint(rows="PATH")
+                    yield Unreadable(place, f"{TOO_LARGE}, or name its list with {hint}")
     except BadInput as error:
         yield CutOff(window.place(), f"{error}. The rest of the file was not read")
 
@@ -46,21 +53,21 @@ def _elements(window: "_Window") -> Iterator[Parsed]:
     window.at += 1
 
 
-def _members(window: "_Window") -> Iterator[Parsed]:
+def _members(window: "_Window", rows_path: str) -> Iterator[Parsed]:
     """An object too large to be one record may still be an envelope around many."""
-    place, is_envelope = window.place(), False
+    step, _, rest = rows_path.partition(".")
     window.at += 1
     while window.peek() != "}":
-        key, _ = window.decode()
-        if window.peek() == "[" and type(key) is str and key in _STREAMED:
-            is_envelope = True
+        key, opener = str(window.decode()[0]), window.peek()
+        if opener == "[" and (key == rows_path if rows_path else key in _STREAMED):
             for row in _elements(window):
                 yield row if isinstance(row, Unreadable) else (row[0], {key: [row[1]]})
+        elif opener == "{" and rest and key == step:
+            for row in _members(window, rest):
+                yield row if isinstance(row, Unreadable) else (row[0], {key: row[1]})
         else:
             window.decode()
     window.at += 1
-    if not is_envelope:
-        yield Unreadable(place, TOO_LARGE)
 
 
 class _Window:

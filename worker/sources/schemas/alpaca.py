@@ -14,4 +14,4 @@ def _read(row: dict[str, Any]) -> list[Fragment] | None:
     return [side_fields(row) | {"prompt": prompt, "response": row["output"]}]
 
 
-SCHEMA = Schema(("instruction",), _read)
+SCHEMA = Schema(("instruction",), _read, columns=("instruction", "input", "output"))

@@ -2,25 +2,38 @@
 
 from typing import Any
 
-from venire.sources.fragments import Fragment, Schema, Span
+from venire.sources.decoding import Copies, stored_as_json
+from venire.sources.fragments import Fields, Fragment, Schema, Span
+from venire.sources.parsing import as_text
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
 _TYPES = (
     *("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
     *("RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
 )
+_TRACE_COLUMNS = frozenset(("bookmarked", "htmlPath"))
 
 
 def _read_trace(export: dict[str, Any]) -> list[Fragment] | None:
     trace = mapping_of(export.get("trace")) or export
     observations = objects_in(export.get("observations") or trace.get("observations"))
-    observations = [each for each in observations if each.get("type") in _TYPES]
-    spans = [_span(each, trace) for each in observations]
-    if any(span.is_call for span in spans) or (spans and trace.get("output") is None):
+    spans = [_span(each, trace) for each in observations if each.get("type") in _TYPES]
+    if calls := [span.fields for span in spans if span.is_call]:
+        _add_copies(calls, _fields(trace, trace))
+    if calls or (spans and trace.get("output") is None):
         return [*spans]
-    if trace is export or not trace.keys() >= {"input", "output", "timestamp"}:
+    is_trace = trace is not export or not _TRACE_COLUMNS.isdisjoint(trace)
+    if not is_trace or not trace.keys() >= {"input", "output", "timestamp"}:
         return None
     return [_fields(trace, trace) | {"id": trace.get("id"), "ts": trace["timestamp"]}]
+
+
+def _add_copies(calls: list[Fields], trace: Fields) -> None:
+    """A trace's own text is that of its only call, or of its last if no call has any."""
+    if len(calls) == 1 or not any(call["prompt"] or call["response"] for call in calls):
+        last = max(reversed(calls), key=lambda call: as_text(call["ts"]))
+        for field in ("prompt", "response"):
+            last[field] = Copies((last[field], trace[field]))
 
 
 def _read_observation(row: dict[str, Any]) -> list[Fragment] | None:
@@ -43,13 +56,13 @@ def _span(observation: dict[str, Any], trace: dict[str, Any]) -> Span:
 
 def _fields(observation: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any]:
     return {
-        "prompt": observation.get("input"),
-        "response": observation.get("output"),
+        "prompt": stored_as_json(observation.get("input")),
+        "response": stored_as_json(observation.get("output")),
         "model": first(observation, "model", "providedModelName", "provided_model_name"),
         "ts": first(observation, "startTime", "start_time"),
         "tags": trace.get("tags") or first(observation, "traceTags", "tags"),
     }
 
 
-TRACE = Schema(("trace", "observations"), _read_trace)
+TRACE = Schema(("trace", "observations", *_TRACE_COLUMNS), _read_trace)
 OBSERVATION = Schema(("traceId", "trace_id"), _read_observation)

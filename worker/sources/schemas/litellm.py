@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
+from venire.sources.decoding import Copies
 from venire.sources.fragments import Fragment, Schema
 from venire.sources.items import FAILED_CALL, NOT_A_CHAT
 from venire.sources.parsing import as_text, embedded
 from venire.sources.values import first, mapping_of
 
 _CHAT_CALL = re.compile(r"completion|^_?a?responses|anthropic_mess|generate_content|pass_?through")
-_REDACTED = "redacted-by-litellm"
 
 
 def _read(payload: dict[str, Any]) -> list[Fragment] | None:
@@ -20,16 +20,15 @@ def _read(payload: dict[str, Any]) -> list[Fragment] | None:
     call_type = as_text(payload["call_type"] or "completion")
     if not _CHAT_CALL.search(call_type):
         return [NOT_A_CHAT]
-    asked = embedded(payload.get("messages")) or mapping_of(payload.get("proxy_server_request"))
+    asked = [payload.get(key) for key in ("messages", "proxy_server_request")]
     response = payload.get("response")
-    if asked == [{"role": "user", "content": _REDACTED}]:
-        asked = response = None
     settings = mapping_of(payload.get("model_parameters"))
     fields = {
         "id": first(payload, "id", "request_id"),
-        "prompt": asked or None,
+        "prompt": Copies(each for each in asked if embedded(each)),
         "system": first(settings, "system", "instructions"),
         "response": None if embedded(response) == {} else response,
+        "tools": settings.get("tools"),
         "model": payload.get("model"),
         "ts": payload["startTime"],
         "tags": payload.get("request_tags"),

@@ -5,8 +5,8 @@ from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 
+from venire.sources.decoding.media import placeholder
 from venire.sources.fragments import Fragment, MessageEvent, Schema, Span
-from venire.sources.media import placeholder
 from venire.sources.parsing import as_text
 from venire.sources.tracing.conventions import event_of, span_of
 from venire.sources.values import as_name, first, mapping_of, objects_in
@@ -47,6 +47,7 @@ def _span(span: dict[str, Any]) -> Span:
             parent_id=hex_id(first(span, "parentSpanId", "parent_span_id")),
             name=as_name(span.get("name")),
             failed=mapping_of(span.get("status")).get("code") in (2, "STATUS_CODE_ERROR"),
+            lost_attributes=bool(first(span, "droppedAttributesCount", "dropped_attributes_count")),
             source=attributes_of(span),
         ),
         first(span, "startTimeUnixNano", "start_time_unix_nano"),

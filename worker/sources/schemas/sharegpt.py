@@ -4,12 +4,12 @@ from typing import Any
 
 from venire.sources.columns import side_fields
 from venire.sources.fragments import Fragment, Schema
-from venire.sources.parsing import embedded
+from venire.sources.literals import structure_in
 from venire.sources.values import objects_in
 
 
 def _read(row: dict[str, Any]) -> list[Fragment] | None:
-    turns = embedded(row["conversations"])
+    turns = structure_in(row["conversations"])
     if type(turns) is not list:
         return None
     messages = [_message(turn) for turn in objects_in(turns)]
@@ -24,4 +24,4 @@ def _message(turn: dict[str, Any]) -> dict[str, Any]:
     return {"role": turn["from"], "content": turn.get("value")}
 
 
-SCHEMA = Schema(("conversations",), _read)
+SCHEMA = Schema(("conversations",), _read, columns=("conversations", "system"))

@@ -14,7 +14,7 @@ from venire.judges import Record, Turn
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import Skipped
 from venire.sources.scratch import scratch_database
-from venire.sources.tracing.conventions import with_content
+from venire.sources.tracing.indexed import with_content
 
 _MAX_HOPS = 16  # between a wrapper and its child
 _MAX_REMEMBERED = 20_000
@@ -28,15 +28,19 @@ class TracedCall(msgspec.Struct):
     span: Span  # without its content
     record: Record | None = None
     skipped: Skipped | None = None
+    is_repeat: bool = False  # another trace has the same call
 
     @property
     def is_settled(self) -> bool:
-        return self.record is None or self.record.response is not None
+        """Whether it says how the call ended. If not, a span around it or inside it may."""
+        return self.record is None or (self.record.response is not None and not self.record.refused)
 
     def fingerprints(self) -> set[int]:
         """Two spans, one inside the other, describe one call if they share a fingerprint."""
         if (record := self.record) is None:
             return {hash(self.skipped)}
+        if record.refused:
+            return set()
         names = tuple(call.name for call in record.tool_calls)
         asked = tuple(turn.text.strip() for turn in record.turns if turn.role != "system")
         fingerprints = {hash((asked, record.tool_step))} if asked else set()
@@ -52,6 +56,17 @@ class TraceMemory:
         self._fingerprints: OrderedDict[tuple[str, str], tuple[int, ...]] = OrderedDict()
         self._asked: OrderedDict[tuple[str, str], _Question] = OrderedDict()
         self._asked_bytes = 0
+        self._owners: OrderedDict[int, str] = OrderedDict()
+
+    def claim(self, key: object, owner: str) -> bool:
+        """Whether this owner is the first to have come with the key. It may come again."""
+        first = self._owners.setdefault(hash(key), owner)
+        if len(self._owners) > 3 * _MAX_REMEMBERED:
+            self._owners.popitem(last=False)
+        return first == owner
+
+    def is_claimed(self, key: object) -> bool:
+        return hash(key) in self._owners
 
     def fingerprints_below(self, trace_id: str, span_id: str) -> tuple[int, ...]:
         return self._fingerprints.get((trace_id, span_id), ())
@@ -119,10 +134,14 @@ class Traces:
         call = b""
         if outcome is not None:
             bare = replace(span, fields={}, source={})
-            is_record = isinstance(outcome, Record)
-            call = msgspec.json.encode(
-                {"span": bare, "record" if is_record else "skipped": outcome}
-            )
+            if isinstance(outcome, Record):
+                traced = TracedCall(bare, outcome)
+                if identity := _identity(outcome):
+                    self._memory.claim(outcome.response_id, span.trace_id)
+                    traced.is_repeat = not self._memory.claim(identity, span.trace_id)
+            else:
+                traced = TracedCall(bare, skipped=outcome)
+            call = msgspec.json.encode(traced)
         row = span.trace_id or f"#{self._count}", node, parent, call
         self._unwritten.append(row)
         self._unwritten_bytes += len(call) + 300
@@ -165,7 +184,9 @@ class _Trace:
     def items(self) -> Iterator[Record | Skipped]:
         fingerprints = {node: call.fingerprints() for node, call in self.calls.items()}
         for node in [
-            node for node in fingerprints if self._was_read_above(node, fingerprints[node])
+            node
+            for node in fingerprints
+            if self._was_read_above(node, fingerprints[node]) or self._prints_no_text(node)
         ]:
             del self.calls[node]
         below = self._fingerprints_below(fingerprints)
@@ -182,7 +203,7 @@ class _Trace:
                 each not in wrappers and fingerprints[node] <= fingerprints[each] for each in outer
             )
             identity = (call.span.response_id or node, frozenset(fingerprints[node]))
-            if node in wrappers or is_echo or identity in seen:
+            if node in wrappers or is_echo or identity in seen or self._is_repeat(node, call):
                 continue
             seen.add(identity)
             if call.record is None:
@@ -194,6 +215,26 @@ class _Trace:
                 self._memory.remember(self._id, f"read {node}", fingerprints[node])
             previous = _continued(_merged(call.span, call.record, around), previous)
             yield previous
+
+    def _is_repeat(self, node: str, call: TracedCall) -> bool:
+        """Two instrumentors may each give a call a span, in one trace or in two."""
+        if (record := call.record) is None:
+            return False
+        if record.refused:  # but another span may have it whole
+            return bool(record.response_id) and self._memory.is_claimed(record.response_id)
+        identity = _identity(record)
+        owner = call.span.span_id
+        return call.is_repeat or bool(
+            identity and not self._memory.claim((self._id, identity), owner)
+        )
+
+    def _prints_no_text(self, node: str) -> bool:
+        """Agno's span says "None" for a call that, by the span around it, only asks for tools."""
+        record = self.calls[node].record
+        if record is None or record.response != "None":
+            return False
+        outer = (self.calls[each].record for each in self._ancestors(node) if each in self.calls)
+        return bool((around := next(outer, None)) and around.tool_step)
 
     def _was_read_above(self, node: str, fingerprints: set[int]) -> bool:
         """A wrapper in another service can be exported before its child."""
@@ -227,6 +268,14 @@ class _Trace:
         return path[1:]
 
 
+def _identity(record: Record) -> object:
+    """The same for two spans of one call. The texts are in it, as some servers repeat an id."""
+    if not record.response_id or record.response is None or record.refused:
+        return None
+    names = (call.name for call in record.tool_calls)
+    return record.response_id, (record.prompt or "").strip(), record.response.strip(), *names
+
+
 def _start(call: TracedCall) -> float:
     return call.record.ts.timestamp() if call.record and call.record.ts else 0
 
@@ -240,10 +289,17 @@ def _merged(span: Span, record: Record, wrappers: list[TracedCall]) -> Record:
         name = name or wrapper.span.name
         if (outer := wrapper.record) is None:
             continue
-        if outer.turns and not record.turns:
+        if outer.turns and not record.turns and not outer.refused:
             media = record.has_media or outer.has_media
             record = replace(record, prompt=outer.prompt, messages=outer.messages, has_media=media)
-        record = replace(record, model=record.model or outer.model, tags=record.tags or outer.tags)
+        record = replace(
+            record,
+            model=record.model or outer.model,
+            tags=record.tags or outer.tags,
+            tools=record.tools or outer.tools,
+            response_id=record.response_id or outer.response_id,
+            tool_step=record.tool_step and (outer.tool_step or not outer.tool_calls),
+        )
     return replace(
         record,
         id=request_id or response_id or span.span_id,
@@ -268,4 +324,5 @@ def _continued(record: Record, previous: Record | None) -> Record:
         prompt=record.prompt or previous.prompt,
         messages=(*previous.turns, asked_for, *new),
         has_media=record.has_media or previous.has_media,
+        refused=record.refused or previous.refused,
     )

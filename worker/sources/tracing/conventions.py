@@ -3,8 +3,15 @@
 import re
 from typing import Any
 
+from venire.sources.decoding import (
+    Copies,
+    response_id_in,
+    stored_as_json,
+)
+from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, MessageEvent, Span
 from venire.sources.parsing import as_text, embedded
+from venire.sources.tracing.indexed import indexed_content, indexed_tools, whole_value, with_content
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -14,13 +21,17 @@ _ROLE_OF_EVENT = {
 }
 _CONTENT_EVENTS = (_DETAILS_EVENT, "gen_ai.content.prompt", "gen_ai.content.completion")
 
+_OPERATIONS = (
+    *("chat", "completion", "generate_content", "generate_content_stream"),
+    *("response", "responses", "messages"),
+)
 # The first of these attributes that a span has says whether it is a model call.
 _CALL_KINDS = {
     "openinference.span.kind": ("llm",),
     "langfuse.observation.type": ("generation",),
     "ai.operationId": (".dogenerate", ".dostream"),
-    "gen_ai.operation.name": ("chat", "completion", "generate_content", "response", "responses"),
-    "llm.request.type": ("chat", "completion"),
+    "gen_ai.operation.name": _OPERATIONS,
+    "llm.request.type": _OPERATIONS,
     "traceloop.span.kind": ("llm",),
 }
 _INPUTS = (
@@ -35,11 +46,11 @@ _MODELS = (
     *("gen_ai.response.model", "llm.model_name", "langfuse.observation.model.name"),
     *("gen_ai.request.model", "ai.model.id"),
 )
-_LISTS = ("gen_ai.prompt.", "gen_ai.completion.", "llm.input_messages.", "llm.output_messages.")
-_OF_A_MODEL = re.compile(r" (?:gen_ai|llm|ai|langfuse|gcp)\.")  # how those three begin
-_FILLER = frozenset(("message", "tool_call", "message_content"))
-_MAX_STEPS = 12
-_REDACTED = "__REDACTED__"
+_ALWAYS_JSON = frozenset((*_INPUTS, *_OUTPUTS, "gen_ai.system_instructions")) - {
+    "gen_ai.prompt",
+    "gen_ai.completion",
+}
+_OF_A_MODEL = re.compile(r" (?:gen_ai|llm|ai|langfuse|gcp)\.")  # how all those keys begin
 
 Events = list[tuple[Any, dict[str, Any]]]
 
@@ -50,25 +61,33 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
     for name, more in events:
         if name in _CONTENT_EVENTS:
             attributes.update(more)
-    may_have_content = events or _OF_A_MODEL.search(" " + " ".join(attributes))
-    asked, answer = _content(attributes, events) if may_have_content else (None, None)
     stated = _is_call(attributes)
-    has_content = asked is not None or answer is not None
+    may_have_content = stated or events or _OF_A_MODEL.search(" " + " ".join(attributes))
+    asked, answer = _content(span, events) if may_have_content else ([], [])
+    has_content = bool(asked or answer)
     span.is_call = stated or (stated is None and has_content and _names_gen_ai(attributes, events))
-    if span.is_call:
-        asked = attributes.get("input.value") if asked is None else asked
-        answer = attributes.get("output.value") if answer is None else answer
     span.failed = span.failed or "error.type" in attributes
     span.request_id = as_name(attributes.get("tokentriage.request.id"))
     span.response_id = as_name(attributes.get("gen_ai.response.id"))
     span.fields = {
-        "prompt": None if asked == _REDACTED else asked,
-        "response": None if answer == _REDACTED else answer,
-        "system": attributes.get("gen_ai.system_instructions"),
+        "system": _json(attributes, "gen_ai.system_instructions"),
         "model": first(attributes, *_MODELS),
         "ts": time,
         "tags": first(attributes, "tag.tags", "langfuse.trace.tags"),
     }
+    if span.is_call:
+        output = whole_value(attributes, "output")
+        span.fields |= {
+            "response_id": span.response_id
+            or attributes.get("ai.response.id")
+            or response_id_in(output),
+            "tools": first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")
+            or indexed_tools(attributes),
+            "output_tools": _output_tools(attributes),
+        }
+        asked.append(whole_value(attributes, "input"))
+        answer.insert(0 if span.lost_attributes else len(answer), output)
+    span.fields |= {"prompt": Copies(asked), "response": Copies(answer)}
     return span
 
 
@@ -96,17 +115,6 @@ def _message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] 
     return None
 
 
-def with_content(messages: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
-    """None for the bare roles and tool names that are logged when content capture is off."""
-    for message in messages:
-        if first(message, "content", "parts", "refusal") not in (None, _REDACTED):
-            return messages
-        for call in (*objects_in(message.get("tool_calls")), message):
-            if "arguments" in (mapping_of(first(call, "function", "function_call")) or call):
-                return messages
-    return None
-
-
 def _is_call(attributes: dict[str, Any]) -> bool | None:
     for key, kinds in _CALL_KINDS.items():
         if key in attributes:
@@ -119,21 +127,40 @@ def _names_gen_ai(attributes: dict[str, Any], events: Events) -> bool:
     return any(name.startswith(("gen_ai.", "llm.")) for name in names)
 
 
-def _content(attributes: dict[str, Any], events: Events) -> tuple[Any, Any]:
-    listed = [key for key in attributes if key.startswith(_LISTS)]
-    if not listed and not events:
-        return first(attributes, *_INPUTS), _vercel_answer(attributes) or first(
-            attributes, *_OUTPUTS
-        )
-    prompts, completions, inputs, outputs = (_listed(attributes, listed, each) for each in _LISTS)
-    logged = [found for name, body in events if (found := _message_of(name, body))]
-    asked = with_content(prompts or inputs or [each for each, is_answer in logged if not is_answer])
-    answers = completions[:1] or outputs or [each for each, is_answer in logged if is_answer]
-    answer = with_content([{"role": "assistant", **each} for each in answers])
-    return (
-        asked or first(attributes, *_INPUTS),
-        answer or _vercel_answer(attributes) or first(attributes, *_OUTPUTS),
-    )
+def _content(span: Span, events: Events) -> tuple[list[Any], list[Any]]:
+    """The copies that a span has of its call's input, and of its output, best first."""
+    attributes = span.source
+    asked, answer = ([copy] for copy in indexed_content(span))
+    if "events" in attributes:  # pydantic-ai's first format
+        events = events + [
+            (e.get("event.name"), e) for e in objects_in(embedded(attributes["events"]))
+        ]
+    if logged := [found for name, body in events if (found := _message_of(name, body))]:
+        asked.append(with_content([each for each, is_answer in logged if not is_answer]))
+        answer.append(with_content([each for each, is_answer in logged if is_answer]))
+    asked += [_json(attributes, key) for key in _INPUTS if key in attributes]
+    answer.append(_vercel_answer(attributes))
+    answer += [_json(attributes, key) for key in _OUTPUTS if key in attributes]
+    return [each for each in asked if each is not None], [
+        each for each in answer if each is not None
+    ]
+
+
+def _json(attributes: dict[str, Any], key: str) -> Any:
+    value = attributes.get(key)
+    if type(value) is not str:
+        return value
+    if key.startswith("langfuse."):
+        return stored_as_json(value)
+    if key in _ALWAYS_JSON and value.startswith(("[{", '{"')):
+        return TRUNCATED if (inner := embedded(value)) is value else inner
+    return value
+
+
+def _output_tools(attributes: dict[str, Any]) -> list[Any]:
+    """The tools by which pydantic-ai has a model give its answer."""
+    parameters = mapping_of(attributes.get("model_request_parameters"))
+    return [tool.get("name") for tool in objects_in(parameters.get("output_tools"))]
 
 
 def _vercel_answer(attributes: dict[str, Any]) -> dict[str, Any] | None:
@@ -141,37 +168,6 @@ def _vercel_answer(attributes: dict[str, Any]) -> dict[str, Any] | None:
     calls = embedded(attributes.get("ai.response.toolCalls"))
     if text is None and not calls:
         return None
+    if type(calls) is str:
+        return {"role": "assistant", "content": TRUNCATED}
     return {"role": "assistant", "content": text, "tool_calls": calls}
-
-
-def _listed(attributes: dict[str, Any], keys: list[str], prefix: str) -> list[dict[str, Any]]:
-    """Rebuilds messages from keys such as `gen_ai.prompt.0.tool_calls.1.name`."""
-    root: dict[str, Any] = {}
-    for key in (key for key in keys if key.startswith(prefix)):
-        steps = [step for step in key[len(prefix) :].split(".") if step not in _FILLER]
-        if not 1 < len(steps) < _MAX_STEPS or not _is_index(steps[0]):
-            continue
-        node = root
-        for step in steps[:-1]:
-            if type(node.get(step)) is not dict:
-                node[step] = {}
-            node = node[step]
-        node[steps[-1]] = attributes[key]
-    messages = objects_in(_with_lists(root)) if root else []
-    for message in messages:
-        if "contents" in message:
-            message["parts"] = message.pop("contents")
-    return messages
-
-
-def _is_index(step: str) -> bool:
-    return step.isdecimal() and len(step) < 10
-
-
-def _with_lists(node: dict[str, Any]) -> Any:
-    children = {
-        key: _with_lists(child) if type(child) is dict else child for key, child in node.items()
-    }
-    if children and all(map(_is_index, children)):
-        return [children[key] for key in sorted(children, key=int)]
-    return children

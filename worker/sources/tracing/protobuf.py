@@ -8,8 +8,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Status
 
+from venire.sources.decoding.media import placeholder
 from venire.sources.fragments import MessageEvent, Span
-from venire.sources.media import placeholder
 from venire.sources.tracing.conventions import event_of, span_of
 from venire.sources.values import as_name, mapping_of
 
@@ -28,6 +28,7 @@ def spans_in(resources: Iterable[ResourceSpans]) -> Iterator[Span]:
                     parent_id=_hex(span.parent_span_id),
                     name=as_name(span.name),
                     failed=span.status.code == _ERROR,
+                    lost_attributes=span.dropped_attributes_count > 0,
                     source=_pairs(span.attributes),
                 )
                 events = [(event.name, _pairs(event.attributes)) for event in span.events[:]]

@@ -9,7 +9,7 @@ from venire.plan import Capture
 from venire.store.db.database import Database
 from venire.store.db.text import as_json, as_key
 
-_REQUEST = {"prompt": None, "messages": (), "context": None, "reference": None}
+_REQUEST = {"prompt": None, "messages": (), "context": None, "reference": None, "tools": ()}
 _RESPONSE = {
     "response": None,
     "tool_calls": (),

@@ -1,0 +1,239 @@
+"""A call's output as logged: a provider's body, messages, a stream, or just text."""
+
+import re
+from typing import Any
+
+from venire.sources.decoding.envelopes import first_whole, http_body, structure
+from venire.sources.decoding.kinds import is_parts, message_in, role_of
+from venire.sources.decoding.messages import MessageDecoder
+from venire.sources.decoding.parts import Alternatives, Cut, Decoded, Error, Text, Unknown
+from venire.sources.decoding.streams import stream_in
+from venire.sources.decoding.text import SDK_ERROR, is_prose
+from venire.sources.values import as_name, first, mapping_of, objects_in
+
+Body = dict[str, Any]
+
+# A plain completion's key, with a key that only the provider's body would have beside it.
+_COMPLETIONS = {
+    "completion": "stop_reason",  # Anthropic
+    "generation": "stop_reason",  # Llama on Bedrock
+    "response": "eval_count",  # Ollama
+    "text": "generation_id",  # Cohere
+    "outputText": "completionReason",  # Titan
+}
+_USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+_ERROR_KEYS = frozenset(
+    (
+        *("error", "type", "code", "status", "status_code", "message", "request_id", "user_id"),
+        *("id", "object", "model", "created", "provider", "error_type", "param"),
+    )
+)
+_PROVIDER_TROUBLE = re.compile(
+    r"rate.?limit|time[d ]*out|overloaded|unavailable|quota|api.?key|internal server|bad gateway",
+    re.IGNORECASE,
+)
+_ASKS_FOR_DATA = re.compile(r"\b(?:json|python|dict)", re.IGNORECASE)
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+
+_UNFINISHED = Cut("The response was logged before it was finished. Log it once it has ended.")
+_UNKNOWN_RESPONSE = Unknown(
+    "The response is an API's body in an unknown form. Name its text with --map response=PATH."
+)
+
+
+def decode_response(value: Any, request: Decoded) -> Decoded:
+    """What it answered. The request tells JSON that it was asked for from an envelope."""
+    return first_whole(value, lambda copy: _response(copy, request), needs_chat=False)
+
+
+def response_id_in(value: Any) -> str | None:
+    """The provider's id in a response's body, or in what LangChain makes of one."""
+    body = mapping_of(value)
+    message = _generation(body).get("message") or body
+    message = mapping_of(first(mapping_of(message), "kwargs", "data")) or mapping_of(message)
+    if "response_metadata" in message or "generations" in body:  # whose `id` is LangChain's own
+        holder = mapping_of(message.get("response_metadata")) or mapping_of(body.get("llm_output"))
+        return as_name(holder.get("id"))
+    return as_name(first(body, "id", "responseId", "response_id")) if _answer_in(body) else None
+
+
+def _response(value: Any, request: Decoded) -> Decoded:
+    decoder = MessageDecoder()
+    if type(value) is str and is_prose(value):
+        decoder.begin("assistant", Text(value))
+        return decoder.decoded
+    outer = structure(value)
+    body = http_body(outer)
+    stream = stream_in(value if type(value) is str and isinstance(body, Cut) else body)
+    if type(body) is list and len(body) == 1 and not stream and _answer_in(mapping_of(body[0])):
+        body = body if role_of(body[0]) else body[0]
+    body = stream or body
+    may_be_own = type(value) is str and not request.is_chat and _may_be_own(value, request)
+    if _is_failure(outer, body) and not may_be_own:
+        decoder.begin("assistant", Error())
+    elif type(body) is dict and (choices := _answer_in(body)):
+        _add_choices(decoder, choices)
+        decoder.decoded.body = body
+        decoder.add_tools(body.get("tools"))
+    elif not may_be_own and (choices := _bare_answer(body)):
+        _add_choices(decoder, choices)
+    elif isinstance(body, Cut):
+        decoder.begin("assistant", body)
+    elif type(body) is dict and _counts_tokens(body) and not _asks_for_data(request):
+        decoder.begin("assistant", _UNKNOWN_RESPONSE)
+    else:
+        decoder.add_content(value, "assistant")
+        return decoder.decoded
+    decoder.decoded.is_chat = True
+    decoder.decoded.response_id = response_id_in(body) if type(body) is dict else None
+    return decoder.decoded
+
+
+def _add_choices(decoder: MessageDecoder, choices: list[Any]) -> None:
+    if choices[0] is not None:
+        decoder.add(choices[0], "assistant")
+        if not decoder.decoded.messages:
+            decoder.begin("assistant")
+        if len(choices) > 1:
+            decoder.decoded.messages[-1].parts.append(Alternatives(choices[1:]))
+
+
+def _may_be_own(text: str, request: Decoded) -> bool:
+    """Whether the model may have written this JSON: it was asked to, or laid it out by hand."""
+    layout = _JSON_STRING.sub("", text.strip()) if text.startswith(('{"', "{\n", "[")) else ""
+    return _asks_for_data(request) or "\n" in layout or "  " in layout
+
+
+def _asks_for_data(request: Decoded) -> bool:
+    parts = (part for message in request.messages for part in message.parts)
+    return any(type(part) is Text and _ASKS_FOR_DATA.search(part.text) for part in parts)
+
+
+def _is_failure(outer: Any, body: Any) -> bool:
+    status = (
+        first(outer, "status_code", "statusCode")
+        if body is not outer and type(outer) is dict
+        else None
+    )
+    if type(status) is int and status >= 400:
+        return True
+    if type(body) is list and len(body) == 1:  # as Gemini's streaming endpoint sends it
+        body = body[0]
+    if type(body) is not dict:
+        return type(body) is str and SDK_ERROR.match(body) is not None
+    if body.get("object") == "error" or (body.get("object") == "response" and body.get("error")):
+        return True
+    if not (error := body.get("error")) or not {k for k in body if body[k]} <= _ERROR_KEYS:
+        return False
+    if type(error) is dict and "message" in error and first(error, "type", "code", "status"):
+        return True
+    return _PROVIDER_TROUBLE.search(str(error)) is not None
+
+
+def _answer_in(body: Body) -> list[Any]:
+    """Each choice in a provider's body, as a message or several. `[None]` if it has none."""
+    for find in (_choices, _output, _candidates, _generations, _message, _completion):
+        if choices := find(body):
+            return choices
+    return []
+
+
+def _choices(body: Body) -> list[Any]:
+    choices = objects_in(body.get("choices"))
+    choice = choices[0] if choices else {}
+    if choice.get("finish_reason") == "error" or (choice.get("error") and "id" in body):
+        return [Error()]
+    if type(choice.get("message")) is dict:
+        return [{"role": "assistant", **mapping_of(each.get("message"))} for each in choices]
+    is_body = body.get("object") in ("text_completion", "chat.completion", "chat.completion.chunk")
+    if is_body or ("text" in choice and "finish_reason" in choice):
+        return [each.get("text") for each in choices] or [None]
+    return []
+
+
+def _output(body: Body) -> list[Any]:
+    output = body.get("output")
+    if body.get("object") == "response" or any(map(role_of, objects_in(output))):
+        if body.get("status") == "failed":
+            return [Error()]
+        unfinished = body.get("status") in ("in_progress", "queued", "cancelled")
+        return [_UNFINISHED if unfinished else output]
+    if type(output) is dict and role_of(output.get("message")):  # Bedrock
+        return [output["message"]]
+    return []
+
+
+def _candidates(body: Body) -> list[Any]:
+    candidates = objects_in(body.get("candidates")) or [body]
+    contents = [mapping_of(candidate.get("content")) for candidate in candidates]
+    finished = candidates[0] is not body and first(candidates[0], "finishReason", "finish_reason")
+    if "parts" in contents[0] or finished:
+        return [{"role": "model", "parts": content.get("parts")} for content in contents]
+    return [Error()] if first(body, "promptFeedback", "prompt_feedback") else []
+
+
+def _generation(body: Body) -> Body:
+    generation = body.get("generations")
+    while type(generation) is list and generation:
+        generation = generation[0]
+    return generation if type(generation) is dict else {}
+
+
+def _generations(body: Body) -> list[Any]:
+    generation = _generation(body)
+    if role_of(generation.get("message")) or "generation_info" in generation:
+        return [first(generation, "message", "text")]
+    return []
+
+
+def _message(body: Body) -> list[Any]:
+    if body.get("role") == "assistant" and (body.get("type") == "message" or "model" in body):
+        return [body]
+    if role_of(body.get("message")) == "assistant":  # Ollama, Cohere, or one choice
+        return [body["message"]]
+    return []
+
+
+def _completion(body: Body) -> list[Any]:
+    holder = (objects_in(body.get("results")) or [body])[0]
+    texts = (holder.get(key) for key, other in _COMPLETIONS.items() if other in holder)
+    return [text for text in (*texts, body.get("generated_text")) if type(text) is str][:1]
+
+
+def _bare_answer(value: Any) -> list[Any]:
+    """Each choice in an answer that is logged as messages or parts, with no body around them."""
+    if type(value) is dict:
+        last = (objects_in(value.get("messages")) or [value])[-1]
+        is_message = role_of(last) == "assistant" or (
+            "role" not in last and ("additional_kwargs" in last or _has_only_content(last))
+        )
+        return [last] if is_message else []
+    if type(value) is not list:
+        return []
+    items = [*map(message_in, value)]
+    if len(items) > 1 and _are_choices(items):
+        return items
+    if any(role_of(item) == "assistant" for item in items):
+        return [items]
+    return [{"content": items}] if is_parts(items) else []
+
+
+def _has_only_content(message: Body) -> bool:
+    calls = objects_in(message.get("tool_calls"))
+    is_step = bool(calls) and all(map(role_of, calls))
+    return (is_step or is_parts(message.get("content"))) and "type" not in message
+
+
+def _are_choices(items: list[Any]) -> bool:
+    """As opposed to the items of one answer, which have a type, or the steps of an agent."""
+    if not all(role_of(item) == "assistant" for item in items):
+        return False
+    if all("finish_reason" in item for item in items):
+        return True
+    has_text = {bool(item.get("content") or item.get("parts")) for item in items}
+    return len(has_text) == 1 and all("role" in item and "type" not in item for item in items)
+
+
+def _counts_tokens(body: Body) -> bool:
+    """Every provider's body does, and no model's own answer."""
+    return any("token" in key.lower() for key in mapping_of(first(body, *_USAGE_KEYS)))

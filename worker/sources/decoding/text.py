@@ -1,0 +1,109 @@
+"""What a string may hide: reasoning, a producer's marks of loss, or an encoded structure."""
+
+import re
+
+from venire.sources.decoding.media import without_data_urls
+from venire.sources.decoding.parts import Cut
+
+REDACTED = Cut(
+    "The log holds a redaction marker in place of the text. Turn off the producer's masking of "
+    "messages, or score a log that has them."
+)
+TRUNCATED = Cut(
+    "The producer cut the text to a size limit. Raise that limit, such as "
+    "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT or LiteLLM's MAX_STRING_LENGTH_PROMPT_IN_DB."
+)
+
+# In place of a whole value: LiteLLM, OpenInference, Langfuse, Logfire, Sentry and plain masks.
+_MASK = re.compile(
+    r"redacted[- ]by[- ]litellm(\. '.{1,60}')?|__REDACTED__|REDACTED|[\[<](?i:redacted|masked)[\]>]"
+    r"|<fully masked due to .{1,60}>|<not serializable .{1,100}>|\[Scrubbed due to .{1,100}\]"
+    r"|\[Filtered\]"
+)
+_SIZE_NOTE = "<truncated due to size exceeding limit>"
+_LITELLM_GAP = "(litellm_truncated skipped "
+_LITELLM_END = "...truncated by litellm, this logger does not support large content"
+_LOGGERS_END = re.compile(r"(?:\.\.\.|…) ?[\[(<]truncated[\w ,:]{0,30}[\])>]$|\[TRUNCATED\]$", re.I)
+
+_ENDINGS = (_LITELLM_END, "]", ")", ">")
+
+_THINK = r"think|thinking|thought|seed:think"
+_THINKING_OPENS = re.compile(rf"\s*(?:<(?:{_THINK})>|\[THINK\]|◁think▷)")
+_THINKING_CLOSES = re.compile(rf"</(?:{_THINK})>|\[/THINK\]|◁/think▷")
+_ANY_OPENER = re.compile(rf"<(?:{_THINK})>|\[THINK\]")
+# gpt-oss's channels, with their special tokens or as a decoder leaves them without.
+_ANALYSIS = re.compile(r"\s*(?:<\|start\|>assistant)?<\|channel\|>(?=analysis|final)")
+_FINAL = re.compile(r"<\|channel\|>final.{0,40}?<\|message\|>")
+_BARE_FINAL = "assistantfinal"
+
+SSE = re.compile(
+    r"\s*(?:(?::|(?:event|id|retry):)[^\n]*\n\s*){0,50}+data: ?(?:[{]|\[DONE\])", re.ASCII
+)
+SDK_ERROR = re.compile(r"(?:Error: )?Error code: [45]\d\d - |litellm\.\w{1,40}Error: ")
+_REPR = re.compile(r"[A-Z]\w{0,60}\(\s*\w{1,40}=|(?:content|role|id|model)=")
+
+_FIRST_CHARACTERS = frozenset('[{"<◁_: \t\r\n')
+_FIRST_WORDS = frozenset(("data", "even", "id: ", "retr", "anal", "reda", "REDA", "Erro", "lite"))
+
+
+def is_prose(text: str) -> bool:
+    """Whether decoding would surely leave this as it is. It runs on every text, so it is quick."""
+    return not (
+        text[:1] in _FIRST_CHARACTERS
+        or text[:4] in _FIRST_WORDS
+        or ("=" in text and _REPR.match(text))
+        or has_marks(text)
+    )
+
+
+def has_marks(text: str) -> bool:
+    """Tests for one character are many times faster than any others, and settle most text."""
+    return (
+        ("<" in text and ("</th" in text or "</seed:" in text))
+        or ("]" in text and "[/THINK]" in text)
+        or ("_" in text and _LITELLM_GAP in text)
+        or (text.endswith(_ENDINGS) and loss_in(text, is_answer=True) is not None)
+        or "▷" in text
+        or without_data_urls(text) is not text
+    )
+
+
+def is_repr(text: str) -> bool:
+    """Whether it starts as Python prints an object."""
+    return _REPR.match(text) is not None
+
+
+def loss_in(text: str, *, is_answer: bool = False) -> Cut | None:
+    """A general note of truncation counts only in an answer: in an input, the model saw it too."""
+    if len(text) < 150 and _MASK.fullmatch(text.strip()):
+        return REDACTED
+    if text.endswith((_SIZE_NOTE, _LITELLM_END)) or ("_" in text and _LITELLM_GAP in text):
+        return TRUNCATED
+    return TRUNCATED if is_answer and _LOGGERS_END.search(text[-50:]) else None
+
+
+def split_reasoning(text: str) -> tuple[str | None, str]:
+    """The reasoning that a model wrote before its answer, if any, and the answer."""
+    if channel := _ANALYSIS.match(text):
+        final = _FINAL.search(text)
+        answer = text[final.end() :].partition("<|")[0] if final else ""
+        return text[channel.end() : final.start() if final else None], answer
+    if text.startswith("analysis") and _BARE_FINAL in text:
+        reasoning, _, answer = text.partition(_BARE_FINAL)
+        return reasoning, answer
+    closer = _THINKING_CLOSES.search(text)
+    if opener := _THINKING_OPENS.match(text):
+        if closer is None:
+            return text[opener.end() :], ""
+        return text[opener.end() : closer.start()], text[closer.end() :].lstrip()
+    if closer and _ends_reasoning(text, closer):
+        return text[: closer.start()], text[closer.end() :].lstrip()
+    return None, text
+
+
+def _ends_reasoning(text: str, closer: re.Match[str]) -> bool:
+    """Some chat templates write the opening tag themselves. An answer may also quote the tag."""
+    before, after = text[: closer.start()], text[closer.end() :]
+    is_quoted = before.count("`") % 2 or _ANY_OPENER.search(before)
+    in_a_sentence = before.endswith((" ", '"', "'")) and not after.startswith(("\n", "\r"))
+    return not (is_quoted or in_a_sentence)
