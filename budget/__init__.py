@@ -3,7 +3,8 @@
 from venire.budget.budget import Budget, OverBudget, Reservation
 from venire.budget.manager import BudgetManager
 from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
-from venire.budget.prices import Meter, Price, listed_price
+from venire.budget.price_table import listed_price
+from venire.budget.prices import Meter, Price
 
 __all__ = [
     "Budget",

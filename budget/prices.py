@@ -3,10 +3,9 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
 from venire.transports import Call, Usage
@@ -15,7 +14,8 @@ log = logging.getLogger(__name__)
 
 # Rates are looked up again this often, because the table changes them by date and time of day.
 _RATE_PERIOD = 900
-_TABLE_PROVIDERS = {"gemini": "google", "openai-compatible": None}
+
+Tier = Literal["batch", "flex"] | None  # None is the full price
 
 
 class Rates(NamedTuple):
@@ -33,23 +33,24 @@ class Price:
 
     def __init__(
         self,
-        rates_at: Callable[[float, bool], Sequence[Rates]],
+        rates_at: Callable[[float, Tier], Sequence[Rates]],
         context_tokens: int | None = None,
     ) -> None:
         self.context_tokens = context_tokens
         self._rates_at = rates_at
-        self._current: dict[bool, tuple[float, Sequence[Rates]]] = {}
+        self._current: dict[Tier, tuple[float, Sequence[Rates]]] = {}
 
     @classmethod
     def fixed(cls, input_per_mtok: Decimal | float, output_per_mtok: Decimal | float) -> Self:
         """A user's own price. Cached input is taken to cost what providers usually charge."""
-        input_rate, output_rate = _picos(input_per_mtok), _picos(output_per_mtok)
+        input_rate, output_rate = to_picos(input_per_mtok), to_picos(output_per_mtok)
         rates = Rates(-1, input_rate, output_rate, input_rate, ceil(input_rate * 1.25))
         halved = Rates(-1, *(ceil(rate / 2) for rate in rates[1:]))
-        return cls(lambda _, batch: [halved if batch else rates])
+        return cls(lambda _, tier: [halved if tier else rates])
 
     def cost(self, usage: Usage, now: float, *, batch: bool = False) -> Nanos:
-        rates = self._tier(usage.input_tokens, now, batch)
+        tier: Tier = "batch" if batch else "flex" if usage.flex else None
+        rates = self._rates(usage.input_tokens, now, tier)
         uncached = max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)
         picos = (
             uncached * rates.input
@@ -57,6 +58,8 @@ class Price:
             + usage.cache_write_tokens * rates.cache_write
             + usage.output_tokens * rates.output
         )
+        if usage.regional:
+            picos += picos // 10
         by_rate = -(-picos // 1000)
         # A router may pick a more expensive host than the table knows, or add its own fee.
         return by_rate if usage.cost_usd is None else max(by_rate, to_nanos(usage.cost_usd))
@@ -65,7 +68,7 @@ class Price:
         """At live rates. Writes cost extra, so it can be negative."""
         if not (usage.cache_read_tokens or usage.cache_write_tokens):
             return 0
-        rates = self._tier(usage.input_tokens, now, False)
+        rates = self._rates(usage.input_tokens, now, None)
         if rates.cache_read == rates.input:
             return 0  # the discount is not known
         read = usage.cache_read_tokens * (rates.input - rates.cache_read)
@@ -73,16 +76,21 @@ class Price:
 
     def worst_case(self, call: Call, now: float, *, batch: bool = False) -> Nanos:
         """The most that a call can cost, if the provider keeps to the token limits."""
-        input_tokens, output_tokens = call.input_bound(), call.seat.max_output_tokens
-        rates = self._tier(input_tokens, now, batch)
+        input_tokens, output_tokens = call.input_bound(), call.max_output_tokens
+        rates = self._rates(input_tokens, now, "batch" if batch else None)
         picos = input_tokens * max(rates.input, rates.cache_write) + output_tokens * rates.output
         return -(-picos // 1000)
 
-    def _tier(self, input_tokens: int, now: float, batch: bool) -> Rates:
+    def lacks_batch_rate(self, now: float) -> bool:
+        """Whether a batch is booked at the full price."""
+        full = self._rates(0, now, None)
+        return bool(full.input or full.output) and self._rates(0, now, "batch") == full
+
+    def _rates(self, input_tokens: int, now: float, tier: Tier) -> Rates:
         period = now // _RATE_PERIOD
-        current = self._current.get(batch)
+        current = self._current.get(tier)
         if current is None or current[0] != period:
-            current = self._current[batch] = period, self._rates_at(now, batch)
+            current = self._current[tier] = period, self._rates_at(now, tier)
         for rates in reversed(current[1]):
             if input_tokens > rates.above:
                 break
@@ -124,45 +132,5 @@ class Meter:
             )
 
 
-def listed_price(model: str, provider: str, url: str | None = None) -> Price | None:
-    """The model's price in the bundled table, or None: an unknown price is never zero."""
-    from genai_prices import data_snapshot, types  # slow to import, and often not needed
-
-    def find(provider_id: str | None, provider_url: str | None) -> types.ModelInfo | None:
-        try:
-            table = data_snapshot.get_snapshot()
-            return table.find_provider_model(model, None, provider_id, provider_url)[1]
-        except LookupError:
-            return None
-
-    info = (url and find(None, url)) or find(_TABLE_PROVIDERS.get(provider, provider), None)
-    if info is None:
-        return None
-
-    def rates_at(now: float, batch: bool) -> list[Rates]:
-        when = datetime.fromtimestamp(now, UTC)
-        listed = info.get_prices(when, {"processing": "batch"} if batch else None)
-        columns = (
-            listed.input_mtok,
-            listed.output_mtok,
-            listed.cache_read_mtok or listed.input_mtok,
-            listed.cache_write_mtok or listed.input_mtok,
-        )
-
-        def rate(column: Decimal | types.TieredPrices | None, above: int) -> int:
-            if not isinstance(column, types.TieredPrices):
-                return _picos(column or 0)
-            reached = [tier.price for tier in column.tiers if tier.start <= above]
-            return _picos(reached[-1] if reached else column.base)
-
-        tiered = [column for column in columns if isinstance(column, types.TieredPrices)]
-        starts = sorted({-1, *(tier.start for column in tiered for tier in column.tiers)})
-        return [Rates(start, *(rate(column, start) for column in columns)) for start in starts]
-
-    today = rates_at(datetime.now(UTC).timestamp(), False)[0]
-    # The table lists some models with no rates at all.
-    return Price(rates_at, info.context_window) if today.input and today.output else None
-
-
-def _picos(usd_per_mtok: Decimal | float) -> int:
+def to_picos(usd_per_mtok: Decimal | float) -> int:
     return ceil(Decimal(str(usd_per_mtok)) * 10**6)

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from venire.core import SetupError
+from venire.judges.cut_prompts import CHARS_PER_TOKEN, was_cut
 from venire.judges.methods.base import Method, Order
 from venire.judges.methods.sidecar import Scorer, sidecar_request
 from venire.judges.protocol import Ask, Judge, Slot, Verdict, Vote
@@ -15,9 +16,7 @@ from venire.judges.voting import Majority, Sample, Voter
 from venire.transports import Call, Reply, Seat
 
 DEFAULT_CONTEXT_TOKENS = 100_000
-CHARS_PER_TOKEN = 5  # more than real text averages, so what is refused would not have fitted
 MAX_SAMPLES = 99
-_SMALLEST_WINDOW = 1000
 
 
 class ModelJudge:
@@ -102,22 +101,14 @@ class ModelJudge:
 
 
 def _read(method: Method, seat: Seat, text: str, reply: Reply) -> Vote:
-    if seat.endpoint_env and reply.usage and _was_trimmed(seat, text, reply.usage.input_tokens):
+    counted = reply.usage.input_tokens if reply.usage else 0
+    if seat.endpoint_env and was_cut(Call(seat, method.instructions, text), counted):
         reason = (
-            f"The server counted {reply.usage.input_tokens:,} input tokens, so it cut the record "
+            f"The server counted {counted:,} input tokens, so it cut the record "
             "to fit its context. Enlarge that and pass --retry-failed, or choose truncation."
         )
         return Vote(cause="too_long", reason=reason)
     return method.read(reply, text)
-
-
-def _was_trimmed(seat: Seat, text: str, counted: int) -> bool:
-    """Ollama drops what does not fit, with no error: its verdict is on part of the record."""
-    if counted < _SMALLEST_WINDOW or seat.provider not in ("openai-compatible", "openai"):
-        return False
-    if seat.context_tokens and counted >= seat.context_tokens - 1:
-        return True
-    return len(text) > counted * CHARS_PER_TOKEN and len(text.split()) > counted * 1.1
 
 
 def _context(seat: Seat) -> int:

@@ -18,8 +18,20 @@ _EXCERPT_CHARS = 120
 _DECIDING_KEYS = ("pass", "score", "winner")
 
 _decode = msgspec.json.Decoder(Fields).decode
-_THINKING_OR_OBJECT = re.compile(r"""<think(?:ing)?>|</think(?:ing)?>|\{\s*["']""")
-_THINKING_ENDS = re.compile(r"</think(?:ing)?>")
+# The markup of reasoning, as the model families write it.
+_TAG = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|analysis|scratchpad)"
+_OPENS = (
+    rf"<{_TAG}>|\[think(?:ing)?\]|◁think▷|<\|(?:think|begin_of_thought|start_thinking)\|>"
+    r"|<\|channel\|?>\s*(?:analysis|commentary|thought)|<unused94>|\A(?-i:analysis[A-Z])"
+    r"|\Ahere is my thought process:|\Ahere are my reasoning steps:"
+)
+_CLOSES = (
+    rf"</{_TAG}>|\[/think(?:ing)?\]|◁/think▷|<\|(?:/think|end_of_thought|end_thinking)\|>"
+    r"|<\|channel\|>\s*final|<channel\|>|<unused95>|assistantfinal"
+    r"|here is my response:|\[begin final response\]|\.\.\.done thinking\."
+)
+_THINKING_OR_OBJECT = re.compile(rf"""(?P<opens>{_OPENS})|{_CLOSES}|\{{\s*["']""", re.IGNORECASE)
+_THINKING_ENDS = re.compile(_CLOSES, re.IGNORECASE)
 _NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?")
 _ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\""")
 _LAST_COMMA = re.compile(r""",(?=\s*\})""")
@@ -33,6 +45,9 @@ def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: st
     """The vote that `key` holds in a reply. `to_vote` may raise `UnreadableReply`."""
     if reply.stop != "done":
         return _stopped(reply)
+    if reply.detail and not reply.text:
+        cure = "Try `options: {response_format: null}`, or turn the model's reasoning off."
+        return _no_vote("unreadable_reply", f"The reply holds {reply.detail}. {cure}", reply)
     try:
         vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text, material))
     except UnreadableReply as problem:
@@ -40,6 +55,15 @@ def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: st
     if reply.logprobs:
         return msgspec.structs.replace(vote, confidence=_confidence(reply, key))
     return vote
+
+
+def is_mostly_reasoning(reply: Reply) -> bool:
+    """Whether reasoning, hidden or marked up, took most of the reply's tokens."""
+    if reply.usage is None:
+        hidden = not reply.text.strip()
+    else:
+        hidden = len(reply.text) < 2 * reply.usage.output_tokens  # text has about 4 a token
+    return hidden or bool(re.search(f"{_OPENS}|{_CLOSES}", reply.text, re.IGNORECASE))
 
 
 def short(reason: object) -> str | None:
@@ -151,7 +175,7 @@ def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:
             raise UnreadableReply(
                 "holds broken JSON" if "{" in found[0] else "never ends its thinking"
             )
-        if not found[0].startswith("<t"):  # some chat templates open the block themselves
+        if not found["opens"]:  # some chat templates open the block themselves
             pairs.clear()
         at = end.end()
     return pairs

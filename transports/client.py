@@ -1,6 +1,8 @@
 """Sends one seat's calls: encode, wait for the rate limits, post, decode."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+
+from msgspec.structs import replace
 
 from venire.core import Clock
 from venire.transports.http.endpoint import Endpoint, HttpResponse
@@ -50,6 +52,8 @@ class ProviderClient:
             self.limiter.failed(attempt, response.headers if response else {}, error)
             raise
         self.limiter.succeeded(attempt, response.headers, reply.usage)
+        if stated := response.headers.get("x-litellm-response-cost"):
+            reply = _with_cost(reply, stated)
         return self.endpoint.masker.reply(reply)
 
     def _error(self, provider: Provider, call: Call, response: HttpResponse) -> CallError:
@@ -60,3 +64,10 @@ class ProviderClient:
                 self.provider = self.provider.without(default)
                 error.kind = CallErrorKind.SCHEMA_REJECTED
         return error
+
+
+def _with_cost(reply: Reply, stated: str) -> Reply:
+    with suppress(ValueError):
+        if reply.usage and (reply.usage.cost_usd or 0) < float(stated) < 10**9:
+            return replace(reply, usage=replace(reply.usage, cost_usd=float(stated)))
+    return reply

@@ -37,11 +37,19 @@ class Seat:
     tpm: int | None = None
     families: frozenset[str] = frozenset()
     context_tokens: int | None = None
+    base_model: str | None = None  # the model behind a deployment's name or an alias
+    output_ceiling: int = 0  # hidden reasoning may raise the output limit up to this
+
+    @property
+    def underlying_model(self) -> str:
+        """The id by which to look up facts, in lower case."""
+        return (self.base_model or self.model).lower()
 
     @cached_property
     def identity(self) -> bytes:
         """All of the seat that can change a verdict. Limits can only withhold one."""
-        return msgspec.json.encode([self.model, self.endpoint_env, self.options], order="sorted")
+        terms = [self.model, self.endpoint_env, self.options, *filter(None, [self.base_model])]
+        return msgspec.json.encode(terms, order="sorted")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +75,11 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     instructions: Instructions
     text: str
     sample: int = 0
+    output_limit: int | None = None  # in place of the seat's
+
+    @property
+    def max_output_tokens(self) -> int:
+        return self.output_limit or self.seat.max_output_tokens
 
     def key(self) -> bytes:
         """Names the vote that this call buys, whichever evaluator or version asks for it."""
@@ -89,6 +102,8 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost_usd: float | None = None  # where the provider states it
+    flex: bool = False  # the flex tier was asked for, and the reply named it
+    regional: bool = False  # the reply names a region, which costs a tenth more
 
 
 class Reply(msgspec.Struct, frozen=True, gc=False):
@@ -106,6 +121,7 @@ class CallErrorKind(Enum):
     TIMEOUT = auto()
     SCHEMA_REJECTED = auto()  # the server has no structured output: ask in plain JSON
     TOO_LONG = auto()  # past the model's context
+    TRUNCATED = auto()  # the reply hit the output limit, and came as an error
     REFUSED = auto()  # a content filter
     REJECTED = auto()  # this request would fail the same way again
     FATAL = auto()  # every request would: a bad key, no credit, an unknown model or parameter

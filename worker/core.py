@@ -76,3 +76,15 @@ class Clock:
 
     def random(self) -> float:
         return random.random()
+
+
+def require_sqlite() -> None:
+    """The store and the temporary files use RETURNING, which came with SQLite 3.35."""
+    import sqlite3
+
+    if sqlite3.sqlite_version_info < (3, 35):
+        found = ".".join(map(str, sqlite3.sqlite_version_info))
+        raise SetupError(
+            f"This Python has SQLite {found}, and Venire needs 3.35 or later. Upgrade the system's "
+            "SQLite, or use a Python that brings its own, such as uv's or conda's."
+        )

@@ -18,8 +18,7 @@ MODELS = [
 
 
 def call_of(input_tokens, output_tokens):
-    seat = SimpleNamespace(max_output_tokens=output_tokens)
-    return SimpleNamespace(input_bound=lambda: input_tokens, seat=seat)
+    return SimpleNamespace(input_bound=lambda: input_tokens, max_output_tokens=output_tokens)
 
 
 @pytest.mark.parametrize(("model", "provider", "table_id"), MODELS)
@@ -74,3 +73,49 @@ def test_a_providers_own_higher_figure_is_believed():
 )
 def test_a_real_cost_never_reads_as_zero(usd, text):
     assert format_usd(usd) == text
+
+
+AZURE = "https://mine.openai.azure.com/openai/v1"
+GATEWAY = "http://127.0.0.1:4000"
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "url"),
+    [
+        ("gpt-oss-120b", "azure", AZURE),
+        ("gpt-oss-120b", "azure", GATEWAY),
+        ("DeepSeek-V3.2", "azure", AZURE),
+        ("gpt-oss-120b", "openai", GATEWAY),
+        ("gpt-oss-120b", "openai", ""),
+        ("deepseek-chat", "openai-compatible", GATEWAY),
+        ("mistral-large-4", "mistral", "https://api.groq.com/openai/v1"),
+    ],
+)
+def test_a_makers_price_does_not_stand_in_for_a_hosts(model, provider, url):
+    assert listed_price(model, provider, url) is None
+
+
+@pytest.mark.parametrize(
+    ("model", "provider", "url", "usd"),
+    [
+        ("gpt-6-luna", "openai", None, 0.10),
+        ("gpt-6-luna", "openai", GATEWAY, 0.10),
+        ("openai/gpt-6-luna", "openai-compatible", GATEWAY, 0.10),
+        ("gpt-6-luna", "openai", "https://eu.api.openai.com/v1", 0.11),
+        ("gpt-6-luna", "azure", AZURE, 0.12),
+        ("claude-haiku-4-5", "anthropic", "https://aiplatform.googleapis.com/v1", 1),
+        ("claude-haiku-4-5", "anthropic", "https://us-east5-aiplatform.googleapis.com/v1", 1.1),
+        ("claude-haiku-4-5", "anthropic", "https://aiplatform.eu.rep.googleapis.com/v1", 1.1),
+        ("us.anthropic.claude-haiku-4-5-20251001-v1:0", "openai-compatible", GATEWAY, 1.1),
+        ("global.anthropic.claude-haiku-4-5-20251001-v1:0", "bedrock", GATEWAY, 1),
+    ],
+)
+def test_a_region_costs_more(model, provider, url, usd):
+    cost = listed_price(model, provider, url).cost(Usage(1000, 0), NOW.timestamp())
+    assert cost == to_nanos(usd) // 1000
+
+
+def test_the_tier_and_region_that_a_reply_names_set_its_cost():
+    price, now = listed_price("gpt-6-luna", "openai"), NOW.timestamp()
+    usages = [Usage(1000, 0), Usage(1000, 0, flex=True), Usage(1000, 0, regional=True)]
+    assert [price.cost(usage, now) for usage in usages] == [100_000, 50_000, 110_000]

@@ -10,6 +10,7 @@ from judges.bench import RECORD, reply, seat, verdict
 from venire.judges import judge, pairwise, pointwise, rubric, sidecar
 from venire.judges.replies import REASON_CHARS
 from venire.transports import Usage
+from venire.transports.providers import provider_for
 
 BOOL = judge(pointwise(), seat())
 RUBRIC = judge(rubric("helpfulness"), seat())
@@ -144,6 +145,10 @@ def test_the_verdicts_own_token_gives_the_margin():
         (9000, 4096, None, "too_long"),
         (3500, 4096, 4096, "too_long"),
         (3000, 4096, None, None),
+        (4100, 2051, None, "too_long"),
+        (4100, 2051, 4096, "too_long"),
+        (1800, 2051, 4096, None),
+        (6000, 2800, None, "too_long"),
         (9000, 20, None, None),  # some servers leave a cached prefix out of the count
     ],
 )
@@ -151,6 +156,52 @@ def test_a_server_that_silently_cut_the_record_gives_no_verdict(words, counted, 
     record = msgspec.structs.replace(RECORD, response="word " * words)
     local = judge(pointwise(), seat(context_tokens=context))
     assert verdict(local, reply(True, usage=Usage(counted, 9)), record).cause == cause
+
+
+@pytest.mark.parametrize("context", [None, 4096, 131_072])
+@pytest.mark.parametrize(
+    "text",
+    ["1,204;" * 700, "漢字仮名" * 1100, "aGk7Zx9Q" * 750, '{"a":[1,2]},' * 500, "проверка " * 1200],
+    ids=["digits", "cjk", "base64", "json", "cyrillic"],
+)
+def test_dense_text_cut_to_half_the_window_gives_no_verdict(text, context):
+    record = msgspec.structs.replace(RECORD, response=text)
+    local = judge(pointwise(), seat(context_tokens=context))
+    assert verdict(local, reply(True, usage=Usage(2051, 9)), record).cause == "too_long"
+    assert verdict(local, reply(True, usage=Usage(3900, 9)), record).passed
+
+
+@pytest.mark.parametrize(
+    ("opens", "closes"),
+    [
+        ("[THINK]", "[/THINK]"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("analysisWe check. ", "assistantfinal"),
+        ("<|channel>thought\n", "<channel|>"),
+        ("<seed:think>", "</seed:think>"),
+        ("◁think▷", "◁/think▷"),
+        ("<thought>", "</thought>"),
+        ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ],
+)
+def test_a_draft_in_reasoning_is_never_the_verdict(opens, closes):
+    for unfinished in (f"{opens}Maybe {YES}", f"{opens}Maybe {YES}{closes}It fails."):
+        assert verdict(BOOL, unfinished).cause == "unreadable_reply"
+    for finished in (f"{opens}Maybe {YES}{closes}{NO}", f"Maybe {YES}{closes}{NO}"):
+        assert verdict(BOOL, finished).passed is False
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_a_verdict_filed_as_reasoning_is_read_only_if_it_stands_alone(field):
+    def read(reasoning, content=""):
+        choice = {"message": {"content": content, field: reasoning}, "finish_reason": "stop"}
+        body = json.dumps({"choices": [choice]}).encode()
+        return verdict(BOOL, provider_for(seat()).decode(body))
+
+    assert read(NO).passed is read(YES, content=NO).passed is False
+    draft = read(f"Maybe {YES}")
+    assert draft.cause == "unreadable_reply"
+    assert "response_format: null" in draft.reason
 
 
 PIECES = [*'{}[]":,\\ \n', '"pass"', '"score"', '"winner"', '"reason"', '{"pass":', '{"score":']

@@ -8,7 +8,7 @@ from venire.transports.providers.base import Provider
 from venire.transports.providers.chat import ChatProvider
 from venire.transports.providers.gemini import GeminiProvider
 from venire.transports.providers.mistral import MistralProvider
-from venire.transports.providers.models import families
+from venire.transports.providers.models import families, retirement
 from venire.transports.providers.openai import AzureProvider, OpenAIProvider
 from venire.transports.providers.options import default_output_limit, refused_options
 from venire.transports.providers.sidecar import SidecarProvider
@@ -23,6 +23,7 @@ __all__ = [
     "infer_provider",
     "provider_for",
     "refused_options",
+    "retirement",
 ]
 
 PROVIDERS: dict[str, type[Provider]] = {

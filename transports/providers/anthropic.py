@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from venire.transports.providers.base import (
+    SCHEMA_WORDS,
     ModelProvider,
     are_counts,
     parse,
@@ -69,7 +70,7 @@ class AnthropicProvider(ModelProvider):
         "least effort": r"thinking|effort",
         "effort": r"thinking|effort|output_config(?!\.format)",
         "cache": r"cache_control",
-        "schema": r"output_config|output.format|schema|structured output",
+        "schema": SCHEMA_WORDS,
     }
 
     @classmethod
@@ -123,7 +124,7 @@ class AnthropicProvider(ModelProvider):
         return "cache" not in self.dropped and surely_has_tokens(instructions, least)
 
     def _cache_minimum(self) -> int:
-        model = self.seat.model.lower()
+        model = self.seat.underlying_model
         return next(tokens for ids, tokens in _CACHE_MINIMUM.items() if re.search(ids, model))
 
 
@@ -136,7 +137,10 @@ def _usage(usage: Any) -> Usage | None:
     if not are_counts(fresh, read, written):
         return None
     total = fresh + read + written
-    return usage_of(total, usage.get("output_tokens"), read, written, usage.get("cost"))
+    counted = usage_of(total, usage.get("output_tokens"), read, written, usage.get("cost"))
+    if counted and usage.get("inference_geo") == "us":  # a workspace's setting can choose it
+        return msgspec.structs.replace(counted, regional=True)
+    return counted
 
 
 # The batch API

@@ -3,6 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
 import msgspec
@@ -18,6 +20,12 @@ T = TypeVar("T")
 # Stands for a call's text while the rest of the request is encoded, once.
 _TEXT = "\0text\0"
 _MOST_TOKENS = 10**9
+# A gateway translates the schema for the server behind it, whose error has another name for it.
+SCHEMA_WORDS = (
+    r"(response|output|text).?format|output.?config|schema|structured.?output|grammar|mime.?type"
+    r"|json.?(mode|object)|guided.?(json|decoding)|tool.?choice|(tool|function).?(use|call)"
+    r"|support tools|['\"`]format['\"`]"
+)
 
 
 class Provider(ABC):
@@ -77,7 +85,7 @@ class ModelProvider(Provider):
 
     def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
         super().__init__(seat, dropped)
-        self._around_text: dict[bytes, list[bytes]] = {}
+        self._around_text: dict[tuple[bytes, int | None], list[bytes]] = {}
 
     @abstractmethod
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
@@ -87,10 +95,13 @@ class ModelProvider(Provider):
         return self.seat.options
 
     def encode(self, call: Call) -> bytes:
-        around = self._around_text.get(call.instructions.digest)
+        kind = call.instructions.digest, call.output_limit
+        around = self._around_text.get(kind)
         if around is None:
-            around = self._template(call.instructions).rsplit(msgspec.json.encode(_TEXT), 1)
-            self._around_text[call.instructions.digest] = around
+            limited = copy(self)
+            limited.seat = replace(self.seat, max_output_tokens=call.max_output_tokens)
+            around = limited._template(call.instructions).rsplit(msgspec.json.encode(_TEXT), 1)
+            self._around_text[kind] = around
         return msgspec.json.encode(call.text).join(around)
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
@@ -106,7 +117,7 @@ class ModelProvider(Provider):
 
     def effort(self) -> str | None:
         """The least effort that the model allows; once that is rejected, low; then none sent."""
-        least = least_effort(self.seat.model)
+        least = least_effort(self.seat.underlying_model)
         if least is None or "effort" in self.dropped:
             return None
         return "low" if "least effort" in self.dropped else least

@@ -9,6 +9,7 @@ from uuid import uuid4
 import msgspec
 
 from venire.transports.providers.base import (
+    SCHEMA_WORDS,
     ModelProvider,
     are_counts,
     no_reply,
@@ -49,6 +50,8 @@ class _Chunk(msgspec.Struct, gc=False):
 class _Message(msgspec.Struct, gc=False):
     content: str | list[_Chunk] | None = None
     refusal: str | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
 
 
 class _Token(msgspec.Struct, gc=False):
@@ -88,7 +91,7 @@ class ChatProvider(ModelProvider):
         "effort": r"reasoning|thinking",
         "cache": r"prompt_cache",
         "tier": r"service.tier",
-        "schema": r"response.format|schema|structured.output|grammar",
+        "schema": SCHEMA_WORDS,
         "system role": r"system (role|message|prompt)|'system'|roles must alternate",
     }
 
@@ -129,7 +132,7 @@ class ChatProvider(ModelProvider):
         return self._controls_cache() and surely_has_tokens(instructions, _CACHE_MINIMUM)
 
     def _controls_cache(self) -> bool:
-        bills_writes = re.search(_BILLS_CACHE_WRITES, self.seat.model.lower())
+        bills_writes = re.search(_BILLS_CACHE_WRITES, self.seat.underlying_model)
         return "cache" not in self.dropped and bool(bills_writes)
 
     def decode(self, body: bytes) -> Reply:
@@ -146,7 +149,24 @@ class ChatProvider(ModelProvider):
             text = "".join([chunk.text for chunk in text if chunk.type == "text"])
         stop = _STOPS.get(choice.finish_reason, "other")
         detail = "" if stop == "done" else choice.finish_reason or "no stop reason"
+        if stop == "done" and not text.strip():
+            text, detail = _answer_in_reasoning(message.reasoning_content or message.reasoning)
         return Reply(text, stop, usage, completion.model, detail, _logprobs(choice.logprobs))
+
+
+def _answer_in_reasoning(reasoning: Any) -> tuple[str, str]:
+    """The text and detail of a reply with no content.
+
+    A schema keeps a model from closing its reasoning, so some servers file the whole answer
+    there. JSON amid other words may be a draft, and is not taken.
+    """
+    if not reasoning or not isinstance(reasoning, str):
+        return "", ""
+    try:
+        msgspec.json.decode(reasoning, type=dict)
+    except (ValueError, RecursionError):
+        return "", "only reasoning"
+    return reasoning, ""
 
 
 def _logprobs(logprobs: _Logprobs | None) -> tuple[tuple[str, float], ...]:

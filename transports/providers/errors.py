@@ -16,21 +16,23 @@ _MOST_READ = 8192
 _NO_CREDIT = (
     r"insufficient_quota|credit_balance|credit balance|spend_limit|billing_not_active"
     r"|budget_exceeded|budget has been exceeded|specified (\w+ )?api usage limits"
-    r"|quotaid\W+[\w-]*perday"
+    r"|quotaid\W+[\w-]*perday|credits are depleted|spend(ing)? cap"
 )
 _BAD_KEY = r"api_key_invalid|invalid_api_key|api key (not valid|expired)|incorrect api key"
 _TOO_LONG = (
     r"context[_ ](length|size|window|limit)|maximum context|(prompt|input) is too long"
     r"|request[_ ]too[_ ]large|exceeds the maximum number of tokens|maximum model length"
-    r"|string_above_max_length|maximum prompt length|input is too large"
+    r"|string_above_max_length|maximum prompt length|input is too large|max_model_len"
+    r"|`inputs` tokens \+ `max_new_tokens`"
 )
+_CUT_OFF = r"could not finish the message because"
 _FILTERED = r"content_filter|content_?policy|invalid_prompt|was flagged|content filtering"
 _BAD_SETTING = (
     r"model_not_found|invalid[_ ]model|unknown[_ ]model|not a valid model"
     r"|\bmodel\b.{0,80}(not found|not exist|retired|deprecated|decommissioned)"
     r"|(unsupported|unknown|unrecognized)[_ ](parameter|value|field|name|request argument)"
     r"|extra inputs are not permitted|max_(completion_|output_)?tokens|failed_precondition"
-    r"|anthropic-version"
+    r"|anthropic-version|anthropic-workspace-id"
 )
 _CURES = {
     401: "Check the key in the variable that `api_key_env` names.",
@@ -84,7 +86,7 @@ def error_from_response(
         message = f"{message.removesuffix('.')}. {_CURES[status]}"
     down = kind is CallErrorKind.TRANSIENT and status in (502, 503, 529)
     # A gateway that gives up waiting cannot speak for the provider behind it.
-    billed = status in (504, 524)
+    billed = status in (504, 524) or kind is CallErrorKind.TRUNCATED
     return (Unavailable if down else CallError)(
         kind, message, maybe_billed=billed, retry_after=wait
     )
@@ -103,6 +105,8 @@ def _kind(
         return CallErrorKind.TOO_LONG if says("request too large") else CallErrorKind.RATE_LIMITED
     if status == 402 and wait is not None:
         return CallErrorKind.RATE_LIMITED
+    if status == 400 and says(_CUT_OFF):
+        return CallErrorKind.TRUNCATED
     if status == 413 or says(_TOO_LONG):
         return CallErrorKind.TOO_LONG
     if status < 500 and says(_FILTERED):

@@ -8,7 +8,14 @@ from urllib.parse import quote
 
 import msgspec
 
-from venire.transports.providers.base import ModelProvider, are_counts, no_reply, parse, usage_of
+from venire.transports.providers.base import (
+    SCHEMA_WORDS,
+    ModelProvider,
+    are_counts,
+    no_reply,
+    parse,
+    usage_of,
+)
 from venire.transports.providers.batch import (
     NOTHING,
     BatchApi,
@@ -75,7 +82,7 @@ class GeminiProvider(ModelProvider):
     defaults: ClassVar = {
         "least effort": r"thinking|budget",
         "effort": r"thinking|budget",
-        "schema": r"schema|mime.?type|json mode",
+        "schema": SCHEMA_WORDS,
         "system role": r"(developer|system).?instruction",
     }
 
@@ -139,7 +146,7 @@ class GeminiProvider(ModelProvider):
         # A level and a budget cannot be sent together.
         if effort is None or "thinkingLevel" in theirs or "thinkingBudget" in theirs:
             return None
-        if "gemini-2.5" in self.seat.model and "least effort" not in self.dropped:
+        if "gemini-2.5" in self.seat.underlying_model and "least effort" not in self.dropped:
             return {"thinkingBudget": 0 if effort == "minimal" else 128}
         return {"thinkingLevel": effort.upper()}
 

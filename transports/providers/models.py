@@ -1,6 +1,7 @@
-"""What a model's id tells: who made it, and how little it can be asked to reason."""
+"""What a model's id tells: who made it, how little it can reason, and when it ends."""
 
 import re
+from datetime import date
 from functools import lru_cache
 
 MISTRAL_NAMES = r"(?:mis|mix|minis|codes|devs|magis|pix|vox|maths|leans)tral"
@@ -42,6 +43,14 @@ _LEAST_EFFORT = {
 _ALWAYS_REASONS = (
     r"deepseek-(r\d|reasoner|v[4-9])|qwq|qwen-?3|thinking|reasoning|grok-[3-9]|glm-?[4-9]"
 )
+# Each also covers the id's dated snapshots.
+_SHUTDOWNS = {
+    r"mistral-large-2411": "2026-05-31",
+    r"gpt-4\.1-nano|o4-mini|o3-mini|o1|gpt-4|gpt-4-turbo|gpt-3\.5-turbo": "2026-10-23",
+    r"gpt-5|gpt-5-mini|gpt-5-nano|o3": "2026-12-11",
+    r"gpt-4o|gpt-4o-mini|gpt-4\.1|gpt-4\.1-mini": "2027-01-14",
+    r"gpt-5\.1|gpt-5\.4-nano": "2027-04-01",
+}
 
 
 @lru_cache(maxsize=1024)
@@ -52,6 +61,17 @@ def families(model: str) -> frozenset[str]:
     if model.lower().startswith("ft:") or "/ft:" in model.lower():
         name = name.partition(":")[0]  # the rest is the owner's own words
     return frozenset(family for family, pattern in _PATTERNS.items() if re.search(pattern, name))
+
+
+def retirement(model: str, today: date) -> str | None:
+    """A sentence on the model's end at its maker, where one is announced."""
+    name = model.strip().lower().rpartition("/")[2]
+    if name == "gemini-2.5-flash":
+        return f"{name} has been served by gemini-3.5-flash-lite since 2026-12-01."
+    for ids, day in _SHUTDOWNS.items():
+        if re.fullmatch(rf"(?:{ids})(?:-\d{{4}}(?:-\d\d-\d\d)?)?", name):
+            return f"{name} {'ends' if today.isoformat() < day else 'was shut down'} on {day}."
+    return None
 
 
 def least_effort(model: str) -> str | None:

@@ -27,7 +27,7 @@ class OpenAIProvider(ChatProvider):
 
     def prefers_new_limit_name(self) -> bool:
         # `provider: openai` is also written for local servers.
-        return self.seat.endpoint_env is None or self.serves(self.seat.model)
+        return self.seat.endpoint_env is None or self.serves(self.seat.underlying_model)
 
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
         fields = super().fields(system, schema, text)

@@ -31,6 +31,7 @@ FAILURES_TO_HALT = 200
 _CAUSES = {
     CallErrorKind.TIMEOUT: "timeout",
     CallErrorKind.TOO_LONG: "too_long",
+    CallErrorKind.TRUNCATED: "truncated",
     CallErrorKind.REFUSED: "provider_refusal",
 }
 _NOT_FAILURES = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)

@@ -7,6 +7,7 @@ from zlib import crc32
 
 import msgspec
 
+from venire.core import require_sqlite
 from venire.judges import Record
 from venire.sources.items import Item
 
@@ -19,6 +20,7 @@ _FILTER_BYTES = 2**23
 
 def scratch_database(schema: str) -> sqlite3.Connection:
     """SQLite keeps a little of it in memory, the rest in a private file that has no name."""
+    require_sqlite()
     # A reader is a generator, which its caller may advance from one thread after another.
     database = sqlite3.connect("", check_same_thread=False)
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; {schema}")

@@ -88,6 +88,9 @@ def _batch_notes(f: Forecast) -> Iterator[str]:
         more = " Judgments that their first votes leave open take more." * (f.most_calls > f.calls)
         yield f"The batches go in {_waves(f.waves)}{why}.{more}"
     yield from _live_seats(f.live_seats)
+    if f.full_price_seats:
+        models = ", ".join(f.full_price_seats)
+        yield f"Booked at the full price, as the price table has no batch rate: {models}."
 
 
 def _live_seats(models: Sequence[str]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Compiles a judge, a panel's member or a sidecar to a priced seat."""
 
+from datetime import UTC, datetime
 from hashlib import sha256
 
 from venire.budget import Price, listed_price
@@ -22,24 +23,25 @@ from venire.transports.providers import (
     infer_provider,
     provider_for,
     refused_options,
+    retirement,
 )
 
-_RETIRED = {
-    "gpt-4o": "ends on 2027-01-14",
-    "gpt-4o-mini": "ends on 2027-01-14",
-    "gpt-4.1": "ends on 2027-01-14",
-    "gpt-5-mini": "reached its end date on 2026-12-11",
-    "gemini-2.5-flash": "has been served by gemini-3.5-flash-lite since 2026-12-01",
-    "mistral-large-2411": "was retired on 2026-05-31",
-}
+_OUTPUT_CEILING = 8192
 _PLAUSIBLE_USD_PER_MTOK = (0.001, 1000)
-_ONLY_FOR_MODELS = ("auth", "endpoint_env", "provider", "max_output_tokens", "options")
+_ONLY_FOR_MODELS = (
+    "auth",
+    "base_model",
+    "endpoint_env",
+    "provider",
+    "max_output_tokens",
+    "options",
+)
 _PRICE = "`price: {input_per_mtok: …, output_per_mtok: …}` in USD"
 
 
 def families_of(block: SeatBlock | Tier) -> frozenset[str]:
     """Those that the model's id shows, plus `family`, which may name a maker or a model line."""
-    from_id = families(getattr(block, "model", None) or "")
+    from_id = families(getattr(block, "base_model", None) or getattr(block, "model", None) or "")
     return from_id | (families(block.family) or {block.family.lower()}) if block.family else from_id
 
 
@@ -63,23 +65,32 @@ class SeatCompiler:
         self._check_seat(block, at, judge)
         model, egress = self._model_id(block, at), self._settings.egress_for(judge)
         provider = self._provider(block, model, at)
-        price = self._price(block, model, provider, at)
+        price = self._price(block, block.base_model or model, provider, at)
         to = self._destination(block, Seat(model, provider, egress), at)
         options = block.options or {}
-        output_limit = block.max_output_tokens or judge.max_output_tokens
+        window = block.context_tokens or price.context_tokens
+        output_limit = ceiling = block.max_output_tokens or judge.max_output_tokens or 0
+        if not output_limit:
+            output_limit = default_output_limit(block.base_model or model, provider, options)
+            ceiling = max(output_limit, _OUTPUT_CEILING)
+            if window:  # a limit that the user has not set leaves room for a prompt
+                ceiling = min(ceiling, max(512, window * 3 // 4))
+                output_limit = min(output_limit, ceiling)
         seat = Seat(
             model=model,
             provider=provider,
             egress=egress,
             api_key_env=block.api_key_env,
             endpoint_env=block.endpoint_env,
-            max_output_tokens=output_limit or default_output_limit(model, provider, options),
+            max_output_tokens=output_limit,
+            output_ceiling=ceiling,
             timeout=(block if block.given("timeout") else judge).timeout,
             options=options,
             rpm=block.rpm,
             tpm=block.tpm,
             families=families_of(block),
-            context_tokens=block.context_tokens or price.context_tokens,
+            context_tokens=window,
+            base_model=block.base_model,
         )
         if seat.context_tokens and seat.max_output_tokens >= seat.context_tokens:
             self._findings.error(
@@ -151,12 +162,14 @@ class SeatCompiler:
         if block.auth:
             raise Abandoned  # `_check_auth` has asked for the price
         url = self._audit.value(block.endpoint_env)
-        if price := listed_price(model, provider, url):
+        if price := listed_price(model, provider, (url or "") if block.endpoint_env else None):
             return price
         unset = ", or set the endpoint's variable" if block.endpoint_env and not url else ""
+        alias = " If `model` is a deployment or an alias, `base_model` names the model behind it."
         raise self._findings.fatal(
             (*at, "price"),
-            f"This model has no known price, and a cap needs one. Add {_PRICE}{unset}.",
+            f"This model has no known price at this host, and a cap needs one. Add {_PRICE}{unset}."
+            + alias * bool(block.endpoint_env and not block.base_model),
         )
 
     def _model_id(self, block: ModelBlock, at: KeyPath) -> str:
@@ -166,8 +179,9 @@ class SeatCompiler:
             raise self._findings.fatal(at, message)
         if block.model.lower() == "oracle":
             raise self._findings.fatal(at, "`oracle` is not a model. Give a real model id.")
-        if retirement := _RETIRED.get(name := block.model.lower().rpartition("/")[2]):
-            self._findings.warn(at, f"{name} {retirement}. Choose a current model.")
+        if ending := retirement(block.base_model or block.model, datetime.now(UTC).date()):
+            key = "base_model" if block.base_model else "model"
+            self._findings.warn((*at[:-1], key), f"{ending} Choose a current model.")
         return block.model
 
     def _check_auth(self, block: ModelBlock, at: KeyPath) -> None:

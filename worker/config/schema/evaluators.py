@@ -87,6 +87,7 @@ class SeatBlock(Block):
 
 class ModelBlock(SeatBlock):
     model: Text | None = None
+    base_model: Text | None = None
     auth: Literal["none"] | None = None
     endpoint_env: EnvName | None = None
     provider: ProviderName | None = None

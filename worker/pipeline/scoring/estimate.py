@@ -52,6 +52,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     could_save_usd: dict[str, float]  # if switched on
     waves: int  # that `--batch` needs for the first votes, as far as the cap goes
     live_seats: list[str]  # with no batch API
+    full_price_seats: list[str] = []  # with a batch API, but no batch rate in the table
 
 
 class CostEstimate(msgspec.Struct, frozen=True, kw_only=True):
@@ -211,6 +212,11 @@ class Estimator:
             could_save_usd=in_usd(sums.could_save),
             waves=sums.waves(left) if len(live) < len(evaluator.judge.seats) else 0,
             live_seats=live,
+            full_price_seats=[
+                seat.model
+                for seat, price in evaluator.prices.items()
+                if seat.provider in BATCH_APIS and price.lacks_batch_rate(self._now)
+            ],
         )
 
     def _next_steps(self, jobs: list[Job]) -> tuple[list[Step], dict[bytes, str]]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
-from venire.core import Clock
+from venire.core import Clock, require_sqlite
 from venire.store.db.database import (
     LOCK_WAIT,
     Database,
@@ -43,6 +43,7 @@ _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 class SQLite(Database):
     def __init__(self, path: Path, clock: Clock) -> None:
+        require_sqlite()
         self.now = clock.time()
         self._path = path
         self._clock = clock
