@@ -10,7 +10,7 @@ from venire.core import Clock, SetupError
 from venire.transports.backoff import RetryPolicy
 from venire.transports.client import ProviderClient
 from venire.transports.egress import Egress
-from venire.transports.http.endpoint import Endpoint, HttpResponse
+from venire.transports.http.endpoint import Endpoint, HttpResponse, Sender
 from venire.transports.http.environment import proxy_for, read_key, read_url, trusted_certificates
 from venire.transports.http.secrets import shown_variable
 from venire.transports.limits.scheduler import EndpointScheduler
@@ -44,7 +44,7 @@ class ClientPool:
         self._retry = retry
         self._clients: dict[Seat, ProviderClient] = {}
         self._schedulers: dict[_Origin, EndpointScheduler] = {}
-        self._connections: dict[_Origin, httpx.AsyncBaseTransport] = {}
+        self._connections: dict[_Origin, Sender] = {}
 
     def client(self, seat: Seat) -> ProviderClient:
         """Opens no socket. Raises `SetupError` if the seat's variables do not resolve."""
@@ -79,7 +79,7 @@ class ClientPool:
         for pool in self._connections.values():
             await pool.aclose()
 
-    def _connections_to(self, egress: Egress, url: httpx.URL) -> httpx.AsyncBaseTransport:
+    def _connections_to(self, egress: Egress, url: httpx.URL) -> Sender:
         from venire.transports.http.connections import Connections  # aiohttp is slow to import
 
         if os.environ.get("VENIRE_OFFLINE"):

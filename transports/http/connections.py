@@ -1,4 +1,4 @@
-"""The connections to one origin: aiohttp's pool behind httpx's transport interface.
+"""The connections to one origin: aiohttp's pool, which sends httpx's requests.
 
 httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep httpx's meaning:
 `ConnectError`, `ConnectTimeout` and `ProxyError` say that the request never left.
@@ -6,19 +6,19 @@ httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep 
 
 import ssl
 import sys
-from collections.abc import AsyncIterator
 
 import aiohttp
 import httpx
 import yarl
 
 from venire.transports.egress import Egress
+from venire.transports.http.endpoint import HttpResponse, read_response
 
 # Many servers close an idle connection after 5 s, and a request lost in that race is forfeited.
 _IDLE_SECONDS = 4
 
 
-class Connections(httpx.AsyncBaseTransport):
+class Connections:
     def __init__(
         self, egress: Egress, url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | None
     ) -> None:
@@ -27,9 +27,9 @@ class Connections(httpx.AsyncBaseTransport):
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def send(self, request: httpx.Request, most_bytes: int) -> HttpResponse:
         if _httpx_is_patched():
-            return await self._send_through_httpx(request)
+            return await self._send_through_httpx(request, most_bytes)
         try:
             response = await (self._session or self._open()).request(
                 request.method,
@@ -42,7 +42,15 @@ class Connections(httpx.AsyncBaseTransport):
             )
         except Exception as error:  # not all that aiohttp raises is a `ClientError`
             raise _translated(error) from error
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        try:
+            body = response.content.iter_any()
+            return await read_response(response.status, response.raw_headers, body, most_bytes)
+        except httpx.ReadError:
+            raise
+        except Exception as error:
+            raise httpx.ReadError("the reply was cut short") from error
+        finally:
+            response.close()  # a connection that was read to its end is already back in the pool
 
     async def aclose(self) -> None:
         if self._session:
@@ -54,32 +62,12 @@ class Connections(httpx.AsyncBaseTransport):
         self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
         return self._session
 
-    async def _send_through_httpx(self, request: httpx.Request) -> httpx.Response:
+    async def _send_through_httpx(self, request: httpx.Request, most_bytes: int) -> HttpResponse:
         verify = self._tls or False  # without a TLS context the origin is plain HTTP
         async with httpx.AsyncClient(verify=verify, proxy=self._proxy, trust_env=False) as client:
             response = await client.send(request)
-        content = httpx.ByteStream(response.content)
-        return httpx.Response(response.status_code, headers=response.headers, stream=content)
-
-
-class _Body(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self
-
-    async def __anext__(self) -> bytes:
-        try:
-            chunk = await self._response.content.readany()
-        except Exception as error:
-            raise httpx.ReadError("the reply was cut short") from error
-        if not chunk:
-            raise StopAsyncIteration
-        return chunk
-
-    async def aclose(self) -> None:
-        self._response.close()  # a connection that was read to its end is already back in the pool
+        body = httpx.ByteStream(response.content)
+        return await read_response(response.status_code, response.headers.raw, body, most_bytes)
 
 
 def _translated(error: Exception) -> httpx.TransportError:

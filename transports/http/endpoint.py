@@ -2,8 +2,9 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import AsyncIterable, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import httpx
 
@@ -21,18 +22,30 @@ class HttpResponse(NamedTuple):
     body: bytes
 
 
+class Sender(Protocol):
+    """Venire's own connections. They build no `httpx.Response`, which would cost CPU."""
+
+    async def send(self, request: httpx.Request, most_bytes: int) -> HttpResponse: ...
+
+    async def aclose(self) -> None: ...
+
+
 class Endpoint:
     """Made by `ClientPool`, which has checked its host against the `Egress`."""
 
     def __init__(
         self,
-        transport: httpx.AsyncBaseTransport,
+        transport: Sender | httpx.AsyncBaseTransport,
         url: httpx.URL,
         headers: Mapping[str, str],
         key: str | None,
         timeout: float,
     ) -> None:
-        self._transport = transport
+        self._send = (
+            partial(_send_through, transport)
+            if isinstance(transport, httpx.AsyncBaseTransport)
+            else transport.send
+        )
         self._url = url.copy_with(username=None, password=None, fragment=None)
         self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "venire"})
         self._headers["host"] = url.netloc.decode()
@@ -71,7 +84,7 @@ class Endpoint:
         seconds = timeout or self._timeout
         try:
             async with asyncio.timeout(seconds):
-                return await _read(await self._transport.handle_async_request(request), most_bytes)
+                return await self._send(request, most_bytes)
         except _NEVER_LEFT as error:
             raise self._unreachable(error) from None
         except (TimeoutError, httpx.TimeoutException):
@@ -105,20 +118,30 @@ class Endpoint:
         return Unavailable(CallErrorKind.TRANSIENT, self.masker.line(message))
 
 
-async def _read(response: httpx.Response, most_bytes: int) -> HttpResponse:
+async def _send_through(
+    transport: httpx.AsyncBaseTransport, request: httpx.Request, most_bytes: int
+) -> HttpResponse:
+    response = await transport.handle_async_request(request)
     stream = response.stream
     assert isinstance(stream, httpx.AsyncByteStream)
+    try:
+        return await read_response(response.status_code, response.headers.raw, stream, most_bytes)
+    finally:
+        await stream.aclose()
+
+
+async def read_response(
+    status: int, headers: Iterable[tuple[bytes, bytes]], body: AsyncIterable[bytes], most_bytes: int
+) -> HttpResponse:
     chunks, size = [], 0
     try:
-        async for chunk in stream:
+        async for chunk in body:
             chunks.append(chunk)
             size += len(chunk)
             if size > most_bytes:
                 raise httpx.ReadError(f"the reply passed the limit of {most_bytes:,} bytes")
-    except httpx.TransportError:
-        if response.is_success:  # else the status says enough
+    except Exception:
+        if 200 <= status < 300:  # else the status says enough
             raise
-    finally:
-        await stream.aclose()
-    headers = {k.decode("latin-1").lower(): v.decode("latin-1") for k, v in response.headers.raw}
-    return HttpResponse(response.status_code, headers, b"".join(chunks))
+    decoded = {name.decode("latin-1").lower(): text.decode("latin-1") for name, text in headers}
+    return HttpResponse(status, decoded, b"".join(chunks))
