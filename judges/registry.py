@@ -24,6 +24,7 @@ CHECKS: Mapping[str, type[Params]] = {
     "code-normalised-match": text.NormalisedMatch,
     "code-acceptable-set": text.AcceptableSet,
     "code-regex": text.Regex,
+    "code-label": text.HumanLabel,
     "code-valid-json": structure.ValidJson,
     "code-json-schema": structure.JsonSchema,
     "code-tool-calls": structure.ToolCalls,

@@ -5,11 +5,19 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.outcome import Outcome
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _encode = msgspec.json.Encoder().encode
+
+
+def without_reasons(outcome: Outcome) -> Outcome:
+    """Venire wrote a refusal's reason itself, so that one quotes nothing and stays."""
+    votes = tuple(replace(ballot, reason=None) for ballot in outcome.votes)
+    reason = outcome.reason if outcome.status == "refused" else None
+    return replace(outcome, reason=reason, votes=votes)
 
 
 def write_jsonl(outcomes: Iterable[Outcome], stream: TextIO) -> None:

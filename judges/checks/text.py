@@ -8,7 +8,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from venire.core import SetupError
+from venire.core import SetupError, VenireError
 from venire.judges.checks.base import Params, Result, Test
 from venire.judges.record import Record
 from venire.judges.sections import as_text, references
@@ -20,6 +20,9 @@ _LOOSE_PUNCTUATION = re.compile(
     r"""[.,;:!?](?!\w)|\*\*(?!\w)|(?<!\w)\*\*|["“”„«»`。、¿¡]|(?<!\w)['‘’]|['‘’](?!\w)"""
 )
 _ARTICLES = ("a", "an", "the")
+_PASSED = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1"), True)
+_PASSED |= dict.fromkeys(("fail", "failed", "false", "no", "n", "0"), False)
+_INTEGER = re.compile(r"([+-]?[0-9]{1,9})(?:[.,]0+)?")
 
 
 def normalise(text: str) -> str:
@@ -80,6 +83,30 @@ def _one_of(answers: Sequence[Answer] | None, form: Callable[[str], str]) -> Tes
         return False, "The response is not an expected answer."
 
     return test
+
+
+def label_level(label: str) -> int | None:
+    """The whole number that a label is, however a spreadsheet wrote it: 1, 1.0 or 1,00."""
+    number = _INTEGER.fullmatch(label)
+    return int(number[1]) if number else None
+
+
+def label_passes(label: str) -> bool | None:
+    """None if the label is neither a pass nor a fail."""
+    label = label.strip().lower()
+    level = label_level(label)
+    return _PASSED.get(label if level is None else str(level))
+
+
+class HumanLabel(Params, frozen=True):
+    def build(self) -> Test:
+        def test(record: Record) -> Result:
+            passed = label_passes(record.response or "")
+            if passed is None:
+                raise VenireError("The label is neither a pass nor a fail. Write pass or fail.")
+            return passed
+
+        return test
 
 
 class Regex(Params, frozen=True):

@@ -6,6 +6,7 @@ from typing import get_args
 
 import pytest
 import yaml
+from reporting import venire
 from support import environment, seat
 
 from venire.cli import main
@@ -160,3 +161,15 @@ def test_the_advice_can_be_followed_to_the_figure(answers, figure, project, caps
         for command in filter(None, (lines.get("First"), lines["Command"])):
             out = venire(shlex.split(command)[1:])
     assert figure in out
+
+
+def test_the_recipe_for_peoples_grades_reads_labels_as_label_does(project):
+    entry = venire(project, "advise", "--oracle", "rubric", "--graders", "all", "--json").json[
+        "entry"
+    ]
+    project.configure({"evals": {"evaluators": [entry]}})
+    labels = [1.0, "1.0", "1,00", " Y", "PASSED", True, 0, "0.0", "No", False, "unsure", 0.5]
+    log = project.log([{"id": n, "prompt": "?", "label": it} for n, it in enumerate(labels)])
+    ran = venire(project, "score", log, "--map", "response=label", "--json")
+    found = ran.json["evaluators"]["human-grade"]
+    assert (ran.returncode, found["passed"], found["scored"], found["failed"]) == (1, 6, 10, 2)

@@ -1,10 +1,12 @@
 import json
+from itertools import product
 
 import pytest
 from reporting import venire
 from statsmodels.stats.proportion import confint_proportions_2indep
 from support import JUDGE, environment, judge, settings
 
+from venire.evidence.stats.differences import PairedCounts, mcnemar, paired_difference
 from venire.mock import Answer, MockProvider
 
 CHECK = {"id": JUDGE, "use": "code-regex", "params": {"pattern": "good"}, "sample_rate": 1}
@@ -76,7 +78,9 @@ def test_other_cases_get_the_two_proportion_interval(project, prompts):
         (B, A, ["--max-drop", 0.1], 5),
         (B, A, ["--max-drop", 0.4], 0),
         (A, A, [], 0),
-        (A[:3], A[:3], ["--max-drop", 0.05], 5),
+        (A[:3], A[:3], ["--max-drop", 0.05], 0),
+        (A, A, ["--max-drop", 0], 0),
+        (A, A[:1], [], 1),
         (A, [], [], 1),
     ],
 )
@@ -130,3 +134,51 @@ def test_ids_that_are_only_row_numbers_do_not_pair_different_prompts(project):
     a, b = answers([True] * 30 + [False] * 70, "a"), answers([True] * 20 + [False] * 80, "b")
     ran, _ = compare(project, numbered(a), numbered(b[::-1]))
     assert (ran.json["paired_on"], ran.returncode) == ("prompt", 4)
+
+
+def test_a_file_is_no_worse_than_itself_but_new_answers_need_rows_to_show_it(location, project):
+    tries = answers(A[18:24], case="c{third}")
+    ran, found = compare(project, tries, tries, "--max-drop", 0.01)
+    assert (ran.returncode, found["conclusion"], found["interval"]) == (0, "not_worse", [0, 0])
+    assert "their answers are the same" in venire(project, "compare", "a.jsonl", "a.jsonl").stdout
+    assert compare(project, answers(A), answers(A, "new"), "--max-drop", 0.01)[0].returncode == 5
+
+
+def test_cases_that_b_lacks_are_its_unscored_rows(location, project):
+    a, b = answers([True] * 100, id="r{n}"), answers([True] * 100, "b", id="r{n}")
+    ran, found = compare(project, a, b[:1])
+    assert (ran.returncode, found["b"]["missing"], found["b"]["bounds"]) == (1, 99, [0.01, 1])
+    assert (found["bounds"], "99.0% of B's rows" in ran.stderr) == ([-0.99, 0], True)
+    assert compare(project, a, b[:99])[0].returncode == 0
+    assert compare(project, a, b[:90], "--max-unscored", 0.1)[0].returncode == 0
+    assert compare(project, a[:50], b)[0].returncode == 0  # B may have more
+
+
+def test_the_interval_leaves_out_zero_exactly_when_the_test_does():
+    for both, neither, worse, better in product(
+        (0, 9, 100, 5000), (0, 100), range(16), range(1, 16)
+    ):
+        for pairs in (
+            PairedCounts(both, worse, better, neither),
+            PairedCounts(both, 6, 0, neither),
+        ):
+            found = paired_difference(pairs)
+            assert (found.high < 0 or found.low > 0) == (mcnemar(pairs) < 0.05), pairs
+
+
+@pytest.mark.parametrize(
+    ("worse", "better", "arguments", "p", "words", "status"),
+    [
+        (5, 0, [], "0.0625", "The data cannot tell whether B is worse than A.", 0),
+        (6, 0, [], "0.0312", "B is WORSE than A.", 4),
+        (6, 0, ["--max-drop", 0.2], "0.0312", "B is worse than A, but by less than 20 points.", 0),
+        (6, 0, ["--max-drop", 0.05], "0.0312", "B is worse than A. The data cannot tell", 5),
+        (0, 6, [], "0.0312", "B is not worse than A: it is better.", 0),
+    ],
+)
+def test_the_words_agree_with_the_test(project, worse, better, arguments, p, words, status):
+    same = [True] * 60 + [False] * 34
+    a, b = ([first] * worse + [not first] * better + same for first in (True, False))
+    compare(project, answers(a), answers(b))
+    ran = venire(project, "compare", "a.jsonl", "b.jsonl", *arguments)
+    assert (f"p = {p})" in ran.stdout, words in ran.stdout, ran.returncode) == (True, True, status)

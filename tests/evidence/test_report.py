@@ -120,8 +120,10 @@ def test_too_few_labels_say_how_many_are_needed(project, ours):
 
 def test_the_gates(project, ours):
     keep(project, [*verdicts(9, 1, inclusion_p=0.3, **ours), outcome(None, **ours)])
-    assert venire(project, "report", "--fail-under", 0.9).returncode == 0
-    assert venire(project, "report", "--fail-under", 0.91).returncode == 4
+    lenient = ("--max-unscored", 0.03)
+    assert venire(project, "report", "--fail-under", 0.9).returncode == 1
+    assert venire(project, "report", "--fail-under", 0.9, *lenient).returncode == 0
+    assert venire(project, "report", "--fail-under", 0.91, *lenient).returncode == 4
     assert venire(project, "report", "--fail-under", 0.91, "--max-unscored", 0.02).returncode == 1
     assert venire(project, "report", "--fail-under", 0, "--since", "1h").returncode == 1
 

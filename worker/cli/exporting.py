@@ -1,29 +1,112 @@
-"""The `--out` option."""
+"""Writes a command's output file: privately, and over nothing but an earlier one of its kind."""
 
+import gzip
 import os
 import sys
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from io import TextIOWrapper
 from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import IO, NamedTuple, TextIO
+
+import msgspec
 
 from venire.core import SetupError
-from venire.export import write_csv, write_jsonl
+from venire.export import without_reasons, write_csv, write_jsonl
 from venire.outcome import Outcome
 
-
-def check_out(out: Path, inputs: Iterable[object]) -> None:
-    """Refuse a bad path before anything is spent or overwritten."""
-    if str(out) == "-":
-        return
-    paths = [Path(path).resolve() for path in inputs if isinstance(path, str | Path)]
-    if any(out.resolve().is_relative_to(path) for path in paths):
-        raise SetupError(f"{out} would overwrite, or become, an input. Choose another path.")
-    if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
-        raise SetupError(f"{out} cannot be written. Name a file in a writable folder.")
+_HEAD = 2**20  # bytes of a file that are read to tell its kind
+_STREAMS = (Path("/dev"), Path("/dev/fd"))  # /dev/stdout may lead to a file that the shell opened
 
 
-def write_outcomes(path: Path, outcomes: Iterable[Outcome]) -> None:
-    if str(path) == "-":
-        write_jsonl(outcomes, sys.stdout)
-        return
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        (write_csv if path.suffix.lower() == ".csv" else write_jsonl)(outcomes, stream)
+class Kind(NamedTuple):
+    """A kind of output, and how to tell an earlier one by its first bytes."""
+
+    otherwise: str  # what is said of any other file
+    matches: Callable[[bytes], bool]
+
+
+def _holds_outcomes(head: bytes) -> bool:
+    """A column that is not ours, such as `label`, is somebody's work."""
+    first = head.partition(b"\n")[0].decode("utf-8-sig").strip()
+    names = msgspec.json.decode(first) if first.startswith("{") else first.split(",")
+    fields = Outcome.__struct_encode_fields__
+    return {"req_id", "eval_ver", "votes", "basis"} <= set(names) <= set(fields)
+
+
+OUTCOMES = Kind("is not an earlier file of outcomes", _holds_outcomes)
+HTML_REPORT = Kind("is not an earlier report", lambda it: "<title>Report · Venire<".encode() in it)
+SHEET = Kind("may hold someone's labels", lambda _: False)
+
+
+class OutputFile:
+    """Make it before anything is spent: it refuses a bad path at once. `-` is stdout."""
+
+    def __init__(self, path: Path, kind: Kind, inputs: Iterable[object]) -> None:
+        self.path = path
+        self.is_stdout = str(path) == "-"
+        self._kind = kind
+        if self.is_stdout:
+            return
+        target = path.resolve()
+        sources = [Path(it).resolve() for it in inputs if isinstance(it, str | Path)]
+        if any(target.is_relative_to(source) for source in sources):
+            raise SetupError(f"{path} would overwrite, or become, an input. Choose another path.")
+        needed = [path] if self._is_stream else [target.parent, *[target] * target.exists()]
+        is_writable = all(os.access(it, os.W_OK) for it in needed)
+        if path.is_dir() or not (is_writable and path.parent.is_dir()):
+            raise SetupError(f"{path} cannot be written. Name a file in a writable folder.")
+        self._refuse_another_kind()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """A file can be read only by this user, and appears whole or not at all."""
+        if self.is_stdout:
+            yield sys.stdout.buffer
+        elif self._is_stream:
+            with self.path.open("ab") as stream:
+                yield stream
+        else:
+            target = self.path.resolve()
+            draft = NamedTemporaryFile(dir=target.parent, prefix=".venire-", delete=False)  # noqa: SIM115
+            try:
+                with draft:
+                    yield draft
+                self._refuse_another_kind()  # a run can take hours
+                Path(draft.name).replace(target)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+
+    @contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        if self.is_stdout:
+            yield sys.stdout
+            return
+        with self.open() as stream, TextIOWrapper(stream, "utf-8", newline="") as text:
+            yield text
+
+    @property
+    def _is_stream(self) -> bool:
+        return self.path.exists() and (self.path.parent in _STREAMS or not self.path.is_file())
+
+    def _refuse_another_kind(self) -> None:
+        if self._is_stream or not (self.path.exists() and self.path.stat().st_size):
+            return
+        with suppress(OSError, EOFError, ValueError, zlib.error), self.path.open("rb") as file:
+            is_gzip = file.peek().startswith(b"\x1f\x8b")
+            if self._kind.matches((gzip.GzipFile(fileobj=file) if is_gzip else file).read(_HEAD)):
+                return
+        raise SetupError(
+            f"{self.path} exists and {self._kind.otherwise}. Choose another path, or delete it."
+        )
+
+
+def write_outcomes(
+    out: OutputFile, outcomes: Iterable[Outcome], *, reasons: bool, as_csv: bool = False
+) -> None:
+    """`reasons` is `capture.reasons`."""
+    write = write_csv if as_csv or out.path.suffix.lower() == ".csv" else write_jsonl
+    with out.open_text() as stream:
+        write(outcomes if reasons else map(without_reasons, outcomes), stream)

@@ -1,10 +1,9 @@
 """`venire label`: imports labels, and exports sheets to fill in."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from venire.cli.exporting import check_out
+from venire.cli.exporting import SHEET, OutputFile
 from venire.cli.loading import open_store
 from venire.cli.output import print_json, say, warn
 from venire.config import Config
@@ -66,9 +65,7 @@ def export_sheet(
     as_json: bool,
 ) -> None:
     plan = config.plan
-    check_out(out, [*files, plan.store])
-    if out.is_file() and out.stat().st_size and str(out) != "-":
-        raise SetupError(f"{out} exists, and may hold someone's labels. Choose another --out.")
+    file = OutputFile(out, SHEET, [*files, plan.store])
     with open_store(config, create=bool(files)) as store:
         with store.reading() as db:
             judge = find_judge(db, plan, metric) if metric else infer_judge(judges_of(plan), {})
@@ -82,16 +79,14 @@ def export_sheet(
         raise SetupError(
             f"{judge.evaluator} has no unlabelled row{where}, demo data aside. Score more first."
         )
-    if str(out) != "-":
-        with out.open("w", encoding="utf-8", newline="") as stream:
+    if not (as_json and file.is_stdout):
+        with file.open_text() as stream:
             sheet.write_items(items, judge.levels, stream)
     if as_json:
-        print_json({"items": items} if str(out) == "-" else {"rows": len(items), "out": str(out)})
-    elif str(out) == "-":
-        sheet.write_items(items, judge.levels, sys.stdout)
+        print_json({"items": items} if file.is_stdout else {"rows": len(items), "out": str(out)})
     warn(
         f"{len(items):,} rows to label for {judge.metric}. Fill in `label` with "
-        f"{judge.choices}, then run: venire label {'SHEET' if str(out) == '-' else out}"
+        f"{judge.choices}, then run: venire label {'SHEET' if file.is_stdout else out}"
     )
     if not any(item.instruction or item.output for item in items):
         warn(

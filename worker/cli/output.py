@@ -52,5 +52,9 @@ def shown_rate(rate: float | None, interval: tuple[float, float] | None) -> str:
     return f"{rate:.1%} ({interval[0]:.1%}-{interval[1]:.1%})"
 
 
+def shown_bounds(bounds: tuple[float, float]) -> str:
+    return f"{bounds[0]:.1%} if every row without a verdict failed, {bounds[1]:.1%} if all passed"
+
+
 def shown_model(model: str) -> str:
     return model or "(no model)"

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from venire.cli.exporting import check_out
+from venire.cli.exporting import HTML_REPORT, OutputFile
 from venire.cli.output import warn
 from venire.cli.running import run_async
 from venire.config import Config, Storage
@@ -74,9 +74,11 @@ def write_html(
 ) -> None:
     if str(out) == "-":
         raise SetupError("--html takes the name of a file, such as report.html.")
-    check_out(out, [*files, config, storage.store])
+    file = OutputFile(out, HTML_REPORT, [*files, config, storage.store])
     log = _read_log(db, files, mapping)
-    out.write_bytes(html_report(db, evaluators, query, storage.settings.evals, log))
+    page = html_report(db, evaluators, query, storage.settings.evals, log, storage.capture.reasons)
+    with file.open() as stream:
+        stream.write(page)
     warn(f"Wrote {out}. It may quote the judged text, so share it with care.")
 
 

@@ -1,18 +1,15 @@
 """The files of `store export` and `store import`."""
 
 import gzip
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from io import BufferedIOBase
+from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO
 
 import msgspec
 
+from venire.cli.exporting import Kind, OutputFile
 from venire.cli.output import warn
 from venire.core import SetupError
 from venire.sources import Unreadable
@@ -27,59 +24,30 @@ class _Converted(msgspec.Struct):
     line: AnyLine | EndLine  # msgspec prepares a union once only if it is a field
 
 
-def write_lines(path: Path, lines: Iterable[Line]) -> Counter[str]:
+def _as_line(value: object) -> Line:
+    return msgspec.convert({"line": value}, _Converted, strict=False).line
+
+
+def _is_export(head: bytes) -> bool:
+    return bool(_as_line(msgspec.json.decode(head.partition(b"\n")[0].decode("utf-8-sig"))))
+
+
+EXPORT = Kind("is not an export", _is_export)
+
+
+def write_lines(out: OutputFile, lines: Iterable[Line]) -> Counter[str]:
     written: Counter[str] = Counter()
     source, encoder = iter(lines), msgspec.json.Encoder()
-    with _created(path) as stream:
+    is_gzip = out.path.suffix == ".gz"
+    with (
+        out.open() as file,
+        gzip.GzipFile("", "wb", 3, file, mtime=0) if is_gzip else nullcontext(file) as stream,
+    ):
         while some := list(islice(source, 100)):
             stream.write(encoder.encode_lines(some))
             written.update(line.kind for line in some)
         stream.write(encoder.encode_lines([EndLine(written.total())]))
     return written
-
-
-@contextmanager
-def _created(path: Path) -> Iterator[IO[bytes] | BufferedIOBase]:
-    """Open the output. A file is private, and replaced atomically."""
-    with ExitStack() as stack:
-        stream: IO[bytes]
-        if str(path) == "-":
-            stream = sys.stdout.buffer
-        elif path.exists() and not path.is_file():
-            stream = stack.enter_context(path.open("wb"))
-        elif path.exists() and path.stat().st_size and not _is_export(path):
-            raise SetupError(f"{path} exists and is not an export. Choose another, or delete it.")
-        else:
-            stream = stack.enter_context(_replacing(path.resolve()))
-        if path.suffix == ".gz":
-            yield stack.enter_context(gzip.GzipFile("", "wb", 3, stream, mtime=0))
-        else:
-            yield stream
-
-
-def _is_export(path: Path) -> bool:
-    with (
-        suppress(SetupError, msgspec.ValidationError),
-        closing(read_file(path, lambda _: False)) as items,
-    ):
-        first = next(items, None)
-        return isinstance(first, tuple) and bool(_as_line(first[1]))
-    return False
-
-
-def _as_line(value: object) -> Line:
-    return msgspec.convert({"line": value}, _Converted, strict=False).line
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    stream = NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False)  # noqa: SIM115
-    try:
-        with stream:
-            yield stream
-        Path(stream.name).replace(path)
-    finally:
-        Path(stream.name).unlink(missing_ok=True)
 
 
 class LineReader:

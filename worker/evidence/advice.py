@@ -109,12 +109,7 @@ _JUDGE_ENTRY = {
     },
 }
 # A free check reads people's grades as the response, so that every metric applies to them.
-_GRADES_ENTRY = {
-    "id": "human-grade",
-    "sample_rate": 1,
-    "use": "code-regex",
-    "params": {"pattern": "(?i)^ *(pass|true|yes|1) *$"},
-}
+_GRADES_ENTRY = {"id": "human-grade", "sample_rate": 1, "use": "code-label"}
 _GRADES_AS_RESPONSE = " --map response=label"
 
 _ANSWERS = ("reference", "acceptable-set")

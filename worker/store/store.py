@@ -14,7 +14,7 @@ import anyio
 from venire.core import Clock, SetupError
 from venire.plan import Postgres
 from venire.store.db.database import Database, StoreError, StoreUnavailable, migrate
-from venire.store.db.sqlite import SQLite
+from venire.store.db.sqlite import open_sqlite
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -155,7 +155,7 @@ def _connect(location: Path | Postgres, clock: Clock) -> Database:
             ) from error
         return PostgreSQL(location, clock)
     try:
-        return SQLite(location, clock)
+        return open_sqlite(location, clock)
     except OSError as error:
         raise StoreError(
             f"The store {location}: {error.strerror}. Choose another with --store."

@@ -40,6 +40,8 @@ def assert_pass_rate(summary: Summary, at_least: float, *, max_unscored: float =
             rate = f"{result.pass_rate:.1%} of {result.rate_n} pass (95% CI {low:.1%}-{high:.1%})"
         else:
             rate = f"no pass rate, of {result.sampled} sampled"
+        if result.bounds:
+            rate += "; {:.1%}-{:.1%} with the rows that have no verdict".format(*result.bounds)
         lines.append(f"{name}: {rate}")
         lines += (f"  {n} {why}: {result.examples.get(why)}" for why, n in result.causes.items())
     if status == 4:

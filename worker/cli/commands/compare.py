@@ -30,7 +30,7 @@ def command(
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     max_usd: MaxUsdOption = None,
     max_unscored: Annotated[
-        float, rate_option("Exit 1 if more of a file's rows are unreadable, failed or refused.")
+        float, rate_option("Exit 1 if more of a side's rows are missing, unreadable or unscored.")
     ] = 0.01,
     retry_failed: RetryFailedOption = False,
     config: ConfigOption = DEFAULT_CONFIG,

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,21 +23,18 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Export the stored outcomes."""
-    from venire.cli.exporting import check_out, write_outcomes
+    from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import open_store
     from venire.cli.output import warn
     from venire.config import load_storage
-    from venire.export import write_csv, write_jsonl
     from venire.store.judging.outcomes import all_outcomes, page_outcomes
 
     storage = load_storage(config, store=store)
+    file = OutputFile(out or Path("-"), OUTCOMES, [config, storage.store])
     with open_store(storage) as opened:
         with opened.reading() as db:
             if not page_outcomes(db, 0, 1, evaluator=evaluator, status=status):
                 warn("No stored outcome matches.")
         outcomes = all_outcomes(opened, evaluator=evaluator, status=status)
-        if out:
-            check_out(out, [config, storage.store])
-            write_outcomes(out, outcomes)
-        else:
-            (write_csv if form == "csv" and not as_json else write_jsonl)(outcomes, sys.stdout)
+        as_csv = file.is_stdout and form == "csv" and not as_json
+        write_outcomes(file, outcomes, reasons=storage.capture.reasons, as_csv=as_csv)

@@ -40,7 +40,7 @@ def command(
         float | None, rate_option("Exit 4 if a headline rate is lower, and 1 if one is missing.")
     ] = None,
     max_unscored: Annotated[
-        float | None, rate_option("Exit 1 if more of an evaluator's rows failed or were refused.")
+        float | None, rate_option("Exit 1 if more rows lack a verdict. With --fail-under: 0.01.")
     ] = None,
     html: Annotated[
         Path | None,

@@ -55,7 +55,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge the requests in log files."""
-    from venire.cli.exporting import check_out, write_outcomes
+    from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import captured_traffic, load_for_judging
     from venire.cli.output import print_json
     from venire.cli.printing.preview import print_preview
@@ -89,9 +89,8 @@ def command(
         warn_of_unreadable(cost)
         (print_json if as_json else print_estimate)(cost)
         return
-    if out:
-        check_out(out, [*(files or ()), config, plan.store])
-    export = partial(write_outcomes, out) if out else None
+    file = out and OutputFile(out, OUTCOMES, [*(files or ()), config, plan.store])
+    export = partial(write_outcomes, file, reasons=plan.capture.reasons) if file else None
     summary = score_items(plan, options, items, export, batch=batch)
     warn_of_trouble(summary)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):

@@ -22,20 +22,21 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the store's contents to a file, or to stdout."""
-    from venire.cli.exporting import check_out
+    from venire.cli.exporting import OutputFile
     from venire.cli.loading import open_store
     from venire.cli.output import counted, print_json, warn
-    from venire.cli.transferring import write_lines
+    from venire.cli.transferring import EXPORT, write_lines
     from venire.config import load_storage
     from venire.store.admin.exporting import export_lines, unfinished_work
 
     storage = load_storage(config, store=store)
-    check_out(file, [config, storage.store])
+    out = OutputFile(file, EXPORT, [config, storage.store])
+    reasons = reasons and storage.capture.reasons
     with open_store(storage) as opened, opened.reading() as db:
-        written = write_lines(file, export_lines(db, reasons=reasons, bodies=bodies))
+        written = write_lines(out, export_lines(db, reasons=reasons, bodies=bodies))
         if unfinished := unfinished_work(db):
             warn(f"Unfinished work stays in this store: {counted(unfinished)}.")
-    if as_json and str(file) != "-":
+    if as_json and not out.is_stdout:
         print_json({"exported": dict(written)})
     else:
         warn(f"Exported: {counted(written)}.")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, shown_rate
+from venire.cli.output import print_table, say, shown_bounds, shown_rate
 from venire.evidence.reports.comparison import Comparison, Difference, Side
+from venire.evidence.stats.estimates import Interval
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -26,8 +27,8 @@ def print_comparison(comparison: Comparison) -> None:
 
 def _row(name: str, side: Side) -> list[str]:
     counts = (f"{count:,}" for count in (side.sampled, side.passed, side.scored - side.passed))
-    causes = side.causes | ({"abstained": side.abstained} if side.abstained else {})
-    unscored = ", ".join(f"{count:,} {cause}" for cause, count in causes.items()) or "0"
+    causes = side.causes | {"abstained": side.abstained, "missing": side.missing}
+    unscored = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count) or "0"
     return [
         name,
         *counts,
@@ -38,21 +39,41 @@ def _row(name: str, side: Side) -> list[str]:
 
 
 def _findings(result: Difference, max_drop: float) -> Iterator[str]:
+    for name, side in (("A", result.a), ("B", result.b)):
+        if side.bounds:
+            yield f"{name}'s pass rate would be {shown_bounds(side.bounds)}."
     if result.difference is None or result.interval is None:
         yield f"The data cannot tell: {result.why_not}."
         return
     value, low, high = (f"{100 * x:+.1f}" for x in (result.difference, *result.interval))
     yield f"B minus A: {value} points ({low} to {high})"
+    if result.bounds:
+        least, most = (f"{100 * x:+.1f}" for x in result.bounds)
+        yield f"With the rows that have no verdict, it could be from {least} to {most}."
     if result.pairs:
-        chance = "" if result.p_value is None else f" (McNemar's p = {result.p_value:.2g})"
+        chance = "" if result.p_value is None else f" (McNemar's p = {result.p_value:.3g})"
         moved = f"better on {result.better:,} and worse on {result.worse:,}"
         yield f"Of {result.pairs:,} pairs, B is {moved}{chance}."
     if result.regressions:
         more = ", ..." if len(result.regressions) < (result.worse or 0) else ""
         yield f"Worse in B: {', '.join(result.regressions)}{more}"
-    margin = f" by more than {100 * max_drop:g} points" if max_drop else ""
-    yield {
-        "worse": f"B is WORSE than A{margin}.",
-        "not_worse": f"B is not worse than A{margin}.",
-        "cannot_tell": f"The data cannot tell whether B is worse than A{margin}.",
-    }[result.conclusion]
+    yield _conclusion(result, result.interval, max_drop)
+
+
+def _conclusion(result: Difference, interval: Interval, max_drop: float) -> str:
+    """Says first what the test of no difference found, and then how that stands to the margin."""
+    (low, high), points = interval, f"{100 * max_drop:g} points"
+    if result.identical:
+        return "B is not worse than A: their answers are the same."
+    if low > 0:
+        return "B is not worse than A: it is better."
+    if result.conclusion == "worse":
+        return f"B is WORSE than A by more than {points}." if max_drop else "B is WORSE than A."
+    if high < 0 and result.conclusion == "not_worse":
+        return f"B is worse than A, but by less than {points}."
+    if high < 0:
+        return f"B is worse than A. The data cannot tell whether by more than {points}."
+    margin = f" by more than {points}" if max_drop else ""
+    if result.conclusion == "not_worse":
+        return f"B is not worse than A{margin}."
+    return f"The data cannot tell whether B is worse than A{margin}."

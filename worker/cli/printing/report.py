@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from venire.cli.output import print_table, say, shown_model, shown_rate
+from venire.cli.output import print_table, say, shown_bounds, shown_model, shown_rate
 from venire.evidence.reports.figures import Figures, Mean, Rate
 from venire.evidence.reports.report import MOST_TAGS, PassAtK, Report
+from venire.evidence.stats.estimates import Interval
 
 
 def print_report(reports: Mapping[str, Report]) -> None:
@@ -25,17 +26,21 @@ def print_report(reports: Mapping[str, Report]) -> None:
 
 def _lines(report: Report) -> Iterator[tuple[str, str]]:
     if corrected := report.corrected:
-        yield "pass rate", f"{_rate(corrected)} corrected with {corrected.labels:,} labels"
+        rate = shown_rate(corrected.rate, corrected.interval)
+        yield "pass rate", f"{rate} corrected with {corrected.labels:,} labels"
     if report.n:
         rate = shown_rate(report.pass_rate, report.interval)
         basis: str = report.basis
         if basis == "reported" and report.measured:
             basis += f" ({report.measured:,} of them measured)"
+        basis += _bounds(report.bounds) if corrected else ""
         yield "uncorrected" if corrected else "pass rate", f"{rate} of {report.n:,}, {basis}"
     elif report.scored and not report.mean:
         yield "pass rate", f"none: {report.scored:,} scores, on a scale that was not stated"
     elif not report.scored:
         yield "pass rate", "none: no verdict" if report.outcomes else "none: no outcome matches"
+    if (headline := report.headline) and headline.bounds:
+        yield "bounds", shown_bounds(headline.bounds)
     if report.why_uncorrected:
         yield "corrected", f"not yet: {report.why_uncorrected}"
     if report.labels_on_another_scale:
@@ -54,7 +59,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "abstained", f"{report.abstained:,}"
     if report.causes:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in report.causes.items())
-        yield "no verdict", f"{causes}; the rates say nothing of these rows"
+        yield "no verdict", causes
     if report.other_versions:
         others = [f"{name} ({count:,})" for name, count in report.other_versions.items()][-5:]
         yield "left out", f"outcomes of other versions, for --eval-ver: {', '.join(others)}"
@@ -81,7 +86,7 @@ def _cells(figures: Figures) -> dict[str, str]:
     return {
         "verdicts": f"{figures.n:,}",
         "corrected": _rate(figures.corrected),
-        "pass rate": shown_rate(figures.pass_rate, figures.interval),
+        "pass rate": shown_rate(figures.pass_rate, figures.interval) + _bounds(figures.bounds),
         "basis": figures.basis,
         "mean": _mean(figures.mean) if figures.mean and not pairs else "-",
         "flipped": _rate(pairs.get("flipped")),
@@ -90,9 +95,14 @@ def _cells(figures: Figures) -> dict[str, str]:
 
 
 def _rate(rate: Rate | None) -> str:
-    return shown_rate(rate.rate, rate.interval) if rate else "-"
+    return shown_rate(rate.rate, rate.interval) + _bounds(rate.bounds) if rate else "-"
+
+
+def _bounds(bounds: Interval | None, form: str = ".1%") -> str:
+    return f", bounds {bounds[0]:{form}}-{bounds[1]:{form}}" if bounds else ""
 
 
 def _mean(mean: Mean) -> str:
     value = f"{mean.value:.3f} ({mean.interval[0]:.3f}-{mean.interval[1]:.3f})"
+    value += _bounds(mean.bounds, ".3f")
     return value if mean.score is None else f"score {mean.score:.2f}, value {value}"

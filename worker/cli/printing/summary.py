@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, shown_rate, warn
+from venire.cli.output import print_table, say, shown_bounds, shown_rate, warn
 from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
 from venire.sources.values import listing
@@ -180,6 +180,8 @@ def _notes(result: Verdicts) -> Iterator[str]:
             f"The pass rate is that of a uniform sample of {result.rate_n:,} rows, "
             f"{result.rate_n / result.eligible:.1%} of the {result.eligible:,} eligible."
         )
+    if result.bounds:
+        yield f"The pass rate would be {shown_bounds(result.bounds)}."
     if result.winners and result.flip_rate is not None:
         yield f"Winners: {_counts(result.winners)}. {result.flip_rate:.1%} flipped with the order."
     for label, counts in (

@@ -15,6 +15,7 @@ from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels.gold import is_demo
 from venire.export import unescaped
 from venire.judges import Record
+from venire.judges.checks.text import label_level, label_passes
 from venire.plan import Plan
 from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
@@ -34,9 +35,6 @@ OWN_COLUMNS = ("label", "annotator", "metric", "content_hash")
 _HUMAN_SOURCES = ("", "human", "outcomes", "feedback")
 _MODEL_SOURCES = ("model", "judge", "llm", "venire", "sidecar")
 UNDO = "undo"
-_PASSED = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1"), True)
-_PASSED |= dict.fromkeys(("fail", "failed", "false", "no", "n", "0"), False)
-_INTEGER = re.compile(r"([+-]?[0-9]{1,9})(?:[.,]0+)?")
 _HASH = re.compile(r"[0-9a-f]{32}")
 _CHUNK = 2000
 
@@ -224,13 +222,11 @@ def _label_fields(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
         return {}
     if judge.kind == "pairwise":
         return {"winner": label, "passed": label == "a"} if label in ("a", "b", "tie") else None
-    if number := _INTEGER.fullmatch(label):
-        level = int(number[1])
-        if judge.levels:
-            fields = {"score": float(level), "passed": judge.passes(level), "scale": judge.scale}
-            return fields if level in judge.levels else None
-        label = str(level)
-    return {"passed": _PASSED[label]} if label in _PASSED else None
+    if judge.levels and (level := label_level(label)) is not None:
+        fields = {"score": float(level), "passed": judge.passes(level), "scale": judge.scale}
+        return fields if level in judge.levels else None
+    passed = label_passes(label)
+    return None if passed is None else {"passed": passed}
 
 
 def _label(

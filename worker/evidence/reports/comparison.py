@@ -21,7 +21,7 @@ from venire.evidence.stats.differences import (
     paired_difference,
 )
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
-from venire.evidence.stats.rates import design_effect, wilson
+from venire.evidence.stats.rates import bounds, design_effect, wilson
 from venire.judges import Record
 from venire.outcome import Basis, Outcome
 from venire.sources import CutOff, Item, Unreadable
@@ -91,10 +91,18 @@ class Side(msgspec.Struct, frozen=True):
     abstained: int
     failed: int
     refused: int
+    missing: int  # of B: the rows of A's sampled cases that it lacks. They are not in `sampled`
     causes: dict[str, int]
     unpaired: int  # verdicts whose partner is missing or has none
     pass_rate: float | None
     interval: Interval | None
+    bounds: Interval | None  # if every row without a verdict failed, or passed
+
+    @property
+    def limits(self) -> Interval:
+        """`bounds`, however few rows lack a verdict."""
+        rows = self.sampled + self.missing
+        return self.passed / rows, (self.passed + rows - self.scored) / rows
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
@@ -107,6 +115,8 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     pairs: int | None  # cases with a verdict on both sides
     difference: float | None  # B minus A
     interval: Interval | None
+    bounds: Interval | None  # if the rows without a verdict all went against B, or for it
+    identical: bool  # both sides have the same answers to the same cases
     p_value: float | None  # McNemar's, where each case was tried once
     better: int | None  # cases that B passes more often than A
     worse: int | None
@@ -134,12 +144,17 @@ class Comparison(msgspec.Struct, frozen=True):
                 return f"No row of {name.upper()} was judged."
             if self.cut_off[name]:
                 return f"{name.upper()} is cut off, so an unknown number of its rows is missing."
-            lost = self.unreadable[name] / (read + self.unreadable[name])
-            lost += max((side.failed + side.refused) / max(1, side.sampled) for side in sides)
+            unreadable = self.unreadable[name] / (read + self.unreadable[name])
+            # An unreadable row of B is likely to be one of its missing cases too.
+            lost = max(
+                max(unreadable, side.missing / rows) + (side.failed + side.refused) / rows
+                for side in sides
+                if (rows := side.sampled + side.missing)
+            )
             if lost > max_unscored:
                 return (
-                    f"{lost:.1%} of {name.upper()}'s rows were unreadable, failed or refused, "
-                    f"which is over --max-unscored ({max_unscored:.1%})."
+                    f"{lost:.1%} of {name.upper()}'s rows were missing, unreadable, failed or "
+                    f"refused, which is over --max-unscored ({max_unscored:.1%})."
                 )
         return None
 
@@ -160,10 +175,12 @@ class _Results:
     causes: Counter[str] = field(default_factory=Counter)
     cases: defaultdict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     failing: dict[str, str] = field(default_factory=dict)  # a row's id for each case
+    answers: Counter[tuple[str, str]] = field(default_factory=Counter)  # (case, content hash)
     reported: bool = False
 
     def add(self, case: str, outcome: Outcome) -> None:
         self.statuses[outcome.status] += 1
+        self.answers[case, outcome.content_hash] += 1
         if outcome.passed is not None:
             self.cases[case].append(outcome.passed)
             self.reported |= outcome.basis == "reported"
@@ -179,19 +196,22 @@ class _Results:
         tries = self.cases.values()
         return sum(map(sum, tries)) / effect, sum(map(len, tries)) / effect
 
-    def side(self, unpaired: int) -> Side:
+    def side(self, unpaired: int, missing: int = 0) -> Side:
         passes, n = self.effective()
+        passed, rows = sum(map(sum, self.cases.values())), self.statuses.total() + missing
         return Side(
             sampled=self.statuses.total(),
             scored=self.statuses["scored"],
-            passed=sum(map(sum, self.cases.values())),
+            passed=passed,
             abstained=self.statuses["abstained"],
             failed=self.statuses["failed"],
             refused=self.statuses["refused"],
+            missing=missing,
             causes=dict(self.causes),
             unpaired=unpaired,
             pass_rate=round(passes / n, 10) if n else None,
             interval=wilson(passes, n) if n else None,
+            bounds=bounds(passed, rows - self.statuses["scored"], rows) if n else None,
         )
 
 
@@ -248,22 +268,38 @@ class Comparer:
             estimate, p_value = _paired(tries_a, tries_b)
         else:
             estimate, p_value = independent_difference(*a.effective(), *b.effective()), None
+        # Sampling cannot make the same answers differ, so there is nothing to estimate.
+        if identical := bool(shared) and a.answers == b.answers and not any(changes):
+            estimate = Estimate(0.0, 0.0, 0.0)
+        in_b = {case for case, _ in b.answers}
+        missing = sum(n for (case, _), n in a.answers.items() if paired and case not in in_b)
+        side_a = a.side(a.statuses["scored"] - sum(map(len, tries_a)) if paired else 0)
+        side_b = b.side(b.statuses["scored"] - sum(map(len, tries_b)) if paired else 0, missing)
         known = estimate if isinstance(estimate, Estimate) else None
         return Difference(
             eval_ver=version,
             basis="reported" if a.reported or b.reported or not known else "measured",
-            a=a.side(a.statuses["scored"] - sum(map(len, tries_a)) if paired else 0),
-            b=b.side(b.statuses["scored"] - sum(map(len, tries_b)) if paired else 0),
+            a=side_a,
+            b=side_b,
             pairs=len(shared) if paired else None,
             difference=round(known.value, 10) if known else None,
             interval=(known.low, known.high) if known else None,
+            bounds=_difference_bounds(side_a, side_b) if known and not identical else None,
+            identical=identical,
             p_value=p_value,
             better=sum(change > 0 for change in changes) if paired else None,
             worse=len(worse) if paired else None,
             regressions=worse[:REGRESSIONS_SHOWN],
-            conclusion=conclude(estimate, max_drop),
+            conclusion="not_worse" if identical else conclude(estimate, max_drop),
             why_not=None if known else str(estimate),
         )
+
+
+def _difference_bounds(a: Side, b: Side) -> Interval | None:
+    if not (a.bounds or b.bounds):
+        return None
+    (a_low, a_high), (b_low, b_high) = a.limits, b.limits
+    return round(b_low - a_high, 10), round(b_high - a_low, 10)
 
 
 def _rate(tries: Sequence[bool]) -> float:

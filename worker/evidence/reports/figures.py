@@ -11,6 +11,7 @@ from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import (
     ValueSums,
     WeightedSums,
+    bounds,
     design_effect,
     weighted_mean,
     weighted_rate,
@@ -27,13 +28,14 @@ CASES_READ = 5000  # to measure how alike the tries of a case are
 
 
 class Rate(msgspec.Struct, frozen=True):
-    """A rate with its 95% interval."""
+    """A rate with its 95% interval, and its bounds if many rows lack a verdict."""
 
     rate: float
     interval: Interval
+    bounds: Interval | None = None
 
 
-class Corrected(Rate, frozen=True):
+class Corrected(Rate, frozen=True, kw_only=True):
     """The pass rate that people would have given, and the number of labels behind it."""
 
     labels: int
@@ -45,6 +47,7 @@ class Mean(msgspec.Struct, frozen=True):
     n: int
     value: float  # 0 to 1
     interval: Interval
+    bounds: Interval | None
     score: float | None  # on a rubric's own scale
 
 
@@ -55,6 +58,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     passed: int
     pass_rate: float | None  # the judge's, weighted to stand for the traffic
     interval: Interval | None
+    bounds: Interval | None  # if every row without a verdict failed, or passed
     basis: Basis
     corrected: Corrected | None
     why_uncorrected: str | None  # given only if there are labels
@@ -70,8 +74,10 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     causes: dict[str, int]
 
     @property
-    def headline(self) -> float | None:
-        return self.corrected.rate if self.corrected else self.pass_rate
+    def headline(self) -> Rate | None:
+        if self.corrected or self.pass_rate is None or self.interval is None:
+            return self.corrected
+        return Rate(self.pass_rate, self.interval, self.bounds)
 
 
 def figures_in(db: Database, scope: Scope) -> Figures:
@@ -102,21 +108,23 @@ def figures_of(
         if count.status not in KEPT:
             causes[count.cause or count.status] += count.n
     lost = sum(count.w for count in counts if count.status not in KEPT)
+    undecided = sum(count.w for count in counts if count.status != "scored")
     scored = [count for count in counts if count.status == "scored"]
     rated = [count for count in scored if count.passed >= 0]
-    passing = _share(rated, [count for count in rated if count.passed == 1], inflation)
+    passing = _share(rated, [count for count in rated if count.passed == 1], inflation, undecided)
     measured = sum(count.n for count in scored if count.basis == "measured")
-    corrected = _corrected(counts, inflation, gold) if gold else None
+    corrected = _corrected(counts, inflation, gold, lost) if gold else None
     return Figures(
         n=sum(count.n for count in rated),
         passed=sum(count.n for count in rated if count.passed),
         pass_rate=passing.rate if passing else None,
         interval=passing.interval if passing else None,
+        bounds=passing.bounds if passing else None,
         basis="measured" if 0 < measured == statuses["scored"] else "reported",
         corrected=corrected if isinstance(corrected, Corrected) else None,
         why_uncorrected=str(corrected) if isinstance(corrected, TooFew) else None,
-        mean=_mean([count for count in scored if count.tenth >= 0], inflation),
-        pairs=_pairs([count for count in counts if count.status in KEPT], inflation),
+        mean=_mean([count for count in scored if count.tenth >= 0], inflation, undecided),
+        pairs=_pairs([count for count in counts if count.status in KEPT], inflation, lost),
         outcomes=statuses.total(),
         scored=statuses["scored"],
         measured=measured,
@@ -128,9 +136,11 @@ def figures_of(
     )
 
 
-def as_rate(estimate: Estimate) -> Rate:
+def as_rate(estimate: Estimate, known: float = 1, missing: float = 0) -> Rate:
+    """`known` is the weight of the rows behind the estimate, and `missing` of those it lacks."""
+    limits = bounds(estimate.value * known, missing, known + missing)
     # Rounding in the weights must not put 9 of 10 under a floor of 0.9.
-    return Rate(round(estimate.value, 10), (estimate.low, estimate.high))
+    return Rate(round(estimate.value, 10), (estimate.low, estimate.high), limits)
 
 
 def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict[K, list[T]]:
@@ -141,35 +151,39 @@ def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict
     return groups
 
 
-def _share(counts: Sequence[Count], part: Sequence[Count], inflation: float) -> Rate | None:
-    weights = (sum(count.w for count in some) for some in (counts, part))
+def _share(
+    counts: Sequence[Count], part: Sequence[Count], inflation: float, missing: float
+) -> Rate | None:
+    weights = [sum(count.w for count in some) for some in (counts, part)]
     squares = (inflation * sum(count.ww for count in some) for some in (counts, part))
-    estimate = weighted_rate(WeightedSums(*weights, *squares))
-    return as_rate(estimate) if isinstance(estimate, Estimate) else None
+    estimate = weighted_rate(WeightedSums(weights[0], weights[1], *squares))
+    return as_rate(estimate, weights[0], missing) if isinstance(estimate, Estimate) else None
 
 
-def _pairs(judged: Sequence[Count], inflation: float) -> dict[str, Rate] | None:
+def _pairs(judged: Sequence[Count], inflation: float, missing: float) -> dict[str, Rate] | None:
     if not any(count.winner or count.flipped for count in judged):
         return None
     shares = {}
     for name in ("a", "b", "tie"):
-        shares[name] = _share(judged, [it for it in judged if it.winner == name], inflation)
-    shares["flipped"] = _share(judged, [it for it in judged if it.flipped], inflation)
+        shares[name] = _share(
+            judged, [it for it in judged if it.winner == name], inflation, missing
+        )
+    shares["flipped"] = _share(judged, [it for it in judged if it.flipped], inflation, missing)
     return {name: share for name, share in shares.items() if share}
 
 
-def _mean(valued: Sequence[Count], inflation: float) -> Mean | None:
+def _mean(valued: Sequence[Count], inflation: float, missing: float) -> Mean | None:
     if not any(c.ws or abs(c.wv / c.w - c.passed) > 1e-9 for c in valued):
         return None
     w, wv, ws = (sum(getattr(c, name) for c in valued) for name in ("w", "wv", "ws"))
     squares = (inflation * sum(getattr(c, name) for c in valued) for name in ("ww", "wwv", "wwvv"))
-    mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)))
+    mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)), w, missing)
     score = ws / w if any(count.ws for count in valued) else None
-    return Mean(sum(count.n for count in valued), mean.rate, mean.interval, score)
+    return Mean(sum(count.n for count in valued), mean.rate, mean.interval, mean.bounds, score)
 
 
 def _corrected(
-    counts: Sequence[Count], inflation: float, gold: Sequence[GoldRow]
+    counts: Sequence[Count], inflation: float, gold: Sequence[GoldRow], missing: float
 ) -> Corrected | TooFew:
     from venire.evidence.stats.corrected import TrafficWeight, WeightedLabel, corrected_over_models
 
@@ -189,5 +203,5 @@ def _corrected(
     estimate = corrected_over_models(traffic, labels)
     if isinstance(estimate, TooFew):
         return estimate
-    rate = as_rate(estimate)
-    return Corrected(rate.rate, rate.interval, len(labels))
+    rate = as_rate(estimate, sum(it.weight for it in traffic), missing)
+    return Corrected(rate.rate, rate.interval, rate.bounds, labels=len(labels))

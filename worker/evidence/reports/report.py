@@ -20,6 +20,7 @@ from venire.evidence.reports.figures import (
     grouped,
 )
 from venire.evidence.stats.estimates import TooFew
+from venire.evidence.stats.rates import MAX_UNSCORED, could_overturn
 from venire.model_names import merged_names, names_of
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, EVER, HOUR
@@ -128,19 +129,28 @@ def shortfalls(
 ) -> Iterable[tuple[int, str]]:
     """The failed gates, as exit statuses with reasons. Having no verdict fails a gate."""
     gated = {name: it for name, it in reports.items() if it.n or not it.scored}
+    if fail_under is None and max_unscored is None:
+        return
     if fail_under is not None and not gated:
         yield 1, "There is no verdict to hold against --fail-under."
+    allowed = MAX_UNSCORED if max_unscored is None else max_unscored
     for name, report in gated.items():
-        unscored = report.unscored
-        if max_unscored is not None and unscored > max_unscored:
-            yield 1, f"{name}: {unscored:.2%} failed or were refused, over {max_unscored:.2%}."
+        unscored, headline = report.unscored, report.headline
+        if unscored > allowed:
+            over = f"over --max-unscored ({allowed:.2%})"
+            yield 1, f"{name}: {unscored:.2%} failed or were refused, {over}."
         if fail_under is None:
             continue
-        if report.headline is None:
+        kind = "corrected" if report.corrected else "pass"
+        if headline is None:
             yield 1, f"{name}: no verdict to hold against --fail-under."
-        elif report.headline < fail_under:
-            kind = "corrected" if report.corrected else "pass"
-            yield 4, f"{name}: the {kind} rate, {report.headline:.2%}, is under {fail_under:.2%}."
+        elif headline.rate < fail_under:
+            yield 4, f"{name}: the {kind} rate, {headline.rate:.2%}, is under {fail_under:.2%}."
+        elif could_overturn(headline.bounds, fail_under, allowed):
+            yield (
+                1,
+                f"{name}: rows with no verdict could put the {kind} rate under {fail_under:.2%}.",
+            )
 
 
 def _within(scope: Scope, row: GoldRow) -> bool:

@@ -11,6 +11,8 @@ from venire.evidence.stats.rates import wilson
 
 Conclusion = Literal["worse", "not_worse", "cannot_tell"]
 
+_JUST = 1e-9  # past 0
+
 
 @dataclass(frozen=True, slots=True)
 class PairedCounts:
@@ -23,7 +25,11 @@ class PairedCounts:
 
 
 def paired_difference(pairs: PairedCounts) -> Estimate | TooFew:
-    """B minus A on the same cases, with Newcombe's interval (his method 10)."""
+    """B minus A on the same cases, with Newcombe's interval (his method 10).
+
+    Close to 0, it and McNemar's exact test can disagree. The exact test then says on which side
+    of 0 the interval ends.
+    """
     a, b = pairs.both + pairs.only_a, pairs.both + pairs.only_b
     n = a + pairs.only_b + pairs.neither
     if not n:
@@ -31,7 +37,12 @@ def paired_difference(pairs: PairedCounts) -> Estimate | TooFew:
     cross = pairs.both * pairs.neither - pairs.only_a * pairs.only_b
     corrected = max(cross - n / 2, 0) if cross > 0 else cross
     correlation = corrected / sqrt(a * (n - a) * b * (n - b)) if corrected else 0
-    return _newcombe(a, n, b, n, correlation)
+    found = _newcombe(a, n, b, n, correlation)
+    if mcnemar(pairs) >= 0.05:
+        return Estimate(found.value, min(found.low, 0.0), max(found.high, 0.0))
+    if found.value < 0:
+        return Estimate(found.value, found.low, min(found.high, -_JUST))
+    return Estimate(found.value, max(found.low, _JUST), found.high)
 
 
 def mcnemar(pairs: PairedCounts) -> float:
@@ -67,7 +78,7 @@ def conclude(difference: Estimate | TooFew, max_drop: float) -> Conclusion:
         return "cannot_tell"
     if difference.high < -max_drop:
         return "worse"
-    return "not_worse" if difference.low >= -max_drop else "cannot_tell"
+    return "not_worse" if difference.low > -max_drop else "cannot_tell"
 
 
 def _newcombe(

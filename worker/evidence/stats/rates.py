@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from math import sqrt
 from statistics import NormalDist
 
-from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 
 # How many cases have each number of tries, number of passes, and weight.
 Cases = Mapping[tuple[int, int, float], int]
+
+# The share of a sample that may lack a verdict before rates get bounds and, by default, gates fail.
+MAX_UNSCORED = 0.01
 
 
 def z_score(confidence: float) -> float:
@@ -32,6 +35,24 @@ def rate(passed: float, n: float, confidence: float = 0.95) -> Estimate | TooFew
     if n <= 0:
         return TooFew("rows", need=1, have=0)
     return Estimate(passed / n, *wilson(passed, n, confidence))
+
+
+def bounds(passed: float, missing: float, total: float) -> Interval | None:
+    """The rate if all the rows without a verdict failed, and if all passed. None if they are few.
+
+    The arguments are counts or weights, and `total` includes `missing`.
+    """
+    if missing <= 0 or round(missing / total, 10) <= MAX_UNSCORED:
+        return None
+    return round(passed / total, 10), round((passed + missing) / total, 10)
+
+
+def could_overturn(limits: Interval | None, floor: float, max_unscored: float) -> bool:
+    """Whether more rows lack a verdict than is allowed, and enough to put a rate under `floor`."""
+    if limits is None:
+        return False
+    low, high = limits
+    return low < floor and round(high - low, 9) > max_unscored
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from venire.budget import Nanos, to_usd
+from venire.evidence.stats.rates import bounds
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import BulkQueue
 from venire.pipeline.pipeline import Pipeline
@@ -252,11 +253,13 @@ class Scoring:
         spent, forfeited = (
             (executor.budget.spent, executor.budget.forfeited) if executor else (0, 0)
         )
+        sampled = tally.statuses.total() + left
+        missing = sampled - tally.statuses["scored"]
         return Verdicts(
             eval_ver=evaluator.version,
             eligible=eligible - repeats,
             skipped=skipped,
-            sampled=tally.statuses.total() + left,
+            sampled=sampled,
             scored=tally.statuses["scored"],
             passed=tally.passed,
             abstained=tally.statuses["abstained"],
@@ -272,6 +275,7 @@ class Scoring:
             mean_value=tally.mean_value,
             pass_rate=tally.pass_rate,
             interval=tally.interval,
+            bounds=bounds(tally.passed, missing, sampled) if tally.rate_n else None,
             rate_n=tally.rate_n,
             covers=covers,
             basis=tally.basis,

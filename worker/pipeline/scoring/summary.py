@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import msgspec
 
 from venire.evidence.stats.estimates import Estimate
-from venire.evidence.stats.rates import Cases, WeightedSums, design_effect, weighted_rate
+from venire.evidence.stats.rates import (
+    MAX_UNSCORED,
+    Cases,
+    WeightedSums,
+    could_overturn,
+    design_effect,
+    weighted_rate,
+)
 from venire.outcome import Basis
 from venire.pipeline.scoring.spool import Bucket
 from venire.sources import Unreadable
@@ -34,6 +41,7 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     mean_value: float | None
     pass_rate: float | None
     interval: tuple[float, float] | None
+    bounds: tuple[float, float] | None  # if every sampled row without a verdict failed, or passed
     rate_n: int  # the verdicts behind `pass_rate`
     covers: float  # the share of eligible rows that they are a uniform sample of
     basis: Basis
@@ -67,7 +75,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     waves: int = 0  # of batches that this run submitted
     open_batches: list[OpenBatch] = []
 
-    def exit_status(self, *, max_unscored: float = 0.01, fail_under: float | None = None) -> int:
+    def exit_status(
+        self, *, max_unscored: float = MAX_UNSCORED, fail_under: float | None = None
+    ) -> int:
         results = self.evaluators.values()
         sampled = [result for result in results if result.sampled]
         if self.interrupted:
@@ -87,7 +97,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         known = [rate for rate in rates if rate is not None]
         if not known or len(known) < len(rates):
             return 1
-        return 0 if min(known) >= fail_under else 4
+        if min(known) < fail_under:
+            return 4
+        return int(any(could_overturn(r.bounds, fail_under, max_unscored) for r in results))
 
 
 class Tally:

@@ -37,8 +37,9 @@ class Trend(NamedTuple):
 def rate_of(figures: Figures) -> Rate | None:
     """The pass rate; or the mean value, for a producer that sends no verdicts."""
     if figures.pass_rate is not None and figures.interval:
-        return Rate(figures.pass_rate, figures.interval)
-    return Rate(figures.mean.value, figures.mean.interval) if figures.mean else None
+        return Rate(figures.pass_rate, figures.interval, figures.bounds)
+    mean = figures.mean
+    return Rate(mean.value, mean.interval, mean.bounds) if mean else None
 
 
 def trend(periods: Mapping[str, Figures], corrected: Rate | None) -> Trend | None:

@@ -17,6 +17,7 @@ from venire.evidence.reports.drift import DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.reports.report import Breakdown, Report, ReportQuery, report_on
 from venire.evidence.validation.assessment import Assessment, assess
+from venire.export import without_reasons
 from venire.service.context import ServiceContext
 from venire.service.dashboard.charts import Trend, trend
 from venire.service.dashboard.rendering import ASSETS, render
@@ -122,11 +123,13 @@ def html_report(
     query: ReportQuery,
     evals: Evals,
     log: LogIndex | None,
+    reasons: bool,
 ) -> bytes:
     sections = []
     for each in sorted(evaluators, key=lambda it: it.is_check):
         scope = query.narrow(each.scope)
         failing = newest_outcomes(db, scope, {"passed": 0}, MOST_EXAMPLES, reach=2**62).outcomes
+        failing = failing if reasons else list(map(without_reasons, failing))
         texts = texts_of(db, log, [it.req_id for it in failing])
         sections.append((card_of(db, each, query, evals), failing, texts))
     style = ASSETS["style.css"][0].replace(b"\r\n", b"\n")  # browsers hash it with LF line ends

@@ -107,16 +107,16 @@ def statements(script: str) -> Iterator[str]:
 def migrate(db: Database) -> None:
     """Run each file in migrations/ that has not run yet, in the order of their names."""
     with db.transaction(write=False):
-        if not _pending(db):
+        if not pending_migrations(db):
             return
     with db.transaction(write=True):
         db.run_script("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY);")
-        for script in _pending(db):  # another process may have got here first
+        for script in pending_migrations(db):  # another process may have got here first
             db.run_script(script.read_text("utf-8"))
             db.execute("INSERT INTO migrations VALUES (?)", [script.stem])
 
 
-def _pending(db: Database) -> list[Path]:
+def pending_migrations(db: Database) -> list[Path]:
     scripts = sorted(MIGRATIONS.glob("*.sql"))
     if "migrations" not in db.tables():
         return scripts

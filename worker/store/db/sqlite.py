@@ -1,11 +1,13 @@
 """The store as one local file."""
 
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
@@ -17,6 +19,8 @@ from venire.store.db.database import (
     Row,
     StoreError,
     StoreUnavailable,
+    migrate,
+    pending_migrations,
     placeholders,
     statements,
 )
@@ -42,10 +46,10 @@ _TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 
 class SQLite(Database):
-    def __init__(self, path: Path, clock: Clock) -> None:
+    def __init__(self, path: Path, clock: Clock, shown_as: Path | None = None) -> None:
         require_sqlite()
         self.now = clock.time()
-        self._path = path
+        self._path = shown_as or path
         self._clock = clock
         if not path.exists():
             make_state_dir(path.parent)
@@ -61,7 +65,9 @@ class SQLite(Database):
             )
             on_failure.callback(self.close)
             if self.query(_IS_FOREIGN):
-                raise StoreError(f"{path} is another program's database. Choose another --store.")
+                raise StoreError(
+                    f"{self._path} is another program's database. Choose another --store."
+                )
             # SQLite's own lock wait does not cover two processes that switch a new file to WAL.
             Retrying(
                 retry=retry_if_exception_type(StoreUnavailable),
@@ -158,6 +164,71 @@ class SQLite(Database):
                 raise
             kind = StoreUnavailable if code in _TRANSIENT else StoreError
             raise kind(f"The store {self._path}: {error}. {_CURES[code]}") from error
+
+
+class _Snapshot(SQLite):
+    """A private copy of a store that this user cannot write. It refuses writes too.
+
+    To read a store in place, SQLite must create files beside it, and an old one must be migrated.
+    Its `immutable` mode needs neither, but it ignores the write-ahead log and any writer.
+    """
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self._originals = [path.resolve(), _beside(path, "-wal")]
+        self._copied = self._versions()
+        self._folder = TemporaryDirectory(prefix="venire-")
+        with ExitStack() as on_failure:
+            on_failure.enter_context(self._folder)
+            for file, version in zip(self._originals, self._copied, strict=True):
+                if version:
+                    shutil.copyfile(file, Path(self._folder.name, file.name))
+            self._path = path
+            self._check_unchanged()
+            super().__init__(Path(self._folder.name, self._originals[0].name), clock, path)
+            on_failure.callback(self._connection.close)
+            migrate(self)
+            self.execute("PRAGMA query_only = ON")
+            on_failure.pop_all()
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+    ) -> Iterator[None]:
+        self._check_unchanged()
+        with super().transaction(write=write):
+            yield
+
+    def close(self) -> None:
+        super().close()
+        self._folder.cleanup()
+
+    def _versions(self) -> list[tuple[int, ...] | None]:
+        stats = [file.stat() if file.exists() else None for file in self._originals]
+        return [it and (it.st_ino, it.st_size, it.st_mtime_ns) for it in stats]
+
+    def _check_unchanged(self) -> None:
+        if self._versions() != self._copied:
+            raise StoreError(
+                f"The store {self._path} is read-only here, and another program has written to it "
+                "since it was opened. Run the command again."
+            )
+
+
+def open_sqlite(path: Path, clock: Clock) -> SQLite:
+    if not path.exists() or all(os.access(it, os.W_OK) for it in (path, path.resolve().parent)):
+        return SQLite(path, clock)
+    if _beside(path, "-wal").exists() and _beside(path, "-shm").exists():
+        # A writer may be at work. With these two files, SQLite can read beside it.
+        with suppress(StoreError), ExitStack() as on_failure:
+            db = on_failure.enter_context(closing(SQLite(path, clock)))
+            if not pending_migrations(db):
+                on_failure.pop_all()
+                return db
+    return _Snapshot(path, clock)
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return Path(f"{path.resolve()}{suffix}")
 
 
 def make_state_dir(folder: Path) -> None:
