@@ -29,6 +29,20 @@ class Turn(msgspec.Struct, frozen=True, gc=False):
     name: str | None = None  # the tool whose result this is
 
 
+class CheckResult(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    status: Literal["scored", "failed", "refused"]
+    cause: str | None = None
+    passed: bool | None = None
+    reason: str | None = None
+
+
+class Original(msgspec.Struct, frozen=True, gc=False):
+    """What was taken from a record's true text, before it was redacted."""
+
+    content_hash: str
+    checks: dict[str, CheckResult] = {}  # by `Check.key`
+
+
 class Record(msgspec.Struct, frozen=True, gc=False):
     """A field that is None could not be found; an empty string really was empty."""
 
@@ -54,6 +68,7 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     tools: tuple[Tool, ...] = ()
     response_id: str | None = None  # the provider's, which names the call in every log that has it
     refused: tuple[str, str] | None = None  # a cause and a reason, if it could not be read whole
+    original: Original | None = None  # set if redaction changed the record
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -63,6 +78,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
 
     def content_hash(self) -> str:
         """Covers the text, and none of the metadata. Stores rely on it never changing."""
+        if self.original:
+            return self.original.content_hash
         turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
         answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
         content = (turns, answers, self.reference, self.context, self.state)

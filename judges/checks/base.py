@@ -1,19 +1,29 @@
 """A function of a record, as a judge."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from venire.core import VenireError
-from venire.judges.protocol import Ask, Kind, Slot, Verdict, Vote
-from venire.judges.record import Record
+from venire.judges.protocol import Ask, Kind, Slot, Verdict, Vote, eval_ver
+from venire.judges.record import CheckResult, Record
 from venire.judges.replies import short
 from venire.judges.sections import missing
 from venire.transports import Seat
 
 Result = bool | tuple[bool, str | None]
 Test = Callable[[Record], Result]
+
+REDACTED = "redacted"
+_TOO_LATE = CheckResult(
+    "refused",
+    REDACTED,
+    reason="Only a redacted copy of the text is left, and this check needs the true one. "
+    "Score the log itself.",
+)
 
 
 class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,24 +58,37 @@ class Check:
         self._test = test
         self._needs = needs
 
+    @cached_property
+    def key(self) -> str:
+        return eval_ver(self)
+
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict:
+        if record.original:
+            status, cause, passed, reason = astuple(record.original.checks.get(self.key, _TOO_LATE))
+        else:
+            status, cause, passed, reason = astuple(self.run(record))
+        return Verdict(status, cause, passed, None if passed is None else float(passed), reason=reason)
+
+    def run(self, record: Record, mask: Callable[[str], str] = str) -> CheckResult:
+        """`mask` gets the whole reason: once that is shortened, a value in it may be cut in two."""
         if refusal := missing(record, self._needs):
-            return refusal
+            return CheckResult("refused", refusal.cause, reason=refusal.reason)
         try:
             result = self._test(record)
         except VenireError as error:
-            return _failed(str(error))
+            return _failed(mask(str(error)))
         except Exception as error:  # one bad record must not end a run
-            return _failed(f"The check raised {type(error).__name__}: {error}")
+            return _failed(mask(f"The check raised {type(error).__name__}: {error}"))
         passed, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
         if not isinstance(passed, bool):
             kind = f"{type(passed).__module__}.{type(passed).__name__}".removeprefix("builtins.")
             return _failed(f"The check returned {kind}. Return a bool, or a bool and a reason.")
-        return Verdict("scored", passed=passed, value=float(passed), reason=short(reason))
+        has_reason = isinstance(reason, str) and reason
+        return CheckResult("scored", None, passed, short(mask(reason)) if has_reason else None)
 
     def asks(self, record: Record) -> Mapping[Slot, Ask]:
         return {}
 
 
-def _failed(reason: str) -> Verdict:
-    return Verdict("failed", "check_error", reason=short(reason))
+def _failed(reason: str) -> CheckResult:
+    return CheckResult("failed", "check_error", reason=short(reason))
