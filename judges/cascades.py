@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from venire.core import SetupError
+from venire.judges.checks.base import REDACTED
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote
 from venire.judges.record import Record
 
@@ -42,6 +43,8 @@ class Stage:
 
     def ends_with(self, verdict: Verdict) -> bool:
         if verdict.status != "scored":
+            if verdict.cause == REDACTED:  # a later stage might overrule what the check would say
+                return True
             return verdict.status == "failed" and verdict.cause not in _UNDECIDED
         choice = verdict.winner or ("pass" if verdict.passed else "fail")
         margin = (verdict.margin or 0.0) if self.judge.seats else 1.0

@@ -1,7 +1,6 @@
 """A function of a record, as a judge."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import ClassVar
 
 import msgspec
@@ -57,17 +56,16 @@ class Check:
         self.reads_tool_calls = reads_tool_calls
         self._test = test
         self._needs = needs
-
-    @cached_property
-    def key(self) -> str:
-        return eval_ver(self)
+        self.key = eval_ver(self)  # names its result in a redacted record
 
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict:
         if record.original:
             status, cause, passed, reason = astuple(record.original.checks.get(self.key, _TOO_LATE))
         else:
             status, cause, passed, reason = astuple(self.run(record))
-        return Verdict(status, cause, passed, None if passed is None else float(passed), reason=reason)
+        return Verdict(
+            status, cause, passed, None if passed is None else float(passed), reason=reason
+        )
 
     def run(self, record: Record, mask: Callable[[str], str] = str) -> CheckResult:
         """`mask` gets the whole reason: once that is shortened, a value in it may be cut in two."""

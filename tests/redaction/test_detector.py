@@ -95,7 +95,7 @@ PERSONAL = {
         f'"client_secret": "{{{SECRET}}}"',
         "my API key is {9f86d081884c7d659a2feaa0c55ad015}",
         "postgres://app:{hunter2}@db/shop",
-        f"{{-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n{SECRET}=\n-----END RSA PRIVATE KEY-----}} ok",
+        f"{{-----BEGIN PRIVATE KEY-----\n{SECRET}\n{SECRET}=\n-----END PRIVATE KEY-----}} ok",
     ],
 }
 ORDINARY = [
@@ -108,7 +108,7 @@ ORDINARY = [
     "order 112-3456789-1234567, order #415-555-0132, invoice 123-45-6789, INV-2026-000123",
     "Tracking 1Z999AA10123456784, 9400 1118 9922 3100 0000 00, order 100023456789",
     "ISBN 978-0-306-40615-7, 0-306-40615-2, ZIP 02134-1234, CVE-2024-123456",
-    "v1.2.3.4, version 10.2.14.1, pkg==4.12.0.88, 1.2.3, 2.0.1.0, Chrome/120.0.0.0, 1.3.6.1.4.1.311",
+    "v1.2.3.4, version 10.2.14.1, pkg==4.12.0.88, 1.2.3, 2.0.1.0, Chrome/120.0.0.0, 1.3.6.1.4.1",
     "127.0.0.1:8000, 0.0.0.0, 255.255.255.0, 10.0.0.0/8, ::1",
     "550e8400-e29b-41d4-a716-446655440000 and 12345678-1234-1234-1234-422222222222",
     "commit de12f4c9a8b7e6d5c4b3a2f1e0d9c8b7a6f5e4d3, cache key 9f86d081884c7d659a2feaa0c55ad015",

@@ -152,7 +152,9 @@ def _find_ipv6(text: str, spans: list[Span]) -> None:
             first_group = int(address) >> 112
             is_assigned = first_group >> 12 == 2 or first_group >= 0xFC00
             is_slice = text[start - 1 : start] == "[" and end - start < 9
-            if (is_assigned and not is_slice) or text.count(":", start, end) == 7 < end - start - 16:
+            if (is_assigned and not is_slice) or text.count(
+                ":", start, end
+            ) == 7 < end - start - 16:
                 spans.append(Span(start, end, "ip", address.compressed))
 
 

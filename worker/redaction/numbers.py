@@ -20,6 +20,7 @@ class Span(NamedTuple):
 _RUN = re.compile(r"[0-9][0-9 .()/-]{4,}[0-9]")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _EXTENSION = r"(?:,?[ ]?(?:x|ext\.?[ ]?|extension[ ])\d{1,6})?"
+_DIGIT = r"(?:(?:[ ./-]|[ ]?\(|\)[ -]?)?\d)"  # with what may stand before it
 # Every repeat is bounded, so the work at each position is too.
 _FORM = re.compile(
     rf"""(?=[\d(+]) (?<![A-Za-z\d]) (?<!\d\.) (?:
@@ -33,8 +34,8 @@ _FORM = re.compile(
         | (?P<american> (?:(?:\+|00)?1[ .-]?)? (?:\(\d{{3}}\)[ -]?|\d{{3}}[ .-]) \d{{3}}[ .-]\d{{4}}
             {_EXTENSION} )
         | (?P<international> (?:\+\ ?|\(\+|00(?=[1-9]\d{{0,2}}[ -])) [1-9]
-            (?:(?:[ ./-]|\ ?\(|\)[ -]?)?\d){{7,14}} {_EXTENSION} )
-        | (?P<other> (?:\((?=\d{{1,5}}\)))? \d (?:(?:[ ./-]|\ ?\(|\)[ -]?)?\d){{5,18}} {_EXTENSION} )
+            {_DIGIT}{{7,14}} {_EXTENSION} )
+        | (?P<other> (?:\((?=\d{{1,5}}\)))? \d {_DIGIT}{{5,18}} {_EXTENSION} )
       ) (?![A-Za-z]|[.:-]?\d)
     )""",
     re.VERBOSE | re.ASCII,

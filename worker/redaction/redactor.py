@@ -19,7 +19,7 @@ from venire.redaction.rules import Redaction, compile_pattern
 PLACEHOLDER = re.compile(r"(\[REDACTED_[A-Z0-9_]{1,64}_[a-p]{8}\])")
 
 _LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")  # digits would look like a number
-_KEPT_FIELDS = ("id", "case", "session", "original")
+_KEPT_FIELDS = ("id", "case", "session", "refused", "original")
 _KEPT_ENDINGS = ("_id", "_ids", "_hash")
 _LABEL_CHARS = 40
 _REASON_CHARS = 8000  # more than a stored reason holds
@@ -89,10 +89,7 @@ class Redactor:
         return spans
 
     def _find_in_plain(self, text: str, label: str) -> list[Span]:
-        if label:
-            spans = _shifted(detect(f"{label}: {text}"), -len(label) - 2)
-        else:
-            spans = detect(text)
+        spans = _shifted(detect(f"{label}: {text}"), -len(label) - 2) if label else detect(text)
         if spans:
             spans = [span for span in spans if span.kind is None or span.kind in self._kinds]
         for name, pattern in self._patterns:
@@ -100,7 +97,8 @@ class Redactor:
         return spans
 
     def _replace(self, text: str, spans: list[Span], known: dict[str, str]) -> str:
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         if len(spans) > 1:
             spans = sorted(spans, key=lambda span: (span.start, -span.end, span.kind is None))
         for start, end, _, value in spans:

@@ -6,7 +6,7 @@ import msgspec
 
 from venire.sources.fragments import BatchEntry, Fields
 from venire.sources.items import FAILED_CALL, BadInput, Skipped, Unreadable
-from venire.sources.scratch import scratch_database
+from venire.sources.scratch import scratch_database, seal, unseal
 
 _CLASH = "its custom_id is used twice, so it cannot be paired; read one batch job at a time"
 _ORPHAN = "a batch result without its request; pass the batch's input file as well"
@@ -22,10 +22,10 @@ class BatchJoin:
         run = self._waiting.execute
         row = run("SELECT entry, clashes FROM waiting WHERE key = ?", (entry.key,)).fetchone()
         if row is None:
-            encoded = msgspec.json.encode(entry)
+            encoded = seal(msgspec.json.encode(entry))
             run("INSERT INTO waiting VALUES (?, ?, ?, 0)", (entry.key, place, encoded))
             return None
-        other = msgspec.json.decode(row[0], type=BatchEntry)
+        other = msgspec.json.decode(unseal(row[0]), type=BatchEntry)
         if other == entry:
             return None
         if row[1] or other.is_result == entry.is_result:
@@ -38,7 +38,7 @@ class BatchJoin:
         for place, encoded, clashes in self._waiting.execute(
             "SELECT place, entry, clashes FROM waiting"
         ):
-            entry = msgspec.json.decode(encoded, type=BatchEntry)
+            entry = msgspec.json.decode(unseal(encoded), type=BatchEntry)
             if clashes or entry.is_result:
                 yield Unreadable(place, _CLASH if clashes else _ORPHAN)
             else:

@@ -9,7 +9,7 @@ import msgspec
 
 from venire.judges import Record
 from venire.sources import Item
-from venire.sources.scratch import scratch_database
+from venire.sources.scratch import scratch_database, seal, unseal
 from venire.store import Database
 from venire.store.db.text import as_json, as_key
 from venire.store.evidence.picks import Key, Pool, captured
@@ -26,7 +26,7 @@ class LogIndex:
 
     def __init__(self, db: Database, items: Iterable[Item]) -> None:
         self._rows = scratch_database(
-            "CREATE TABLE log (req_id TEXT, hash TEXT, record TEXT, UNIQUE (req_id, hash))"
+            "CREATE TABLE log (req_id TEXT, hash TEXT, record BLOB, UNIQUE (req_id, hash))"
         )
         # The numbers of their outcomes, by evaluator, version and judged model.
         self._seqs: defaultdict[tuple[str, str, str], array[int]] = defaultdict(lambda: array("q"))
@@ -51,14 +51,14 @@ class LogIndex:
             req_id = as_key(record.id)
             if req_id in ids and (key := (req_id, record.content_hash())) in judged:
                 sql = "INSERT OR IGNORE INTO log VALUES (?, ?, ?)"
-                if self._rows.execute(sql, [*key, as_json(record)]).rowcount:
+                if self._rows.execute(sql, [*key, seal(msgspec.json.encode(record))]).rowcount:
                     for segment, seq in judged[key]:
                         self._seqs[segment].append(seq)
 
     def records(self, req_ids: Sequence[str]) -> dict[Key, Record]:
         sql = "SELECT * FROM log WHERE req_id IN (SELECT value FROM json_each(?))"
         rows = self._rows.execute(sql, [as_json(req_ids)])
-        return {(key, hash): msgspec.json.decode(it, type=Record) for key, hash, it in rows}
+        return {(key, hash): msgspec.json.decode(unseal(it), type=Record) for key, hash, it in rows}
 
     def seqs_in(self, pool: Pool) -> Sequence[int]:
         """The numbers of the outcomes that could be in the pool, labelled or not."""

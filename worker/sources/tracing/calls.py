@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from venire.judges import Record, Turn
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import Skipped
-from venire.sources.scratch import scratch_database
+from venire.sources.scratch import scratch_database, seal, unseal
 from venire.sources.tracing.indexed import with_content
 
 _MAX_HOPS = 16  # between a wrapper and its child
@@ -150,14 +150,16 @@ class Traces:
 
     def _write(self) -> None:
         self._spans = self._spans or scratch_database(_SPANS)
-        self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", self._unwritten)
+        rows = [(*ids, call and seal(call)) for *ids, call in self._unwritten]
+        self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", rows)
         self._unwritten, self._unwritten_bytes = [], 0
 
     def finish(self) -> Iterator[Record | Skipped]:
         rows: Iterable[Any] = sorted(self._unwritten, key=itemgetter(0))
         if self._spans:
             self._write()
-            rows = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
+            written = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
+            rows = ((*ids, call and unseal(call)) for *ids, call in written)
         for trace_id, spans in groupby(rows, itemgetter(0)):
             trace = _Trace(trace_id, self._memory)
             for _, node, parent, call in spans:
