@@ -97,13 +97,15 @@ class Command:
 
 
 @contextmanager
-def as_command(project, *arguments, url="http://127.0.0.1:9", env=None):
+def as_command(project, *arguments, url="http://127.0.0.1:9", env=None, **popen):
     """`venire serve`, after `project.configure(...)`. `url` is the mock provider's."""
     log_file = project.folder / f"serve-{uuid4().hex}.log"
     arguments = ("serve", "--port", 0, "--json", *arguments)
     with (
         log_file.open("w") as log,
-        project.start(*arguments, url=url, env=TOKENS | (env or {}), stderr=log) as process,
+        project.start(
+            *arguments, url=url, env=TOKENS | (env or {}), stderr=log, **popen
+        ) as process,
     ):
         try:
             started = process.stdout.readline()

@@ -147,7 +147,7 @@ async def test_a_bad_record_is_refused_alone(project):
 
 async def test_a_bad_body_gets_a_problem_that_names_the_limit(project):
     async def endless():
-        for _ in range(17):
+        for _ in range(129):
             yield b" " * 2**20
 
     packed = {"Content-Encoding": "gzip"}
@@ -158,7 +158,7 @@ async def test_a_bad_body_gets_a_problem_that_names_the_limit(project):
         (b"[{}" + b"\n" * 2**23, {}, 400, "malformed_body", "not valid JSON"),
         (b"[" * 100_000, {}, 413, "body_too_large", "100 levels"),
         (b" " * (MOST_BYTES + 1), {}, 413, "body_too_large", "16,777,216"),
-        (endless(), {}, 413, "body_too_large", "16,777,216"),
+        (endless(), {}, 413, "body_too_large", "134,217,728"),
         (gzip.compress(b" " * 2**25) * 40, packed, 413, "body_too_large", "decompressed"),
         (gzip.compress(b"") * 100_000, packed, 400, "malformed_body", "streams"),
         (gzip.compress(lines(rows(9)))[:-9], packed, 400, "malformed_body", "cut short"),

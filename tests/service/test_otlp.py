@@ -8,6 +8,7 @@ from itertools import permutations
 
 import pytest
 from clocks import StoppedClock
+from otlp_exports import CALL, CHAT, CONTENT, DETAILS, LABELS, MESSAGES, WRAPPER, span
 from serving import as_command, in_process, until
 from support import wait_for
 
@@ -15,9 +16,6 @@ from venire.mock import MockProvider
 from venire.service.ingest.otlp import PROTOBUF
 from venire.service.ingest.span_join import SPAN_WAIT
 from venire.store.admin.purge import purge
-
-TRACE = "ab" * 16
-CALL, WRAPPER = "01" * 8, "02" * 8
 
 APP = """
 import os, openai
@@ -71,48 +69,6 @@ def test_calls_that_the_real_sdk_exports_are_judged(project, text_in):
     assert all("Capital of Japan?" in text and "東京です & a < b" in text for text in judged)
 
 
-def pairs(values):
-    return [
-        {
-            "key": key,
-            "value": {"stringValue": v}
-            if type(v) is str
-            else {"kvlistValue": {"values": pairs(v)}},
-        }
-        for key, v in values.items()
-    ]
-
-
-def said(role, text):
-    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
-
-
-CONTENT = {
-    "gen_ai.input.messages": said("user", "Why?"),
-    "gen_ai.output.messages": said("assistant", "Because."),
-}
-CHAT = {"gen_ai.operation.name": "chat"}
-LABELS = {**CHAT, "gen_ai.response.id": "resp-1", "gen_ai.request.model": "gpt-6-luna"}
-
-
-def span(span_id, attributes, parent=""):
-    ids = {"traceId": TRACE, "spanId": span_id, "parentSpanId": parent}
-    spans = [{**ids, "name": "chat", "attributes": pairs(attributes)}]
-    return "/v1/traces", {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
-
-
-def event(name, body={}, attributes={}):  # noqa: B006
-    ids = {"traceId": TRACE, "spanId": CALL, "timeUnixNano": "1800000000000000000"}
-    body = {"kvlistValue": {"values": pairs(body)}}
-    records = [{**ids, "eventName": name, "body": body, "attributes": pairs(attributes)}]
-    return "/v1/logs", {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
-
-
-DETAILS = [event("gen_ai.client.inference.operation.details", attributes=LABELS | CONTENT)]
-MESSAGES = [
-    event("gen_ai.user.message", {"content": "Why?"}),
-    event("gen_ai.choice", {"message": {"content": "Because."}}),
-]
 NO_ID = {**CHAT, "gen_ai.request.model": "gpt-6-luna", **CONTENT}
 WAYS = {
     "wrapper": ([span(CALL, NO_ID, WRAPPER)], [span(WRAPPER, NO_ID)]),

@@ -11,6 +11,7 @@ from fastapi import Depends, Request
 from venire.config import Config
 from venire.pipeline import Options
 from venire.service.http.tokens import Tokens
+from venire.service.losses import Losses
 from venire.service.metrics import Metrics
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.store import Store
@@ -38,6 +39,7 @@ class ServiceContext:
     def __post_init__(self) -> None:
         self.clock = self.options.clock
         self.environ = self.options.environ
+        self.losses = Losses(self.metrics)
         self.started = self.clock.time()
 
     @property

@@ -50,7 +50,7 @@ class Daemon:
         self.ready = asyncio.Event()
         self.heartbeat = Heartbeat(service)
         intake = Intake(service, mapping)
-        self._span_joiner = SpanJoiner(intake, service.store)
+        self._span_joiner = SpanJoiner(intake, service.store, service.losses)
         self._supervisor = Supervisor(service, service.config)
         self._followers = [Follower(service, intake, path) for path in follow]
         self._server = HttpServer(service, intake, self._span_joiner)
@@ -68,6 +68,7 @@ class Daemon:
                     await self._work(listener)
                 background.cancel_scope.cancel()
             await self.heartbeat.beat()
+        self.service.losses.flush(everything=True)
         await self._scrub()
         waiting = sum(state.backlog for state in self.service.evaluators.values())
         fields = {"action": "stopped", "backlog": waiting}

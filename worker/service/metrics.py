@@ -19,6 +19,8 @@ class Metrics:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.requests = self._counter("requests", "Records that came in.", "door", "result")
+        self.rejected = self._counter("rejected", "Bodies turned away whole.", "door", "code")
+        self.closed = self._counter("connections_closed", "Idle connections closed.", "cause")
         self.sampled = self._counter(
             "sampled", "Records in the full sample.", "evaluator", "result"
         )

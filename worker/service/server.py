@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 
 import uvicorn
@@ -11,6 +12,7 @@ from fastapi import FastAPI
 from venire.core import SetupError
 from venire.service.context import ServiceContext
 from venire.service.http.bodies import Uploads
+from venire.service.http.connections import KEEP_ALIVE_SECONDS, Connection, IdleConnections
 from venire.service.http.problems import answer_errors
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
@@ -66,17 +68,24 @@ class HttpServer(uvicorn.Server):
         app = build_app(service)
         app.state.intake, app.state.span_joiner = intake, span_joiner
         self.uploads: Uploads = app.state.uploads
+        self._idle = IdleConnections(service.losses)
         config = uvicorn.Config(
             app,
+            http=partial(Connection, self._idle),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=75,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_SECONDS_TO_FINISH_ANSWERS,
         )
         super().__init__(config)
+
+    async def on_tick(self, counter: int) -> bool:
+        self._idle.close_expired()
+        self._idle.losses.flush()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.uploads.cut_after(_SECONDS_TO_FINISH_UPLOADS)

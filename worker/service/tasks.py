@@ -32,7 +32,7 @@ from venire.store import Database, StoreUnavailable
 from venire.store.admin.retention import sweep
 from venire.store.daemon.leases import acquire_lease, release_lease
 from venire.store.daemon.queue import claim_waiting, dequeue
-from venire.store.daemon.span_join import forget_old_metadata
+from venire.store.daemon.span_join import forget_old_parts
 from venire.store.daemon.traffic import abandoned_evaluators, forget_old_traffic
 from venire.store.judging.external import has_new_outcomes, join_new_outcomes
 from venire.store.judging.outcomes import save_outcomes
@@ -42,7 +42,6 @@ log = logging.getLogger(__name__)
 VALIDATION_POLL_SECONDS = 5.0
 CALIBRATION_POLL_SECONDS = 300.0
 GRACE_SECONDS = 3600  # for a removed evaluator: enough for a rolling reload, or to undo a mistake
-_METADATA_SECONDS = 300  # how long a span's metadata waits for its log events
 _LONGEST_SLEEP = 5.0
 _REMOVED = "This evaluator was removed, or its `sample_rate` set to 0, while the request waited."
 
@@ -224,7 +223,7 @@ async def _apply_retention(service: ServiceContext) -> None:
 async def clean_up_queue(service: ServiceContext) -> None:
     """Drop old working state, and refuse the requests of evaluators that no process runs."""
     await service.store.write(forget_old_traffic)
-    await service.store.write(forget_old_metadata, _METADATA_SECONDS)
+    service.losses.pass_over("logs", "no_answer", await service.store.write(forget_old_parts))
     # After a long stop, the fleet's other processes need time to come back too.
     if service.clock.time() < service.started + 60:
         return

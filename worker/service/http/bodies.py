@@ -2,8 +2,10 @@
 
 import math
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import anyio
 from fastapi import Request
@@ -12,6 +14,8 @@ from venire.service.http.problems import HttpProblem, draining
 
 MOST_BYTES = 16 * 2**20
 MOST_SECONDS = 60
+_IN_MEMORY = 4 * 2**20
+_CHUNK = 2**16
 _MOST_MEMBERS = 1000
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -22,6 +26,7 @@ class Uploads:
     def __init__(self) -> None:
         self.cut_at = math.inf
         self.arriving: set[anyio.CancelScope] = set()
+        self.one_large_body = anyio.Lock()  # is read at a time
 
     @contextmanager
     def deadline(self) -> Iterator[anyio.CancelScope]:
@@ -39,7 +44,16 @@ class Uploads:
 
 
 async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
-    """The body, decompressed. `limit` bounds it both as sent and as decompressed."""
+    async with spooled_body(request, limit) as body:
+        return body.read()
+
+
+@asynccontextmanager
+async def spooled_body(request: Request, limit: int) -> AsyncIterator[IO[bytes]]:
+    """The body, decompressed. `limit` bounds it both as sent and as decompressed.
+
+    A large one is in a private file that has no name.
+    """
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise HttpProblem(
@@ -47,12 +61,23 @@ async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
         )
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    body = bytearray()
+    with SpooledTemporaryFile(_IN_MEMORY) as sent, SpooledTemporaryFile(_IN_MEMORY) as inflated:
+        await _receive(request, sent, limit)
+        sent.seek(0)
+        is_packed = encoding != "identity" or sent.read(2) == b"\x1f\x8b"
+        sent.seek(0)
+        if is_packed:
+            await _inflate(sent, inflated, limit)
+            inflated.seek(0)
+        yield inflated if is_packed else sent
+
+
+async def _receive(request: Request, body: IO[bytes], limit: int) -> None:
     uploads: Uploads = request.app.state.uploads
     with uploads.deadline() as deadline:
         async for chunk in request.stream():
-            body += chunk
-            if len(body) > limit:
+            body.write(chunk)
+            if body.tell() > limit:
                 raise _too_large(limit)
     if deadline.cancelled_caught:
         if deadline.deadline == uploads.cut_at:
@@ -60,9 +85,6 @@ async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
         raise HttpProblem(
             408, "body_too_slow", f"Send the whole body within {MOST_SECONDS} seconds."
         )
-    if encoding == "identity" and not body.startswith(b"\x1f\x8b"):
-        return bytes(body)
-    return _inflate(bytes(body), limit)
 
 
 def media_type(request: Request) -> str:
@@ -73,21 +95,24 @@ def malformed(detail: str) -> HttpProblem:
     return HttpProblem(400, "malformed_body", detail)
 
 
-def _inflate(packed: bytes, limit: int) -> bytes:
-    body = bytearray()
-    # A gzip stream may be several joined. Each member copies the rest, so limit them.
-    for _ in range(min(_MOST_MEMBERS, 16 * limit // (len(packed) + 1) + 1)):
+async def _inflate(packed: IO[bytes], body: IO[bytes], limit: int) -> None:
+    unread = b""
+    for _ in range(_MOST_MEMBERS):  # a gzip stream may be several joined
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
-        try:
-            body += inflater.decompress(packed, limit + 1 - len(body))
-        except zlib.error:
-            raise malformed("The body is not compressed as `Content-Encoding` says.") from None
-        if len(body) > limit:
-            raise _too_large(limit, " once decompressed")
-        if not inflater.eof:
-            raise malformed("The compressed body is cut short.")
-        if not (packed := inflater.unused_data):
-            return bytes(body)
+        while not inflater.eof:
+            unread = unread or packed.read(_CHUNK)
+            try:
+                written = body.write(inflater.decompress(unread, 16 * _CHUNK))
+            except zlib.error:
+                raise malformed("The body is not compressed as `Content-Encoding` says.") from None
+            if not (unread or written or inflater.eof):
+                raise malformed("The compressed body is cut short.")
+            if body.tell() > limit:
+                raise _too_large(limit, " once decompressed")
+            unread = inflater.unconsumed_tail
+            await anyio.lowlevel.checkpoint()
+        if not (unread := inflater.unused_data or packed.read(_CHUNK)):
+            return
     raise malformed("The body joins too many gzip streams. Compress it as one.")
 
 

@@ -12,6 +12,10 @@ from starlette.requests import ClientDisconnect
 from venire.store import StoreUnavailable
 
 RETRY_LATER = {"Retry-After": "5"}
+_DOORS = {
+    **{f"/v1/{door}": door for door in ("requests", "traces", "logs")},
+    **dict.fromkeys(("/tt/api/v1/outcomes", "/tt/api/v1/outcomes/otel"), "outcomes"),
+}
 
 
 class HttpProblem(Exception):
@@ -66,8 +70,15 @@ def answer_errors(app: FastAPI) -> None:
         app.add_exception_handler(kind, _answer)
 
 
-async def _answer(_: Request, error: Exception) -> Response:
-    return _as_problem(error).response()
+async def _answer(request: Request, error: Exception) -> Response:
+    problem = _as_problem(error)
+    if request.method in ("POST", "PUT"):
+        door = _DOORS.get(request.scope["path"], "other")
+        # Elsewhere, a detail may quote what was sent.
+        is_safe = door in ("requests", "traces", "logs") or problem.status in (401, 403, 404, 413)
+        message = f"Rejected a body with {problem.status}. {problem if is_safe else ''}"
+        request.app.state.service.losses.reject(door, problem.code, message)
+    return problem.response()
 
 
 def _as_problem(error: Exception) -> HttpProblem:

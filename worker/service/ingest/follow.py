@@ -16,7 +16,6 @@ from venire.service.http.problems import HttpProblem
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.tail import Tail, digest
 from venire.service.workers.queue_source import until_store_answers
-from venire.sources import Unreadable
 from venire.store import StoreUnavailable
 from venire.store.daemon.checkpoints import (
     Checkpoint,
@@ -177,9 +176,6 @@ class Follower:
                 break
             except (HttpProblem, StoreUnavailable):
                 await anyio.sleep(5 * POLL_SECONDS)  # the file keeps the rest meanwhile
-        if unreadable := [item for item in items if isinstance(item, Unreadable)]:
-            fields = {"action": "unreadable", "count": len(unreadable)}
-            log.warning("%s: %s", unreadable[0].place, unreadable[0].why, extra=fields)
         return True
 
     def _warn_once(self, error_text: str) -> None:

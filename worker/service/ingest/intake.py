@@ -20,7 +20,7 @@ from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.parsing import Parser
 from venire.service.queue_state import QueueState
-from venire.sources import Item, Skipped, Unreadable
+from venire.sources import Item
 from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
@@ -54,13 +54,19 @@ class Intake:
         self._commits = GroupCommit[list[_Delivery]](list, self._commit)
 
     async def admit(
-        self, route: str, items: Sequence[Item], checkpoint: Checkpoint | None = None
+        self,
+        route: str,
+        items: Sequence[Item],
+        checkpoint: Checkpoint | None = None,
+        *,
+        has_room: bool = False,
     ) -> dict[int, list[str]]:
         """Stores all of the sample, or raises. Returns the evaluators that took each index."""
         if items:
             self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
         picks = self._sample(items)
-        shed = self._without_room({queue for *_, queue in picks}, route, len(items))
+        wanted = {queue for *_, queue in picks}
+        shed = set() if has_room else self._without_room(wanted, route, len(items))
         delivery = _Delivery(checkpoint)
         taken_by, results = self._pace(picks, shed, delivery)
         if taken_by or checkpoint:
@@ -69,9 +75,7 @@ class Intake:
         metrics.count(delivery.refusals)
         for labels, count in results.items():
             metrics.sampled.labels(*labels).inc(count)
-        others = Counter(_result_label(item) for item in items if type(item) is not Record)
-        for fate, count in (("accepted", len(items) - others.total()), *others.items()):
-            metrics.requests.labels(route, fate).inc(count)
+        self._service.losses.count_items(route, items)
         return taken_by
 
     def check_room(self) -> None:
@@ -198,8 +202,3 @@ def _not_yet_judged(
         )
         for number, (_, it) in enumerate(arrivals)
     ]
-
-
-def _result_label(item: Item) -> str:
-    assert isinstance(item, Skipped | Unreadable)
-    return item.why if isinstance(item, Skipped) else "unreadable"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 from fastapi import Request, Response
@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from venire.service.http.bodies import MOST_BYTES, malformed, media_type, read_body
 from venire.service.http.problems import HttpProblem, json_response
 from venire.sources import BadInput, parse_json
-from venire.sources.items import Parsed
+from venire.sources.schemas import otlp
 from venire.sources.tracing.protobuf import events_in, spans_in
 
 PROTOBUF = "application/x-protobuf"
@@ -29,6 +29,7 @@ class Signal:
     keys: tuple[str, str]  # of the export's one field
     rejected: str  # the field that counts what a partial success left out
     read: Callable[[Any], Iterable[object]]
+    read_json: Callable[[dict[str, Any]], Iterable[object] | None]
 
 
 TRACES = Signal(
@@ -37,6 +38,7 @@ TRACES = Signal(
     ("resourceSpans", "resource_spans"),
     "rejected_spans",
     lambda export: spans_in(export.resource_spans),
+    otlp.TRACES.read,
 )
 LOGS = Signal(
     logs.ExportLogsServiceRequest,
@@ -44,14 +46,16 @@ LOGS = Signal(
     ("resourceLogs", "resource_logs"),
     "rejected_log_records",
     lambda export: events_in(export.resource_logs),
+    otlp.LOGS.read,
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Export:
     signal: Signal
     body: bytes
     is_protobuf: bool
+    entries: int = 0  # its spans or log records, once it is decoded
 
     def decode(self) -> dict[str, Any]:
         """In OTLP's JSON shape, though ids may be in base64: `hex_id` reads both."""
@@ -59,7 +63,7 @@ class Export:
             if self.is_protobuf:
                 export = MessageToDict(self._message())
             else:
-                export = _counted(parse_json(self.body))
+                export = self._counted(parse_json(self.body))
         except BadInput as fault:
             raise malformed(f"The body is {fault}.") from None
         key, other_spelling = self.signal.keys
@@ -69,10 +73,11 @@ class Export:
                 return {key: resources}
         raise malformed(f"The body has no list `{key}`. Check the exporter's endpoint.")
 
-    def documents(self) -> Iterable[Parsed]:
-        """For a Reader."""
-        found = self.signal.read(self._message()) if self.is_protobuf else [self.decode()]
-        return zip(repeat("the export"), found)
+    def fragments(self) -> Iterable[object]:
+        """Its spans, or those of its log records that are about a model call."""
+        if self.is_protobuf:
+            return self.signal.read(self._message())
+        return self.signal.read_json(self.decode()) or ()
 
     def answer(self, rejected: int = 0, why: str = "") -> Response:
         partial = {self.signal.rejected: rejected, "error_message": why} if why else None
@@ -83,12 +88,16 @@ class Export:
 
     def _message(self) -> Any:
         try:
-            return _counted(self.signal.request.FromString(self.body))
+            return self._counted(self.signal.request.FromString(self.body))
         except DecodeError:
             raise malformed(f"The body is no {self.signal.request.__name__} in protobuf.") from None
 
+    def _counted(self, message: Any) -> Any:
+        self.entries = _count_entries(message)
+        return message
 
-def _counted(message: Any) -> Any:
+
+def _count_entries(message: Any) -> int:
     """An empty span takes two bytes, so the limit on size alone allows many millions."""
     lists: list[Sequence[Any]] = [[message]]
     for _ in ("resources", "scopes", "entries"):
@@ -97,7 +106,7 @@ def _counted(message: Any) -> Any:
         if sum(map(len, lists)) > MOST_ENTRIES:
             detail = f"The export is over the limit of {MOST_ENTRIES:,} spans or log records."
             raise HttpProblem(413, "too_many_records", detail, limit=MOST_ENTRIES)
-    return message
+    return sum(map(len, lists))
 
 
 def _values(node: object) -> Iterable[Any]:

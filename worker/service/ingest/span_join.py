@@ -3,8 +3,11 @@
 Some instrumentations put the model and the response's id on the span, and the text in events.
 """
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
@@ -12,7 +15,10 @@ from venire.judges import Record
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.otlp import LOGS, Export
 from venire.service.ingest.parsing import Parser
+from venire.service.ingest.questions import Questions
+from venire.service.losses import Losses
 from venire.sources import Item, Skipped
+from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import NO_CONTENT
 from venire.store import Store
 from venire.store.daemon.span_join import (
@@ -20,10 +26,10 @@ from venire.store.daemon.span_join import (
     METADATA,
     drop_contents,
     purged_ids,
+    span_key,
     store_parts,
     unjoined_contents,
 )
-from venire.store.db.text import as_key
 
 SPAN_WAIT = 7.0  # the SDKs export spans every 5 seconds
 _REMEMBERED = 50_000
@@ -37,20 +43,38 @@ _decode = msgspec.json.Decoder(Record).decode
 class SpanJoiner:
     """The first part of a call waits in the store, as the second may reach another process."""
 
-    def __init__(self, intake: Intake, store: Store) -> None:
+    def __init__(self, intake: Intake, store: Store, losses: Losses) -> None:
+        self._losses = losses
         self._intake = intake
         self._store = store
         self._parsers = {"traces": Parser(), "logs": Parser()}
-        self._recent: dict[
-            int, str
-        ] = {}  # by a hash of the answer: the signal that first carried it
+        # By a hash of the answer: the signal that first carried it.
+        self._recent: dict[int, str] = {}
         self._earlier: dict[int, str] = {}
 
     async def admit(self, export: Export) -> list[Item]:
-        signal = "logs" if export.signal is LOGS else "traces"
+        kinds: Counter[str] = Counter()
+        if export.signal is LOGS:
+            signal, fragments = "logs", _counting(export.fragments, kinds)
+            questions = Questions(await anyio.to_thread.run_sync(list, fragments))
+            fragments = iter(await self._store.read(questions.ready))
+        else:
+            signal, fragments, questions = "traces", _counting(export.fragments, kinds), None
+        read = await self._parsers[signal].items(
+            lambda: zip(repeat("the export"), fragments), len(export.body)
+        )
+        items = await self._admit(signal, read)
+        if questions and questions.need_saving:
+            await self._store.write(questions.save)
+        others = export.entries - kinds["call"] - kinds["question"]
+        self._losses.pass_over(signal, "not_a_model_call", others)
+        self._losses.pass_over(signal, _DUPLICATE.why, kinds["call"] - len(read))
+        return items
+
+    async def _admit(self, signal: str, read: list[Item]) -> list[Item]:
         items: list[Item] = []
         parts: dict[str, Record] = {}
-        for item in await self._parsers[signal].items(export.documents, len(export.body)):
+        for item in read:
             if type(item) is not Record:
                 items.append(item)
             elif item.response is None:
@@ -80,10 +104,11 @@ class SpanJoiner:
             await self._store.write(drop_contents, list(waiting))
 
     async def _as_items(self, calls: Mapping[str, Record]) -> list[Item]:
-        ids = [record.id for record in calls.values()]
+        ids = [name for it in calls.values() for name in (it.id, it.span_id) if name]
         purged = await self._store.read(purged_ids, ids) if ids else ()
         return [
-            _PURGED if r.id in purged else self._unless_duplicate(r, "logs") for r in calls.values()
+            _PURGED if r.id in purged or r.span_id in purged else self._unless_duplicate(r, "logs")
+            for r in calls.values()
         ]
 
     async def _join(self, signal: str, parts: Mapping[str, Record]) -> dict[str, Record]:
@@ -110,8 +135,17 @@ class SpanJoiner:
         return record if first == signal else _DUPLICATE
 
 
+def _counting(fragments: Callable[[], Iterable[object]], kinds: Counter[str]) -> Iterator[object]:
+    for each in fragments():
+        if isinstance(each, MessageEvent):
+            kinds["call" if each.is_answer else "question"] += 1
+        elif isinstance(each, Span) and each.is_call:
+            kinds["call"] += 1
+        yield each
+
+
 def _span(record: Record) -> str:
-    return as_key(f"{record.trace_id}:{record.span_id}")
+    return span_key(record.trace_id, record.span_id)
 
 
 def _with_metadata(content: Record, span: Record) -> Record:

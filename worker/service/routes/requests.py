@@ -1,26 +1,38 @@
 """Routes that accept requests to judge: as records, or as OpenTelemetry spans and log events."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
-from hashlib import sha256
-from io import BytesIO
-from typing import Any
+from hashlib import file_digest, sha256
+from io import BufferedReader, BytesIO
+from typing import IO, Any
 
+import anyio
 import msgspec
 from fastapi import APIRouter, Request, Response
 
 from venire.judges import Record
 from venire.service.context import CurrentService, ServiceContext
-from venire.service.http.bodies import malformed, read_body, takes
+from venire.service.http.bodies import malformed, spooled_body, takes
 from venire.service.http.problems import HttpProblem, draining, json_response
 from venire.service.http.tokens import needs
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.otlp import LOGS, PROTOBUF, TRACES, Signal, read_export
 from venire.service.ingest.parsing import Parser
 from venire.service.ingest.span_join import SpanJoiner
-from venire.sources import BadInput, Item, Skipped, TooLarge, Unreadable, parse_json
-from venire.sources.formats.documents import ENVELOPES
+from venire.sources import (
+    MAX_RECORD_BYTES,
+    BadInput,
+    CutOff,
+    Item,
+    Reader,
+    Skipped,
+    TooLarge,
+    Unreadable,
+    parse_json,
+)
+from venire.sources.formats.documents import ENVELOPES, read_documents
 from venire.sources.formats.lines import read_lines
 from venire.sources.items import Parsed
 from venire.sources.recognition import NOT_AN_OBJECT
@@ -28,6 +40,7 @@ from venire.sources.recognition import NOT_AN_OBJECT
 router = APIRouter(tags=["intake"], dependencies=[needs("ingest")])
 
 MOST_RECORDS = 10_000
+MOST_LIST_BYTES = 128 * 2**20  # LiteLLM sends 512 calls at a time, whatever their size
 
 _WHOLE = "the body"
 _NO_OBJECT = Unreadable("a record", NOT_AN_OBJECT)
@@ -55,7 +68,20 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     """
     _check_accepting(request, service)
     intake: Intake = request.app.state.intake
-    body = await read_body(request)
+    async with spooled_body(request, MOST_LIST_BYTES) as body:
+        is_large = body.seek(0, os.SEEK_END) > MAX_RECORD_BYTES
+        body.seek(0)
+        if is_large:
+            async with request.app.state.uploads.one_large_body:
+                results = await _take_in_slices(intake, body)
+        else:
+            results = await _take_whole(intake, body.read())
+    accepted = sum([result.accepted for result in results])
+    counts = {"accepted": accepted, "refused": len(results) - accepted}
+    return json_response({**counts, "results": results})
+
+
+async def _take_whole(intake: Intake, body: bytes) -> list[Result]:
     fingerprint = cache(lambda: sha256(body).digest())  # the same body again is a repeat
     items = await intake.records.items(
         partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: fingerprint()
@@ -64,16 +90,60 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
         raise _too_many()
     if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
         raise malformed(f"The body is no record: {items[0].why}. {_SHAPES}")
-    sampled_by = await intake.admit("requests", items)
-    results = [
-        Result(index, True, item.id, sampled_by.get(index, ()))
+    return _results(items, await intake.admit("requests", items))
+
+
+async def _take_in_slices(intake: Intake, body: IO[bytes]) -> list[Result]:
+    """Reads the body twice, so that it is still refused whole or not at all."""
+    fingerprint = await anyio.to_thread.run_sync(_check_large, body, intake.records.mapping)
+    intake.check_room()
+    results: list[Result] = []
+    async for items in intake.records.slices(_streamed(body), lambda _: fingerprint):
+        sampled_by = await intake.admit("requests", items, has_room=True)
+        results += _results(items, sampled_by, len(results))
+    return results
+
+
+def _check_large(body: IO[bytes], mapping: Mapping[str, str]) -> bytes:
+    """Raises if the body is to be refused. Gives its hash."""
+    is_readable = False
+    for index, item in enumerate(Reader(mapping).read_parsed(_streamed(body))):
+        if index == MOST_RECORDS:
+            raise _too_many()
+        if isinstance(item, CutOff) and is_readable:
+            raise malformed(f"The body is cut off or broken, after {index:,} records. {_SHAPES}")
+        is_readable |= not isinstance(item, Unreadable)
+    if not is_readable:
+        detail = f"The body has no readable record of at most {MAX_RECORD_BYTES:,} bytes. {_SHAPES}"
+        raise HttpProblem(413, "body_too_large", detail, limit=MAX_RECORD_BYTES)
+    with _reopened(body) as stream:
+        return file_digest(stream, "sha256").digest()
+
+
+def _reopened(body: IO[bytes]) -> BufferedReader:
+    """A stream of its own, as `read_documents` closes the one that it is given."""
+    os.lseek(body.fileno(), 0, os.SEEK_SET)
+    return open(body.fileno(), "rb", closefd=False)
+
+
+def _streamed(body: IO[bytes]) -> Iterator[Parsed]:
+    with _reopened(body) as stream:
+        is_document = _DOCUMENT.match(stream.peek()) or not stream.readline(
+            MAX_RECORD_BYTES
+        ).endswith(b"\n")
+        stream.seek(0)
+        yield from read_documents(stream, "line") if is_document else read_lines(stream, "line")
+
+
+def _results(
+    items: Sequence[Item], sampled_by: Mapping[int, Sequence[str]], first: int = 0
+) -> list[Result]:
+    return [
+        Result(first + index, True, item.id, sampled_by.get(index, ()))
         if type(item) is Record
-        else _not_taken(index, item)
+        else _not_taken(first + index, item)
         for index, item in enumerate(items)
     ]
-    accepted = sum([result.accepted for result in results])
-    counts = {"accepted": accepted, "refused": len(results) - accepted}
-    return json_response({**counts, "results": results})
 
 
 def documents(body: bytes) -> list[Parsed]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from venire.judges import Record
-from venire.store.daemon.span_join import CONTENT, METADATA, mark_purged
+from venire.store.daemon.span_join import CONTENT, METADATA, QUESTION, mark_purged
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
@@ -66,11 +66,13 @@ def _drop_unjoined(store: Store, req_ids: set[str], rows: Counter[str]) -> set[s
         halves = db.query(
             "SELECT span, record FROM halves WHERE kind IN (?, ?)", [CONTENT, METADATA]
         )
+        asked = db.query("SELECT span FROM halves WHERE kind = ?", [QUESTION])
     spans = {span: id for span, record in halves if (id := _decode(record).id) in req_ids}
+    spans |= {span: id for (span,) in asked if (id := span.rpartition(":")[2]) in req_ids}
     with store.writing() as db:
-        sql = "DELETE FROM halves WHERE kind IN (?, ?) AND span"
-        rows["halves"] = db.each(sql, list(spans), CONTENT, METADATA)
         mark_purged(db, req_ids)
+        sql = "DELETE FROM halves WHERE kind IN (?, ?, ?) AND span"
+        rows["halves"] = db.each(sql, list(spans), CONTENT, METADATA, QUESTION)
     return set(spans.values())
 
 

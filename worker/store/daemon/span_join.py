@@ -4,9 +4,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 
 from venire.store.db.database import Database
+from venire.store.db.text import as_key
 
-CONTENT, METADATA = "content", "labels"
+CONTENT, METADATA, QUESTION = "content", "labels", "question"
 _PURGED = "purged"
+
+METADATA_SECONDS = 300  # how long a span's metadata waits for its log events
+QUESTION_SECONDS = 900  # longer than the 10 minutes after which the vendors' SDKs give a call up
+
+
+def span_key(trace_id: str | None, span_id: str | None) -> str:
+    return as_key(f"{trace_id or None}:{span_id}")
+
+
+def stored_questions(db: Database, spans: Sequence[str]) -> dict[str, bytes]:
+    return dict(db.find("SELECT span, record FROM halves WHERE kind = ? AND span", spans, QUESTION))
+
+
+def save_questions(db: Database, questions: Mapping[str, bytes], replacing: Sequence[str]) -> None:
+    db.each("DELETE FROM halves WHERE kind = ? AND span", replacing, QUESTION)
+    rows = [(QUESTION, span, db.now, events) for span, events in questions.items()]
+    db.insert("INSERT INTO halves VALUES {values} ON CONFLICT (kind, span) DO NOTHING", rows)
 
 
 def store_parts(db: Database, kind: str, parts: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -23,7 +41,7 @@ def store_parts(db: Database, kind: str, parts: Mapping[str, bytes]) -> dict[str
 
 def mark_purged(db: Database, req_ids: Iterable[str]) -> None:
     """Leave tombstones, since waiting events may later prove to belong to these requests."""
-    if db.query("SELECT 1 FROM halves WHERE kind = ? LIMIT 1", [CONTENT]):
+    if db.query("SELECT 1 FROM halves WHERE kind IN (?, ?) LIMIT 1", [CONTENT, QUESTION]):
         db.insert(
             "INSERT INTO halves VALUES {values}"
             " ON CONFLICT (kind, span) DO UPDATE SET left_at = excluded.left_at",
@@ -51,5 +69,9 @@ def drop_contents(db: Database, spans: Sequence[str]) -> None:
         db.defer(f"DELETE FROM halves WHERE kind = ? AND span {among}", [CONTENT, *part])
 
 
-def forget_old_metadata(db: Database, seconds: float) -> None:
-    db.defer("DELETE FROM halves WHERE kind != ? AND left_at < ?", [CONTENT, db.now - seconds])
+def forget_old_parts(db: Database) -> int:
+    """Returns the number of questions that were never answered."""
+    sql = "DELETE FROM halves WHERE kind = ? AND left_at < ?"
+    db.defer(sql, [METADATA, db.now - METADATA_SECONDS])
+    db.defer(sql, [_PURGED, db.now - QUESTION_SECONDS - METADATA_SECONDS])
+    return db.execute(sql, [QUESTION, db.now - QUESTION_SECONDS])
