@@ -7,7 +7,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from venire.judges import ToolCall, Turn
+from venire.judges import Tool, ToolCall, Turn
 from venire.sources import Reader, Skipped
 from venire.sources.tracing import calls as traces
 from venire.sources.tracing.protobuf import events_in, spans_in
@@ -265,3 +265,164 @@ def test_langfuse_gives_generations_whole_or_row_by_row(read):
     assert (record.id, record.trace_id, record.prompt, record.response) == ("2", "t", "q", "a")
     [tagged] = read([{"trace": {"id": "t", "tags": ["x"]}, "observations": rows}])
     assert (tagged.id, tagged.tags) == ("2", ("x",))
+
+
+def indexed(prefix, messages):
+    middle = ".message" if prefix.startswith("llm") else ""
+    return {
+        f"{prefix}.{index}{middle}.{key}": value
+        for index, message in enumerate(messages)
+        for key, value in message.items()
+    }
+
+
+def openinference(messages, *answers):
+    answers = [{"role": "assistant", "content": text} for text in answers]
+    body = {"id": "r", "choices": [{"message": answer} for answer in answers]}
+    return {
+        "openinference.span.kind": "LLM",
+        "input.value": json.dumps({"messages": messages}),
+        "input.mime_type": "application/json",
+        "output.value": json.dumps(body),
+        "output.mime_type": "application/json",
+        **indexed("llm.input_messages", messages),
+        **indexed("llm.output_messages", answers),
+    }
+
+
+LONG = [{"role": ("user", "assistant")[n % 2], "content": f"turn {n}"} for n in range(81)]
+
+
+def without(attributes, *keys):
+    return {key: value for key, value in attributes.items() if key not in keys}
+
+
+@pytest.mark.parametrize("limit", [127, 128, 129, 130, 165, 167, 168])
+@pytest.mark.parametrize("says_so", [True, False])
+def test_a_chat_past_the_attribute_limit_is_taken_from_its_whole_copy(one, limit, says_so):
+    attributes = openinference(LONG, "a")
+    kept = dict(list(attributes.items())[:limit])
+    dropped = {"droppedAttributesCount": len(attributes) - limit} if says_so else {}
+    record = one(export(span(1, kept, **dropped)))
+    if limit < 168 or says_so:
+        assert record == one(export(span(1, attributes)))
+    assert (len(record.turns), record.prompt, record.response) == (81, "turn 80", "a")
+
+
+def test_a_chat_past_the_attribute_limit_with_no_whole_copy_is_incomplete(one):
+    newest_dropped = list(without(openinference(LONG, "a"), "input.value").items())[:128]
+    whole = indexed("gen_ai.prompt", LONG) | {"gen_ai.completion.0.content": "a"}
+    for kept in (newest_dropped, list(whole.items())[-128:], list(whole.items())[1:]):
+        cause, reason = one(export(span(1, dict(kept), droppedAttributesCount=9))).refused
+        assert (cause, "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in reason) == ("incomplete", True)
+    assert one(export(span(1, whole, droppedAttributesCount=2))).refused is None
+
+
+def test_attributes_cut_to_a_length_are_incomplete_unless_one_copy_is_whole(one):
+    def cut(attributes):
+        return one(export(span(1, {key: value[:50] for key, value in attributes.items()})))
+
+    assert cut(CONVENTIONS["gen_ai-as-text"]).refused[0] == "incomplete"
+    assert cut(openinference([{"role": "user", "content": "q" * 60}], "a")).refused
+    assert cut(openinference(LONG[:1], "a" * 60)).refused
+    record = cut(openinference(LONG[:3], "a"))
+    assert (record.prompt, record.response, record.refused) == ("turn 2", "a", None)
+
+
+def test_redacted_text_is_taken_from_another_span_of_the_call(one):
+    hidden = {"gen_ai.prompt": "redacted-by-litellm", "gen_ai.completion": "redacted-by-litellm"}
+    named = {"gen_ai.response.id": "r"}
+    assert one(export(span(1, hidden))).refused[0] == "incomplete"
+    assert one(export(span(1, hidden), span(2, hidden, parent=1))).refused[0] == "incomplete"
+    for spans in (
+        [span(1, CONTENT), span(2, hidden, parent=1)],
+        [span(1, hidden), span(2, CONTENT, parent=1)],
+        [span(1, hidden | named), span(2, CONTENT | named, traceId="cd" * 16)],
+    ):
+        record = one(export(*spans))
+        assert (record.prompt, record.response, record.refused) == ("q", "a", None)
+
+
+def test_of_several_choices_the_first_is_judged(one):
+    attributes = openinference(LONG[:1], "a", "b")
+    assert one(export(span(1, attributes))).response == "a"
+    assert one(export(span(1, without(attributes, "output.value")))).response == "a"
+
+
+@pytest.mark.parametrize("other_trace", [TRACE, "cd" * 16])
+def test_two_instrumentors_give_one_record(one, other_trace):
+    attributes = openinference(LONG[:1], "a")
+    result = {"generations": [[{"text": "a", "generation_info": {}}]], "llm_output": {"id": "r"}}
+    first = span(1, attributes)
+    second = span(2, attributes | {"output.value": json.dumps(result)}, traceId=other_trace)
+    record = one(export(first, second))
+    assert (record.id, record.response_id) == (sid(1), "r")
+    reader = Reader()
+    counts = [len(list(reader.read(export(each), ""))) for each in (first, second, first)]
+    assert counts == [1, 0, 1]  # an exporter's retry must not be lost
+
+
+def test_a_server_that_repeats_one_response_id_loses_no_call(read):
+    spans = [span(n, openinference([LONG[2 * n]], "a")) for n in (1, 2)]
+    assert len(read([export(*spans)])) == 2
+
+
+def test_litellms_route_for_anthropic_is_a_call(one):
+    assert one(export(span(1, CONTENT | {"gen_ai.operation.name": "anthropic_messages"}))).response
+
+
+@pytest.mark.parametrize(
+    ("name", "is_step"), [("final_result", False), ("book", False), ("f", True)]
+)
+def test_a_call_to_an_output_tool_is_an_answer(one, name, is_step):
+    call = [
+        {"role": "assistant", "parts": [{"type": "tool_call", "name": name, "arguments": "{}"}]}
+    ]
+    parameters = json.dumps({"output_tools": [{"name": "book"}]})
+    attributes = CONTENT | {"gen_ai.output.messages": call, "model_request_parameters": parameters}
+    assert one(export(span(1, attributes))).tool_step is is_step
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        {"gen_ai.tool.definitions": json.dumps([{"type": "function", "name": "f"}])},
+        {"llm.tools.0.tool.json_schema": json.dumps({"function": {"name": "f"}})},
+        {"llm.request.functions.0.name": "f"},
+        {"ai.prompt.tools": [json.dumps({"type": "function", "name": "f"})]},
+    ],
+)
+def test_the_tools_on_offer_are_kept(one, tools):
+    assert one(export(span(1, CONTENT | tools))).tools == (Tool("f"),)
+
+
+def generation(name, **more):
+    return {"id": name, "traceId": "t", "type": "GENERATION", **more}
+
+
+def test_langfuses_json_strings_are_text(read):
+    encoded = {"input": json.dumps("Grüße?"), "output": json.dumps(json.dumps('"Hallo"\nda'))}
+    [record] = read([generation("g", **encoded)])
+    assert (record.prompt, record.response) == ("Grüße?", '"Hallo"\nda')
+    [row] = read('id,timestamp,bookmarked,input,output,ideal\nt,,false,Hi,"""Ho""",Ha\n', "a.csv")
+    assert (row.id, row.prompt, row.response, row.reference) == ("t", "Hi", "Ho", "Ha")
+
+
+def test_a_langfuse_trace_lends_its_text_to_a_generation_that_has_none(read):
+    trace = {"id": "t", "input": "q", "output": "a"}
+    [record] = read([{"trace": trace, "observations": [generation("g")]}])
+    assert (record.id, record.prompt, record.response) == ("g", "q", "a")
+    several = [generation("1", input="plan", output="steps"), generation("2")]
+    assert [r.response for r in read([{"trace": trace, "observations": several}])] == [
+        "steps",
+        None,
+    ]
+
+
+def test_a_child_that_prints_none_for_a_tool_step_is_the_same_call(read):
+    step = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}
+    asked = {"messages": ["role='user' content='q' name=None"]}
+    child = generation("2", parentObservationId="1", input="user: q", output="None")
+    [record] = read([generation("1", input=asked, output=step), child])
+    assert (record.prompt, record.response, record.tool_step) == ("q", "", True)
+    assert read([child])[0].response == "None"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from venire.judges import Record, ToolCall, Turn
 from venire.judges.sections import spelled
 from venire.sources.dates import Dates
@@ -14,8 +16,10 @@ from venire.sources.decoding import (
     decode_response,
 )
 from venire.sources.decoding.history import add_history
-from venire.sources.decoding.kinds import ROLES
+from venire.sources.decoding.kinds import plain_message
+from venire.sources.decoding.media import is_blob
 from venire.sources.decoding.messages import MessageDecoder
+from venire.sources.decoding.responses import is_own_json
 from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import LABELS, Fields
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
@@ -28,6 +32,7 @@ from venire.transports import JUDGE_MARK
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
 _ANSWER_FIELDS = ("response", "messages", "response_a", "response_b", "tool_calls", "state")
+_SIDE_FIELDS = ("reference", "context", "response_a", "response_b", "tool_calls", "state", "tools")
 _OUTPUT_TOOL = "final_result"  # by which pydantic-ai has a model give a structured answer
 _ESCAPES = re.compile(r"\\(?:u[0-9a-f]{4}|n)")
 _ERROR_STATUS = re.compile(r"error|errored|exception|timeout|timed.out|[45]\d\d(\.0)?")
@@ -47,11 +52,13 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
     if type(prompt) is str and type(response) is str and _PLAIN_PAIR.issuperset(fields):
         if not (
             is_prose(prompt)
-            and is_prose(response)
-            and (reference is None or (type(reference) is str and is_prose(reference)))
-            and (context is None or (type(context) is str and is_prose(context)))
+            and (is_prose(response) or is_own_json(response))
+            and (reference is None or _is_plain(reference))
+            and (context is None or _is_plain(context))
         ):
             return _assemble_fully(fields, dates)
+        if type(context) is list:
+            context = "\n\n".join(context)
     elif "status" in fields or "error" in fields:
         rest = {field: fields[field] for field in fields if field not in ("status", "error")}
         return FAILED_CALL if _logs_a_failure(fields) else assemble(rest, dates)
@@ -77,6 +84,12 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
     )
 
 
+def _is_plain(value: Any) -> bool:
+    if type(value) is list:
+        return all(type(each) is str and is_prose(each) and not is_blob(each) for each in value)
+    return type(value) is str and is_prose(value)
+
+
 def is_judge_call(turns: Sequence[Turn]) -> bool:
     """Only the system text counts: a user must not escape judgment by typing the mark."""
     for turn in turns:
@@ -93,13 +106,9 @@ def _plain_chat(messages: Any) -> list[Turn] | None:
         return None
     turns = []
     for message in messages:
-        try:
-            role, text = ROLES[message["role"]], message["content"]
-        except (KeyError, TypeError):
+        if (plain := plain_message(message)) is None:
             return None
-        if len(message) > 2 or type(text) is not str or not is_prose(text):
-            return None
-        turns.append(Turn(role, text))
+        turns.append(Turn(*plain))
     return turns if turns[-1].role == "assistant" and turns[-2].role == "user" else None
 
 
@@ -124,8 +133,7 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
     get = fields.get
     request = _request(fields)
     answer = decode_response(get("response"), request)
-    pair = [decode_response(get(key), request) for key in ("response_a", "response_b")]
-    if answer.failed or request.failed or any(side.failed for side in pair):
+    if answer.failed or request.failed:
         return FAILED_CALL
     body = answer.body
     if type(body.get("instructions")) is str and not request.has_system:
@@ -137,66 +145,78 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
         response, calls = take_answer(request, answer, turns)
     else:
         response, calls = take_last_answer(turns, 0, several=False) or (None, ())
-    tool_step = bool(answer.is_chat and calls and not (response or "").strip())
-    if tool_step and _gives_the_output(calls, get("output_tools") or ()):
-        tool_step = False
-    others = MessageDecoder()  # of the fields beside the conversation
-    others.begin("assistant")
-    if get("tool_calls") and not calls:
-        others.add_calls(fields["tool_calls"])
-        calls = turns_of(others.decoded.messages)[0].tool_calls
-    others.add_tools(get("tools"))
-    prompt: str | None
-    if get("messages") and type(get("prompt")) is str:
-        prompt = others.text(fields["prompt"])
-        if prompt and _is_new_question(prompt, turns):
-            turns.append(Turn("user", prompt))
-    else:
-        prompt = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
-    reference, context, state = get("reference"), get("context"), get("state")
-    if reference is not None:
-        is_data = type(reference) in (list, dict)
-        reference = others.data(reference) if is_data else others.text(reference)
-    context = None if context is None else _context(others, context)
-    state = None if state is None else others.data(state)
-    everything = (request, answer, *pair, others.decoded)
-    defect = next(filter(None, (each.defect for each in everything)), None)
-    cause = "incomplete" if type(defect) is Cut else "not_understood"
+    is_step = answer.is_chat and calls and not (response or "").strip()
+    prompt = _last_question(fields, request, turns)
     model = get("model") or first(body, "model", "modelVersion", "model_version")
     ts = get("ts") or first(body, "created", "created_at", "createTime")
-    return Record(
+    record = Record(
         id=as_id(get("id")) or as_name(first(body, "id", "responseId")) or "",
         prompt=prompt,
         response=response,
         messages=() if turns == [Turn("user", prompt or "")] else tuple(turns),
         tool_calls=calls,
-        reference=reference,
-        context=context,
-        response_a=_candidate(pair[0]),
-        response_b=_candidate(pair[1]),
-        state=state,
         model=as_name(model or request.body.get("model")),
         ts=dates.read(ts) if ts else None,
-        case=as_id(get("case")),
+        case=as_id(fields["case"]) if "case" in fields else None,
         tags=() if get("tags") is None else as_tags(fields["tags"]),
-        tool_step=tool_step and defect is None,
-        has_media=any(each.has_media for each in everything),
-        tools=tuple(others.decoded.tools or request.tools or answer.tools),
+        tool_step=bool(is_step) and not _gives_the_output(calls, get("output_tools") or ()),
+        has_media=request.has_media or answer.has_media,
+        tools=tuple(request.tools or answer.tools),
         response_id=as_name(get("response_id")) or answer.response_id,
-        refused=None if defect is None else (cause, defect.why),
+        refused=_refusal(request) or _refusal(answer),
     )
+    has_more = [*map(get, _SIDE_FIELDS)].count(None) < len(_SIDE_FIELDS)
+    return _with_side_fields(record, fields, request) if has_more else record
+
+
+def _with_side_fields(record: Record, fields: Fields, request: Decoded) -> Record | Skipped:
+    """Adds all that is not the conversation itself."""
+    pair = [decode_response(fields.get(key), request) for key in ("response_a", "response_b")]
+    if pair[0].failed or pair[1].failed:
+        return FAILED_CALL
+    decoder = MessageDecoder()
+    decoder.begin("assistant")
+    if fields.get("tool_calls") and not record.tool_calls:
+        decoder.add_calls(fields["tool_calls"])
+    decoder.add_tools(fields.get("tools"))
+    reference, context, state = map(fields.get, ("reference", "context", "state"))
+    if reference is not None:
+        is_data = type(reference) in (list, dict)
+        reference = decoder.data(reference) if is_data else decoder.text(reference)
+    everything = (*pair, decoder.decoded)
+    return replace(
+        record,
+        tool_calls=record.tool_calls or turns_of(decoder.decoded.messages)[0].tool_calls,
+        reference=reference,
+        context=None if context is None else _context(decoder, context),
+        response_a=_candidate(pair[0]),
+        response_b=_candidate(pair[1]),
+        state=None if state is None else decoder.data(state),
+        tools=tuple(decoder.decoded.tools) or record.tools,
+        has_media=record.has_media or any(each.has_media for each in everything),
+        refused=record.refused or next(filter(None, map(_refusal, everything)), None),
+    )
+
+
+def _refusal(decoded: Decoded) -> tuple[str, str] | None:
+    if (defect := decoded.defect) is None:
+        return None
+    return "incomplete" if type(defect) is Cut else "not_understood", defect.why
 
 
 def _without_quoting(fields: Fields) -> Fields:
     """A logger may store text as JSON. Quotes around an answer alone may be the model's own."""
-    texts = {key: fields.get(key) for key in ("prompt", "response")}
-    bare = {key: inner for key, text in texts.items() if (inner := unquoted(text)) is not text}
-    if len(bare) == 2:
-        return fields | bare
-    escaped = {key: inner for key, inner in bare.items() if _ESCAPES.search(fields[key])}
-    return (
-        fields | escaped if escaped and "json" not in as_text(texts["prompt"]).lower() else fields
-    )
+    prompt, response = fields.get("prompt"), fields.get("response")
+    quoted = [
+        text for text in (prompt, response) if type(text) is str and unquoted(text) is not text
+    ]
+    if not quoted:
+        return fields
+    has_escapes = _ESCAPES.search(quoted[0]) and "json" not in as_text(prompt).lower()
+    if len(quoted) < 2 and not has_escapes:
+        return fields
+    texts = fields.keys() & {"prompt", "response", "reference"}
+    return fields | {field: unquoted(fields[field]) for field in texts}
 
 
 def _request(fields: Fields) -> Decoded:
@@ -209,12 +229,18 @@ def _request(fields: Fields) -> Decoded:
     return request
 
 
-def _is_new_question(prompt: str, turns: list[Turn]) -> bool:
-    """Some logs keep only the history in `messages`, and what was just asked in `prompt`."""
-    if turns and (turns[-1].role in ("user", "tool") or turns[-1].tool_calls):
-        return False
-    last_asked = next((turn.text for turn in reversed(turns) if turn.role == "user"), "")
-    return prompt.strip() not in last_asked
+def _last_question(fields: Fields, request: Decoded, turns: list[Turn]) -> str | None:
+    """Some logs keep only the history in `messages`. Then `prompt` is added to the turns."""
+    last = next((turn.text for turn in reversed(turns) if turn.role == "user"), None)
+    if not fields.get("messages") or type(fields.get("prompt")) is not str:
+        return last
+    decoder = MessageDecoder(request)
+    decoder.begin("user")
+    prompt = decoder.text(fields["prompt"])
+    is_asked = turns and (turns[-1].role in ("user", "tool") or turns[-1].tool_calls)
+    if not is_asked and prompt.strip() not in (last or ""):
+        turns.append(Turn("user", prompt))
+    return prompt
 
 
 def _gives_the_output(calls: Iterable[ToolCall], output_tools: Sequence[str]) -> bool:

@@ -77,7 +77,7 @@ class SpanJoiner:
         for item in read:
             if type(item) is not Record:
                 items.append(item)
-            elif item.response is None:
+            elif item.response is None and not item.refused:
                 if item.span_id and signal == "traces":
                     parts[_span(item)] = _with_metadata(Record(""), item)
                 else:

@@ -22,12 +22,15 @@ _STRUCTURE = re.compile(
 def first_whole(value: Any, decode: Callable[[Any], Decoded], *, needs_chat: bool) -> Decoded:
     if type(value) is not Copies:
         return Decoded() if value is None else decode(value)
-    copies = (decode(copy) for copy in value if copy is not None)
-    best = next(copies, Decoded())
-    if best.defect is None:
-        return best
-    whole = (each for each in copies if each.messages and each.defect is None)
-    return next((each for each in whole if each.is_chat or not needs_chat), best)
+    best = None
+    for copy in value:
+        if copy is not None:
+            decoded = decode(copy)
+            may_stand_in = decoded.messages and (decoded.is_chat or not needs_chat)
+            if decoded.defect is None and (best is None or may_stand_in):
+                return decoded
+            best = best or decoded
+    return best or Decoded()
 
 
 def structure(value: Any) -> Any:

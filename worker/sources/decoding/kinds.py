@@ -6,7 +6,7 @@ from venire.sources.decoding.media import media_kind
 from venire.sources.decoding.parts import (
     Role,
 )
-from venire.sources.decoding.text import is_repr
+from venire.sources.decoding.text import is_prose, is_repr
 from venire.sources.literals import python_value, structure_in
 from venire.sources.parsing import as_text, embedded, unquoted
 from venire.sources.values import first, mapping_of, objects_in
@@ -47,6 +47,24 @@ def role_of(message: Any) -> Role | None:
         if "role" not in message or "text" not in message:
             return None
     return stated_role(message)
+
+
+def plain_message(message: Any) -> tuple[Role, str] | None:
+    """The commonest message, quickly: a role and some prose, bare or as its only part."""
+    try:
+        role, text = ROLES[message["role"]], message.get("content") or message["parts"]
+        if type(text) is list and len(text) == 1:
+            (part,) = text
+            if part["type"] == "text" and len(part) == 2:
+                text = part.get("text") or part["content"]
+    except (KeyError, TypeError):
+        return None
+    is_bare = len(message) == 2 + (message.get("finish_reason") == "stop")
+    return (
+        (role, text)
+        if is_bare and role != "tool" and type(text) is str and is_prose(text)
+        else None
+    )
 
 
 def message_in(item: Any) -> Any:

@@ -53,11 +53,14 @@ def without_data_urls(text: str) -> str:
     return text
 
 
+def is_blob(text: str) -> bool:
+    return len(text) >= 1000 and " " not in text and _BARE_BASE64.fullmatch(text) is not None
+
+
 def without_blobs(value: Any) -> Any:
     """For tool arguments and results, where bytes also travel as bare base64."""
     if type(value) is str:
-        is_blob = len(value) >= 1000 and _BARE_BASE64.fullmatch(value)
-        return placeholder("") if is_blob else without_data_urls(value)
+        return placeholder("") if is_blob(value) else without_data_urls(value)
     if type(value) is dict:
         return {key: without_blobs(child) for key, child in value.items()}
     if type(value) is list:

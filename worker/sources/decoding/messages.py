@@ -12,6 +12,7 @@ from venire.sources.decoding.kinds import (
     is_parts,
     kind_of,
     message_in,
+    plain_message,
     result_in,
     role_of,
     stated_role,
@@ -46,8 +47,8 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_sc
 class MessageDecoder:
     """Adds what it is given to `decoded`."""
 
-    def __init__(self) -> None:
-        self.decoded = Decoded()
+    def __init__(self, decoded: Decoded | None = None) -> None:
+        self.decoded = decoded or Decoded()
         self._parts: list[Part] = []  # of the last message
 
     def begin(self, role: Role, *parts: Part) -> None:
@@ -57,7 +58,10 @@ class MessageDecoder:
     def add(self, value: Any, default: Role) -> None:
         """A message, a list of them, or bare content spoken by `default`."""
         if type(value) is dict:
-            self._add_message(unwrapped(value), default)
+            if plain := plain_message(value):
+                self.begin(plain[0], Text(plain[1]))
+            else:
+                self._add_message(unwrapped(value), default)
         elif type(value) is not list:
             if value is not None:
                 self.add_content(value, default)
@@ -73,6 +77,8 @@ class MessageDecoder:
         self._add_text(value, role)
 
     def add_tools(self, value: Any) -> None:
+        if not value:
+            return
         value = structure_in(value)
         for item in filter(None, value if type(value) is list else [value]):
             each = mapping_of(item) or ({"name": item} if as_text(item)[:1].isalpha() else {})

@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from venire.sources.decoding.envelopes import first_whole, http_body, structure
-from venire.sources.decoding.kinds import is_parts, message_in, role_of
+from venire.sources.decoding.kinds import is_parts, message_in, role_of, unwrapped
 from venire.sources.decoding.messages import MessageDecoder
-from venire.sources.decoding.parts import Alternatives, Cut, Decoded, Error, Text, Unknown
+from venire.sources.decoding.parts import Alternatives, Cut, Decoded, Error, Message, Text, Unknown
 from venire.sources.decoding.streams import stream_in
 from venire.sources.decoding.text import SDK_ERROR, is_prose
+from venire.sources.parsing import embedded
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
 Body = dict[str, Any]
@@ -21,7 +22,19 @@ _COMPLETIONS = {
     "text": "generation_id",  # Cohere
     "outputText": "completionReason",  # Titan
 }
+_LANGCHAIN_KEYS = frozenset(("generations", "response_metadata", "kwargs", "data"))
 _USAGE_KEYS = ("usage", "usageMetadata", "usage_metadata")
+# Every body, message, part and event that is decoded here has at least one of these keys.
+_BODY_KEYS = frozenset(
+    (
+        *("type", "role", "content", "parts", "message", "messages", "body", "object", "error"),
+        *("choices", "output", "candidates", "promptFeedback", "prompt_feedback", "results"),
+        *("tool_calls", "toolCallId", "function", "additional_kwargs", "generated_text", "done"),
+        *("messageStart", "contentBlockDelta", *_COMPLETIONS.values()),
+        *_LANGCHAIN_KEYS,
+        *_USAGE_KEYS,
+    )
+)
 _ERROR_KEYS = frozenset(
     (
         *("error", "type", "code", "status", "status_code", "message", "request_id", "user_id"),
@@ -49,33 +62,44 @@ def decode_response(value: Any, request: Decoded) -> Decoded:
 def response_id_in(value: Any) -> str | None:
     """The provider's id in a response's body, or in what LangChain makes of one."""
     body = mapping_of(value)
-    message = _generation(body).get("message") or body
-    message = mapping_of(first(mapping_of(message), "kwargs", "data")) or mapping_of(message)
-    if "response_metadata" in message or "generations" in body:  # whose `id` is LangChain's own
-        holder = mapping_of(message.get("response_metadata")) or mapping_of(body.get("llm_output"))
-        return as_name(holder.get("id"))
-    return as_name(first(body, "id", "responseId", "response_id")) if _answer_in(body) else None
+    return _response_id(body, is_body=bool(body and _answer_in(body)))
+
+
+def is_own_json(text: str) -> bool:
+    """Whether this is surely data that a model wrote. Like `is_prose`, it is a quick test."""
+    is_unmarked = text[:1] in "[{" and is_prose(f"JSON {text}")  # whatever it starts with
+    value = embedded(text) if is_unmarked else None
+    items = value if type(value) is list else [value]
+    return all(type(item) is dict and _BODY_KEYS.isdisjoint(item) for item in items)
+
+
+def _response_id(body: Body, *, is_body: bool) -> str | None:
+    if _LANGCHAIN_KEYS.isdisjoint(body):
+        return as_name(first(body, "id", "responseId", "response_id")) if is_body else None
+    message = unwrapped(mapping_of(_generation(body).get("message")) or body)  # whose id is its own
+    holder = mapping_of(message.get("response_metadata")) | mapping_of(body.get("llm_output"))
+    return as_name(holder.get("id"))
 
 
 def _response(value: Any, request: Decoded) -> Decoded:
+    if type(value) is str and (is_prose(value) or is_own_json(value)):
+        return Decoded([Message("assistant", [Text(value)])])
     decoder = MessageDecoder()
-    if type(value) is str and is_prose(value):
-        decoder.begin("assistant", Text(value))
-        return decoder.decoded
+    decoded = decoder.decoded
     outer = structure(value)
     body = http_body(outer)
     stream = stream_in(value if type(value) is str and isinstance(body, Cut) else body)
-    if type(body) is list and len(body) == 1 and not stream and _answer_in(mapping_of(body[0])):
-        body = body if role_of(body[0]) else body[0]
+    if not stream and type(body) is list and len(body) == 1 and not role_of(body[0]):
+        body = body[0] if _answer_in(mapping_of(body[0])) else body
     body = stream or body
-    may_be_own = type(value) is str and not request.is_chat and _may_be_own(value, request)
-    if _is_failure(outer, body) and not may_be_own:
+    is_text = type(value) is str and not request.is_chat
+    if _is_failure(outer, body) and not (is_text and _may_be_own(value, request)):
         decoder.begin("assistant", Error())
     elif type(body) is dict and (choices := _answer_in(body)):
         _add_choices(decoder, choices)
-        decoder.decoded.body = body
         decoder.add_tools(body.get("tools"))
-    elif not may_be_own and (choices := _bare_answer(body)):
+        decoded.body = body
+    elif (choices := _bare_answer(body)) and not (is_text and _may_be_own(value, request)):
         _add_choices(decoder, choices)
     elif isinstance(body, Cut):
         decoder.begin("assistant", body)
@@ -83,10 +107,11 @@ def _response(value: Any, request: Decoded) -> Decoded:
         decoder.begin("assistant", _UNKNOWN_RESPONSE)
     else:
         decoder.add_content(value, "assistant")
-        return decoder.decoded
-    decoder.decoded.is_chat = True
-    decoder.decoded.response_id = response_id_in(body) if type(body) is dict else None
-    return decoder.decoded
+        return decoded
+    decoded.is_chat = True
+    if type(body) is dict:
+        decoded.response_id = _response_id(body, is_body=body is decoded.body)
+    return decoded
 
 
 def _add_choices(decoder: MessageDecoder, choices: list[Any]) -> None:

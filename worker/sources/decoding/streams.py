@@ -30,8 +30,11 @@ def stream_in(value: Any) -> dict[str, Any] | None:
     if type(value) is str:
         return _from_text(value)
     if type(value) is dict:  # one chunk is all that some loggers keep
-        is_chunk = any("delta" in each and not each.get("message") for each in _choices(value))
-        return _joined([value]) if is_chunk else None
+        kind, choices = as_text(value.get("type")), _choices(value)
+        is_event = kind in _ANTHROPIC_EVENTS or (
+            kind.startswith("response.") and "response" in value
+        )
+        return _joined([value]) if is_event or (choices and "delta" in choices[0]) else None
     return _joined(value) if type(value) is list else None
 
 
@@ -48,6 +51,8 @@ def _from_text(text: str) -> dict[str, Any] | None:
 
 def _joined(events: list[Any]) -> dict[str, Any] | None:
     objects = objects_in(events)
+    if objects and "role" in objects[0] and "type" not in objects[0]:  # messages, as most lists are
+        return None
     read = next(filter(None, map(_reader_of, objects[:5])), None)
     if read is None:
         return None

@@ -2,8 +2,8 @@
 
 import re
 
-from venire.sources.decoding.media import without_data_urls
 from venire.sources.decoding.parts import Cut
+from venire.sources.parsing import embedded
 
 REDACTED = Cut(
     "The log holds a redaction marker in place of the text. Turn off the producer's masking of "
@@ -25,7 +25,7 @@ _LITELLM_GAP = "(litellm_truncated skipped "
 _LITELLM_END = "...truncated by litellm, this logger does not support large content"
 _LOGGERS_END = re.compile(r"(?:\.\.\.|…) ?[\[(<]truncated[\w ,:]{0,30}[\])>]$|\[TRUNCATED\]$", re.I)
 
-_ENDINGS = (_LITELLM_END, "]", ")", ">")
+_LAST_CHARACTERS = frozenset(("]", ")", ">", _LITELLM_END[-1]))
 
 _THINK = r"think|thinking|thought|seed:think"
 _THINKING_OPENS = re.compile(rf"\s*(?:<(?:{_THINK})>|\[THINK\]|◁think▷)")
@@ -42,29 +42,28 @@ SSE = re.compile(
 SDK_ERROR = re.compile(r"(?:Error: )?Error code: [45]\d\d - |litellm\.\w{1,40}Error: ")
 _REPR = re.compile(r"[A-Z]\w{0,60}\(\s*\w{1,40}=|(?:content|role|id|model)=")
 
-_FIRST_CHARACTERS = frozenset('[{"<◁_: \t\r\n')
-_FIRST_WORDS = frozenset(("data", "even", "id: ", "retr", "anal", "reda", "REDA", "Erro", "lite"))
+_STARTS = (
+    *'[{"<◁_: \t\r\n',
+    *("data:", "event:", "id:", "retry:", "analysis", "redacted", "REDACTED", "Error", "litellm."),
+)
+_FIRST_CHARACTERS = frozenset(start[0] for start in _STARTS)
 
 
 def is_prose(text: str) -> bool:
-    """Whether decoding would surely leave this as it is. It runs on every text, so it is quick."""
+    """Whether decoding would surely leave this as it is.
+
+    It runs on every text. Tests for one character are by far the quickest, so they come first.
+    """
     return not (
-        text[:1] in _FIRST_CHARACTERS
-        or text[:4] in _FIRST_WORDS
+        (text[:1] in _FIRST_CHARACTERS and text.startswith(_STARTS))
         or ("=" in text and _REPR.match(text))
-        or has_marks(text)
-    )
-
-
-def has_marks(text: str) -> bool:
-    """Tests for one character are many times faster than any others, and settle most text."""
-    return (
-        ("<" in text and ("</th" in text or "</seed:" in text))
+        or ("<" in text and ("</th" in text or "</seed:" in text))
         or ("]" in text and "[/THINK]" in text)
-        or ("_" in text and _LITELLM_GAP in text)
-        or (text.endswith(_ENDINGS) and loss_in(text, is_answer=True) is not None)
         or "▷" in text
-        or without_data_urls(text) is not text
+        or ("_" in text and _LITELLM_GAP in text)
+        or (text[-1:] in _LAST_CHARACTERS and loss_in(text, is_answer=True))
+        or ("@" in text and "@@@" in text)
+        or (";" in text and "6" in text and "4" in text and ";base64," in text)
     )
 
 
@@ -104,6 +103,6 @@ def split_reasoning(text: str) -> tuple[str | None, str]:
 def _ends_reasoning(text: str, closer: re.Match[str]) -> bool:
     """Some chat templates write the opening tag themselves. An answer may also quote the tag."""
     before, after = text[: closer.start()], text[closer.end() :]
-    is_quoted = before.count("`") % 2 or _ANY_OPENER.search(before)
+    is_quoted = before.count("`") % 2 or _ANY_OPENER.search(before) or embedded(text) is not text
     in_a_sentence = before.endswith((" ", '"', "'")) and not after.startswith(("\n", "\r"))
     return not (is_quoted or in_a_sentence)

@@ -52,8 +52,9 @@ def read_file(
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
         stream = stack.enter_context(io.BufferedReader(source, 2**18))
-        rows = _parse(source.head, stream, name, is_column, rows_path)
-        yield from (row for row in rows if not (source.damaged and type(row) is CutOff))
+        for row in _parse(source.head, stream, name, is_column, rows_path):
+            if not (source.damaged and type(row) is CutOff):
+                yield row
         if source.damaged:
             why = "the file is cut off or damaged from here on; copy or compress it again"
             yield CutOff(f"{name}:end", why)

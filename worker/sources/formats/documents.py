@@ -35,13 +35,7 @@ def read_documents(stream: BinaryIO, name: str, rows_path: str = "") -> Iterator
             except TooLarge:
                 if opener != "{":
                     raise
-                place, is_empty = window.place(), True
-                for row in _members(window, rows_path):
-                    is_empty = False
-                    yield row
-                if is_empty:
-                    hint = map_hint(rows="PATH")
-                    yield Unreadable(place, f"{TOO_LARGE}, or name its list with {hint}")
+                yield from _envelope(window, rows_path)
     except BadInput as error:
         yield CutOff(window.place(), f"{error}. The rest of the file was not read")
 
@@ -53,8 +47,21 @@ def _elements(window: "_Window") -> Iterator[Parsed]:
     window.at += 1
 
 
-def _members(window: "_Window", rows_path: str) -> Iterator[Parsed]:
+def _envelope(window: "_Window", rows_path: str) -> Iterator[Parsed]:
     """An object too large to be one record may still be an envelope around many."""
+    place, has_rows = window.place(), False
+    why = f"{TOO_LARGE}, or name its list of records with {map_hint(rows='PATH')}"
+    try:
+        for row in _members(window, rows_path):
+            has_rows = True
+            yield row
+    except TooLarge:
+        raise TooLarge(why) from None
+    if not has_rows:
+        yield Unreadable(place, why)
+
+
+def _members(window: "_Window", rows_path: str) -> Iterator[Parsed]:
     step, _, rest = rows_path.partition(".")
     window.at += 1
     while window.peek() != "}":

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from venire.sources.columns import side_fields
 from venire.sources.decoding import Copies, stored_as_json
 from venire.sources.fragments import Fields, Fragment, Schema, Span
 from venire.sources.parsing import as_text
@@ -25,7 +26,8 @@ def _read_trace(export: dict[str, Any]) -> list[Fragment] | None:
     is_trace = trace is not export or not _TRACE_COLUMNS.isdisjoint(trace)
     if not is_trace or not trace.keys() >= {"input", "output", "timestamp"}:
         return None
-    return [_fields(trace, trace) | {"id": trace.get("id"), "ts": trace["timestamp"]}]
+    added = side_fields(trace)  # such as a column of references
+    return [added | _fields(trace, trace) | {"id": trace.get("id"), "ts": trace["timestamp"]}]
 
 
 def _add_copies(calls: list[Fields], trace: Fields) -> None:

@@ -105,9 +105,10 @@ def _first_choice(outputs: list[dict[str, Any]], attributes: dict[str, Any]) -> 
 
 def indexed_tools(attributes: dict[str, Any]) -> Any:
     keys = [key for key in attributes if key.startswith(_TOOL_LISTS)]
+    if not keys:
+        return mapping_of(attributes.get("llm.invocation_parameters")).get("tools")
     listed = (tool for each in _TOOL_LISTS for tool in _listed(attributes, keys, each).values())
-    tools = [mapping_of(tool.get("tool")).get("json_schema") or tool for tool in listed]
-    return tools or mapping_of(attributes.get("llm.invocation_parameters")).get("tools")
+    return [mapping_of(tool.get("tool")).get("json_schema") or tool for tool in listed]
 
 
 def _listed(attributes: dict[str, Any], keys: list[str], prefix: str) -> dict[int, dict[str, Any]]:
