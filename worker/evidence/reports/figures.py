@@ -70,7 +70,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     abstained: int
     failed: int
     refused: int
-    unscored: float  # the share of the traffic that the failed and refused stand for
+    unscored: float  # the share of the traffic that failed, was refused or was not reached
     causes: dict[str, int]
 
     @property
@@ -98,20 +98,31 @@ def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> flo
 
 
 def figures_of(
-    counts: Sequence[Count], inflation: float = 1.0, gold: Sequence[GoldRow] = ()
+    counts: Sequence[Count],
+    inflation: float = 1.0,
+    gold: Sequence[GoldRow] = (),
+    unseen: Sequence[Count] = (),
 ) -> Figures:
-    """`gold` holds the labelled rows among these outcomes."""
+    """`gold` holds the labelled rows among these outcomes.
+
+    A rate lets the outcomes stand for rows that were never reached; its bounds must not. So
+    `unseen` moves weight for the bounds alone: away from outcomes, and to a status of its own.
+    """
     statuses: Counter[str] = Counter()
     causes: Counter[str] = Counter()
     for count in counts:
         statuses[count.status] += count.n
         if count.status not in KEPT:
             causes[count.cause or count.status] += count.n
-    lost = sum(count.w for count in counts if count.status not in KEPT)
-    undecided = sum(count.w for count in counts if count.status != "scored")
+    sampled = [*counts, *unseen]
+    total = sum(count.w for count in sampled) or 1
+    lost = sum(count.w for count in sampled if count.status not in KEPT) / total
+    undecided = sum(count.w for count in sampled if count.status != "scored") / total
     scored = [count for count in counts if count.status == "scored"]
     rated = [count for count in scored if count.passed >= 0]
-    passing = _share(rated, [count for count in rated if count.passed == 1], inflation, undecided)
+    passing = _share(rated, [count for count in rated if count.passed == 1], inflation)
+    passes = sum(count.w for count in sampled if count.passed == 1)
+    rated_share = sum(count.w for count in sampled if count.passed >= 0) / total
     measured = sum(count.n for count in scored if count.basis == "measured")
     corrected = _corrected(counts, inflation, gold, lost) if gold else None
     return Figures(
@@ -119,7 +130,7 @@ def figures_of(
         passed=sum(count.n for count in rated if count.passed),
         pass_rate=passing.rate if passing else None,
         interval=passing.interval if passing else None,
-        bounds=passing.bounds if passing else None,
+        bounds=bounds(passes / total, undecided, rated_share + undecided) if passing else None,
         basis="measured" if 0 < measured == statuses["scored"] else "reported",
         corrected=corrected if isinstance(corrected, Corrected) else None,
         why_uncorrected=str(corrected) if isinstance(corrected, TooFew) else None,
@@ -131,14 +142,14 @@ def figures_of(
         abstained=statuses["abstained"],
         failed=statuses["failed"],
         refused=statuses["refused"],
-        unscored=round(lost / sum(count.w for count in counts), 10) if lost else 0.0,
+        unscored=round(lost, 10),
         causes=dict(causes.most_common()),
     )
 
 
-def as_rate(estimate: Estimate, known: float = 1, missing: float = 0) -> Rate:
-    """`known` is the weight of the rows behind the estimate, and `missing` of those it lacks."""
-    limits = bounds(estimate.value * known, missing, known + missing)
+def as_rate(estimate: Estimate, missing: float = 0) -> Rate:
+    """`missing` is the share of the sample that the estimate lacks."""
+    limits = bounds(estimate.value * (1 - missing), missing, 1)
     # Rounding in the weights must not put 9 of 10 under a floor of 0.9.
     return Rate(round(estimate.value, 10), (estimate.low, estimate.high), limits)
 
@@ -152,12 +163,12 @@ def grouped(items: Iterable[T], keys: Callable[[T], Iterable[K]]) -> defaultdict
 
 
 def _share(
-    counts: Sequence[Count], part: Sequence[Count], inflation: float, missing: float
+    counts: Sequence[Count], part: Sequence[Count], inflation: float, missing: float = 0
 ) -> Rate | None:
-    weights = [sum(count.w for count in some) for some in (counts, part)]
+    weights = (sum(count.w for count in some) for some in (counts, part))
     squares = (inflation * sum(count.ww for count in some) for some in (counts, part))
-    estimate = weighted_rate(WeightedSums(weights[0], weights[1], *squares))
-    return as_rate(estimate, weights[0], missing) if isinstance(estimate, Estimate) else None
+    estimate = weighted_rate(WeightedSums(*weights, *squares))
+    return as_rate(estimate, missing) if isinstance(estimate, Estimate) else None
 
 
 def _pairs(judged: Sequence[Count], inflation: float, missing: float) -> dict[str, Rate] | None:
@@ -177,7 +188,7 @@ def _mean(valued: Sequence[Count], inflation: float, missing: float) -> Mean | N
         return None
     w, wv, ws = (sum(getattr(c, name) for c in valued) for name in ("w", "wv", "ws"))
     squares = (inflation * sum(getattr(c, name) for c in valued) for name in ("ww", "wwv", "wwvv"))
-    mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)), w, missing)
+    mean = as_rate(weighted_mean(ValueSums(w, wv, *squares)), missing)
     score = ws / w if any(count.ws for count in valued) else None
     return Mean(sum(count.n for count in valued), mean.rate, mean.interval, mean.bounds, score)
 
@@ -203,5 +214,5 @@ def _corrected(
     estimate = corrected_over_models(traffic, labels)
     if isinstance(estimate, TooFew):
         return estimate
-    rate = as_rate(estimate, sum(it.weight for it in traffic), missing)
+    rate = as_rate(estimate, missing)
     return Corrected(rate.rate, rate.interval, rate.bounds, labels=len(labels))
