@@ -32,6 +32,15 @@ class MockResponse(msgspec.Struct):
     delay: float = 0.0
     done: Callable[[], None] = lambda: None  # the call is no longer in flight
 
+    async def faulty_body(self, clock: Clock) -> AsyncIterator[bytes]:
+        """Half of a body that is cut, or a dripped one byte by byte."""
+        if self.connection_fault == "cut":
+            yield self.content[: len(self.content) // 2]
+            return
+        for byte in self.content:
+            yield bytes([byte])
+            await clock.sleep(self.drip_seconds)
+
 
 HttpHandler = Callable[[HttpRequest], MockResponse]
 
@@ -92,9 +101,7 @@ class InProcessTransport(httpx.AsyncBaseTransport):
             raise httpx.RemoteProtocolError("Server disconnected without sending a response.")
 
     async def _faulty_body(self, response: MockResponse) -> AsyncIterator[bytes]:
+        async for part in response.faulty_body(self._clock):
+            yield part
         if response.connection_fault == "cut":
-            yield response.content[: len(response.content) // 2]
             raise httpx.RemoteProtocolError("Peer closed the connection before the body ended.")
-        for byte in response.content:
-            yield bytes([byte])
-            await self._clock.sleep(response.drip_seconds)

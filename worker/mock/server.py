@@ -1,25 +1,18 @@
-"""Serves the mock on loopback. Built on httptools, to cost less CPU than benchmarked clients."""
+"""Serves the mock on loopback, from a thread of its own."""
 
-import asyncio
 import socket
 import ssl
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from http.client import responses as phrases
-from typing import cast
-from urllib.parse import parse_qsl, unquote
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 
-import httptools
+import anyio
+from aiohttp import web
+from anyio.from_thread import start_blocking_portal
 
 from venire.core import Clock
-from venire.mock.exchange import HttpHandler, HttpRequest, MockResponse
-
-if sys.platform == "win32":
-    from asyncio import new_event_loop
-else:
-    from uvloop import new_event_loop
+from venire.mock.exchange import HttpHandler, HttpRequest
 
 BACKLOG = 4096
 
@@ -30,117 +23,50 @@ def serve(
 ) -> Iterator[str]:
     listener = socket.create_server(("127.0.0.1", port), backlog=BACKLOG)
     url = f"{'https' if tls else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
-    loop, stop = new_event_loop(), asyncio.Event()
-    sockets: set[asyncio.Transport] = set()
 
-    async def listen() -> None:
-        server = await loop.create_server(
-            lambda: HttpServerProtocol(handle, clock, url, sockets),
-            sock=listener,
-            ssl=tls,
-            backlog=BACKLOG,
-        )
-        await stop.wait()
-        server.close()
-        for left_open in list(sockets):
-            left_open.abort()
-
-    def run() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(listen())
-
-    thread = threading.Thread(target=run, name="venire-mock", daemon=True)
-    thread.start()
-    try:
-        yield url
-    finally:
-        loop.call_soon_threadsafe(stop.set)
-        thread.join()
-
-
-class HttpServerProtocol(asyncio.Protocol):
-    """One request at a time. The parser calls the `on_` methods."""
-
-    def __init__(
-        self, handle: HttpHandler, clock: Clock, url: str, sockets: set[asyncio.Transport]
-    ) -> None:
-        self._handle = handle
-        self._clock = clock
-        self._url = url
-        self._sockets = sockets
-        self._parser = httptools.HttpRequestParser(self)
-        self._replying: asyncio.Task[None] | None = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket = cast(asyncio.Transport, transport)
-        self._sockets.add(self._socket)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._sockets.discard(self._socket)
-        if self._replying:
-            # Not at once: a task cancelled before its first step would skip its `finally`.
-            self._replying.get_loop().call_soon(self._replying.cancel)
-
-    def data_received(self, data: bytes) -> None:
+    @asynccontextmanager
+    async def listening() -> AsyncIterator[None]:
+        reply = partial(_reply, handle, clock, url)
+        server = web.Server(reply, handler_cancellation=True, access_log=None)
+        runner = web.ServerRunner(server, shutdown_timeout=0.01)  # a hung call is not waited for
+        await runner.setup()
         try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserCallbackError:
-            raise  # a script's own error, which the loop logs
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._socket.close()
-
-    def on_message_begin(self) -> None:
-        self._target = b""
-        self._headers: dict[str, str] = {}
-        self._chunks: list[bytes] = []
-
-    def on_url(self, part: bytes) -> None:
-        self._target += part
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode().lower()] = value.decode("latin-1")
-
-    def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-
-    def on_message_complete(self) -> None:
-        method, content = self._parser.get_method().decode(), b"".join(self._chunks)
-        path, _, query = self._target.decode("latin-1").partition("?")
-        parameters = dict(parse_qsl(query)) if query else {}
-        incoming = HttpRequest(method, self._url, unquote(path), parameters, self._headers, content)
-        response, keep_alive = self._handle(incoming), self._parser.should_keep_alive()
-        self._replying = asyncio.create_task(self._reply(response, keep_alive))
-
-    async def _reply(self, response: MockResponse, keep_alive: bool) -> None:
-        try:
-            if response.delay:
-                await self._clock.sleep(response.delay)
-            if response.connection_fault == "hang":
-                await asyncio.Event().wait()
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+            yield
         finally:
-            response.done()
-        if self._socket.is_closing():
-            return
-        # An open connection cannot be refused, so connect_error drops it, as disconnect does.
-        match response.connection_fault:
-            case None:
-                self._socket.write(_head(response) + response.content)
-            case "cut":
-                self._socket.write(_head(response) + response.content[: len(response.content) // 2])
-            case "drip":
-                await self._drip(response)
-        if not keep_alive or response.connection_fault not in (None, "drip"):
-            self._socket.close()
+            await runner.cleanup()
 
-    async def _drip(self, response: MockResponse) -> None:
-        self._socket.write(_head(response))
-        for byte in response.content:
-            await self._clock.sleep(response.drip_seconds)
-            if not self._socket.is_closing():
-                self._socket.write(bytes([byte]))
+    with (
+        start_blocking_portal(backend_options={"use_uvloop": sys.platform != "win32"}) as portal,
+        portal.wrap_async_context_manager(listening()),
+    ):
+        yield url
 
 
-def _head(response: MockResponse) -> bytes:
-    fields = "".join(f"{name}: {value}\r\n" for name, value in response.headers.items())
-    status = f"HTTP/1.1 {response.status} {phrases.get(response.status, 'Error')}"
-    return f"{status}\r\n{fields}content-length: {len(response.content)}\r\n\r\n".encode()
+async def _reply(
+    handle: HttpHandler, clock: Clock, origin: str, request: web.BaseRequest
+) -> web.StreamResponse:
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    content = await request.content.read()
+    response = handle(
+        HttpRequest(request.method, origin, request.path, request.query, headers, content)
+    )
+    try:
+        if response.delay:
+            await clock.sleep(response.delay)
+        if response.connection_fault == "hang":
+            await anyio.sleep_forever()
+    finally:
+        response.done()
+    if not response.connection_fault:
+        return web.Response(status=response.status, headers=response.headers, body=response.content)
+    stream = web.StreamResponse(status=response.status, headers=response.headers)
+    stream.content_length = len(response.content)
+    if response.connection_fault in ("cut", "drip"):
+        await stream.prepare(request)
+        async for part in response.faulty_body(clock):
+            await stream.write(part)
+    # An open connection cannot be refused, so connect_error drops it, as disconnect does.
+    if response.connection_fault != "drip":
+        request.protocol.force_close()
+    return stream
