@@ -1,6 +1,6 @@
 """The mock's HTTP requests and responses, and an httpx transport that needs no socket."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import anyio
@@ -47,6 +47,10 @@ HttpHandler = Callable[[HttpRequest], MockResponse]
 
 def json_response(body: object, status: int = 200) -> MockResponse:
     return MockResponse(status, msgspec.json.encode(body), {"content-type": "application/json"})
+
+
+def json_lines(lines: Iterable[Json]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(list(lines))
 
 
 class Rejection(Exception):

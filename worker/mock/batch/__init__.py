@@ -1,10 +1,8 @@
-"""The half-price batch APIs: each vendor's routes in its own file, over one set of jobs."""
+"""The half-price batch APIs: each vendor's routes, over one set of jobs."""
 
-from venire.mock.batch.anthropic import AnthropicBatchRoutes
-from venire.mock.batch.gemini import GeminiBatchRoutes
+from venire.mock.batch.files import MistralBatchRoutes, OpenAIBatchRoutes
+from venire.mock.batch.inline import AnthropicBatchRoutes, GeminiBatchRoutes
 from venire.mock.batch.jobs import BatchRoutes, MockBatches
-from venire.mock.batch.mistral import MistralBatchRoutes
-from venire.mock.batch.openai import OpenAIBatchRoutes
 
 ROUTES: dict[str, type[BatchRoutes]] = {
     "anthropic": AnthropicBatchRoutes,

@@ -2,12 +2,10 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import ClassVar, Literal
-
-import msgspec
 
 from venire.mock.backend import MALFORMED, Backend, error_response, malformed, with_connection_fault
 from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
@@ -167,6 +165,12 @@ class BatchRoutes:
             return MockResponse(200, result, {"content-type": "application/octet-stream"})
         return json_response(result)
 
+    def describe(self, job: MockBatch) -> Json:
+        raise NotImplementedError
+
+    def get(self, job_id: str) -> Json:
+        return self.describe(self.find(job_id))
+
     def open(self, job_id: str, items: list[MockItem], hours: float, fields: Json) -> MockBatch:
         job = MockBatch(
             job_id, self.vendor, self.incoming, items, self.now, self.now + hours * HOUR, fields
@@ -195,6 +199,14 @@ class BatchRoutes:
         start = jobs.index(self.find(job_id)) + 1 if job_id else 0
         return jobs[start : start + size], start + size < len(jobs)
 
+    def listing(self, after: str, most: int) -> Json:
+        """A page as Anthropic and OpenAI give it. `after` names the cursor's parameter."""
+        size = self.page_size("limit", 20, most)
+        jobs, more = self.page_after(self.incoming.query.get(after), size)
+        first, last = (jobs[0].id, jobs[-1].id) if jobs else (None, None)
+        data = list(map(self.describe, jobs))
+        return {"data": data, "first_id": first, "last_id": last, "has_more": more}
+
     def check_size(self, status: int) -> None:
         most = min(self.max_bytes, self.batches.max_bytes or self.max_bytes)
         if len(self.incoming.content) > most:
@@ -210,15 +222,6 @@ class BatchRoutes:
             raise Rejection(429, "Enqueued token limit reached.", code="token_limit_exceeded")
         if len({item.id for item in items}) < len(items):
             raise Rejection(400, "Each custom_id must be unique.", code="duplicate_custom_id")
-
-
-def listing(entries: list[Json], more: bool) -> Json:
-    ids = [entry["id"] for entry in entries] or [None]
-    return {"data": entries, "first_id": ids[0], "last_id": ids[-1], "has_more": more}
-
-
-def json_lines(lines: Iterable[Json]) -> bytes:
-    return msgspec.json.Encoder().encode_lines(list(lines))
 
 
 def timestamp(seconds: float | None) -> datetime | None:
