@@ -73,7 +73,8 @@ def test_the_dependencies_are_exactly_what_the_source_imports():
                 imported.add(getattr(node, "module", node.names[0].name).partition(".")[0])
     outside = imported - sys.stdlib_module_names - {"venire"}
     used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside}
-    assert used - optional == required - {"httptools"}  # uvicorn parses faster with it
+    loaded_for_us = {"httptools", "uvloop"}  # by uvicorn and anyio
+    assert used - optional == required - loaded_for_us
 
 
 def from_wheel(checkout, wheel, folder):
