@@ -25,13 +25,9 @@ class Stage:
     min_margin: float = 0.0  # above 0, a verdict with no margin settles nothing
 
     def __post_init__(self) -> None:
-        if not self.name:
-            raise SetupError("Each stage of a cascade needs a name.")
         if self.settles is not None and not (self.settles and set(self.settles) <= self._choices):
             choices = ", ".join(sorted(self._choices))
             raise SetupError(f"Stage `{self.name}` must settle one or more of: {choices}.")
-        if not 0 <= self.min_margin <= 1:
-            raise SetupError(f"The least margin of stage `{self.name}` must be from 0 to 1.")
 
     @property
     def _choices(self) -> set[str]:
@@ -90,12 +86,6 @@ def _at(slot: Slot, stage: str | None) -> Slot:
 
 def cascade(stages: Sequence[Stage]) -> Judge:
     """Try each stage in turn until one settles the record. The last decides all that is left."""
-    if len(stages) < 2:
-        raise SetupError("A cascade needs two or more stages. For one, use that judge itself.")
-    if len({stage.name for stage in stages}) < len(stages):
-        raise SetupError("Two stages of a cascade have the same name. Rename one.")
     if len({stage.judge.kind == "pairwise" for stage in stages}) > 1:
         raise SetupError("Either every stage of a cascade is `pairwise`, or none is.")
-    if any(isinstance(stage.judge, Cascade) for stage in stages):
-        raise SetupError("A stage cannot itself be a cascade. List its stages in the outer one.")
     return Cascade(stages)

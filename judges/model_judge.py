@@ -16,7 +16,6 @@ from venire.judges.voting import Majority, Sample, Voter
 from venire.transports import Call, Reply, Seat
 
 DEFAULT_CONTEXT_TOKENS = 100_000
-MAX_SAMPLES = 99
 
 
 class ModelJudge:
@@ -30,10 +29,6 @@ class ModelJudge:
         max_chars: int | None,
         early_stop: bool = False,
     ) -> None:
-        if not 1 <= k <= MAX_SAMPLES:
-            raise SetupError(f"`self_consistency_k` must be from 1 to {MAX_SAMPLES}, not {k}.")
-        if max_chars is not None and max_chars < 1:
-            raise SetupError(f"The characters to keep must be 1 or more, not {max_chars}.")
         self.kind = method.kind
         self.seats = tuple(seats)
         self.identity = {
@@ -140,8 +135,6 @@ def panel(
 
     With `early_stop` they are asked in the order given, so pass the cheapest first.
     """
-    if len(seats) < 2:
-        raise SetupError("A panel needs several seats. For one, use a single judge.")
     if len({seat.model for seat in seats}) < len(seats):
         raise SetupError("A panel has the same model twice. Give each seat its own.")
     return ModelJudge(method, seats, k, max_chars, early_stop)
@@ -149,6 +142,4 @@ def panel(
 
 def sidecar(seat: Seat, *, threshold: float = 0.5, max_chars: int | None = None) -> Judge:
     """A service that scores a response from 0 to 1. `threshold` or more passes."""
-    if seat.provider != "sidecar":
-        raise SetupError('A sidecar scorer needs a seat whose provider is "sidecar".')
     return ModelJudge(Scorer(threshold), (seat,), 1, max_chars)

@@ -1,7 +1,6 @@
 """The evaluators that are known by id: built in, or installed as entry points."""
 
 from collections.abc import Callable, Mapping
-from difflib import get_close_matches
 from typing import Any
 
 import msgspec
@@ -62,16 +61,12 @@ def _installed() -> dict[str, Any]:
 
 
 def _load(name: str) -> Callable[..., object]:
-    installed = _installed()
-    if name not in installed:
-        nearest = get_close_matches(name, [*CHECKS, *installed], n=1)
-        hint = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of {', '.join(CHECKS)}."
-        raise SetupError(f"No code check has the id `{name}`. {hint}")
+    point = _installed()[name]
     try:
-        function: Callable[..., object] = installed[name].load()
+        function: Callable[..., object] = point.load()
     except Exception as error:
         raise SetupError(
-            f"The check `{name}` could not be loaded from {installed[name].value} "
+            f"The check `{name}` could not be loaded from {point.value} "
             f"({type(error).__name__}: {error}). Repair or reinstall its package."
         ) from None
     return function

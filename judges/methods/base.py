@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
-from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
 from venire.judges.record import Record
@@ -67,14 +66,6 @@ def instruct(task: str, key: str, shape: str, schema: Mapping[str, Any]) -> Inst
         "additionalProperties": False,
     }
     return Instructions(text, whole)
-
-
-def wording(criteria: str | None, default: str) -> str:
-    if criteria is None:
-        return default
-    if not criteria.strip():
-        raise SetupError("`criteria` is empty. Write the question in plain words, or remove it.")
-    return criteria.strip()
 
 
 def margin_of(ballot: Ballot) -> float | None:

@@ -3,7 +3,7 @@
 from typing import cast
 
 from venire.judges import replies
-from venire.judges.methods.base import Method, Order, instruct, margin_of, wording
+from venire.judges.methods.base import Method, Order, instruct, margin_of
 from venire.judges.protocol import Ballot, Slot, Verdict, Vote, Winner
 from venire.judges.record import Record
 from venire.judges.sections import Section, conversation
@@ -63,7 +63,7 @@ class Pair(Method):
 
 def pairwise(criteria: str | None = None) -> Method:
     """`pairwise`: is `response_a` or `response_b` better? `pass` means that a won."""
-    question = wording(criteria, BETTER_ANSWER)
+    question = criteria or BETTER_ANSWER
     task = (
         "Compare two AI responses, A and B, to the same conversation. Their order and length "
         "say nothing of their quality. Call a tie only if neither is better by the criteria.\n\n"

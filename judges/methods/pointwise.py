@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of
 from venire.judges.methods.sidecar import read_score
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.transports import Instructions, Reply
@@ -63,7 +63,7 @@ def ask_pass(task: str) -> Instructions:
 
 def pointwise(criteria: str | None = None) -> Method:
     """`pointwise-bool`: does the response meet the criteria? By default, is the task done?"""
-    question = wording(criteria, TASK_COMPLETION)
+    question = criteria or TASK_COMPLETION
     task = f"Grade {THE_RESPONSE} {PASSES}\n\nCriteria: {question}"
     needs = ("response", "prompt") if criteria is None else ("response",)
     return PassFail({"method": "pointwise-bool", "criteria": question}, ask_pass(task), needs)

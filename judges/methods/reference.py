@@ -1,6 +1,6 @@
 """Pass or fail, against the record's reference answer."""
 
-from venire.judges.methods.base import THE_RESPONSE, Method, Order, wording
+from venire.judges.methods.base import THE_RESPONSE, Method, Order
 from venire.judges.methods.pointwise import PASSES, PassFail, ask_pass
 from venire.judges.record import Record
 from venire.judges.sections import Section, answer, conversation, references
@@ -20,7 +20,7 @@ class AgainstReference(PassFail):
 
 def reference(criteria: str | None = None) -> Method:
     """`reference`: does the response agree with the record's `reference`, or any of a list?"""
-    question = wording(criteria, SAME_ANSWER)
+    question = criteria or SAME_ANSWER
     task = (
         f"Grade {THE_RESPONSE} The assistant did not see the `reference`. Take that as correct, "
         "even over your own knowledge; where it gives several answers, any one will do. "

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from venire.core import SetupError
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of, wording
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of
 from venire.judges.protocol import Ballot, Verdict, Vote
-
-_NEEDS = ("prompt", "context")
 
 
 @dataclass(frozen=True)
@@ -19,20 +16,6 @@ class Rubric:
     levels: Mapping[int, str]
     threshold: int
     needs: tuple[str, ...] = ()  # of "prompt" and "context"; the response is always needed
-
-    def __post_init__(self) -> None:
-        wording(self.criteria, "")
-        if len(self.levels) < 2 or any(type(level) is not int for level in self.levels):
-            raise SetupError("A rubric needs two or more `levels`, each a whole number.")
-        if not all(text.strip() for text in self.levels.values()):
-            raise SetupError("Describe each of a rubric's `levels`: one of them is empty.")
-        if not min(self.levels) < self.threshold <= max(self.levels):
-            raise SetupError(
-                f"A rubric's threshold is the lowest score that passes, so it must be above "
-                f"{min(self.levels)} and at most {max(self.levels)}, not {self.threshold}."
-            )
-        if not set(self.needs) <= set(_NEEDS):
-            raise SetupError(f"A rubric's `needs` may only name {' and '.join(_NEEDS)}.")
 
 
 RUBRICS: Mapping[str, Rubric] = {
@@ -139,8 +122,4 @@ class Graded(Method):
 
 def rubric(scale: Rubric | str) -> Method:
     """`pointwise-rubric`: a score on your own `Rubric`, or on one of `RUBRICS` by id."""
-    if not isinstance(scale, str):
-        return Graded(scale)
-    if scale not in RUBRICS:
-        raise SetupError(f"No rubric is built in as `{scale}`. Use one of {', '.join(RUBRICS)}.")
-    return Graded(RUBRICS[scale])
+    return Graded(RUBRICS[scale] if isinstance(scale, str) else scale)

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.methods.base import Method, Order
 from venire.judges.protocol import Ballot, Verdict, Vote
@@ -51,8 +50,6 @@ class Scorer(Method):
     key = "score"
 
     def __init__(self, threshold: float) -> None:
-        if not 0 <= threshold <= 1:
-            raise SetupError(f"A sidecar's `threshold` must be from 0 to 1, not {threshold}.")
         self.threshold = float(threshold)
         terms = {"method": "score", "threshold": self.threshold}
         super().__init__(terms, Instructions(JUDGE_MARK, {}), ("response",))

@@ -108,7 +108,6 @@ def test_expected_final_state(params, reference, state, expected):
 @pytest.mark.parametrize(
     ("name", "params", "words"),
     [
-        ("code-regx", {}, "Did you mean `code-regex`"),
         ("code-regex", {"patern": "a"}, "It takes: pattern, must_match"),
         ("code-regex", {"pattern": "(?=a)"}, "look-around"),
         ("code-acceptable-set", {"values": []}, "values"),

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from pydantic import ValidationError
 
 from judges.bench import RECORD, calls, run, seat, verdict
 from venire import judges
-from venire.core import SetupError
+from venire.config.schema.evaluators import RubricBlock
 from venire.judges import Record, Rubric, ToolCall, Turn, judge, sections
 from venire.transports import JUDGE_MARK
 
@@ -131,8 +132,10 @@ def test_a_rubric_shows_its_levels_and_scales_its_score():
     ],
 )
 def test_a_rubric_that_cannot_work_is_refused(change):
-    with pytest.raises(SetupError):
-        Rubric(**{"criteria": "Warm?", "levels": {1: "No", 2: "Yes"}, "threshold": 2} | change)
+    sound = {"criteria": "Warm?", "levels": {1: "No", 2: "Yes"}, "threshold": 2}
+    RubricBlock(id="warmth", **sound)
+    with pytest.raises(ValidationError):
+        RubricBlock(id="warmth", **sound | change)
 
 
 @pytest.mark.parametrize(

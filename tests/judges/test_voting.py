@@ -189,10 +189,7 @@ def test_a_record_too_long_for_the_cheap_stage_goes_on():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: judge(BOOL, seat(), k=0),
         lambda: panel(BOOL, [seat(), seat(), seat("other")]),
-        lambda: cascade([DEAR]),
-        lambda: cascade([DEAR, DEAR]),
         lambda: cascade([EXACT, Stage("pair", judge(PAIR, seat()))]),
         lambda: Stage("s", DEAR.judge, settles=["tie"]),
     ],

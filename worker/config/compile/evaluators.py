@@ -10,7 +10,7 @@ from venire.config.compile.egress import EgressAudit
 from venire.config.compile.panels import panel_seats
 from venire.config.compile.rules import check_unique
 from venire.config.compile.seats import SeatCompiler
-from venire.config.problems import Abandoned, Findings, KeyPath, compile_each, suggest
+from venire.config.problems import Findings, KeyPath, compile_each, suggest
 from venire.config.schema.evaluators import (
     CascadeBlock,
     EvaluatorBlock,
@@ -161,7 +161,7 @@ class _EvaluatorCompiler:
         return judges.sidecar(seat, threshold=block.threshold, max_chars=_max_chars(block))
 
     def _cascade(self, block: CascadeBlock, at: KeyPath) -> Judge:
-        unique = check_unique(block.stages, at, self.findings)
+        check_unique(block.stages, at, self.findings)
 
         def compile_stage(stage: StageBlock, at: KeyPath) -> judges.Stage:
             self._check_settling(stage, at, last=at[-1] == len(block.stages) - 1)
@@ -170,8 +170,6 @@ class _EvaluatorCompiler:
                 return judges.Stage(stage.id, judge, stage.settles, stage.min_margin)
 
         stages = compile_each(block.stages, at, compile_stage)
-        if not unique:
-            raise Abandoned
         with self.findings.catching(at):
             return judges.cascade(stages)
 

@@ -24,13 +24,12 @@ def check_settings(settings: Settings, findings: Findings) -> None:
 
 def check_unique(
     entries: Sequence[Grader | RubricBlock | Detector], at: KeyPath, findings: Findings
-) -> bool:
+) -> None:
     seen: dict[str, int] = {}
     for index, entry in enumerate(entries):
         if (first := seen.setdefault(entry.id, index)) != index:
             message = f"Repeats the id of {at[-1]}[{first}]. Give each its own."
             findings.error((*at, index, "id"), message)
-    return len(seen) == len(entries)
 
 
 def _caps(settings: Settings, findings: Findings) -> None:

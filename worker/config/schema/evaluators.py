@@ -21,8 +21,7 @@ from venire.config.schema.values import (
     Verdicts,
     duration,
 )
-from venire.core import SetupError
-from venire.judges import METHODS, Rubric
+from venire.judges import METHODS
 from venire.transports.providers import ProviderName
 
 if TYPE_CHECKING:
@@ -58,11 +57,12 @@ class RubricBlock(Block):
     @field_validator("threshold")
     @classmethod
     def _within_levels(cls, threshold: int, info: ValidationInfo) -> int:
-        if {"criteria", "levels"} <= info.data.keys():
-            try:
-                Rubric(info.data["criteria"], info.data["levels"], threshold)
-            except SetupError as error:
-                raise ValueError(str(error)) from None
+        levels = info.data.get("levels")
+        if levels and not min(levels) < threshold <= max(levels):
+            raise ValueError(
+                "A rubric's threshold is the lowest score that passes, so it must be above "
+                f"{min(levels)} and at most {max(levels)}, not {threshold}."
+            )
         return threshold
 
 

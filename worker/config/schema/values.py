@@ -6,8 +6,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from venire.judges.model_judge import MAX_SAMPLES
-
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
 _ENV_NAME = "[A-Z_][A-Z0-9_]*"
@@ -130,5 +128,5 @@ Probability = Annotated[float, Field(gt=0, lt=1, allow_inf_nan=False), _number]
 Kappa = Annotated[float, Field(ge=0.5, le=1, allow_inf_nan=False), _number]
 Count = Annotated[int, Field(ge=1, le=10**12), _number]
 CalibrationRows = Annotated[int, Field(ge=50, le=10**12), _number]
-Samples = Annotated[int, Field(ge=1, le=MAX_SAMPLES), _number]
+Samples = Annotated[int, Field(ge=1, le=99), _number]
 Level = Annotated[int, Field(ge=-1000, le=1000), _number]
