@@ -36,6 +36,10 @@ class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return ("response",)
 
     def build(self) -> Test:
+        """Override this to prepare something once, or else just `test`."""
+        return self.test
+
+    def test(self, record: Record) -> Result:
         raise NotImplementedError
 
 

@@ -12,15 +12,12 @@ from venire.judges.record import Record, ToolCall
 
 
 class ValidJson(Params, frozen=True):
-    def build(self) -> Test:
-        def test(record: Record) -> Result:
-            try:
-                msgspec.json.decode(record.response or "", type=msgspec.Raw)
-            except msgspec.DecodeError as error:
-                return False, f"The response is not JSON: {error}"
-            return True
-
-        return test
+    def test(self, record: Record) -> Result:
+        try:
+            msgspec.json.decode(record.response or "", type=msgspec.Raw)
+        except msgspec.DecodeError as error:
+            return False, f"The response is not JSON: {error}"
+        return True
 
 
 class JsonSchema(Params, frozen=True):
@@ -96,10 +93,7 @@ class ToolCalls(Params, frozen=True):
     def needs(self) -> Sequence[str]:
         return ("response", "reference") if self.expected is None else ("response",)
 
-    def build(self) -> Test:
-        return self._test
-
-    def _test(self, record: Record) -> Result:
+    def test(self, record: Record) -> Result:
         listed = _calls_in(record.reference) if self.expected is None else self.expected
         wanted = [ExpectedCall(call) if isinstance(call, str) else call for call in listed]
         made = _calls_since_the_request(record)
@@ -159,13 +153,10 @@ class FinalState(Params, frozen=True):
     def needs(self) -> Sequence[str]:
         return ("state", "reference") if self.expected is None else ("state",)
 
-    def build(self) -> Test:
-        def test(record: Record) -> Result:
-            expected = record.reference if self.expected is None else self.expected
-            path = difference(_parsed(expected), _parsed(record.state), self.exact)
-            return path is None or (False, f"The final state is not as expected at ${path}.")
-
-        return test
+    def test(self, record: Record) -> Result:
+        expected = record.reference if self.expected is None else self.expected
+        path = difference(_parsed(expected), _parsed(record.state), self.exact)
+        return path is None or (False, f"The final state is not as expected at ${path}.")
 
 
 def _parsed(value: Any) -> Any:

@@ -37,13 +37,10 @@ def normalise(text: str) -> str:
 class NonEmpty(Params, frozen=True):
     reads_tool_calls = True
 
-    def build(self) -> Test:
-        def test(record: Record) -> Result:
-            if record.tool_calls or (record.response or "").strip():
-                return True
-            return False, "The response is empty."
-
-        return test
+    def test(self, record: Record) -> Result:
+        if record.tool_calls or (record.response or "").strip():
+            return True
+        return False, "The response is empty."
 
 
 class ExactMatch(Params, frozen=True):
@@ -99,14 +96,11 @@ def label_passes(label: str) -> bool | None:
 
 
 class HumanLabel(Params, frozen=True):
-    def build(self) -> Test:
-        def test(record: Record) -> Result:
-            passed = label_passes(record.response or "")
-            if passed is None:
-                raise VenireError("The label is neither a pass nor a fail. Write pass or fail.")
-            return passed
-
-        return test
+    def test(self, record: Record) -> Result:
+        passed = label_passes(record.response or "")
+        if passed is None:
+            raise VenireError("The label is neither a pass nor a fail. Write pass or fail.")
+        return passed
 
 
 class Regex(Params, frozen=True):

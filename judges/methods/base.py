@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from venire.judges import replies
 from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import FENCE_RULE, Section, answer, conversation
+from venire.judges.sections import FENCE_RULE, Section, answer, conversation, references
 from venire.transports import JUDGE_MARK, Instructions, Reply
 
 Order = Literal["ab", "ba"] | None
@@ -23,6 +23,7 @@ class Method(ABC):
     kind: ClassVar[Kind]
     key: ClassVar[str]  # of the verdict in a reply
     orders: ClassVar[tuple[Order, ...]] = (None,)
+    shows_references: ClassVar[bool] = False
 
     def __init__(
         self, terms: Mapping[str, Any], instructions: Instructions, needs: Sequence[str]
@@ -32,7 +33,8 @@ class Method(ABC):
         self.needs = needs
 
     def sections(self, record: Record, order: Order) -> list[Section]:
-        return conversation(record) + answer(record)
+        accepted = references(record) if self.shows_references else ()
+        return conversation(record) + [("reference", text) for text in accepted] + answer(record)
 
     def read(self, reply: Reply, material: str = "") -> Vote:
         return replies.read(reply, self.key, self.vote, material)
@@ -66,6 +68,14 @@ def instruct(task: str, key: str, shape: str, schema: Mapping[str, Any]) -> Inst
         "additionalProperties": False,
     }
     return Instructions(text, whole)
+
+
+def scored(
+    ballots: tuple[Ballot, ...], passed: bool, value: float, score: int | None = None
+) -> Verdict:
+    """The verdict of a method that asks once."""
+    reason, margin = ballots[0].reason, margin_of(ballots[0])
+    return Verdict("scored", None, passed, value, None, score, reason, ballots, margin)
 
 
 def margin_of(ballot: Ballot) -> float | None:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored
 from venire.judges.methods.sidecar import read_score
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.transports import Instructions, Reply
@@ -45,16 +45,8 @@ class PassFail(Method):
         return Vote(score >= 0.5, reason, confidence=max(score, 1 - score))
 
     def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
-        ballot = ballots[0]
-        passed = bool(ballot.verdict)
-        return Verdict(
-            "scored",
-            passed=passed,
-            value=float(passed),
-            reason=ballot.reason,
-            votes=ballots,
-            margin=margin_of(ballot),
-        )
+        passed = bool(ballots[0].verdict)
+        return scored(ballots, passed, float(passed))
 
 
 def ask_pass(task: str) -> Instructions:

@@ -1,9 +1,7 @@
 """Pass or fail, against the record's reference answer."""
 
-from venire.judges.methods.base import THE_RESPONSE, Method, Order
+from venire.judges.methods.base import THE_RESPONSE, Method
 from venire.judges.methods.pointwise import PASSES, PassFail, ask_pass
-from venire.judges.record import Record
-from venire.judges.sections import Section, answer, conversation, references
 
 SAME_ANSWER = (
     "The response gives the same answer as the reference, in any wording or format. Other names "
@@ -13,9 +11,7 @@ SAME_ANSWER = (
 
 
 class AgainstReference(PassFail):
-    def sections(self, record: Record, order: Order) -> list[Section]:
-        accepted = [("reference", text) for text in references(record)]
-        return conversation(record) + accepted + answer(record)
+    shows_references = True
 
 
 def reference(criteria: str | None = None) -> Method:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, margin_of
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored
 from venire.judges.protocol import Ballot, Verdict, Vote
 
 
@@ -109,15 +109,8 @@ class Graded(Method):
 
     def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
         score = int(ballots[0].verdict or 0)
-        return Verdict(
-            "scored",
-            passed=score >= self.threshold,
-            value=(score - self.levels[0]) / (self.levels[-1] - self.levels[0]),
-            score=score,
-            reason=ballots[0].reason,
-            votes=ballots,
-            margin=margin_of(ballots[0]),
-        )
+        value = (score - self.levels[0]) / (self.levels[-1] - self.levels[0])
+        return scored(ballots, score >= self.threshold, value, score)
 
 
 def rubric(scale: Rubric | str) -> Method:

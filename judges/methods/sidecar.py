@@ -6,10 +6,9 @@ from typing import Any
 import msgspec
 
 from venire.judges import replies
-from venire.judges.methods.base import Method, Order
+from venire.judges.methods.base import Method, scored
 from venire.judges.protocol import Ballot, Verdict, Vote
-from venire.judges.record import Record
-from venire.judges.sections import TURNS, Section, answer, conversation, references
+from venire.judges.sections import TURNS, Section
 from venire.transports import JUDGE_MARK, Instructions
 
 _LISTS = {"reference": "references", "response tool call": "tool_calls"}
@@ -48,15 +47,12 @@ class Scorer(Method):
 
     kind = "bool"
     key = "score"
+    shows_references = True
 
     def __init__(self, threshold: float) -> None:
         self.threshold = float(threshold)
         terms = {"method": "score", "threshold": self.threshold}
         super().__init__(terms, Instructions(JUDGE_MARK, {}), ("response",))
-
-    def sections(self, record: Record, order: Order) -> list[Section]:
-        accepted = [("reference", text) for text in references(record)]
-        return conversation(record) + accepted + answer(record)
 
     def vote(self, fields: replies.Fields) -> Vote:
         score = read_score(fields)
@@ -67,11 +63,5 @@ class Scorer(Method):
         score = float(ballots[0].verdict or 0)
         passed = score >= self.threshold
         reach = 1 - self.threshold if passed else self.threshold
-        return Verdict(
-            "scored",
-            passed=passed,
-            value=score,
-            reason=ballots[0].reason,
-            votes=ballots,
-            margin=abs(score - self.threshold) / reach if reach else 1.0,
-        )
+        margin = abs(score - self.threshold) / reach if reach else 1.0
+        return msgspec.structs.replace(scored(ballots, passed, score), margin=margin)

@@ -102,12 +102,10 @@ def _votes(ballots: Sequence[Ballot]) -> tuple[tuple[Slot, Vote], ...]:
     votes = []
     for ballot in ballots:
         verdict = ballot.verdict
-        order: Literal["ab", "ba"] | None = None
-        if ballot.order:
-            order = "ab" if ballot.order == "ab" else "ba"
+        if order := ballot.order:
             verdict = {order[0]: "A", order[1]: "B"}.get(str(verdict), verdict)
         vote = Vote(verdict, cause=ballot.cause, confidence=ballot.confidence)
-        votes.append((Slot(ballot.model, order, ballot.sample), vote))
+        votes.append((ballot.slot._replace(stage=None), vote))
     return tuple(votes)
 
 
