@@ -9,8 +9,6 @@ from venire.budget import to_nanos
 from venire.config.schema.block import Block
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.stats.promotion import PromotionRules
-from venire.evidence.validation.assessment import rules_of
 from venire.judges import Record, Verdict
 from venire.plan import Capture, Where
 from venire.transports import Usage
@@ -54,7 +52,9 @@ def test_every_egress_path_is_listed(load):
 def test_absent_keys_take_their_defaults(parse):
     config = parse(judged(), validation={"auto_validate": {"interval": "0s"}})
     evals = config.settings.evals
-    assert rules_of(evals.validation) == PromotionRules()
+    rules = evals.validation
+    assert (rules.min_labels, rules.min_labels_per_class) == (50, 10)
+    assert (rules.max_flip_rate, rules.require_iaa) == (0.3, False)
     assert (evals.validation.min_kappa, evals.validation.gold_sources) == (0.5, ("outcomes",))
     assert (evals.validation.auto_validate.interval, evals.pacing.enabled) == (24 * 3600, True)
     assert config.plan.evaluators[0].judge.seats[0].timeout == 60

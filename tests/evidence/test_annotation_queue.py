@@ -11,11 +11,10 @@ from serving import bearer, in_process, until
 from support import JUDGE, judge, rows, settings
 
 from venire.config.schema.settings import Validation
-from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.judge_version import JudgeVersion, why_due
 from venire.evidence.labels import annotation_queue
 from venire.evidence.labels.gold import gold_set
 from venire.evidence.validation import assessment
-from venire.evidence.validation.auto_validate import why_due
 from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
 from venire.store.evidence.promotions import promoted_segments, validations

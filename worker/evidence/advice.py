@@ -60,34 +60,29 @@ class Advice:
     trace: tuple[RuleTrace, ...]
 
 
-@dataclass(frozen=True, slots=True)
 class _Rule:
-    name: str
-    answer: str
-    when: Mapping[str, str]  # for each question, the answers that match, separated by spaces
-
-
-def _rule(name: str, answer: str, **when: str) -> _Rule:
-    return _Rule(name, answer, when)
+    def __init__(self, name: str, answer: str, **when: str) -> None:
+        self.name, self.answer = name, answer
+        self.when = when  # for each question, the answers that match, separated by spaces
 
 
 _EVALUATOR_RULES = (
-    _rule("E1", CODE, oracle="reference"),
-    _rule("E2", CODE, oracle="acceptable-set"),
-    _rule("E3", JUDGE, oracle="rubric", graders="none"),
-    _rule("E4", JUDGE, oracle="rubric", graders="sample"),
-    _rule("E5", HUMAN, oracle="rubric", graders="all"),
-    _rule("E6", EXPERT, oracle="rubric", graders="expert"),
-    _rule("E7", TRAJECTORY, oracle="tool-calls"),
-    _rule("E8", TRAJECTORY, oracle="final-state"),
-    _rule("E9", EXPERT, oracle="behavior", graders="sample all expert"),
+    _Rule("E1", CODE, oracle="reference"),
+    _Rule("E2", CODE, oracle="acceptable-set"),
+    _Rule("E3", JUDGE, oracle="rubric", graders="none"),
+    _Rule("E4", JUDGE, oracle="rubric", graders="sample"),
+    _Rule("E5", HUMAN, oracle="rubric", graders="all"),
+    _Rule("E6", EXPERT, oracle="rubric", graders="expert"),
+    _Rule("E7", TRAJECTORY, oracle="tool-calls"),
+    _Rule("E8", TRAJECTORY, oracle="final-state"),
+    _Rule("E9", EXPERT, oracle="behavior", graders="sample all expert"),
 )
 _METRIC_RULES = (
-    _rule("M1", "paired difference", systems="paired"),
-    _rule("M2", "pass rates with intervals, two-proportion comparison", systems="independent"),
-    _rule("M3", "pass^k", systems="one", attempts="all"),
-    _rule("M4", "pass@k", systems="one", attempts="any"),
-    _rule("M5", "pass rate with an interval", systems="one"),
+    _Rule("M1", "paired difference", systems="paired"),
+    _Rule("M2", "pass rates with intervals, two-proportion comparison", systems="independent"),
+    _Rule("M3", "pass^k", systems="one", attempts="all"),
+    _Rule("M4", "pass@k", systems="one", attempts="any"),
+    _Rule("M5", "pass rate with an interval", systems="one"),
 )
 
 

@@ -1,4 +1,4 @@
-"""The judge version under validation, and the labels that it accepts."""
+"""The judge version under validation, the labels that it accepts, and when a validation is due."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from venire.judges.cascades import Cascade
 from venire.judges.protocol import Kind
 from venire.plan import Evaluator, Plan, means_user_satisfaction
 from venire.store import Database
-from venire.store.evidence.labels import external_judges
+from venire.store.evidence.labels import external_judges, gold_revision
+from venire.store.evidence.promotions import validations
 
 LabelValue = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
 
@@ -117,3 +118,15 @@ def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
         return found[0]
     known = ", ".join(dict.fromkeys(n for it in judges for n in (it.evaluator, it.metric)))
     raise SetupError(f"No judge or metric is called {name[:80]!r}. There are: {known or 'none'}.")
+
+
+def why_due(db: Database, judge: JudgeVersion, settings: Validation) -> str | None:
+    """Why a validation is due, or None. It goes by the store, so no process repeats one."""
+    auto = settings.auto_validate
+    latest = validations(db, judge.key)
+    if not latest or latest[0].settings != judge.fingerprint(settings):
+        return "config"
+    new_labels = gold_revision(db, judge.metric) - latest[0].revision
+    if new_labels >= auto.new_labels_threshold:
+        return "new_labels"
+    return "interval" if db.now - latest[0].validated_at >= auto.interval else None

@@ -12,8 +12,7 @@ import msgspec
 
 from venire.config.schema.settings import Evals
 from venire.core import VenireError
-from venire.evidence.judge_version import judges_of
-from venire.evidence.validation.auto_validate import why_due
+from venire.evidence.judge_version import judges_of, why_due
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline.pipeline import plain_errors

@@ -10,6 +10,10 @@ RNG = np.random.default_rng(0)
 SCORES, NOISE, HOLDOUT = RNG.random(2000), RNG.random(2000), np.arange(2000) % 2 == 1
 
 
+def probability(found, score):
+    return found.bins[np.searchsorted(found.edges, score, side="right")].probability.value
+
+
 def test_bins_are_smoothed_pooled_and_bounded_exactly():
     bins = fit_bins([1, 5, 4, 20], [10, 10, 10, 20], confidence=0.9)
     values = [each.probability.value for each in bins]
@@ -23,7 +27,7 @@ def test_an_overconfident_score_is_corrected():
     labels = SCORES**3 > NOISE
     found = calibrate(SCORES, labels, HOLDOUT, 0.9)
     assert not found.keeps_raw
-    fitted = [found.probability(score).value for score in SCORES[HOLDOUT]]
+    fitted = [probability(found, score) for score in SCORES[HOLDOUT]]
     assert np.abs(fitted - SCORES[HOLDOUT] ** 3).mean() < 0.07  # the raw score is off by 0.25
     assert found.brier == pytest.approx(brier_score_loss(labels[HOLDOUT], fitted))
 
@@ -53,14 +57,14 @@ def test_a_verdict_is_never_taken_for_a_certainty():
     verdicts = np.round(SCORES[:200])
     found = calibrate(verdicts, verdicts > 0, HOLDOUT[:200], 0.9)
     assert found.raw_brier < found.brier
-    assert 0.98 < found.probability(1).value < 1
+    assert 0.98 < probability(found, 1) < 1
     assert [point.observed.value for point in found.reliability] == [0, 1]
 
 
 def test_a_score_that_is_already_right_is_kept():
     found = calibrate(SCORES, SCORES > NOISE, HOLDOUT, 0.9)
     assert found.keeps_raw
-    assert found.probability(0.33).value == 0.33
+    assert all(point.predicted == point.raw for point in found.reliability)
 
 
 def test_each_vote_margin_gets_a_bin():
@@ -73,7 +77,7 @@ def test_each_vote_margin_gets_a_bin():
 
 def test_a_judge_with_one_answer_gets_one_bin():
     found = calibrate(np.ones(2000), NOISE < 0.8, HOLDOUT, 0.9)
-    assert found.probability(1).value == pytest.approx(0.8, abs=0.03)
+    assert probability(found, 1) == pytest.approx(0.8, abs=0.03)
 
 
 def test_a_fit_that_the_holdout_contradicts_is_not_calibrated():

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 
+from venire.config.schema.settings import Validation
 from venire.evidence.stats.agreement import confusion
 from venire.evidence.stats.estimates import Estimate, TooFew
-from venire.evidence.stats.promotion import PromotionRules, decide, false_promotion_level
+from venire.evidence.stats.promotion import decide, false_promotion_level
 
 
 def table(*counts):
     return confusion(np.repeat([1, 1, 0, 0], counts), np.repeat([1, 0, 1, 0], counts))
 
 
-RULES = PromotionRules()
+RULES = Validation()
 GOOD = table(135, 15, 15, 135)
 
 
@@ -64,8 +65,8 @@ def test_each_further_version_must_show_more():
 @pytest.mark.parametrize(
     "obstacle",
     [
-        {"rules": PromotionRules(require_iaa=True)},
-        {"rules": PromotionRules(require_iaa=True), "iaa": TooFew("items", 10, 2)},
+        {"rules": Validation(require_iaa=True)},
+        {"rules": Validation(require_iaa=True), "iaa": TooFew("items", 10, 2)},
         {"iaa": Estimate(0.3, 0.2, 0.4)},
         {"flip_rate": Estimate(0.5, 0.4, 0.6)},
     ],
@@ -90,12 +91,12 @@ def test_old_labels_neither_hide_a_judge_gone_bad_nor_bring_it_back():
 
 
 def test_the_configured_minimums_and_ceiling_apply():
-    assert decide(table(20, 0, 0, 20), PromotionRules(min_labels=30)).promoted
-    assert decide(GOOD, PromotionRules(min_labels=400)).more_labels == 100
-    assert "need 200, have 150" in decide(GOOD, PromotionRules(min_labels_per_class=200)).reasons[0]
+    assert decide(table(20, 0, 0, 20), Validation(min_labels=30)).promoted
+    assert decide(GOOD, Validation(min_labels=400)).more_labels == 100
+    assert "need 200, have 150" in decide(GOOD, Validation(min_labels_per_class=200)).reasons[0]
     flips = Estimate(0.25, 0.2, 0.3)
     assert decide(GOOD, RULES, flip_rate=flips).promoted
-    assert decide(GOOD, PromotionRules(max_flip_rate=0.2), flip_rate=flips).status == "blocked"
+    assert decide(GOOD, Validation(max_flip_rate=0.2), flip_rate=flips).status == "blocked"
 
 
 def test_segments_share_the_chance_of_luck():

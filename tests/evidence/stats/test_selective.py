@@ -4,7 +4,6 @@ from scipy.stats import beta
 
 from venire.evidence.stats.estimates import upper_bound
 from venire.evidence.stats.selective import (
-    OutOfReach,
     certify,
     labels_needed,
 )
@@ -27,12 +26,11 @@ def test_the_loosest_safe_margin_is_chosen_and_abstentions_are_never_kept():
 
 def test_a_risk_out_of_reach_comes_with_the_best_in_reach():
     found = certify(np.ones(2000), ROW % 20 > 1, HOLDOUT, 0.05)
-    assert isinstance(found, OutOfReach)
-    assert found.best.risk == 0.12
+    assert found.risk == 0.12
 
 
 def test_the_holdout_can_refuse_a_threshold():
-    assert certify(np.ones(2000), ~HOLDOUT, HOLDOUT, 0.05) == OutOfReach(0.05, None)
+    assert certify(np.ones(2000), ~HOLDOUT, HOLDOUT, 0.05) is None
 
 
 @pytest.mark.parametrize("n", [0, 100])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from venire.config.schema.settings import Validation
 from venire.evidence.stats.agreement import Confusion, confusion, kappa, krippendorff_alpha
 from venire.evidence.stats.bias import length_bias
 from venire.evidence.stats.bootstrap import pass_k
@@ -26,7 +27,7 @@ from venire.evidence.stats.differences import (
 )
 from venire.evidence.stats.drift import psi_window, robust_seasonal
 from venire.evidence.stats.estimates import TooFew
-from venire.evidence.stats.promotion import PromotionRules, decide
+from venire.evidence.stats.promotion import decide
 from venire.evidence.stats.rates import (
     ValueSums,
     WeightedSums,
@@ -170,9 +171,7 @@ def test_95_percent_intervals_cover_at_least_93(experiment):
 
 @cache
 def is_promoted(cells):
-    return decide(
-        Confusion((True, False), cells, cells, cells, "nominal"), PromotionRules()
-    ).promoted
+    return decide(Confusion((True, False), cells, cells, cells, "nominal"), Validation()).promoted
 
 
 def labels_until_promotion(true_kappa, passing, runs):

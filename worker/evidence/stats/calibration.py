@@ -1,6 +1,5 @@
 """From a judge's raw score to the probability that a person would pass the row."""
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,10 +51,6 @@ class CalibrationMap:
     def calibrated(self) -> bool:
         """Whether the error on the holdout is within what chance explains."""
         return self.ece <= self.ece_limit
-
-    def probability(self, score: float) -> Estimate:
-        fitted = self.bins[bisect_right(self.edges, score)].probability
-        return _including(score, fitted.low, fitted.high) if self.keeps_raw else fitted
 
 
 def calibrate(

@@ -10,26 +10,16 @@ from math import ceil, log, sqrt
 from statistics import NormalDist
 from typing import Literal
 
+from venire.config.schema.settings import Validation
 from venire.evidence.stats.agreement import Confusion, kappa, kappa_draws
 from venire.evidence.stats.estimates import Estimate, TooFew
 
 FALSE_PROMOTION = 0.05
 FIRST_VERSION_SHARE = 0.7
-DEFAULT_MIN_LABELS = 50
+DEFAULT_MIN_LABELS = Validation.model_fields["min_labels"].default
 MAX_GROWTH = 1000
 
 PromotionStatus = Literal["promoted", "more_labels", "not_good_enough", "blocked", "withdrawn"]
-
-
-@dataclass(frozen=True, slots=True)
-class PromotionRules:
-    """The keys of `evals.validation` that decide a promotion, with their defaults."""
-
-    min_kappa: float = 0.5
-    min_labels: int = DEFAULT_MIN_LABELS
-    min_labels_per_class: int = 10
-    max_flip_rate: float = 0.3
-    require_iaa: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +38,7 @@ class PromotionDecision:
 
 def decide(
     table: Confusion,
-    rules: PromotionRules,
+    rules: Validation,
     *,
     attempt: int = 1,
     segments: int = 1,
@@ -66,7 +56,7 @@ def decide(
     minority: the labels of the rarer of pass and fail, where `table` has finer classes.
     promoted: whether it is promoted now, under this same floor.
     since: parts of `table` that arrived after its last promotion, even a withdrawn one.
-    iaa, flip_rate: from `krippendorff_alpha` and, for pairs, `position_bias(...).effect`.
+    iaa, flip_rate: from `krippendorff_alpha` and, for pairs, `flip_rate`.
     counted_share: the share of further labels that will go into `table`.
 
     Keeping a promotion takes less than earning one, so that noise does not flip the status.
@@ -96,7 +86,7 @@ def false_promotion_level(attempt: int) -> float:
 
 
 def _test_for_promotion(
-    table: Confusion, minority: int, rules: PromotionRules, level: float, share: float
+    table: Confusion, minority: int, rules: Validation, level: float, share: float
 ) -> PromotionDecision:
     found, floor = kappa(table), rules.min_kappa
     labels = "labels" if share == 1 else "labels outside the tuning part"
@@ -135,7 +125,7 @@ def _too_few(table: Confusion, short: list[TooFew], share: float) -> PromotionDe
 
 
 def _withdrawal_reasons(
-    table: Confusion, since: Sequence[Confusion], rules: PromotionRules
+    table: Confusion, since: Sequence[Confusion], rules: Validation
 ) -> tuple[str, ...]:
     found, floor = kappa(table), rules.min_kappa
     if isinstance(found, TooFew):
@@ -150,12 +140,12 @@ def _withdrawal_reasons(
     return ()
 
 
-def _recent_drop(part: Confusion, rules: PromotionRules) -> str:
+def _recent_drop(part: Confusion, rules: Validation) -> str:
     return f"the latest {part.n:,} labels put kappa under the floor of {rules.min_kappa:g}"
 
 
 def _blockers(
-    rules: PromotionRules, iaa: Estimate | TooFew | None, flips: Estimate | None, promoted: bool
+    rules: Validation, iaa: Estimate | TooFew | None, flips: Estimate | None, promoted: bool
 ) -> tuple[str, ...]:
     floor, ceiling = rules.min_kappa, rules.max_flip_rate
     reasons = []
@@ -184,7 +174,7 @@ class _KappaPosterior:
     labels: float  # as a multiple of the fewest that could promote
 
     @classmethod
-    def of(cls, table: Confusion, rules: PromotionRules) -> "_KappaPosterior":
+    def of(cls, table: Confusion, rules: Validation) -> "_KappaPosterior":
         draws = (1 + kappa_draws(table)) / 2
         mean = float(draws.mean())
         labels = table.effective_n / min(rules.min_labels, DEFAULT_MIN_LABELS)

@@ -29,14 +29,6 @@ class Certified:
     bound: float
 
 
-@dataclass(frozen=True, slots=True)
-class OutOfReach:
-    """No threshold meets `risk`. `best` reused the holdout, so it carries no guarantee."""
-
-    risk: float
-    best: Certified | None
-
-
 def labels_needed(risk: float, delta: float = 0.05, errors: int = 0) -> int:
     """The fewest kept labels, in each split, with which that many errors still certify `risk`."""
     from scipy.special import bdtrin
@@ -51,9 +43,11 @@ def certify(
     holdout: Sequence[bool],
     risk: float,
     delta: float = 0.05,
-) -> Certified | OutOfReach | TooFew:
+) -> Certified | TooFew | None:
     """The loosest threshold whose error is within `risk`, with confidence 1 - `delta`.
 
+    If there is none, it gives the least risk in reach, if any. That result has reused the
+    holdout, so it carries no guarantee.
     margins: the absolute vote margin, or the probability of the verdict given; None abstains.
     holdout: from `held_out`, so that no row ever changes sides.
     """
@@ -74,10 +68,8 @@ def certify(
         sets = kept & ~held, kept & ~held & wrong, kept & held, kept & held & wrong
         counts = (int(rows.sum()) for rows in sets)
         levels.append(_Threshold(float(threshold), float(kept.mean()), *counts))
-    if found := _fixed_sequence_test(levels, risk, delta):
-        return found
-    looser = (_fixed_sequence_test(levels, other, delta) for other in RISKS if other > risk)
-    return OutOfReach(risk, next(filter(None, looser), None))
+    risks = [risk, *(other for other in RISKS if other > risk)]
+    return next(filter(None, (_fixed_sequence_test(levels, it, delta) for it in risks)), None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import msgspec
 
@@ -12,7 +12,6 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import GoldRow, GoldSet, for_tuning, gold_set, one_per_label
 from venire.evidence.stats.agreement import MIN_LABELS
 from venire.evidence.stats.estimates import Interval
-from venire.evidence.stats.promotion import PromotionRules
 from venire.evidence.validation.components import Component, components
 from venire.evidence.validation.measures import (
     Agreement,
@@ -129,15 +128,10 @@ def record(db: Database, assessment: Assessment) -> bool:
     return True
 
 
-def rules_of(settings: Validation) -> PromotionRules:
-    given = settings.model_dump(include={it.name for it in fields(PromotionRules)})
-    return PromotionRules(**given)
-
-
 def assess(
     db: Database, judge: JudgeVersion, settings: Validation, gold: GoldSet | None = None
 ) -> Assessment:
-    version, rules = judge.key, rules_of(settings)
+    version = judge.key
     key = version if judge.definition else external_key(*version, judge.metric)
     latest = validations(db, key)
     gold = gold or gold_set(db, judge, settings)
@@ -154,10 +148,10 @@ def assess(
     validator = SegmentValidator(
         judge=judge,
         classes=classes,
-        rules=rules,
+        rules=settings,
         revision=gold.revision,
         attempt=attempts[version],
-        segments=max(1, sum(size >= rules.min_labels for size in sizes)),
+        segments=max(1, sum(size >= settings.min_labels for size in sizes)),
         tuning_counts=attempts[version] == 1 and not acted_on,
         iaa=annotator_agreement(judge, gold.annotations),
         promotions=stored_promotions(db, key),
@@ -188,7 +182,7 @@ def assess(
         promoted=status == "promoted",
         reasons=[] if status == "promoted" else _reasons(segments),
         more_labels=None if status == "promoted" else min(forecasts, default=None),
-        kappa_floor=rules.min_kappa,
+        kappa_floor=settings.min_kappa,
         weighted=classes.graded,
         kappa_by_order=kappa_by_order(rows) if classes.pairs else {},
         iaa=iaa,

@@ -9,10 +9,10 @@ import msgspec
 from venire.evidence.judge_version import JudgeVersion, LabelValue
 from venire.evidence.labels.gold import GoldRow, held_out
 from venire.evidence.stats import agreement, bias
-from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha
+from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha, recall
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
-from venire.evidence.stats.selective import Certified, OutOfReach, certify
+from venire.evidence.stats.selective import certify
 from venire.judges import Verdict
 from venire.outcome import Outcome
 
@@ -139,23 +139,20 @@ def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
         weights=[row.weight for row, _ in judged],
     )
     kappa, kappa_interval = value_and_interval(agreement.kappa(table))
-    enough = table.n >= agreement.MIN_LABELS
-    tpr, tpr_interval = (
-        value_and_interval(agreement.recall(passing, True)) if enough else (None, None)
-    )
-    tnr, tnr_interval = (
-        value_and_interval(agreement.recall(passing, False)) if enough else (None, None)
+    tpr, tnr, accuracy = (
+        value_and_interval(found) if table.n >= agreement.MIN_LABELS else (None, None)
+        for found in (recall(passing, True), recall(passing, False), agreement.accuracy(table))
     )
     return Agreement(
         n=table.n,
         abstained=len(rows) - table.n,
         kappa=kappa,
         kappa_interval=kappa_interval,
-        tpr=tpr,
-        tpr_interval=tpr_interval,
-        tnr=tnr,
-        tnr_interval=tnr_interval,
-        accuracy=value_and_interval(agreement.accuracy(table))[0] if enough else None,
+        tpr=tpr[0],
+        tpr_interval=tpr[1],
+        tnr=tnr[0],
+        tnr_interval=tnr[1],
+        accuracy=accuracy[0],
         confusion=ConfusionCounts(list(map(label_text, classes.values)), table.counts),
     )
 
@@ -239,12 +236,12 @@ def selective(
     )
     if isinstance(found, TooFew):
         return SelectiveResult(risk, unmeasured=str(found))
-    best = found.best if isinstance(found, OutOfReach) else found
-    if best is None:
+    if found is None:
         return SelectiveResult(risk)
-    margin = floor(best.threshold * 10_000) / 10_000  # rounding up would lose a margin of 2/3
-    certified = isinstance(found, Certified)
-    return SelectiveResult(risk, certified, best.risk, margin, best.coverage, best.bound)
+    margin = floor(found.threshold * 10_000) / 10_000  # rounding up would lose a margin of 2/3
+    return SelectiveResult(
+        risk, found.risk == risk, found.risk, margin, found.coverage, found.bound
+    )
 
 
 def _flipped(outcome: Outcome) -> bool:

@@ -7,11 +7,12 @@ from typing import Literal
 
 import msgspec
 
+from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import TUNING_SHARE, GoldRow, for_tuning, one_per_label
 from venire.evidence.stats import promotion
 from venire.evidence.stats.estimates import Estimate, TooFew
-from venire.evidence.stats.promotion import PromotionDecision, PromotionRules, decide
+from venire.evidence.stats.promotion import PromotionDecision, decide
 from venire.evidence.validation.measures import (
     Agreement,
     Classes,
@@ -80,7 +81,7 @@ class SegmentValidator:
 
     judge: JudgeVersion
     classes: Classes
-    rules: PromotionRules
+    rules: Validation
     revision: int
     attempt: int
     segments: int
