@@ -1,9 +1,7 @@
 """Which errors of a call are tried again, how often and after how long."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar, cast
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+from typing import TypeVar
 
 from venire.core import Clock
 from venire.transports.backoff import Backoff
@@ -33,25 +31,16 @@ class Retrier:
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Run `attempt` until it succeeds or its `CallError` is final. Others pass through."""
-        try:
-            return await attempt()  # outside tenacity, whose loop would add CPU to every call
-        except CallError as error:
-            first = [error]
-
-        async def resume() -> T:
-            if first:
-                raise first.pop()
-            return await attempt()
-
-        history = _History(self)
-        return await AsyncRetrying(
-            retry=retry_if_exception(lambda e: isinstance(e, CallError) and e.kind in _RETRIED),
-            after=history.count,
-            stop=history.stop,
-            wait=history.wait,
-            sleep=self.clock.sleep,
-            reraise=True,
-        )(resume)
+        history = None
+        while True:
+            try:
+                return await attempt()
+            except CallError as error:
+                history = history or _History(self)
+                if error.kind not in _RETRIED or not history.allows_another_after(error):
+                    raise
+                seconds = history.wait(error)
+            await self.clock.sleep(seconds)
 
     def is_outage(self, call: object, error: CallError) -> bool:
         """One call may fail for its content. Two, with no success between, show an outage."""
@@ -72,8 +61,8 @@ class _History:
         self._in_outage = False
         self._waits = self._failures = self._timeouts = self._rate_limits = 0
 
-    def count(self, state: RetryCallState) -> None:
-        error, breaker = _error(state), self._retrier.breaker
+    def allows_another_after(self, error: CallError) -> bool:
+        breaker = self._retrier.breaker
         others_succeeded, self._successes = breaker.successes > self._successes, breaker.successes
         if error.kind is CallErrorKind.RATE_LIMITED:
             if breaker.openings >= _MOST_OPENINGS and not breaker.waits_out_outages:
@@ -86,22 +75,15 @@ class _History:
             if not self._in_outage:
                 self._failures += 1
                 self._timeouts += error.kind is CallErrorKind.TIMEOUT
-
-    def stop(self, _: RetryCallState) -> bool:
         return (
-            self._failures >= _MOST_FAILURES
-            or self._timeouts >= _MOST_TIMEOUTS
-            or self._rate_limits >= _MOST_RATE_LIMITS
+            self._failures < _MOST_FAILURES
+            and self._timeouts < _MOST_TIMEOUTS
+            and self._rate_limits < _MOST_RATE_LIMITS
         )
 
-    def wait(self, state: RetryCallState) -> float:
-        error = _error(state)
+    def wait(self, error: CallError) -> float:
         if error.kind not in _FAILURES:
             return 0.0  # after a 429 the circuit breaker holds back every call
         self._waits += 1
         seconds = _BACKOFF.seconds(self._waits, self._retrier.clock, error.retry_after)
         return min(seconds, _MOST_OUTAGE_WAIT) if self._in_outage else seconds
-
-
-def _error(state: RetryCallState) -> CallError:
-    return cast(CallError, state.outcome and state.outcome.exception())
