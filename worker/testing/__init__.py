@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from venire.mock import Answer, Failure, Request
     from venire.testing.assertions import NoVerdict, assert_fails, assert_pass_rate, assert_passes
     from venire.testing.recording import NotRecorded, Replay
-    from venire.testing.stand_in import StandIn
+    from venire.testing.sandbox import StandIn
     from venire.transports import Usage
 
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = {
     "NotRecorded": "testing.recording",
     "Replay": "testing.recording",
     "Request": "mock",
-    "StandIn": "testing.stand_in",
+    "StandIn": "testing.sandbox",
     "Usage": "transports",
     "assert_fails": "testing.assertions",
     "assert_pass_rate": "testing.assertions",

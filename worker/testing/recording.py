@@ -23,8 +23,7 @@ from venire.pipeline import Options
 from venire.plan import Plan
 from venire.store import Store
 from venire.store.judging.ledger import spend_by_day
-from venire.testing.clock import TurnableClock
-from venire.testing.sandbox import Sandbox
+from venire.testing.sandbox import Sandbox, TurnableClock
 from venire.transports import Call, CallError, CallErrorKind, Reply
 from venire.transports.client import ProviderClient
 
@@ -66,14 +65,14 @@ class Replay(Sandbox):
         super().__enter__()
         real_send = ProviderClient.send
 
-        async def send(client: ProviderClient, call: Call, stake: float = 0) -> Reply:
+        async def send(client: ProviderClient, call: Call, cap_share: float = 0) -> Reply:
             name = f"{call.seat.model} {call.key().hex()}"
             if name not in self._replies:
                 if self._offline:
                     raise self._miss(call)
                 self._bought.add(self.store)
                 try:
-                    self._replies[name] = _Entry(await real_send(client, call, stake))
+                    self._replies[name] = _Entry(await real_send(client, call, cap_share))
                 except CallError as error:
                     if (kind := cast(_PermanentError, error.kind.name)) in get_args(
                         _PermanentError
