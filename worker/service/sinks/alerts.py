@@ -23,7 +23,6 @@ from venire.service.context import ServiceContext
 from venire.service.sinks.outbox import TIMEOUT, delivery_error
 from venire.store import Database, Store
 from venire.store.daemon.alerts import (
-    Episode,
     Notice,
     begin_episode,
     end_episode,
@@ -78,8 +77,8 @@ def _changes_anything(db: Database, observations: Sequence[Observation]) -> bool
 
 def _write(db: Database, observations: Sequence[Observation]) -> None:
     episodes = open_episodes(db)
-    for subject, episode in episodes.items():
-        if db.now - episode.seen_at > _FORGOTTEN_AFTER:
+    for subject, seen_at in episodes.items():
+        if db.now - seen_at > _FORGOTTEN_AFTER:
             end_episode(db, subject)
     for observation in observations:
         if alert := observation.alert:
@@ -97,11 +96,11 @@ def _write(db: Database, observations: Sequence[Observation]) -> None:
             end_episode(db, observation.subject)
 
 
-def _needs_write(observation: Observation, episode: Episode | None, now: float) -> bool:
-    if episode is None:
+def _needs_write(observation: Observation, seen_at: float | None, now: float) -> bool:
+    if seen_at is None:
         return observation.alert is not None
     # A lasting alert is written only often enough to keep its episode open.
-    return now - episode.seen_at >= (
+    return now - seen_at >= (
         min(observation.resolve_after / 4, _FORGOTTEN_AFTER / 2)
         if observation.alert
         else observation.resolve_after
@@ -188,8 +187,8 @@ def _stop(db: Database, evaluator: Evaluator, reason: str | None) -> Iterator[Ob
         alert = Alert("evaluator_stopped", evaluator.id, text, {"reason": reason})
         yield Observation(subject, alert, _STOPPED_RESOLVE_AFTER)
     # A process that has just started has not failed yet. Only a verdict shows a recovery.
-    elif (episode := open_episodes(db).get(subject)) and has_verdict_since(
-        db, evaluator.id, episode.seen_at
+    elif (seen_at := open_episodes(db).get(subject)) and has_verdict_since(
+        db, evaluator.id, seen_at
     ):
         yield Observation(subject, None, _STOPPED_RESOLVE_AFTER)
 

@@ -8,19 +8,14 @@ from venire.store.judging.outcomes import IS_KEPT
 _NEWEST = 5000
 
 
-class Episode(NamedTuple):
-    began_at: float
-    seen_at: float  # when some process last found its condition
-
-
 class Notice(NamedTuple):
     id: str
     json: str
 
 
-def open_episodes(db: Database) -> dict[str, Episode]:
-    rows = db.query("SELECT subject, began_at, seen_at FROM alerts WHERE subject IS NOT NULL")
-    return {subject: Episode(*times) for subject, *times in rows}
+def open_episodes(db: Database) -> dict[str, float]:
+    """By subject, when some process last found its condition."""
+    return dict(db.query("SELECT subject, seen_at FROM alerts WHERE subject IS NOT NULL"))
 
 
 def begin_episode(db: Database, subject: str, alert_id: str, notice: str) -> None:
