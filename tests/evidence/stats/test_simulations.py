@@ -214,7 +214,8 @@ def test_revalidating_rarely_certifies_a_judge_at_the_risk_ceiling():
     rng, holdout = np.random.default_rng(1), np.arange(1000) % 2 == 1
     lucky = [
         any(
-            isinstance(certify(np.ones(n), correct[:n], holdout[:n], 0.05), Certified)
+            isinstance(found := certify(np.ones(n), correct[:n], holdout[:n], 0.05), Certified)
+            and found.risk == 0.05
             for n in range(50, 1001, 25)
         )
         for correct in rng.random((60 * SCALE, 1000)) > 0.05
