@@ -33,31 +33,19 @@ __all__ = [
     "Verdicts",
 ]
 
-# Imported on first use, so that the command line and the pytest plugin start quickly.
-_HOMES = {
-    "BadInput": "sources",
-    "Ballot": "judges",
-    "ConfigError": "config",
-    "CostEstimate": "pipeline.scoring.estimate",
-    "Outcome": "outcome",
-    "Record": "judges",
-    "Run": "api.run",
-    "SetupError": "core",
-    "Stopped": "api.runtime",
-    "Summary": "pipeline.scoring.summary",
-    "ToolCall": "judges",
-    "Turn": "judges",
-    "Venire": "api.client",
-    "VenireError": "core",
-    "Verdicts": "pipeline.scoring.summary",
-}
+# Searched on first use, lightest first, so that the command line and pytest start quickly.
+_MODULES = (
+    *("core", "judges", "outcome", "sources", "config", "pipeline.scoring.summary"),
+    *("pipeline.scoring.estimate", "api.runtime", "api.run", "api.client"),
+)
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        modules = (import_module(f"venire.{module}") for module in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__():
         return [*globals(), *__all__]

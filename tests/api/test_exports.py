@@ -2,6 +2,7 @@ import ast
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ def test_type_checkers_and_the_runtime_see_the_same_names(package):
     tree = ast.parse(Path(package.__file__).read_text())
     block = next(node for node in tree.body if isinstance(node, ast.If))
     typed = {alias.name: node.module for node in block.body for alias in node.names}
-    assert typed == {name: f"venire.{home}" for name, home in package._HOMES.items()}
+    for name, module in typed.items():
+        assert getattr(package, name) is getattr(import_module(module), name)
     assert sorted(typed) == sorted(package.__all__)
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
     assert not hasattr(package, "Absent")

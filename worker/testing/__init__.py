@@ -27,24 +27,13 @@ __all__ = [
     "assert_passes",
 ]
 
-# Every pytest run imports this file, whether or not it uses Venire.
-_HOMES = {
-    "Answer": "mock",
-    "Failure": "mock",
-    "NoVerdict": "testing.assertions",
-    "NotRecorded": "testing.recording",
-    "Replay": "testing.recording",
-    "Request": "mock",
-    "StandIn": "testing.sandbox",
-    "Usage": "transports",
-    "assert_fails": "testing.assertions",
-    "assert_pass_rate": "testing.assertions",
-    "assert_passes": "testing.assertions",
-}
+# Every pytest run imports this file, whether or not it uses Venire: search these on first use.
+_MODULES = ("transports", "mock", "testing.assertions", "testing.sandbox", "testing.recording")
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"venire.{_HOMES[name]}"), name)
+        modules = (import_module(f"venire.{module}") for module in _MODULES)
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
