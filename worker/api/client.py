@@ -201,7 +201,7 @@ class _Dispatcher:
             return iter(())
         runtime.close()
         for queue in queues:
-            queue.stop()
+            queue.stopping.set()
         return _endings(runtime, queues)
 
     def _open_runtime(self) -> Runtime:

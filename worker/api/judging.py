@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import anyio
 
-from venire.api.runtime import Runtime, Stopped
+from venire.api.runtime import Runtime, Stopped, Task
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Pipeline, Work
-from venire.pipeline.bulk_queue import BulkQueue, ThreadEvent
+from venire.pipeline.bulk_queue import BulkQueue
 
 IDLE_SECONDS = 30.0
 _LINGER = 0.025  # shorter than a run's, since each caller waits for its own commit
@@ -22,15 +22,14 @@ Caller = asyncio.Future[Outcome] | Future[Outcome]
 Result = tuple[Caller, Outcome | BaseException]
 
 
-class JudgeQueue:
+class JudgeQueue(Task):
     """A source of single records. It ends when it is idle or its judge has stopped."""
 
     def __init__(self, evaluator: str) -> None:
-        self.ended = ThreadEvent()
+        super().__init__()
         self._evaluator = evaluator
         self._queue: BulkQueue[Work] = BulkQueue()
         self._callers: set[Caller] = set()  # whose work the pipeline has taken
-        self._stopping = ThreadEvent()
 
     def submit(self, record: Record, caller: Caller) -> bool:
         """False if the queue has closed."""
@@ -67,10 +66,6 @@ class JudgeQueue:
         error = error or Stopped("Venire was closed before this record was judged.")
         unserved = [*self._callers, *(work.ticket for work in self._queue.take_sync())]
         _answer((caller, error) for caller in unserved)
-        self.ended.set()
-
-    def stop(self) -> None:
-        self._stopping.set()
 
     def stop_if_idle(self) -> bool:
         if not self._callers:
@@ -82,7 +77,7 @@ class JudgeQueue:
         self._queue.close()
 
     async def _halt_when_stopped(self, pipeline: Pipeline) -> None:
-        await self._stopping.wait()
+        await self.stopping.wait()
         self._queue.close()
         pipeline.halt()
 

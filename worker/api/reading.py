@@ -35,15 +35,17 @@ class _NoLongerWanted(Exception):
 
 
 def read_all(
-    source: Iterable[object] | File, mapping: Mapping[str, str], put: Callable[[list[Input]], bool]
+    source: Iterable[object] | File,
+    mapping: Mapping[str, str],
+    put: Callable[[list[Input]], object],
 ) -> None:
-    """Hand over each item as soon as its row has come, until `put` declines one."""
+    """Hand over each item as soon as its row has come, until `put` returns False."""
     unreadable = count(1)
 
     def hand_over(item: Item) -> None:
         if isinstance(item, Unreadable) and next(unreadable) <= UNREADABLE_SHOWN:
             log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
-        if not put([item]):
+        if put([item]) is False:
             raise _NoLongerWanted
 
     def documents(rows: Iterable[object], occurrences: Occurrences) -> Iterator[Parsed]:
@@ -67,12 +69,7 @@ def read_items(source: Iterable[object] | File, mapping: Mapping[str, str]) -> I
     if isinstance(source, str | os.PathLike):
         return read_records([Path(source)], mapping)
     items: list[Input] = []
-
-    def keep(more: list[Input]) -> bool:
-        items.extend(more)
-        return True
-
-    read_all(source, mapping, keep)
+    read_all(source, mapping, items.extend)
     return items
 
 

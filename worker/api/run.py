@@ -22,7 +22,7 @@ from venire.api.runtime import Runtime, Stopped, Task
 from venire.budget import Nanos
 from venire.core import SetupError
 from venire.outcome import Outcome
-from venire.pipeline.bulk_queue import QUEUED, BulkQueue, ThreadEvent
+from venire.pipeline.bulk_queue import QUEUED, BulkQueue
 from venire.pipeline.scoring.scoring import Scoring, score
 from venire.pipeline.scoring.selector import Input
 from venire.pipeline.scoring.summary import Summary
@@ -35,20 +35,18 @@ _THREAD_BOUND = (
 )
 
 
-class RunTask:
+class RunTask(Task):
     """The runtime's side of a `Run`: items come in by one queue, and outcomes go out by another."""
 
     def __init__(self, run_cap: Nanos | None, batch: bool) -> None:
+        super().__init__()
         self.inbox: BulkQueue[Input] = BulkQueue(QUEUED)
         self.outbox: BulkQueue[Outcome] = BulkQueue(QUEUED)
         self.batch = batch
         self.streaming = False
         self.summary: Summary | None = None
         self.error: BaseException | None = None
-        self.ended = ThreadEvent()
         self._run_cap = run_cap
-        self._is_stopping = False
-        self._stopping = ThreadEvent()
 
     async def run(self, runtime: Runtime) -> None:
         options = replace(runtime.options, run_cap=self._run_cap)
@@ -75,18 +73,10 @@ class RunTask:
         self.error = error
         self.inbox.close()
         self.outbox.close()
-        self.ended.set()
-
-    def stop(self) -> None:
-        self._is_stopping = True
-        self._stopping.set()
-
-    def stop_if_idle(self) -> bool:
-        return self._is_stopping
 
     async def _interrupt_when_stopped(self, scoring: Scoring) -> None:
-        if not self._is_stopping:
-            await self._stopping.wait()
+        if not self.stopping.is_set():
+            await self.stopping.wait()
         scoring.interrupt()
         self.outbox.close()
 
@@ -119,7 +109,7 @@ class Run:
             while outcomes := self._task.outbox.take_sync():
                 yield from outcomes
         finally:
-            self._task.stop()
+            self._task.stopping.set()
         self._task.ended.wait_sync()
         self._raise_any()
 
@@ -150,7 +140,7 @@ class Run:
         try:
             self._task.ended.wait_sync()
         finally:
-            self._task.stop()
+            self._task.stopping.set()
         return self._summary()
 
     def _start(self, *, looped: bool) -> None:
@@ -185,7 +175,7 @@ class Run:
             self._stop()
 
     def _stop(self) -> None:
-        self._task.stop()
+        self._task.stopping.set()
         if (pump := self._pump) and not pump.done() and not pump.get_loop().is_closed():
             pump.get_loop().call_soon_threadsafe(pump.cancel)
 
@@ -261,7 +251,7 @@ async def _pump(records: AsyncIterable[Row], rows: BulkQueue[object], task: RunT
             if task.inbox.closed or not await rows.put([snapshot(row)]):
                 return
     except asyncio.CancelledError:
-        task.stop()
+        task.stopping.set()
         raise
     except Exception as error:
         rows.close(error)

@@ -8,13 +8,13 @@ import asyncio
 import atexit
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from threading import Thread
-from typing import Protocol
 
 import anyio
 from anyio.from_thread import BlockingPortal
@@ -36,19 +36,23 @@ class Stopped(VenireError):
     """A judge cannot go on, as with a bad key or no credit. What was paid for is kept."""
 
 
-class Task(Protocol):
+class Task(ABC):
     """A run, or one evaluator's `judge` calls."""
 
+    def __init__(self) -> None:
+        self.stopping = ThreadEvent()  # send nothing more; even a finaliser may set it
+        self.ended = ThreadEvent()
+
+    @abstractmethod
     async def run(self, runtime: "Runtime") -> None: ...
 
+    @abstractmethod
     def finish(self, error: BaseException | None) -> None:
         """`run` has ended. Wake the callers."""
 
-    def stop(self) -> None:
-        """Send nothing more. Takes no lock, so that a finaliser can call it."""
-
     def stop_if_idle(self) -> bool:
         """True if it is about to end."""
+        return self.stopping.is_set()
 
 
 class Runtime:
@@ -143,6 +147,7 @@ class Runtime:
             self.close()  # the next call starts with new clients, and tries the provider afresh
         self._forget(task)
         task.finish(failure)
+        task.ended.set()
 
     def _forget(self, task: Task) -> None:
         self._tasks.discard(task)
@@ -173,7 +178,7 @@ def stop_runtimes() -> None:
     for runtime in runtimes:
         runtime.close()
         for task in runtime._tasks.copy():
-            task.stop()
+            task.stopping.set()
     for runtime in runtimes:
         runtime.ended.wait_sync()
 

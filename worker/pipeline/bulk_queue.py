@@ -24,6 +24,9 @@ class ThreadEvent:
         with suppress(InvalidStateError):
             self._future.set_result(None)
 
+    def is_set(self) -> bool:
+        return self._future.done()
+
     async def wait(self) -> None:
         await asyncio.wrap_future(self._future)
 
