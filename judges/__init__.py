@@ -6,7 +6,7 @@ and `cascade` chains any of them.
 """
 
 from venire.judges.cascades import Stage, cascade
-from venire.judges.checks.user import function_check
+from venire.judges.checks.base import function_check
 from venire.judges.methods import METHODS
 from venire.judges.methods.base import Method
 from venire.judges.methods.pairwise import pairwise

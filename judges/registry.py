@@ -7,8 +7,7 @@ import msgspec
 
 from venire.core import SetupError
 from venire.judges.checks import structure, text
-from venire.judges.checks.base import Check, Params
-from venire.judges.checks.user import function_check
+from venire.judges.checks.base import Check, Params, function_check
 from venire.judges.methods.pointwise import TASK_COMPLETION
 from venire.judges.protocol import Judge
 

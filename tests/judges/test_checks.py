@@ -138,13 +138,13 @@ def test_a_function_that_cannot_be_a_check_is_refused():
     async def later(record):
         return True
 
-    for function, more in (
-        (later, {}),
-        (lambda: True, {}),
-        (lambda r: True, {"needs": ["respons"]}),
-    ):
+    def misspelt(record):
+        return True
+
+    misspelt.needs = ["respons"]
+    for function in (later, lambda: True, misspelt):
         with pytest.raises(SetupError):
-            function_check(function, **more)
+            function_check(function)
 
 
 def test_a_package_adds_checks_by_entry_point(tmp_path, monkeypatch):

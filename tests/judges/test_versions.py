@@ -97,10 +97,15 @@ class Remembering:
         return True
 
 
+def stated(function, **attributes):
+    vars(function).update(attributes)
+    return function
+
+
 def test_a_functions_version_follows_its_bound_constants_and_params_unless_stated():
     built = [function_check(partial(at_most, n, cache={at: 1})) for at, n in enumerate((5, 5, 6))]
     built += [function_check(partial(at_most, 5), {"slack": 1})]
-    built += [function_check(partial(at_most, limit), version="1") for limit in (5, 6)]
+    built += [function_check(stated(partial(at_most, limit), version="1")) for limit in (5, 6)]
     versions = list(map(eval_ver, built))
     assert [versions.index(version) for version in versions] == [0, 0, 2, 3, 4, 4]
 
