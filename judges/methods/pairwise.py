@@ -63,7 +63,7 @@ class Pair(Method):
 
 def pairwise(criteria: str | None = None) -> Method:
     """`pairwise`: is `response_a` or `response_b` better? `pass` means that a won."""
-    question = criteria or BETTER_ANSWER
+    question = (criteria or BETTER_ANSWER).strip()
     task = (
         "Compare two AI responses, A and B, to the same conversation. Their order and length "
         "say nothing of their quality. Call a tie only if neither is better by the criteria.\n\n"

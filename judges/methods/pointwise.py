@@ -55,7 +55,7 @@ def ask_pass(task: str) -> Instructions:
 
 def pointwise(criteria: str | None = None) -> Method:
     """`pointwise-bool`: does the response meet the criteria? By default, is the task done?"""
-    question = criteria or TASK_COMPLETION
+    question = (criteria or TASK_COMPLETION).strip()
     task = f"Grade {THE_RESPONSE} {PASSES}\n\nCriteria: {question}"
     needs = ("response", "prompt") if criteria is None else ("response",)
     return PassFail({"method": "pointwise-bool", "criteria": question}, ask_pass(task), needs)

@@ -16,7 +16,7 @@ class AgainstReference(PassFail):
 
 def reference(criteria: str | None = None) -> Method:
     """`reference`: does the response agree with the record's `reference`, or any of a list?"""
-    question = criteria or SAME_ANSWER
+    question = (criteria or SAME_ANSWER).strip()
     task = (
         f"Grade {THE_RESPONSE} The assistant did not see the `reference`. Take that as correct, "
         "even over your own knowledge; where it gives several answers, any one will do. "

@@ -119,7 +119,9 @@ def test_an_object_or_a_function_with_no_source_has_a_stable_version(make):
 
 def test_a_stated_version_is_what_the_first_release_gave():
     params = {"slack": 1, "cache": {"b": [1.5, None], "a": "x"}}
-    assert eval_ver(function_check(partial(at_most, 5), params, version="2")) == "e240661982fc"
+    assert (
+        eval_ver(function_check(stated(partial(at_most, 5), version="2"), params)) == "e240661982fc"
+    )
 
 
 PROJECT = {
