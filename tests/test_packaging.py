@@ -14,6 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 
 DISTRIBUTIONS = {
+    "re2": "google-re2",
     "dateutil": "python-dateutil",
     "google": "protobuf",
     "opentelemetry": "opentelemetry-proto",
