@@ -12,17 +12,9 @@ from typing import NamedTuple
 
 from venire.budget.ledger import Demand, Entry, Grant, Room
 from venire.budget.money import Nanos
-from venire.core import Clock, VenireError
+from venire.budget.refusals import Refusals
+from venire.core import Clock
 from venire.transports import Usage
-
-# One expensive row must not close the budget, but judging only cheap rows would skew the sample.
-REFUSALS_TO_CLOSE = 3
-
-
-class OverBudget(VenireError):
-    def __init__(self, limit: str) -> None:
-        super().__init__(f"What is left of `{limit}` does not cover this judgment's worst case.")
-        self.limit = limit
 
 
 @dataclass(slots=True, eq=False)
@@ -73,6 +65,7 @@ class Budget:
         self.forfeited: Nanos = 0
         self.batched: Nanos = 0  # held by the batches that this process has opened
         self.saved: Counter[str] = Counter()  # nanodollars, by what saved them
+        self.refusals = Refusals()
         self.clock = clock
         self._ask_ledger = ask_ledger
         self._account = Account(evaluator, "")
@@ -81,12 +74,11 @@ class Budget:
         self._waiters: deque[_Waiter] = deque()
         self._reserved_since_report = False
         self._rationed = False  # the last grant was less than was asked for
-        self._refusals = 0
 
     @property
     def closed(self) -> bool:
         """The cap is used up, according to the ledger's latest answer."""
-        return self._refusals >= REFUSALS_TO_CLOSE and self.is_current(self._account)
+        return self.refusals.closed and self.is_current(self._account)
 
     @property
     def waiting(self) -> bool:
@@ -169,8 +161,7 @@ class Budget:
             account = self._accounts[entry.day]
             if not entry.held and account.entry() == entry:
                 self._unreported.remove(account)
-        if day != self._account.day or _has_grown(self.room, grant.room):
-            self._refusals = 0
+        self.refusals.reconsider(grant.room)
         if day != self._account.day:
             self._account.valid_until = 0
             self._account = self._accounts.setdefault(day, Account(self.evaluator, day))
@@ -186,7 +177,7 @@ class Budget:
 
     def _covers(self, amount: Nanos) -> bool:
         account = self._account
-        is_open = not amount or self._refusals < REFUSALS_TO_CLOSE
+        is_open = not amount or not self.refusals.closed
         return amount <= account.free and is_open and self.is_current(account)
 
     def _set_aside(self, amount: Nanos) -> None:
@@ -194,7 +185,7 @@ class Budget:
         self._account.reserved += amount
         self._reserved_since_report = True
         if amount:
-            self._refusals = 0
+            self.refusals.note(amount)
 
     def _serve_waiters(self) -> None:
         while self._waiters:
@@ -204,17 +195,16 @@ class Budget:
             elif self._covers(amount):
                 self._set_aside(amount)
                 future.set_result(self._account)
-            elif limit := self._limit_exceeded(amount):
-                self._refusals += 1
-                future.set_exception(OverBudget(limit))
+            elif room := self._room_too_small(amount):
+                future.set_exception(self.refusals.refuse(amount, room))
             else:
                 return
             self._waiters.popleft()
 
-    def _limit_exceeded(self, amount: Nanos) -> str | None:
+    def _room_too_small(self, amount: Nanos) -> Room | None:
         if self.room is None or not self.is_current(self._account):
             return None
-        return self.room.limit if self.closed or amount > self.room.amount else None
+        return self.room if self.refusals.closed or amount > self.room.amount else None
 
 
 class Reservation:
@@ -249,7 +239,3 @@ class Reservation:
         if self._unsent:
             unsent, self._unsent = self._unsent, 0
             self._budget.release(self._account, unsent)
-
-
-def _has_grown(before: Room | None, after: Room | None) -> bool:
-    return before is None or after is None or after.amount > before.amount

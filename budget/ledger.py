@@ -84,6 +84,7 @@ class Room(NamedTuple):
 
     amount: Nanos
     limit: str  # the setting that leaves the least
+    cap: Nanos  # its value
 
 
 class Grant(NamedTuple):
@@ -137,7 +138,7 @@ def rooms_for_batch(
         ("max_usd_per_day", cap, taken.get(evaluator, 0)),
         ("evals.max_usd_per_day", total_cap, sum(taken.values())),
     )
-    return [Room(limit - used, name) for name, limit, used in limits if limit is not None]
+    return [Room(limit - used, name, limit) for name, limit, used in limits if limit is not None]
 
 
 class _Limit(NamedTuple):
@@ -153,7 +154,7 @@ def _grant(demand: Demand, own_held: Nanos, limits: Sequence[_Limit]) -> Grant:
     for name, cap, balance, share in limits:
         if cap is None:
             continue
-        rooms.append(Room(cap - balance.used, name))
+        rooms.append(Room(cap - balance.used, name, cap))
         pool = cap // share
         fair_share = pool // (balance.holders + (not own_held))
         allowed = min(pool - balance.held, fair_share - own_held)

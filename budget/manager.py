@@ -39,7 +39,8 @@ class BudgetManager:
     def run_room(self) -> Room | None:
         if self._run_cap is None:
             return None
-        return Room(self._run_cap - sum(b.taken for b in self._budgets.values()), "--max-usd")
+        taken = sum(budget.taken for budget in self._budgets.values())
+        return Room(self._run_cap - taken, "--max-usd", self._run_cap)
 
     def suspend(self) -> None:
         for budget in self._budgets.values():

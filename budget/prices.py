@@ -1,16 +1,12 @@
 """What a call costs, and the most that it could."""
 
-import logging
-from collections import Counter
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from math import ceil
 from typing import Literal, NamedTuple, Self
 
-from venire.budget.money import Nanos, format_usd, to_nanos, to_usd
+from venire.budget.money import Nanos, to_nanos
 from venire.transports import Call, Usage
-
-log = logging.getLogger(__name__)
 
 # Rates are looked up again this often, because the table changes them by date and time of day.
 _RATE_PERIOD = 900
@@ -35,7 +31,9 @@ class Price:
         self,
         rates_at: Callable[[float, Tier], Sequence[Rates]],
         context_tokens: int | None = None,
+        is_free: bool = False,
     ) -> None:
+        self.is_free = is_free
         self.context_tokens = context_tokens
         self._rates_at = rates_at
         self._current: dict[Tier, tuple[float, Sequence[Rates]]] = {}
@@ -46,7 +44,9 @@ class Price:
         input_rate, output_rate = to_picos(input_per_mtok), to_picos(output_per_mtok)
         rates = Rates(-1, input_rate, output_rate, input_rate, ceil(input_rate * 1.25))
         halved = Rates(-1, *(ceil(rate / 2) for rate in rates[1:]))
-        return cls(lambda _, tier: [halved if tier else rates])
+        return cls(
+            lambda _, tier: [halved if tier else rates], None, not (input_rate or output_rate)
+        )
 
     def cost(self, usage: Usage, now: float, *, batch: bool = False) -> Nanos:
         tier: Tier = "batch" if batch else "flex" if usage.flex else None
@@ -83,8 +83,7 @@ class Price:
 
     def lacks_batch_rate(self, now: float) -> bool:
         """Whether a batch is booked at the full price."""
-        full = self._rates(0, now, None)
-        return bool(full.input or full.output) and self._rates(0, now, "batch") == full
+        return not self.is_free and self._rates(0, now, "batch") == self._rates(0, now, None)
 
     def _rates(self, input_tokens: int, now: float, tier: Tier) -> Rates:
         period = now // _RATE_PERIOD
@@ -95,41 +94,6 @@ class Price:
             if input_tokens > rates.above:
                 break
         return rates
-
-
-class Meter:
-    """Bounds and prices one seat's calls, live or in a batch."""
-
-    def __init__(self, model: str, price: Price) -> None:
-        self.margin: Nanos = 0  # added to each worst case, once the seat has billed above one
-        self._model = model
-        self._price = price
-
-    def worst_case(self, call: Call, now: float, *, batch: bool = False) -> Nanos:
-        return self._price.worst_case(call, now, batch=batch) + self.margin
-
-    def cost(
-        self, usage: Usage | None, now: float, saved: Counter[str], *, batch: bool = False
-    ) -> Nanos | None:
-        """A reply's cost, with its savings added to `saved`. None means forfeit the worst case."""
-        if usage is None or not usage.input_tokens:  # some proxies send zeros for a missing count
-            return None
-        cost = self._price.cost(usage, now, batch=batch)
-        if batch:
-            saved["batch"] += self._price.cost(usage, now) - cost
-        if by_cache := self._price.saved_by_cache(usage, now):
-            saved["cache"] += by_cache
-        return cost
-
-    def raise_bound(self, worst: Nanos, cost: Nanos) -> None:
-        """If a call cost more than its worst case, make that worst case twice the cost."""
-        if cost > worst:
-            self.margin += 2 * cost - worst
-            log.warning(
-                "%s billed %s for a call whose worst case was %s. Later calls reserve more.",
-                *(self._model, format_usd(to_usd(cost)), format_usd(to_usd(worst))),
-                extra={"action": "over_billed"},
-            )
 
 
 def to_picos(usd_per_mtok: Decimal | float) -> int:

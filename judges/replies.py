@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from venire.judges.protocol import Vote
-from venire.transports import Reply
+from venire.transports import Call, Reply
 
 Fields = dict[str, Any]
 
@@ -31,6 +31,7 @@ _CLOSES = (
     r"|here is my response:|\[begin final response\]|\.\.\.done thinking\."
 )
 _THINKING_OR_OBJECT = re.compile(rf"""(?P<opens>{_OPENS})|{_CLOSES}|\{{\s*["']""", re.IGNORECASE)
+_THINKING = re.compile(f"{_OPENS}|{_CLOSES}", re.IGNORECASE)
 _THINKING_ENDS = re.compile(_CLOSES, re.IGNORECASE)
 _NUMBER = re.compile(r"-?[0-9]{1,9}(\.[0-9]+)?")
 _ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\""")
@@ -57,13 +58,14 @@ def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: st
     return vote
 
 
-def is_mostly_reasoning(reply: Reply) -> bool:
-    """Whether reasoning, hidden or marked up, took most of the reply's tokens."""
-    if reply.usage is None:
-        hidden = not reply.text.strip()
-    else:
-        hidden = len(reply.text) < 2 * reply.usage.output_tokens  # text has about 4 a token
-    return hidden or bool(re.search(f"{_OPENS}|{_CLOSES}", reply.text, re.IGNORECASE))
+def ran_out_reasoning(reply: Reply, call: Call) -> bool:
+    """Whether reasoning, hidden or marked up, took the room that the answer needed."""
+    if reply.stop != "truncated":
+        return False
+    if reply.usage and 2 * reply.usage.output_tokens < call.max_output_tokens:
+        return False  # something other than the limit cut it off
+    is_hidden = len(reply.text) < 2 * call.max_output_tokens  # text has about 4 a token
+    return is_hidden or bool(_THINKING.search(reply.text))
 
 
 def short(reason: object) -> str | None:

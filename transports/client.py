@@ -9,7 +9,7 @@ from venire.transports.http.endpoint import Endpoint, HttpResponse
 from venire.transports.limits.retries import Retrier
 from venire.transports.limits.scheduler import EndpointScheduler
 from venire.transports.providers import Provider
-from venire.transports.types import Call, CallError, CallErrorKind, Reply
+from venire.transports.types import CUT_OFF, Call, CallError, CallErrorKind, Reply
 
 
 class ProviderClient:
@@ -44,9 +44,12 @@ class ProviderClient:
         attempt.cap_share, response = cap_share, None
         try:
             response = await self.endpoint.request("POST", body=body)
-            if not 200 <= response.status < 300:
-                raise self._error(provider, call, response)
-            reply = provider.decode(response.body)
+            if 200 <= response.status < 300:
+                reply = provider.decode(response.body)
+            elif (failure := self._error(provider, call, response)).kind is CallErrorKind.TRUNCATED:
+                reply = CUT_OFF
+            else:
+                raise failure
         except CallError as error:
             error.args = (self.endpoint.masker.line(str(error), call.text),)
             self.limiter.failed(attempt, response.headers if response else {}, error)

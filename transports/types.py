@@ -115,6 +115,10 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     logprobs: tuple[tuple[str, float], ...] = ()  # (token, log probability), where asked for
 
 
+# For a provider that answers with an error when a reply hits the output limit.
+CUT_OFF = Reply("", "truncated", None)
+
+
 class CallErrorKind(Enum):
     RATE_LIMITED = auto()  # wait and try again; uses up no retries
     TRANSIENT = auto()  # 5xx, a broken connection, a garbled body

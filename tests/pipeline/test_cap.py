@@ -1,10 +1,12 @@
 """The cap, by the mock provider's own bill."""
 
 import asyncio
+import itertools
 import random
 from decimal import Decimal
 
 import pytest
+from batching import mock
 from clocks import TurnedClock
 from support import JUDGE, Project, judge, panel, rows, settings
 
@@ -104,6 +106,37 @@ async def test_one_row_too_dear_for_the_cap_does_not_end_the_run(project):
     summary = await project.score(MockProvider(), records, settings(judge(cap=0.1)))
     result = summary.evaluators[JUDGE]
     assert (result.scored, result.causes) == (50, {"budget": 1})
+
+
+def long_tail(count, every, padding):
+    return [rows(1, n, padding * (n % every == 0))[0] for n in range(count)]
+
+
+@pytest.mark.parametrize("batch", [False, True])
+async def test_rows_too_dear_hold_nothing_up_and_stay_in_the_sample(project, batch):
+    provider, records = mock(True), long_tail(300, 3, 40_000)
+    for _ in range(2):
+        summary = await project.score(provider, records, batch=batch, run_cap=120_000_000)
+        result = summary.evaluators[JUDGE]
+        assert (result.rate_n, result.covers, result.flags) == (200, 1, {"too_dear": 100})
+        assert result.bounds == pytest.approx((2 / 3, 1))
+
+
+async def test_each_capped_run_gets_further_through_a_log_with_a_long_tail(project):
+    provider, records, scored = MockProvider(), long_tail(500, 5, 6000), [0]
+    for _ in range(4):
+        summary = await project.score(provider, records, run_cap=50_000_000)
+        scored.append(summary.evaluators[JUDGE].scored)
+    assert all(before + 10 < after for before, after in itertools.pairwise(scored))
+
+
+async def test_a_used_up_cap_does_not_go_on_with_only_the_short_rows(project):
+    provider = MockProvider(lambda request: "word word" not in request.text)
+    summary = await project.score(provider, long_tail(2000, 2, 3000), run_cap=500_000_000)
+    result = summary.evaluators[JUDGE]
+    assert result.rate_n > 100
+    assert result.interval[0] < 0.5 < result.interval[1]
+    assert result.flags.get("too_dear", 0) < 5
 
 
 async def test_an_error_reply_costs_nothing_and_a_timeout_its_worst_case(project):

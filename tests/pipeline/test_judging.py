@@ -59,7 +59,7 @@ async def test_a_reply_eaten_by_reasoning_is_charged_and_waits_for_a_higher_limi
 ):
     provider.script(Answer(reasoning_tokens=600), containing="<1>")
     for _ in range(2):
-        await project.score(provider, rows(3))
+        await project.score(provider, rows(3), settings(judge(max_output_tokens=512)))
     cut = next(o for o in project.outcomes() if o.req_id == "r1")
     assert (cut.status, cut.cause, cut.passed) == ("failed", "truncated", None)
     assert "max_output_tokens" in cut.reason

@@ -57,6 +57,29 @@ async def test_a_stalled_evaluator_does_not_shut_out_the_other(project, location
     assert sorted(told) == ["backlog_full", "evaluator_stopped", "provider_back", "provider_outage"]
 
 
+@pytest.mark.parametrize("count", [3, 20])
+async def test_requests_too_dear_do_not_shut_the_judge(project, count):
+    async with in_process(project, settings(judge(cap=0.1)), MockProvider()) as daemon:
+        await daemon.post(rows(count, padding=20_000))
+        await daemon.drained()
+        await daemon.daemon.heartbeat.beat()
+        assert not daemon.service.evaluators[JUDGE].cap_used_up
+        await daemon.post(rows(10, count))
+        await daemon.drained()
+    assert fates(project) == {(JUDGE, "budget"): count, (JUDGE, "scored"): 10}
+
+
+async def test_no_request_is_lost_to_an_error_that_all_of_them_get(project):
+    provider = MockProvider(Failure(400, message="This account needs something new."))
+    async with in_process(project, provider=provider, haste=200) as daemon:
+        await daemon.post(rows(40))
+        await until(lambda: daemon.service.evaluators[JUDGE].stopped)
+        provider.script(Failure(400), containing="<7>")
+        provider.script(lambda call: None if "<7>" in call.text else True)
+        await daemon.drained()
+    assert fates(project) == {(JUDGE, "scored"): 39, (JUDGE, "provider_error"): 1}
+
+
 async def test_a_model_that_hangs_leaves_room_for_another_at_the_same_endpoint(project):
     provider = MockProvider()
     provider.script(Failure("hang"), model="gpt-6-luna")

@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 
 from venire.transports.providers import (
@@ -5,6 +7,7 @@ from venire.transports.providers import (
     families,
     infer_provider,
     refused_options,
+    retirement,
 )
 
 
@@ -107,3 +110,16 @@ def test_options_that_could_lift_the_cost_are_refused_at_any_depth():
 
 def test_the_output_limit_cannot_be_removed_with_its_parent():
     assert refused_options("gemini", {"generationConfig": None}) == ["generationConfig"]
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [
+        ("openai/gpt-5-nano", "gpt-5-nano was shut down on 2026-12-11."),
+        ("o4-mini-2025-04-16", "o4-mini-2025-04-16 was shut down on 2026-10-23."),
+        ("gpt-4.1-mini", "gpt-4.1-mini ends on 2027-01-14."),
+        ("gpt-5.4", None),
+    ],
+)
+def test_a_models_end_is_known(model, said):
+    assert retirement(model, date(2027, 1, 4)) == said

@@ -84,9 +84,11 @@ def error_from_response(
     message = f"HTTP {status}: {parsed.words.strip() or 'no reason given.'}"
     if status in _CURES:
         message = f"{message.removesuffix('.')}. {_CURES[status]}"
+    if "anthropic-workspace-id" in parsed.everything:
+        message = f"{message.removesuffix('.')}. Give the seat a `workspace_id`."
     down = kind is CallErrorKind.TRANSIENT and status in (502, 503, 529)
     # A gateway that gives up waiting cannot speak for the provider behind it.
-    billed = status in (504, 524) or kind is CallErrorKind.TRUNCATED
+    billed = status in (504, 524)
     return (Unavailable if down else CallError)(
         kind, message, maybe_billed=billed, retry_after=wait
     )

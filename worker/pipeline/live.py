@@ -1,12 +1,13 @@
 """Buys votes one call at a time: reserve, send, settle."""
 
-import asyncio
 import logging
 import math
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
+from weakref import WeakKeyDictionary
 
 import anyio
 from msgspec.structs import replace
@@ -14,7 +15,11 @@ from msgspec.structs import replace
 from venire.budget import Meter, Nanos, OverBudget, Reservation, format_usd, to_usd
 from venire.budget.budget import Account
 from venire.judges import Ask, Slot, Verdict, Vote
+from venire.judges.record import ANY_RECORD
+from venire.judges.replies import ran_out_reasoning
 from venire.pipeline.committer import Committer
+from venire.pipeline.halt import Halt, Halted
+from venire.pipeline.rejections import REJECTIONS, Rejections
 from venire.pipeline.work import Job, Step
 from venire.plan import Evaluator
 from venire.store.judging.votes import StoredVote
@@ -27,49 +32,30 @@ log = logging.getLogger(__name__)
 
 # This many failures in a row are the seat's doing, not the rows'.
 FAILURES_TO_HALT = 200
+REJECTIONS_TO_CHECK = 5
 
 _CAUSES = {
     CallErrorKind.TIMEOUT: "timeout",
     CallErrorKind.TOO_LONG: "too_long",
-    CallErrorKind.TRUNCATED: "truncated",
     CallErrorKind.REFUSED: "provider_refusal",
 }
 _NOT_FAILURES = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
 _ROW_CAUSES = ("too_long", "provider_refusal")
 
+# What a meter has learnt lasts as long as the seat's client, which several runs may share.
+_METERS: "WeakKeyDictionary[ProviderClient, Meter]" = WeakKeyDictionary()
 
-class Halted(Exception):
-    """The evaluator was halted before this call was sent."""
 
+@dataclass(slots=True)
+class _Request:
+    """One call, through its attempts."""
 
-class Halt:
-    """Stops an evaluator from sending, and tells when its calls in flight have ended."""
-
-    def __init__(self) -> None:
-        self.requested = False
-        self.reason: str | None = None  # None when the user asked for it
-        self.in_flight = 0
-        self.complete = asyncio.Event()
-
-    def request(self, reason: str | None = None) -> None:
-        self.requested = True
-        self.reason = self.reason or reason
-        if not self.in_flight:
-            self.complete.set()
-
-    def reset(self) -> None:
-        self.requested, self.reason = False, None
-        self.complete.clear()
-
-    def call_started(self) -> None:
-        if self.requested:
-            raise Halted
-        self.in_flight += 1
-
-    def call_ended(self) -> None:
-        self.in_flight -= 1
-        if self.requested:
-            self.request()
+    job: Job
+    reservation: Reservation
+    call: Call
+    sent: Call  # with the output limit of the latest attempt
+    urgent: bool = False
+    error: CallError | None = None  # the latest attempt's
 
 
 class LiveExecutor:
@@ -83,13 +69,23 @@ class LiveExecutor:
     ) -> None:
         self.budget = committer.budget_manager.budget(evaluator.id, evaluator.cap)
         self.halt = Halt()
-        self.meters = {seat: Meter(seat.model, evaluator.prices[seat]) for seat in clients}
+        self.meters = {
+            seat: _METERS.setdefault(client, Meter(seat, evaluator.prices[seat]))
+            for seat, client in clients.items()
+        }
+        self._rejections = {seat: Rejections(committer) for seat in clients}
         self._evaluator = evaluator
         self._committer = committer
         self._clients = clients
         self._cap = evaluator.cap or math.inf
         self._now = self.budget.clock.time
         self._failures: Counter[Seat] = Counter()
+        self._test_calls = (
+            [a.call for a in evaluator.judge.asks(ANY_RECORD).values()] if clients else []
+        )
+        self.budget.refusals.smallest = sum(
+            self.meters[call.seat].worst_case(call, self._now()) for call in self._test_calls
+        )
 
     async def advance(self, job: Job, step: Step, batched: Container[Seat] = ()) -> Step:
         """Buy votes until there is a verdict, or the next step needs a seat in `batched`."""
@@ -139,55 +135,88 @@ class LiveExecutor:
 
     async def _buy_one(self, job: Job, reservation: Reservation, key: bytes, ask: Ask) -> None:
         seat = ask.call.seat
-        errors: list[CallError] = []
+        request, rejections = _Request(job, reservation, ask.call, ask.call), self._rejections[seat]
+        rejection = None
         try:
-            attempt = partial(self._attempt, job, reservation, ask.call, errors)
-            reply, cost = await self._clients[seat].with_retries(attempt)
+            reply, cost, is_final = await self._send(request)
         except (CallError, OverBudget) as error:
+            last = request.error
             if isinstance(error, CallError) and error.kind is CallErrorKind.FATAL:
-                self.halt.request(f"{seat.model}: {error}")
-                raise Halted from error
-            if not errors or (errors[-1].kind in _NOT_FAILURES and isinstance(error, OverBudget)):
+                self._stop(seat, str(error))
+            if last is None or (last.kind in _NOT_FAILURES and isinstance(error, OverBudget)):
                 raise
-            vote, permanent = failed_vote(errors[-1])
+            if last.kind in REJECTIONS:
+                await self._stop_if_seat_is_to_blame(request, rejection := last)
+            vote, permanent = failed_vote(last)
         else:
+            rejections.note_reply()
             vote, permanent = read_vote(ask, reply, cost)
+            permanent &= is_final
         job.add_vote(key, vote)
         if permanent:
             limit = seat.max_output_tokens if vote.cause else None
-            self._committer.add_vote(StoredVote(key, vote, limit, job.work.content_hash))
+            stored = StoredVote(key, vote, limit, job.work.content_hash)
+            if rejection and rejections.count:
+                rejections.store(stored, rejection)
+            else:
+                self._committer.add_vote(stored)
         if vote.cause is None:
             self._failures[seat] = 0
         elif vote.cause not in _ROW_CAUSES:
             self._count_failure(seat, vote)
 
-    async def _attempt(
-        self, job: Job, reservation: Reservation, call: Call, errors: list[CallError]
-    ) -> tuple[Reply, Nanos]:
-        client, meter = self._clients[call.seat], self.meters[call.seat]
+    async def _send(self, request: _Request) -> tuple[Reply, Nanos, bool]:
+        """The reply, its cost, and whether it is final: it is not if only the cap cut it off."""
+        seat = request.call.seat
+        client, meter = self._clients[seat], self.meters[seat]
         while True:
-            worst, margin = meter.worst_case(call, self._now()), meter.margin
+            try:
+                reply, cost = await client.with_retries(partial(self._attempt, request))
+            except CallError as error:
+                if (lowered := meter.limit.lowered(request.sent, error)) is None:
+                    raise
+                request.call, request.error = lowered, None
+                continue
+            may_double = not request.call.output_limit and ran_out_reasoning(reply, request.sent)
+            if not (doubled := may_double and meter.limit.doubled(request.sent)):
+                return reply, cost, True
+            room = self.budget.room
+            if room and meter.worst_case(doubled, self._now()) > room.amount - cost:
+                return reply, cost, False
+            meter.raise_limit(doubled.max_output_tokens)
+            request.error = None
+
+    async def _attempt(self, request: _Request) -> tuple[Reply, Nanos]:
+        job, reservation = request.job, request.reservation
+        client, meter = self._clients[request.call.seat], self.meters[request.call.seat]
+        while True:
+            request.sent = call = meter.limit.apply(request.call)
+            worst, revision = meter.worst_case(call, self._now()), meter.revision
             account = await reservation.take(worst)
             maybe_billed = False
             try:
-                with await client.permit(call):
-                    while self._committer.behind:
-                        await self._committer.flush()
-                    if not self.budget.is_current(account) or margin != meter.margin:
-                        reservation.give_back(account, worst)  # it went stale during the wait
-                        continue
-                    self.halt.call_started()
-                    maybe_billed = True
-                    try:
-                        reply = await client.send(call, worst / self._cap)
-                    finally:
-                        self.halt.call_ended()
-            except BaseException as error:
-                if isinstance(error, CallError):
-                    maybe_billed = error.maybe_billed
-                    errors.append(error)
+                await meter.slow_start.enter(first=request.urgent)
+                try:
+                    with await client.permit(call):
+                        while self._committer.behind:
+                            await self._committer.flush()
+                        if not self.budget.is_current(account) or revision != meter.revision:
+                            reservation.give_back(account, worst)  # it went stale during the wait
+                            continue
+                        self.halt.call_started()
+                        maybe_billed = True
+                        try:
+                            reply = await client.send(call, worst / self._cap)
+                        finally:
+                            self.halt.call_ended()
+                except CallError as error:
+                    maybe_billed, request.error = error.maybe_billed, error
                     if maybe_billed and worst and client.breaker.outage:
                         self._log_forfeit(worst, client.breaker.seconds_to_probe())
+                    raise
+                finally:
+                    meter.slow_start.leave(billed=maybe_billed)
+            except BaseException:
                 if maybe_billed:
                     self._forfeit(job, account, worst)
                 else:
@@ -195,16 +224,48 @@ class LiveExecutor:
                 raise
             return reply, self._settle(job, account, worst, call, reply)
 
+    async def _stop_if_seat_is_to_blame(self, request: _Request, error: CallError) -> None:
+        """After rejections in a row, send a harmless record. If that is rejected too, all are."""
+        seat, job = request.call.seat, request.job
+        rejections = self._rejections[seat]
+        rejections.count += 1
+        # The daemon cannot send a failed row again, so it asks at once.
+        at_once = self._clients[seat].breaker.waits_out_outages
+        at_once &= error.kind is CallErrorKind.REJECTED
+        if rejections.count < (1 if at_once else REJECTIONS_TO_CHECK):
+            return
+        request.reservation.close()  # the test call may need the money
+        async with rejections.checking:
+            if not rejections.count:
+                return
+            if self.halt.requested:
+                raise Halted
+            call = next(call for call in self._test_calls if call.seat is seat)
+            try:
+                await self._send(_Request(job, request.reservation, call, call, urgent=True))
+            except OverBudget:
+                return
+            except CallError as again:
+                if again.kind in (error.kind, CallErrorKind.FATAL):
+                    self._stop(seat, f"It rejects even a harmless record. {again}")
+            else:
+                rejections.note_reply()
+
+    def _stop(self, seat: Seat, reason: str) -> NoReturn:
+        self._rejections[seat].withdraw()
+        self.halt.request(f"{seat.model}: {reason}")
+        raise Halted
+
     def _settle(self, job: Job, account: Account, worst: Nanos, call: Call, reply: Reply) -> Nanos:
-        meter, now = self.meters[call.seat], self._now()
-        cost = meter.cost(reply.usage, now, self.budget.saved)
-        if cost is None or reply.usage is None:
+        meter, now, usage = self.meters[call.seat], self._now(), reply.usage
+        cost = meter.cost(usage, now, self.budget.saved)
+        if cost is None or usage is None:
             self._forfeit(job, account, worst)
             return worst
-        if cost > worst:  # another call in flight may have raised the bound already
-            meter.raise_bound(meter.worst_case(call, now), cost)
+        if cost > worst or usage.output_tokens > call.max_output_tokens:
+            meter.note_overrun(call, usage, cost, now)
         job.cost += cost
-        self.budget.settle(account, worst, cost, reply.usage)
+        self.budget.settle(account, worst, cost, usage)
         return cost
 
     def _forfeit(self, job: Job, account: Account, worst: Nanos) -> None:

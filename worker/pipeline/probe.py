@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from venire.budget import OverBudget, to_usd
 from venire.judges import Record, Slot
-from venire.pipeline.live import Halted
+from venire.pipeline.halt import Halted
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.work import Job, Options, Work
 from venire.plan import Evaluator, Plan

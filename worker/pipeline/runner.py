@@ -9,11 +9,13 @@ import anyio
 from anyio.abc import TaskGroup
 
 from venire.budget import OverBudget
+from venire.budget.refusals import TOO_DEAR
 from venire.judges import Verdict
 from venire.outcome import Outcome
 from venire.pipeline.admission import admit
 from venire.pipeline.committer import Committer, Finished
-from venire.pipeline.live import Halted, LiveExecutor
+from venire.pipeline.halt import Halted
+from venire.pipeline.live import LiveExecutor
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.selection import previous_outcomes, rerun_checks
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
@@ -41,6 +43,8 @@ class EvaluatorRunner:
     ) -> None:
         """A used-up cap reopens at midnight, or when it has room again, unless `reopen` is off."""
         self._reopen = reopen
+        if reopen:  # live traffic that a closed cap refuses is lost, so it closes late
+            executor.budget.refusals.closes_below = 0.1
         self._evaluator = evaluator
         self._source = source
         self._executor = executor
@@ -233,4 +237,4 @@ class EvaluatorRunner:
 
 
 def refusal(error: OverBudget) -> Verdict:
-    return Verdict("refused", cause="budget", reason=str(error))
+    return Verdict("refused", cause="budget", reason=str(error), flags=(TOO_DEAR,) * error.too_dear)

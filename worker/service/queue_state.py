@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from venire.budget import Nanos
-from venire.budget.budget import REFUSALS_TO_CLOSE
 from venire.budget.money import NANOS_PER_USD
 from venire.budget.pacing import Pacer
 from venire.judges import Record, Verdict
@@ -23,6 +22,7 @@ STALL_SECONDS = 10
 OUTAGE_SECONDS = 300
 _MOST_ESTIMATES = 50
 _WORST_CASES_KEPT = 15
+_FEW = 3
 _OUTAGE = "Its provider has given no answer for minutes."
 
 
@@ -75,7 +75,7 @@ class QueueState:
     def offer(self, record: Record, draw: float, now: float) -> float | None:
         """A sampled request's chance of inclusion, or None if pacing drops it."""
         self._offered += 1
-        if self._offered <= REFUSALS_TO_CLOSE:  # a few each second are enough
+        if self._offered <= _FEW:  # a few each second are enough
             self.costs.note_worst_case(self.evaluator, record, now)
         self.costs.estimate(self.evaluator, record, now)
         return self.pacer.offer(draw)
@@ -141,13 +141,15 @@ class CostTracker:
     def estimate(self, evaluator: Evaluator, record: Record, now: float) -> None:
         if self._is_billed or self._estimates >= _MOST_ESTIMATES or not self._pacer.outlooks:
             return
+        if _is_too_dear(evaluator, _worst_case(evaluator, record, now)):
+            return
         self._estimates += 1
         with suppress(Exception):  # the pipeline will meet the same error, and report it
             cost = _likely_cost(evaluator, record, now)
             self._pacer.cost += (cost - self._pacer.cost) / self._estimates
 
     def note_worst_case(self, evaluator: Evaluator, record: Record, now: float) -> None:
-        if worst := _worst_case(evaluator, record, now):
+        if (worst := _worst_case(evaluator, record, now)) and not _is_too_dear(evaluator, worst):
             self._worst_cases.append(worst)
 
     def forget_worst_cases(self) -> None:
@@ -155,9 +157,14 @@ class CostTracker:
 
     def usual_reservation(self, evaluator: Evaluator, now: float) -> float:
         """What must be left of a cap for a judgment to start: far more than it will cost."""
-        if len(self._worst_cases) >= REFUSALS_TO_CLOSE:
+        if len(self._worst_cases) >= _FEW:
             return max(self._pacer.cost, median_low(self._worst_cases))
         return max(self._pacer.cost, _worst_case(evaluator, ANY_RECORD, now))
+
+
+def _is_too_dear(evaluator: Evaluator, worst: Nanos) -> bool:
+    """Such a request is refused alone, and says nothing of what the others need."""
+    return evaluator.cap is not None and 2 * worst > evaluator.cap
 
 
 def _worst_case(evaluator: Evaluator, record: Record, now: float) -> Nanos:

@@ -204,6 +204,8 @@ def _notes(result: Verdicts) -> Iterator[str]:
 
 
 def _budget_advice(result: Verdicts) -> str:
+    if result.flags.get("too_dear") == result.causes["budget"]:
+        return "Raise the cap, or set `truncation` to judge a part of each."
     if not (result.spent_usd or result.scored):
         return "Unless earlier runs have used it up, it is too small for one judgment: raise it."
     if "--max-usd" in result.examples.get("budget", ""):

@@ -51,7 +51,8 @@ class Bundle:
         """Add one judgment's calls, unless that would take a batch past its limits."""
         placed = []
         for key, ask in asks.items():
-            call, endpoint = ask.call, self._endpoints[ask.call.seat]
+            endpoint = self._endpoints[ask.call.seat]
+            call = endpoint.meter.limit.apply(ask.call)
             kind = call.seat, call.instructions.digest
             if kind not in self.drafts:
                 self.drafts[kind] = Draft(
@@ -101,7 +102,8 @@ class Bundle:
                         seat.model,
                         seat.endpoint_env,
                     ),
-                    *(endpoint.fingerprint(draft.id), draft.instructions, seat.max_output_tokens),
+                    *(endpoint.fingerprint(draft.id), draft.instructions),
+                    endpoint.meter.limit.tokens,
                     calls=len(calls),
                     held=sum(call.worst for call in calls),
                     sender=owner,

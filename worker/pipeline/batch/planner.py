@@ -7,15 +7,15 @@ from itertools import islice
 import anyio
 
 from venire.budget import Nanos, OverBudget
-from venire.budget.budget import REFUSALS_TO_CLOSE
 from venire.budget.ledger import Room, rooms_for_batch
+from venire.budget.refusals import Refusals
 from venire.judges import Verdict
 from venire.outcome import Outcome
 from venire.pipeline.admission import IN_BATCH, admit
 from venire.pipeline.batch.bundle import Bundle, Recorded
 from venire.pipeline.batch.tracker import BatchTracker
 from venire.pipeline.committer import Finished
-from venire.pipeline.live import Halted
+from venire.pipeline.halt import Halted
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.runner import refusal
@@ -47,10 +47,12 @@ class BatchPlanner:
         self._decided: list[tuple[Job, Verdict]] = []
         self._room: float = 0  # what this wave may still take
         self._others_share: float = 0  # the part of that which is left to other evaluators
-        self._limit = ""
+        self._room_at_start = Room(0, "", 0)
         self._money_may_return = False  # an open batch will release what it does not spend
         self._wave_is_full = False
-        self._refused_draws: list[float] = []  # the draws of the latest refusals in a row
+        self._refusals = Refusals()
+        self._refusals.smallest = self._executor.budget.refusals.smallest // 2
+        self._first_refused = math.inf  # the least draw refused since the last row that fitted
 
     @property
     def busy(self) -> bool:
@@ -94,7 +96,7 @@ class BatchPlanner:
 
     async def _buy_live(self, steps: dict[Job, Step], contested: set[Job]) -> None:
         """Call the seats that have no batch API, for each step that needs only those."""
-        if len(self._endpoints) == len(self._evaluator.judge.seats) or self._is_closed:
+        if len(self._endpoints) == len(self._evaluator.judge.seats) or self._refusals.closed:
             return
         queue = iter([job for job in steps if job not in contested])
 
@@ -119,17 +121,12 @@ class BatchPlanner:
         else:
             self.rows.set_aside(job.work, batches)
 
-    @property
-    def _is_closed(self) -> bool:
-        """Judging only the rows that are cheap enough would skew the sample."""
-        return len(self._refused_draws) >= REFUSALS_TO_CLOSE
-
     async def _add_to_wave(self, job: Job, step: Step, *, is_ours: bool) -> None:
         assert not isinstance(step, Verdict)
         worst, now = self._executor.worst_case(job, self._endpoints), self._now()
         asks = {k: ask for k, ask in job.distinct(step).items() if ask.call.seat in self._endpoints}
-        if self._is_closed or worst > max(0, self._room) or (is_ours and not asks):
-            self._refuse_or_wait(job)
+        if self._refusals.closed or worst > max(0, self._room) or (is_ours and not asks):
+            self._refuse_or_wait(job, worst)
         elif any(self._endpoints[ask.call.seat].full for ask in asks.values()):
             self._wave_is_full = True
         elif is_ours:
@@ -138,21 +135,25 @@ class BatchPlanner:
                 if self._wave_is_full:
                     return
             self._room -= worst
-            self._refused_draws.clear()
+            self._refusals.note(worst)
+            self._first_refused = math.inf
             self._bundle.claims += job.claims
             job.claims = ()
             self._wave_is_full = self._room < self._others_share
 
-    def _refuse_or_wait(self, job: Job) -> None:
-        waits = self._bundle.drafts or self.awaited or self._money_may_return
-        if (waits and not self._is_closed) or self.halt.requested:
+    def _refuse_or_wait(self, job: Job, worst: Nanos) -> None:
+        room, refusals = self._room_at_start, self._refusals
+        may_fit = worst <= room.cap and self._money_may_return
+        may_fit |= worst <= room.amount and bool(self._bundle.drafts or self.awaited)
+        if (may_fit and not refusals.closed) or self.halt.requested:
             self._wave_is_full = True
             return
-        if not self._is_closed:
-            self._refused_draws.append(job.work.ticket.draw)
-        if self._is_closed:
-            self.rows.broke_off_at = self._refused_draws[0]
-        self._decided.append((job, refusal(OverBudget(self._limit))))
+        error = refusals.refuse(worst, room)
+        if not error.too_dear:
+            self._first_refused = min(self._first_refused, job.work.ticket.draw)
+        if refusals.closed:
+            self.rows.broke_off_at = self._first_refused
+        self._decided.append((job, refusal(error)))
 
     def _rooms(self, run_room: Room | None, db: Database) -> list[Room]:
         ledger = StoredLedger(db, self._committer.owner, 0)
@@ -169,7 +170,7 @@ class BatchPlanner:
         rooms, batches = await self._committer.persist(measure)
         self._money_may_return = any(b.held and b.id not in self._tracker.stuck for b in batches)
         self._room = min(rooms).amount if rooms else math.inf
-        self._limit = min(rooms).limit if rooms else ""
+        self._room_at_start = min(rooms, default=self._room_at_start)
         shared = [room.amount for room in rooms if room.limit != "max_usd_per_day"]
         own_share = min(shared) // sharing if shared else math.inf
         self._others_share = self._room - own_share if own_share < self._room else 0

@@ -7,15 +7,17 @@ from venire.budget import Nanos
 from venire.budget.budget import Account
 from venire.budget.ledger import day_of
 from venire.judges import Ask, Vote
+from venire.judges.replies import ran_out_reasoning
 from venire.pipeline.batch.endpoint import BatchEndpoint
-from venire.pipeline.live import failed_vote, read_vote
+from venire.pipeline.live import REJECTIONS_TO_CHECK, failed_vote, read_vote
 from venire.store import Database
 from venire.store.judging.batches import Batch, HeldCall, add_costs, advance, close_batch
 from venire.store.judging.ledger import StoredLedger
 from venire.store.judging.votes import StoredVote, save_votes
-from venire.transports import Call, CallError, CallErrorKind, Usage
+from venire.transports import Call, CallError, CallErrorKind, Reply, Usage
 from venire.transports.providers import Provider
 from venire.transports.providers.batch import BatchResult, RemoteBatch
+from venire.transports.types import CUT_OFF
 
 
 def call_id(batch_id: str, key: bytes) -> str:
@@ -39,6 +41,8 @@ class Settlement:
         self.transient: dict[bytes, Vote] = {}  # failures that a retry may cure
         self.rejected_default: str | None = None
         self.fatal: str | None = None
+        self.higher_limit = 0  # for the calls that reasoning cut off
+        self._rejected: dict[bytes, Vote] = {}
         self._costs: dict[bytes, Nanos] = {}
         self._batch, self._remote = batch, remote
         self._endpoint, self._provider, self._ask = endpoint, provider, ask
@@ -64,6 +68,17 @@ class Settlement:
                 self._reply(call, result.body)
             else:
                 self._error(call, result)
+        if len(self._rejected) == len(calls) > 0:
+            self._doubt_rejections()
+
+    def _doubt_rejections(self) -> None:
+        """With no call answered, the seat may be to blame, so a later run sends them again."""
+        first = next(iter(self._rejected.values()))
+        if first.cause == "provider_error":
+            self.votes, self.transient = [], self._rejected
+        if len(self._rejected) >= REJECTIONS_TO_CHECK:
+            self.votes = []
+            self.fatal = f"It rejected every call of a batch. {first.reason}"
 
     def write(self, reasons: bool, db: Database) -> bool:
         """False if another process has collected the batch."""
@@ -85,12 +100,26 @@ class Settlement:
                 self._charge(call, None)
             self._fail(call, error)
             return
+        self._read(call, reply)
+
+    def _read(self, call: HeldCall, reply: Reply) -> None:
         cost = self._charge(call, reply.usage)
-        if self._ask:
+        if not self._ask:
+            return
+        sent = Call(
+            self._endpoint.seat, self._ask.call.instructions, "", 0, self._batch.output_limit
+        )
+        doubled = ran_out_reasoning(reply, sent) and self._endpoint.meter.limit.doubled(sent)
+        if doubled:  # with no vote, its row joins the next wave
+            self.higher_limit = doubled.max_output_tokens
+        else:
             self._keep(call, *read_vote(self._ask, reply, cost))
 
     def _error(self, call: HeldCall, result: BatchResult) -> None:
         error = self._provider.error(result.status, {}, result.body, self._ended_at)
+        if error.kind is CallErrorKind.TRUNCATED:
+            self._read(call, CUT_OFF)
+            return
         if self._ask and error.kind in (CallErrorKind.FATAL, CallErrorKind.REJECTED):
             like = Call(self._endpoint.seat, self._ask.call.instructions, "")
             if default := self._provider.rejected_default(like, result.status, result.body):
@@ -105,12 +134,18 @@ class Settlement:
         if error.kind is CallErrorKind.FATAL:
             self.fatal = str(error)
         else:
-            self._keep(call, *failed_vote(error))
+            vote, permanent = failed_vote(error)
+            self._keep(call, vote, permanent)
+            if permanent:
+                self._rejected[call.key] = vote
 
     def _keep(self, call: HeldCall, vote: Vote, permanent: bool) -> None:
         if permanent:
-            limit = self._batch.output_limit if vote.cause else None
-            self.votes.append(StoredVote(call.key, vote, limit, call.content_hash))
+            seat, limit = self._endpoint.seat, self._batch.output_limit
+            if limit <= seat.output_ceiling:  # a limit that was raised counts as the seat's own
+                limit = min(limit, seat.max_output_tokens)
+            failed_at = limit if vote.cause else None
+            self.votes.append(StoredVote(call.key, vote, failed_at, call.content_hash))
         else:
             self.transient[call.key] = vote
 

@@ -230,6 +230,7 @@ class BatchTracker:
     ) -> None:
         client = endpoint.api.client
         problem = client.endpoint.masker.line(remote.problem)
+        endpoint.meter.raise_limit(settlement.higher_limit)
         if settlement.rejected_default:
             client.provider = client.provider.without(settlement.rejected_default)
         if self._pipeline.options.retry_failed:

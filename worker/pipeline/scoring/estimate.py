@@ -10,6 +10,7 @@ import msgspec
 
 from venire.budget import Nanos, to_usd
 from venire.budget.ledger import day_of
+from venire.budget.output_limit import OutputLimit
 from venire.core import SetupError
 from venire.judges import Verdict
 from venire.pipeline.admission import load_votes
@@ -46,7 +47,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     likely_usd: float
-    worst_usd: float  # every call that could be needed, at its bound, with no retry
+    worst_usd: float  # every call that could be needed, at each output limit, with no retry
     cap_left_usd: float | None
     saves_usd: dict[str, float]  # early_stop, cascade and cache are the most that they can
     could_save_usd: dict[str, float]  # if switched on
@@ -73,7 +74,9 @@ class _Sums:
         self.rows = self.in_batches = self.refused = self.calls = self.most_calls = 0
         self.input_tokens = self.output_tokens = 0
         self.likely = {False: 0, True: 0}
-        self.worst = {False: 0, True: 0}
+        self.worst = 0  # with each doubling of the output limit
+        self.reserved = 0  # by batches, at the first limit
+        self._limits = {seat: OutputLimit(seat) for seat in evaluator.judge.seats}
         self.saves: Counter[str] = Counter()
         self.could_save: Counter[str] = Counter()
         self._prices = evaluator.prices
@@ -91,9 +94,12 @@ class _Sums:
     def add(self, call: Call, *, certain: bool) -> None:
         price, usage = self._prices[call.seat], likely_usage(call)
         self.most_calls += 1
+        has_batches = call.seat.provider in BATCH_APIS
+        self.reserved += price.worst_case(call, self._now, batch=has_batches)
+        for attempt in self._limits[call.seat].attempts(call):
+            self.worst += price.worst_case(attempt, self._now, batch=self._batch and has_batches)
         for mode in (False, True):
-            batch = mode and call.seat.provider in BATCH_APIS
-            self.worst[mode] += price.worst_case(call, self._now, batch=batch)
+            batch = mode and has_batches
             self.likely[mode] += price.cost(usage, self._now, batch=batch) if certain else 0
         if certain:
             self.calls += 1
@@ -116,10 +122,10 @@ class _Sums:
 
     def waves(self, room: float | None) -> int:
         """Each wave reserves all that is left of the cap, and gives back what it did not use."""
-        if room is None or not self.worst[True]:
+        if room is None or not self.reserved:
             return int(self.calls > 0)
         rows, waves = float(self.rows), 0
-        worst, likely = self.worst[True] / rows, self.likely[True] / rows
+        worst, likely = self.reserved / rows, self.likely[True] / rows
         while (wave := min(rows, room // worst)) > 0:
             rows -= wave
             room -= wave * likely
@@ -206,7 +212,7 @@ class Estimator:
             input_tokens=sums.input_tokens,
             output_tokens=sums.output_tokens,
             likely_usd=to_usd(sums.likely[self._batch]),
-            worst_usd=to_usd(sums.worst[self._batch]),
+            worst_usd=to_usd(sums.worst),
             cap_left_usd=None if left is None else to_usd(left),
             saves_usd=in_usd(sums.saves),
             could_save_usd=in_usd(sums.could_save),

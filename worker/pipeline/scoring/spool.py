@@ -146,7 +146,10 @@ class RunSpool:
         return count, least
 
     def first_unfunded(self, evaluator: str, after: float) -> float | None:
-        sql = "SELECT MIN(draw) FROM results WHERE evaluator = ? AND cause = 'budget' AND draw > ?"
+        sql = (
+            "SELECT MIN(draw) FROM results WHERE evaluator = ? AND cause = 'budget' AND draw > ?"
+            " AND flags NOT LIKE '%too_dear%'"
+        )
         least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
         return least
 
