@@ -93,5 +93,6 @@ class Judge(Protocol):
         """Every call that this record could need. Used only if `step` wanted a vote."""
 
 
-def eval_ver(judge: Judge) -> str:
-    return sha256(msgspec.json.encode(judge.identity, order="sorted")).hexdigest()[:12]
+def eval_ver(judge: Judge, redaction: object = None) -> str:
+    identity = {"judge": judge.identity, "redact": redaction} if redaction else judge.identity
+    return sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:12]

@@ -11,6 +11,7 @@ from pathlib import Path
 from venire.budget import Nanos, Price
 from venire.judges import Judge, Record, eval_ver
 from venire.model_names import names_of
+from venire.redaction import Redaction
 from venire.transports import Egress, Seat
 
 
@@ -51,10 +52,11 @@ class Evaluator:
     where: Where = field(default_factory=Where)
     same_family_allowed: bool = False
     user_satisfaction: bool | None = None  # None leaves it to the rubric and the metric's name
+    redaction: Redaction | None = None  # the same for all evaluators of a plan
 
     @cached_property
     def version(self) -> str:
-        return eval_ver(self.judge)
+        return eval_ver(self.judge, self.redaction and self.redaction.identity)
 
 
 def means_user_satisfaction(metric: str) -> bool:

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from venire.redaction import Redaction
-from venire.redaction.redactor import PLACEHOLDER, Redactor
+from venire.redaction import PLACEHOLDER, Redaction
+from venire.redaction.redactor import Redactor
 
 redact = Redactor(Redaction(), b"key").text
 
@@ -36,6 +36,7 @@ PERSONAL = {
         "{(+49) 30 901820}",
         "{0049 30 901820}",
         "{020 7946 0958}",
+        "{07700900123}",
         "{06 12 34 56 78}",
         "{(02) 9374 4000}",
         "{415\u2011555\u20110132}",
@@ -102,6 +103,7 @@ ORDINARY = [
     "2026-01-05, 05.01.2026, 1/5/2026, 01-05-2026 10:30, 20260105, 2019-2024",
     "2026-01-05T10:30:00.123456+05:30 and 2026-01-05 10:30:00 +0000",
     "created 1767225600, 1767225600123, 1767225600123456, 20260105103000",
+    "on 08.07.89 05.51 or 21 06 1977; 1fd8fb6b-0340-4803-8785-b5ef; Cri/36.0.875.0 Mobile/1",
     "Call me at 10:30 on 2026-01-05",
     "$1,234,567.89, 1 234 567,89 €, 12.345.678, +1234567.89, +12 500 000, 0.4111111111111111",
     "The phone costs 1299000 won. Your card limit is 5000000.",

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import anyio
+from msgspec import structs
 
 from venire.api.runtime import Runtime, Stopped, Task
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Pipeline, Work
 from venire.pipeline.bulk_queue import BulkQueue
+from venire.pipeline.redacting import RedactionStep
 
 IDLE_SECONDS = 30.0
 _LINGER = 0.025  # shorter than a run's, since each caller waits for its own commit
@@ -39,6 +42,8 @@ class JudgeQueue(Task):
         (evaluator,) = (it for it in runtime.plan.evaluators if it.id == self._evaluator)
         plan = replace(runtime.plan, evaluators=(evaluator,))
         with runtime.pipeline(plan, replace(runtime.options, linger=_LINGER)) as pipeline:
+            redact = RedactionStep(plan.evaluators, pipeline.store)
+            self._redact = partial(redact, evaluators=plan.evaluators)
             async with pipeline.running(), anyio.create_task_group() as tasks:
                 tasks.start_soon(self._halt_when_stopped, pipeline)
                 await pipeline.judge(evaluator, self)
@@ -53,7 +58,7 @@ class JudgeQueue(Task):
                 works = [work for work in taken if not work.ticket.cancelled()]
                 self._callers.update(work.ticket for work in works)
                 if works or not taken:
-                    return works
+                    return [structs.replace(it, record=self._redact(it.record)) for it in works]
                 continue
             self._queue.close()
 

@@ -83,7 +83,7 @@ def _unknown_key(at: KeyPath) -> str:
     if key in _NEVER_WRITTEN and "endpoint_env" in known:
         return _NEVER_WRITTEN[key].format("endpoint_env")
     sections = [place for place, block in SECTIONS.items() if key in block.model_fields]
-    if sections and _block_at(at[:-1]).shared and key != "enabled":
+    if key == "redact" or (sections and _block_at(at[:-1]).shared and key != "enabled"):
         return f"Belongs {sections[0]}. Indent it there."
     if key == "enabled" and at[-2:-1] == ("evals",):
         return "There is no master switch. Remove it; `sample_rate: 0` pauses an evaluator."

@@ -5,6 +5,10 @@
 # tiers: [gpt-6-luna]
 
 evals:
+  # Replaces e-mail addresses, phone and card numbers, keys and the like before anything is sent
+  # or stored. Names and street addresses are not found.
+  redact: true
+
   evaluators:
     # A code check: free, and nothing leaves this machine.
     - id: code-output-nonempty

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from venire.judges import Judge, Record, Verdict
 from venire.judges.cascades import Cascade
-from venire.judges.checks.base import Check
+from venire.judges.checks.base import REDACTED, Check
 from venire.outcome import Outcome
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.work import Step, Work
@@ -125,6 +125,8 @@ def contradicts(first_step: Step, stored: Outcome) -> bool:
     """
     if not isinstance(first_step, Verdict):
         return not stored.votes  # a cascade's check settled it then, and passes it on now
+    if first_step.cause == REDACTED:
+        return False
     if first_step.status == "refused":  # this copy of the record lacks a field
         return not stored.votes and first_step.stage != stored.stage
     now, then = first_step, stored

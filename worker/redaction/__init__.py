@@ -1,5 +1,5 @@
 """Replaces personal data with placeholders: `evals.redact`."""
 
-from venire.redaction.rules import KINDS, Kind, Redaction
+from venire.redaction.rules import KINDS, PLACEHOLDER, Kind, Redaction
 
-__all__ = ["KINDS", "Kind", "Redaction"]
+__all__ = ["KINDS", "PLACEHOLDER", "Kind", "Redaction"]

@@ -25,7 +25,7 @@ _WORDS = {
     "ip": "ip ips ipv addr address host dns nameserver server client gateway ping inet",
     "api_key": """key apikey token secret bearer basic authorization password passwd pwd
         credential credentials""",
-    VERSION: """version versions ver v release build firmware upgrade upgraded update updated
+    VERSION: """version versions ver v rv release build firmware upgrade upgraded update updated
         section clause chapter paragraph oid chrome edg firefox safari""",
     REFERENCE: """order orders invoice ticket tracking ref reference id ids uuid sku isbn ean upc
         imei serial part item model product confirmation booking reservation transaction case

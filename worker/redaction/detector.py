@@ -162,16 +162,17 @@ def _find_ibans(text: str, outline: bytes, spans: list[Span]) -> None:
     for mark in _IBAN_START.finditer(outline):
         start = mark.start()
         length = _IBAN_LENGTH.get(text[start : start + 2].upper())
-        if length is None:
-            continue
-        if match := re.compile(_IBAN_BY_LENGTH % (length - 1)).match(text, start):
+        if length and (match := re.compile(_IBAN_BY_LENGTH % (length - 1)).match(text, start)):
             iban = match[0].replace(" ", "").replace("-", "")
             # A mistyped one gives the account away too.
             if (iban.isupper() and _has_account(iban)) or _passes_mod_97(iban):
                 spans.append(Span(start, match.end(), "iban", iban.upper()))
                 continue
-        if (match := _ANY_IBAN.match(text, start)) and cue_before(text, start).meaning == "iban":
-            spans.append(Span(start, match.end(), "iban", match[0].replace(" ", "")))
+        if match := _ANY_IBAN.match(text, start):
+            iban = match[0].replace(" ", "")
+            is_valid = len(iban) >= 18 and _passes_mod_97(iban)
+            if is_valid or cue_before(text, start).meaning == "iban":
+                spans.append(Span(start, match.end(), "iban", iban))
 
 
 def _has_account(iban: str) -> bool:

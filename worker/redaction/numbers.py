@@ -20,12 +20,13 @@ class Span(NamedTuple):
 _RUN = re.compile(r"[0-9][0-9 .()/-]{4,}[0-9]")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _EXTENSION = r"(?:,?[ ]?(?:x|ext\.?[ ]?|extension[ ])\d{1,6})?"
-_DIGIT = r"(?:(?:[ ./-]|[ ]?\(|\)[ -]?)?\d)"  # with what may stand before it
+_DIGIT = r"(?:(?:[ ./-]|[ ]?\(|\)[ .-]?)?\d)"  # with what may stand before it
 # Every repeat is bounded, so the work at each position is too.
 _FORM = re.compile(
     rf"""(?=[\d(+]) (?<![A-Za-z\d]) (?<!\d\.) (?:
       (?P<date> (?:19|20)\d\d [-/.] [01]?\d [-/.] [0-3]?\d
-              | [0-3]?\d [-/.] [0-3]?\d [-/.] (?:19|20)\d\d ) (?![-/.]?\d)
+              | [0-3]?\d [-/.] [0-3]?\d [-/.] (?:19|20)\d\d | [0-3]\d\ [01]\d\ (?:19|20)\d\d
+              | \d\d [-/.] [0-3]\d [-/.] \d\d \ [0-2]?\d [:.] [0-5]\d ) (?![-/.]?\d)
     | (?P<ip> {_OCTET} (?:\.{_OCTET}){{3}} ) (?![A-Za-z]|\.?\d)
     | (?<!\d-) (?:
           (?P<ssn> \d{{3}}-\d\d-\d{{4}} )
@@ -45,7 +46,7 @@ _DOUBLED = str.maketrans("0123456789", "0246813579")
 # The lengths and first digits of the card networks.
 _NETWORK = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5[0-8]|2[2-7]|6\d|35)\d{14}|(?:6[025]|35)\d{17}"
-    r"|3[47]\d{13}|3[0689]\d{12}"
+    r"|3[47]\d{13}|3[0689]\d{12}|(?:1800|2131)\d{11}"
 )
 _COUNTRY_CODE = re.compile(
     r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|\d{3}", re.ASCII
@@ -53,12 +54,12 @@ _COUNTRY_CODE = re.compile(
 # With a trunk prefix, or an area code in brackets.
 _NATIONAL = re.compile(
     r"(?:0[1-9]\d{0,3}[ ./-]|\(0?[1-9]\d{1,2}\) ?|\(0\d{1,4}\) ?)\d{2,8}(?:[ .-]\d{2,6}){0,3}"
-    r"|1[3-9]\d[ -]\d{4}[ -]\d{4}"
+    r"|1[3-9]\d[ -]\d{4}[ -]\d{4}|0[1-9]\d{8,9}"
 )
 _AMOUNT = re.compile(r"\+?\d+\.\d+|\+?\d{1,3}(?:[ .]\d{3})*[ .]000|(?:19|20)\d\d-(?:19|20)\d\d")
 _SPACED_SSN = re.compile(r"\d{3}([ .])\d\d\1\d{4}")
 _PHONE_AFTER = re.compile(
-    r"[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone)(?![ -]?\w)", re.IGNORECASE
+    r"[ (-]{1,3}(?:office|fax|mobile|cell|home|work|phone)(?![ /-]?\w)", re.IGNORECASE
 )
 _IN_A_LIST = re.compile(r"(?<=\d )|.{12} \d+ \d")
 _END_OF_UUID = re.compile(r"(?<=-[0-9a-fA-F]{4}-)")
@@ -160,7 +161,7 @@ def _short_number(text: str, form: re.Match[str], digits: str) -> str | None:
         return None
     if _names_a_phone(cue, grouped=grouped) or _PHONE_AFTER.match(text, end):
         return "phone"
-    if is_reference:
+    if is_reference or text.endswith(("-", "_", "/"), 0, start):  # it is a part of some name
         return None
     if (8 if written[0] == "(" else 10) <= length <= 12 and _NATIONAL.fullmatch(written):
         return "phone"

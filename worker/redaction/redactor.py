@@ -1,10 +1,9 @@
 """Redacts texts and whole records."""
 
-import re
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from hashlib import blake2b
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, TypeVar, get_origin
 
 import msgspec
 from msgspec.structs import replace
@@ -14,9 +13,10 @@ from venire.judges.checks.base import Check
 from venire.judges.record import Original
 from venire.redaction.detector import detect
 from venire.redaction.numbers import Span
-from venire.redaction.rules import Redaction, compile_pattern
+from venire.redaction.rules import PLACEHOLDER, Redaction, compile_pattern
 
-PLACEHOLDER = re.compile(r"(\[REDACTED_[A-Z0-9_]{1,64}_[a-p]{8}\])")
+T = TypeVar("T")
+_Found = dict[tuple[str, str], list[Span]]  # by text and label
 
 _LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")  # digits would look like a number
 _KEPT_FIELDS = ("id", "case", "session", "refused", "original")
@@ -41,41 +41,45 @@ class Redactor:
         spans = self._find(text)
         return self._replace(text, spans, _kinds_by_value(spans)) if spans else text
 
-    def record(self, record: Record, checks: Iterable[Check] = ()) -> Record:
-        """The record itself if it holds nothing to redact.
+    def data(self, value: T) -> T:
+        """Any JSON value or struct. It is the same object if it holds nothing to redact."""
+        return self._redact(value)[0]
 
-        Otherwise the copy carries the true text's hash, and what `checks` said of that text.
+    def record(self, record: Record, checks: Iterable[Check] = (), force: bool = False) -> Record:
+        """A redacted copy carries the true text's hash, and what `checks` said of that text.
+
+        Other checks refuse it. A record with nothing to redact is left as it is, unless `force`.
         """
-        found: dict[tuple[str, str], list[Span]] = {}
+        redacted, found, known = self._redact(record)
+        if record.original or not (known or force):
+            return redacted
+        results = {it.key: it.run(record, partial(self._mask, found, known)) for it in checks}
+        return replace(redacted, original=Original(record.content_hash(), results))
+
+    def _redact(self, value: T) -> tuple[T, _Found, dict[str, str]]:
+        found: _Found = {}
 
         def scan(text: str, label: str) -> str:
             if (text, label) not in found:
                 found[text, label] = self._find(text, label)
             return text
 
-        _map_text(record, scan)
+        _map_text(value, scan)
         # A number that the prompt calls a phone is one in the response too.
-        known = _kinds_by_value(span for spans in found.values() for span in spans)
-        if not known:
-            return record
-        redacted: Record = _map_text(
-            record, lambda text, label: self._replace(text, found[text, label], known)
-        )
-        if record.original:
-            return redacted
+        if known := _kinds_by_value(span for spans in found.values() for span in spans):
+            value = _map_text(value, lambda *at: self._replace(at[0], found[at], known))
+        return value, found, known
 
-        def mask(reason: str) -> str:
-            spans = self._find(reason)
-            reason = self._replace(reason, spans, _kinds_by_value(spans) | known)[:_REASON_CHARS]
-            for (text, _), spans in found.items():  # as a pattern may not match in a reason
-                for start, end, kind, value in spans:
-                    if kind and text[start:end] in reason:
-                        reason = reason.replace(text[start:end], self._placeholder(kind, value))
-                        reason = reason[:_REASON_CHARS]
-            return reason
-
-        results = {check.key: check.run(record, mask) for check in checks}
-        return replace(redacted, original=Original(record.content_hash(), results))
+    def _mask(self, found: _Found, known: dict[str, str], reason: str) -> str:
+        """Redacts a check's reason, where a value may have lost the context that gave it away."""
+        spans = self._find(reason)
+        reason = self._replace(reason, spans, _kinds_by_value(spans) | known)[:_REASON_CHARS]
+        for (text, _), spans in found.items():
+            for start, end, kind, value in spans:
+                if kind and text[start:end] in reason:
+                    placeholder = self._placeholder(kind, value)
+                    reason = reason.replace(text[start:end], placeholder)[:_REASON_CHARS]
+        return reason
 
     def _find(self, text: str, label: str = "") -> list[Span]:
         """`label` is the key that the text stands under, which may say what it is."""

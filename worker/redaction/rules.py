@@ -1,5 +1,6 @@
 """What a configuration asks to have redacted."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip", "api_key"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+PLACEHOLDER = re.compile(r"(\[REDACTED_[A-Z0-9_]{1,64}_[a-p]{8}\])")
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,9 @@ class Redaction:
         """Its part of `eval_ver`."""
         return {"kinds": sorted(self.kinds), "patterns": dict(self.patterns)}
 
-    def __str__(self) -> str:
-        return ", ".join([*(kind for kind in KINDS if kind in self.kinds), *self.patterns])
+    @property
+    def names(self) -> list[str]:
+        return [*(kind for kind in KINDS if kind in self.kinds), *self.patterns]
 
 
 @lru_cache(maxsize=256)

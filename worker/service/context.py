@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Self
 from uuid import uuid4
 
@@ -10,6 +11,7 @@ from fastapi import Depends, Request
 
 from venire.config import Config
 from venire.pipeline import Options
+from venire.pipeline.redacting import RedactionStep
 from venire.service.http.tokens import Tokens
 from venire.service.losses import Losses
 from venire.service.metrics import Metrics
@@ -45,6 +47,10 @@ class ServiceContext:
     @property
     def max_backlog(self) -> int:
         return self.config.settings.evals.backlog.max_requests
+
+    @cached_property
+    def redact(self) -> RedactionStep:
+        return RedactionStep(self.config.plan.evaluators, self.store)
 
     @classmethod
     @contextmanager

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 BACKLOG_SECONDS = 3.0
 STOP_SECONDS = 25.0
 
-_NEED_A_RESTART = ("evals.validation", "store", "dashboard.state_dir")
+_NEED_A_RESTART = ("evals.validation", "evals.redact", "store", "dashboard.state_dir")
 
 
 class Daemon:

@@ -21,6 +21,7 @@ from venire.budget import Nanos
 from venire.core import SetupError
 from venire.pipeline import Options
 from venire.plan import Plan
+from venire.redaction import PLACEHOLDER
 from venire.store import Store
 from venire.store.judging.ledger import spend_by_day
 from venire.testing.sandbox import Sandbox, TurnableClock
@@ -66,7 +67,7 @@ class Replay(Sandbox):
         real_send = ProviderClient.send
 
         async def send(client: ProviderClient, call: Call, cap_share: float = 0) -> Reply:
-            name = f"{call.seat.model} {call.key().hex()}"
+            name = f"{call.seat.model} {_key_in_any_store(call).hex()}"
             if name not in self._replies:
                 if self._offline:
                     raise self._miss(call)
@@ -129,6 +130,15 @@ class Replay(Sandbox):
                     text = text.replace(key, "[hidden]")
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.path.write_text(text + "\n", encoding="utf-8")
+
+
+def _key_in_any_store(call: Call) -> bytes:
+    """Placeholders differ from store to store, and with them the number that heads each section."""
+    places: dict[str, int] = {}
+    text = PLACEHOLDER.sub(lambda it: f"[{places.setdefault(it[0], len(places))}]", call.text)
+    if not places:
+        return call.key()
+    return msgspec.structs.replace(call, text=re.sub(r" #\d+\]\]", "]]", text)).key()
 
 
 def file_name(test: str) -> str:

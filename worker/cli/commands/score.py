@@ -79,8 +79,8 @@ def command(
     )
     if preview:
         unconfigured = config == DEFAULT_CONFIG and not config.exists()
-        evaluators = () if unconfigured else load_for_judging(config, store).plan.evaluators
-        print_preview(items, preview, evaluators, as_json=as_json)
+        previewed = None if unconfigured else load_for_judging(config, store).plan
+        print_preview(items, preview, previewed, as_json=as_json)
         return
     plan = load_for_judging(config, store).plan
     options = run_options(concurrency, max_usd, retry_failed)

@@ -41,6 +41,7 @@ def describe(config: Config) -> dict[str, Any]:
         "max_usd_per_day": config.settings.evals.max_usd_per_day,
         "auto_validate": config.settings.evals.validation.auto_validate.enabled,
         "store": str(plan.store) if isinstance(plan.store, Path) else "PostgreSQL",
+        "redact": config.settings.evals.redact and config.settings.evals.redact.rules.names,
         "egress": config.egress_paths,
         "warnings": [*config.warnings, *config.unset_variables],
     }
@@ -67,6 +68,8 @@ def print_description(name: str, result: dict[str, Any]) -> None:
         say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
     if result["max_usd_per_day"] is not None:
         say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
+    if result["redact"]:
+        say(f"Redacted: {', '.join(result['redact'])}. Names and street addresses are not found.")
     judges = sum(bool(row["models"]) for row in result["evaluators"])
     if judges and not result["auto_validate"]:
         say(f"`auto_validate` is off. Judges that only `venire validate` can promote: {judges}")

@@ -1,7 +1,9 @@
 """Shows how records were understood, and what each judge would be sent."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from itertools import islice
+from pathlib import Path
 from textwrap import indent
 from typing import Any
 
@@ -10,17 +12,22 @@ import msgspec
 from venire.cli.output import print_json, say
 from venire.judges import Record, Turn, Verdict
 from venire.judges.sections import spelled
+from venire.pipeline.redacting import RedactionStep
 from venire.pipeline.scoring.selector import Input
 from venire.pipeline.selection import draw
-from venire.plan import Evaluator
+from venire.plan import Evaluator, Plan
 from venire.sources import Skipped
+from venire.store import Store
 from venire.store.judging.requests import StoredRequest
 
 
-def print_preview(
-    items: Iterable[Input], count: int, evaluators: Sequence[Evaluator], *, as_json: bool
-) -> None:
-    views = [_view(item, evaluators) for item in islice(items, count)]
+def print_preview(items: Iterable[Input], count: int, plan: Plan | None, *, as_json: bool) -> None:
+    evaluators = plan.evaluators if plan else ()
+    # A store that redacts has the key to its placeholders.
+    file = plan.store if plan and evaluators[0].redaction else None
+    with Store(file) if isinstance(file, Path) and file.exists() else nullcontext() as store:
+        redact = RedactionStep(evaluators, store, read_only=True)
+    views = [_view(item, evaluators, redact) for item in islice(items, count)]
     if as_json:
         print_json(views)
         return
@@ -50,22 +57,23 @@ def _say_fields(fields: dict[str, Any]) -> None:
         say(f"{name}:\n{indent(text, '    ')}" if "\n" in text else f"{name}: {text}")
 
 
-def _view(item: Input, evaluators: Sequence[Evaluator]) -> dict[str, Any]:
+def _view(item: Input, evaluators: Sequence[Evaluator], redact: RedactionStep) -> dict[str, Any]:
     if isinstance(item, StoredRequest):
         item = item.record if item.has_bodies else Skipped("no_bodies")
     if isinstance(item, Skipped):
         return {"skipped": item.why}
     if not isinstance(item, Record):
         return {"unreadable": item.place, "why": item.why}
-    fields = msgspec.to_builtins(item)
+    record = redact(item, evaluators)
+    fields = msgspec.to_builtins(record) | {"original": None}
     return {
         "record": {name: value for name, value in fields.items() if value or value == ""},
-        "evaluators": {evaluator.id: _plan(evaluator, item) for evaluator in evaluators},
+        "evaluators": {evaluator.id: _plan(evaluator, item, record) for evaluator in evaluators},
     }
 
 
-def _plan(evaluator: Evaluator, record: Record) -> dict[str, Any]:
-    if reason := evaluator.where.skips(record):
+def _plan(evaluator: Evaluator, as_read: Record, record: Record) -> dict[str, Any]:
+    if reason := evaluator.where.skips(as_read):
         return {"skipped": reason}
     sampled = draw(record) < evaluator.sample_rate
     step = evaluator.judge.step(record, {})

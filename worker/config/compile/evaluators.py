@@ -22,6 +22,7 @@ from venire.config.schema.evaluators import (
 )
 from venire.config.schema.settings import Settings
 from venire.judges import Judge, Method, Rubric
+from venire.judges.checks.base import Check
 from venire.plan import Evaluator, Where
 from venire.transports import Seat
 
@@ -45,7 +46,9 @@ def compile_evaluators(
 
     def compile_one(entry: EvaluatorBlock, at: KeyPath) -> Evaluator:
         seats = SeatCompiler(entry.id, settings, audit, findings)
-        return _EvaluatorCompiler(entry, rubrics, checks, seats, findings).evaluator(at)
+        evaluator = _EvaluatorCompiler(entry, rubrics, checks, seats, findings).evaluator(at)
+        redact = settings.evals.redact
+        return replace(evaluator, redaction=redact.rules) if redact else evaluator
 
     return compile_each(entries, at, compile_one)
 
@@ -77,7 +80,10 @@ class _EvaluatorCompiler:
     def _grader(self, block: Grader, at: KeyPath) -> Judge:
         kinds = list(filter(block.given, _KINDS))
         if not kinds:
-            return self._code_check(block, at)
+            check = self._code_check(block, at)
+            if isinstance(check, Check):  # two closures of one function have one version
+                check.key = f"{self.entry.id}/{block.name}/{check.key}"
+            return check
         for extra in kinds[1:]:
             self.findings.error((*at, extra), f"Cannot be combined with `{kinds[0]}`. Keep one.")
         self._check_name(block, at, kinds[0])

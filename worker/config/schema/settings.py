@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from venire.budget.pacing import MIN_RATE
 from venire.config.schema.block import Block, Gated, blocks_in, empty
 from venire.config.schema.evaluators import EvaluatorBlock, RubricBlock
+from venire.config.schema.redaction import Redact
 from venire.config.schema.values import (
     CalibrationRows,
     Count,
@@ -143,6 +144,7 @@ class Evals(Block):
     evaluators: tuple[EvaluatorBlock, ...] = ()
     rubrics: tuple[RubricBlock, ...] = ()
     max_usd_per_day: Usd | None = None
+    redact: Redact = None
     outcomes: Outcomes = empty(Outcomes)
     annotation_queue: AnnotationQueue = empty(AnnotationQueue)
     validation: Validation = empty(Validation)
@@ -207,6 +209,10 @@ class Tier(Block):
     model: Text
     family: Slug | None = None
 
+    @classmethod
+    def resembles(cls, key: object, value: object) -> bool:
+        return key == "redact" or super().resembles(key, value)
+
 
 def _model_as_block(raw: Any) -> Any:
     return {"model": raw} if isinstance(raw, str) else raw
@@ -237,7 +243,7 @@ SECTIONS: dict[str, type[Block]] = {
     "under `dashboard`": Dashboard,
     "under `dashboard.capture`": CaptureBlock,
 }
-_ONLY_OURS = ("evaluators", "rubrics", "max_usd_per_day", "reasons")
+_ONLY_OURS = ("evaluators", "rubrics", "max_usd_per_day", "reasons", "redact")
 
 
 def _is_misplaced(key: object, value: object) -> bool:

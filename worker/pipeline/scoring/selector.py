@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from venire.judges import Record, Verdict
 from venire.outcome import Outcome
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.redacting import RedactionStep
 from venire.pipeline.scoring.spool import Place
 from venire.pipeline.selection import (
     NOT_SAMPLED,
@@ -72,6 +73,7 @@ class Selector:
         self._sampled_bytes = 0
         self._store = store
         self._read_only = read_only
+        self._redact = RedactionStep(evaluators, store, read_only=read_only)
 
     def select(self, items: Iterable[Input]) -> Iterator[Selected]:
         for item in items:
@@ -95,6 +97,7 @@ class Selector:
         """True once a chunk is full."""
         self.records += 1
         drawn, content_hash, is_full = draw(record), None, False
+        redacted = self._redact.if_selected(record, drawn)
         for counts in self.counts:
             reason = why_left_out(counts.evaluator, record, drawn)
             if reason is None:
@@ -104,7 +107,7 @@ class Selector:
                 rate = counts.evaluator.sample_rate
                 # The same hash drew both samples, so the smaller lies within the larger.
                 chance = min(rate, stored.inclusion_p) if stored else rate
-                work = Work(record, content_hash, chance, Place(drawn, self.records))
+                work = Work(redacted, content_hash, chance, Place(drawn, self.records))
                 counts.sampled.append((work, stored))
                 is_full |= len(counts.sampled) == _CHUNK
             elif reason != NOT_SAMPLED:

@@ -50,6 +50,7 @@ class _Delivery:
 class Intake:
     def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
         self.records = Parser(mapping)
+        self.redact = service.redact
         self._service = service
         self._commits = GroupCommit[list[_Delivery]](list, self._commit)
 
@@ -77,6 +78,10 @@ class Intake:
             metrics.sampled.labels(*labels).inc(count)
         self._service.losses.count_items(route, items)
         return taken_by
+
+    def redact_part(self, part: Record) -> Record:
+        evaluators = (queue.evaluator for queue in self._service.queues.values())
+        return self.redact.before_joining(part, evaluators)
 
     def check_room(self) -> None:
         """Raises if a queue is full. For input that is stored before it can be sampled."""
@@ -127,13 +132,14 @@ class Intake:
                 continue
             taken_by.setdefault(index, []).append(evaluator.id)
             if queue in shed:
-                work = Work(record, record.content_hash(), chance)
+                work = Work(self.redact(record, ()), record.content_hash(), chance)
                 delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
             else:
                 delivery.evaluators[evaluator.id] = evaluator
                 entry = QueueEntry(evaluator.id, evaluator.version, chance)
                 queued.setdefault(index, (record, []))[1].append(entry)
-        for it, entries in queued.values():
+        for record, entries in queued.values():
+            it = self.redact(record, (delivery.evaluators[entry.evaluator] for entry in entries))
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
             arrival = Arrival(it.id, it.content_hash(), _encode(it), entries, metadata)
             delivery.arrivals.append((it, arrival))

@@ -115,7 +115,9 @@ class SpanJoiner:
         kind = CONTENT if signal == "logs" else METADATA
         if kind == CONTENT:
             self._intake.check_room()
-        encoded = {span: _encode(record) for span, record in parts.items()}
+        encoded = {
+            span: _encode(self._intake.redact_part(record)) for span, record in parts.items()
+        }
         others = await self._store.write(store_parts, kind, encoded)
         pairs = {span: (parts[span], _decode(other)) for span, other in others.items()}
         return {
@@ -128,7 +130,9 @@ class SpanJoiner:
         if not record.trace_id:
             return record
         calls = [call.name for call in record.tool_calls]
-        key = hash((record.trace_id, (record.response or "").strip(), *calls))
+        # The copy that waited in the store is redacted already.
+        answer = self._intake.redact.data((record.response or "").strip())
+        key = hash((record.trace_id, answer, *calls))
         first = self._earlier.get(key) or self._recent.setdefault(key, signal)
         if len(self._recent) >= _REMEMBERED:
             self._earlier, self._recent = self._recent, {}

@@ -55,7 +55,8 @@ class QueueSource:
             claim = partial(write, claim_waiting, self._evaluator, wanted, self._lease)
             works = [
                 Work(
-                    _decode(row.record),
+                    # It may have been queued before `evals.redact` was set, or widened.
+                    self._service.redact(_decode(row.record), [queue.evaluator]),
                     *row[1:3],
                     Ticket(row.seq, row.accepted_at),
                     row.accepted_at,

@@ -15,6 +15,7 @@ from venire.judges.protocol import Winner
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.redaction_key import KEY_BYTES, stored_key
 from venire.store.judging.votes import vote_from
 
 _LARGEST = 2**53
@@ -126,13 +127,21 @@ class SpendLine(Line, frozen=True, tag="spend"):
     expires: Annotated[float, Meta(ge=0)]
 
 
+class KeyLine(Line, frozen=True, tag="redaction_key"):
+    """Another key would give other placeholders, and so buy their votes again."""
+
+    key: Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{2 * KEY_BYTES}}}\Z")]
+
+
 class EndLine(Line, frozen=True, tag="end"):
     """Closes a file, so that one cut between two lines does not pass for whole."""
 
     lines: Natural  # before this one
 
 
-AnyLine = VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine
+AnyLine = (
+    VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine | KeyLine
+)
 
 # Each line that is a plain row: its table, and how many of its first fields are the key.
 ROWS: dict[type[Line], tuple[str, int]] = {
@@ -145,6 +154,8 @@ ROWS: dict[type[Line], tuple[str, int]] = {
 
 def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) -> Iterator[Line]:
     """One reading transaction around this makes the lines a snapshot."""
+    if reasons and (secret := stored_key(db)):  # without reasons, it may be passed around
+        yield KeyLine(secret.hex())
     for kind, (table, key_length) in ROWS.items():
         fields = kind.__struct_fields__
         yield from (kind(*row) for row in _rows(db, table, fields, key_length))

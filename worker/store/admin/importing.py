@@ -16,6 +16,7 @@ from venire.store.admin.exporting import (
     ROWS,
     AttemptLine,
     BodyLine,
+    KeyLine,
     LabelLine,
     Line,
     OutcomeLine,
@@ -35,6 +36,7 @@ from venire.store.judging.outcomes import (
     save_outcomes,
     stored_variants,
 )
+from venire.store.judging.redaction_key import ensure_key, stored_key
 from venire.store.judging.variants import covers
 from venire.store.judging.votes import StoredVote, find_votes, save_votes
 from venire.store.store import Store
@@ -61,6 +63,7 @@ class Import:
             "label": self._labels,
             "pick": _picks,
             "attempt": _attempts,
+            "redaction_key": _redaction_key,
         }
         source = iter(lines)
         spend: list[Line] = []  # a correction must arrive with what it corrects
@@ -161,6 +164,12 @@ class Import:
             db.insert(_upsert(LabelLine, changes), _rows(shifted))
             set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
         return len(new)
+
+
+def _redaction_key(db: Database, lines: Sequence[KeyLine]) -> int:
+    is_new = stored_key(db) is None
+    ensure_key(db, bytes.fromhex(lines[0].key))
+    return int(is_new)
 
 
 def _picks(db: Database, lines: Sequence[PickLine]) -> int:

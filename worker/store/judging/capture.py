@@ -29,7 +29,14 @@ def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Ca
         "INSERT INTO bodies VALUES {values} ON CONFLICT (req_id, content_hash) DO UPDATE SET"
         " whole = excluded.whole, record = excluded.record WHERE bodies.whole < excluded.whole",
         [
-            (*key, int(not blanks), db.now, as_json(replace(record, **blanks)))
+            (*key, int(not blanks), db.now, as_json(replace(_without_checks(record), **blanks)))
             for key, record in unique.items()
         ],
     )
+
+
+def _without_checks(record: Record) -> Record:
+    """Their reasons can quote the parts that `capture` leaves out."""
+    if record.original is None:
+        return record
+    return replace(record, original=replace(record.original, checks={}))
