@@ -3,6 +3,7 @@
 import json
 import logging
 import sqlite3
+from contextlib import closing
 
 import pytest
 from otlp_exports import CALL, LABELS, event, said, span
@@ -12,6 +13,7 @@ from support import JUDGE, environment, judge, settings, wait_for
 from venire import Venire
 from venire.mock import MockProvider
 from venire.sources import read_records
+from venire.sources.sealing import SealedSpool
 from venire.store import Store
 
 CANARIES = {
@@ -188,3 +190,20 @@ def test_a_readers_scratch_files(project, scratch):
     statements, blobs = scratch()
     assert len(blobs) == 2
     assert leaks(statements, blobs) == []
+
+
+def test_a_large_body_is_sealed_on_disk_and_read_back_whole(monkeypatch, tmp_path):
+    file = (tmp_path / "spool").open("w+b")
+    monkeypatch.setattr("venire.sources.sealing.TemporaryFile", lambda: file)
+    lines = [f"{number} {TEXT}\n".encode() for number in range(3000)]
+    with closing(SealedSpool(in_memory=100_000)) as spool:
+        for line in lines:
+            spool.write(line)
+        assert spool.read() == b"".join(lines)
+        stream = spool.open()
+        assert list(stream) == lines
+        stream.seek(70_001)
+        assert stream.read() == b"".join(lines)[70_001:]
+    on_disk = (tmp_path / "spool").read_bytes()
+    assert len(on_disk) > 300_000
+    assert leaks(on_disk) == []

@@ -54,7 +54,11 @@ class RedactionStep:
         checks = [check for check in checks if not check.sees_metadata]
         if _has_placeholder([turn.tool_calls for turn in part.messages]):
             checks = [check for check in checks if not check.reads_tool_calls]
-        return self.redactor.record(part, checks, force=_has_placeholder(part.turns))
+        return self.redactor.record(part, checks, force=self.has_begun(part))
+
+    def has_begun(self, record: Record) -> bool:
+        """Whether its question was redacted, while that waited in the store for the answer."""
+        return self.redactor is not None and _has_placeholder(record.turns)
 
     def data(self, value: T) -> T:
         """For text that has to be stored before it is a record."""

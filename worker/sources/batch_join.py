@@ -6,7 +6,8 @@ import msgspec
 
 from venire.sources.fragments import BatchEntry, Fields
 from venire.sources.items import FAILED_CALL, BadInput, Skipped, Unreadable
-from venire.sources.scratch import scratch_database, seal, unseal
+from venire.sources.scratch import scratch_database
+from venire.sources.sealing import seal, unseal
 
 _CLASH = "its custom_id is used twice, so it cannot be paired; read one batch job at a time"
 _ORPHAN = "a batch result without its request; pass the batch's input file as well"

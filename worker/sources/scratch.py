@@ -1,10 +1,8 @@
 """Working memory that does not grow with the input."""
 
-import itertools
-import secrets
 import sqlite3
 from collections.abc import Callable, Iterable
-from hashlib import sha256, shake_128
+from hashlib import sha256
 from zlib import crc32
 
 import msgspec
@@ -18,8 +16,6 @@ Origin = Callable[[str], bytes]
 
 _IN_MEMORY = 20_000
 _FILTER_BYTES = 2**23
-_KEY = secrets.token_bytes(32)
-_nonces = itertools.count()
 
 
 def scratch_database(schema: str) -> sqlite3.Connection:
@@ -29,24 +25,6 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     database = sqlite3.connect("", check_same_thread=False)
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; {schema}")
     return database
-
-
-def seal(data: bytes) -> bytes:
-    """Encrypts text for a scratch database, which holds it before it can be redacted.
-
-    The key lives only in this process, so nothing can read the file's blocks afterwards.
-    """
-    nonce = next(_nonces).to_bytes(8)
-    return nonce + _with_keystream(nonce, data)
-
-
-def unseal(sealed: bytes) -> bytes:
-    return _with_keystream(sealed[:8], sealed[8:])
-
-
-def _with_keystream(nonce: bytes, data: bytes) -> bytes:
-    stream = shake_128(_KEY + nonce).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
 
 
 class _BloomFilter:

@@ -9,7 +9,8 @@ import msgspec
 
 from venire.judges import Record
 from venire.sources import Item
-from venire.sources.scratch import scratch_database, seal, unseal
+from venire.sources.scratch import scratch_database
+from venire.sources.sealing import seal, unseal
 from venire.store import Database
 from venire.store.db.text import as_json, as_key
 from venire.store.evidence.picks import Key, Pool, captured

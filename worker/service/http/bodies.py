@@ -3,14 +3,14 @@
 import math
 import zlib
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from tempfile import SpooledTemporaryFile
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import IO
 
 import anyio
 from fastapi import Request
 
 from venire.service.http.problems import HttpProblem, draining
+from venire.sources.sealing import SealedSpool
 
 MOST_BYTES = 16 * 2**20
 MOST_SECONDS = 60
@@ -49,11 +49,8 @@ async def read_body(request: Request, limit: int = MOST_BYTES) -> bytes:
 
 
 @asynccontextmanager
-async def spooled_body(request: Request, limit: int) -> AsyncIterator[IO[bytes]]:
-    """The body, decompressed. `limit` bounds it both as sent and as decompressed.
-
-    A large one is in a private file that has no name.
-    """
+async def spooled_body(request: Request, limit: int) -> AsyncIterator[SealedSpool]:
+    """The body, decompressed. `limit` bounds it both as sent and as decompressed."""
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise HttpProblem(
@@ -61,23 +58,20 @@ async def spooled_body(request: Request, limit: int) -> AsyncIterator[IO[bytes]]
         )
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    with SpooledTemporaryFile(_IN_MEMORY) as sent, SpooledTemporaryFile(_IN_MEMORY) as inflated:
+    with closing(SealedSpool(_IN_MEMORY)) as sent, closing(SealedSpool(_IN_MEMORY)) as inflated:
         await _receive(request, sent, limit)
-        sent.seek(0)
-        is_packed = encoding != "identity" or sent.read(2) == b"\x1f\x8b"
-        sent.seek(0)
+        is_packed = encoding != "identity" or sent.block_at(0).startswith(b"\x1f\x8b")
         if is_packed:
-            await _inflate(sent, inflated, limit)
-            inflated.seek(0)
+            await _inflate(sent.open(), inflated, limit)
         yield inflated if is_packed else sent
 
 
-async def _receive(request: Request, body: IO[bytes], limit: int) -> None:
+async def _receive(request: Request, body: SealedSpool, limit: int) -> None:
     uploads: Uploads = request.app.state.uploads
     with uploads.deadline() as deadline:
         async for chunk in request.stream():
             body.write(chunk)
-            if body.tell() > limit:
+            if body.size > limit:
                 raise _too_large(limit)
     if deadline.cancelled_caught:
         if deadline.deadline == uploads.cut_at:
@@ -95,19 +89,19 @@ def malformed(detail: str) -> HttpProblem:
     return HttpProblem(400, "malformed_body", detail)
 
 
-async def _inflate(packed: IO[bytes], body: IO[bytes], limit: int) -> None:
+async def _inflate(packed: IO[bytes], body: SealedSpool, limit: int) -> None:
     unread = b""
     for _ in range(_MOST_MEMBERS):  # a gzip stream may be several joined
         inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         while not inflater.eof:
             unread = unread or packed.read(_CHUNK)
             try:
-                written = body.write(inflater.decompress(unread, 16 * _CHUNK))
+                body.write(written := inflater.decompress(unread, 16 * _CHUNK))
             except zlib.error:
                 raise malformed("The body is not compressed as `Content-Encoding` says.") from None
             if not (unread or written or inflater.eof):
                 raise malformed("The compressed body is cut short.")
-            if body.tell() > limit:
+            if body.size > limit:
                 raise _too_large(limit, " once decompressed")
             unread = inflater.unconsumed_tail
             await anyio.lowlevel.checkpoint()

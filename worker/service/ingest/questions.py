@@ -6,7 +6,9 @@ They are exported when a call starts, so the answer may reach another process, o
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
+from venire.pipeline.redacting import RedactionStep
 from venire.sources.fragments import MessageEvent
 from venire.store import Database
 from venire.store.daemon.span_join import save_questions, span_key, stored_questions
@@ -18,7 +20,8 @@ _decode = msgspec.json.Decoder(list[MessageEvent]).decode
 class Questions:
     """Sorts one export's log events into those to read now and those that wait."""
 
-    def __init__(self, fragments: Sequence[object]) -> None:
+    def __init__(self, fragments: Sequence[object], redact: RedactionStep) -> None:
+        self._redact = redact
         self._fragments = fragments
         self._answered: set[str] = set()
         self._unanswered: dict[str, list[MessageEvent]] = {}
@@ -48,6 +51,8 @@ class Questions:
         stored = stored_questions(db, list(self._unanswered.keys() - self._answered))
         questions = {}
         for span, events in self._unanswered.items():
+            messages = self._redact.data([event.message for event in events])
+            events = [replace(it, message=new) for it, new in zip(events, messages, strict=True)]
             earlier = _decode(stored.get(span, b"[]"))
             known = {_encode(event) for event in earlier if event.time}  # an export may be repeated
             questions[span] = _encode(

@@ -56,7 +56,9 @@ class SpanJoiner:
         kinds: Counter[str] = Counter()
         if export.signal is LOGS:
             signal, fragments = "logs", _counting(export.fragments, kinds)
-            questions = Questions(await anyio.to_thread.run_sync(list, fragments))
+            questions = Questions(
+                await anyio.to_thread.run_sync(list, fragments), self._intake.redact
+            )
             fragments = iter(await self._store.read(questions.ready))
         else:
             signal, fragments, questions = "traces", _counting(export.fragments, kinds), None
@@ -75,6 +77,8 @@ class SpanJoiner:
         items: list[Item] = []
         parts: dict[str, Record] = {}
         for item in read:
+            if signal == "logs" and type(item) is Record and self._intake.redact.has_begun(item):
+                item = self._intake.redact_part(item)
             if type(item) is not Record:
                 items.append(item)
             elif item.response is None and not item.refused:

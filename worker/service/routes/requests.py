@@ -1,12 +1,11 @@
 """Routes that accept requests to judge: as records, or as OpenTelemetry spans and log events."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from hashlib import file_digest, sha256
-from io import BufferedReader, BytesIO
-from typing import IO, Any
+from io import BytesIO
+from typing import Any
 
 import anyio
 import msgspec
@@ -36,6 +35,7 @@ from venire.sources.formats.documents import ENVELOPES, read_documents
 from venire.sources.formats.lines import read_lines
 from venire.sources.items import Parsed
 from venire.sources.recognition import NOT_AN_OBJECT
+from venire.sources.sealing import SealedSpool
 
 router = APIRouter(tags=["intake"], dependencies=[needs("ingest")])
 
@@ -69,9 +69,7 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     _check_accepting(request, service)
     intake: Intake = request.app.state.intake
     async with spooled_body(request, MOST_LIST_BYTES) as body:
-        is_large = body.seek(0, os.SEEK_END) > MAX_RECORD_BYTES
-        body.seek(0)
-        if is_large:
+        if body.size > MAX_RECORD_BYTES:
             async with request.app.state.uploads.one_large_body:
                 results = await _take_in_slices(intake, body)
         else:
@@ -93,7 +91,7 @@ async def _take_whole(intake: Intake, body: bytes) -> list[Result]:
     return _results(items, await intake.admit("requests", items))
 
 
-async def _take_in_slices(intake: Intake, body: IO[bytes]) -> list[Result]:
+async def _take_in_slices(intake: Intake, body: SealedSpool) -> list[Result]:
     """Reads the body twice, so that it is still refused whole or not at all."""
     fingerprint = await anyio.to_thread.run_sync(_check_large, body, intake.records.mapping)
     intake.check_room()
@@ -104,7 +102,7 @@ async def _take_in_slices(intake: Intake, body: IO[bytes]) -> list[Result]:
     return results
 
 
-def _check_large(body: IO[bytes], mapping: Mapping[str, str]) -> bytes:
+def _check_large(body: SealedSpool, mapping: Mapping[str, str]) -> bytes:
     """Raises if the body is to be refused. Gives its hash."""
     is_readable = False
     for index, item in enumerate(Reader(mapping).read_parsed(_streamed(body))):
@@ -116,18 +114,12 @@ def _check_large(body: IO[bytes], mapping: Mapping[str, str]) -> bytes:
     if not is_readable:
         detail = f"The body has no readable record of at most {MAX_RECORD_BYTES:,} bytes. {_SHAPES}"
         raise HttpProblem(413, "body_too_large", detail, limit=MAX_RECORD_BYTES)
-    with _reopened(body) as stream:
+    with body.open() as stream:
         return file_digest(stream, "sha256").digest()
 
 
-def _reopened(body: IO[bytes]) -> BufferedReader:
-    """A stream of its own, as `read_documents` closes the one that it is given."""
-    os.lseek(body.fileno(), 0, os.SEEK_SET)
-    return open(body.fileno(), "rb", closefd=False)
-
-
-def _streamed(body: IO[bytes]) -> Iterator[Parsed]:
-    with _reopened(body) as stream:
+def _streamed(body: SealedSpool) -> Iterator[Parsed]:
+    with body.open() as stream:
         is_document = _DOCUMENT.match(stream.peek()) or not stream.readline(
             MAX_RECORD_BYTES
         ).endswith(b"\n")

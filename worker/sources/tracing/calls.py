@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from venire.judges import Record, Turn
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import Skipped
-from venire.sources.scratch import scratch_database, seal, unseal
+from venire.sources.scratch import scratch_database
+from venire.sources.sealing import seal, unseal
 from venire.sources.tracing.indexed import with_content
 
 _MAX_HOPS = 16  # between a wrapper and its child
