@@ -207,6 +207,7 @@ def test_at_the_wrong_depth_it_is_refused(config, tmp_path):
         (None, "Has no value"),
         (["email"], "Must be true, false, or a block"),
         ({"kinds": ["names"]}, "'email', 'phone'"),
+        ({"patterns": None}, "evals.redact.patterns: Has no value"),
         ({"kinds": []}, "Would redact nothing"),
         ({"patterns": ["(?<=a)b"]}, "no look-around"),
         ({"patterns": ["a*"]}, "matches an empty text"),

@@ -31,14 +31,13 @@ def _name(name: str) -> str:
 
 
 def _named(patterns: Any) -> Any:
-    if isinstance(patterns, Mapping):
+    if not isinstance(listed := _listed(patterns), list | tuple):
         return patterns
-    listed = patterns if isinstance(patterns, list | tuple) else [patterns]
     return {f"pattern_{number}": pattern for number, pattern in enumerate(listed, 1)}
 
 
-def _listed(kinds: Any) -> Any:
-    return [kinds] if isinstance(kinds, str) else kinds
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 class RedactBlock(Block):
