@@ -7,8 +7,8 @@ from scipy.stats import binomtest
 from statsmodels.discrete.discrete_model import Logit
 from statsmodels.stats.multitest import multipletests
 
-from venire.evidence.stats.bias import flagged, holm, length_bias, position_bias, self_preference
-from venire.evidence.stats.estimates import TooFew
+from venire.evidence.stats.bias import holm, length_bias, self_preference
+from venire.evidence.stats.estimates import TooFew, sign_test
 
 RNG = np.random.default_rng(0)
 HUMAN = RNG.random(600) < 0.5
@@ -17,17 +17,9 @@ NOISE = RNG.random(600)
 SWAYED = expit(2 * HUMAN + np.log2(LENGTHS) - 8.5) > NOISE
 
 
-def test_position_bias_is_the_direction_of_the_flips():
-    found = position_bias(15, 5, 100)
-    assert astuple(found.effect) == pytest.approx((0.2, 0.1334, 0.2888), abs=1e-4)
-    assert found.p_value == pytest.approx(binomtest(15, 20).pvalue)
-    assert position_bias(0, 0, 100).p_value == position_bias(20, 20, 100).p_value == 1
-
-
-def test_a_judge_that_always_picks_the_first_slot_flips_every_pair():
-    found = position_bias(30, 0, 30)
-    assert found.effect.value == 1
-    assert flagged({"position": found, "length": TooFew("rows", 20, 0)}) == ("position",)
+def test_the_sign_test_is_of_the_direction_of_the_flips():
+    assert sign_test(15, 5) == pytest.approx(binomtest(15, 20).pvalue)
+    assert sign_test(0, 0) == sign_test(20, 20) == 1
 
 
 def test_length_bias_matches_statsmodels():
@@ -40,7 +32,7 @@ def test_length_bias_matches_statsmodels():
 
 
 def test_good_answers_being_longer_is_no_bias():
-    assert not flagged({"length": length_bias(HUMAN ^ (NOISE < 0.15), HUMAN, LENGTHS)})
+    assert length_bias(HUMAN ^ (NOISE < 0.15), HUMAN, LENGTHS).p_value > 0.05
 
 
 def test_a_judge_that_reads_only_length_is_flagged():
@@ -66,8 +58,8 @@ def test_self_preference_agrees_with_mantel_haenszel():
 
 def test_a_family_that_only_writes_longer_is_not_a_favourite():
     own = LENGTHS > 180
-    assert flagged({"self": self_preference(SWAYED, HUMAN, own)})
-    assert not flagged({"self": self_preference(SWAYED, HUMAN, own, LENGTHS)})
+    assert self_preference(SWAYED, HUMAN, own).p_value <= 0.05
+    assert self_preference(SWAYED, HUMAN, own, LENGTHS).p_value > 0.05
 
 
 def test_holm_matches_statsmodels():

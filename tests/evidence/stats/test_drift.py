@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from venire.evidence.stats.drift import drift_state, psi_window, robust_seasonal
+from venire.evidence.stats.drift import psi_window, robust_seasonal, worst_state
+from venire.evidence.stats.estimates import TooFew
 
 WEEK = [(passed, 100) for passed in (90, 92, 88, 91, 89, 93, 90)]
 
@@ -35,6 +36,8 @@ def test_unmeasured_is_not_clean():
         robust_seasonal(WEEK[:3], (1, 100)),
         psi_window([3, 1], [90, 9]),
     ]
-    assert drift_state([]) == drift_state(thin) == "unmeasured"
-    assert drift_state([*thin, robust_seasonal(WEEK, (90, 100))]) == "clean"
-    assert drift_state([*thin, robust_seasonal(WEEK, (50, 100))]) == "drifting"
+    assert all(isinstance(test, TooFew) for test in thin)
+    assert [robust_seasonal(WEEK, (passed, 100)).fired for passed in (90, 50)] == [False, True]
+    assert worst_state([]) == worst_state(["unmeasured"]) == "unmeasured"
+    assert worst_state(["unmeasured", "clean"]) == "clean"
+    assert worst_state(["unmeasured", "clean", "drifting"]) == "drifting"

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from random import Random
 from typing import Literal
@@ -59,12 +58,6 @@ class LeasedItems(msgspec.Struct, frozen=True):
     lease_expires: datetime
 
 
-@dataclass(frozen=True, slots=True)
-class _Draw:
-    pick: Pick
-    item: AnnotationItem
-
-
 def pool_of(judge: JudgeVersion, segment: str | None, with_text: bool) -> Pool:
     return Pool(*judge.key, judge.metric, segment, with_text, judge.scale)
 
@@ -89,13 +82,15 @@ def claim(
             drawn = draw(db, pool, k - len(items), strategy, rng or Random())
         with store.writing() as db:
             until = until or db.now + seconds
-            won = set(lease(db, judge.metric, [it.pick for it in drawn], until))
-        items += [it.item for it in drawn if it.pick in won]
+            won = lease(db, judge.metric, list(drawn), until)
+        items += [drawn[pick] for pick in won]
         if len(won) == len(drawn) or not seconds:
             return LeasedItems(items, datetime.fromtimestamp(until, UTC))
 
 
-def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> list[_Draw]:
+def draw(
+    db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random
+) -> dict[Pick, AnnotationItem]:
     rows, rows_per_candidate = _candidates(db, pool, k, rng, strategy)
     if strategy == "starved_segments":
         odds = _starved_odds(rows, labels_by_segment(db, pool))
@@ -104,7 +99,7 @@ def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> l
     # Weighted sampling without replacement (Efraimidis and Spirakis).
     order = sorted(range(len(rows)), key=lambda at: rng.expovariate(odds[at]))[:k]
     texts = captured(db, [rows[at].req_id for at in order])
-    drawn, total = [], sum(odds)
+    drawn, total = {}, sum(odds)
     for taken, at in enumerate(order):
         row, left = rows[at], len(rows) - taken
         size = len(rows) * rows_per_candidate - taken
@@ -115,7 +110,7 @@ def draw(db: Database, pool: Pool, k: int, strategy: Strategy, rng: Random) -> l
         # The reason names only the strategy: why a row is hard would give the verdict away.
         item = AnnotationItem(*key, when, pool.metric, row.model or "", strategy)
         record = texts.get(key)
-        drawn.append(_Draw(pick, with_text_of(item, record) if record else item))
+        drawn[pick] = with_text_of(item, record) if record else item
         total -= odds[at]
     return drawn
 

@@ -14,7 +14,6 @@ from venire.evidence.stats.drift import (
     MIN_HISTORY,
     DriftState,
     DriftStatistic,
-    drift_state,
     psi_window,
     robust_seasonal,
     worst_state,
@@ -147,4 +146,5 @@ def _result(
     if isinstance(test, TooFew):
         return DetectorResult("unmeasured", why_unmeasured=str(test))
     rates = figures_of(new).pass_rate, figures_of(usual).pass_rate
-    return DetectorResult(drift_state([test]), test.statistic, test.threshold, *rates)
+    state: DriftState = "drifting" if test.fired else "clean"
+    return DetectorResult(state, test.statistic, test.threshold, *rates)

@@ -1,6 +1,6 @@
-"""Whether a judge is swayed by the order, the length or the author of what it reads.
+"""Whether a judge is swayed by the length or the author of what it reads.
 
-Pass the tests of one judge to `flagged` together. Not flagged does not mean unbiased: show each
+Pass the tests of one judge to `holm` together. Not flagged does not mean unbiased: show each
 effect's interval.
 """
 
@@ -11,8 +11,8 @@ from math import erfc, exp, sqrt
 import numpy as np
 
 from venire.evidence.stats.bootstrap import Floats
-from venire.evidence.stats.estimates import Estimate, TooFew, sign_test
-from venire.evidence.stats.rates import wilson, z_score
+from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.rates import z_score
 
 MIN_ROWS = 20
 MIN_GROUP = 5
@@ -28,19 +28,6 @@ class BiasEffect:
     effect: Estimate  # the flip rate for position; otherwise an odds ratio, where 1 is no bias
     p_value: float  # two-sided, before Holm's correction
     n: int
-
-
-def position_bias(first: int, second: int, pairs: int) -> BiasEffect | TooFew:
-    """A sign test of whether the judge favours the first or the second position.
-
-    `first` and `second` count the pairs in which that position won in both orders. Noise flips
-    pairs too, so the test is of the flips' direction.
-    """
-    if pairs < MIN_ROWS:
-        return TooFew("pairs judged in both orders", MIN_ROWS, pairs)
-    flips = first + second
-    p_value = sign_test(first, second)
-    return BiasEffect(Estimate(flips / pairs, *wilson(flips, pairs)), p_value, pairs)
 
 
 def length_bias(
@@ -88,12 +75,6 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
         adjusted[name] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[name]))
     return adjusted
-
-
-def flagged(tests: Mapping[str, BiasEffect | TooFew], level: float = 0.05) -> tuple[str, ...]:
-    """The names of the tests that show a bias after Holm's correction, the clearest first."""
-    ran = {name: test.p_value for name, test in tests.items() if isinstance(test, BiasEffect)}
-    return tuple(name for name, p_value in holm(ran).items() if p_value <= level)
 
 
 def _doublings(lengths: Sequence[int]) -> Floats:

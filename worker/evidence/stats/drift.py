@@ -80,11 +80,6 @@ def robust_seasonal(
     return DriftStatistic(z, threshold, abs(z) > threshold and apart)
 
 
-def drift_state(tests: Iterable[DriftStatistic | TooFew]) -> DriftState:
-    """One segment's state. It is `clean` only if a detector really ran."""
-    ran = [test for test in tests if isinstance(test, DriftStatistic)]
-    return worst_state(["drifting" if test.fired else "clean" for test in ran])
-
-
 def worst_state(states: Sequence[DriftState]) -> DriftState:
+    """`clean` only if a detector really ran."""
     return "drifting" if "drifting" in states else "clean" if "clean" in states else "unmeasured"

@@ -10,7 +10,7 @@ from venire.evidence.judge_version import JudgeVersion, LabelValue
 from venire.evidence.labels.gold import GoldRow, held_out
 from venire.evidence.stats import agreement, bias
 from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha, recall
-from venire.evidence.stats.estimates import Estimate, Interval, TooFew
+from venire.evidence.stats.estimates import Estimate, Interval, TooFew, sign_test
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.evidence.stats.selective import certify
 from venire.judges import Verdict
@@ -210,14 +210,11 @@ def biases(classes: Classes, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
             "length": bias.length_bias(passed, human, lengths),
             "self_preference": bias.self_preference(passed, human, own, lengths),
         }
-    adjusted = bias.holm(
-        {name: t.p_value for name, t in tests.items() if isinstance(t, bias.BiasEffect)}
-    )
-    flagged = bias.flagged(tests)
+    holm = bias.holm({name: t.p_value for name, t in tests.items() if not isinstance(t, TooFew)})
     return {
         name: BiasTest(unmeasured=str(test))
         if isinstance(test, TooFew)
-        else BiasTest(name in flagged, *value_and_interval(test.effect), adjusted[name], test.n)
+        else BiasTest(holm[name] <= 0.05, *value_and_interval(test.effect), holm[name], test.n)
         for name, test in tests.items()
     }
 
@@ -249,14 +246,12 @@ def _flipped(outcome: Outcome) -> bool:
 
 
 def _position(rows: Sequence[GoldRow]) -> bias.BiasEffect | TooFew:
+    """Noise flips pairs too, so the test is of the flips' direction: a sign test."""
+    if (flips := flip_rate(rows)) is None:
+        return TooFew("pairs judged in both orders", bias.MIN_ROWS, len(rows))
     leads = [_first_position_lead(row.outcome) for row in rows if _flipped(row.outcome)]
     first, second = sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)
-    test, flips = bias.position_bias(first, second, len(rows)), flip_rate(rows)
-    return (
-        bias.BiasEffect(flips, test.p_value, test.n)
-        if flips and isinstance(test, bias.BiasEffect)
-        else test
-    )
+    return bias.BiasEffect(flips, sign_test(first, second), len(rows))
 
 
 def _first_position_lead(outcome: Outcome) -> int:
