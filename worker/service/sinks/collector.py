@@ -76,17 +76,15 @@ class Collector:
         save_export_checkpoint(db, page.last_seq)
 
     async def send(self, page: ExportPage) -> None:
-        if page.rows:
-            await self._send(page)
-
-    async def _send(self, page: ExportPage) -> None:
         rows, count = page.rows, len(page.rows)
+        if not rows:
+            return
         response = await self._post(await anyio.to_thread.run_sync(self._encode, page.outcomes()))
         if _is_accepted(response):
             self._note_rejections(response)
         elif response.status == 413 and count > 1:
-            await self._send(page._replace(rows=rows[: count // 2]))
-            await self._send(page._replace(rows=rows[count // 2 :]))
+            await self.send(page._replace(rows=rows[: count // 2]))
+            await self.send(page._replace(rows=rows[count // 2 :]))
         # OTLP forbids sending bad data again. A wrong port or key can also give a 400, so drop
         # the events only if an empty request is accepted.
         elif response.status in (400, 413) and _is_accepted(await self._post(self._encode([]))):

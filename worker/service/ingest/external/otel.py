@@ -56,11 +56,11 @@ def _read(
     metric = as_name(attributes.get(_NAME))
     if not metric:
         return Refusal("missing_field", _NAME, f"`{_NAME}` is required.")
-    for field in (_NAME, "error.type", "gen_ai.response.model"):
-        if not is_name(as_name(attributes.get(field)) or ""):
-            return _not_a_name(field)
-    if not (is_name(producer) and is_name(version)):
-        return _not_a_name("scope.version" if is_name(producer) else "service.name")
+    names = {key: attributes.get(key) for key in (_NAME, "error.type", "gen_ai.response.model")}
+    for field, name in (names | {"service.name": producer, "scope.version": version}).items():
+        if not is_name(as_name(name) or ""):
+            detail = f"`{field}` must be one line of text, of up to {MOST_NAME} bytes."
+            return Refusal("invalid_field", field, detail)
     evaluator = f"{producer}/{metric}"  # no id in a configuration has a slash
     span_id = hex_id(first(event, "spanId", "span_id")) or None
     ids = (attributes.get("tokentriage.request.id"), attributes.get("gen_ai.response.id"), span_id)
@@ -85,11 +85,6 @@ def _read(
     return Entry(outcome, coerced=outcome.eval_ver != version)
 
 
-def _not_a_name(field: str) -> Refusal:
-    detail = f"`{field}` must be one line of text, of up to {MOST_NAME} bytes."
-    return Refusal("invalid_field", field, detail)
-
-
 def _result(attributes: Json) -> Json | Refusal:
     if cause := as_name(attributes.get("error.type")):
         return {"cause": cause}  # a failure is never a score, whatever stands beside it
@@ -100,16 +95,10 @@ def _result(attributes: Json) -> Json | Refusal:
     result_fields: Json = {"passed": _PASSES.get((label or "").casefold()), "tags": tags}
     if raw is None:
         return result_fields
-    score = _number(raw)
-    if not math.isfinite(score):
-        return Refusal("invalid_field", _SCORE, f"`{_SCORE}` must be a finite number.")
-    return result_fields | {"value": score}
-
-
-def _number(raw: Any) -> float:
     with suppress(TypeError, ValueError, OverflowError):
-        return float(raw)
-    return math.nan
+        if math.isfinite(score := float(raw)):
+            return result_fields | {"value": score}
+    return Refusal("invalid_field", _SCORE, f"`{_SCORE}` must be a finite number.")
 
 
 def _time(event: Json) -> datetime | None:
