@@ -16,7 +16,7 @@ from venire.evidence.reports.report import ReportQuery
 from venire.pipeline import Options
 from venire.service.context import ServiceContext
 from venire.service.dashboard.overview import html_report
-from venire.service.dashboard.responses import warm_up
+from venire.service.dashboard.rendering import warm_up
 from venire.service.dashboard.sessions import ViewState
 from venire.service.dashboard.texts import LogIndex
 from venire.service.logs import log_to_stderr

@@ -4,27 +4,42 @@ Those that need the statistics import them late, off the event loop: a daemon wh
 never opened uses less memory.
 """
 
+import re
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl
 
 from anyio.to_thread import run_sync
-from fastapi import Depends, Query, Request, Response
+from fastapi import BackgroundTasks, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, ValidationError
 
 from venire.evidence.labels.annotation_queue import Strategy
-from venire.service.context import CurrentService
+from venire.service.context import CurrentService, ServiceContext
 from venire.service.dashboard import labelling
 from venire.service.dashboard.outcomes import OutcomeFilter, listing, one_request
-from venire.service.dashboard.rendering import link
-from venire.service.dashboard.responses import CurrentLog, page, page_from, page_router
-from venire.service.dashboard.sessions import may_write, signed_in
+from venire.service.dashboard.rendering import (
+    ASSETS,
+    CurrentLog,
+    link,
+    page,
+    page_from,
+    page_router,
+    view_state,
+    warm_up,
+)
+from venire.service.dashboard.sessions import from_our_page, may_write, sign_in, sign_out, signed_in
 from venire.service.http.bodies import malformed, read_body
+from venire.service.http.problems import HttpProblem
 from venire.store import Database
 from venire.store.reporting.browsing import release_picks
 
 router = page_router(signed_in)
+open_router = page_router()
 
 _MOST_BYTES = 2**17
+_MOST_FORM_BYTES = 2**14
+_A_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
+_SAME_ORIGIN = [Depends(from_our_page)]
 
 
 @router.get("/")
@@ -136,3 +151,49 @@ async def return_rows(service: CurrentService, body: CurrentBody) -> Response:
     judge = await service.store.read(labelling.judge_named, service.config, body.evaluator)
     await service.store.write(release_picks, judge.judge_version.metric, body.rows)
     return Response(status_code=204)
+
+
+# Signing in and out, and the files that every page needs.
+@open_router.get("/static/{name}")
+async def asset(name: str) -> Response:
+    if name not in ASSETS:
+        raise HttpProblem(404, "not_found", "There is no such file.")
+    content, kind = ASSETS[name]
+    return Response(content, media_type=kind, headers={"Cache-Control": "max-age=86400"})
+
+
+@open_router.get("/sign-in")
+async def sign_in_page(
+    request: Request, service: CurrentService, background: BackgroundTasks, next: str = ""
+) -> Response:
+    background.add_task(warm_up)
+    return _form(request, service, next)
+
+
+@open_router.post("/sign-in", dependencies=_SAME_ORIGIN)
+async def submit_token(request: Request, service: CurrentService, next: str = "") -> Response:
+    form = dict(parse_qsl((await read_body(request, _MOST_FORM_BYTES)).decode(errors="replace")))
+    offered, viewing = form.get("token", "").strip(), view_state(request)
+    roles = service.tokens.roles(offered)
+    invited = viewing is not None and viewing.redeems(offered)
+    for role in service.tokens.digests(""):
+        if invited or role in roles:
+            response = RedirectResponse(f"./{next}" if _A_PAGE.fullmatch(next) else "./", 303)
+            await sign_in(request, service, role, response)
+            return response
+    if roles:
+        return _form(request, service, next, "That token only sends traffic in. Use another.")
+    used = " A sign-in link works only once." * (viewing is not None)
+    return _form(request, service, next, f"That token is not known here.{used}")
+
+
+@open_router.post("/sign-out", dependencies=_SAME_ORIGIN)
+async def leave(request: Request, service: CurrentService) -> Response:
+    response = RedirectResponse(link("sign-in"), 303)
+    await sign_out(request, service, response)
+    return response
+
+
+def _form(request: Request, service: ServiceContext, next: str, fault: str = "") -> Response:
+    made = service.tokens.file is not None
+    return page(request, "sign_in", 403 if fault else 200, next=next, fault=fault, made=made)
