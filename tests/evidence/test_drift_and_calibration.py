@@ -9,7 +9,7 @@ from support import JUDGE, judge, settings
 
 from venire.evidence.reports.calibration import raw_score
 from venire.store import Store
-from venire.store.evidence.calibrations import stored_fits
+from venire.store.evidence.promotions import stored_fits
 
 PSI, SEASONAL = "psi-window-v1", "robust-seasonal-v1"
 DRIFT = {"detectors": [PSI, SEASONAL]}

@@ -18,7 +18,7 @@ from venire.evidence.stats.drift import DriftState
 from venire.evidence.stats.estimates import TooFew
 from venire.outcome import Outcome
 from venire.store import Database, Store
-from venire.store.evidence.calibrations import replace_fits, stored_fits
+from venire.store.evidence.promotions import replace_fits, stored_fits
 from venire.store.reporting.counts import count_outcomes
 
 Trigger = Literal["new_version", "config", "drift", "stale", "schedule"]

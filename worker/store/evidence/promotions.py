@@ -1,4 +1,4 @@
-"""Where human labels have validated a judge, and the record of each validation."""
+"""What human labels have shown of a judge: its promotions, validations and calibrations."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -86,3 +86,15 @@ def save_validation(
     (seq,) = next_numbers(db, "validations", 1)
     row = (seq, db.now, *version, revision, settings, result)
     db.insert("INSERT INTO validations VALUES {values}", [row])
+
+
+def stored_fits(db: Database, evaluator: str, version: str) -> dict[str, str]:
+    """The latest calibration, as JSON, by the model whose answers were judged."""
+    sql = f"SELECT model, fit FROM calibrations WHERE {_OF_VERSION}"
+    return dict(db.query(sql, [evaluator, version]))
+
+
+def replace_fits(db: Database, evaluator: str, version: str, fits: Mapping[str, str]) -> None:
+    db.defer(f"DELETE FROM calibrations WHERE {_OF_VERSION}", [evaluator, version])
+    rows = [(evaluator, version, model, fit) for model, fit in fits.items()]
+    db.insert("INSERT INTO calibrations VALUES {values}", rows)
