@@ -1,4 +1,4 @@
-"""The labelling page. It is sent nothing that depends on a verdict until a row is answered."""
+"""The labelling and Judge pages. Labelling shows nothing of a verdict until a row is answered."""
 
 from collections.abc import Mapping, Sequence
 from random import Random
@@ -22,6 +22,7 @@ from venire.store.reporting.counts import count_outcomes
 
 LEASE_SIZE = 10  # rows leased at a time
 LEASE_SECONDS = 900
+MOST_DISPUTES = 100
 _KEYS = "1234567890abcdefghijklmnopqr"  # s and u are skip and undo
 
 
@@ -129,3 +130,34 @@ def _choices(judge: JudgeVersion) -> list[Choice]:
         fields, tone = {"score": level, "levels": levels}, "good" if judge.passes(level) else "bad"
         choices.append(Choice(key, f"Level {level}", fields, tone, meanings[str(level)]))
     return choices
+
+
+def _validated_judges(db: Database, config: Config) -> list[KnownEvaluator]:
+    return [it for it in known_evaluators(db, config.plan.evaluators) if it.can_be_validated]
+
+
+def evidence_on(db: Database, config: Config, log: LogIndex | None, name: str) -> dict[str, Any]:
+    """The Judge page: validation and calibration. Viewing it records nothing."""
+    from venire.evidence.reports.calibration import review_calibration  # loads numpy
+
+    evals, evaluators = config.settings.evals, _validated_judges(db, config)
+    if (evaluator := select_evaluator(evaluators, name)) is None:
+        return {"evaluator": None}
+    validation = _validation(db, config, evaluator)
+    disputed = validation["assessment"].result.disputed[:MOST_DISPUTES]
+    return validation | {
+        "evaluators": evaluators,
+        "calibrates": evals.calibration.quality.enabled,
+        "review": review_calibration(db, evaluator, evals),
+        "disputed": disputed,
+        "texts": texts_of(db, log, [row.req_id for row in disputed]),
+    }
+
+
+def validate_named(store: Store, config: Config, name: str) -> None:
+    from venire.evidence.validation.assessment import validate  # loads numpy
+
+    with store.reading() as db:
+        evaluator = select_evaluator(_validated_judges(db, config), name)
+    if evaluator:
+        validate(store, evaluator.judge_version, config.settings.evals.validation)

@@ -122,8 +122,7 @@ def warm_up() -> None:
     """Compile the templates and load the slow imports, so that the first page opens quickly."""
     for name in _templates.list_templates():
         _templates.get_template(name)
-    for name in ("overview", "judge"):
-        import_module(f"venire.service.dashboard.{name}")
+    import_module("venire.service.dashboard.overview")
     import_module("scipy.special")
 
 

@@ -5,6 +5,7 @@ never opened uses less memory.
 """
 
 import re
+from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
@@ -74,22 +75,13 @@ async def request_page(request: Request, log: CurrentLog, id: str, content: str 
 async def judge_page(
     request: Request, service: CurrentService, log: CurrentLog, evaluator: str = ""
 ) -> Response:
-    def gather(db: Database) -> dict[str, Any]:
-        from venire.service.dashboard.judge import evidence_on
-
-        return evidence_on(db, service.config, log, evaluator)
-
+    gather = partial(labelling.evidence_on, config=service.config, log=log, name=evaluator)
     return await page_from(request, "judge", gather)
 
 
 @router.post("/validate", dependencies=[Depends(may_write)])
 async def record_validation(service: CurrentService, evaluator: str) -> Response:
-    def record() -> None:
-        from venire.service.dashboard.judge import validate_named
-
-        validate_named(service.reader, service.config, evaluator)
-
-    await run_sync(record)
+    await run_sync(labelling.validate_named, service.reader, service.config, evaluator)
     return RedirectResponse(link("judge", evaluator=evaluator), 303)
 
 
