@@ -14,9 +14,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Fit each judge's raw score to the probability that a person would pass the row."""
+    from venire.cli.loading import open_evidence
     from venire.cli.output import print_json
     from venire.cli.printing.calibration import print_calibrations
-    from venire.cli.reading import open_evidence
     from venire.core import SetupError
     from venire.evidence.reports.calibration import refit
 

@@ -25,9 +25,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether the verdicts have moved, for each evaluator and judged model."""
+    from venire.cli.loading import moment, open_evidence
     from venire.cli.output import print_json
     from venire.cli.printing.drift import print_scans
-    from venire.cli.reading import moment, open_evidence
     from venire.evidence.reports.drift import scan_drift
 
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:

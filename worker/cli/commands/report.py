@@ -55,9 +55,9 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Show pass rates with 95% intervals, corrected where there are human labels."""
+    from venire.cli.loading import moment, open_evidence
     from venire.cli.output import print_json, warn
     from venire.cli.printing.report import print_report
-    from venire.cli.reading import moment, open_evidence
     from venire.evidence.reports.report import Breakdown, ReportQuery, build_report, shortfalls
     from venire.store.judging.rollups import EVER
 
