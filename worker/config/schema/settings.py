@@ -1,7 +1,7 @@
 """The keys of the file, other than those of an evaluator."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -84,17 +84,17 @@ class Detector(Block):
     id: Slug
 
 
-def _id_as_block(raw: Any) -> Any:
-    return {"id": raw} if isinstance(raw, str) else raw
+def _or_just(key: str, block: type[Block]) -> BeforeValidator:
+    """Lets a block be written as the value of its main key alone."""
+    return BeforeValidator(
+        lambda raw: {key: raw} if isinstance(raw, str) else raw, json_schema_input_type=str | block
+    )
 
 
 class Drift(Block):
     """With no detectors, drift is unmeasured."""
 
-    detectors: tuple[
-        Annotated[Detector, BeforeValidator(_id_as_block, json_schema_input_type=str | Detector)],
-        ...,
-    ] = ()
+    detectors: tuple[Annotated[Detector, _or_just("id", Detector)], ...] = ()
 
 
 class Pacing(Block):
@@ -214,16 +214,10 @@ class Tier(Block):
         return key == "redact" or super().resembles(key, value)
 
 
-def _model_as_block(raw: Any) -> Any:
-    return {"model": raw} if isinstance(raw, str) else raw
-
-
 class Settings(Shared):
     """Venire's configuration."""
 
-    tiers: tuple[
-        Annotated[Tier, BeforeValidator(_model_as_block, json_schema_input_type=str | Tier)], ...
-    ] = ()
+    tiers: tuple[Annotated[Tier, _or_just("model", Tier)], ...] = ()
     evals: Evals = empty(Evals)
     dashboard: Dashboard = empty(Dashboard)
     store: StoreBlock | None = None
