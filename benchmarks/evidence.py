@@ -1,4 +1,4 @@
-"""Time the commands that read a store of a million outcomes, and what the tallies cost a write.
+"""Time the commands that read a store of a million outcomes, and what the rollups cost a write.
 
     python3 run.py python benchmarks/evidence.py [--outcomes N] [--keep FOLDER] [--postgres]
 
@@ -146,10 +146,10 @@ def time_queries(folder: Path) -> None:
 
 
 def time_writes(plan: Plan, count: int = 16_384) -> None:
-    """CPU to save an outcome to SQLite, 32 to a commit, without the tallies and with them."""
+    """CPU to save an outcome to SQLite, 32 to a commit, without the rollups and with them."""
     daily, spread = ([o for o, _ in scripted(plan, count, days)] for days in (1, 90))
     random.Random(0).shuffle(spread)
-    print_header("outcomes", "µs without tallies", "µs with")
+    print_header("outcomes", "µs without rollups", "µs with")
     for name, rows in (("of one day", daily), ("of 90 days, shuffled", spread)):
         untallied = patch("venire.store.judging.outcomes.roll_up_if_due", lambda *_: None)
         runs = [(untallied(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]

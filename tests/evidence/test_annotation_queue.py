@@ -119,7 +119,7 @@ def test_a_thin_pool_is_probed_until_enough_is_found(project, monkeypatch, round
     judged = judge_of(project)
     pool = annotation_queue.Pool(judged.evaluator, judged.version, judged.metric, "gpt-rare")
     with Store(project.store) as store, store.reading() as db:
-        picks = [it.pick for it in annotation_queue.draw(db, pool, 60, "hard_cases", Random(1))]
+        picks = list(annotation_queue.draw(db, pool, 60, "hard_cases", Random(1)))
     assert len({pick.req_id for pick in picks}) == 60
     assert picks[0].pool == pytest.approx(500, rel=0.25)
 

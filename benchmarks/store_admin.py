@@ -1,6 +1,6 @@
 """Export, import, purge and sweep a store of a million outcomes.
 
-python3 run.py python benchmarks/upkeep.py [--outcomes N] [--postgres URL]
+python3 run.py python benchmarks/store_admin.py [--outcomes N] [--postgres URL]
 
 With a URL, the import goes to a new database on that server, and the rest happens there.
 """
