@@ -6,6 +6,7 @@ Ollama does so with no error. It keeps half of its window; older versions keep a
 import re
 
 from venire.transports import Call, Seat
+from venire.transports.providers import infer_provider
 
 CHARS_PER_TOKEN = 5  # more than real text averages
 _SMALLEST_KEPT = 500
@@ -28,6 +29,8 @@ def was_cut(call: Call, counted: int) -> bool:
     size = len(prompt.encode(errors="replace"))
     if size > counted * CHARS_PER_TOKEN and len(_PIECE.findall(prompt)) > counted * 1.1:
         return True
+    if infer_provider(seat.underlying_model, None) in ("anthropic", "openai", "gemini"):
+        return False  # a closed model, which Ollama cannot run
     is_half = any(_is_window(2 * (counted - more), seat) for more in _KEPT_BEYOND_HALF)
     is_full = not seat.context_tokens and (
         _is_window(counted, seat) or _is_window(counted + 1, seat)

@@ -171,6 +171,12 @@ def test_dense_text_cut_to_half_the_window_gives_no_verdict(text, context):
     assert verdict(local, reply(True, usage=Usage(3900, 9)), record).passed
 
 
+def test_a_closed_model_is_not_suspected_for_its_count_alone():
+    record = msgspec.structs.replace(RECORD, response="1,204;" * 700)
+    hosted = judge(pointwise(), seat("gpt-6-luna"))
+    assert verdict(hosted, reply(True, usage=Usage(2051, 9)), record).passed
+
+
 @pytest.mark.parametrize(
     ("opens", "closes"),
     [
