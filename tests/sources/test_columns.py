@@ -97,6 +97,14 @@ def test_a_plain_answer_is_otherwise_the_response(one, other):
     assert one({"question": "q", "answer": "said", other: "x"}).response == "said"
 
 
+def test_a_plain_answer_beside_an_answered_conversation_is_ambiguous(read):
+    rows = [{"messages": [ASKED, SAID], "answer": "Santiago de Chile"}]
+    with pytest.raises(SetupError, match="'answer' and the last message"):
+        read(rows)
+    assert read(rows, reference="answer")[0].response == "Santiago."
+    assert read([{"messages": [ASKED], "answer": "Lima."}])[0].response == "Lima."
+
+
 SUITE = {"name": "capitals", "run": {"cases": [QA | {"id": n} for n in range(60)]}}
 
 

@@ -64,6 +64,11 @@ WRAPPED = {
     "message-twice": json.dumps(json.dumps(ANSWER)),
     "blocks": [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "A redwood."}],
     "choices": [ANSWER, ANSWER | {"content": "An oak."}],
+    "choice-list": [BODY["choices"][0], {"message": ANSWER | {"content": "An oak."}}],
+    "gemini-parts": [{"text": "hm", "thought": True}, {"text": "A redwood."}],
+    "deltas": [{"role": "assistant"}, {"content": "A red"}, {"content": "wood."}],
+    "no-role": {"content": "A redwood.", "tool_calls": None},
+    "langfuse": {"completion": "A redwood.", "reasoning": "hm"},
     "python-dict": repr(BODY),
     "sdk-object": repr(ChatCompletion(**BODY)),
     "sdk-message": repr(ChatCompletion(**BODY).choices[0].message),
@@ -108,6 +113,7 @@ def test_the_answer_is_taken_out_of_its_wrapping(answered, response):
         "Models write <think> and then </think>\nbefore they answer.",
         "The log said redacted-by-litellm, and [REDACTED] too.",
         "None",
+        "<reasoning>Tall.</reasoning>\n<answer>redwood</answer>",
     ],
 )
 def test_an_answer_that_only_looks_wrapped_stays_as_it_is(one, text):
@@ -118,7 +124,11 @@ def test_an_answer_that_only_looks_wrapped_stays_as_it_is(one, text):
 
 @pytest.mark.parametrize("value", [ANSWER, {"error": {"message": "Not found", "code": 404}}])
 def test_json_that_the_prompt_asked_for_is_the_answer(answered, value):
-    assert answered(json.dumps(value), "Write an example as JSON.").response == json.dumps(value)
+    text = json.dumps(value)
+    assert answered(text, "Write a message or an error as JSON.").response == text
+    assert answered(text, "Name a tree, in JSON.") == (
+        FAILED if "error" in value else answered("A redwood.", "Name a tree, in JSON.")
+    )
 
 
 @pytest.mark.parametrize(
@@ -127,6 +137,8 @@ def test_json_that_the_prompt_asked_for_is_the_answer(answered, value):
         ("<think>\nAn oak? No.\n</think>\n\nA redwood.", "A redwood."),
         ("An oak? No.\n</think>\nA redwood.", "A redwood."),
         (" <thinking>An oak?</thinking>A redwood.", "A redwood."),
+        ("<think>An oak?</think>\n<think>No.</think>A redwood.", "A redwood."),
+        ("<reasoning>An oak?</reasoning>A redwood.", "A redwood."),
         ("[THINK]An oak?[/THINK]A redwood.", "A redwood."),
         ("analysisAn oak?assistantfinalA redwood.", "A redwood."),
         (
@@ -149,6 +161,8 @@ def test_reasoning_in_the_text_is_left_out(one, answered, text, answer):
     [
         [CALL],
         {"tool_calls": [CALL]},
+        [{"functionCall": {"name": "look", "args": {"q": "oak"}}}],
+        [{"id": "call_1", **CALL["function"]}],
         json.dumps([{"toolCallId": "c", "toolName": "look", "args": {"q": "oak"}}]),
         json.dumps([{"type": "tool_use", "id": "c", "name": "look", "input": {"q": "oak"}}]),
         {"role": "assistant", "content": "None", "tool_calls": [CALL]},
@@ -172,7 +186,11 @@ def test_a_tools_name_as_a_role_marks_its_result(one):
         {"id": None, "choices": None, "error": {"message": "Busy", "code": 503}},
         json.dumps([{"error": {"code": 429, "message": "Slow", "status": "RESOURCE_EXHAUSTED"}}]),
         {"object": "error", "message": "Too long", "code": 400},
-        {"error": "Rate limit reached"},
+        '{"error": "Rate limit reached"}',
+        {"error": "No such model"},
+        json.dumps({"error": {"message": "Bad key", "type": "invalid_request_error"}}, indent=4),
+        {"__type": "ThrottlingException", "message": "Slow down"},
+        "<html><head><title>502 Bad Gateway</title></head></html>",
         {"choices": [{"finish_reason": "error", "message": {"content": "A red"}}]},
         {"object": "response", "status": "failed", "output": []},
         {"status_code": 502, "body": "<html>Bad gateway</html>"},
@@ -242,6 +260,9 @@ def test_a_part_without_its_text_is_incomplete(one):
 @pytest.mark.parametrize(
     "row",
     [
+        {"prompt": "q", "response": json.dumps({"upstream": BODY})},
+        {"prompt": "q", "response": repr(f"data: {json.dumps(BODY)}".encode())},
+        {"prompt": {"payload": {"turns": [USER]}}, "response": "a"},
         {"prompt": "q", "response": {"said": "a", "usage": {"total_tokens": 3}}},
         {"prompt": {"model": "m", "max_tokens": 9, "utterance": "q"}, "response": "a"},
         {"messages": [USER, ANSWER | {"content": [{"type": "hologram", "frames": 3}]}]},

@@ -25,9 +25,9 @@ fuzz = settings(
     suppress_health_check=list(HealthCheck),
 )
 
-messages, traces = (
+messages, traces, streams = (
     runpy.run_path(str(Path(__file__).with_name(f"test_{name}.py")))
-    for name in ("messages", "traces")
+    for name in ("messages", "traces", "streams")
 )
 CHAT = {"messages": [messages["USER"]], "response": messages["COMPLETION"]}
 SEEDS = [
@@ -35,6 +35,15 @@ SEEDS = [
     *(traces["export"](traces["span"](1, each)) for each in traces["CONVENTIONS"].values()),
     traces["logs"](*traces["MESSAGE_EVENTS"]),
     [messages["asked"]("1"), messages["answered"]("1")],
+    *({"prompt": "q", "response": events} for events in streams["STREAMS"].values()),
+    {
+        "prompt": "q",
+        "response": "a",
+        "history": [["q", "a"]],
+        "tools": [{"name": "f"}],
+        "error": "",
+    },
+    traces["export"](traces["span"](1, traces["openinference"](traces["LONG"][:3], "a", "b"))),
     CHAT | {"call_type": "completion", "startTime": 1769333400, "request_tags": ["t"]},
     {"trace": {"id": "t"}, "observations": [{"id": 1, "type": "GENERATION", "input": CHAT}]},
     {"traceID": "1", "spans": [{"spanID": "1", "tags": [{"key": "gen_ai.prompt", "value": "q"}]}]},
@@ -120,6 +129,7 @@ TEXTS = st.sampled_from(
     [
         *("", "Hello", '"Quoted"', "[1]", '{"a": 1}', '{"role": "assistant", "content": "Hi"}'),
         *('{"choices": [{"message": {"content": "Hi"}}]}', f"data:image/png;base64,{'A' * 40}"),
+        *("a\n</think>\nb", "[REDACTED]", "a... [truncated]", "content='a' additional_kwargs={}"),
         '{"error": {"message": "No", "code": 1}}',
     ]
 )

@@ -144,6 +144,12 @@ def test_a_stream_is_read_whole_or_not_at_all(one, vendor, logged):
     assert read([*STREAMS[vendor][:-1], error]) == Skipped("failed_call")
 
 
+def test_the_pieces_of_a_streamed_text_are_joined(one):
+    request = {"messages": [{"role": "user", "content": "q"}]}
+    assert one({"request": request | {"stream": True}, "response": ["a", "b"]}).response == "ab"
+    assert one({"request": request, "response": ["a", "b"]}).response == '["a","b"]'
+
+
 def test_a_stream_that_lost_its_middle_is_incomplete(one):
     text = sse(STREAMS["openai"]).replace('"me: ok?"}', '"me') + "data: [DONE]\n\n"
     assert one({"prompt": "q", "response": text}).refused[0] == "incomplete"

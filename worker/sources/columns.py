@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from venire.core import SetupError
+from venire.sources.decoding import role_of
 from venire.sources.fragments import LABELS, Fields
 from venire.sources.hints import map_hint
 from venire.sources.items import Cells, UnknownSchema
 from venire.sources.literals import structure_in
-from venire.sources.values import ABSENT, folded, listing, lookup
+from venire.sources.values import ABSENT, folded, listing, lookup, objects_in
 
 # For each field, its names from most to least preferred. Two names of one rank are ambiguous.
 _NAMES = {
@@ -139,6 +140,11 @@ class Columns:
             self.pairs.append(("system", "system"))
         contexts = [key for key in keys if field_of(key) == "context" and folded(key) not in taken]
         self._contexts = sorted(contexts, key=_rank_of) if "context" in best else []
+        fields = {field: folded(key) for field, key in self.pairs}
+        self._may_be_reference = fields.get("response") == "answer" and fields.keys() & {
+            "messages",
+            "prompt",
+        } == {"messages"}
         used = {key for _, key in self.pairs}
         heads = {folded(head) for path in mapped.values() for head in heads_of(path)}
         self.unused = [key for key in keys if key not in used and folded(key) not in heads]
@@ -158,6 +164,8 @@ class Columns:
         if self._clashes or not self.has_content:
             raise self.error()
         fields = {field: row[key] for field, key in self.pairs}
+        if self._may_be_reference:
+            _check_answer(fields)
         if self._contexts:
             key = next((key for key in self._contexts if row[key] not in (None, "")), None)
             fields["context"] = row[key or self._contexts[0]]
@@ -193,6 +201,17 @@ def _rivals(keys: Iterable[str], taken: set[str]) -> list[str]:
             field_of(key) == "response" or (not field_of(key) and _LIKE_A_RESPONSE.fullmatch(name))
         )
     ]
+
+
+def _check_answer(fields: Fields) -> None:
+    """A conversation that ends with another answer makes a plain `answer` ambiguous too."""
+    last = (objects_in(structure_in(fields["messages"])) or [{}])[-1]
+    said = last.get("content")
+    if role_of(last) == "assistant" and type(said) is str and said not in ("", fields["response"]):
+        raise UnknownSchema(
+            "'answer' and the last message could each be the response. Choose, as in "
+            f"{map_hint(reference='answer')} or {map_hint(response='answer')}"
+        )
 
 
 def _deepeval_list(cell: str) -> Any:

@@ -7,16 +7,26 @@ from typing import Any
 from venire.sources.decoding.parts import Copies, Decoded
 from venire.sources.decoding.text import TRUNCATED, is_prose, is_repr
 from venire.sources.literals import python_value, structure_in
-from venire.sources.parsing import LENIENT
+from venire.sources.parsing import LENIENT, as_text
 
 _OPENING = re.compile(r"""["\[\s]*\{\s*\\*["']|\w+\(id=""")
-# How messages and bodies begin, for telling one that was cut from a model's own broken JSON.
-_STRUCTURE = re.compile(
-    r"""["']role\W{3,7}(?:system|developer|user|assistant|model|tool)\W{3,7}(?:content|parts|tool_)"""
-    r"""|^\W{2,6}(?:messages|contents|generations)\W{2,6}\[\W{0,6}[{]|^\W?\[\{\W{1,2}(?:content|parts)\W"""
-    r"""|\Wid\W{2,7}(?:chatcmpl-|msg_|resp_)|["']candidates\W{4,12}content\W"""
-    r"""|["']choices\W{4,12}(?:index|message|finish_reason|delta)\W"""
+# Pieces of messages and bodies, however they are quoted. A model's own JSON has none of them.
+_SIGNS = (
+    r"role\W{3,7}(?:system|developer|user|assistant|model|tool)\W{3,7}(?:content|parts|tool_)",
+    r"choices\W{4,12}(?:index|message|finish_reason|delta)\W",
+    r"candidates\W{4,12}content\W",
+    r"(?:part_kind|toolCallId|functionCall|reasoningContent)\W",
+    r"(?:chatcmpl-|msg_01\w{16}|resp_[0-9a-f]{16})",
 )
+_SIGN = re.compile(f"[\"'](?:{'|'.join(_SIGNS)})")
+_FIRST_KEY = re.compile(
+    r"\W{2,6}(?:messages|contents|generations)\W{2,6}\[\W{0,6}\{|\W?\[\{\W{1,2}(?:content|parts)\W"
+)
+
+
+def holds_a_body(value: Any) -> bool:
+    """Whether there are messages or a provider's body somewhere in this."""
+    return _SIGN.search(as_text(value)) is not None
 
 
 def first_whole(value: Any, decode: Callable[[Any], Decoded], *, needs_chat: bool) -> Decoded:
@@ -44,7 +54,7 @@ def structure(value: Any) -> Any:
 
 
 def _is_cut(text: str) -> bool:
-    if not (_OPENING.match(text) and _STRUCTURE.search(text[:2000])):
+    if not (_OPENING.match(text) and (_FIRST_KEY.match(text) or holds_a_body(text))):
         return False
     try:
         # A whole value with more after it is someone's own text.

@@ -79,7 +79,17 @@ def message_in(item: Any) -> Any:
 
 def is_parts(value: Any) -> bool:
     """Whether this is a list of a message's parts, rather than data that happens to be JSON."""
-    return type(value) is list and bool(value) and all(map(_is_part, value))
+    if type(value) is not list or not value:
+        return False
+    # Gemini's and Bedrock's have no type, so a list of their texts alone could be anything.
+    untyped = [part for part in objects_in(value) if "type" not in part]
+    has_more_than_text = any(
+        part.get("thought") is True
+        or "reasoningContent" in part
+        or (call_in(part) and "role" not in part)
+        for part in untyped
+    )
+    return len(untyped) == len(value) if has_more_than_text else all(map(_is_part, value))
 
 
 def stated_role(message: dict[str, Any]) -> Role | None:
@@ -151,6 +161,8 @@ def _is_call(part: dict[str, Any]) -> bool:
         return True
     if "toolCallId" in part and "toolName" in part:
         return not kind_of(part)
+    if as_text(part.get("id")).startswith(("call_", "toolu_")) and "name" in part:
+        return "arguments" in part and not kind_of(part)
     return "id" in part and "arguments" in mapping_of(part.get("function"))
 
 

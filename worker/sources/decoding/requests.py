@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from venire.sources.decoding.envelopes import first_whole, http_body, structure
+from venire.sources.decoding.envelopes import first_whole, holds_a_body, http_body, structure
 from venire.sources.decoding.kinds import is_parts, message_in, role_of
 from venire.sources.decoding.messages import MessageDecoder
 from venire.sources.decoding.parts import Cut, Decoded, Unknown
@@ -45,7 +45,7 @@ def _request(value: Any, as_messages: bool) -> Decoded:
         decoder.add(inner, "user")
     elif isinstance(inner, Cut):
         decoder.begin("user", inner)
-    elif type(inner) is dict and "model" in inner and not inner.keys().isdisjoint(_SETTINGS):
+    elif not as_messages and _is_unknown_body(inner):
         decoder.begin("user", _UNKNOWN_REQUEST)
     elif as_messages and type(inner) is str and inner.startswith(('[{"', "[{'")):
         decoder.begin("user", TRUNCATED)
@@ -55,6 +55,12 @@ def _request(value: Any, as_messages: bool) -> Decoded:
         decoder.decoded.is_chat = False
         decoder.add_content(value, "user")
     return decoder.decoded
+
+
+def _is_unknown_body(value: Any) -> bool:
+    if type(value) is dict and "model" in value and not value.keys().isdisjoint(_SETTINGS):
+        return True
+    return type(value) in (dict, list) and holds_a_body(value)
 
 
 def _add_system(decoder: MessageDecoder, system: Any) -> None:

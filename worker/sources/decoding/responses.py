@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
-from venire.sources.decoding.envelopes import first_whole, http_body, structure
+from venire.sources.decoding.envelopes import first_whole, holds_a_body, http_body, structure
 from venire.sources.decoding.kinds import is_parts, message_in, role_of, unwrapped
 from venire.sources.decoding.messages import MessageDecoder
 from venire.sources.decoding.parts import Alternatives, Cut, Decoded, Error, Message, Text, Unknown
 from venire.sources.decoding.streams import stream_in
-from venire.sources.decoding.text import SDK_ERROR, is_prose
-from venire.sources.parsing import embedded
+from venire.sources.decoding.text import SDK_ERROR, is_prose, is_stream
+from venire.sources.parsing import as_text, embedded
 from venire.sources.values import as_name, first, mapping_of, objects_in
 
 Body = dict[str, Any]
@@ -30,6 +30,7 @@ _BODY_KEYS = frozenset(
         *("type", "role", "content", "parts", "message", "messages", "body", "object", "error"),
         *("choices", "output", "candidates", "promptFeedback", "prompt_feedback", "results"),
         *("tool_calls", "toolCallId", "function", "additional_kwargs", "generated_text", "done"),
+        *("thought", "toolUse", "arguments", "completion", "detail", "Error", "__type"),
         *("messageStart", "contentBlockDelta", *_COMPLETIONS.values()),
         *_LANGCHAIN_KEYS,
         *_USAGE_KEYS,
@@ -39,13 +40,15 @@ _ERROR_KEYS = frozenset(
     (
         *("error", "type", "code", "status", "status_code", "message", "request_id", "user_id"),
         *("id", "object", "model", "created", "provider", "error_type", "param"),
+        *("usage", "timestamp", "detail"),
     )
 )
 _PROVIDER_TROUBLE = re.compile(
     r"rate.?limit|time[d ]*out|overloaded|unavailable|quota|api.?key|internal server|bad gateway",
     re.IGNORECASE,
 )
-_ASKS_FOR_DATA = re.compile(r"\b(?:json|python|dict)", re.IGNORECASE)
+_OF_ERRORS = re.compile("error")
+_OF_MESSAGES = re.compile("role|message|tool|function|block|completion")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 _UNFINISHED = Cut("The response was logged before it was finished. Log it once it has ended.")
@@ -70,7 +73,8 @@ def is_own_json(text: str) -> bool:
     is_unmarked = text[:1] in "[{" and is_prose(f"JSON {text}")  # whatever it starts with
     value = embedded(text) if is_unmarked else None
     items = value if type(value) is list else [value]
-    return all(type(item) is dict and _BODY_KEYS.isdisjoint(item) for item in items)
+    is_data = all(type(item) is dict and _BODY_KEYS.isdisjoint(item) for item in items)
+    return is_data and not holds_a_body(text)
 
 
 def _response_id(body: Body, *, is_body: bool) -> str | None:
@@ -87,31 +91,43 @@ def _response(value: Any, request: Decoded) -> Decoded:
     decoder = MessageDecoder()
     decoded = decoder.decoded
     outer = structure(value)
-    body = http_body(outer)
-    stream = stream_in(value if type(value) is str and isinstance(body, Cut) else body)
-    if not stream and type(body) is list and len(body) == 1 and not role_of(body[0]):
-        body = body[0] if _answer_in(mapping_of(body[0])) else body
-    body = stream or body
-    is_text = type(value) is str and not request.is_chat
-    if _is_failure(outer, body) and not (is_text and _may_be_own(value, request)):
-        decoder.begin("assistant", Error())
+    body = _body_in(value, http_body(outer), request)
+    may_be_own = type(value) is str and not request.is_chat
+    choices: list[Any]
+    if _is_failure(outer, body):
+        choices = [] if may_be_own and _asks_for_json(request, _OF_ERRORS) else [Error()]
     elif type(body) is dict and (choices := _answer_in(body)):
-        _add_choices(decoder, choices)
         decoder.add_tools(body.get("tools"))
         decoded.body = body
-    elif (choices := _bare_answer(body)) and not (is_text and _may_be_own(value, request)):
-        _add_choices(decoder, choices)
+    elif type(value) is dict and _says_only_error(value):
+        choices = [] if _asks_for_json(request) else [Error()]
+    elif choices := _bare_answer(body):
+        if may_be_own and (_asks_for_json(request, _OF_MESSAGES) or _is_hand_written(value, body)):
+            choices = []
     elif isinstance(body, Cut):
-        decoder.begin("assistant", body)
-    elif type(body) is dict and _counts_tokens(body) and not _asks_for_data(request):
-        decoder.begin("assistant", _UNKNOWN_RESPONSE)
-    else:
+        choices = [body]
+    elif _is_unknown_body(body) and not _asks_for_json(request):
+        choices = [_UNKNOWN_RESPONSE]
+    if not choices:
         decoder.add_content(value, "assistant")
         return decoded
+    _add_choices(decoder, choices)
     decoded.is_chat = True
     if type(body) is dict:
         decoded.response_id = _response_id(body, is_body=body is decoded.body)
     return decoded
+
+
+def _body_in(value: Any, inner: Any, request: Decoded) -> Any:
+    """Puts a stream together. One in JSON Lines looks at first like JSON that was cut."""
+    if stream := stream_in(value if type(value) is str and isinstance(inner, Cut) else inner):
+        return stream
+    if type(inner) is not list or not inner:
+        return inner
+    if request.body.get("stream") and type(value) is list and all(type(x) is str for x in value):
+        return {"role": "assistant", "content": "".join(value)}
+    is_body = len(inner) == 1 and not role_of(inner[0]) and _answer_in(mapping_of(inner[0]))
+    return inner[0] if is_body else inner
 
 
 def _add_choices(decoder: MessageDecoder, choices: list[Any]) -> None:
@@ -123,15 +139,23 @@ def _add_choices(decoder: MessageDecoder, choices: list[Any]) -> None:
             decoder.decoded.messages[-1].parts.append(Alternatives(choices[1:]))
 
 
-def _may_be_own(text: str, request: Decoded) -> bool:
-    """Whether the model may have written this JSON: it was asked to, or laid it out by hand."""
-    layout = _JSON_STRING.sub("", text.strip()) if text.startswith(('{"', "{\n", "[")) else ""
-    return _asks_for_data(request) or "\n" in layout or "  " in layout
+def _is_hand_written(text: str, message: Any) -> bool:
+    """A logger writes a bare message on one line, evenly spaced."""
+    layout = _JSON_STRING.sub("", text.strip())
+    is_bare = type(message) is dict and message.keys() == {"role", "content"}
+    return (
+        is_bare
+        and text.startswith("{")
+        and "'" not in layout
+        and ("\n" in layout or "  " in layout)
+    )
 
 
-def _asks_for_data(request: Decoded) -> bool:
+def _asks_for_json(request: Decoded, about: re.Pattern[str] | None = None) -> bool:
+    """If so, the model may itself have written what looks like an envelope."""
     parts = (part for message in request.messages for part in message.parts)
-    return any(type(part) is Text and _ASKS_FOR_DATA.search(part.text) for part in parts)
+    asked = "\n".join(part.text for part in parts if type(part) is Text).lower()
+    return "json" in asked and (about is None or about.search(asked) is not None)
 
 
 def _is_failure(outer: Any, body: Any) -> bool:
@@ -148,11 +172,19 @@ def _is_failure(outer: Any, body: Any) -> bool:
         return type(body) is str and SDK_ERROR.match(body) is not None
     if body.get("object") == "error" or (body.get("object") == "response" and body.get("error")):
         return True
-    if not (error := body.get("error")) or not {k for k in body if body[k]} <= _ERROR_KEYS:
+    if as_text(body.get("__type")).endswith("Exception") or "Code" in mapping_of(body.get("Error")):
+        return True  # AWS
+    if not _says_only_error(body):
         return False
+    error = body.get("error") or body["detail"]
     if type(error) is dict and "message" in error and first(error, "type", "code", "status"):
         return True
     return _PROVIDER_TROUBLE.search(str(error)) is not None
+
+
+def _says_only_error(body: Body) -> bool:
+    filled = {key for key in body if body[key]}
+    return filled == {"detail"} or ("error" in filled and filled <= _ERROR_KEYS)
 
 
 def _answer_in(body: Body) -> list[Any]:
@@ -229,12 +261,13 @@ def _bare_answer(value: Any) -> list[Any]:
     """Each choice in an answer that is logged as messages or parts, with no body around them."""
     if type(value) is dict:
         last = (objects_in(value.get("messages")) or [value])[-1]
-        is_message = role_of(last) == "assistant" or (
-            "role" not in last and ("additional_kwargs" in last or _has_only_content(last))
-        )
-        return [last] if is_message else []
+        if last.keys() == {"completion", "reasoning"}:  # Langfuse
+            return [last["completion"]]
+        return [last] if role_of(last) == "assistant" or _lacks_only_a_role(last) else []
     if type(value) is not list:
         return []
+    if choices := _choices({"choices": value}):
+        return choices
     items = [*map(message_in, value)]
     if len(items) > 1 and _are_choices(items):
         return items
@@ -243,10 +276,12 @@ def _bare_answer(value: Any) -> list[Any]:
     return [{"content": items}] if is_parts(items) else []
 
 
-def _has_only_content(message: Body) -> bool:
+def _lacks_only_a_role(message: Body) -> bool:
+    if "role" in message or "type" in message:
+        return message.keys() == {"type", "text"} and is_parts([message])
     calls = objects_in(message.get("tool_calls"))
-    is_step = bool(calls) and all(map(role_of, calls))
-    return (is_step or is_parts(message.get("content"))) and "type" not in message
+    is_step = all(map(role_of, calls)) if calls else message.keys() >= {"content", "tool_calls"}
+    return is_step or "additional_kwargs" in message or is_parts(message.get("content"))
 
 
 def _are_choices(items: list[Any]) -> bool:
@@ -259,6 +294,9 @@ def _are_choices(items: list[Any]) -> bool:
     return len(has_text) == 1 and all("role" in item and "type" not in item for item in items)
 
 
-def _counts_tokens(body: Body) -> bool:
-    """Every provider's body does, and no model's own answer."""
-    return any("token" in key.lower() for key in mapping_of(first(body, *_USAGE_KEYS)))
+def _is_unknown_body(value: Any) -> bool:
+    """Every provider's body counts tokens, and no model's own answer does."""
+    if type(value) is str:
+        return is_stream(value) and (holds_a_body(value) or value.startswith("0:"))
+    usage = mapping_of(first(value, *_USAGE_KEYS)) if type(value) is dict else {}
+    return any("token" in key.lower() for key in usage) or holds_a_body(value)

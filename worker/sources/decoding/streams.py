@@ -19,6 +19,7 @@ _UNKNOWN = Unknown(
     "The response is a stream of events in an unknown form. Log the whole reply, or name its text "
     "with --map response=PATH."
 )
+_DELTA_KEYS = frozenset(("content", "tool_calls"))
 _DONE = "[DONE]"
 _ANTHROPIC_EVENTS = ("message_start", "content_block_start", "content_block_delta")
 
@@ -51,8 +52,11 @@ def _from_text(text: str) -> dict[str, Any] | None:
 
 def _joined(events: list[Any]) -> dict[str, Any] | None:
     objects = objects_in(events)
-    if objects and "role" in objects[0] and "type" not in objects[0]:  # messages, as most lists are
-        return None
+    if objects and "role" in objects[0] and "type" not in objects[0]:
+        # Messages, unless only the first has a role: then they are OpenAI's deltas.
+        are_deltas = len(objects) > 1 and all(each.keys() <= _DELTA_KEYS for each in objects[1:])
+        chunks = ({"choices": [{"delta": each}]} for each in objects)
+        return _joined([*chunks, _DONE]) if are_deltas else None
     read = next(filter(None, map(_reader_of, objects[:5])), None)
     if read is None:
         return None

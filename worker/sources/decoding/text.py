@@ -34,17 +34,28 @@ _ANY_OPENER = re.compile(rf"<(?:{_THINK})>|\[THINK\]")
 # gpt-oss's channels, with their special tokens or as a decoder leaves them without.
 _ANALYSIS = re.compile(r"\s*(?:<\|start\|>assistant)?<\|channel\|>(?=analysis|final)")
 _FINAL = re.compile(r"<\|channel\|>final.{0,40}?<\|message\|>")
+# Before another tag, <reasoning> is a part of a format that the prompt asked for.
+_TAGGED = re.compile(
+    r"\s*<reasoning>(.+?)</reasoning>\s*+(?=[^<])"
+    r"|\s*<\|begin_of_thought\|>(.+?)<\|end_of_thought\|>\s*(?:<\|begin_of_solution\|>\s*)?",
+    re.DOTALL,
+)
 _BARE_FINAL = "assistantfinal"
 
 SSE = re.compile(
     r"\s*(?:(?::|(?:event|id|retry):)[^\n]*\n\s*){0,50}+data: ?(?:[{]|\[DONE\])", re.ASCII
 )
-SDK_ERROR = re.compile(r"(?:Error: )?Error code: [45]\d\d - |litellm\.\w{1,40}Error: ")
+_RAW_STREAM = re.compile(r"""b['"](?:data:|event:|\{)|0:".*"\n[0de]:""")  # bytes, or Vercel's
+SDK_ERROR = re.compile(
+    r"(?:[\w.]{0,60}Error: )?Error code: [45]\d\d - |litellm\.\w{1,40}Error: "
+    r"|(?is:(?:<!doctype html>)?\s*<html.{0,200}?<title>50[234] )"  # a proxy's page
+)
 _REPR = re.compile(r"[A-Z]\w{0,60}\(\s*\w{1,40}=|(?:content|role|id|model)=")
 
 _STARTS = (
     *'[{"<◁_: \t\r\n',
     *("data:", "event:", "id:", "retry:", "analysis", "redacted", "REDACTED", "Error", "litellm."),
+    *("openai.", "anthropic.", "RateLimitError", "b'", 'b"', '0:"'),
 )
 _FIRST_CHARACTERS = frozenset(start[0] for start in _STARTS)
 
@@ -65,6 +76,10 @@ def is_prose(text: str) -> bool:
         or ("@" in text and "@@@" in text)
         or (";" in text and "6" in text and "4" in text and ";base64," in text)
     )
+
+
+def is_stream(text: str) -> bool:
+    return bool(SSE.match(text) or _RAW_STREAM.match(text))
 
 
 def is_repr(text: str) -> bool:
@@ -94,7 +109,13 @@ def split_reasoning(text: str) -> tuple[str | None, str]:
     if opener := _THINKING_OPENS.match(text):
         if closer is None:
             return text[opener.end() :], ""
+        while (next_opener := _THINKING_OPENS.match(text, closer.end())) and (
+            later := _THINKING_CLOSES.search(text, next_opener.end())
+        ):
+            closer = later
         return text[opener.end() : closer.start()], text[closer.end() :].lstrip()
+    if tagged := _TAGGED.match(text):
+        return tagged[1] or tagged[2], text[tagged.end() :].removesuffix("<|end_of_solution|>")
     if closer and _ends_reasoning(text, closer):
         return text[: closer.start()], text[closer.end() :].lstrip()
     return None, text
