@@ -74,7 +74,7 @@ def is_own_json(text: str) -> bool:
     value = embedded(text) if is_unmarked else None
     items = value if type(value) is list else [value]
     is_data = all(type(item) is dict and _BODY_KEYS.isdisjoint(item) for item in items)
-    return is_data and not holds_a_body(text)
+    return is_data and not (text.find("{", 1) > 0 and holds_a_body(text))
 
 
 def _response_id(body: Body, *, is_body: bool) -> str | None:

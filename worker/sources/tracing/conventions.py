@@ -87,7 +87,8 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         }
         asked.append(whole_value(attributes, "input"))
         answer.insert(0 if span.lost_attributes else len(answer), output)
-    span.fields |= {"prompt": Copies(asked), "response": Copies(answer)}
+    if asked or answer:
+        span.fields |= {"prompt": Copies(asked), "response": Copies(answer)}
     return span
 
 
@@ -141,9 +142,8 @@ def _content(span: Span, events: Events) -> tuple[list[Any], list[Any]]:
     asked += [_json(attributes, key) for key in _INPUTS if key in attributes]
     answer.append(_vercel_answer(attributes))
     answer += [_json(attributes, key) for key in _OUTPUTS if key in attributes]
-    return [each for each in asked if each is not None], [
-        each for each in answer if each is not None
-    ]
+    asked, answer = ([copy for copy in copies if copy is not None] for copies in (asked, answer))
+    return asked, answer
 
 
 def _json(attributes: dict[str, Any], key: str) -> Any:
