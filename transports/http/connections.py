@@ -6,6 +6,7 @@ httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep 
 
 import ssl
 import sys
+from functools import cache
 
 import aiohttp
 import httpx
@@ -16,6 +17,7 @@ from venire.transports.http.endpoint import HttpResponse, read_response
 
 # Many servers close an idle connection after 5 s, and a request lost in that race is forfeited.
 _IDLE_SECONDS = 4
+_timeout = cache(aiohttp.ClientTimeout)
 
 
 class Connections:
@@ -35,16 +37,16 @@ class Connections:
                 request.method,
                 yarl.URL(str(request.url), encoded=True),
                 headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                data=request.content or None,
+                data=aiohttp.BytesPayload(body) if (body := request.content) else None,
                 allow_redirects=False,
                 proxy=self._proxy,
-                timeout=aiohttp.ClientTimeout(connect=request.extensions["timeout"]["connect"]),
+                timeout=_timeout(connect=request.extensions["timeout"]["connect"]),
             )
         except Exception as error:  # not all that aiohttp raises is a `ClientError`
             raise _translated(error) from error
         try:
-            body = response.content.iter_any()
-            return await read_response(response.status, response.raw_headers, body, most_bytes)
+            chunks = response.content.iter_any()
+            return await read_response(response.status, response.headers, chunks, most_bytes)
         except httpx.ReadError:
             raise
         except Exception as error:
@@ -67,7 +69,7 @@ class Connections:
         async with httpx.AsyncClient(verify=verify, proxy=self._proxy, trust_env=False) as client:
             response = await client.send(request)
         body = httpx.ByteStream(response.content)
-        return await read_response(response.status_code, response.headers.raw, body, most_bytes)
+        return await read_response(response.status_code, response.headers, body, most_bytes)
 
 
 def _translated(error: Exception) -> httpx.TransportError:

@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import b64encode
-from collections.abc import AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncIterable, Mapping
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -125,13 +125,13 @@ async def _send_through(
     stream = response.stream
     assert isinstance(stream, httpx.AsyncByteStream)
     try:
-        return await read_response(response.status_code, response.headers.raw, stream, most_bytes)
+        return await read_response(response.status_code, response.headers, stream, most_bytes)
     finally:
         await stream.aclose()
 
 
 async def read_response(
-    status: int, headers: Iterable[tuple[bytes, bytes]], body: AsyncIterable[bytes], most_bytes: int
+    status: int, headers: Mapping[str, str], body: AsyncIterable[bytes], most_bytes: int
 ) -> HttpResponse:
     chunks, size = [], 0
     try:
@@ -143,5 +143,5 @@ async def read_response(
     except Exception:
         if 200 <= status < 300:  # else the status says enough
             raise
-    decoded = {name.decode("latin-1").lower(): text.decode("latin-1") for name, text in headers}
-    return HttpResponse(status, decoded, b"".join(chunks))
+    lowered = {name.lower(): text for name, text in headers.items()}
+    return HttpResponse(status, lowered, b"".join(chunks))

@@ -1,5 +1,6 @@
 """The providers, one vendor a file. To add one, write its file and list it in `PROVIDERS`."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
@@ -51,6 +52,7 @@ def provider_for(seat: Seat) -> Provider:
     return PROVIDERS[seat.provider](seat)
 
 
+@lru_cache(maxsize=256)
 def infer_provider(model: str, url: str | None) -> str | None:
     """The provider for a seat that names none. None: an unknown model with no endpoint."""
     vendor = next((name for name, provider in PROVIDERS.items() if provider.serves(model)), None)
