@@ -6,8 +6,8 @@ from operator import add
 
 from venire.core import Clock
 from venire.transports.backoff import RetryPolicy
-from venire.transports.limits.breaker import CircuitBreaker
 from venire.transports.limits.concurrency import AdaptiveConcurrency
+from venire.transports.limits.retries import CircuitBreaker
 from venire.transports.limits.token_bucket import (
     REQUESTS,
     TOKENS,
