@@ -36,7 +36,7 @@ class MockResponse(msgspec.Struct):
         """Half of a body that is cut, or a dripped one byte by byte."""
         if self.connection_fault == "cut":
             yield self.content[: len(self.content) // 2]
-            return
+            raise httpx.RemoteProtocolError("Peer closed the connection before the body ended.")
         for byte in self.content:
             yield bytes([byte])
             await clock.sleep(self.drip_seconds)
@@ -88,7 +88,7 @@ class InProcessTransport(httpx.AsyncBaseTransport):
             await self._wait(response, request.extensions.get("timeout", {}).get("read"))
         finally:
             response.done()
-        body = self._faulty_body(response) if response.connection_fault else response.content
+        body = response.faulty_body(self._clock) if response.connection_fault else response.content
         return httpx.Response(response.status, headers=response.headers, content=body)
 
     async def _wait(self, response: MockResponse, read_timeout: float | None) -> None:
@@ -103,9 +103,3 @@ class InProcessTransport(httpx.AsyncBaseTransport):
         await (self._clock.sleep(response.delay) if response.delay else checkpoint())
         if response.connection_fault == "disconnect":
             raise httpx.RemoteProtocolError("Server disconnected without sending a response.")
-
-    async def _faulty_body(self, response: MockResponse) -> AsyncIterator[bytes]:
-        async for part in response.faulty_body(self._clock):
-            yield part
-        if response.connection_fault == "cut":
-            raise httpx.RemoteProtocolError("Peer closed the connection before the body ended.")

@@ -4,10 +4,11 @@ import socket
 import ssl
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 import anyio
+import httpx
 from aiohttp import web
 from anyio.from_thread import start_blocking_portal
 
@@ -62,11 +63,12 @@ async def _reply(
         return web.Response(status=response.status, headers=response.headers, body=response.content)
     stream = web.StreamResponse(status=response.status, headers=response.headers)
     stream.content_length = len(response.content)
-    if response.connection_fault in ("cut", "drip"):
-        await stream.prepare(request)
-        async for part in response.faulty_body(clock):
-            await stream.write(part)
+    with suppress(httpx.RemoteProtocolError):  # the body is cut
+        if response.connection_fault in ("cut", "drip"):
+            await stream.prepare(request)
+            async for part in response.faulty_body(clock):
+                await stream.write(part)
+            return stream
     # An open connection cannot be refused, so connect_error drops it, as disconnect does.
-    if response.connection_fault != "drip":
-        request.protocol.force_close()
+    request.protocol.force_close()
     return stream
