@@ -33,6 +33,20 @@ def refuse_the_outside(event, arguments):
 
 sys.addaudithook(refuse_the_outside)
 
+# No credential library may find this machine's sign-ins, or ask a metadata service for one.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "CLOUDSDK_", "IDENTITY_", "MSI_")):
+        del os.environ[name]
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CONFIG": os.devnull,
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
+
 
 @pytest.fixture(autouse=True)
 def no_real_keys_or_proxies(monkeypatch):

@@ -9,9 +9,16 @@ import httpx
 from venire.core import Clock, SetupError
 from venire.transports.backoff import RetryPolicy
 from venire.transports.client import ProviderClient
+from venire.transports.credentials import CredentialPool
 from venire.transports.egress import Egress
 from venire.transports.http.endpoint import Endpoint, HttpResponse, Sender
-from venire.transports.http.environment import proxy_for, read_key, read_url, trusted_certificates
+from venire.transports.http.environment import (
+    permitted_proxy,
+    read_headers,
+    read_key,
+    read_url,
+    trusted_certificates,
+)
 from venire.transports.http.secrets import shown_variable
 from venire.transports.limits.scheduler import EndpointScheduler
 from venire.transports.providers import Provider, provider_for
@@ -20,6 +27,12 @@ from venire.transports.types import Seat
 __all__ = ["ClientPool", "Endpoint", "HttpResponse", "ProviderClient", "check_seat"]
 
 _OTHER_FILES = 128  # for the store, the input and the daemon's own clients
+
+# Venire's to set: they frame the request, or choose a dearer tier.
+_RESERVED_HEADERS = (
+    *("host", "content-length", "content-type", "content-encoding", "transfer-encoding"),
+    *("x-vertex-ai-llm-shared-request-type", "x-amzn-bedrock-service-tier"),
+)
 
 _Origin = tuple[str, bytes]
 
@@ -42,6 +55,7 @@ class ClientPool:
         self._transport = transport
         self._environ = environ
         self._retry = retry
+        self._credentials = CredentialPool(environ, clock, retry)
         self._clients: dict[Seat, ProviderClient] = {}
         self._schedulers: dict[_Origin, EndpointScheduler] = {}
         self._connections: dict[_Origin, Sender] = {}
@@ -52,8 +66,16 @@ class ClientPool:
         if client is None:
             provider = provider_for(seat)
             url, key = _resolve(provider, self._environ)
+            extra = _extra_headers(provider, self._environ)
+            headers = provider.headers(key) | extra
             transport = self._transport or self._connections_to(seat.egress, url)
-            endpoint = Endpoint(transport, url, provider.headers(key), key, seat.timeout)
+            auth = None
+            if seat.cloud and os.environ.get("VENIRE_OFFLINE"):  # a stand-in answers
+                headers["authorization"] = "Bearer made-up-token"
+            elif seat.cloud:
+                auth = self._credentials.auth(seat, url)
+            endpoint = Endpoint(transport, url, headers, key, seat.timeout, auth)
+            endpoint.masker.add_headers(extra.values())
             client = ProviderClient(provider, endpoint, self._scheduler(url), self._clock)
             self._clients[seat] = client
         return client
@@ -84,7 +106,7 @@ class ClientPool:
 
         if os.environ.get("VENIRE_OFFLINE"):
             raise SetupError("VENIRE_OFFLINE is set, so nothing is sent. Unset it to make calls.")
-        proxy = _permitted_proxy(egress, self._environ, url)
+        proxy = permitted_proxy(egress, self._environ, url)
         origin = url.scheme, url.netloc
         if origin not in self._connections:
             secure = url.scheme == "https" or (proxy and proxy.scheme == "https")
@@ -107,8 +129,10 @@ class ClientPool:
 
 def check_seat(seat: Seat, environ: Mapping[str, str] = os.environ) -> None:
     """Raise the `SetupError` that `ClientPool.client` would, without building a client."""
-    url, _ = _resolve(provider_for(seat), environ)
-    _permitted_proxy(seat.egress, environ, url)
+    provider = provider_for(seat)
+    url, _ = _resolve(provider, environ)
+    _extra_headers(provider, environ)
+    permitted_proxy(seat.egress, environ, url)
     if url.scheme == "https":
         trusted_certificates(environ)
 
@@ -128,21 +152,25 @@ def _resolve(provider: Provider, environ: Mapping[str, str]) -> tuple[httpx.URL,
     return url.copy_with(path=provider.path(url.raw_path.decode().partition("?")[0])), key
 
 
+def _extra_headers(provider: Provider, environ: Mapping[str, str]) -> dict[str, str]:
+    seat = provider.seat
+    if not seat.headers_env:
+        return {}
+    extra = read_headers(environ, seat.headers_env)
+    shown = shown_variable(seat.headers_env, "headers_env")
+    own = [*provider.headers(seat.api_key_env), *(["authorization"] if seat.cloud else [])]
+    for name in (*_RESERVED_HEADERS, *own):
+        if name in extra:
+            raise SetupError(f"Venire sets the header `{name}` itself. Take it out of {shown}.")
+    if not all(extra.values()):
+        raise SetupError(f"A header in {shown} has no value. Give it one, or take it out.")
+    return extra
+
+
 def _permitted_url(egress: Egress, environ: Mapping[str, str], name: str) -> httpx.URL:
     url = read_url(environ, name)
     egress.check(url.host, f"the URL in {shown_variable(name, 'endpoint_env')}")
     return url
-
-
-def _permitted_proxy(
-    egress: Egress, environ: Mapping[str, str], url: httpx.URL
-) -> httpx.URL | None:
-    found = proxy_for(environ, url)
-    if found is None:
-        return None
-    name, proxy = found
-    egress.check(proxy.host, f"the proxy in {name}")
-    return proxy
 
 
 def _room_for_sockets(wanted: int) -> int:

@@ -13,6 +13,7 @@ from venire.core import VenireError
 from venire.transports.egress import Egress
 
 Stop = Literal["done", "truncated", "refused", "other"]
+Cloud = Literal["aws", "google", "azure"]
 
 # Opens every judge's instructions, so that a judge call can be recognised in a gateway's log.
 JUDGE_MARK = "[venire judge]"
@@ -39,11 +40,22 @@ class Seat:
     context_tokens: int | None = None
     base_model: str | None = None  # the model behind a deployment's name or an alias
     output_ceiling: int = 0  # hidden reasoning may raise the output limit up to this
+    cloud: Cloud | None = None  # whose credential chain signs its calls, in place of a key
+    region: str | None = None  # AWS's region, or Vertex's location
+    project: str | None = None  # Google Cloud's
+    workspace_id: str | None = None  # Anthropic's
+    headers_env: str | None = None
+    flex: bool = False  # asks for the flex tier
 
     @property
     def underlying_model(self) -> str:
         """The id by which to look up facts, in lower case."""
         return (self.base_model or self.model).lower()
+
+    @property
+    def variables(self) -> list[str]:
+        """The names of the variables that it needs."""
+        return [name for name in (self.api_key_env, self.endpoint_env, self.headers_env) if name]
 
     @cached_property
     def identity(self) -> bytes:

@@ -189,11 +189,14 @@ async def test_rejected_data_is_logged_and_not_sent_again(project, collector, ca
     assert "s3cret" not in caplog.text
 
 
-async def test_it_goes_by_the_proxy_and_only_if_that_is_allowed(project, collector):
+async def test_it_goes_by_the_proxy_and_only_if_that_is_allowed(project):
     await check(project, 1)
     with receiving() as proxy:
-        env = {"COLLECTOR_URL": collector.url, "http_proxy": f"localhost:{proxy.server_port}"}
-        fenced = exporting() | {"egress": {"hosts": ["127.0.0.1"]}}
+        env = {
+            "COLLECTOR_URL": "http://far.invalid",
+            "http_proxy": f"localhost:{proxy.server_port}",
+        }
+        fenced = exporting() | {"egress": {"hosts": ["127.0.0.1", "far.invalid"]}}
         with (
             idle_context(project, fenced, **env) as service,
             pytest.raises(SetupError, match="proxy"),
@@ -202,8 +205,7 @@ async def test_it_goes_by_the_proxy_and_only_if_that_is_allowed(project, collect
         assert not proxy.posts
         with idle_context(project, exporting(), **env) as service:
             await export_outcomes(service)
-    assert [post.path for post in proxy.posts] == [f"{collector.url}/v1/logs"]
-    assert not collector.posts
+    assert [post.path for post in proxy.posts] == ["http://far.invalid/v1/logs"]
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.transports import CallErrorKind, Egress, Usage
 from venire.transports.http.connections import _httpx_is_patched
-from venire.transports.http.environment import proxy_for
+from venire.transports.http.environment import _ssl_context, proxy_for
 from venire.transports.pool import check_seat
 
-ONLY_HERE = Egress("allow", frozenset({"127.0.0.1"}))
+ONLY_HERE = Egress("allow", frozenset({"127.0.0.1", "a.example"}))
 
 
 async def send(url, to=None, **variables):
@@ -38,8 +38,8 @@ async def send(url, to=None, **variables):
         ({"URL": "secret.example:80"}, "URL must hold a URL"),
         ({"URL": "http://secret:99999"}, "URL must hold a URL"),
         ({"URL": "http://secret.example"}, "egress.hosts"),
-        ({"HTTP_PROXY": "secret.example:3128"}, "proxy in HTTP_PROXY"),
-        ({"ALL_PROXY": "socks5://secret"}, "ALL_PROXY must hold a URL"),
+        ({"URL": "http://a.example", "HTTP_PROXY": "secret.example:3128"}, "proxy in HTTP_PROXY"),
+        ({"URL": "http://a.example", "ALL_PROXY": "socks5://secret"}, "ALL_PROXY must hold a URL"),
         ({"URL": "https://127.0.0.1", "SSL_CERT_FILE": "secret.pem"}, "SSL_CERT_FILE"),
     ],
 )
@@ -67,6 +67,23 @@ def test_the_vendors_own_host_is_gated_too():
 def test_no_proxy_names_domains_and_ports(no_proxy, exempt):
     environ = {"HTTPS_PROXY": "proxy.example", "NO_PROXY": no_proxy}
     assert (proxy_for(environ, httpx.URL("https://a.example:8443")) is None) == exempt
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "exempt"),
+    [
+        *[(host, "", True) for host in ("127.0.0.1", "127.8.9.1", "[::1]", "[::ffff:127.0.0.1]")],
+        *[(host, "", True) for host in ("localhost", "LOCALHOST.", "a.localhost", "0.0.0.0")],
+        *[(host, "", False) for host in ("localhost.example", "mylocalhost", "127.0.0.1.example")],
+        *[("10.1.2.3", entry, True) for entry in ("10.0.0.0/8", "x, 10.1.2.9/24", "10.1.2.3:80")],
+        *[("10.1.2.3", entry, False) for entry in ("10.2.0.0/16", "10.1.2.3/99", "fd00::/8")],
+        *[("[fd00::5]", entry, True) for entry in ("fd00::/8", "fd00::5", "[fd00::5]:80")],
+        ("a.example", "0.0.0.0/0", False),
+    ],
+)
+def test_loopback_and_the_ranges_in_no_proxy_go_direct(host, no_proxy, exempt):
+    environ = {"HTTP_PROXY": "proxy.example", "NO_PROXY": no_proxy}
+    assert (proxy_for(environ, httpx.URL(f"http://{host}")) is None) == exempt
 
 
 @pytest.mark.asyncio
@@ -129,18 +146,32 @@ async def tunnel(heads):
 @pytest.mark.asyncio
 async def test_a_private_authority_and_a_proxy_are_honoured(tmp_path):
     authority, tls, heads = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.issue_cert("127.0.0.1", "judge.invalid").configure_cert(tls)
     authority.cert_pem.write_to_path(pem := str(tmp_path / "ca.pem"))
     with MockProvider().serve(tls=tls) as url:
         error = await error_of(send(url))
         assert (error.kind, error.maybe_billed) == (CallErrorKind.FATAL, False)
         assert "SSL_CERT_FILE" in str(error)
         async with tunnel(heads) as proxy:
-            await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy, NO_PROXY="127.0.0.1")
-            assert heads == []
             await send(url, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy)
+            assert heads == []
+            far = url.replace("127.0.0.1", "judge.invalid")  # which the tunnel leads back here
+            await send(far, SSL_CERT_FILE=pem, HTTPS_PROXY=proxy)
     assert "Proxy-Authorization: Basic dXNlcjpwYXNz" in heads[0]
     assert KEY not in heads[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only OpenSSL's store can be moved for a test")
+@pytest.mark.asyncio
+async def test_the_systems_store_is_trusted(tmp_path, monkeypatch, request):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(pem := str(tmp_path / "ca.pem"))
+    monkeypatch.setenv("SSL_CERT_FILE", pem)  # OpenSSL sees it; the pool has its own variables
+    _ssl_context.cache_clear()
+    request.addfinalizer(_ssl_context.cache_clear)
+    with MockProvider().serve(tls=tls) as url:
+        assert (await send(url)).stop == "done"
 
 
 @pytest.mark.asyncio

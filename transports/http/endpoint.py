@@ -3,13 +3,17 @@
 import asyncio
 from base64 import b64encode
 from collections.abc import AsyncIterable, Mapping
+from contextlib import aclosing, suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import httpx
 
 from venire.transports.http.secrets import SecretMasker
 from venire.transports.types import CallError, CallErrorKind, Unavailable
+
+if TYPE_CHECKING:
+    from venire.transports.credentials import CloudAuth
 
 MOST_REPLY_BYTES = 8 * 2**20
 _MOST_CONNECT_SECONDS = 10.0
@@ -40,6 +44,7 @@ class Endpoint:
         headers: Mapping[str, str],
         key: str | None,
         timeout: float,
+        auth: "CloudAuth | None" = None,
     ) -> None:
         self._send = (
             partial(_send_through, transport)
@@ -54,7 +59,8 @@ class Endpoint:
             login = b64encode(f"{url.username}:{url.password}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
         self._headers.update(headers)
-        self.masker = SecretMasker(url, [key or "", login])
+        self.masker = SecretMasker(url, [key or "", login], auth.secrets if auth else tuple)
+        self._auth = auth
         self._timeout = timeout
         self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
 
@@ -82,6 +88,20 @@ class Endpoint:
         if headers:
             request.headers.update(headers)
         seconds = timeout or self._timeout
+        if self._auth is None:
+            return await self._attempt(request, most_bytes, seconds)
+        # Waiting for credentials is outside the deadline, since a timeout counts as billed.
+        async with aclosing(self._auth.async_auth_flow(request)) as flow:
+            request = await anext(flow)
+            with suppress(StopAsyncIteration):
+                while True:
+                    response = await self._attempt(request, most_bytes, seconds)
+                    request = await flow.asend(httpx.Response(response.status))
+        return response
+
+    async def _attempt(
+        self, request: httpx.Request, most_bytes: int, seconds: float
+    ) -> HttpResponse:
         try:
             async with asyncio.timeout(seconds):
                 return await self._send(request, most_bytes)
@@ -112,7 +132,7 @@ class Endpoint:
     def _unreachable(self, error: Exception) -> CallError:
         if "CERTIFICATE_VERIFY_FAILED" in str(error.__cause__):
             why = "The endpoint's certificate is not trusted."
-            cure = "For a private authority, set SSL_CERT_FILE."
+            cure = "Add a private authority to the system's store, or name it in SSL_CERT_FILE."
             return CallError(CallErrorKind.FATAL, f"{why} {cure}")
         message = f"Could not reach the endpoint: {error}. Check its address and that it is up."
         return Unavailable(CallErrorKind.TRANSIENT, self.masker.line(message))

@@ -27,6 +27,7 @@ from venire.transports.providers.batch import (
 )
 from venire.transports.types import Reply, Stop, Usage
 
+NEW_VERSION = "2026-10-21"
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "done",
     "stop_sequence": "done",
@@ -82,12 +83,19 @@ class AnthropicProvider(ModelProvider):
         return base if base.endswith("/messages") else f"{base.removesuffix('/v1')}/v1/messages"
 
     def headers(self, key: str | None) -> dict[str, str]:
+        headers = {
+            "anthropic-version": self.version(),
+            "anthropic-workspace-id": self.seat.workspace_id,
+            "x-api-key": key,
+        }
+        return {name: value for name, value in headers.items() if value}
+
+    def version(self) -> str:
         # The newer version refuses sampling settings on every model.
         samples = any(
             self.seat.options.get(n) is not None for n in ("temperature", "top_p", "top_k")
         )
-        version = {"anthropic-version": "2023-06-01" if samples else "2026-10-21"}
-        return version | ({"x-api-key": key} if key else {})
+        return "2023-06-01" if samples else NEW_VERSION
 
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
         fields: dict[str, Any] = {
@@ -120,12 +128,12 @@ class AnthropicProvider(ModelProvider):
         return Reply(text, stop, _usage(message.usage), message.model, detail)
 
     def marks_for_cache(self, instructions: str) -> bool:
-        least = self._cache_minimum()
+        least = cache_minimum(self.seat.underlying_model)
         return "cache" not in self.dropped and surely_has_tokens(instructions, least)
 
-    def _cache_minimum(self) -> int:
-        model = self.seat.underlying_model
-        return next(tokens for ids, tokens in _CACHE_MINIMUM.items() if re.search(ids, model))
+
+def cache_minimum(model: str) -> int:
+    return next(tokens for ids, tokens in _CACHE_MINIMUM.items() if re.search(ids, model))
 
 
 def _usage(usage: Any) -> Usage | None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import msgspec
 
 from venire.transports.providers.batch import BatchApi
-from venire.transports.providers.errors import error_from_response, read_error_body
+from venire.transports.providers.errors import CHECK_THE_KEY, error_from_response, read_error_body
 from venire.transports.providers.models import least_effort
 from venire.transports.providers.options import merged, option_names
 from venire.transports.types import Call, CallError, CallErrorKind, Instructions, Reply, Seat, Usage
@@ -31,15 +31,20 @@ SCHEMA_WORDS = (
 class Provider(ABC):
     """One API's request and reply formats, for one seat. It does no I/O."""
 
-    vendor_url: ClassVar[str | None] = None
+    vendor_url: str | None = None
     # Ids as the vendor's own API spells them. A routed or open-weights id is served by others.
     model_ids: ClassVar[str | None] = None
     # Whether its rate limiter counts a call's output limit, not its actual output.
     counts_output_limit: ClassVar[bool] = False
+    has_flex: ClassVar[bool] = False
 
     def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
         self.seat = seat
         self.dropped = dropped  # optional defaults that the server has rejected
+
+    @classmethod
+    def for_seat(cls, seat: Seat) -> "Provider":
+        return cls(seat)
 
     @classmethod
     def serves(cls, model: str) -> bool:
@@ -65,7 +70,16 @@ class Provider(ABC):
 
     def error(self, status: int, headers: Mapping[str, str], body: bytes, now: float) -> CallError:
         """Explain an error response. The message may still quote the key or the endpoint."""
-        return error_from_response(status, headers, body, now, option_names(self.seat.options))
+        error = error_from_response(status, headers, body, now, self.users_settings())
+        if self.seat.cloud and status == 401:
+            cure = "Check that the identity that is signed in has a role for this model."
+            error.args = (str(error).replace(CHECK_THE_KEY, cure),)
+        return error
+
+    def users_settings(self) -> set[str]:
+        """The words by which an error would blame what the user asked for."""
+        tier = {"service_tier", "flex"} if self.seat.flex else set()
+        return option_names(self.seat.options) | tier
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
         """The optional default that an error response blames, if any."""
@@ -106,7 +120,7 @@ class ModelProvider(Provider):
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
         parsed = read_error_body(body)
-        if status not in (400, 422, 501) or parsed.names_any(option_names(self.seat.options)):
+        if status not in (400, 422, 501) or parsed.names_any(self.users_settings()):
             return None
         sent = self._template(call.instructions)
         for default, words in self.defaults.items():
@@ -122,6 +136,15 @@ class ModelProvider(Provider):
             return None
         return "low" if "least effort" in self.dropped else least
 
+    def asks_for_flex(self) -> bool:
+        return self.seat.flex and "tier" not in self.dropped
+
+    def at_tier(self, usage: Usage | None, tier: object) -> Usage | None:
+        """A call is billed at the tier that its reply names, which may not be the one asked for."""
+        if usage and self.seat.flex and str(tier).lower() in ("flex", "on_demand_flex"):
+            return msgspec.structs.replace(usage, flex=True)
+        return usage
+
     def _template(self, instructions: Instructions) -> bytes:
         def request(system: str, schema: Mapping[str, Any] | None) -> dict[str, Any]:
             return merged(self.fields(system, schema, _TEXT), self.options())
@@ -129,7 +152,8 @@ class ModelProvider(Provider):
         schema = msgspec.json.encode(instructions.schema)
         if "schema" not in self.dropped:
             structured = msgspec.json.encode(request(instructions.text, instructions.schema))
-            if schema in structured:  # else an option took it out
+            # As an object or as a string, unless an option took it out.
+            if schema in structured or msgspec.json.encode(schema.decode()) in structured:
                 return structured
         plain = f"{instructions.text}\n\nReply with only JSON of this schema: {schema.decode()}"
         return msgspec.json.encode(request(plain, None))

@@ -74,6 +74,7 @@ class _Completion(msgspec.Struct, gc=False):
     choices: list[_Choice]
     model: str | None = None
     usage: Any = None
+    service_tier: Any = None
     error: Any = None
 
 
@@ -84,6 +85,7 @@ class ChatProvider(ModelProvider):
     """Any server that speaks chat completions."""
 
     root: ClassVar = "/v1"
+    has_flex = True
     defaults: ClassVar = {
         # Only if the name itself is rejected: a server may silently ignore the other name.
         "limit name": rf"{_UNKNOWN}[^.]{{0,40}}{_LIMIT}|{_LIMIT}[^.]{{0,40}}{_UNKNOWN}",
@@ -115,6 +117,8 @@ class ChatProvider(ModelProvider):
             fields["response_format"] = {"type": "json_schema", "json_schema": named}
         if (effort := self.effort()) and "reasoning" not in self.seat.options:
             fields["reasoning_effort"] = effort
+        if self.asks_for_flex():
+            fields["service_tier"] = "flex"
         opening: dict[str, Any] = {"type": "text", "text": system}
         if self._controls_cache():
             # Left to itself, the service bills a cache write for each judged text.
@@ -141,7 +145,7 @@ class ChatProvider(ModelProvider):
             raise no_reply(body)
         choice = completion.choices[0]
         message = choice.message or _Message()
-        usage = _usage(completion.usage)
+        usage = self.at_tier(_usage(completion.usage), completion.service_tier)
         if message.refusal:
             return Reply(message.refusal, "refused", usage, completion.model, "refusal")
         text = message.content or ""

@@ -34,8 +34,9 @@ _BAD_SETTING = (
     r"|extra inputs are not permitted|max_(completion_|output_)?tokens|failed_precondition"
     r"|anthropic-version|anthropic-workspace-id"
 )
+CHECK_THE_KEY = "Check the key in the variable that `api_key_env` names."
 _CURES = {
-    401: "Check the key in the variable that `api_key_env` names.",
+    401: CHECK_THE_KEY,
     404: "Check `model` and the endpoint.",
     405: "Check the endpoint.",
     407: "Check the proxy's user name and password.",

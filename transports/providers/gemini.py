@@ -11,6 +11,7 @@ import msgspec
 from venire.transports.providers.base import (
     SCHEMA_WORDS,
     ModelProvider,
+    Provider,
     are_counts,
     no_reply,
     parse,
@@ -28,7 +29,7 @@ from venire.transports.providers.batch import (
 from venire.transports.providers.options import merged
 from venire.transports.types import Reply, Stop, Usage
 
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII")
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR")
 _STOPS: dict[str | None, Stop] = {
     "STOP": "done",
     "MAX_TOKENS": "truncated",
@@ -78,7 +79,8 @@ _DECODER = msgspec.json.Decoder(_Response)
 
 class GeminiProvider(ModelProvider):
     vendor_url = "https://generativelanguage.googleapis.com"
-    model_ids = r"(?:models/)?(?:gemini-[\w.-]+|gemma-\d[\w.-]*-it)"
+    has_flex = True
+    model_ids: ClassVar[str | None] = r"(?:models/)?(?:gemini-[\w.-]+|gemma-\d[\w.-]*-it)"
     defaults: ClassVar = {
         "least effort": r"thinking|budget",
         "effort": r"thinking|budget",
@@ -87,7 +89,7 @@ class GeminiProvider(ModelProvider):
     }
 
     @classmethod
-    def batch_api(cls) -> type[BatchApi]:
+    def batch_api(cls) -> type[BatchApi] | None:
         return GeminiBatches
 
     def path(self, given: str) -> str:
@@ -115,18 +117,24 @@ class GeminiProvider(ModelProvider):
         if schema is not None:
             config |= {"responseMimeType": "application/json", "responseJsonSchema": schema}
         config = merged(config, {"thinkingConfig": self._thinking()})
+        tier = {"serviceTier": "flex"} if self.asks_for_flex() else {}
         if "system role" in self.dropped:
             parts = [{"text": system}, {"text": text}]
-            return {"contents": [{"role": "user", "parts": parts}], "generationConfig": config}
+            contents = [{"role": "user", "parts": parts}]
+            return {"contents": contents, "generationConfig": config, **tier}
         return {
             "systemInstruction": {"parts": [{"text": system}]},
             "contents": [{"role": "user", "parts": [{"text": text}]}],
             "generationConfig": config,
+            **tier,
         }
 
     def decode(self, body: bytes) -> Reply:
         response = parse(_DECODER, body)
         usage, model = _usage(response.usage_metadata), response.model_version
+        if usage and self.seat.flex:
+            named = response.usage_metadata  # Vertex's key is the first
+            usage = self.at_tier(usage, named.get("trafficType") or named.get("serviceTier"))
         if not response.candidates:
             if response.prompt_feedback and response.prompt_feedback.block_reason:
                 return Reply("", "refused", usage, model, response.prompt_feedback.block_reason)
@@ -237,6 +245,10 @@ class _Finished(msgspec.Struct):
 class GeminiBatches(BatchApi):
     root = _ROOT
     lists_newest_first = False  # the order is not documented
+
+    def provider(self) -> Provider:
+        provider = self.client.provider
+        return provider.without("tier") if provider.seat.flex else provider
 
     def line(self, call_id: bytes, body: bytes) -> bytes:
         return b'{"metadata":{"key":"%b"},"request":%b}' % (call_id, body)

@@ -17,6 +17,7 @@ from venire.transports.providers.models import MISTRAL_NAMES
 
 class MistralProvider(ChatProvider):
     vendor_url = "https://api.mistral.ai"
+    has_flex = False
     model_ids = rf"(?:ft:[^/]*)?(?:open-|labs-)?{MISTRAL_NAMES}-[\w.-]+(?::[\w-]+:[^/]+)?"
 
     @classmethod

@@ -32,7 +32,7 @@ class OpenAIProvider(ChatProvider):
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
         fields = super().fields(system, schema, text)
         if "tier" not in self.dropped and self.prefers_new_limit_name():
-            fields["service_tier"] = "default"  # a project's own default may cost more
+            fields.setdefault("service_tier", "default")  # a project's own default may cost more
         return fields
 
 

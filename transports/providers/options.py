@@ -25,6 +25,8 @@ _REFUSED = {
     "modelselectionconfig deploymentid apibase baseurl apikey",
 }
 _REFUSED_NAMES = frozenset(" ".join(_REFUSED.values()).split())
+# Each is billed on top, or replaces what is asked.
+_REFUSED_ON_BEDROCK = ("performanceConfig", "guardrailConfig", "promptVariables")
 # Ours to set. Null turns it off, for a server that cannot cope.
 _SCHEMA_NAMES = {"responseformat", "format", "responseschema", "responsejsonschema", "jsonschema"}
 # The keys inside these are the user's own words.
@@ -38,7 +40,7 @@ def refused_options(provider: str, options: Mapping[str, Any]) -> list[str]:
     """Dotted paths of the options that could lift the cost or replace what Venire sets."""
     if provider == "sidecar":
         return [str(key) for key in options]
-    refused: list[str] = []
+    refused = [key for key in options if provider == "bedrock" and key in _REFUSED_ON_BEDROCK]
     for path, name, value in _walk(options):
         inside_refused = any(path.startswith(f"{outer}.") for outer in refused)
         if not inside_refused and _is_refused(path, name, value):
@@ -95,7 +97,7 @@ def _is_refused(path: str, name: str, value: Any) -> bool:
         return False
     if name in _SCHEMA_NAMES:
         return value is not None and value != {"type": "json_object"}
-    if name == "generationconfig":  # holds the output limit
+    if name in ("generationconfig", "inferenceconfig"):  # holds the output limit
         return not isinstance(value, Mapping)
     return name in _REFUSED_NAMES or path == "reasoning.mode"
 

@@ -171,9 +171,7 @@ class _Dispatcher:
     def __init__(self, plan: Plan, options: Options) -> None:
         self._plan, self._options = plan, options
         seats = [seat for evaluator in plan.evaluators for seat in evaluator.judge.seats]
-        self._names = list(
-            {name for s in seats for name in (s.api_key_env, s.endpoint_env) if name}
-        )
+        self._names = list({name for seat in seats for name in seat.variables})
         self._values: list[str | None] = []  # of those variables, when the runtime started
         self._runtime: Runtime | None = None
         self._queues: dict[str, JudgeQueue] = {}

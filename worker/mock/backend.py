@@ -63,6 +63,7 @@ class Backend:
         return error_response(vendor, answer, request.model)
 
     def _complete(self, vendor: MockVendor, request: Request, answer: Answer) -> MockResponse:
+        request.flex &= answer.flex
         caching = vendor.caching(request)
         prompt = self.cache.split(request, input_tokens(request), caching)
         completion = complete(request, answer, prompt)

@@ -57,7 +57,7 @@ class Bill:
             request.model, FREE if request.vendor == "sidecar" else DEFAULT_PRICE
         )
         usd = price.of(usage, hour_cache=hour_cache)
-        request.usage, request.usd = usage, usd / 2 if request.batch else usd
+        request.usage, request.usd = usage, usd / 2 if request.batch or request.flex else usd
         self._usd[request.model, int(request.time // SECONDS_A_DAY)] += request.usd
         self.calls += 1
         self.tokens["input"] += usage.input_tokens

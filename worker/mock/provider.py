@@ -30,7 +30,7 @@ STATS_PATH = "/mock/stats"
 
 
 class MockProvider:
-    """Answers as Anthropic, OpenAI, Azure, Mistral, Gemini, local servers and sidecars do.
+    """Answers as the model vendors, the three clouds, local servers and sidecars do.
 
     responder: the default answer, or a function from a request to an answer.
     prices: USD per million tokens in and out, by model; else 1 and 5, and a sidecar is free.

@@ -37,6 +37,7 @@ class Request(msgspec.Struct):
     status: int | None = None
     usage: Usage | None = None
     usd: Decimal = Decimal(0)
+    flex: bool = False  # asks for the flex tier; once answered, whether it was served at it
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,7 @@ class Answer:
     usage: Usage | None = None  # report and bill this instead
     report_usage: bool = True  # False leaves usage out of the reply; the call is still billed
     model: str | None = None  # the name in the reply
+    flex: bool = True  # False serves a call that asks for the flex tier at the standard one
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,12 +23,12 @@ from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.service.server import HttpServer
-from venire.service.sinks.collector import read_headers
 from venire.service.tasks import run_tasks
 from venire.service.workers.heartbeat import Heartbeat
 from venire.service.workers.supervisor import Supervisor
 from venire.store import StoreUnavailable
 from venire.store.daemon.queue import rewrite_queued_text
+from venire.transports.http.environment import read_headers
 from venire.transports.pool import ClientPool
 
 log = logging.getLogger(__name__)

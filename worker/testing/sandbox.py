@@ -66,6 +66,8 @@ def _made_up(plan: Plan) -> dict[str, str]:
         for seat in evaluator.judge.seats:
             if seat.api_key_env:
                 environ[seat.api_key_env] = "made-up-key"
+            if seat.headers_env:
+                environ[seat.headers_env] = "x-made-up=made-up-value"
             if seat.endpoint_env:
                 host = min(seat.egress.hosts or ["stand-in.invalid"])
                 environ[seat.endpoint_env] = f"http://{f'[{host}]' if ':' in host else host}"

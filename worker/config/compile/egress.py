@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from venire.config.problems import Abandoned, Findings, KeyPath, format_path
 from venire.config.schema.block import Block
+from venire.core import SetupError
 from venire.transports import Egress, Seat, shown_variable
+from venire.transports.clouds import CLOUDS, missing_extra
+from venire.transports.providers import provider_for
 
 _VARIABLE_KEYS = ("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env")
 
@@ -15,7 +18,7 @@ _VARIABLE_KEYS = ("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_en
 @dataclass(frozen=True, slots=True)
 class EgressPath:
     path: str  # of the block that opens it
-    to: str  # a vendor's host or a variable's name, never a URL
+    to: str  # a vendor's or proxy's host, or a variable's name, never a URL
     sends: str
     evaluator: str | None = None
     model: str | None = None
@@ -54,21 +57,43 @@ class EgressAudit:
             raise self._findings.fatal((*at, "model"), message)
         return host
 
-    def check_seat(self, seat: Seat, at: KeyPath) -> None:
-        """Refuse now what sending would: a malformed key or URL, or a proxy that is not allowed."""
-        if all(self.value(name) for name in (seat.api_key_env, seat.endpoint_env) if name):
+    def add_seat(self, seat: Seat, at: KeyPath, to: str, evaluator: str) -> None:
+        """List a seat's paths, and refuse now what sending would, such as a malformed key."""
+        if all(map(self.value, seat.variables)):
             from venire.transports.pool import check_seat  # brings in the HTTP client
 
             with self._findings.catching(at):
                 check_seat(seat, self._environ)
+        path = EgressPath(format_path(at), to, "prompts and responses", evaluator, seat.model)
+        url = self.value(seat.endpoint_env) if seat.endpoint_env else provider_for(seat).vendor_url
+        self._list(path, url)
+        if seat.cloud:
+            cloud = CLOUDS[seat.cloud]
+            self._list(replace(path, to=cloud.sources, sends="sign-in requests"), cloud.token_url)
+            if problem := missing_extra(seat.cloud):
+                self.unset.warn((*at, "auth"), problem)
 
     def add(self, egress: Egress, block: Block, at: KeyPath, key: str, sends: str) -> None:
         """List a path that is not a judge's."""
         self.note_unset(block, at)
         with suppress(Abandoned):
-            self.paths.append(
-                EgressPath(format_path(at), self.to_variable(egress, block, at, key), sends)
-            )
+            path = EgressPath(format_path(at), self.to_variable(egress, block, at, key), sends)
+            self._list(path, self.value(getattr(block, key)))
+
+    def _list(self, path: EgressPath, url: str | None) -> None:
+        """List a path, and the proxy that it goes through."""
+        self.paths.append(path)
+        if not (url and any(name.lower().endswith("_proxy") for name in self._environ)):
+            return
+        from venire.transports.http.environment import parse_url, proxy_for  # brings in httpx
+
+        with suppress(SetupError):  # no HTTP URL: the store's, or one that sending will refuse
+            target = parse_url(url, "")
+            if found := proxy_for(self._environ, target):
+                name, proxy = found
+                how = "encrypted" if target.scheme == "https" else "readable, with any key"
+                to = f"the proxy {proxy.netloc.decode()} in {name}"
+                self.paths.append(replace(path, to=to, sends=f"{path.sends} ({how})"))
 
 
 def _host_of(url: str | None) -> str | None:

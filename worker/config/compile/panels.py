@@ -4,6 +4,7 @@ import time
 from functools import partial
 from itertools import combinations
 
+from venire.config.compile.access import ACCESS_KEYS
 from venire.config.compile.seats import SeatCompiler, families_of
 from venire.config.problems import Abandoned, Findings, KeyPath, compile_each
 from venire.config.schema.evaluators import JudgeBlock, Member
@@ -13,6 +14,7 @@ _MIN_MEMBERS = 3
 _MEMBER_KEYS = (
     *("endpoint_env", "auth", "provider", "price", "family"),
     *("options", "rpm", "tpm", "context_tokens"),
+    *ACCESS_KEYS,
 )
 _TYPICAL_CALL = Usage(input_tokens=1000, output_tokens=60)
 

@@ -4,8 +4,9 @@ from datetime import UTC, datetime
 from hashlib import sha256
 
 from venire.budget import Price, listed_price
-from venire.config.compile.egress import EgressAudit, EgressPath
-from venire.config.problems import Abandoned, Findings, KeyPath, format_path
+from venire.config.compile.access import ACCESS_KEYS, check_access, check_auth, cloud_of
+from venire.config.compile.egress import EgressAudit
+from venire.config.problems import Abandoned, Findings, KeyPath
 from venire.config.schema.evaluators import (
     JudgeBlock,
     Member,
@@ -29,13 +30,10 @@ from venire.transports.providers import (
 _OUTPUT_CEILING = 8192
 _PLAUSIBLE_USD_PER_MTOK = (0.001, 1000)
 _ONLY_FOR_MODELS = (
-    "auth",
-    "base_model",
-    "endpoint_env",
-    "provider",
-    "max_output_tokens",
-    "options",
+    *("auth", "base_model", "endpoint_env", "provider", "max_output_tokens", "options"),
+    *ACCESS_KEYS,
 )
+_FLEX_TIMEOUT = 900.0  # a flex call may wait in the provider's queue
 _PRICE = "`price: {input_per_mtok: …, output_per_mtok: …}` in USD"
 
 
@@ -60,13 +58,16 @@ class SeatCompiler:
 
     def model(self, block: ModelBlock, at: KeyPath, judge: JudgeBlock) -> Seat:
         """`judge` is the block itself, or the judge that holds its panel."""
-        self._check_auth(block, at)
+        check_auth(block, at, self._findings)
         self._check_options(block, at)
         self._check_seat(block, at, judge)
         model, egress = self._model_id(block, at), self._settings.egress_for(judge)
         provider = self._provider(block, model, at)
+        bare = Seat(model, provider, egress, region=block.region, base_model=block.base_model)
+        check_access(block, bare, self._audit.value(block.endpoint_env), at, self._findings)
         price = self._price(block, block.base_model or model, provider, at)
-        to = self._destination(block, Seat(model, provider, egress), at)
+        to = self._destination(block, bare, at)
+        timed, flex = block if block.given("timeout") else judge, block.service_tier == "flex"
         options = block.options or {}
         window = block.context_tokens or price.context_tokens
         output_limit = ceiling = block.max_output_tokens or judge.max_output_tokens or 0
@@ -84,13 +85,19 @@ class SeatCompiler:
             endpoint_env=block.endpoint_env,
             max_output_tokens=output_limit,
             output_ceiling=ceiling,
-            timeout=(block if block.given("timeout") else judge).timeout,
+            timeout=_FLEX_TIMEOUT if flex and not timed.given("timeout") else timed.timeout,
             options=options,
             rpm=block.rpm,
             tpm=block.tpm,
             families=families_of(block),
             context_tokens=window,
             base_model=block.base_model,
+            cloud=cloud_of(block),
+            region=block.region,
+            project=block.project,
+            workspace_id=block.workspace_id,
+            headers_env=block.headers_env,
+            flex=flex,
         )
         if seat.context_tokens and seat.max_output_tokens >= seat.context_tokens:
             self._findings.error(
@@ -126,16 +133,13 @@ class SeatCompiler:
         )
 
     def _register(self, seat: Seat, price: Price, at: KeyPath, to: str) -> Seat:
-        self._audit.check_seat(seat, at)
+        self._audit.add_seat(seat, at, to, self._evaluator)
         self.prices[seat] = price
-        sends = "prompts and responses"
-        self._audit.paths.append(
-            EgressPath(format_path(at), to, sends, self._evaluator, seat.model)
-        )
         return seat
 
     def _provider(self, block: ModelBlock, model: str, at: KeyPath) -> ProviderName:
-        provider = block.provider or infer_provider(model, self._audit.value(block.endpoint_env))
+        url = self._audit.value(block.endpoint_env)
+        provider = block.provider or infer_provider(model, url, cloud_of(block))
         if block.endpoint_env:
             return provider or "openai-compatible"
         if provider is None:
@@ -159,10 +163,11 @@ class SeatCompiler:
     def _price(self, block: ModelBlock, model: str, provider: ProviderName, at: KeyPath) -> Price:
         if block.price:
             return _fixed(block.price)
-        if block.auth:
-            raise Abandoned  # `_check_auth` has asked for the price
+        if block.auth == "none":
+            raise Abandoned  # `check_auth` has asked for the price
         url = self._audit.value(block.endpoint_env)
-        if price := listed_price(model, provider, (url or "") if block.endpoint_env else None):
+        host = (url or "") if block.endpoint_env else None
+        if price := listed_price(model, provider, host, region=block.region):
             return price
         unset = ", or set the endpoint's variable" if block.endpoint_env and not url else ""
         alias = " If `model` is a deployment or an alias, `base_model` names the model behind it."
@@ -184,26 +189,10 @@ class SeatCompiler:
             self._findings.warn((*at[:-1], key), f"{ending} Choose a current model.")
         return block.model
 
-    def _check_auth(self, block: ModelBlock, at: KeyPath) -> None:
-        error = self._findings.error
-        if not block.given("auth"):
-            if not block.given("api_key_env"):
-                error(
-                    (*at, "api_key_env"),
-                    "Is required. Give the NAME of a variable that holds the key, "
-                    "or `auth: none` for a server that takes none.",
-                )
-            return
-        if block.given("api_key_env"):
-            error((*at, "auth"), "Contradicts `api_key_env`. Keep one of the two.")
-            return
-        if not block.given("endpoint_env"):
-            error((*at, "endpoint_env"), "`auth: none` needs it. Name the server's variable.")
-        if not block.given("price"):
-            error((*at, "price"), f"`auth: none` needs it. Add {_PRICE}; 0 is fine.")
-
     def _check_options(self, block: ModelBlock, at: KeyPath) -> None:
-        for path in refused_options(block.provider or "openai-compatible", block.options or {}):
+        url = self._audit.value(block.endpoint_env)
+        provider = block.provider or infer_provider(block.model or "", url, cloud_of(block))
+        for path in refused_options(provider or "openai-compatible", block.options or {}):
             self._findings.error(
                 (
                     *at,

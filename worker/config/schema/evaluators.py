@@ -13,6 +13,8 @@ from venire.config.schema.values import (
     Level,
     Patterns,
     PositiveSeconds,
+    Project,
+    Region,
     Samples,
     Share,
     Slug,
@@ -23,6 +25,7 @@ from venire.config.schema.values import (
 )
 from venire.judges import METHODS
 from venire.transports.providers import ProviderName
+from venire.transports.types import Cloud
 
 if TYPE_CHECKING:
     MethodName = str
@@ -88,11 +91,16 @@ class SeatBlock(Block):
 class ModelBlock(SeatBlock):
     model: Text | None = None
     base_model: Text | None = None
-    auth: Literal["none"] | None = None
+    auth: Literal["none", Cloud] | None = None
     endpoint_env: EnvName | None = None
     provider: ProviderName | None = None
     max_output_tokens: Count | None = None
     options: JsonObject | None = None
+    region: Region | None = None
+    project: Project | None = None
+    workspace_id: Slug | None = None
+    headers_env: EnvName | None = None
+    service_tier: Literal["flex"] | None = None
 
 
 class Member(ModelBlock):

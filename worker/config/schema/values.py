@@ -36,6 +36,18 @@ def _slug(text: str) -> str:
     return text
 
 
+def _region(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9-]{0,38}[a-z0-9]", text):
+        raise ValueError("Write the region's code, such as us-east-1, europe-west4 or global.")
+    return text
+
+
+def _project(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]{0,99}", text):
+        raise ValueError("Write the project's id or number, such as my-project-123, not its name.")
+    return text
+
+
 def _env_name(value: object) -> str:
     if isinstance(value, str) and re.fullmatch(_ENV_NAME, value):
         return value
@@ -95,6 +107,8 @@ Text = Annotated[str, BeforeValidator(_text)]
 Slug = Annotated[
     Text, AfterValidator(_slug), WithJsonSchema({"type": "string", "pattern": f"^{_SLUG}$"})
 ]
+Region = Annotated[Text, AfterValidator(_region)]
+Project = Annotated[Text, AfterValidator(_project)]
 Host = Annotated[Text, AfterValidator(_host)]
 EnvName = Annotated[
     str, BeforeValidator(_env_name), WithJsonSchema({"type": "string", "pattern": f"^{_ENV_NAME}$"})

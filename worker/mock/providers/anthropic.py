@@ -60,14 +60,19 @@ class MockAnthropic(MockVendor):
         return incoming.headers.get("x-api-key") or super().key(incoming)
 
     def check_headers(self, incoming: HttpRequest) -> None:
+        if incoming.headers.get("anthropic-workspace-id") == "":
+            raise Rejection(400, "anthropic-workspace-id: must not be empty")
         api_version = incoming.headers.get("anthropic-version")
         if api_version is None:
             raise Rejection(400, "anthropic-version: header is required")
         if api_version not in (OLD_VERSION, NEW_VERSION):
             raise Rejection(400, f"anthropic-version: {api_version!r} is not a valid version")
 
+    def api_version(self, incoming: HttpRequest, body: Json) -> str:
+        return incoming.headers["anthropic-version"]
+
     def read(self, incoming: HttpRequest, body: Json) -> Request:
-        _check(body, incoming.headers["anthropic-version"])
+        _check(body, self.api_version(incoming, body))
         schema, tool = _schema(body)
         return Request(
             self.name,
@@ -95,7 +100,7 @@ class MockAnthropic(MockVendor):
         if control is None:
             return None
         seconds = HOUR if control.get("ttl") == "1h" else 300
-        return Caching(prefix, _cache_minimum(request.model), bills_writes=True, seconds=seconds)
+        return Caching(prefix, cache_minimum(request.model), bills_writes=True, seconds=seconds)
 
     def reply(self, request: Request, completion: Completion) -> Json:
         usage, stop = completion.usage, STOPS[completion.stop]
@@ -145,6 +150,24 @@ class MockAnthropic(MockVendor):
         return headers
 
 
+class MockHostedClaude(MockAnthropic):
+    """At a cloud, the model is in the path and the version is in the body."""
+
+    def check_headers(self, incoming: HttpRequest) -> None:
+        pass
+
+    def api_version(self, incoming: HttpRequest, body: Json) -> str:
+        api_version: str = body.pop("anthropic_version", "")
+        if not re.fullmatch(rf"{NEW_VERSION}|{self.name}-2023-\d\d-\d\d", api_version):
+            raise Rejection(400, "anthropic_version: Field required")
+        return api_version
+
+    def read(self, incoming: HttpRequest, body: Json) -> Request:
+        if "model" in body:
+            raise Rejection(400, "model: Extra inputs are not permitted")
+        return super().read(incoming, body | {"model": self.route.findall(incoming.path)[0]})
+
+
 def _check(body: Json, api_version: str) -> None:
     for field in ("model", "max_tokens", "messages"):
         if body.get(field) in (None, "", []):
@@ -181,7 +204,7 @@ def _schema(body: Json) -> tuple[Json | None, str | None]:
     return form["schema"], None
 
 
-def _cache_minimum(model: str) -> int:
+def cache_minimum(model: str) -> int:
     if "sonnet" in model:
         return 1024
     return 512 if version(model, "claude") >= (5, 0) else 4096

@@ -74,6 +74,7 @@ class MockGemini(MockVendor):
             incoming.headers,
             output_limit(config, "maxOutputTokens"),
             schema,
+            flex=fields.get("serviceTier") == "flex",
         )
 
     def caching(self, request: Request) -> Caching | None:
@@ -98,6 +99,7 @@ class MockGemini(MockVendor):
                 "totalTokenCount": usage.input_tokens + usage.output_tokens,
             }
             reply["usageMetadata"] = {name: count for name, count in counts.items() if count}
+            reply["usageMetadata"]["serviceTier"] = "flex" if request.flex else "standard"
         return reply
 
     def error_body(self, error: Rejection) -> Json:

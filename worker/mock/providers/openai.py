@@ -79,6 +79,7 @@ class MockCompatible(MockVendor):
             output_limit(body, "max_completion_tokens") or output_limit(body, "max_tokens"),
             tool.get("parameters", schema),
             tool.get("name"),
+            flex=body.get("service_tier") == "flex",
         )
 
     def check(self, body: Json) -> None:
@@ -100,6 +101,8 @@ class MockCompatible(MockVendor):
             "model": completion.model,
             "choices": [{"index": 0, "message": message, "finish_reason": stop}],
         }
+        if "service_tier" in request.body:
+            reply["service_tier"] = "flex" if request.flex else "default"
         if completion.report_usage:
             usage = completion.usage
             reply["usage"] = {

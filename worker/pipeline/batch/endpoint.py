@@ -27,6 +27,8 @@ class BatchEndpoint:
             pipeline.options.environ.get(name or "", "").strip()
             for name in (seat.api_key_env, seat.endpoint_env)
         ]
+        if seat.workspace_id:  # another workspace does not see this one's batches
+            self._secrets.append(seat.workspace_id)
 
     def serves(self, batch: Batch) -> bool:
         seat = self.seat

@@ -3,12 +3,11 @@
 import gzip
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from importlib.metadata import version
-from urllib.parse import unquote
 
 import anyio
 from google.protobuf.message import DecodeError
@@ -24,7 +23,6 @@ from opentelemetry.proto.logs.v1.logs_pb2 import (
 )
 
 from venire.config.schema.settings import OtelExport
-from venire.core import SetupError
 from venire.outcome import KEPT, Outcome
 from venire.service.context import ServiceContext
 from venire.service.ingest.external.otel import EVENT
@@ -36,8 +34,7 @@ from venire.store.daemon.checkpoints import (
     next_export_page,
     save_export_checkpoint,
 )
-from venire.transports import shown_variable
-from venire.transports.http.environment import read_url
+from venire.transports.http.environment import read_headers, read_url
 from venire.transports.pool import ClientPool, HttpResponse
 
 log = logging.getLogger(__name__)
@@ -46,7 +43,6 @@ PAGE_SIZE = 1000
 _VERSION = version("venire")
 _TRACE_ID = re.compile(r"(?:[0-9a-f]{16}){1,2}")  # Jaeger's and Zipkin's may be half length
 _SPAN_ID = re.compile(r"[0-9a-f]{16}")
-_HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _LOGS_PATH = "/v1/logs"
 _PROTOBUF = {"content-type": "application/x-protobuf", "content-encoding": "gzip"}
 _CURE = "Check that the URL is the collector's OTLP/HTTP one (port 4318), and `headers_env`."
@@ -107,18 +103,6 @@ class Collector:
                 for secret in (word for value in self._headers.values() for word in value.split()):
                     message = message.replace(secret, "[hidden]")
                 _log_loss(partial.rejected_log_records, self._endpoint.masker.line(message))
-
-
-def read_headers(environ: Mapping[str, str], name: str) -> dict[str, str]:
-    """Written as in OTEL_EXPORTER_OTLP_HEADERS, percent-encoded or not."""
-    headers = {}
-    for pair in environ.get(name, "").strip().strip(",").split(","):
-        key, equals, value = (unquote(part).strip() for part in pair.partition("="))
-        if not (equals and _HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable()):
-            shown = shown_variable(name, "headers_env")
-            raise SetupError(f"Set {shown} to `name=value,name=value`, in ASCII and on one line.")
-        headers[key.lower()] = value
-    return headers
 
 
 def _is_accepted(response: HttpResponse) -> bool:
