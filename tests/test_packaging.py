@@ -72,7 +72,7 @@ def test_the_dependencies_are_exactly_what_the_source_imports():
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported.add(getattr(node, "module", node.names[0].name).partition(".")[0])
-    outside = imported - sys.stdlib_module_names - {"venire"}
+    outside = imported - sys.stdlib_module_names - {"venire", "_typeshed"}
     used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside}
     loaded_for_us = {"httptools", "uvloop"}  # by uvicorn and anyio
     assert used - optional == required - loaded_for_us
