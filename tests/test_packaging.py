@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 
 DISTRIBUTIONS = {
     "re2": "google-re2",
+    "azure": "azure-identity",
     "dateutil": "python-dateutil",
     "google": "protobuf",
     "opentelemetry": "opentelemetry-proto",
