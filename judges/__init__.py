@@ -15,7 +15,7 @@ from venire.judges.methods.reference import reference
 from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
-from venire.judges.record import Record, Tool, ToolCall, Turn
+from venire.judges.record import Record, Tool, ToolCall, TraceStep, Turn, Unit
 from venire.judges.registry import CHECKS, JUDGES, check, is_check, suits_tool_steps
 
 __all__ = [
@@ -33,7 +33,9 @@ __all__ = [
     "Stage",
     "Tool",
     "ToolCall",
+    "TraceStep",
     "Turn",
+    "Unit",
     "Verdict",
     "Vote",
     "cascade",

@@ -40,6 +40,7 @@ class ModelJudge:
             "early_stop": early_stop,
             "max_chars": max_chars,
         }
+        self.shows_more_than_hashed = method.shows_more_than_hashed
         self._method = method
         self._max_chars = max_chars
         self._narrowest = min(seats, key=lambda seat: (_context(seat), seat.model))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol, cast
 
 import msgspec
 
-from venire.judges.record import Record
+from venire.judges.record import Record, Unit
 from venire.transports import Call, Reply, Seat
 
 Status = Literal["scored", "abstained", "failed", "refused"]
@@ -93,6 +93,8 @@ class Judge(Protocol):
         """Every call that this record could need. Used only if `step` wanted a vote."""
 
 
-def eval_ver(judge: Judge, redaction: object = None) -> str:
+def eval_ver(judge: Judge, redaction: object = None, unit: Unit = "call") -> str:
     identity = {"judge": judge.identity, "redact": redaction} if redaction else judge.identity
+    if unit != "call":
+        identity = {"judge": identity, "unit": unit}
     return sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""One logged request, as every judge sees it."""
+"""One logged call, trace or session, as every judge sees it."""
 
 from datetime import datetime
 from hashlib import sha256
@@ -7,6 +7,21 @@ from typing import Any, Literal
 import msgspec
 
 _encode_canonically = msgspec.json.Encoder(order="deterministic").encode
+
+Unit = Literal["call", "trace", "session"]
+StepKind = Literal[
+    "system",
+    "user",
+    "prompt",  # what the application, not its user, put to a model
+    "assistant",  # what a model said
+    "tool_call",
+    "tool_result",
+    "retrieval",
+    "agent",  # an agent takes over; a sub-agent's steps are one level deeper
+    "error",
+    "output",  # what a run gave back
+    "no_output",  # a run ended without giving anything back
+]
 
 
 class ToolCall(msgspec.Struct, frozen=True, gc=False):
@@ -27,6 +42,19 @@ class Turn(msgspec.Struct, frozen=True, gc=False):
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     name: str | None = None  # the tool whose result this is
+
+
+class TraceStep(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """One thing that happened in a trace or a session."""
+
+    kind: StepKind
+    text: str = ""
+    name: str | None = None  # of the tool, retriever, agent or failed span
+    arguments: Any = None  # of a tool call, or a retrieval's query
+    failed: bool = False  # the log marks this tool result or retrieval as an error
+    depth: int = 0
+    earlier: bool = False  # history that the trace began with
+    span_id: str | None = None
 
 
 class CheckResult(msgspec.Struct, frozen=True, gc=False, array_like=True):
@@ -69,6 +97,14 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     response_id: str | None = None  # the provider's, which names the call in every log that has it
     refused: tuple[str, str] | None = None  # a cause and a reason, if it could not be read whole
     original: Original | None = None  # set if redaction changed the record
+    session: str | None = None
+    metadata: dict[str, Any] = {}  # flat: a nested key is written a.b
+    agent: str | None = None
+    retrieved: str | None = None  # by its trace; the `context` of judges that need one
+    later: tuple[Turn, ...] = ()  # what followed the response
+    unfinished: bool = False  # it asks for tools, and the log lacks the end of its run
+    unit: Unit = "call"
+    steps: tuple[TraceStep, ...] = ()  # all of a trace or a session, in order
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -82,7 +118,10 @@ class Record(msgspec.Struct, frozen=True, gc=False):
             return self.original.content_hash
         turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
         answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
-        content = (turns, answers, self.reference, self.context, self.state)
+        content: tuple[Any, ...] = (turns, answers, self.reference, self.context, self.state)
+        if self.unit != "call":
+            steps = [(s.kind, s.text, s.name, s.arguments, s.failed, s.depth) for s in self.steps]
+            content += (self.unit, steps)
         if self.refused:  # so that a verdict on the same text, read as whole, is not reused
             return sha256(_encode_canonically((content, self.refused[0]))).hexdigest()[:32]
         return sha256(_encode_canonically(content)).hexdigest()[:32]

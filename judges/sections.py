@@ -22,6 +22,12 @@ FENCE_RULE = (
     "A note like [image omitted] stands for an attachment that you are not shown."
 )
 
+LATER = ", after the response"
+UNFINISHED = (
+    "The run's last call asks for tools, and a span around it is still open or missing. "
+    "Export the trace once it has ended, with all its spans."
+)
+
 _SHORTEST_CUT = 200
 _FEWEST_SECTIONS = 8
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -38,10 +44,15 @@ def references(record: Record) -> list[str]:
     return [text for item in items if item is not None and (text := as_text(item)).strip()]
 
 
-def missing(record: Record, needs: Sequence[str]) -> Verdict | None:
-    """The refusal of a record that was not read whole, or lacks one of these fields."""
+def missing(record: Record, needs: Sequence[str], *, any_step: bool = False) -> Verdict | None:
+    """The refusal of a record that was not read whole, or lacks one of these fields.
+
+    `any_step` is for a judge that need not know whether a call was the last of its run.
+    """
     if record.refused:
         return Verdict("refused", record.refused[0], reason=record.refused[1])
+    if record.unfinished and not any_step:
+        return Verdict("refused", "incomplete", reason=UNFINISHED)
     for name in needs:
         if name == "response":
             found = record.response is not None or bool(record.tool_calls)
@@ -49,6 +60,8 @@ def missing(record: Record, needs: Sequence[str]) -> Verdict | None:
             found = record.prompt is not None or bool(record.messages)
         elif name == "references":
             name, found = "reference", bool(references(record))
+        elif name == "context":
+            found = record.context is not None or record.retrieved is not None
         else:
             found = getattr(record, name) is not None
         if not found:
@@ -85,6 +98,12 @@ def answer(record: Record) -> list[Section]:
     if record.state is not None:
         sections.append(("final state", as_text(record.state)))
     return sections
+
+
+def afterwards(record: Record) -> list[Section]:
+    """The turns that followed the response."""
+    turns = conversation(Record("", messages=record.later))
+    return [(name + LATER, text) for name, text in turns]
 
 
 def _calls(name: str, calls: Sequence[ToolCall]) -> list[Section]:

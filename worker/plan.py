@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 
 from venire.budget import Nanos, Price
-from venire.judges import Judge, Record, eval_ver
+from venire.judges import Judge, Record, Unit, eval_ver
+from venire.judges.sections import as_text
 from venire.model_names import names_of
 from venire.redaction import Redaction
 from venire.transports import Egress, Seat
@@ -23,6 +24,9 @@ class Where:
     tags: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
     tool_steps: bool = True
+    agents: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    metadata: tuple[tuple[str, tuple[str, ...]], ...] = ()  # keys, each with its patterns
 
     def skips(self, record: Record) -> str | None:
         """The reason that this record is not eligible, if there is one."""
@@ -32,9 +36,32 @@ class Where:
             return "where.tags"
         if self.names and not _any_match(self.names, (record.name or "",)):
             return "where.name"
+        if self.agents and not _any_match(self.agents, _agents(record)):
+            return "where.agent"
+        if self.tools and not _any_match(self.tools, _tools_called(record)):
+            return "where.tool"
+        for key, patterns in self.metadata:
+            if not _any_match(patterns, _texts(record.metadata.get(key))):
+                return "where.metadata"
         if record.tool_step and not self.tool_steps:
             return "where.step"
         return None
+
+
+def _agents(record: Record) -> tuple[str, ...]:
+    names = record.agent, *(step.name for step in record.steps if step.kind == "agent")
+    return tuple(filter(None, names))
+
+
+def _tools_called(record: Record) -> tuple[str, ...]:
+    calls = [call for turn in record.messages for call in turn.tool_calls]
+    steps = (step.name or "" for step in record.steps if step.kind == "tool_call")
+    return (*steps, *(call.name for call in (*calls, *record.tool_calls)))
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    values = value if isinstance(value, list) else [value]
+    return tuple(as_text(each) for each in values if each is not None)
 
 
 def _any_match(patterns: tuple[str, ...], values: tuple[str, ...]) -> bool:
@@ -53,10 +80,12 @@ class Evaluator:
     same_family_allowed: bool = False
     user_satisfaction: bool | None = None  # None leaves it to the rubric and the metric's name
     redaction: Redaction | None = None  # the same for all evaluators of a plan
+    unit: Unit = "call"
+    idle: float = 1800  # seconds without news after which the daemon closes a trace or session
 
     @cached_property
     def version(self) -> str:
-        return eval_ver(self.judge, self.redaction and self.redaction.identity)
+        return eval_ver(self.judge, self.redaction and self.redaction.identity, self.unit)
 
 
 def means_user_satisfaction(metric: str) -> bool:
@@ -94,3 +123,7 @@ class Plan:
     total_cap: Nanos | None = None
     capture: Capture = field(default_factory=Capture)
     retention: float = 0  # seconds that outcomes are kept; 0 is for ever
+
+    @property
+    def units(self) -> frozenset[Unit]:
+        return frozenset(evaluator.unit for evaluator in self.evaluators)

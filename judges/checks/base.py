@@ -78,7 +78,7 @@ class Check:
 
     def run(self, record: Record, mask: Callable[[str], str] = str) -> CheckResult:
         """`mask` gets the whole reason: once that is shortened, a value in it may be cut in two."""
-        if refusal := missing(record, self._needs):
+        if refusal := missing(record, self._needs, any_step=self.reads_tool_calls):
             return CheckResult("refused", refusal.cause, reason=refusal.reason)
         try:
             result = self._test(record)

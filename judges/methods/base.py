@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 from venire.judges import replies
 from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import FENCE_RULE, Section, answer, conversation, references
+from venire.judges.sections import FENCE_RULE, Section, afterwards, answer, conversation, references
 from venire.transports import JUDGE_MARK, Instructions, Reply
 
 Order = Literal["ab", "ba"] | None
@@ -24,6 +24,7 @@ class Method(ABC):
     key: ClassVar[str]  # of the verdict in a reply
     orders: ClassVar[tuple[Order, ...]] = (None,)
     shows_references: ClassVar[bool] = False
+    shows_later_turns = False
 
     def __init__(
         self, terms: Mapping[str, Any], instructions: Instructions, needs: Sequence[str]
@@ -34,7 +35,17 @@ class Method(ABC):
 
     def sections(self, record: Record, order: Order) -> list[Section]:
         accepted = references(record) if self.shows_references else ()
-        return conversation(record) + [("reference", text) for text in accepted] + answer(record)
+        found = [("context", text)] if (text := self._retrieved(record)) is not None else []
+        later = afterwards(record) if self.shows_later_turns and record.later else []
+        shown = conversation(record) + [("reference", text) for text in accepted] + answer(record)
+        return found + shown + later
+
+    def shows_more_than_hashed(self, record: Record) -> bool:
+        """Whether a verdict on the same `content_hash` may have been given on less."""
+        return bool(self.shows_later_turns and record.later) or self._retrieved(record) is not None
+
+    def _retrieved(self, record: Record) -> str | None:
+        return record.retrieved if record.context is None and "context" in self.needs else None
 
     def read(self, reply: Reply, material: str = "") -> Vote:
         return replies.read(reply, self.key, self.vote, material)

@@ -16,6 +16,7 @@ class Rubric:
     levels: Mapping[int, str]
     threshold: int
     needs: tuple[str, ...] = ()  # of "prompt" and "context"; the response is always needed
+    later_turns: bool = False  # whether the judge is shown what followed the response
 
 
 RUBRICS: Mapping[str, Rubric] = {
@@ -71,6 +72,7 @@ RUBRICS: Mapping[str, Rubric] = {
         },
         threshold=4,
         needs=("prompt",),
+        later_turns=True,
     ),
 }
 
@@ -80,6 +82,7 @@ class Graded(Method):
     key = "score"
 
     def __init__(self, scale: Rubric) -> None:
+        self.shows_later_turns = scale.later_turns
         self.levels = sorted(scale.levels)
         self.threshold = min(level for level in self.levels if level >= scale.threshold)
         described = {str(level): scale.levels[level].strip() for level in self.levels}

@@ -8,7 +8,7 @@ import msgspec
 from venire.judges import replies
 from venire.judges.methods.base import Method, scored
 from venire.judges.protocol import Ballot, Verdict, Vote
-from venire.judges.sections import TURNS, Section
+from venire.judges.sections import LATER, TURNS, Section
 from venire.transports import JUDGE_MARK, Instructions
 
 _LISTS = {"reference": "references", "response tool call": "tool_calls"}
@@ -26,6 +26,9 @@ def sidecar_request(terms: Mapping[str, Any], sections: Sequence[Section]) -> st
     for name, text in sections:
         if name in TURNS:
             request["messages"].append({"role": name.replace(" ", "_"), "content": text})
+        elif name.endswith(LATER):
+            turn = {"role": name.removesuffix(LATER).replace(" ", "_"), "content": text}
+            request.setdefault("later_messages", []).append(turn)
         elif name in _LISTS:
             request.setdefault(_LISTS[name], []).append(text)
         else:

@@ -1,7 +1,7 @@
 """What a schema finds in a document: whole records, or fragments that still have to be joined."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,9 @@ from venire.sources.items import Skipped
 # `status` and `error` (of the call), and `output_tools` (whose calls are answers, not steps).
 Fields = dict[str, Any]
 
-LABELS = frozenset(("id", "response_id", "model", "ts", "case", "tags"))
+LABELS = frozenset(
+    ("id", "response_id", "model", "ts", "case", "tags", "session", "trace_id", "agent", "metadata")
+)
 
 
 class Span(msgspec.Struct, kw_only=True):
@@ -24,7 +26,13 @@ class Span(msgspec.Struct, kw_only=True):
     parent_id: str = ""
     name: str | None = None
     is_call: bool = False
+    kind: Literal["agent", "tool", "retriever"] | None = None  # of a span that is no model call
+    actor: str | None = None  # the name of that tool or agent, if not the span's own
+    session: str | None = None
     failed: bool = False
+    error: str | None = None  # what it failed with
+    is_open: bool = False  # exported before it ended
+    is_entry: bool = False  # its parent, if any, is in a service whose spans may not be here
     is_event: bool = False  # content logged for the span `span_id`, apart from it
     lost_attributes: bool = False  # the SDK dropped some at its limit
     request_id: str | None = None

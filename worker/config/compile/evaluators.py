@@ -72,7 +72,17 @@ class _EvaluatorCompiler:
             sample_rate=entry.sample_rate,
             cap=None if entry.max_usd_per_day is None else to_nanos(entry.max_usd_per_day),
             prices=self.seats.prices,
-            where=Where(where.model or (), where.tags or (), where.name or (), step == "any"),
+            where=Where(
+                models=where.model or (),
+                tags=where.tags or (),
+                names=where.name or (),
+                tool_steps=step == "any",
+                agents=where.agent or (),
+                tools=where.tool or (),
+                metadata=tuple((where.metadata or {}).items()),
+            ),
+            unit=entry.unit,
+            idle=entry.idle,
             same_family_allowed=self.seats.same_family_allowed,
             user_satisfaction=entry.user_satisfaction,
         )

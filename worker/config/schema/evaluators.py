@@ -11,6 +11,7 @@ from venire.config.schema.values import (
     EnvName,
     JsonObject,
     Level,
+    MetadataValues,
     Patterns,
     PositiveSeconds,
     Project,
@@ -23,7 +24,7 @@ from venire.config.schema.values import (
     Verdicts,
     duration,
 )
-from venire.judges import METHODS
+from venire.judges import METHODS, Unit
 from venire.transports.providers import ProviderName
 from venire.transports.types import Cloud
 
@@ -188,6 +189,9 @@ class WhereBlock(Block):
     tags: Patterns | None = None
     name: Patterns | None = None
     step: Literal["answer", "any"] | None = None
+    agent: Patterns | None = None
+    tool: Patterns | None = None
+    metadata: dict[Text, MetadataValues] | None = None
 
 
 class EvaluatorBlock(Grader):
@@ -197,6 +201,8 @@ class EvaluatorBlock(Grader):
     max_usd_per_day: Usd | None = None
     metric: Slug | None = None
     user_satisfaction: bool | None = None
+    unit: Unit = "call"
+    idle: PositiveSeconds = duration("30m")
     where: WhereBlock = empty(WhereBlock)
     cascade: CascadeBlock | None = None
 

@@ -100,6 +100,10 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str | int | float) else value
 
 
+def _spelled(value: object) -> object:
+    return json.dumps(value) if isinstance(value, bool | float) else value
+
+
 _number = BeforeValidator(_not_a_bool)
 
 Allow = Literal["allow"]
@@ -117,6 +121,11 @@ Patterns = Annotated[
     tuple[Text, ...],
     Field(min_length=1),
     BeforeValidator(_listed, json_schema_input_type=str | list[str]),
+]
+MetadataValues = Annotated[
+    tuple[Annotated[Text, BeforeValidator(_spelled)], ...],
+    Field(min_length=1),
+    BeforeValidator(_listed, json_schema_input_type=str | float | bool | list[str | float | bool]),
 ]
 _Verdict = Literal["pass", "fail", "a", "b", "tie"]
 Verdicts = Annotated[

@@ -1,6 +1,7 @@
 """Captured request and response text, kept under `dashboard.capture`."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -9,8 +10,16 @@ from venire.plan import Capture
 from venire.store.db.database import Database
 from venire.store.db.text import as_json, as_key
 
-_REQUEST = {"prompt": None, "messages": (), "context": None, "reference": None, "tools": ()}
-_RESPONSE = {
+_BOTH: dict[str, Any] = {"steps": (), "later": (), "metadata": {}}  # these may hold either side
+_REQUEST = _BOTH | {
+    "prompt": None,
+    "messages": (),
+    "context": None,
+    "retrieved": None,
+    "reference": None,
+    "tools": (),
+}
+_RESPONSE = _BOTH | {
     "response": None,
     "tool_calls": (),
     "response_a": None,
