@@ -32,8 +32,8 @@ from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan
 from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
-from venire.store.judging.outcomes import save_outcomes
 from venire.store.judging.rollups import DAY
+from venire.store.judging.saving import save_outcomes
 from venire.store.reporting.counts import stored_versions
 
 MODELS = {"model-large": 0.9, "model-medium": 0.8, "model-small": 0.65}  # true pass rates

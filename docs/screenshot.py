@@ -31,7 +31,7 @@ from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.ledger import StoredLedger
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_outcomes
 
 SEATS = [{"model": m} for m in ("claude-haiku-4-5", "gpt-6-luna", "gemini-3.5-flash-lite")]
 SEATS = [seat | {"api_key_env": "DEMO_KEY"} for seat in SEATS]

@@ -347,7 +347,7 @@ def test_a_dry_run_is_the_commands_and_needs_no_key(build, project, provider):
     assert (forecast.judged_earlier, forecast.calls) == (10, 20)
 
 
-def test_a_check_is_run_afresh_and_only_a_changed_verdict_is_rewritten(build, project):
+def test_a_check_is_run_afresh_and_only_a_changed_verdict_is_announced(build, project):
     banned = project.folder / "banned.txt"
 
     def allowed(record):
@@ -359,7 +359,9 @@ def test_a_check_is_run_afresh_and_only_a_changed_verdict_is_rewritten(build, pr
 
     def stored():
         with Store(project.store) as store, store.reading() as db:
-            return dict(db.query("SELECT req_id, seq FROM outcomes"))
+            return dict(
+                db.query("SELECT req_id, seq FROM outcomes WHERE announced = 1 ORDER BY seq")
+            )
 
     banned.write_text("Answer 1")
     assert failures() == ["r1"]
@@ -371,11 +373,11 @@ def test_a_check_is_run_afresh_and_only_a_changed_verdict_is_rewritten(build, pr
     assert {name for name, seq in stored().items() if seq != before[name]} == {"r1", "r2"}
     assert [o.req_id for o in project.outcomes() if not o.passed] == ["r2"]
 
-    # A verdict that a smaller sample replaces keeps the weight of the rows beside it.
+    # The smaller sample replaces the larger one whole.
     drawn = next(n for n in range(3, 20) if draw(Record(f"r{n}")) < 0.5)
     banned.write_text(f"Answer {drawn}")
     assert failures(rate=0.5) == [f"r{drawn}"]
-    assert {o.inclusion_p for o in project.outcomes()} == {1}
+    assert {o.inclusion_p for o in project.outcomes()} == {0.5}
 
     banned.write_text("Answer 0")
     venire = build({"id": "allowed", "sample_rate": 1}, checks={"allowed": allowed})

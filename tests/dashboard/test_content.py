@@ -17,8 +17,8 @@ from venire.evidence.labels.gold import TUNING_SHARE, held_out
 from venire.evidence.reports.figures import Rate, figures_of
 from venire.service.dashboard.charts import trend
 from venire.store import Store
-from venire.store.judging.outcomes import save_outcomes
 from venire.store.judging.rollups import roll_up
+from venire.store.judging.saving import save_outcomes
 from venire.store.reporting.browsing import newest_outcomes
 from venire.store.reporting.counts import Count, Scope
 

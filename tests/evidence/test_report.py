@@ -204,7 +204,7 @@ async def test_a_sample_that_is_widened_later_counts_each_row_once(location, pro
     summary = await project.score(provider, rows(200))
     assert summary.evaluators[JUDGE].pass_rate == report(project)["pass_rate"] == 0.9
     await project.score(provider, rows(200), settings(judge(rate=0.5)))
-    assert {o.inclusion_p for o in project.outcomes() + project.last_outcomes} == {1}
+    assert {o.inclusion_p for o in project.outcomes() + project.last_outcomes} == {0.5}
 
 
 @pytest.mark.asyncio

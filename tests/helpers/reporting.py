@@ -11,7 +11,7 @@ from support import JUDGE, settings
 from venire.cli import main
 from venire.store import Store
 from venire.store.evidence.labels import Label, save_labels
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_outcomes
 
 
 class Ran(CompletedProcess):

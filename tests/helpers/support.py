@@ -14,7 +14,9 @@ from venire.budget import to_usd
 from venire.config import parse_config
 from venire.judges import Record
 from venire.pipeline import Options, Pipeline
+from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.scoring import score
+from venire.sources.raw_rows import RawRows
 from venire.store import Store
 from venire.store.judging.ledger import spend_by_day
 from venire.store.judging.outcomes import all_outcomes
@@ -84,7 +86,9 @@ class Project:
         options.setdefault("clock", provider.clock)
         options = Options(transport=provider.transport(), environ=environment(), **options)
         plan = self.plan(config)
-        items = (Record(**r) if isinstance(r, dict) else r for r in records)
+        run = RunOptions(raw=RawRows())
+        hashed = (row for _, row in run.raw.hashed(("", row) for row in records))
+        items = run.raw.counted(Record(**r) if isinstance(r, dict) else r for r in hashed)
 
         async def watch(scoring):
             self.scoring = scoring
@@ -94,7 +98,7 @@ class Project:
 
         with Store(plan.store, options.clock) as store:
             pipeline = Pipeline(plan, store, options)
-            return await score(pipeline, items, batch=batch, export=export, watch=watch)
+            return await score(pipeline, items, run=run, batch=batch, export=export, watch=watch)
 
     def configure(self, config=None):
         (self.folder / "venire.yaml").write_text(yaml.safe_dump(self.complete(config)))
@@ -120,9 +124,9 @@ class Project:
             out, err = process.communicate(input)
         return subprocess.CompletedProcess(arguments, process.returncode, out, err)
 
-    def outcomes(self):
+    def outcomes(self, *where):
         with Store(self.store) as store:
-            return list(all_outcomes(store))
+            return list(all_outcomes(store, *where))
 
     def spend(self, clock=None):
         with Store(self.store, clock) as store, store.reading() as db:

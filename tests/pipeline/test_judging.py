@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from datetime import UTC, datetime
 
 import pytest
 from clocks import TurnedClock
@@ -63,7 +64,8 @@ async def test_a_reply_eaten_by_reasoning_is_charged_and_waits_for_a_higher_limi
     cut = next(o for o in project.outcomes() if o.req_id == "r1")
     assert (cut.status, cut.cause, cut.passed) == ("failed", "truncated", None)
     assert "max_output_tokens" in cut.reason
-    assert cut.cost_usd > 512 * 5e-6
+    first_try = next(o for o in project.outcomes("TRUE") if o.req_id == "r1")
+    assert (first_try.cost_usd > 512 * 5e-6, cut.cost_usd) == (True, 0)
     summary = await project.score(provider, rows(3), settings(judge(max_output_tokens=1000)))
     assert (summary.evaluators[JUDGE].scored, len(provider.calls)) == (3, 4)
 
@@ -84,7 +86,8 @@ async def test_a_passing_fault_is_tried_again_and_the_other_seats_are_not(projec
     provider.clear_script()
     summary = await project.score(provider, rows(5), settings(panel()))
     assert (summary.evaluators[JUDGE].scored, provider.bill.calls) == (5, 15)
-    assert sum(o.cost_usd for o in project.outcomes()) == pytest.approx(float(provider.bill.usd))
+    spent = sum(o.cost_usd for o in project.outcomes("TRUE"))
+    assert spent == pytest.approx(float(provider.bill.usd))
 
 
 @pytest.mark.parametrize("fault", ["bad_key", "no_credit", "unknown_model"])
@@ -139,7 +142,8 @@ async def test_new_criteria_or_new_content_are_judged_afresh(project, provider):
 
 
 async def test_a_request_logged_twice_counts_once(project, provider):
-    result = (await project.score(provider, rows(4) + rows(2))).evaluators[JUDGE]
+    dated = [row | {"ts": datetime(2026, 6, 1, tzinfo=UTC)} for row in rows(4)]
+    result = (await project.score(provider, dated + dated[:2])).evaluators[JUDGE]
     assert (result.sampled, result.scored, result.skipped) == (4, 4, {"repeated": 2})
 
 

@@ -13,7 +13,7 @@ from venire.mock import Failure, MockProvider
 from venire.service.queue_state import EvaluatorState
 from venire.service.sinks.outbox import MOST_BACKOFF
 from venire.service.tasks import check_pass_rates, send_alerts
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_outcomes
 
 pytestmark = pytest.mark.asyncio
 

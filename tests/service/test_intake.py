@@ -47,7 +47,8 @@ async def test_a_repeat_of_a_failure_is_not_asked_again_but_new_content_is(proje
             await daemon.post(records)
             await daemon.drained()
     assert len(provider.calls) == 3
-    assert sorted(o.status for o in project.outcomes()) == ["failed", "scored", "scored"]
+    assert sorted(o.status for o in project.outcomes("TRUE")) == ["failed", "scored", "scored"]
+    assert sorted(o.status for o in project.outcomes()) == ["failed", "scored"]
 
 
 @pytest.mark.parametrize("state", ["judged", "waiting"])
@@ -80,14 +81,14 @@ async def test_a_repeat_of_a_refusal_is_tried_again(project, location):
     assert len(daemon.provider.calls) == 60
 
 
-async def test_equal_requests_without_ids_are_repeats_only_in_an_equal_body(project):
+async def test_equal_requests_without_ids_are_repeats_only_if_they_are_dated(project):
     empty = {"prompt": "Hello?", "response": ""}
     dated = empty | {"ts": "2026-01-31T09:30:00Z"}
     async with in_process(project, settings(CHECK)) as daemon:
         for row in rows(3) * 2:
             await daemon.post([empty, empty, dated, row])
         await daemon.drained()
-    assert sorted(o.passed for o in project.outcomes()) == [False] * 7 + [True] * 3
+    assert sorted(o.passed for o in project.outcomes()) == [False] * 13 + [True] * 3
 
 
 async def test_an_upload_that_a_stop_cuts_short_is_told_to_come_again(project):

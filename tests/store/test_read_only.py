@@ -17,7 +17,7 @@ from venire.core import Clock
 from venire.store import Store
 from venire.store.db.database import StoreError
 from venire.store.db.sqlite import _Snapshot
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_outcomes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's file modes")
 

@@ -22,18 +22,34 @@ from venire.store.evidence.labels import Label, gold_revision, save_labels
 from venire.store.judging.rollups import roll_up
 
 HOUR = 3600
-EXPORTED = {table for table, _ in ROWS.values()} | {"votes", "outcomes", "bodies"}
+EXPORTED = {table for table, _ in ROWS.values()} | {
+    "votes",
+    "outcomes",
+    "bodies",
+    "runs",
+    "samples",
+}
 QUEUE_TABLES = ("queue", "queued_records")
 PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
-SWEPT = {"outcomes", "votes", "bodies", "tallies", "receipts", "owners", "claims"}
+SWEPT = {
+    "runs",
+    "samples",
+    "outcomes",
+    "votes",
+    "bodies",
+    "tallies",
+    "receipts",
+    "owners",
+    "claims",
+}
 
 # Any other table must be named below, under the reason that it is left alone.
-WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts", "duties"}
+WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks", "sessions"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
 NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
-NAME_NO_REQUEST = LOCAL | {"receipts", "owners", "claims", "ledger", "attempts"}
+NAME_NO_REQUEST = LOCAL | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
 NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
 
 

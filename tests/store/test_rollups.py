@@ -7,8 +7,9 @@ import pytest
 from outcome_rows import DAY, START, outcome
 
 from venire.store.judging import rollups
-from venire.store.judging.outcomes import page_outcomes, save_outcomes
+from venire.store.judging.outcomes import page_outcomes
 from venire.store.judging.rollups import HOUR, delete_outcomes, recounted, roll_up
+from venire.store.judging.saving import save_outcomes
 from venire.store.reporting.counts import (
     Scope,
     count_hours,

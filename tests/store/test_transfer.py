@@ -65,7 +65,7 @@ async def test_a_baseline_arrives_whole_once_and_is_not_paid_for_again(source, p
     )
 
     counts = {"vote": 2100, "outcome": 4200, "body": 2100, "label": 30, "attempt": 2, "pick": 1}
-    assert first["added"] == first["read"] == second["read"] == counts | {"spend": 1}
+    assert first["added"] == first["read"] == second["read"] == counts | {"spend": 1, "run": 1}
     assert not any(second["added"].values())
     assert exported(project) == exported(source)
     await project.score(provider, rows(2100), config)
@@ -106,11 +106,15 @@ async def test_only_the_receiving_stores_labels_make_a_judge_measured(source, pr
     assert bases == {(JUDGE, "reported"), (CHECK["id"], "measured")}
 
 
-async def test_a_verdict_stands_and_a_failure_gives_way(source, project, location):
-    await project.score(MockProvider(lambda r: "nonsense" if "0>" in r.text else False), rows(2))
-    await source.score(MockProvider(True), rows(2))
-    assert move(source, project).added["outcome"] == 1
-    assert {o.req_id: o.passed for o in project.outcomes()} == {"r0": True, "r1": False}
+@pytest.mark.parametrize("imported_is_later", [True, False])
+async def test_of_two_stores_runs_of_one_input_the_later_stands(
+    source, project, location, imported_is_later
+):
+    sides = [(project, False), (source, True)]
+    for side, verdict in sides if imported_is_later else reversed(sides):
+        await side.score(MockProvider(verdict), rows(2))
+    assert move(source, project).added["outcome"] == 2
+    assert [o.passed for o in project.outcomes()] == [imported_is_later] * 2
 
 
 async def test_the_later_label_stands_and_every_attempt_counts(source, project, store):
@@ -141,15 +145,15 @@ async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, loc
     lines = [json.loads(line) for line in source.run("store", "export").stdout.splitlines()]
     lines[1]["key"] = "xyz"
     lines[2]["vote"]["verdict"] = None
-    lines[7]["outcome"]["inclusion_p"] = 0
-    lines[8]["outcome"]["length"] = 2**70
-    lines[9]["kind"] = "opinion"
+    lines[8]["outcome"]["inclusion_p"] = 0
+    lines[9]["outcome"]["length"] = 2**70
+    lines[10]["kind"] = "opinion"
     file = write_log(project.folder / "bad.jsonl", lines[:-1])
     file.write_text(file.read_text()[:-20])
     project.configure()
     done = project.run("store", "import", "bad.jsonl", "--json")
     assert done.returncode == 1
-    assert json.loads(done.stdout)["added"] == {"vote": 4, "outcome": 2, "spend": 1}
+    assert json.loads(done.stdout)["added"] == {"run": 1, "vote": 4, "outcome": 2, "spend": 1}
     named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-2]]
     assert named == [f"bad.jsonl:{n}" for n in (2, 3, 8, 9, 10, 13)]
 

@@ -25,8 +25,13 @@ from venire.outcome import Outcome
 from venire.pipeline import Options
 from venire.pipeline.bulk_queue import ThreadEvent
 from venire.pipeline.scoring.estimate import CostEstimate, estimate, require_batch_api
+from venire.pipeline.scoring.listing import ListedRun, listed_runs, remove_named_run
+from venire.pipeline.scoring.recording import RunOptions
 from venire.plan import Evaluator, Plan, Postgres
+from venire.sources.formats import name_of
 from venire.sources.hints import python_hints
+from venire.sources.raw_rows import RawRows
+from venire.store import Store
 
 if TYPE_CHECKING:
     import httpx
@@ -92,16 +97,41 @@ class Venire:
         """Their ids, in the order of the configuration."""
         return tuple(evaluator.id for evaluator in self._plan.evaluators)
 
-    def score(self, records: Records, *, max_usd: float | None = None, batch: bool = False) -> Run:
+    def score(
+        self,
+        records: Records,
+        *,
+        max_usd: float | None = None,
+        batch: bool = False,
+        run: str | None = None,
+        trial: bool = False,
+    ) -> Run:
         """Sample and judge dicts, Records, or a log file. `max_usd` caps this run alone.
 
         `batch` uses the providers' batch APIs: half the price, but it can take hours.
+        `run` names the run, and a `trial` stays out of reports, drift and alerts.
         Nothing happens until you loop over the run or ask for its summary.
         """
         _check_records(records)
         if batch:
             require_batch_api(self._plan)
-        return Run(RunTask(_run_cap(max_usd), batch), self._start, records, self._mapping)
+        source = name_of(Path(records)) if isinstance(records, str | os.PathLike) else "Python"
+        task = RunTask(_run_cap(max_usd), batch, RunOptions(run, source, trial, RawRows()))
+        return Run(task, self._start, records, self._mapping)
+
+    def runs(self) -> list[ListedRun]:
+        """The stored runs, oldest first."""
+        with self._store() as store, store.reading() as db:
+            return listed_runs(db)
+
+    def remove_run(self, run: str) -> None:
+        """Take the run with this id or name out of every figure. Its votes and labels are kept."""
+        with self._store() as store, store.writing() as db:
+            remove_named_run(db, run)
+
+    def _store(self) -> Store:
+        plan, options = overridden(self._plan, self._options)
+        return Store(plan.store, options.clock)
 
     def estimate(
         self, records: Iterable[Row] | File, *, max_usd: float | None = None, batch: bool = False

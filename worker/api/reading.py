@@ -19,6 +19,7 @@ from venire.sources.assembly import is_judge_call
 from venire.sources.hints import python_hints
 from venire.sources.items import JUDGE_CALL, Parsed
 from venire.sources.parsing import plain
+from venire.sources.raw_rows import RawRows
 from venire.sources.scratch import Occurrences
 
 log = logging.getLogger("venire")
@@ -38,6 +39,7 @@ def read_all(
     source: Iterable[object] | File,
     mapping: Mapping[str, str],
     put: Callable[[list[Input]], object],
+    raw: RawRows | None = None,
 ) -> None:
     """Hand over each item as soon as its row has come, until `put` returns False."""
     unreadable = count(1)
@@ -45,11 +47,15 @@ def read_all(
     def hand_over(item: Item) -> None:
         if isinstance(item, Unreadable) and next(unreadable) <= UNREADABLE_SHOWN:
             log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
+        if raw and not isinstance(source, str | os.PathLike):
+            raw.items += 1
         if put([item]) is False:
             raise _NoLongerWanted
 
     def documents(rows: Iterable[object], occurrences: Occurrences) -> Iterator[Parsed]:
         for index, row in enumerate(rows):
+            if raw:
+                raw.add(row)
             if isinstance(row, Record):
                 hand_over(occurrences.identify(_checked(row, f"records[{index}]")))
             else:
@@ -57,7 +63,7 @@ def read_all(
 
     with python_hints(), suppress(_NoLongerWanted), closing(Occurrences()) as occurrences:
         if isinstance(source, str | os.PathLike):
-            items = read_records([Path(source)], mapping)
+            items = read_records([Path(source)], mapping, raw=raw)
         else:
             items = Reader(mapping).read_many(documents(source, occurrences))
         for item in items:

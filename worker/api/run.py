@@ -23,6 +23,7 @@ from venire.budget import Nanos
 from venire.core import SetupError
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import QUEUED, BulkQueue
+from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.scoring import Scoring, score
 from venire.pipeline.scoring.selector import Input
 from venire.pipeline.scoring.summary import Summary
@@ -38,7 +39,8 @@ _THREAD_BOUND = (
 class RunTask(Task):
     """The runtime's side of a `Run`: items come in by one queue, and outcomes go out by another."""
 
-    def __init__(self, run_cap: Nanos | None, batch: bool) -> None:
+    def __init__(self, run_cap: Nanos | None, batch: bool, recorded: RunOptions) -> None:
+        self.recorded = recorded
         super().__init__()
         self.inbox: BulkQueue[Input] = BulkQueue(QUEUED)
         self.outbox: BulkQueue[Outcome] = BulkQueue(QUEUED)
@@ -54,6 +56,7 @@ class RunTask(Task):
             self.summary = summary = await score(
                 pipeline,
                 self.inbox,
+                run=self.recorded,
                 batch=self.batch,
                 streaming=self.streaming,
                 fail_fast=True,
@@ -136,7 +139,7 @@ class Run:
         else:
             source = sync_records(self._records)
             self._start(looped=False)
-            _read(source, self._mapping, self._task.inbox)
+            _read(source, self._mapping, self._task)
         try:
             self._task.ended.wait_sync()
         finally:
@@ -166,7 +169,7 @@ class Run:
 
     def _read_in_thread(self, source: Iterable[object] | File) -> None:
         """A source that blocks must hold up neither the caller's loop nor the outcomes."""
-        arguments = (_read, source, self._mapping, self._task.inbox, True)
+        arguments = (_read, source, self._mapping, self._task, True)
         Thread(target=copy_context().run, args=arguments, name="venire-input", daemon=True).start()
 
     def _end_open_loop(self) -> None:
@@ -231,11 +234,12 @@ def sync_records(records: Records) -> Iterable[Row] | File:
 def _read(
     source: Iterable[object] | File,
     mapping: Mapping[str, str],
-    inbox: BulkQueue[Input],
+    task: RunTask,
     in_thread: bool = False,
 ) -> None:
+    inbox = task.inbox
     try:
-        read_all(source, mapping, inbox.put_sync)
+        read_all(source, mapping, inbox.put_sync, task.recorded.raw)
     except BaseException as error:
         if in_thread and isinstance(error, sqlite3.ProgrammingError):
             error.add_note(_THREAD_BOUND)

@@ -11,7 +11,18 @@ import typer
 # Each is the module of that name in commands/.
 COMMANDS = (
     *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "init", "label"),
-    *("outcomes", "purge", "report", "schema", "score", "serve", "spend", "store", "validate"),
+    *(
+        "outcomes",
+        "purge",
+        "report",
+        "runs",
+        "schema",
+        "score",
+        "serve",
+        "spend",
+        "store",
+        "validate",
+    ),
     "view",
 )
 

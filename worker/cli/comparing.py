@@ -7,6 +7,7 @@ from venire.cli.running import score_items
 from venire.evidence.reports.comparison import Comparer, Comparison, choose_pairing
 from venire.judges import Record
 from venire.pipeline import Options
+from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
 from venire.sources import Item, read_records
@@ -22,7 +23,7 @@ def read_both(a: str, b: str, mapping: Mapping[str, str]) -> tuple[Comparer, Ite
 def run_comparison(
     plan: Plan, options: Options, comparer: Comparer, items: Iterable[Item], max_drop: float | None
 ) -> tuple[Comparison, Summary]:
-    summary = score_items(plan, options, items, comparer.take)
+    summary = score_items(plan, options, items, comparer.take, run=RunOptions(trial=True))
     versions = {it.id: it.version for it in plan.evaluators if it.sample_rate}
     spent = sum(result.spent_usd for result in summary.evaluators.values())
     return comparer.comparison(versions, max_drop, spent), summary

@@ -15,6 +15,7 @@ from venire.cli.printing.summary import announce_waves
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline
 from venire.pipeline.scoring.estimate import require_batch_api
+from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.scoring import Scoring, score
 from venire.pipeline.scoring.selector import Input
 from venire.pipeline.scoring.summary import Summary
@@ -42,6 +43,7 @@ def score_items(
     items: Iterable[Input],
     export: Callable[[Iterable[Outcome]], object] | None = None,
     *,
+    run: RunOptions | None = None,
     batch: bool = False,
 ) -> Summary:
     """`score`, with a progress bar and Ctrl-C."""
@@ -61,7 +63,9 @@ def score_items(
         pipeline = Pipeline(plan, store, options)
         rows = _interruptible(items)
         return run_async(
-            lambda: score(pipeline, rows, batch=batch, export=export, watch=watch, notify=warn)
+            lambda: score(
+                pipeline, rows, run=run, batch=batch, export=export, watch=watch, notify=warn
+            )
         )
 
 
@@ -94,9 +98,14 @@ def collect_batches(plan: Plan) -> list[str]:
 
 
 async def _stop_on_signals(scoring: Scoring) -> None:
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async for _ in signals:
-            if scoring.interrupted:
+    stops = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        stops.append(signal.SIGHUP)
+    with anyio.open_signal_receiver(*stops) as signals:
+        async for received in signals:
+            if received == signal.SIGHUP:  # the terminal has gone, and may say so twice
+                scoring.interrupt()
+            elif scoring.interrupted:
                 scoring.cancel_scope.cancel()
             else:
                 warn("Finishing the calls in flight. Press Ctrl-C again to give them up.")

@@ -7,10 +7,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from venire.judges import Verdict
-from venire.outcome import Outcome
 from venire.pipeline.committer import Committer
-from venire.pipeline.selection import PreviousOutcomes, find_verdicts
-from venire.pipeline.work import Job, Options, Step
+from venire.pipeline.outcomes import verdict_of
+from venire.pipeline.selection import code_checks, contradicts, earlier_verdicts
+from venire.pipeline.work import Job, Options, Step, identity_of
 from venire.plan import Evaluator
 from venire.store import Database
 from venire.store.evidence.promotions import Promoted, promoted_segments_later
@@ -27,7 +27,6 @@ IN_BATCH = Verdict(
 @dataclass(slots=True)
 class Admission:
     promoted: Promoted
-    kept: list[tuple[Job, Outcome]] = field(default_factory=list)
     ready: list[tuple[Job, Step]] = field(default_factory=list)
     contested: list[Job] = field(default_factory=list)  # another job is buying one of its votes
     batches: dict[Job, set[str]] = field(default_factory=dict)  # behind each `IN_BATCH`
@@ -55,19 +54,11 @@ def _claim_votes(
     evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
 ) -> tuple[Admission, list[tuple[Job, set[str] | None]]]:
     """Each undecided job comes with None, or with the batches (if any) that hold its votes."""
-    works = [job.work for job in jobs]
     promoted = promoted_segments_later(db, evaluator.id, evaluator.version)
     claims = claimed_later(db, [key for job in jobs for key in job.keys.values()])
-    found = find_verdicts(db, evaluator, works)
-    admission, taken = Admission(promoted()), claims()
-    previous = PreviousOutcomes(db, evaluator, works, [job.first_step for job in jobs], found)
-    previous.save()
-    for index, old in previous.replaced.items():  # it stays in the sample that first drew it
-        chance = max(old.inclusion_p, works[index].inclusion_p)
-        jobs[index].work = replace(works[index], inclusion_p=chance)
-    looked_up = list(zip(jobs, previous.outcomes, strict=True))
-    admission.kept = [(job, outcome) for job, outcome in looked_up if outcome]
-    unjudged = [job for job, outcome in looked_up if not outcome]
+    reused = reusable(db, evaluator, jobs)
+    admission, taken = Admission(promoted(), list(reused.items())), claims()
+    unjudged = [job for job in jobs if job not in reused]
     load_votes(db, unjudged, retry_failed=options.retry_failed)
     in_batches = batches_buying(db, list(taken))
     undecided: list[tuple[Job, set[str] | None]] = []
@@ -85,6 +76,22 @@ def _claim_votes(
         renew_owner(db, owner, options.lease)
         claim(db, owner, ours)
     return admission, undecided
+
+
+def reusable(db: Database, evaluator: Evaluator, jobs: Sequence[Job]) -> dict[Job, Verdict]:
+    """The verdicts that these texts have already. A run's rows were looked up when selected."""
+    jobs = [job for job in jobs if not job.work.identity or job.work.identity.position is None]
+    if not jobs:
+        return {}
+    for job in jobs:
+        job.work = replace(job.work, identity=identity_of(job.work))
+    has_checks, found = bool(code_checks(evaluator.judge)), {}
+    earlier = earlier_verdicts(db, evaluator, [job.work for job in jobs])
+    for job, stored in zip(jobs, earlier, strict=True):
+        if stored and not (has_checks and contradicts(job.first_step, stored.outcome)):
+            found[job] = verdict_of(stored.outcome)
+            identity_of(job.work).reused = True
+    return found
 
 
 def load_votes(db: Database, jobs: Sequence[Job], *, retry_failed: bool) -> None:

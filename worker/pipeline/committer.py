@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 from uuid import uuid4
 
 import anyio
@@ -14,12 +14,13 @@ import anyio
 from venire.budget import BudgetManager
 from venire.budget.ledger import Grants, Statement, reconcile
 from venire.outcome import Outcome
-from venire.pipeline.work import Options, Work
+from venire.pipeline.work import Options, Work, identity_of
 from venire.plan import Plan
 from venire.store import Database, Store, StoreUnavailable
 from venire.store.judging.capture import save_bodies
+from venire.store.judging.identity import Identity
 from venire.store.judging.ledger import StoredLedger
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_outcomes
 from venire.store.judging.votes import (
     StoredVote,
     release_claims,
@@ -42,6 +43,16 @@ class Finished(NamedTuple):
     work: Work
     outcome: Outcome
     deliver: Callable[[Work, Outcome], None]
+
+
+class Recorder(Protocol):
+    """Saves a run's outcomes, and its progress in the same transaction."""
+
+    def note(self, finished: Sequence[Finished]) -> Callable[[Database], None]: ...
+
+    def save(
+        self, db: Database, outcomes: Sequence[Outcome], identities: Sequence[Identity]
+    ) -> None: ...
 
 
 @dataclass(slots=True)
@@ -89,6 +100,7 @@ class _Writes:
     votes: list[StoredVote] = field(default_factory=list)
     finished: list[Finished] = field(default_factory=list)
     released: list[bytes] = field(default_factory=list)  # claims
+    progress: Callable[[Database], None] | None = None
 
 
 class Committer:
@@ -97,6 +109,7 @@ class Committer:
     def __init__(self, store: Store, plan: Plan, options: Options) -> None:
         self.owner = uuid4().hex
         self.capture = plan.capture
+        self.recorder: Recorder | None = None  # without one, outcomes join the stream
         self._store_is_up = True
         self.budget_manager = BudgetManager(
             options.clock,
@@ -190,6 +203,8 @@ class Committer:
             self._timer = asyncio.get_running_loop().call_later(delay, self._due.set)
 
     async def _commit(self, group: _Writes) -> None:
+        if self.recorder and not group.progress:
+            group.progress = self.recorder.note(group.finished)
         await self.budget_manager.reconcile(
             lambda statement: self.persist(partial(self._write, group, statement)),
             closing=self._closed,
@@ -200,7 +215,13 @@ class Committer:
 
     def _write(self, group: _Writes, statement: Statement, db: Database) -> Grants:
         save_votes(db, group.votes, reasons=self.capture.reasons)
-        save_outcomes(db, [done.outcome for done in group.finished], reasons=self.capture.reasons)
+        outcomes = [done.outcome for done in group.finished]
+        identities = [identity_of(done.work) for done in group.finished]
+        if self.recorder and group.progress:
+            self.recorder.save(db, outcomes, identities)
+            group.progress(db)
+        else:
+            save_outcomes(db, outcomes, identities, reasons=self.capture.reasons)
         bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
         save_bodies(db, bodies, self.capture)
         release_claims(db, self.owner, group.released)

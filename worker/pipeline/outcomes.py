@@ -2,8 +2,6 @@
 
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
-
 from venire.budget import Nanos, to_usd
 from venire.judges import Record, Verdict
 from venire.outcome import Basis, Outcome
@@ -54,21 +52,6 @@ class OutcomeMaker:
             span_id=record.span_id,
         )
 
-    def restate(self, o: Outcome, record: Record) -> Outcome:
-        """The same verdict, with the metadata that this copy of the record adds or corrects."""
-        if record.model and not o.model:
-            flags = o.flags + self._family_flags(record.model)
-            basis = self._basis(o.judge_model, record.model, flags)
-            o = replace(o, model=record.model, flags=flags, basis=basis)
-        return replace(
-            o,
-            tags=o.tags if set(o.tags).issuperset(record.tags) else record.tags,
-            ts=record.ts or o.ts,
-            case=record.case or o.case,
-            trace_id=record.trace_id or o.trace_id,
-            span_id=record.span_id or o.span_id,
-        )
-
     def _family_flags(self, model: str | None) -> tuple[str, ...]:
         return ("same_family",) if model and self._families & families(model) else ()
 
@@ -76,6 +59,13 @@ class OutcomeMaker:
         barred = "same_family" in flags and not self._evaluator.same_family_allowed
         promoted = (judge_model, model) in self.promoted and not barred
         return "measured" if promoted or not self._evaluator.judge.seats else "reported"
+
+
+def verdict_of(o: Outcome) -> Verdict:
+    """What the judge said of the text, without what is known of that one request."""
+    flags = tuple([flag for flag in o.flags if flag not in ("media", "same_family")])
+    said = o.status, o.cause, o.passed, o.value, o.winner, o.score, o.reason, o.votes
+    return Verdict(*said, o.margin, o.stage, flags)
 
 
 def _length(record: Record, *, pair: bool) -> int | None:

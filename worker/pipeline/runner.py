@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any
 
 import anyio
@@ -12,12 +13,11 @@ from venire.budget import OverBudget
 from venire.budget.refusals import TOO_DEAR
 from venire.judges import Verdict
 from venire.outcome import Outcome
-from venire.pipeline.admission import admit
+from venire.pipeline.admission import admit, reusable
 from venire.pipeline.committer import Committer, Finished
 from venire.pipeline.halt import Halted
 from venire.pipeline.live import LiveExecutor
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.selection import previous_outcomes, rerun_checks
 from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
 from venire.plan import Evaluator
 
@@ -146,23 +146,17 @@ class EvaluatorRunner:
 
     async def _refuse(self, works: Sequence[Work], limit: str) -> None:
         """Earlier verdicts stand. Judging new rows that happen to be free would skew the rate."""
-        steps = rerun_checks(self._evaluator.judge, works)
+        jobs = [Job(self._evaluator.judge, work) for work in works]
         earlier = await self._committer.persist(
-            lambda db: previous_outcomes(db, self._evaluator, works, steps)
+            partial(reusable, evaluator=self._evaluator, jobs=jobs)
         )
-        for work, outcome in zip(works, earlier, strict=True):
-            if outcome:
-                self._deliver(work, outcome)
-            else:
-                self._record(work, refusal(OverBudget(limit)), 0)
+        for job in jobs:
+            self._record(job.work, earlier.get(job) or refusal(OverBudget(limit)), 0)
         self._committer.commit_soon(at_once=True)
 
     async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
         admission = await admit(self._evaluator, jobs, self._committer, self._options)
         self._maker.promoted = admission.promoted
-        for job, outcome in admission.kept:
-            self._open.remove(job)
-            self._deliver(job.work, outcome)
         if admission.contested and not self._contested:
             tasks.start_soon(self._admit_contested, tasks)
         self._contested += admission.contested

@@ -10,6 +10,7 @@ import msgspec
 from venire.core import Clock
 from venire.judges import Ask, Judge, Record, Slot, Verdict, Vote
 from venire.outcome import Outcome
+from venire.store.judging.identity import Identity, identify
 from venire.transports import RetryPolicy
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Work(msgspec.Struct, frozen=True, gc=False):
     inclusion_p: float
     ticket: Any = None  # the source's own handle on it
     arrived: float | None = None  # dates a record that has no `ts`; otherwise the judging does
+    identity: Identity | None = None  # a run's rows have it from the start
+
+
+def identity_of(work: Work) -> Identity:
+    return work.identity or identify(work.record, work.content_hash)
 
 
 def size_of(record: Record) -> int:

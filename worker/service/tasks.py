@@ -34,7 +34,7 @@ from venire.store.daemon.queue import claim_waiting, dequeue
 from venire.store.daemon.span_join import forget_old_parts
 from venire.store.daemon.traffic import abandoned_evaluators, forget_old_traffic
 from venire.store.judging.external import has_new_outcomes, join_new_outcomes
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_in_stream
 
 log = logging.getLogger(__name__)
 
@@ -254,6 +254,6 @@ def _refuse_some(db: Database, evaluator: str, metric: str, version: str) -> int
         )
         for row, record in zip(rows, records, strict=True)
     ]
-    save_outcomes(db, outcomes)
+    save_in_stream(db, list(zip(records, outcomes, strict=True)))
     dequeue(db, evaluator, [row.seq for row in rows])
     return len(rows)

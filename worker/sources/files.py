@@ -15,6 +15,7 @@ from venire.sources.formats import STDIN, name_of, read_file
 from venire.sources.fragments import Span
 from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, Item, Parsed, UnknownSchema, Unreadable
+from venire.sources.raw_rows import RawRows
 from venire.sources.reader import ReadScope
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
 from venire.sources.tracing.calls import TraceMemory
@@ -32,6 +33,7 @@ def read_records(
     paths: Sequence[str | Path],
     mapping: Mapping[str, str] = {},
     on_unused: Callable[[list[str]], None] | None = None,
+    raw: RawRows | None = None,
 ) -> Iterator[Item]:
     """Streams every file's items. A SetupError comes from this call, before any item.
 
@@ -47,7 +49,10 @@ def read_records(
     lookahead = Lookahead(field_map)
     sources = [_checked(file, read, lookahead) for path in paths for file in _files(path)]
     lookahead.check_mapping()
-    return _items(sources, field_map, on_unused)
+    if raw is None:
+        return _items(sources, field_map, on_unused)
+    hashed: list[tuple[Iterable[Parsed], Dates]] = [(raw.hashed(rows), it) for rows, it in sources]
+    return raw.counted(_items(hashed, field_map, on_unused))
 
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:

@@ -61,10 +61,14 @@ class Occurrences:
             key = f"{key}{crc32(labels):08x}"
         if self._origin and not record.ts:
             key = sha256(key.encode() + self._origin(place)).hexdigest()[:24]
+        return msgspec.structs.replace(record, id=f"{key}-{self.count(key)}")
+
+    def count(self, key: str) -> int:
+        """How often this key has come, this time included."""
         count = self._recent[key] = (self._recent.get(key) or self._count_earlier(key)) + 1
         if len(self._recent) >= _IN_MEMORY:
             self._spill()
-        return msgspec.structs.replace(record, id=f"{key}-{count}")
+        return count
 
     def close(self) -> None:
         if self._earlier:

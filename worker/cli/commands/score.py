@@ -32,6 +32,10 @@ def command(
     out: Annotated[
         Path | None, typer.Option(help="Write the outcomes here: JSON Lines, or CSV if it ends so.")
     ] = None,
+    run: Annotated[str | None, typer.Option(metavar="NAME", help="Name this run.")] = None,
+    trial: Annotated[
+        bool, typer.Option("--trial", help="Keep this run out of reports, drift and alerts.")
+    ] = False,
     mapping: MapOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     dry_run: Annotated[
@@ -68,12 +72,17 @@ def command(
     )
     from venire.cli.running import run_options, score_items
     from venire.pipeline.scoring.estimate import estimate
+    from venire.pipeline.scoring.recording import RunOptions
     from venire.sources import read_records
+    from venire.sources.formats import name_of
+    from venire.sources.raw_rows import RawRows
 
     if bool(files) == stored:
         raise typer.BadParameter("name the files to score, or pass --stored; not both.")
+    source = ", ".join(map(name_of, files)) if files else "the store"
+    recorded = RunOptions(run, source, trial, RawRows())
     items = (
-        read_records(files, parse_map(mapping), warn_of_unused)
+        read_records(files, parse_map(mapping), warn_of_unused, recorded.raw)
         if files
         else captured_traffic(config, store)
     )
@@ -91,7 +100,7 @@ def command(
         return
     file = out and OutputFile(out, OUTCOMES, [*(files or ()), config, plan.store])
     export = partial(write_outcomes, file, reasons=plan.capture.reasons) if file else None
-    summary = score_items(plan, options, items, export, batch=batch)
+    summary = score_items(plan, options, items, export, run=recorded, batch=batch)
     warn_of_trouble(summary)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)

@@ -32,6 +32,7 @@ def print_summary(summary: Summary) -> None:
             say(f"\n{name}")
             for note in notes:
                 say(f"  {note}")
+    say(f"\nRun {summary.run.id}" + (f" ({summary.run.name})." if summary.run.name else "."))
 
 
 def print_estimate(estimate: CostEstimate) -> None:
@@ -132,6 +133,12 @@ def warn_of_trouble(summary: Summary) -> None:
     for name, result in summary.evaluators.items():
         if result.stopped:
             warn(f"{name} stopped. {result.stopped}")
+        if result.overlap:
+            warn(
+                f"{name}: this input may overlap an earlier run, which has {result.overlap:,} of"
+                " its texts too. Rows with no id or time count in both. If they are the same"
+                " requests, take one run out with `venire runs remove`."
+            )
         if not result.sampled:
             why = "no row was eligible" if not result.eligible else "no row fell in the sample"
             warn(f"{name} judged NOTHING: {why}.")

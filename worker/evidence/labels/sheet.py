@@ -16,7 +16,7 @@ from venire.judges import Record
 from venire.store import Store
 from venire.store.evidence.labels import stored_labels
 from venire.store.evidence.picks import Pick, lease
-from venire.store.judging.outcomes import kept_outcomes
+from venire.store.judging.outcomes import standing_verdicts
 
 _LONGEST_CELL = 16_000  # Excel's limit is 32,767, and it counts an emoji twice
 _CHUNK = 2000
@@ -57,14 +57,14 @@ def from_log(
         while chunk := list(islice(wanted, _CHUNK)):
             with store.reading() as db:
                 ids = [record.id for record, _ in chunk]
-                judged = kept_outcomes(db, *judge.key, ids)
+                judged = standing_verdicts(db, *judge.key, ids)
             for record, sampled in chunk:
                 key = record.id, record.content_hash()
                 if (sampled or key in judged) and labelled.isdisjoint((key, (record.id, ""))):
                     seen += 1
                     yield (key not in judged, hash((salt, key))), key[1], record
 
-    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # variants and repeats share a key
+    drawn: dict[tuple[tuple[bool, int], str], Record] = {}  # repeats share a key
     rows = candidates()
     while some := list(islice(rows, max(count, _CHUNK))):
         drawn = {(rank, content_hash): record for rank, content_hash, record in some} | drawn

@@ -25,7 +25,6 @@ from venire.evidence.stats.rates import bounds, design_effect, wilson
 from venire.judges import Record
 from venire.outcome import Basis, Outcome
 from venire.sources import CutOff, Item, Unreadable
-from venire.store.judging.variants import MADE_UP_CASE, Variant, same_request
 
 PairedOn = Literal["case", "id", "prompt"]
 
@@ -79,7 +78,7 @@ def _prompt_key(record: Record) -> str | None:
     texts = (normalize("NFKC", turn.text) for turn in record.turns if turn.role == "user")
     prompt = "\0".join(" ".join(text.split()) for text in texts)
     digest = blake2b(prompt.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-    return MADE_UP_CASE + digest if prompt else None
+    return f"prompt:{digest}" if prompt else None
 
 
 class Side(msgspec.Struct, frozen=True):
@@ -220,7 +219,7 @@ class Comparer:
 
     def __init__(self, paired_on: PairedOn | None) -> None:
         self._paired_on = paired_on
-        self._cases: dict[str, dict[tuple[str, str], dict[Variant, str]]] = {"a": {}, "b": {}}
+        self._cases: dict[str, dict[tuple[str, str], dict[object, str]]] = {"a": {}, "b": {}}
         self._read = {"a": 0, "b": 0}
         self._unreadable = {"a": 0, "b": 0}
         self._cut_off = {"a": 0, "b": 0}
@@ -234,7 +233,7 @@ class Comparer:
                 if isinstance(item, Record):
                     item = aligned(item, self._paired_on)
                     variants = self._cases[side].setdefault((item.id, item.content_hash()), {})
-                    variants[Variant(item.model, item.tags)] = item.case or item.id
+                    variants[item.model, item.tags] = item.case or item.id
                 yield item
 
     def take(self, outcomes: Iterable[Outcome]) -> None:
@@ -243,8 +242,11 @@ class Comparer:
         for outcome in outcomes:
             for side, cases in self._cases.items():
                 key = outcome.req_id, outcome.content_hash
-                variant = same_request(list(cases.get(key, ())), outcome)
-                if variant and (row := (outcome.evaluator, side, key, variant)) not in counted:
+                variant = outcome.model, outcome.tags
+                if (
+                    variant in cases.get(key, ())
+                    and (row := (outcome.evaluator, side, key, variant)) not in counted
+                ):
                     counted.add(row)
                     self._results[outcome.evaluator, side].add(cases[key][variant], outcome)
 

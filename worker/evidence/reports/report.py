@@ -182,7 +182,7 @@ def _break_down(
 def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:
     from venire.evidence.stats.bootstrap import pass_k
 
-    found = pass_k(count_cases(db, scope), k)
+    found = pass_k(count_cases(db, scope, named=True), k)
     if isinstance(found, TooFew):
         return PassAtK(k, why_not=str(found))
     rates = as_rate(found.any_passes), as_rate(found.all_pass)

@@ -70,7 +70,6 @@ class BatchPlanner:
             jobs = [Job(self._evaluator.judge, work) for work in chunk]
             admission = await admit(self._evaluator, jobs, self._committer, self._pipeline.options)
             self._maker.promoted = admission.promoted
-            self._durable += [(job.work, outcome) for job, outcome in admission.kept]
             contested = set(admission.contested)
             for job, batches in admission.batches.items():
                 self._wait_or_set_aside(job, batches, wait=buy)

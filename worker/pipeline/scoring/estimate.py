@@ -143,8 +143,8 @@ def estimate(
     with (
         Store(plan.store, options.clock) if is_local else nullcontext() as store,
         closing(RunSpool(keep_outcomes=False)) as spool,
+        closing(Selector(plan.evaluators, store, read_only=True)) as selector,
     ):
-        selector = Selector(plan.evaluators, store, read_only=True)
         for chunk in selector.select(items):
             spool.add_waiting(chunk.evaluator, chunk.waiting)
         return Estimator(plan, store, spool, options, batch=batch).of_selected(selector)
@@ -203,7 +203,7 @@ class Estimator:
         by_batch["batch"] = sums.likely[False] - sums.likely[True]
         left, live = self._cap_left(evaluator), live_seats(evaluator)
         return Forecast(
-            sampled=counts.judged_earlier + counts.waiting + counts.without_text,
+            sampled=counts.sampled,
             judged_earlier=counts.judged_earlier,
             in_batches=sums.in_batches,
             refused=sums.refused + counts.without_text,

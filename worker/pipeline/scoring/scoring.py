@@ -5,28 +5,27 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import anyio
 from anyio.lowlevel import checkpoint
+from msgspec.structs import replace
 
 from venire.budget import Nanos, to_usd
-from venire.evidence.stats.rates import bounds
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import BulkQueue
 from venire.pipeline.pipeline import Pipeline
 from venire.pipeline.savings import in_usd, live_seats
 from venire.pipeline.scoring.estimate import CostEstimate, Estimator
+from venire.pipeline.scoring.recording import RunOptions, RunRecorder
 from venire.pipeline.scoring.selector import EvaluatorCounts, Input, Selector
-from venire.pipeline.scoring.spool import RunSpool
+from venire.pipeline.scoring.spool import Decided, RunSpool
 from venire.pipeline.scoring.spool_source import SpoolSource, StreamSource
-from venire.pipeline.scoring.summary import OpenBatch, Summary, Tally, Verdicts
+from venire.pipeline.scoring.summary import OpenBatch, Summary, stored_summary
 from venire.pipeline.work import Source, Work
 from venire.plan import Evaluator
-from venire.store.admin.retention import STEP
 from venire.store.judging.batches import has_batch_work
-from venire.store.judging.inclusion import set_inclusion
 
 if TYPE_CHECKING:
     from venire.pipeline.batch.runner import BatchRunner
@@ -35,11 +34,14 @@ log = logging.getLogger(__name__)
 
 OnOutcomes = Callable[[list[Outcome]], Awaitable[object]]
 
+_SAVED_AT_ONCE = 1024  # outcomes of rows that need no judging
+
 
 async def score(
     pipeline: Pipeline,
     items: Iterable[Input] | BulkQueue[Input],
     *,
+    run: RunOptions | None = None,
     batch: bool = False,
     streaming: bool = False,
     fail_fast: bool = False,
@@ -54,6 +56,7 @@ async def score(
     still judged a uniform sample.
 
     items: an iterable is read on this event loop; a queue is filled by another thread.
+    run: how the store is to record this run.
     batch: use the batch API of each seat that has one.
     streaming: judge a queue's rows as they arrive instead. Not with `batch`.
     fail_fast: halt every evaluator when one has to stop.
@@ -62,8 +65,14 @@ async def score(
     watch: a task that runs beside the judging, to show progress or to interrupt.
     notify: gets news of batches.
     """
-    with closing(RunSpool(keep_outcomes=export is not None)) as spool:
-        scoring = Scoring(pipeline, spool, batch, streaming, fail_fast, on_outcomes, notify)
+    run = run or RunOptions()
+    with (
+        closing(RunSpool(keep_outcomes=export is not None)) as spool,
+        closing(Selector(pipeline.plan.evaluators, pipeline.store, run.raw)) as selector,
+    ):
+        recorder = RunRecorder(run, pipeline.committer, selector, spool)
+        parts = pipeline, spool, selector, recorder
+        scoring = Scoring(*parts, batch, streaming, fail_fast, on_outcomes, notify)
         if not isinstance(items, BulkQueue):
             await scoring.read(items)
         async with pipeline.running(), anyio.create_task_group() as tasks:
@@ -73,9 +82,9 @@ async def score(
                 await checkpoint()  # it may interrupt before anything is sent
             await scoring.judge(items if isinstance(items, BulkQueue) else None)
             tasks.cancel_scope.cancel()
-        summary = scoring.summary()
+        summary = await scoring.end()
         if export:
-            export(spool.outcomes())
+            export(spool.outcomes({name: it.covers for name, it in summary.evaluators.items()}))
         return summary
 
 
@@ -85,6 +94,8 @@ class Scoring:
 
     _pipeline: Pipeline
     _spool: RunSpool
+    _selector: Selector
+    _recorder: RunRecorder
     _batch: bool
     _streaming: bool
     _fail_fast: bool
@@ -94,7 +105,8 @@ class Scoring:
 
     def __post_init__(self) -> None:
         self.interrupted = False
-        self._selector = Selector(self._pipeline.plan.evaluators, self._pipeline.store)
+        self._is_read = False  # the whole input
+        self._is_halted = False
         self._inbox: BulkQueue[Input] | None = None
         self._sources: dict[str, SpoolSource] = {}
         self._streams: dict[str, StreamSource] = {}
@@ -102,23 +114,31 @@ class Scoring:
         self._interruption = asyncio.Event()
 
     async def read(self, items: Iterable[Input]) -> None:
+        self._selector.now = self._pipeline.options.clock.time()
         for evaluator, decided, waiting in self._selector.select(items):
-            await self._record(decided, kept=True)
             if self._streaming:
+                await self._save_decided(evaluator, [row for _, row in decided])
                 await self._streams[evaluator].queue.put(waiting)
             else:
+                self._spool.add_decided(evaluator, decided)
                 self._spool.add_waiting(evaluator, waiting)
 
     async def judge(self, inbox: BulkQueue[Input] | None) -> None:
         """Judge what has been read, and what `inbox` brings. The pipeline must be running."""
         self._inbox = inbox
         if self._streaming:
+            await self._recorder.begin(streaming=True, is_read=False)
             await self._judge_streams()
             return
         await self._read_inbox()
-        if not (inbox and inbox.error):
+        await self._recorder.begin(streaming=False, is_read=self._is_read)
+        if self._is_read:
+            for counts in self._selector.counts:
+                rows = self._spool.decided(counts.evaluator.id)
+                while some := list(islice(rows, _SAVED_AT_ONCE)):
+                    await self._save_decided(counts.evaluator.id, some)
+            await self._recorder.catch_up()
             await self._judge_spool()
-            await self._correct_inclusion()
 
     def interrupt(self) -> None:
         """Send nothing more. The calls in flight are kept."""
@@ -135,6 +155,7 @@ class Scoring:
         while self._inbox and not self.interrupted and (items := await self._inbox.take()):
             await self.read(items)
             await checkpoint()
+        self._is_read = not self._inbox or not (self._inbox.error or self._is_halted)
 
     async def _judge_streams(self) -> None:
         async with anyio.create_task_group() as runners:
@@ -147,10 +168,10 @@ class Scoring:
                 stream.queue.close()
 
     async def _judge_spool(self) -> None:
-        pipeline, records = self._pipeline, self._selector.records
+        pipeline, positions = self._pipeline, self._selector.position
         now = pipeline.options.clock.time()
         self._sources = {
-            counts.evaluator.id: SpoolSource(self._spool, counts, records, now, self._record)
+            counts.evaluator.id: SpoolSource(self._spool, counts, positions, now, self._record)
             for counts in self._with_work()
         }
         live = list(self._sources.values())
@@ -177,24 +198,22 @@ class Scoring:
             self._halt()
 
     def _halt(self) -> None:
+        self._is_halted = True
         self._pipeline.halt()
         if self._inbox:
             self._inbox.close()
 
-    async def _record(self, done: Sequence[tuple[Work, Outcome]], kept: bool = False) -> None:
-        self._spool.add_results(done, kept=kept)
+    async def _save_decided(self, evaluator: str, rows: Sequence[Decided]) -> None:
+        if rows:
+            outcomes = await self._recorder.save_decided(evaluator, rows)
+            self._spool.add_results(zip([row.identity for row in rows], outcomes, strict=True))
+            if self._on_outcomes:
+                await self._on_outcomes(outcomes)
+
+    async def _record(self, done: Sequence[tuple[Work, Outcome]]) -> None:
+        self._spool.add_results((work.identity, outcome) for work, outcome in done)
         if self._on_outcomes and done:
             await self._on_outcomes([outcome for _, outcome in done])
-
-    async def _correct_inclusion(self) -> None:
-        for counts in self._selector.counts:
-            it = counts.evaluator
-            changed = self._spool.reweigh(it.id, it.sample_rate, self._coverage(counts)[1])
-            for start in range(0, len(changed), STEP):
-                rows = changed[start : start + STEP]
-                await self._pipeline.committer.persist(
-                    partial(set_inclusion, it.id, it.version, rows)
-                )
 
     @property
     def done(self) -> int:
@@ -209,18 +228,23 @@ class Scoring:
         budgets = [self._pipeline.executor(counts.evaluator).budget for counts in self._with_work()]
         return sum(budget.spent + budget.forfeited for budget in budgets)
 
-    def summary(self) -> Summary:
-        selector = self._selector
-        return Summary(
-            read=selector.records + selector.skipped.total(),
-            unreadable=selector.unreadable,
-            cut_off=selector.cut_off,
-            unreadable_lines=selector.unreadable_shown,
-            skipped=dict(selector.skipped),
-            interrupted=self.interrupted,
+    async def end(self) -> Summary:
+        recorder = self._recorder
+        if not recorder.number:  # cancelled before it began
+            await recorder.begin(streaming=self._streaming, is_read=False)
+        for name, source in self._sources.items():
+            recorder.progress[name].limit = min(recorder.progress[name].limit, source.broke_off_at)
+        details = {counts.evaluator.id: self._details(counts) for counts in self._selector.counts}
+        run = await recorder.end(details, is_read=self._is_read, interrupted=self.interrupted)
+        summary = await self._pipeline.store.read(stored_summary, run)
+        return replace(
+            summary,
             open_batches=self._open_batches(),
             waves=self._batches.waves if self._batches else 0,
-            evaluators={counts.evaluator.id: self._verdicts(counts) for counts in selector.counts},
+            evaluators={  # the store may be set to keep no reasons
+                name: replace(it, examples=recorder.examples[name] | it.examples)
+                for name, it in summary.evaluators.items()
+            },
         )
 
     def _open_batches(self) -> list[OpenBatch]:
@@ -235,15 +259,9 @@ class Scoring:
     def _with_work(self) -> list[EvaluatorCounts]:
         return [counts for counts in self._selector.counts if counts.waiting]
 
-    def _verdicts(self, counts: EvaluatorCounts) -> Verdicts:
+    def _details(self, counts: EvaluatorCounts) -> dict[str, object]:
+        """The fields of `Verdicts` that the stored outcomes do not show."""
         evaluator = counts.evaluator
-        eligible = self._selector.records - counts.skipped.total()
-        skipped = dict(counts.skipped)
-        if repeats := self._spool.drop_repeats(evaluator.id):
-            skipped["repeated"] = repeats
-        left, covers = self._coverage(counts)
-        cases = self._spool.cases(evaluator.id, covers)
-        tally = Tally(self._spool.buckets(evaluator.id, covers), cases)
         rows = self._sources.get(evaluator.id)
         # With no rows of its own, it may still have collected an earlier run's batch.
         is_used = counts.waiting or (self._batches and evaluator.sample_rate)
@@ -253,58 +271,13 @@ class Scoring:
         spent, forfeited = (
             (executor.budget.spent, executor.budget.forfeited) if executor else (0, 0)
         )
-        sampled = tally.statuses.total() + left
-        missing = sampled - tally.statuses["scored"]
-        return Verdicts(
-            eval_ver=evaluator.version,
-            eligible=eligible - repeats,
-            skipped=skipped,
-            sampled=sampled,
-            scored=tally.statuses["scored"],
-            passed=tally.passed,
-            abstained=tally.statuses["abstained"],
-            failed=tally.statuses["failed"],
-            refused=tally.statuses["refused"],
-            left=left,
-            causes=dict(tally.causes),
-            examples=tally.examples,
-            flags=dict(tally.flags),
-            stages=dict(tally.stages),
-            winners=dict(tally.winners),
-            flip_rate=tally.flip_rate if evaluator.judge.kind == "pairwise" else None,
-            mean_value=tally.mean_value,
-            pass_rate=tally.pass_rate,
-            interval=tally.interval,
-            bounds=bounds(tally.passed, missing, sampled) if tally.rate_n else None,
-            rate_n=tally.rate_n,
-            covers=covers,
-            basis=tally.basis,
-            judged_earlier=counts.judged_earlier,
-            spent_usd=to_usd(spent + forfeited),
-            forfeited_usd=to_usd(forfeited),
-            saved_usd=in_usd(saved),
-            in_batches=rows.in_batches if rows else 0,
-            live_seats=live_seats(evaluator) if self._batch else [],
-            stopped=executor.halt.reason if executor else None,
-        )
-
-    def _coverage(self, counts: EvaluatorCounts) -> tuple[int, float]:
-        """The rows left, and the draw at which the judging broke off.
-
-        Verdicts beyond that come from earlier runs over some other input, such as the first
-        hours of this one, and would tilt the pass rate.
-        """
-        name, rate = counts.evaluator.id, counts.evaluator.sample_rate
-        if self._streaming:
-            # The rows that arrived before a cap are biased. Those below every refused draw are not.
-            unfunded = self._spool.first_unfunded(name, -1)
-            return 0, rate if unfunded is None else unfunded
-        source = self._sources.get(name)
-        left, first_left = 0, None
-        if counts.waiting > (source.done if source else 0):
-            left, first_left = self._spool.left(name)
-        edges = [rate, first_left]
-        if source:
-            unfunded = self._spool.first_unfunded(name, source.last_paid_draw)
-            edges += [unfunded, source.broke_off_at]
-        return left, min(edge for edge in edges if edge is not None)
+        return {
+            "judged_earlier": counts.judged_earlier,
+            "spent_usd": to_usd(spent + forfeited),
+            "forfeited_usd": to_usd(forfeited),
+            "saved_usd": in_usd(saved),
+            "in_batches": rows.in_batches if rows else 0,
+            "live_seats": live_seats(evaluator) if self._batch else [],
+            "stopped": executor.halt.reason if executor else None,
+            "overlap": self._recorder.overlap(evaluator.id),
+        }

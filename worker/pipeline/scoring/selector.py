@@ -8,29 +8,34 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
-from venire.outcome import Outcome
-from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.outcomes import OutcomeMaker, verdict_of
 from venire.pipeline.redacting import RedactionStep
-from venire.pipeline.scoring.spool import Place
+from venire.pipeline.scoring.spool import Decided, Earlier, Place
 from venire.pipeline.selection import (
     NOT_SAMPLED,
-    PreviousOutcomes,
     code_checks,
     contradicts,
     draw,
-    previous_outcomes,
+    earlier_verdicts,
     why_left_out,
 )
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
 from venire.plan import Evaluator
 from venire.sources import CutOff, Item, Skipped, Unreadable
+from venire.sources.raw_rows import RawRows
+from venire.sources.scratch import Occurrences
 from venire.store import Store
+from venire.store.evidence.promotions import promoted_segments
+from venire.store.judging.identity import Identity, InputIds, answer_hash, hash_number, identify
+from venire.store.judging.outcomes import StoredVerdict
 from venire.store.judging.requests import StoredRequest
 
 Input = Item | StoredRequest
 
 UNREADABLE_SHOWN = 20
+REPEATED = "repeated"
 _CHUNK = 256
+_FEW_TEXTS = 10  # any two logs may share so many, such as canned errors
 _NO_BODIES = Verdict(
     "refused",
     cause="no_bodies",
@@ -48,35 +53,59 @@ class EvaluatorCounts:
     judged_earlier: int = 0
     waiting: int = 0
     without_text: int = 0
-    sampled: list[tuple[Work, StoredRequest | None]] = field(default_factory=list)  # to look up
+    # Distinct texts of rows with no id or time: all, and those judged before there were runs.
+    anonymous: int = 0
+    anonymous_before_runs: int = 0
+    chunk: list[tuple[Work, StoredRequest | None]] = field(default_factory=list)  # to look up
+
+    @property
+    def sampled(self) -> int:
+        return self.judged_earlier + self.waiting + self.without_text
+
+    def is_overlap(self, texts: int) -> bool:
+        """Whether so many texts in common with an earlier input are more than chance."""
+        return texts > 0 and (texts >= _FEW_TEXTS or 2 * texts > self.anonymous)
 
 
 class Selected(NamedTuple):
     """A chunk of one evaluator's sample."""
 
     evaluator: str
-    decided: list[tuple[Work, Outcome]]
+    decided: list[tuple[Place, Decided]]
     waiting: list[Work]
+
+
+def is_first_of_its_text(req_id: str, identity: Identity) -> bool:
+    return identity.anonymous and req_id.endswith("-1")
 
 
 class Selector:
     def __init__(
-        self, evaluators: Sequence[Evaluator], store: Store | None, *, read_only: bool = False
+        self,
+        evaluators: Sequence[Evaluator],
+        store: Store | None,
+        raw: RawRows | None = None,
+        *,
+        read_only: bool = False,
     ) -> None:
-        """Unless `read_only`, stored verdicts get any metadata that the input adds."""
+        self.position = 0
         self.records = 0
         self.unreadable = 0
         self.cut_off = 0
         self.unreadable_shown: list[Unreadable] = []
         self.skipped: Counter[str] = Counter()
         self.counts = [EvaluatorCounts(evaluator) for evaluator in evaluators]
+        self.ids = InputIds()
+        self.now = 0.0  # dates the rows that have no time
         self._sampled_bytes = 0
         self._store = store
-        self._read_only = read_only
+        self._raw = raw or RawRows()
         self._redact = RedactionStep(evaluators, store, read_only=read_only)
+        self._seen = Occurrences()
 
     def select(self, items: Iterable[Input]) -> Iterator[Selected]:
         for item in items:
+            self.position += 1
             is_full = False
             if isinstance(item, Record):
                 is_full = self._sample(item)
@@ -93,63 +122,115 @@ class Selector:
                 yield from self._flush()
         yield from self._flush()
 
+    def close(self) -> None:
+        self._seen.close()
+
     def _sample(self, record: Record, stored: StoredRequest | None = None) -> bool:
         """True once a chunk is full."""
         self.records += 1
-        drawn, content_hash, is_full = draw(record), None, False
-        redacted = self._redact.if_selected(record, drawn)
+        drawn, takers = draw(record), []
+        # Before the draw, or a call that was logged under two ids would have two chances.
+        is_named = (record.response_id or record.span_id) and not stored
+        is_repeat = is_named and self._is_same_call(record)
         for counts in self.counts:
             reason = why_left_out(counts.evaluator, record, drawn)
+            if is_repeat and reason in (None, NOT_SAMPLED):
+                reason = REPEATED
             if reason is None:
-                if content_hash is None:
-                    content_hash = stored.content_hash if stored else record.content_hash()
-                    self._sampled_bytes += size_of(record)
-                rate = counts.evaluator.sample_rate
-                # The same hash drew both samples, so the smaller lies within the larger.
-                chance = min(rate, stored.inclusion_p) if stored else rate
-                work = Work(redacted, content_hash, chance, Place(drawn, self.records))
-                counts.sampled.append((work, stored))
-                is_full |= len(counts.sampled) == _CHUNK
+                takers.append(counts)
             elif reason != NOT_SAMPLED:
                 counts.skipped[reason] += 1
-        return is_full or self._sampled_bytes > CHUNK_BYTES
+        if not takers:
+            return False
+        place = Place(drawn, self.position, self._raw.file_of(self.position))
+        content_hash = stored.content_hash if stored else record.content_hash()
+        record = self._redact(record, (counts.evaluator for counts in takers))
+        identity = stored.identity if stored else self._identify(record, content_hash, place.file)
+        if identity is None:
+            for counts in takers:
+                counts.skipped[REPEATED] += 1
+            return False
+        identity.position, identity.draw = self.position, drawn
+        self._sampled_bytes += size_of(record)
+        for counts in takers:
+            rate = counts.evaluator.sample_rate
+            # The same hash drew both samples, so the smaller lies within the larger.
+            chance = min(rate, stored.inclusion_p) if stored else rate
+            work = Work(record, content_hash, chance, place, identity=identity)
+            counts.chunk.append((work, stored))
+        return self._sampled_bytes > CHUNK_BYTES or any(len(c.chunk) == _CHUNK for c in takers)
+
+    def _is_same_call(self, record: Record) -> bool:
+        """Whether its response id or span id has come before, with the same answer."""
+        answer = answer_hash(record)
+        names = record.response_id, record.span_id and f"{record.trace_id}/{record.span_id}"
+        return max(self._seen.count(f"{answer}:{name!a}") for name in names if name) > 1
+
+    def _identify(self, record: Record, content_hash: str, file: int) -> Identity | None:
+        """None for a line that was logged twice. Without a time, it is one more try."""
+        identity = identify(record, content_hash)
+        if identity.anonymous:
+            return identity
+        key = f"{identity.request} {file}"
+        if record.ts and self._seen.count(f"{key} {content_hash}") > 1:
+            return None
+        if (tries := self._seen.count(key)) > 1:
+            identity.request = hash_number(identity.request, tries)
+        self.ids.add(record.id, identity.prompt_hash, content_hash)
+        return identity
 
     def _flush(self) -> list[Selected]:
         self._sampled_bytes = 0
-        return [self._split(counts) for counts in self.counts if counts.sampled]
+        return [self._split(counts) for counts in self.counts if counts.chunk]
 
     def _split(self, counts: EvaluatorCounts) -> Selected:
-        sampled, counts.sampled = counts.sampled, []
+        rows, counts.chunk = counts.chunk, []
         evaluator, judge = counts.evaluator, counts.evaluator.judge
-        has_checks = bool(code_checks(judge))
-        # A stored request's time is borrowed from one of its outcomes, so it corrects none.
-        works = [_undated(work) if stored else work for work, stored in sampled]
+        has_checks, maker = bool(code_checks(judge)), OutcomeMaker(evaluator)
+        found: Sequence[StoredVerdict | None] = [None] * len(rows)
+        if self._store:
+            with self._store.reading() as db:
+                found = earlier_verdicts(db, evaluator, [work for work, _ in rows])
+                if any(found):
+                    maker.promoted = promoted_segments(db, evaluator.id, evaluator.version)
         chunk = Selected(evaluator.id, [], [])
-        for (work, stored), outcome in zip(sampled, self._look_up(evaluator, works), strict=True):
+        for (work, stored), earlier in zip(rows, found, strict=True):
+            assert work.identity
+            if is_first_of_its_text(work.record.id, work.identity):
+                counts.anonymous += 1
+                counts.anonymous_before_runs += bool(earlier and not earlier.prompt_hash)
             has_text = not stored or stored.has_bodies
-            if outcome and not (
-                has_checks and has_text and contradicts(judge.step(work.record, {}), outcome)
+            if earlier and not (
+                has_checks
+                and has_text
+                and contradicts(judge.step(work.record, {}), earlier.outcome)
             ):
-                chunk.decided.append((work, outcome))
+                chunk.decided.append((work.ticket, self._reuse(maker, work, earlier, has_text)))
                 counts.judged_earlier += 1
             elif has_text:
                 chunk.waiting.append(work)
                 counts.waiting += 1
             else:
-                chunk.decided.append((work, OutcomeMaker(evaluator).make(work, _NO_BODIES, 0, 0)))
+                refusal = maker.make(work, _NO_BODIES, 0, self.now)
+                chunk.decided.append((work.ticket, Decided(refusal, work.identity)))
                 counts.without_text += 1
+        self.ids.was_scored_before_runs |= counts.is_overlap(counts.anonymous_before_runs)
         return chunk
 
-    def _look_up(self, evaluator: Evaluator, works: Sequence[Work]) -> Sequence[Outcome | None]:
-        if not self._store:
-            return [None] * len(works)
-        with self._store.reading() as db:
-            previous = PreviousOutcomes(db, evaluator, works)
-        if self._read_only or not previous.restated:
-            return previous.outcomes
-        with self._store.writing() as db:
-            return previous_outcomes(db, evaluator, works)
-
-
-def _undated(work: Work) -> Work:
-    return replace(work, record=replace(work.record, ts=None))
+    def _reuse(
+        self, maker: OutcomeMaker, work: Work, earlier: StoredVerdict, has_text: bool
+    ) -> Decided:
+        assert work.identity
+        old, record = earlier.outcome, work.record
+        new = maker.make(work, verdict_of(old), 0, self.now)
+        return Decided(
+            new if has_text else replace(new, length=old.length, flags=old.flags),
+            replace(work.identity, reused=True),
+            Earlier(
+                earlier.run if earlier.prompt_hash else None,
+                earlier.request,
+                None if record.ts else old.ts,
+                old.basis if old.model == record.model else None,
+                old.cost_usd,
+            ),
+        )

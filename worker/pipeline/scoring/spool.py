@@ -1,68 +1,83 @@
-"""One run's rows and results, in a temporary file, so that memory stays flat."""
+"""One run's sampled rows, in a temporary file, so that memory stays flat."""
 
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
-from venire.evidence.stats.rates import Cases
 from venire.judges import Record
-from venire.outcome import Outcome
+from venire.outcome import Basis, Outcome
 from venire.pipeline.work import Work
 from venire.sources.scratch import scratch_database
-from venire.store.judging.variants import Variant, distinct
+from venire.store.judging.identity import Identity
 
 _SCHEMA = """
     PRAGMA cache_size = -2000;
     PRAGMA secure_delete = OFF;
     CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
-    CREATE TABLE waiting (evaluator, draw, position, req_id, content_hash, variant, inclusion_p);
-    CREATE TABLE results (
-        evaluator, draw, position, req_id, content_hash, variant, inclusion_p,
-        status, cause, passed, value, winner, basis, stage, flags, why, outcome, sampled_at, kept
+    CREATE TABLE sampled (
+        evaluator, draw, position, file, req_id, prompt_hash, request,
+        content_hash, inclusion_p, identity, decided
     );
+    CREATE TABLE results (evaluator, draw, position, outcome);
     CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
-_NOT_DONE = """
-    SELECT draw, req_id, content_hash, variant FROM waiting WHERE evaluator = :id
-    EXCEPT SELECT draw, req_id, content_hash, variant FROM results WHERE evaluator = :id
+_ADD = f"INSERT INTO sampled VALUES ({','.join('?' * 11)})"
+_WAITING = "evaluator = ? AND decided IS NULL ORDER BY draw"
+_IN_ORDER = "CREATE INDEX IF NOT EXISTS by_draw ON sampled (evaluator, draw) WHERE decided IS NULL"
+_IN_TWO_FILES = """
+    CREATE TABLE shared AS SELECT request, MIN(file) AS first FROM sampled
+    GROUP BY request HAVING MIN(file) < MAX(file)
 """
-_SAME_ID = """
-    SELECT req_id, content_hash, variant, rowid FROM results
-    WHERE evaluator = :id AND req_id IN (
-        SELECT req_id FROM results WHERE evaluator = :id GROUP BY req_id HAVING COUNT(*) > 1
-    ) ORDER BY req_id, content_hash, rowid
+# In a file whose ids are only row numbers, a request like an earlier file's is another one.
+_KEEP_APART = """
+    UPDATE sampled SET request = request + file * 65536
+    WHERE file > (SELECT first FROM shared WHERE shared.request = sampled.request) AND file IN (
+        SELECT file FROM (
+            SELECT file, prompt = LAG(prompt) OVER (PARTITION BY req_id ORDER BY file) AS same
+            FROM (SELECT file, req_id, MIN(prompt_hash) AS prompt FROM sampled GROUP BY 1, 2)
+        ) GROUP BY file HAVING AVG(same) < 0.5
+    )
 """
-
-_encode = msgspec.json.Encoder().encode
-_decode_record = msgspec.json.Decoder(Record).decode
-_decode_outcome = msgspec.json.Decoder(Outcome).decode
-_decode_variant = msgspec.json.Decoder(Variant).decode
+_SUPERSEDED = """
+    CREATE TABLE superseded AS SELECT id, evaluator, waits FROM (
+        SELECT rowid AS id, evaluator, decided IS NULL AS waits, file,
+            MAX(file) OVER (PARTITION BY evaluator, request) AS last
+        FROM sampled WHERE request IN (SELECT request FROM shared)
+    ) WHERE file < last
+"""
 
 
 class Place(NamedTuple):
     draw: float
     position: int  # in the input
+    file: int = 0
 
 
-class Bucket(NamedTuple):
-    """The results that agree in the fields before `n`."""
+class Earlier(msgspec.Struct, gc=False, array_like=True):
+    """Of the outcome whose verdict a row takes: what it keeps if it is that very row again."""
 
-    status: str
-    cause: str | None
-    passed: int | None
-    winner: str | None
-    basis: str
-    stage: str | None
-    flags: str
-    representative: bool  # within the part of the sample that was judged without a gap
-    n: int
-    weight: float  # summed, as are the next two
-    squared_weight: float
-    weighted_value: float | None
-    why: str | None
+    run: int | None  # None if it is from before there were runs
+    request: int
+    ts: datetime | None
+    basis: Basis | None
+    cost_usd: float | None
+
+
+class Decided(msgspec.Struct, gc=False, array_like=True):
+    """A row that needs no judging, and its outcome."""
+
+    outcome: Outcome
+    identity: Identity
+    earlier: Earlier | None = None
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_record = msgspec.json.Decoder(Record).decode
+_decode_outcome = msgspec.json.Decoder(Outcome).decode
+_decode_identity = msgspec.json.Decoder(Identity).decode
+_decode_decided = msgspec.json.Decoder(Decided).decode
 
 
 class RunSpool:
@@ -75,129 +90,80 @@ class RunSpool:
             "INSERT OR IGNORE INTO records VALUES (?, ?)",
             [(work.ticket.position, _encode(work.record)) for work in works],
         )
-        self._db.executemany(
-            "INSERT INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [
-                (evaluator, *w.ticket, w.record.id, w.content_hash, _variant(w), w.inclusion_p)
-                for w in works
-            ],
-        )
+        rows = [
+            (
+                *(evaluator, *w.ticket, w.record.id, it.prompt_hash, it.request),
+                *(w.content_hash, w.inclusion_p, _encode(it), None),
+            )
+            for w in works
+            if (it := w.identity)
+        ]
+        self._db.executemany(_ADD, rows)
+
+    def add_decided(self, evaluator: str, rows: Sequence[tuple[Place, Decided]]) -> None:
+        values = [
+            (
+                *(evaluator, *place, row.outcome.req_id, it.prompt_hash, it.request),
+                *(None, None, None, _encode(row)),
+            )
+            for place, row in rows
+            for it in [row.identity]
+        ]
+        self._db.executemany(_ADD, values)
+
+    def merge_files(self) -> list[tuple[str, bool, int]]:
+        """Keep only the last file's copy of a request. Counts the rest by evaluator and waiting."""
+        self._db.execute(_IN_TWO_FILES)
+        if not self._db.execute("SELECT 1 FROM shared").fetchone():
+            return []
+        self._db.execute("CREATE INDEX shared_requests ON shared (request)")
+        self._db.execute(_KEEP_APART)
+        self._db.execute(_SUPERSEDED)
+        self._db.execute("DELETE FROM sampled WHERE rowid IN (SELECT id FROM superseded)")
+        sql = "SELECT evaluator, waits, COUNT(*) FROM superseded GROUP BY 1, 2"
+        return self._db.execute(sql).fetchall()
 
     def waiting(self, evaluator: str) -> Iterator[Work]:
         """In the order of the sampling hash, so that any first part is a uniform sample."""
-        self._db.execute("CREATE INDEX IF NOT EXISTS by_draw ON waiting (evaluator, draw)")
+        self._db.execute(_IN_ORDER)
         rows = self._db.execute(
-            "SELECT draw, position, content_hash, inclusion_p, body FROM waiting CROSS JOIN records"
-            " USING (position) WHERE evaluator = ? ORDER BY draw",
+            "SELECT draw, position, request, content_hash, inclusion_p, identity, body"
+            f" FROM sampled CROSS JOIN records USING (position) WHERE {_WAITING}",
             [evaluator],
         )
-        for draw, position, content_hash, inclusion_p, body in rows:
-            yield Work(_decode_record(body), content_hash, inclusion_p, Place(draw, position))
+        for draw, position, request, content_hash, chance, encoded, body in rows:
+            identity = _decode_identity(encoded)
+            identity.request = request
+            place = Place(draw, position)
+            yield Work(_decode_record(body), content_hash, chance, place, identity=identity)
 
-    def add_results(self, done: Iterable[tuple[Work, Outcome]], *, kept: bool = False) -> None:
-        """`kept` outcomes were not judged by this run."""
-        rows = [
-            (
-                *(
-                    o.evaluator,
-                    *work.ticket,
-                    o.req_id,
-                    o.content_hash,
-                    _variant(work),
-                    o.inclusion_p,
-                ),
-                *(
-                    o.status,
-                    o.cause,
-                    o.passed,
-                    o.value,
-                    o.winner,
-                    o.basis,
-                    o.stage,
-                    " ".join(o.flags),
-                ),
-                o.reason if o.cause else None,
-                _encode(o) if self._keep_outcomes else None,
-                *(work.inclusion_p, kept),
-            )
-            for work, o in done
-        ]
-        self._db.executemany(f"INSERT INTO results VALUES ({','.join('?' * 19)})", rows)
+    def waiting_places(self, evaluator: str) -> Iterator[tuple[float, int]]:
+        """The draws and positions of `waiting`."""
+        self._db.execute(_IN_ORDER)
+        return self._db.execute(f"SELECT draw, position FROM sampled WHERE {_WAITING}", [evaluator])
+
+    def decided(self, evaluator: str) -> Iterator[Decided]:
+        sql = "SELECT request, decided FROM sampled WHERE +evaluator = ? AND decided IS NOT NULL"
+        for request, encoded in self._db.execute(sql, [evaluator]):
+            row = _decode_decided(encoded)
+            row.identity.request = request
+            yield row
+
+    def add_results(self, done: Iterable[tuple[Identity | None, Outcome]]) -> None:
+        if self._keep_outcomes:
+            rows = [(o.evaluator, it.draw, it.position, _encode(o)) for it, o in done if it]
+            self._db.executemany("INSERT INTO results VALUES (?, ?, ?, ?)", rows)
 
     def first_asking(self, vote_key: bytes) -> bool:
         return bool(self._db.execute("INSERT OR IGNORE INTO asked VALUES (?)", [vote_key]).rowcount)
 
-    def drop_repeats(self, evaluator: str) -> int:
-        """Count a request once, however often it was logged. Returns how many rows went."""
-        repeats = array("q")
-        for _, alike in groupby(self._db.execute(_SAME_ID, {"id": evaluator}), lambda row: row[:2]):
-            first: dict[Variant, int] = {}
-            for *_, variant, rowid in alike:
-                if first.setdefault(_decode_variant(variant), rowid) != rowid:
-                    repeats.append(rowid)
-            repeats.extend(first[it] for it in first.keys() - distinct(list(first)))
-        self._db.executemany("DELETE FROM results WHERE rowid = ?", zip(repeats))
-        return len(repeats)
-
-    def left(self, evaluator: str) -> tuple[int, float | None]:
-        """How many rows got no outcome, and the least draw among them."""
-        sql = f"SELECT COUNT(*), MIN(draw) FROM ({_NOT_DONE})"
-        count, least = self._db.execute(sql, {"id": evaluator}).fetchone()
-        return count, least
-
-    def first_unfunded(self, evaluator: str, after: float) -> float | None:
-        sql = (
-            "SELECT MIN(draw) FROM results WHERE evaluator = ? AND cause = 'budget' AND draw > ?"
-            " AND flags NOT LIKE '%too_dear%'"
-        )
-        least: float | None = self._db.execute(sql, [evaluator, after]).fetchone()[0]
-        return least
-
-    def reweigh(
-        self, evaluator: str, rate: float, judged_below: float
-    ) -> list[tuple[str, str, Variant, float]]:
-        """Correct `inclusion_p`, and return the rows changed.
-
-        A wider sample raises the chance of the rows that an earlier one drew, and a run that
-        broke off lowers that of its own.
-        """
-        chance = "MAX((kept OR inclusion_p > :rate) * inclusion_p, MIN(sampled_at, :edge))"
-        rows = self._db.execute(
-            f"UPDATE results SET inclusion_p = {chance} WHERE evaluator = :id AND draw < :edge"
-            f" AND inclusion_p != {chance} RETURNING req_id, content_hash, variant, inclusion_p",
-            {"id": evaluator, "rate": rate, "edge": judged_below},
-        )
-        return [(req_id, text, _decode_variant(it), p) for req_id, text, it, p in rows]
-
-    def buckets(self, evaluator: str, judged_below: float) -> list[Bucket]:
-        rows = self._db.execute(
-            "SELECT status, cause, passed, winner, basis, stage, flags, draw < :edge,"
-            " COUNT(*), SUM(w), SUM(w * w), SUM(w * value), MIN(why) FROM"
-            " (SELECT *, 1.0 / MIN(inclusion_p, :edge) AS w FROM results WHERE evaluator = :id)"
-            " GROUP BY 1, 2, 3, 4, 5, 6, 7, 8",
-            {"id": evaluator, "edge": judged_below},
-        )
-        return [Bucket(*row) for row in rows]
-
-    def cases(self, evaluator: str, judged_below: float) -> Cases:
-        """Groups results by case: the rows of one case share a draw."""
-        rows = self._db.execute(
-            "SELECT tries, passes, w, COUNT(*) FROM (SELECT COUNT(*) AS tries, SUM(passed) AS"
-            " passes, AVG(1.0 / MIN(inclusion_p, :edge)) AS w FROM results WHERE evaluator = :id"
-            " AND draw < :edge AND passed IS NOT NULL GROUP BY draw) GROUP BY 1, 2, 3",
-            {"id": evaluator, "edge": judged_below},
-        )
-        return {(tries, passes, weight): count for tries, passes, weight, count in rows}
-
-    def outcomes(self) -> Iterator[Outcome]:
-        """In the order of the input."""
-        sql = "SELECT outcome, inclusion_p FROM results ORDER BY position, evaluator"
-        for outcome, chance in self._db.execute(sql):
-            yield msgspec.structs.replace(_decode_outcome(outcome), inclusion_p=chance)
+    def outcomes(self, covers: Mapping[str, float]) -> Iterator[Outcome]:
+        """In the order of the input. An evaluator that broke off took a smaller sample."""
+        sql = "SELECT draw, outcome FROM results ORDER BY position, evaluator"
+        for draw, encoded in self._db.execute(sql):
+            o = _decode_outcome(encoded)
+            edge = covers[o.evaluator]
+            yield msgspec.structs.replace(o, inclusion_p=edge) if draw < edge < o.inclusion_p else o
 
     def close(self) -> None:
         self._db.close()
-
-
-def _variant(work: Work) -> bytes:
-    return _encode((work.record.model, work.record.tags))

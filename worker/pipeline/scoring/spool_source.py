@@ -35,7 +35,7 @@ class SpoolSource:
         self,
         spool: RunSpool,
         counts: EvaluatorCounts,
-        records: int,
+        positions: int,
         now: float,
         acknowledge: Acknowledge,
     ) -> None:
@@ -43,13 +43,12 @@ class SpoolSource:
         self.savings = Savings(counts.evaluator, now)
         self.done = 0
         self.remaining = counts.waiting
-        self.last_paid_draw = -1.0
         self.in_batches = 0  # set aside for a later run
         self.held_by: set[str] = set()
         self.broke_off_at = math.inf  # from this draw on, the cap refused every paid row
         self._spool = spool
         self._on_done = acknowledge
-        self._finished = bytearray(records + 1)  # by position in the input
+        self._finished = bytearray(positions + 1)  # by position in the input
         self._untaken = self.unfinished()
 
     def unfinished(self) -> Iterator[Work]:
@@ -66,8 +65,6 @@ class SpoolSource:
         for work, outcome in done:
             self._finished[work.ticket.position] = True
             self.savings.count(work.record, outcome)
-            if outcome.cost_usd:
-                self.last_paid_draw = max(self.last_paid_draw, work.ticket.draw)
         await self._on_done(done)
 
     def set_aside(self, work: Work, batches: set[str]) -> None:

@@ -10,13 +10,17 @@ from venire.evidence.stats.rates import (
     MAX_UNSCORED,
     Cases,
     WeightedSums,
+    bounds,
     could_overturn,
     design_effect,
     weighted_rate,
 )
 from venire.outcome import Basis
-from venire.pipeline.scoring.spool import Bucket
 from venire.sources import Unreadable
+from venire.store import Database
+from venire.store.db.text import tags_from
+from venire.store.judging.runs import Sample, StoredRun
+from venire.store.reporting.run_counts import Bucket, buckets_of, cases_of
 
 
 class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,14 +49,15 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     rate_n: int  # the verdicts behind `pass_rate`
     covers: float  # the share of eligible rows that they are a uniform sample of
     basis: Basis
-    judged_earlier: int
-    spent_usd: float  # by this run, forfeits included
-    forfeited_usd: float
-    stopped: str | None
+    judged_earlier: int = 0
+    spent_usd: float = 0  # by this run, forfeits included
+    forfeited_usd: float = 0
+    stopped: str | None = None
     # By batch, cache, reuse, early_stop and cascade. The last two are estimates.
     saved_usd: dict[str, float] = {}
     in_batches: int = 0  # of `left`: rows that an open batch is paying for
     live_seats: list[str] = []  # asked at full price in spite of `--batch`
+    overlap: int = 0  # texts that an earlier run has too, in rows with no id or time to compare
 
 
 class OpenBatch(msgspec.Struct, frozen=True):
@@ -64,7 +69,13 @@ class OpenBatch(msgspec.Struct, frozen=True):
     trouble: str | None
 
 
+class RunName(msgspec.Struct, frozen=True):
+    id: str
+    name: str | None
+
+
 class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    run: RunName
     read: int
     unreadable: int
     unreadable_lines: Sequence[Unreadable]  # the first few
@@ -102,6 +113,53 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         return int(any(could_overturn(r.bounds, fail_under, max_unscored) for r in results))
 
 
+def stored_summary(db: Database, run: StoredRun) -> Summary:
+    """What `score` printed for this run, or would if it stopped now."""
+    counts = run.counts
+    samples = sorted(run.samples.values(), key=lambda it: it.details.get("order", 0))
+    return Summary(
+        run=RunName(run.id, run.name),
+        read=counts.read,
+        unreadable=counts.unreadable,
+        cut_off=counts.cut_off,
+        unreadable_lines=[Unreadable(*line) for line in counts.unreadable_lines],
+        skipped=counts.skipped,
+        interrupted=counts.interrupted or run.ended_at is None,
+        evaluators={sample.evaluator: _verdicts(db, sample) for sample in samples},
+    )
+
+
+def _verdicts(db: Database, sample: Sample) -> Verdicts:
+    tally = Tally(buckets_of(db, sample), cases_of(db, sample))
+    sampled, scored = tally.statuses.total() + sample.left, tally.statuses["scored"]
+    return Verdicts(
+        eval_ver=sample.eval_ver,
+        eligible=sample.eligible,
+        skipped=sample.skipped,
+        sampled=sampled,
+        scored=scored,
+        passed=tally.passed,
+        abstained=tally.statuses["abstained"],
+        failed=tally.statuses["failed"],
+        refused=tally.statuses["refused"],
+        left=sample.left,
+        causes=dict(tally.causes),
+        examples=tally.examples,
+        flags=dict(tally.flags),
+        stages=dict(tally.stages),
+        winners=dict(tally.winners),
+        flip_rate=tally.flip_rate if sample.kind == "pairwise" else None,
+        mean_value=tally.mean_value,
+        pass_rate=tally.pass_rate,
+        interval=tally.interval,
+        bounds=bounds(tally.passed, sampled - scored, sampled) if tally.rate_n else None,
+        rate_n=tally.rate_n,
+        covers=sample.covers,
+        basis=tally.basis,
+        **{key: it for key, it in sample.details.items() if key in Verdicts.__struct_fields__},
+    )
+
+
 class Tally:
     """Sums over an evaluator's buckets."""
 
@@ -113,7 +171,7 @@ class Tally:
         self.winners: Counter[str] = Counter()
         for bucket in buckets:
             self.statuses[bucket.status] += bucket.n
-            self.flags.update(dict.fromkeys(bucket.flags.split(), bucket.n))
+            self.flags.update(dict.fromkeys(tags_from(bucket.flags), bucket.n))
             for counter, key in (
                 (self.causes, bucket.cause),
                 (self.stages, bucket.stage),

@@ -16,7 +16,7 @@ from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, Store
 from venire.store.evidence.picks import Key, Pick, lease, open_rows
-from venire.store.judging.outcomes import kept_outcomes
+from venire.store.judging.outcomes import standing_verdicts
 from venire.store.reporting.browsing import is_labelled
 from venire.store.reporting.counts import count_outcomes
 
@@ -56,8 +56,7 @@ def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -
     judge, outcome = evaluator.judge_version, None
     for key in answered:
         if for_tuning(key[0]) and is_labelled(db, judge.metric, key):
-            kept = kept_outcomes(db, *judge.key, [key[0]]).get(key)
-            outcome = kept[0].outcome if kept else None
+            outcome = standing_verdicts(db, *judge.key, [key[0]]).get(key)
     return _validation(db, config, evaluator) | {"answered": bool(answered), "outcome": outcome}
 
 

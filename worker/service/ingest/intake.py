@@ -13,9 +13,8 @@ from venire.judges import Record, Verdict
 from venire.outcome import Outcome
 from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.selection import draw, previous_outcomes, why_left_out
+from venire.pipeline.selection import draw, why_left_out
 from venire.pipeline.work import Work
-from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.parsing import Parser
@@ -24,10 +23,8 @@ from venire.sources import Item
 from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
-from venire.store.db.text import as_key
-from venire.store.judging.inclusion import set_chances
-from venire.store.judging.outcomes import save_outcomes, stored_variants
-from venire.store.judging.variants import same_request
+from venire.store.judging.saving import find_in_stream, save_in_stream
+from venire.store.judging.standing import raise_chances
 
 _encode = msgspec.json.Encoder().encode
 _NO_ROOM = Verdict(
@@ -43,8 +40,7 @@ _Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and 
 class _Delivery:
     checkpoint: Checkpoint | None
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
-    evaluators: dict[str, Evaluator] = field(default_factory=dict)
-    refusals: list[Outcome] = field(default_factory=list)
+    refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
 
 
 class Intake:
@@ -73,7 +69,7 @@ class Intake:
         if taken_by or checkpoint:
             await self._deliver(delivery)
         metrics = self._service.metrics
-        metrics.count(delivery.refusals)
+        metrics.count([outcome for _, outcome in delivery.refusals])
         for labels, count in results.items():
             metrics.sampled.labels(*labels).inc(count)
         self._service.losses.count_items(route, items)
@@ -120,7 +116,7 @@ class Intake:
     def _pace(
         self, picks: list[_Pick], shed: set[QueueState], delivery: _Delivery
     ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
-        now = self._service.clock.time()
+        now, queues = self._service.clock.time(), self._service.queues
         taken_by: dict[int, list[str]] = {}
         queued: dict[int, tuple[Record, list[QueueEntry]]] = {}
         results: Counter[tuple[str, str]] = Counter()
@@ -133,13 +129,13 @@ class Intake:
             taken_by.setdefault(index, []).append(evaluator.id)
             if queue in shed:
                 work = Work(self.redact(record, ()), record.content_hash(), chance)
-                delivery.refusals.append(OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now))
+                refusal = OutcomeMaker(evaluator).make(work, _NO_ROOM, 0, now)
+                delivery.refusals.append((work.record, refusal))
             else:
-                delivery.evaluators[evaluator.id] = evaluator
                 entry = QueueEntry(evaluator.id, evaluator.version, chance)
                 queued.setdefault(index, (record, []))[1].append(entry)
         for record, entries in queued.values():
-            it = self.redact(record, (delivery.evaluators[entry.evaluator] for entry in entries))
+            it = self.redact(record, (queues[entry.evaluator].evaluator for entry in entries))
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
             arrival = Arrival(it.id, it.content_hash(), _encode(it), entries, metadata)
             delivery.arrivals.append((it, arrival))
@@ -163,48 +159,24 @@ def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
     for delivery in group:
         if delivery.checkpoint:
             save_checkpoint(db, delivery.checkpoint)
-    save_outcomes(db, [outcome for delivery in group for outcome in delivery.refusals])
+    save_in_stream(db, [refusal for delivery in group for refusal in delivery.refusals])
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
-    evaluators = {(e.id, e.version): e for it in group for e in it.evaluators.values()}
-    return enqueue(db, _not_yet_judged(db, arrivals, evaluators))
+    return enqueue(db, _not_yet_judged(db, arrivals))
 
 
-def _not_yet_judged(
-    db: Database,
-    arrivals: Sequence[tuple[Record, Arrival]],
-    evaluators: Mapping[tuple[str, str], Evaluator],
-) -> list[Arrival]:
-    """Drops the entries that were judged already, and updates their outcomes' metadata."""
-    held = stored_variants(db, [arrival.req_id for _, arrival in arrivals])
-    entries: dict[tuple[int, QueueEntry], list[QueueEntry]] = {}  # the replacement for each
-    raised: dict[int | None, float] = {}
-    for version, evaluator in evaluators.items() if held else ():
-        again = [
-            (Work(record, it.content_hash, entry.inclusion_p, (number, entry)), variants)
-            for number, (record, it) in enumerate(arrivals)
-            if (variants := held.get((as_key(it.req_id), *version, it.content_hash)))
-            for entry in it.entries
-            if entry[:2] == version
-        ]
-        verdicts = previous_outcomes(db, evaluator, [work for work, _ in again])
-        for (work, variants), verdict in zip(again, verdicts, strict=True):
-            stored = same_request(variants, work.record)
-            if stored is None:
-                continue
-            # Samples nest, so a request that is offered twice has the greater of its chances.
-            chance = max(work.inclusion_p, stored.inclusion_p, raised.get(stored.seq, 0))
-            if verdict or stored.status == "failed":
-                entries[work.ticket] = []
-                if chance > stored.inclusion_p:
-                    raised[stored.seq] = chance
+def _not_yet_judged(db: Database, arrivals: Sequence[tuple[Record, Arrival]]) -> list[Arrival]:
+    """Drops the entries that the stream has judged already. A refusal is tried again."""
+    found = find_in_stream(db, [(record, it.content_hash) for record, it in arrivals])
+    again: dict[int, float] = {}
+    left = []
+    for (_, arrival), outcomes in zip(arrivals, found, strict=True):
+        entries = []
+        for entry in arrival.entries:
+            stored = outcomes.get(entry[:2])
+            if stored and stored.status != "refused":
+                again[stored.seq] = max(entry.inclusion_p, again.pop(stored.seq, 0))
             else:
-                entries[work.ticket] = [QueueEntry(*version, chance)]
-    set_chances(db, raised)
-    if not entries:
-        return [arrival for _, arrival in arrivals]
-    return [
-        replace(
-            it, entries=[new for old in it.entries for new in entries.get((number, old), [old])]
-        )
-        for number, (_, it) in enumerate(arrivals)
-    ]
+                entries.append(entry)
+        left.append(replace(arrival, entries=entries) if outcomes else arrival)
+    raise_chances(db, again)
+    return left

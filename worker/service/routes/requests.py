@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from hashlib import file_digest, sha256
 from io import BytesIO
+from secrets import token_bytes
 from typing import Any
 
 import anyio
@@ -65,24 +66,26 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
 
     It is `{"accepted", "refused", "results"}`. Each result has `index` and `accepted`, and then
     `id` and `sampled` (the evaluators that will give it an outcome), or `skipped`, or `refusal`.
+    To retry safely, give each record an `id`, or send an `Idempotency-Key` header.
     """
     _check_accepting(request, service)
     intake: Intake = request.app.state.intake
+    key = request.headers.get("Idempotency-Key")
     async with spooled_body(request, MOST_LIST_BYTES) as body:
         if body.size > MAX_RECORD_BYTES:
             async with request.app.state.uploads.one_large_body:
-                results = await _take_in_slices(intake, body)
+                results = await _take_in_slices(intake, body, key)
         else:
-            results = await _take_whole(intake, body.read())
+            results = await _take_whole(intake, body.read(), key)
     accepted = sum([result.accepted for result in results])
     counts = {"accepted": accepted, "refused": len(results) - accepted}
     return json_response({**counts, "results": results})
 
 
-async def _take_whole(intake: Intake, body: bytes) -> list[Result]:
-    fingerprint = cache(lambda: sha256(body).digest())  # the same body again is a repeat
+async def _take_whole(intake: Intake, body: bytes, key: str | None) -> list[Result]:
+    origin = cache(lambda: _origin(key, sha256(body).digest()))
     items = await intake.records.items(
-        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: fingerprint()
+        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: origin()
     )
     if len(items) > MOST_RECORDS:
         raise _too_many()
@@ -91,15 +94,21 @@ async def _take_whole(intake: Intake, body: bytes) -> list[Result]:
     return _results(items, await intake.admit("requests", items))
 
 
-async def _take_in_slices(intake: Intake, body: SealedSpool) -> list[Result]:
+async def _take_in_slices(intake: Intake, body: SealedSpool, key: str | None) -> list[Result]:
     """Reads the body twice, so that it is still refused whole or not at all."""
     fingerprint = await anyio.to_thread.run_sync(_check_large, body, intake.records.mapping)
+    origin = _origin(key, fingerprint)
     intake.check_room()
     results: list[Result] = []
-    async for items in intake.records.slices(_streamed(body), lambda _: fingerprint):
+    async for items in intake.records.slices(_streamed(body), lambda _: origin):
         sampled_by = await intake.admit("requests", items, has_room=True)
         results += _results(items, sampled_by, len(results))
     return results
+
+
+def _origin(idempotency_key: str | None, body_digest: bytes) -> bytes:
+    """Records without ids are new each time, unless the sender marks the body as a retry."""
+    return idempotency_key.encode() + body_digest if idempotency_key else token_bytes()
 
 
 def _check_large(body: SealedSpool, mapping: Mapping[str, str]) -> bytes:

@@ -16,7 +16,8 @@ from venire.service.context import ServiceContext
 from venire.service.queue_state import QueueState
 from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import claim_waiting, dequeue, extend_claims, without_text
-from venire.store.judging.inclusion import raise_inclusion
+from venire.store.judging.saving import find_in_stream
+from venire.store.judging.standing import raise_chances
 
 T = TypeVar("T")
 
@@ -70,7 +71,7 @@ class QueueSource:
             await queue.claimable.wait()
 
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
-        outcomes = {work.ticket.seq: outcome for work, outcome in done}
+        outcomes = {work.ticket.seq: (work.record, outcome) for work, outcome in done}
         await until_store_answers(
             partial(self._service.store.write, _dequeue, self._evaluator, outcomes)
         )
@@ -119,12 +120,14 @@ class QueueSource:
                 await write(extend_claims, self._evaluator, list(self.held), lease)
 
 
-def _dequeue(db: Database, evaluator: str, outcomes: Mapping[int, Outcome]) -> None:
+def _dequeue(db: Database, evaluator: str, outcomes: Mapping[int, tuple[Record, Outcome]]) -> None:
     """A repeat delivery may have raised a request's chance while it was being judged."""
     chances = dequeue(db, evaluator, list(outcomes))
-    pairs = [(outcomes[seq], chance) for seq, chance in chances.items()]
-    if raised := [(outcome, chance) for outcome, chance in pairs if chance > outcome.inclusion_p]:
-        raise_inclusion(db, raised)
+    raised = [(*outcomes[seq], p) for seq, p in chances.items() if p > outcomes[seq][1].inclusion_p]
+    found = find_in_stream(db, [(record, o.content_hash) for record, o, _ in raised])
+    pairs = zip(raised, found, strict=True)
+    stored = [(some.get((o.evaluator, o.eval_ver)), chance) for (_, o, chance), some in pairs]
+    raise_chances(db, {it.seq: chance for it, chance in stored if it})
 
 
 async def until_store_answers(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -17,7 +17,7 @@ from venire.service.context import ServiceContext
 from venire.service.queue_state import QueueState
 from venire.service.workers.queue_source import QueueSource
 from venire.store import StoreError
-from venire.store.judging.outcomes import save_outcomes
+from venire.store.judging.saving import save_in_stream
 from venire.transports import Backoff, CallError, CallErrorKind
 
 log = logging.getLogger(__name__)
@@ -120,8 +120,8 @@ class Supervisor:
         verdict = Verdict("failed", cause="internal_error", reason=why)
         maker, now = OutcomeMaker(evaluator), self._service.clock.time()
         done = [(work, maker.make(work, verdict, 0, now)) for work in source.held.values()]
-        outcomes = [outcome for _, outcome in done]
-        await self._pipeline.committer.persist(lambda db: save_outcomes(db, outcomes))
+        outcomes = [(work.record, outcome) for work, outcome in done]
+        await self._pipeline.committer.persist(lambda db: save_in_stream(db, outcomes))
         await source.acknowledge(done)
 
 

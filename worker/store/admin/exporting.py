@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from venire.judges import Record, Vote
 from venire.judges.protocol import Winner
@@ -16,6 +17,7 @@ from venire.outcome import Outcome
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.redaction_key import KEY_BYTES, stored_key
+from venire.store.judging.runs import StoredRun, runs_where
 from venire.store.judging.votes import vote_from
 
 _LARGEST = 2**53
@@ -27,6 +29,7 @@ Time = Annotated[float, Meta(ge=0, le=1e11)]
 Natural = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Amount = Annotated[int, Meta(ge=-_LARGEST, le=_LARGEST)]  # a correction may be negative
 Proportion = Annotated[float, Meta(ge=0, le=1)]
+Hash = Annotated[int, Meta(ge=-(2**62) - 1, le=2**62 + 2**40)]
 Flag = Literal[0, 1]
 _PAGE = 2000
 
@@ -51,9 +54,42 @@ class VoteLine(Line, frozen=True, tag="vote"):
             raise ValueError("`cause` and `failed_at_limit` go together")
 
 
+class RunLine(Line, frozen=True, tag="run"):
+    """Runs come before their outcomes. Their numbers mean something only among themselves."""
+
+    run: StoredRun
+
+    def __post_init__(self) -> None:
+        for it in self.run.samples.values():
+            if not (0 <= it.covers <= 1 and 0 <= it.rate <= 1 and 0 <= it.done <= it.sampled):
+                raise ValueError("a sample's `covers`, `rate` or `done` is out of range")
+            if it.sampled > _LARGEST or not 0 <= it.eligible <= _LARGEST:
+                raise ValueError("a sample's `sampled` or `eligible` is out of range")
+
+
+class Belonging(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """Which request an outcome is of, and in which run. The fields are columns of `outcomes`."""
+
+    request: Hash
+    prompt_hash: Hash
+    sampled_p: Annotated[float, Meta(ge=1e-12, le=1)]
+    announced: Flag = 1
+    answer_hash: Hash | None = None
+    response_id: str | None = None
+    cluster: str | None = None
+    position: Natural | None = None
+    draw: Proportion | None = None
+    run: str | None = None  # its id
+
+    def __post_init__(self) -> None:
+        if self.run and None in (self.position, self.draw):
+            raise ValueError("an outcome of a run needs `position` and `draw`")
+
+
 class OutcomeLine(Line, frozen=True, tag="outcome"):
     outcome: Outcome
     judged_at: Time
+    of: Belonging | None = None  # absent if it is external, or from before there were runs
 
     def __post_init__(self) -> None:
         o = self.outcome
@@ -140,7 +176,15 @@ class EndLine(Line, frozen=True, tag="end"):
 
 
 AnyLine = (
-    VoteLine | OutcomeLine | BodyLine | LabelLine | PickLine | AttemptLine | SpendLine | KeyLine
+    VoteLine
+    | RunLine
+    | OutcomeLine
+    | BodyLine
+    | LabelLine
+    | PickLine
+    | AttemptLine
+    | SpendLine
+    | KeyLine
 )
 
 # Each line that is a plain row: its table, and how many of its first fields are the key.
@@ -164,8 +208,13 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
     for key, vote, reason, content_hash, at, limit in _rows(db, "votes", columns, 1):
         quoted = reason if at >= since else None
         yield VoteLine(key.hex(), vote_from(vote, quoted), content_hash, at, limit)
-    for row in _rows(db, "outcomes", ("seq", COLUMNS), 1):
-        yield OutcomeLine(outcome_from(row[1:], since), row[-1])
+    runs = runs_where(db, "TRUE")
+    yield from map(RunLine, runs)
+    ids, names = {run.number: run.id for run in runs}, Belonging.__struct_fields__
+    for row in _rows(db, "outcomes", ("seq", *names, COLUMNS), 1):
+        *own, run = row[1 : 1 + len(names)]
+        of = replace(Belonging(*own), run=ids.get(run)) if own[0] else None
+        yield OutcomeLine(outcome_from(row[1 + len(names) :], since), row[-1], of)
     if bodies:
         body = ("req_id", "content_hash", "whole", "captured_at", "record")
         for _, content_hash, whole, at, record in _rows(db, "bodies", body, 2, page=50):

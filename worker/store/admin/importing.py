@@ -1,16 +1,15 @@
 """Merges lines into a store. What the store already has is kept, so a repeat changes nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any, TypeVar
 from uuid import uuid4
 
 from msgspec.structs import astuple, replace
 
 from venire.budget.ledger import Entry
-from venire.budget.money import NANOS_PER_USD
-from venire.outcome import KEPT, Outcome
+from venire.outcome import Outcome
 from venire.plan import Capture
 from venire.store.admin.exporting import (
     ROWS,
@@ -21,23 +20,19 @@ from venire.store.admin.exporting import (
     Line,
     OutcomeLine,
     PickLine,
+    RunLine,
     SpendLine,
     VoteLine,
 )
+from venire.store.admin.importing_runs import ImportedRuns
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.promotions import promoted_segments, save_attempts, stored_attempts
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.ledger import StoredLedger, spend_by_day
-from venire.store.judging.outcomes import (
-    identity_of,
-    matching_variant,
-    save_outcomes,
-    stored_variants,
-)
 from venire.store.judging.redaction_key import ensure_key, stored_key
-from venire.store.judging.variants import covers
+from venire.store.judging.saving import save_outcomes
 from venire.store.judging.votes import StoredVote, find_votes, save_votes
 from venire.store.store import Store
 
@@ -52,6 +47,7 @@ class Import:
         self.added: Counter[str] = Counter()
         self.demoted = 0  # outcomes that were `measured` where they came from
         self._store = store
+        self._runs = ImportedRuns()
         self._capture = capture
         self._revisions_before: dict[str, int] = {}
 
@@ -65,7 +61,7 @@ class Import:
             "attempt": _attempts,
             "redaction_key": _redaction_key,
         }
-        source = iter(lines)
+        source = self._without_runs(lines)
         spend: list[Line] = []  # a correction must arrive with what it corrects
         while some := list(islice(source, _STEP)):
             by_kind = defaultdict[str, list[Line]](list)
@@ -76,6 +72,16 @@ class Import:
                 self._merge(merges[kind], of_kind)
         if spend:
             self._merge(_spend, spend)
+        with self._store.writing() as db:
+            self._runs.replace_equal_runs(db)
+
+    def _without_runs(self, lines: Iterable[Line]) -> Iterator[Line]:
+        """An export's runs refer to each other, so they are merged at once."""
+        for is_run, some in groupby(lines, lambda line: isinstance(line, RunLine)):
+            if is_run:
+                self._merge(self._runs.add, list(some))
+            else:
+                yield from some
 
     def _merge(self, merge: Callable[[Database, Any], int], of_kind: Sequence[Line]) -> None:
         with self._store.writing() as db:
@@ -96,22 +102,15 @@ class Import:
         return len(votes)
 
     def _outcomes(self, db: Database, lines: Sequence[OutcomeLine]) -> int:
-        existing = stored_variants(db, [line.outcome.req_id for line in lines])
-        new: dict[Row, OutcomeLine] = {}
-        for line in lines:
-            o, identity = line.outcome, identity_of(line.outcome)
-            if old := matching_variant(existing[identity], o):
-                has_more_metadata = o.source == "venire" and covers(o, old) and not covers(old, o)
-                if o.status not in KEPT or (old.status in KEPT and not has_more_metadata):
-                    continue
-                # Saving adds the old cost, which the line may well include already.
-                cost = o.cost_usd and max(0, o.cost_usd - (old.cost or 0) / NANOS_PER_USD)
-                o = replace(o, cost_usd=cost)
-            new[*identity, o.model, o.tags] = replace(line, outcome=o)
-        outcomes = self._with_own_basis(db, [line.outcome for line in new.values()])
-        times = [line.judged_at for line in new.values()]
-        save_outcomes(db, outcomes, reasons=self._capture.reasons, judged_at=times)
-        return len(new)
+        new = self._runs.missing(db, lines)
+        outcomes = self._with_own_basis(db, [line.outcome for line, _ in new])
+        return save_outcomes(
+            db,
+            outcomes,
+            [identity for _, identity in new],
+            reasons=self._capture.reasons,
+            judged_at=[line.judged_at for line, _ in new],
+        )
 
     def _with_own_basis(self, db: Database, outcomes: list[Outcome]) -> list[Outcome]:
         """An outcome stays `measured` only if this store has promoted its judge."""

@@ -31,7 +31,8 @@ class Purged(NamedTuple):
 
 def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     """Call `store.scrub()` next, or SQLite's files may still hold traces."""
-    keys = [as_key(req_id) for req_id in req_ids]
+    with store.reading() as db:
+        keys = _with_other_ids(db, [as_key(req_id) for req_id in req_ids])
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
     seen.update((as_key(req_id), "") for req_id in _drop_unjoined(store, set(req_ids), rows))
@@ -58,6 +59,13 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
         not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
         being_judged=[req_id for req_id in req_ids if as_key(req_id) in busy],
     )
+
+
+def _with_other_ids(db: Database, keys: list[str]) -> list[str]:
+    """One call may have been logged under several ids."""
+    requests = {it for (it,) in db.find("SELECT request FROM outcomes WHERE req_id", keys) if it}
+    others = db.find("SELECT req_id FROM outcomes WHERE request", list(requests))
+    return list({*keys, *(key for (key,) in others)})
 
 
 def _drop_unjoined(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:

@@ -37,6 +37,17 @@ _ORPHANS = """
     ) AND req_id
 """
 
+# A run goes with its last outcome.
+_EMPTY_RUNS = """
+    SELECT number FROM runs WHERE COALESCE(ended_at, started_at) < ?
+        AND NOT EXISTS (SELECT 1 FROM outcomes WHERE open_run = number) AND NOT EXISTS (
+            SELECT 1 FROM samples WHERE samples.run = number AND EXISTS (
+                SELECT 1 FROM outcomes
+                WHERE seq BETWEEN first_seq AND last_seq AND outcomes.run = samples.run
+            )
+        )
+"""
+
 _TTL = "ttl_ms"  # the last that the store was given; -1 is for ever
 
 RetentionStep = Callable[[Database], int]
@@ -98,7 +109,10 @@ def _drop_old(retention: float, db: Database) -> int:
     db.each(_ORPHANS, list(ids))
     votes = _oldest(db, _OLD_VOTES.format(""), before)
     db.each("DELETE FROM votes WHERE vote_key", votes)
-    return max(len(seqs), len(votes))
+    runs = _oldest(db, _EMPTY_RUNS, before) if len(seqs) < STEP else []
+    db.each("DELETE FROM samples WHERE run", runs)
+    db.each("DELETE FROM runs WHERE number", runs)
+    return max(len(seqs), len(votes), len(runs))
 
 
 def _expire_text(ttl: float, db: Database) -> int:

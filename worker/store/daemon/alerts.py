@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from venire.store.db.database import Database
-from venire.store.judging.outcomes import IS_KEPT
+from venire.store.judging.outcomes import IS_ANNOUNCED, IS_KEPT
 
 _NEWEST = 5000
 
@@ -53,10 +53,11 @@ def has_verdict_since(db: Database, evaluator: str, since: float) -> bool:
     """Looks only among the newest outcomes, as it is asked again and again."""
     sql = f"""
         SELECT 1 FROM (
-            SELECT source, evaluator, judged_at, status FROM outcomes
+            SELECT source, evaluator, judged_at, status, announced FROM outcomes
             ORDER BY seq DESC LIMIT {_NEWEST}
         ) AS newest
-        WHERE source = 'venire' AND evaluator = ? AND judged_at > ? AND {IS_KEPT} LIMIT 1
+        WHERE source = 'venire' AND evaluator = ? AND judged_at > ? AND {IS_KEPT}
+            AND {IS_ANNOUNCED} LIMIT 1
     """
     return bool(db.query(sql, [evaluator, since]))
 

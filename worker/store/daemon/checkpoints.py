@@ -6,7 +6,7 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
-from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.outcomes import COLUMNS, IS_ANNOUNCED, outcome_from
 from venire.store.judging.rollups import last_seq
 
 _SAVE = """
@@ -65,10 +65,10 @@ def has_unexported(db: Database) -> bool:
 
 def next_export_page(db: Database, most: int) -> ExportPage | None:
     """External outcomes are left out, so that two systems cannot feed each other for ever."""
-    columns = f"seq, judged_at, source, {COLUMNS}"
+    columns = f"seq, judged_at, source = 'venire' AND {IS_ANNOUNCED}, {COLUMNS}"
     sql = f"SELECT {columns} FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
     rows = db.query(sql, [read_counter(db, _EXPORTED), most])
-    own = [row for row in rows if row[2] == "venire"]
+    own = [row for row in rows if row[2]]
     return ExportPage(rows[-1][0], own, db.text_since) if rows else None
 
 

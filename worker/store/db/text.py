@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -12,6 +13,7 @@ LONGEST_KEY = 500
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _encode = msgspec.json.Encoder().encode
+_decode_tags = msgspec.json.Decoder(tuple[str, ...]).decode
 
 
 def as_key(text: str) -> str:
@@ -29,6 +31,11 @@ def as_json(value: object) -> str:
         return _encode(value).decode()
     except UnicodeEncodeError:
         return _storable(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+
+
+@lru_cache(1024)  # few lists recur in many rows
+def tags_from(column: str | None) -> tuple[str, ...]:
+    return _decode_tags(column) if column else ()
 
 
 def storable_values(values: Sequence[object]) -> list[object]:

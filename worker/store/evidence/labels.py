@@ -15,6 +15,8 @@ from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
+from venire.store.judging.rollups import STANDS
+from venire.store.judging.standing import MAY_STAND
 
 Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
 LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
@@ -84,7 +86,8 @@ def gold_revision(db: Database, metric: str) -> int:
 def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
     """The content hashes with which each of these ids has been judged."""
     contents = defaultdict(set)
-    sql = "SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND req_id"
+    sql = f"SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND {MAY_STAND}"
+    sql += " AND req_id"
     for req_id, content_hash in db.find(sql, req_ids):
         contents[req_id].add(content_hash)
     return dict(contents)
@@ -147,7 +150,8 @@ def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
 def numbered_outcomes(
     db: Database, evaluator: str, version: str, req_ids: Sequence[str]
 ) -> list[tuple[int, Outcome]]:
-    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND req_id"
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {STANDS}"
+    sql += " AND req_id"
     return [
         (row[0], outcome_from(row[1:], db.text_since))
         for row in db.find(sql, req_ids, evaluator, version)

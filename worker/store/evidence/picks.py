@@ -8,6 +8,7 @@ import msgspec
 from venire.judges import Record
 from venire.store.db.database import Database
 from venire.store.judging.outcomes import IS_KEPT
+from venire.store.judging.rollups import STANDS
 
 Key = tuple[str, str]  # a request's id and content hash
 
@@ -44,7 +45,7 @@ class Pool(NamedTuple):
 
 _OPEN = f"""
     SELECT {", ".join(Candidate._fields)} FROM outcomes
-    WHERE evaluator = ? AND eval_ver = ? AND source = 'venire' AND {IS_KEPT}
+    WHERE evaluator = ? AND eval_ver = ? AND source = 'venire' AND {IS_KEPT} AND {STANDS}
         AND COALESCE(tags, '') NOT LIKE ? AND COALESCE(tags, '') NOT LIKE ?
         AND NOT EXISTS (
             SELECT 1 FROM labels WHERE metric = ? AND req_id = outcomes.req_id
@@ -55,13 +56,14 @@ _OPEN = f"""
                 AND content_hash = outcomes.content_hash AND lease_expires > ?
         )
 """
-# Variants share one label, so the first stands for all, and each text has the same chance.
-_FIRST = f""" AND (variant = 0 OR NOT EXISTS (
+# Requests with one id and text share a label, so the first stands for all.
+_FIRST = f""" AND NOT EXISTS (
     SELECT 1 FROM outcomes AS twin
     WHERE twin.req_id = outcomes.req_id AND twin.evaluator = outcomes.evaluator
         AND twin.eval_ver = outcomes.eval_ver AND twin.content_hash = outcomes.content_hash
-        AND twin.variant < outcomes.variant AND twin.{IS_KEPT} {{}}
-))"""
+        AND twin.prompt_hash IN (0, outcomes.prompt_hash) AND twin.seq < outcomes.seq
+        AND twin.standing > 0 AND twin.{IS_KEPT} {{}}
+)"""
 _SAME_MODEL = "AND COALESCE(twin.model, '') = COALESCE(outcomes.model, '')"
 # Not EXISTS: PostgreSQL would expect one row to pass it, and scan all labels for each row.
 _HAS_TEXT = """ AND (

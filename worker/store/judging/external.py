@@ -10,8 +10,8 @@ from venire.outcome import KEPT, Outcome
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.judging.outcomes import save_outcomes
 from venire.store.judging.rollups import last_seq
+from venire.store.judging.saving import save_outcomes
 
 OutcomeChange = Literal["added", "unchanged", "conflict"]
 
@@ -20,7 +20,7 @@ _CURSOR = "spans_joined"
 _PAGE = 2000
 _REQUEST_OF_SPAN = """
     SELECT span_id, MIN(req_id) FROM outcomes
-    WHERE source = 'venire' AND span_id IS NOT NULL AND span_id {}
+    WHERE source = 'venire' AND standing > 0 AND span_id IS NOT NULL AND span_id {}
     GROUP BY span_id HAVING COUNT(DISTINCT req_id) = 1
 """
 _JOIN = """

@@ -1,7 +1,8 @@
 """Rollups: sums over the outcomes by hour, day and tags, so that no report reads every outcome.
 
-The table `tallies` sums every outcome up to the watermark in `tallied`; readers add the few after
-it. Code that deletes an outcome, or changes a summed column, must do so through this module.
+The table `tallies` sums the standing outcomes up to the watermark in `tallied`; readers add
+`UNROLLED_ROWS`. Code that deletes an outcome, or changes a summed column or its standing, must do
+so through this module.
 """
 
 from collections.abc import Iterator, Sequence
@@ -52,9 +53,35 @@ SUMS = {
     "wwvv": f"({_VALUE}) * ({_VALUE})",
     "ws": "COALESCE(score, 0) / inclusion_p",
 }
-_EACH = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
-# The outcomes, each in the shape of a rollup.
-OUTCOME_ROWS = f"(SELECT {_EACH}, seq, ts FROM outcomes) AS outcome_rows"
+
+# While a run is unsettled, its rows' weights follow its progress, and no rollup holds them.
+_OF_OPEN_RUN = (
+    "FROM samples WHERE samples.run = open_run AND samples.evaluator = outcomes.evaluator"
+)
+_ROLLED = "standing = 1 AND open_run IS NULL"
+# Whether pooled figures count an outcome, and its chance in them.
+STANDS = f"(standing > 0 AND (standing = 1 OR draw < (SELECT covers {_OF_OPEN_RUN})))"
+INCLUSION = f"""(CASE WHEN open_run IS NULL THEN inclusion_p ELSE (
+    SELECT CASE WHEN (standing = 1 AND covers > inclusion_p)
+        OR (standing = 2 AND draw < covers AND covers < inclusion_p)
+    THEN covers ELSE inclusion_p END {_OF_OPEN_RUN}
+) END)"""
+
+
+def shaped(where: str, inclusion: str = "inclusion_p") -> str:
+    """A query for some outcomes, each in the shape of a rollup."""
+    each = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
+    return f"SELECT {each.replace('inclusion_p', inclusion)}, seq, ts FROM outcomes WHERE {where}"
+
+
+_AFTER_WATERMARK = "seq > (SELECT seq FROM tallied) AND seq <= (SELECT MAX(seq) FROM outcomes)"
+# The standing outcomes: all, those that rollups take, and those that no rollup holds as yet.
+STANDING_ROWS = f"({shaped(STANDS, INCLUSION)}) AS outcome_rows"
+OUTCOME_ROWS = f"({shaped(_ROLLED)}) AS outcome_rows"
+UNROLLED_ROWS = f"""(
+    {shaped(f"{_ROLLED} AND {_AFTER_WATERMARK}")}
+    UNION ALL {shaped(f"open_run > 0 AND {STANDS}", INCLUSION)}
+) AS outcome_rows"""
 
 _KEYS_BY_GRAIN = dict(zip(KEYS, KEYS, strict=True)) | {
     "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
@@ -70,7 +97,7 @@ _APPLY = f"""
         SELECT {", ".join(f"{expression} AS {name}" for name, expression in KEYS.items())},
             {", ".join(f"SUM({expression}) AS {name}" for name, expression in SUMS.items())},
             MIN(seq) AS first_seq, MAX(seq) AS last_seq
-        FROM outcomes WHERE {{where}}
+        FROM outcomes WHERE {{where}} AND {_ROLLED}
         GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS)))}
     ) AS alike
     CROSS JOIN (SELECT 'hour' AS grain UNION ALL SELECT 'day' UNION ALL SELECT 'tags') AS grains
@@ -124,6 +151,15 @@ def recounted(db: Database, seqs: Sequence[int]) -> Iterator[None]:
         _apply_up_to_watermark(db, "+", f"seq {among}", part)
     if parts:
         _drop_empty(db)
+
+
+@contextmanager
+def recounted_where(db: Database, where: str) -> Iterator[None]:
+    """`recounted` for the outcomes that meet a condition, before the change and after it."""
+    _apply_up_to_watermark(db, "-", where, ())
+    yield
+    _apply_up_to_watermark(db, "+", where, ())
+    _drop_empty(db)
 
 
 def _apply_up_to_watermark(

@@ -13,7 +13,14 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.picks import Key
 from venire.store.judging.outcomes import COLUMNS, outcome_from
-from venire.store.judging.rollups import DAY, LONG_TAGS, OUTCOME_ROWS, last_seq, rollup_watermark
+from venire.store.judging.rollups import (
+    DAY,
+    LONG_TAGS,
+    STANDING_ROWS,
+    STANDS,
+    last_seq,
+    rollup_watermark,
+)
 from venire.store.reporting.counts import Scope, conditions_of
 
 MOST_READ = 100_000  # outcomes that one page may scan
@@ -37,7 +44,7 @@ def newest_outcomes(
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
     conditions, names = conditions_of(scope)
     sql = (
-        f"SELECT seq FROM {OUTCOME_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+        f"SELECT seq FROM {STANDING_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
         f" AND {conditions}{_equal(filters)} ORDER BY seq DESC LIMIT ?"
     )
     values = [scope.since, scope.until, *names, *filters.values()]
@@ -55,7 +62,7 @@ def newest_outcomes(
 
 
 def outcomes_of(db: Database, req_id: str) -> list[Outcome]:
-    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE req_id = ?"
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE {STANDS} AND req_id = ?"
     return _newest_first(db, db.query(sql, [as_key(req_id)]))
 
 
@@ -94,6 +101,9 @@ def _seq_ranges(
         f"SELECT MAX(last_seq), MIN(first_seq) FROM tallies WHERE {where}{_equal(filters)}"
         " AND start > ? AND start < ? GROUP BY start",
         [*values, *filters.values(), floor(scope.since) - DAY, ceil(scope.until)],
+    )
+    ranges += db.query(
+        "SELECT MAX(seq), MIN(seq) FROM outcomes WHERE open_run > 0 GROUP BY open_run"
     )
     for last, first in sorted([*ranges, (last_seq(db), rollup_watermark(db) + 1)], reverse=True):
         if first <= (last := min(last, before - 1)):

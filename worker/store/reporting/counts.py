@@ -12,11 +12,12 @@ from venire.store.judging.rollups import (
     DAY,
     EVER,
     HOUR,
+    INCLUSION,
     LONG_TAGS,
     OUTCOME_ROWS,
+    STANDS,
     SUMS,
-    last_seq,
-    rollup_watermark,
+    UNROLLED_ROWS,
     start_of,
 )
 
@@ -73,6 +74,7 @@ class _Source(NamedTuple):
 _GROUP_COLUMNS = "model, status, cause, passed, tenth, winner, basis, flipped"
 _SUMMED = ", ".join(f"SUM({name})" for name in SUMS).replace("SUM(n)", "CAST(SUM(n) AS BIGINT)")
 _HOURLY = _Source("tallies WHERE grain = 'hour'", [])
+_UNROLLED = _Source(f"{UNROLLED_ROWS} WHERE TRUE", [])
 _SPANS = {"day": DAY, "tags": DAY, "hour": HOUR}
 
 
@@ -83,7 +85,7 @@ def count_outcomes(
     grains = ["hour"] if period == HOUR else ["day", "hour"]
     if by_tags or scope.tag is not None:
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
-    sources = [*_rolled_up(db, scope, grains), _after_watermark(db)]
+    sources = [*_rolled_up(db, scope, grains), _UNROLLED]
     return _count(db, scope, sources, period, by_tags)
 
 
@@ -99,7 +101,7 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
     """By hour, for only these. The scope's times and tag must be unset."""
     sources = [
         _Source(f"{rows} AND start {among}", [*parameters, *part])
-        for rows, parameters in (_HOURLY, _after_watermark(db))
+        for rows, parameters in (_HOURLY, _UNROLLED)
         for among, part in db.among(hours)
     ]
     return _count(db, scope, sources, HOUR, False)
@@ -110,7 +112,7 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
     conditions, names = conditions_of(scope)
     found = [
         start
-        for rows, parameters in (_HOURLY, _after_watermark(db))
+        for rows, parameters in (_HOURLY, _UNROLLED)
         for (start,) in db.query(
             f"SELECT start FROM {rows} AND {conditions} AND start < ? AND status = 'scored'"
             " ORDER BY start DESC LIMIT 1",
@@ -123,7 +125,7 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
 def stored_versions(db: Database) -> list[StoredVersion]:
     """Every evaluator's versions, the one that was judged last coming last."""
     names = "evaluator, eval_ver, metric, outside"
-    latest = _after_watermark(db)
+    latest = _UNROLLED
     rows = db.query(
         f"SELECT {names}, CAST(SUM(n) AS BIGINT) FROM ("
         f"SELECT {names}, n, last_seq FROM tallies WHERE grain = 'day'"
@@ -136,8 +138,13 @@ def stored_versions(db: Database) -> list[StoredVersion]:
     ]
 
 
-def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]:
-    """How many cases have each (tries, passes, weight). A case counts once for each model."""
+def count_cases(
+    db: Database, scope: Scope, most: int = 2**62, *, named: bool = False
+) -> dict[Row, int]:
+    """How many cases have each (tries, passes, weight). A case counts once for each model.
+
+    `named` leaves out the repeats of one id and the calls of one trace, which have no `case`.
+    """
     if scope.external_metric is not None:  # external outcomes have no `case`
         return {}
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
@@ -145,9 +152,10 @@ def count_cases(db: Database, scope: Scope, most: int = 2**62) -> dict[Row, int]
     narrowed, names = _narrowed(scope)
     rows = db.query(
         "SELECT tries, passes, weight, COUNT(*) FROM ("
-        "SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX(1 / inclusion_p) AS weight"
-        f" FROM outcomes WHERE case_id IS NOT NULL AND passed IS NOT NULL AND {where}{narrowed}"
-        " GROUP BY case_id, model LIMIT ?) AS cases GROUP BY 1, 2, 3",
+        f"SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX(1 / {INCLUSION}) AS weight"
+        f" FROM outcomes WHERE cluster IS NOT NULL AND {STANDS} AND passed IS NOT NULL"
+        f" AND {where}{narrowed}{' AND case_id IS NOT NULL' * named}"
+        " GROUP BY cluster, model LIMIT ?) AS cases GROUP BY 1, 2, 3",
         [*values, *names, most],
     )
     return {row[:3]: row[3] for row in rows}
@@ -161,7 +169,7 @@ def _count(
     groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _GROUP_COLUMNS])
     counts: list[Count] = []
     for rows, parameters in sources:
-        timed = rows.startswith(OUTCOME_ROWS)
+        timed = rows.startswith((OUTCOME_ROWS, UNROLLED_ROWS))
         sql = (
             f"SELECT {start}, {tags}, {_GROUP_COLUMNS}, {_SUMMED} FROM {rows} AND {conditions}"
             f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}"
@@ -194,12 +202,6 @@ def _rolled_up(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_S
     yield _Source("tallies WHERE grain = ? AND start >= ? AND start < ?", [grains[0], begin, end])
     yield from _rolled_up(db, replace(scope, until=begin), grains[1:])
     yield from _rolled_up(db, replace(scope, since=end), grains[1:])
-
-
-def _after_watermark(db: Database) -> _Source:
-    return _Source(
-        f"{OUTCOME_ROWS} WHERE seq > ? AND seq <= ?", [rollup_watermark(db), last_seq(db)]
-    )
 
 
 def _has_long_tags(db: Database, scope: Scope) -> bool:

@@ -1,0 +1,142 @@
+"""Which real request an outcome is of. The copies of one request share a `request` number."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import chain
+from secrets import randbits
+
+import msgspec
+
+from venire.judges import Record
+from venire.model_names import without_route
+from venire.store.db.database import Database, Row, placeholders
+from venire.store.db.text import as_json, as_key
+
+STREAM = 0  # the run number of what belongs to no run
+UNKNOWN_PROMPT = 0
+
+_IDS_COMPARED = 2000
+_LOOKED_UP = 256  # keys in one statement
+
+_encode = msgspec.json.Encoder().encode
+
+
+class InputIds:
+    """The first ids of a run's input. They show whether another input means the same by an id."""
+
+    def __init__(self) -> None:
+        self.reruns: frozenset[int] = frozenset()  # the runs whose input this one repeats
+        self.was_scored_before_runs = False
+        self._texts: dict[str, set[int | str]] = {}  # each id's prompt hashes and content hashes
+        self._agrees: dict[int | None, bool] = {}
+
+    def add(self, req_id: str, prompt_hash: int, content_hash: str) -> None:
+        if len(self._texts) < _IDS_COMPARED:
+            self._texts.setdefault(as_key(req_id), set()).update((prompt_hash, content_hash))
+            self._agrees.clear()
+
+    def agrees_with(self, db: Database, run: int | None) -> bool:
+        """False if under half of the shared ids share their prompts: they are row numbers.
+
+        None stands for the rows whose prompts are not known. Those must share their whole text.
+        """
+        if (agrees := self._agrees.get(run)) is None:
+            if run is None:
+                sql = "SELECT req_id, content_hash FROM outcomes WHERE prompt_hash = 0"
+                sql += " AND source = 'venire' AND req_id"
+            else:
+                sql = "SELECT req_id, prompt_hash FROM outcomes WHERE prompt_hash != 0"
+                sql += f" AND {_in_run(db, run)} AND req_id"
+            rows = db.find(sql, list(self._texts))
+            same = {req_id for req_id, text in rows if text in self._texts[req_id]}
+            agrees = self._agrees[run] = 2 * len(same) >= len({req_id for req_id, _ in rows})
+        return agrees
+
+
+def _in_run(db: Database, run: int) -> str:
+    sql = "SELECT MIN(first_seq), MAX(last_seq) FROM samples WHERE run = ?"
+    ((first, last),) = db.query(sql, [run])
+    return f"run = {run}" + (f" AND +seq BETWEEN {first} AND {last}" if last else "")
+
+
+class Identity(msgspec.Struct, gc=False, array_like=True):
+    """What the store needs to know of an outcome's request, and where that was met."""
+
+    prompt_hash: int
+    request: int  # proposed; the store takes the number of a copy that it has already
+    anonymous: bool = False  # it has neither an id of its own nor a time
+    answer_hash: int | None = None
+    response_id: str | None = None
+    run: int = STREAM
+    position: int | None = None
+    draw: float | None = None
+    reused: bool = False  # its verdict is that of an earlier outcome
+    cluster: str | None = None  # known only in an import
+
+
+def identify(record: Record, content_hash: str) -> Identity:
+    prompt_hash = hash_number([(turn.role, turn.text) for turn in record.turns])
+    anonymous = record.ts is None and record.id.startswith(content_hash[:20])
+    if anonymous:
+        request = randbits(62)
+    else:
+        ts = record.ts and record.ts.timestamp()
+        model = record.model and without_route(record.model)
+        request = hash_number(record.id, ts, prompt_hash, model, sorted(record.tags))
+    response_id = record.response_id and as_key(record.response_id)
+    answer = answer_hash(record) if response_id or record.span_id else None
+    return Identity(prompt_hash, request, anonymous, answer, response_id)
+
+
+def answer_hash(record: Record) -> int:
+    """Of what two logs of one call agree in."""
+    tools = [call.name for call in record.tool_calls]
+    return hash_number((record.response or "").strip(), tools, record.response_a, record.response_b)
+
+
+def hash_number(*parts: object) -> int:
+    """Above 0, and well below the largest BIGINT. Stores rely on it never changing."""
+    try:
+        encoded = _encode(parts)
+    except UnicodeEncodeError:
+        encoded = as_json(parts).encode()
+    return (int.from_bytes(sha256(encoded).digest()[:8]) >> 2) + 1
+
+
+def all_with(db: Database, columns: str, names: str, keys: Iterable[Row]) -> list[Row]:
+    """`columns` of each outcome whose columns `names` hold one of `keys`."""
+    return [
+        row
+        for wanted, equal, values in _wanted(names, keys)
+        for row in db.query(
+            f"SELECT {columns} FROM (SELECT DISTINCT * FROM {wanted}) AS wanted"
+            f" CROSS JOIN outcomes WHERE {equal}",
+            values,
+        )
+    ]
+
+
+def one_with(
+    db: Database, columns: str, names: str, keys: Iterable[Row], rest: str = "", *before: object
+) -> list[Row]:
+    """Like `all_with`, but one outcome a key, however many there are. `rest` says which."""
+    pending = [
+        db.query_later(
+            f"SELECT {columns} FROM outcomes WHERE seq IN ("
+            f"SELECT (SELECT seq FROM outcomes WHERE {equal} {rest} LIMIT 1) FROM {wanted})",
+            [*before, *values],
+        )
+        for wanted, equal, values in _wanted(names, keys)
+    ]
+    return [row for rows in pending for row in rows()]
+
+
+def _wanted(names: str, keys: Iterable[Row]) -> Iterator[tuple[str, str, Sequence[object]]]:
+    columns, distinct = names.split(", "), list(set(keys))
+    equal = " AND ".join(f"{name} = column{n}" for n, name in enumerate(columns, 1))
+    for start in range(0, len(distinct), _LOOKED_UP):
+        part = distinct[start : start + _LOOKED_UP]
+        size = 1 << (len(part) - 1).bit_length()  # few sizes, so that statements stay prepared
+        part += part[-1:] * (size - len(part))
+        values = ",".join([placeholders(len(columns))] * size)
+        yield f"(VALUES {values}) AS listed", equal, list(chain.from_iterable(part))

@@ -1,0 +1,158 @@
+"""Which copy of each request the pooled figures count, and with what weight.
+
+The latest answer stands. Samples nest, so its chance is the greatest that any copy had.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from venire.outcome import KEPT
+from venire.store.db.database import Database, Row
+from venire.store.judging.rollups import recounted, recounted_where
+from venire.store.judging.runs import Sample, rows_of, samples_of
+
+HIDDEN, STANDING, STANDS_IF_COVERED = 0, 1, 2
+STEP = 4096  # outcomes in one statement
+
+State = tuple[int, float, int | None]  # the columns `standing`, `inclusion_p` and `open_run`
+
+
+class _Copy(NamedTuple):
+    seq: int
+    request: int
+    evaluator: str
+    eval_ver: str
+    content_hash: str
+    status: str
+    run: int
+    position: int
+    draw: float
+    sampled_p: float
+    standing: int
+    inclusion_p: float
+    open_run: int | None
+
+
+_COPIES = f"SELECT {', '.join(_Copy._fields)} FROM outcomes WHERE"
+# Leaves out trials, and runs that were removed or replaced.
+MAY_STAND = """(standing > 0 OR NOT EXISTS (
+    SELECT 1 FROM samples
+    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 0
+))"""
+
+
+def first_state(sample: Sample | None, position: int | None, chance: float) -> State:
+    """Of a new outcome whose request has no other copy."""
+    if sample and not sample.counts(position or 0):
+        return HIDDEN, chance, None
+    if sample and not sample.settled:
+        return STANDS_IF_COVERED, chance, sample.run
+    return STANDING, chance, None
+
+
+def choose_standing(db: Database, requests: Iterable[int]) -> None:
+    """Decide afresh among all the copies of these requests."""
+    rows = db.find(f"{_COPIES} {MAY_STAND} AND request", list(set(requests)))
+    _choose(db, map(_Copy._make, sorted(rows)), ())
+
+
+def challenge(db: Database, seqs: Sequence[int]) -> None:
+    """Set these outcomes, as the latest, against the copies that stand."""
+    if not seqs:
+        return
+    by_seq = {row[0]: _Copy._make(row) for row in db.find(f"{_COPIES} seq", seqs)}
+    requests = list({copy.request for copy in by_seq.values()})
+    rows = db.find(f"{_COPIES} standing > 0 AND request", requests)
+    holders = [_Copy._make(row) for row in rows if row[0] not in by_seq]
+    weighed = {row[0] for row in rows if row[-3] == STANDING}
+    _choose(db, [*holders, *(by_seq[seq] for seq in dict.fromkeys(seqs))], weighed)
+
+
+def raise_chances(db: Database, chances: Mapping[int, float]) -> None:
+    """These outcomes of the stream, by `seq`, were offered again, with these chances."""
+    for chance in set(chances.values()):
+        seqs = [seq for seq, its in chances.items() if its == chance]
+        db.each(
+            "UPDATE outcomes SET sampled_p = ? WHERE sampled_p < ? AND seq", seqs, *[chance] * 2
+        )
+    challenge(db, list(chances))
+
+
+def settle_step(db: Database, sample: Sample, start: int) -> None:
+    """Fix the weights of `STEP` outcomes that have no other copy. No figure changes by it."""
+    covers = sample.covers
+    where = f"{rows_of(_part(sample, start))} AND draw < {covers!r}"
+    with recounted_where(db, where):
+        db.defer(
+            f"UPDATE outcomes SET standing = {STANDING}, open_run = NULL,"
+            " inclusion_p = CASE WHEN sampled_p < ? THEN sampled_p ELSE ? END"
+            f" WHERE {where} AND standing = {STANDS_IF_COVERED}",
+            [covers, covers],
+        )
+
+
+def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
+    """`choose_standing` for the requests of a sample whose state has changed."""
+    for start in range(sample.first_seq, sample.last_seq + 1, STEP):
+        sql = f"SELECT request FROM outcomes WHERE {rows_of(_part(sample, start))} AND {where}"
+        choose_standing(db, [request for (request,) in db.query(sql)])
+
+
+def _part(sample: Sample, start: int) -> Sample:
+    return replace(sample, first_seq=start, last_seq=min(sample.last_seq, start + STEP - 1))
+
+
+def _choose(db: Database, copies: Iterable[_Copy], weighed: Collection[int]) -> None:
+    """`copies` come oldest first. Those in `weighed` already have the chance of all the others."""
+    groups: defaultdict[Row, list[_Copy]] = defaultdict(list)
+    for copy in copies:
+        groups[copy[1:4]].append(copy)
+    samples = samples_of(db, {copy.run for group in groups.values() for copy in group})
+    changes: defaultdict[State, list[int]] = defaultdict(list)
+    for group in groups.values():
+        winner, state = _winner(group, samples, weighed)
+        for copy in group:
+            new = state if copy is winner else (HIDDEN, copy.sampled_p, None)
+            if new != copy[-3:]:
+                changes[new].append(copy.seq)
+    sql = "UPDATE outcomes SET standing = ?, inclusion_p = ?, open_run = ? WHERE seq"
+    with recounted(db, [seq for seqs in changes.values() for seq in seqs]):
+        for state, seqs in changes.items():
+            db.each(sql, seqs, *state)
+
+
+def _winner(
+    group: Sequence[_Copy], samples: Mapping[tuple[int, str], Sample], weighed: Collection[int]
+) -> tuple[_Copy | None, State]:
+    winner: _Copy | None = None
+    unjudged: _Copy | None = None  # a refusal past a run's break; it shows what is missing
+    chance = 0.0
+    eligible = [
+        (copy, sample)
+        for copy in group
+        if not (sample := samples.get((copy.run, copy.evaluator))) or sample.counts(copy.position)
+    ]
+    # Its answer waits for the run to settle: reused verdicts come first, and would tilt the rate.
+    pending = next((c for c, it in reversed(eligible) if it and not it.settled), None)
+    for copy, sample in eligible:
+        own = copy.sampled_p
+        if copy is pending:
+            continue
+        if sample and not sample.streamed:
+            own = min(own, sample.covers) if copy.draw < sample.covers else 0
+        if not own:
+            unjudged = unjudged if copy.status in KEPT else copy
+            continue
+        chance = max(chance, own, copy.inclusion_p if copy.seq in weighed else 0)
+        loses_verdict = winner and winner.status in KEPT and copy.status not in KEPT
+        if not (winner and loses_verdict and winner.content_hash == copy.content_hash):
+            winner = copy
+    if winner:
+        open_run = pending.run if pending and pending.sampled_p > chance else None
+        return winner, (STANDING, chance, open_run)
+    if pending:
+        return pending, (STANDS_IF_COVERED, pending.sampled_p, pending.run)
+    return unjudged, (STANDING, unjudged.sampled_p if unjudged else 1, None)

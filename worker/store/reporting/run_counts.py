@@ -1,0 +1,50 @@
+"""Sums over one run's own outcomes."""
+
+from typing import NamedTuple
+
+from venire.store.db.database import Database, Row
+from venire.store.judging.runs import Sample, own_inclusion, rows_of
+
+
+class Bucket(NamedTuple):
+    """The outcomes that agree in the fields before `n`."""
+
+    status: str
+    cause: str | None
+    passed: int | None
+    winner: str | None
+    basis: str
+    stage: str | None
+    flags: str | None  # as JSON
+    representative: int  # within the part of the sample that was judged without a gap
+    n: int
+    weight: float  # summed, as are the next two
+    squared_weight: float
+    weighted_value: float | None
+    why: str | None
+
+
+def buckets_of(db: Database, sample: Sample) -> list[Bucket]:
+    rows = db.query(
+        "SELECT status, cause, passed, winner, basis, stage, flags,"
+        " CASE WHEN draw < ? THEN 1 ELSE 0 END, COUNT(*), SUM(w), SUM(w * w), SUM(w * value),"
+        " MIN(CASE WHEN cause IS NOT NULL AND judged_at >= ? THEN reason END)"
+        f" FROM (SELECT *, 1 / {own_inclusion(sample)} AS w FROM outcomes WHERE {rows_of(sample)})"
+        " AS own GROUP BY 1, 2, 3, 4, 5, 6, 7, 8",
+        [float(sample.covers), db.text_since],
+    )
+    return [Bucket(*row) for row in rows]
+
+
+def cases_of(db: Database, sample: Sample) -> dict[Row, int]:
+    """How many cases have each (tries, passes, weight). A case counts once for each model."""
+    weight = f"1 / {own_inclusion(sample)}"
+    rated = f"outcomes WHERE {rows_of(sample)} AND draw < {sample.covers!r} AND passed IS NOT NULL"
+    rows = db.query(
+        "SELECT tries, passes, w, COUNT(*) FROM ("
+        f"SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX({weight}) AS w"
+        f" FROM {rated} AND cluster IS NOT NULL GROUP BY cluster, model"
+        f" UNION ALL SELECT 1, passed, {weight} FROM {rated} AND cluster IS NULL"
+        ") AS cases GROUP BY 1, 2, 3"
+    )
+    return {row[:3]: row[3] for row in rows}
