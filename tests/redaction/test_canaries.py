@@ -48,6 +48,7 @@ def row(number):
         **dict.fromkeys(("context", "reference"), TEXT),
         "state": {"card": int(CANARIES["CARD"])},
         "tags": [CANARIES["EMAIL"]],
+        "metadata": {"user": CANARIES["EMAIL"], "from": CANARIES["IP"]},
     }
 
 

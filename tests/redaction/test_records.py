@@ -9,9 +9,11 @@ from venire import Venire
 from venire.config import ConfigError, parse_config
 from venire.judges import Record, ToolCall, Turn
 from venire.mock import MockProvider
+from venire.pipeline.redacting import RedactionStep
 from venire.redaction import PLACEHOLDER, Redaction
 from venire.redaction.redactor import Redactor
 from venire.store import Store
+from venire.store.judging.identity import identify
 from venire.store.judging.requests import stored_requests
 from venire.testing.recording import Replay
 
@@ -30,6 +32,13 @@ def test_ids_and_the_hash_are_those_of_the_true_text():
     assert (redacted.id, redacted.case) == (EMAIL, EMAIL)
     assert redacted.content_hash() == record.content_hash()
     assert REDACTOR.record(redacted) == redacted
+
+
+def test_a_request_is_the_same_one_with_and_without_redaction(project):
+    record = Record(**ROW, response_id="resp-1")
+    redacted = RedactionStep(project.plan(settings(redact=True)).evaluators, None)(record, ())
+    assert redacted.prompt != record.prompt
+    assert identify(redacted, "hash") == identify(record, "hash")
 
 
 def test_a_number_that_one_part_names_is_replaced_in_all():

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.judges import Record
-from venire.pipeline.selection import code_checks, why_left_out
+from venire.pipeline.selection import code_checks
 from venire.plan import Evaluator
 from venire.redaction import PLACEHOLDER
 from venire.store import Store
+from venire.store.judging.identity import answer_hash, hash_prompt
 from venire.store.judging.redaction_key import KEY_BYTES, ensure_key, stored_key
 
 T = TypeVar("T")
@@ -22,7 +24,6 @@ class RedactionStep:
     def __init__(
         self, evaluators: Sequence[Evaluator], store: Store | None, *, read_only: bool = False
     ) -> None:
-        self._evaluators = evaluators
         self.redactor = None
         if rules := evaluators[0].redaction if evaluators else None:
             from venire.redaction.redactor import Redactor  # compiling its patterns takes a while
@@ -34,14 +35,7 @@ class RedactionStep:
         if self.redactor is None:
             return record
         checks = (check for it in evaluators for check in code_checks(it.judge))
-        return self.redactor.record(record, checks)
-
-    def if_selected(self, record: Record, drawn: float) -> Record:
-        """Spends nothing on a record that no evaluator takes."""
-        if self.redactor is None:
-            return record
-        takers = [it for it in self._evaluators if why_left_out(it, record, drawn) is None]
-        return self(record, takers) if takers else record
+        return _with_hashes(self.redactor.record(record, checks), record)
 
     def before_joining(self, part: Record, evaluators: Iterable[Evaluator]) -> Record:
         """For a call that came in parts. Checks that could turn on another part do not run.
@@ -54,7 +48,7 @@ class RedactionStep:
         checks = [check for check in checks if not check.sees_metadata]
         if _has_placeholder([turn.tool_calls for turn in part.messages]):
             checks = [check for check in checks if not check.reads_tool_calls]
-        return self.redactor.record(part, checks, force=self.has_begun(part))
+        return _with_hashes(self.redactor.record(part, checks, force=self.has_begun(part)), part)
 
     def has_begun(self, record: Record) -> bool:
         """Whether its question was redacted, while that waited in the store for the answer."""
@@ -63,6 +57,13 @@ class RedactionStep:
     def data(self, value: T) -> T:
         """For text that has to be stored before it is a record."""
         return self.redactor.data(value) if self.redactor else value
+
+
+def _with_hashes(redacted: Record, as_read: Record) -> Record:
+    if redacted.original is None or as_read.original:
+        return redacted
+    hashes = {"prompt_hash": hash_prompt(as_read), "answer_hash": answer_hash(as_read)}
+    return replace(redacted, original=replace(redacted.original, **hashes))
 
 
 def _has_placeholder(value: object) -> bool:

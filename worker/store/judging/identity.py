@@ -75,7 +75,7 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
 
 
 def identify(record: Record, content_hash: str) -> Identity:
-    prompt_hash = hash_number([(turn.role, turn.text) for turn in record.turns])
+    prompt_hash = hash_prompt(record)
     anonymous = record.ts is None and record.id.startswith(content_hash[:20])
     if anonymous:
         request = randbits(62)
@@ -88,8 +88,16 @@ def identify(record: Record, content_hash: str) -> Identity:
     return Identity(prompt_hash, request, anonymous, answer, response_id)
 
 
+def hash_prompt(record: Record) -> int:
+    if record.original and record.original.prompt_hash:
+        return record.original.prompt_hash
+    return hash_number([(turn.role, turn.text) for turn in record.turns])
+
+
 def answer_hash(record: Record) -> int:
     """Of what two logs of one call agree in."""
+    if record.original and record.original.answer_hash:
+        return record.original.answer_hash
     tools = [call.name for call in record.tool_calls]
     return hash_number((record.response or "").strip(), tools, record.response_a, record.response_b)
 
