@@ -70,11 +70,11 @@ class Pacer:
         paced = self.sample_rate * min([outlook.affordable() for outlook in self.outlooks])
         return min(self.sample_rate, max(self.min_rate, paced))
 
-    def offer(self, draw: float) -> float | None:
-        """For a request in the full sample: its chance of inclusion, or None if it is thinned."""
+    def offer(self, draw: float) -> float:
+        """For a request in the full sample: its chance. It is taken if its draw is under that."""
         rate = self.rate()
         taken = draw < rate
         for outlook in self.outlooks:
             outlook.demand += self.cost / BURST_SECONDS
             outlook.committed += self.cost * taken
-        return rate if taken else None
+        return rate

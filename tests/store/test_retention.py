@@ -29,9 +29,12 @@ EXPORTED = {table for table, _ in ROWS.values()} | {
     "runs",
     "samples",
 }
+COUNTS = {"strata", "stream_counts"}
 QUEUE_TABLES = ("queue", "queued_records")
 PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
 SWEPT = {
+    "strata",
+    "stream_counts",
     "runs",
     "samples",
     "outcomes",
@@ -49,7 +52,9 @@ BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "book
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
 NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
-NAME_NO_REQUEST = LOCAL | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
+NAME_NO_REQUEST = (
+    LOCAL | COUNTS | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
+)
 NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
 
 

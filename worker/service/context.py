@@ -17,6 +17,7 @@ from venire.service.losses import Losses
 from venire.service.metrics import Metrics
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.store import Store
+from venire.store.daemon.stream import StreamCounts
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class ServiceContext:
     queues: dict[str, QueueState] = field(default_factory=dict)
     last_intake: float | None = None  # when any process last received a request, sampled or not
     had_intake: bool = False  # this process received one since its last heartbeat
+    unsaved: StreamCounts = field(default_factory=StreamCounts)  # the next heartbeat saves them
     draining: bool = False
     store_is_up: bool = True
 

@@ -72,8 +72,8 @@ class QueueState:
         self.evaluator = evaluator
         self.costs.forget_worst_cases()
 
-    def offer(self, record: Record, draw: float, now: float) -> float | None:
-        """A sampled request's chance of inclusion, or None if pacing drops it."""
+    def offer(self, record: Record, draw: float, now: float) -> float:
+        """A sampled request's chance of inclusion. Pacing drops it unless `draw` is under that."""
         self._offered += 1
         if self._offered <= _FEW:  # a few each second are enough
             self.costs.note_worst_case(self.evaluator, record, now)

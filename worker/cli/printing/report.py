@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from venire.cli.output import print_table, say, shown_bounds, shown_model, shown_rate
+from venire.evidence.reports.coverage import Stream
 from venire.evidence.reports.figures import Figures, Mean, Rate
 from venire.evidence.reports.report import MOST_TAGS, PassAtK, Report
 from venire.evidence.stats.estimates import Interval
@@ -60,9 +61,26 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
     if report.causes:
         causes = ", ".join(f"{count:,} {cause}" for cause, count in report.causes.items())
         yield "no verdict", causes
+    if report.not_covered:
+        yield "not covered", f"{report.not_covered:,} requests that pacing left out; see --by hour"
+    if report.stream:
+        yield "daemon", _stream(report.stream)
     if report.other_versions:
         others = [f"{name} ({count:,})" for name, count in report.other_versions.items()][-5:]
         yield "left out", f"outcomes of other versions, for --eval-ver: {', '.join(others)}"
+
+
+def _stream(it: Stream) -> str:
+    buckets = {
+        "unreadable": it.unreadable,
+        **{f"skipped ({cause})": count for cause, count in it.skipped.items()},
+        "not sampled": it.not_sampled,
+        "thinned by pacing": it.thinned,
+        "repeated": it.repeated,
+        "waiting": it.waiting,
+        "done": it.done,
+    }
+    return f"read {it.read:,}: {', '.join(f'{n:,} {name}' for name, n in buckets.items() if n)}"
 
 
 def _pass_at_k(tries: PassAtK) -> Iterator[tuple[str, str]]:
@@ -91,6 +109,7 @@ def _cells(figures: Figures) -> dict[str, str]:
         "mean": _mean(figures.mean) if figures.mean and not pairs else "-",
         "flipped": _rate(pairs.get("flipped")),
         "no verdict": f"{unscored:,}" if unscored else "-",
+        "not covered": f"{figures.not_covered:,}" if figures.not_covered else "-",
     }
 
 

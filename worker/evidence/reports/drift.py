@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from venire.config.schema.settings import Drift
+from venire.evidence.reports.coverage import Coverage
 from venire.evidence.reports.figures import design_effect_in, figures_of, grouped
 from venire.evidence.stats.drift import (
     MIN_BUCKET,
@@ -19,11 +20,13 @@ from venire.evidence.stats.drift import (
     worst_state,
 )
 from venire.evidence.stats.estimates import TooFew
+from venire.evidence.stats.rates import MAX_UNSCORED
 from venire.model_names import merged_names, without_route
 from venire.outcome import KEPT
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, HOUR
-from venire.store.reporting.counts import Count, Scope, count_hours, count_outcomes, latest_hour
+from venire.store.reporting.counts import Count, Scope, count_hours, latest_hour
+from venire.store.reporting.pacing import Gap, count_gaps, reweighted, weighted_counts
 
 PSI, SEASONAL = "psi-window-v1", "robust-seasonal-v1"
 WINDOW, BASELINE = DAY, 7 * DAY
@@ -70,17 +73,22 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
     if not detectors:
         why = f"no detector is set: add {PSI} or {SEASONAL} to `evals.drift.detectors`"
         return DriftScan(scope.eval_ver, "unmeasured", why_unmeasured=why)
-    hour = latest_hour(db, replace(scope, until=db.now if at is None else at))
+    until = db.now if at is None else at
+    hour = latest_hour(db, replace(scope, until=until))
     if hour is None:
         return DriftScan(scope.eval_ver, "unmeasured", why_unmeasured="there is no verdict yet")
     end = hour + HOUR
     recent = replace(scope, since=end - WINDOW - BASELINE, until=end)
-    before = count_outcomes(db, replace(recent, until=end - WINDOW))
-    after = count_outcomes(db, replace(recent, since=end - WINDOW))
+    before = weighted_counts(db, replace(recent, until=end - WINDOW))
+    after = weighted_counts(db, replace(recent, since=end - WINDOW))
     inflation = design_effect_in(db, recent, before + after)
     days = {0, *_DAYS_BACK, *_WEEKS_BACK} if SEASONAL in detectors else set()
     hours = [start - day * DAY for start in (hour, hour - HOUR) for day in days]
-    baseline, current, hourly = map(_by_model, (before, after, count_hours(db, scope, hours)))
+    whole = replace(scope, since=min(hours, default=end), until=end)
+    by_hour = reweighted(db, whole, count_hours(db, scope, hours), HOUR)
+    baseline, current, hourly = map(_by_model, (before, after, by_hour))
+    # Up to now: the hours after the last verdict may be those that pacing left out.
+    gaps = count_gaps(db, replace(scope, since=end - WINDOW, until=until), period=HOUR)
     tests = len(current) * len(detectors)
     segments = {}
     for model in sorted(current):
@@ -90,12 +98,34 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
             else _seasonal(hourly[model], hour, inflation, tests)
             for name in detectors
         }
+        own = [gap for gap in gaps if without_route(gap.model) == model]
+        for detector, since in (PSI, end - WINDOW), (SEASONAL, hour - HOUR):
+            counts = current[model] if detector == PSI else hourly[model]
+            if detector in found and (cause := _why_not_covered(own, counts, since)):
+                found[detector] = _unless_drifting(found[detector], cause)
         name = merged_names(count.model for count in current[model])[current[model][0].model]
         segments[name] = SegmentDrift(worst_state([it.state for it in found.values()]), found)
     state = worst_state([segment.state for segment in segments.values()])
     too_few = "there are too few verdicts" if state == "unmeasured" else None
+    if state != "drifting" and (why_not := _why_not_covered(gaps, after, end - WINDOW)):
+        state, too_few = "unmeasured", why_not
     as_of = datetime.fromtimestamp(end, UTC)
     return DriftScan(scope.eval_ver, state, detectors, as_of, segments, too_few)
+
+
+def _why_not_covered(gaps: Sequence[Gap], counts: Sequence[Count], since: int) -> str | None:
+    """Counts that are not by period are taken to begin at `since`."""
+    missing = Coverage.of([gap for gap in gaps if gap.start >= since]).not_covered
+    known = sum(count.w for count in counts if not count.start or count.start >= since)
+    if missing <= MAX_UNSCORED * (known + missing):
+        return None
+    return f"pacing left {missing:,.0f} requests not covered"
+
+
+def _unless_drifting(result: DetectorResult, why: str) -> DetectorResult:
+    return (
+        result if result.state == "drifting" else DetectorResult("unmeasured", why_unmeasured=why)
+    )
 
 
 def _by_model(counts: Sequence[Count]) -> dict[str, list[Count]]:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.evidence.labels.gold import GoldRow, one_per_label
+from venire.evidence.reports.coverage import Coverage
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import (
     ValueSums,
@@ -19,10 +21,12 @@ from venire.evidence.stats.rates import (
 from venire.model_names import without_route
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
-from venire.store.reporting.counts import Count, Scope, count_cases, count_outcomes
+from venire.store.reporting.counts import Count, Scope, count_cases
+from venire.store.reporting.pacing import Gap, count_gaps, weighted_counts
 
 K = TypeVar("K")
 T = TypeVar("T")
+R = TypeVar("R", bound="Rate | Mean")
 
 CASES_READ = 5000  # to measure how alike the tries of a case are
 
@@ -72,6 +76,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     refused: int
     unscored: float  # the share of the traffic that failed, was refused or was not reached
     causes: dict[str, int]
+    not_covered: int = 0  # requests that pacing left out, for which no verdict stands
 
     @property
     def headline(self) -> Rate | None:
@@ -82,8 +87,32 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
 
 def figures_in(db: Database, scope: Scope) -> Figures:
     """The judge's own figures, with no correction."""
-    counts = count_outcomes(db, scope)
-    return figures_of(counts, design_effect_in(db, scope, counts))
+    counts = weighted_counts(db, scope)
+    return figures_with(count_gaps(db, scope), counts, design_effect_in(db, scope, counts))
+
+
+def figures_with(
+    gaps: Sequence[Gap], counts: Sequence[Count], inflation: float, gold: Sequence[GoldRow] = ()
+) -> Figures:
+    """`figures_of`, allowing for the daemon's requests that have no outcome."""
+    if not gaps:
+        return figures_of(counts, inflation, gold)
+    coverage = Coverage.of(gaps)
+    it = figures_of(counts, inflation, gold, [coverage.as_count()])
+    known = sum(count.w for count in counts if count.status == "scored")
+
+    def widened(rate: R) -> R:
+        value = rate.value if isinstance(rate, Mean) else rate.rate
+        return replace(rate, interval=coverage.widen(value, rate.interval, known))
+
+    return replace(
+        it,
+        interval=it.interval and coverage.widen(it.pass_rate or 0, it.interval, known),
+        corrected=it.corrected and widened(it.corrected),
+        mean=it.mean and widened(it.mean),
+        pairs=it.pairs and {name: widened(share) for name, share in it.pairs.items()},
+        not_covered=round(coverage.not_covered),
+    )
 
 
 def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> float:

@@ -10,13 +10,14 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set
+from venire.evidence.reports.coverage import Coverage, Stream, stream_in
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import (
     Figures,
     Rate,
     as_rate,
     design_effect_in,
-    figures_of,
+    figures_with,
     grouped,
 )
 from venire.evidence.stats.estimates import TooFew
@@ -28,9 +29,9 @@ from venire.store.reporting.counts import (
     Count,
     Scope,
     count_cases,
-    count_outcomes,
     with_other_names,
 )
+from venire.store.reporting.pacing import Gap, count_gaps, weighted_counts
 
 Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
 
@@ -77,6 +78,7 @@ class Report(Figures, frozen=True, kw_only=True):
     tags_left_out: int
     labels_on_another_scale: int  # all-time count of labels left out for that reason
     tries: PassAtK | None
+    stream: Stream | None = None  # only if a daemon read some of the rows
 
 
 def build_report(
@@ -85,7 +87,9 @@ def build_report(
     """A report for each evaluator that has outcomes or is configured to sample."""
     reports = {each.name: report_on(db, each, query, validation) for each in evaluators}
     expected = {each.name for each in evaluators if each.expected}
-    return {name: it for name, it in reports.items() if it.outcomes or name in expected}
+    return {
+        name: it for name, it in reports.items() if it.outcomes or it.unscored or name in expected
+    }
 
 
 def report_on(
@@ -97,21 +101,27 @@ def report_on(
 ) -> Report:
     """One evaluator's report. Pass `labels` if the gold set has been labels already."""
     scope = with_other_names(db, query.narrow(evaluator.scope))
-    counts = count_outcomes(db, scope)
+    counts, gaps = weighted_counts(db, scope), count_gaps(db, scope)
     inflation = design_effect_in(db, scope, counts)
     labels = labels or gold_set(db, evaluator.judge_version, validation)
     gold = [row for row in labels.rows if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
     for kind in query.by:
-        groups, labelled = _break_down(db, scope, kind, counts, gold)
-        names = sorted(groups)
+        groups, lacking, labelled = _break_down(db, scope, kind, counts, gaps, gold)
+        names = sorted({*groups, *lacking})
         if kind == "tag":
-            names.sort(key=lambda name: -sum(count.n for count in groups[name]))
+            names.sort(
+                key=lambda name: (
+                    -sum(count.n for count in groups[name]) - Coverage.of(lacking[name]).not_covered
+                )
+            )
             names, tags_left_out = names[:MOST_TAGS], len(names[MOST_TAGS:])
-        by[kind] = {n: figures_of(groups[n], inflation, labelled.get(n, ())) for n in names}
+        by[kind] = {
+            n: figures_with(lacking[n], groups[n], inflation, labelled.get(n, ())) for n in names
+        }
     return Report(
-        **msgspec.structs.asdict(figures_of(counts, inflation, gold)),
+        **msgspec.structs.asdict(figures_with(gaps, counts, inflation, gold)),
         metric=evaluator.judge_version.metric,
         eval_ver=scope.eval_ver,
         outside=evaluator.external,
@@ -121,6 +131,7 @@ def report_on(
         tags_left_out=tags_left_out,
         labels_on_another_scale=labels.left_out.get("other_kind", 0),
         tries=_pass_at_k(db, scope, query.k) if query.k else None,
+        stream=stream_in(db, scope),
     )
 
 
@@ -138,7 +149,7 @@ def shortfalls(
         unscored, headline = report.unscored, report.headline
         if unscored > allowed:
             over = f"over --max-unscored ({allowed:.2%})"
-            yield 1, f"{name}: {unscored:.2%} failed or were refused, {over}."
+            yield 1, f"{name}: {unscored:.2%} failed or were refused, or were not reached, {over}."
         if fail_under is None:
             continue
         kind = "corrected" if report.corrected else "pass"
@@ -163,20 +174,33 @@ def _within(scope: Scope, row: GoldRow) -> bool:
 
 
 def _break_down(
-    db: Database, scope: Scope, kind: Breakdown, counts: list[Count], gold: list[GoldRow]
-) -> tuple[dict[str, list[Count]], dict[str, list[GoldRow]]]:
+    db: Database,
+    scope: Scope,
+    kind: Breakdown,
+    counts: list[Count],
+    gaps: list[Gap],
+    gold: list[GoldRow],
+) -> tuple[dict[str, list[Count]], dict[str, list[Gap]], dict[str, list[GoldRow]]]:
     if kind == "model":
-        shown = merged_names(count.model for count in counts)
+        shown = merged_names([*(count.model for count in counts), *(gap.model for gap in gaps)])
         by_model = grouped(counts, lambda count: [shown[count.model]])
-        return by_model, grouped(gold, lambda row: [shown.get(row.outcome.model or "", "")])
+        lacking = grouped(gaps, lambda gap: [shown[gap.model]])
+        return (
+            by_model,
+            lacking,
+            grouped(gold, lambda row: [shown.get(row.outcome.model or "", "")]),
+        )
     if kind == "tag":
-        tagged = count_outcomes(db, scope, by_tags=True)
+        tagged = weighted_counts(db, scope, by_tags=True)
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
-        return by_tag, grouped(gold, lambda row: set(row.outcome.tags))
+        lacking = grouped(count_gaps(db, scope, by_tags=True), lambda gap: set(gap.tags))
+        return by_tag, lacking, grouped(gold, lambda row: set(row.outcome.tags))
     name = cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind]))
-    timed = count_outcomes(db, scope, period=HOUR if kind == "hour" else DAY)
+    period = HOUR if kind == "hour" else DAY
+    timed = weighted_counts(db, scope, period=period)
     by_period = grouped(timed, lambda count: [name(count.start)])
-    return by_period, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
+    lacking = grouped(count_gaps(db, scope, period=period), lambda gap: [name(gap.start)])
+    return by_period, lacking, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
 
 
 def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:

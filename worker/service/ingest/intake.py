@@ -13,16 +13,17 @@ from venire.judges import Record, Verdict
 from venire.outcome import Outcome
 from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.selection import draw, why_left_out
 from venire.pipeline.work import Work
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.parsing import Parser
+from venire.service.ingest.sampling import Pick, count_read, full_sample
 from venire.service.queue_state import QueueState
 from venire.sources import Item
 from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
+from venire.store.daemon.stream import StreamCounts
 from venire.store.judging.saving import find_in_stream, save_in_stream
 from venire.store.judging.standing import raise_chances
 
@@ -33,12 +34,11 @@ _NO_ROOM = Verdict(
     reason="This evaluator was stalled, with `evals.backlog.max_requests` requests waiting.",
 )
 
-_Pick = tuple[int, Record, float, QueueState]  # an item's index, its draw, and a queue for it
-
 
 @dataclass(slots=True, eq=False)
 class _Delivery:
     checkpoint: Checkpoint | None
+    counts: StreamCounts
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
 
@@ -61,13 +61,16 @@ class Intake:
         """Stores all of the sample, or raises. Returns the evaluators that took each index."""
         if items:
             self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
-        picks = self._sample(items)
+        queues = self._service.queues.values()
+        picks = full_sample(items, queues)
         wanted = {queue for *_, queue in picks}
         shed = set() if has_room else self._without_room(wanted, route, len(items))
-        delivery = _Delivery(checkpoint)
+        delivery = _Delivery(checkpoint, count_read(items, queues))
         taken_by, results = self._pace(picks, shed, delivery)
-        if taken_by or checkpoint:
+        if taken_by or checkpoint or delivery.counts.bear_on_figures:
             await self._deliver(delivery)
+        else:  # not worth a commit of their own
+            self._service.unsaved.update(delivery.counts)
         metrics = self._service.metrics
         metrics.count([outcome for _, outcome in delivery.refusals])
         for labels, count in results.items():
@@ -82,17 +85,6 @@ class Intake:
     def check_room(self) -> None:
         """Raises if a queue is full. For input that is stored before it can be sampled."""
         self._without_room(set(self._service.queues.values()), "logs", 0)
-
-    def _sample(self, items: Sequence[Item]) -> list[_Pick]:
-        queues = self._service.queues.values()
-        highest = max((queue.evaluator.sample_rate for queue in queues), default=0)
-        return [
-            (index, item, drawn, queue)
-            for index, item in enumerate(items)
-            if type(item) is Record and (drawn := draw(item)) < highest
-            for queue in queues
-            if why_left_out(queue.evaluator, item, drawn) is None
-        ]
 
     def _without_room(self, wanted: set[QueueState], route: str, count: int) -> set[QueueState]:
         """The full queues whose records are to be refused. Raises if the sender should wait.
@@ -114,7 +106,7 @@ class Intake:
         return full
 
     def _pace(
-        self, picks: list[_Pick], shed: set[QueueState], delivery: _Delivery
+        self, picks: list[Pick], shed: set[QueueState], delivery: _Delivery
     ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
         now, queues = self._service.clock.time(), self._service.queues
         taken_by: dict[int, list[str]] = {}
@@ -123,8 +115,10 @@ class Intake:
         for index, record, drawn, queue in picks:
             evaluator = queue.evaluator
             chance = queue.offer(record, drawn, now)
-            results[evaluator.id, "thinned" if chance is None else "taken"] += 1
-            if chance is None:
+            is_taken, version = drawn < chance, (evaluator.id, evaluator.version)
+            delivery.counts.count_offer(version, record, evaluator.sample_rate, chance, is_taken)
+            results[evaluator.id, "taken" if is_taken else "thinned"] += 1
+            if not is_taken:
                 continue
             taken_by.setdefault(index, []).append(evaluator.id)
             if queue in shed:
@@ -137,7 +131,16 @@ class Intake:
         for record, entries in queued.values():
             it = self.redact(record, (queues[entry.evaluator].evaluator for entry in entries))
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
-            arrival = Arrival(it.id, it.content_hash(), _encode(it), entries, metadata)
+            arrival = Arrival(
+                it.id,
+                it.content_hash(),
+                _encode(it),
+                entries,
+                metadata,
+                it.ts.timestamp() if it.ts else None,
+                it.model,
+                it.tags,
+            )
             delivery.arrivals.append((it, arrival))
         return taken_by, results
 
@@ -161,7 +164,16 @@ def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
             save_checkpoint(db, delivery.checkpoint)
     save_in_stream(db, [refusal for delivery in group for refusal in delivery.refusals])
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
-    return enqueue(db, _not_yet_judged(db, arrivals))
+    added = enqueue(db, _not_yet_judged(db, arrivals))
+    counts = StreamCounts()
+    for delivery in group:
+        counts.update(delivery.counts)
+    for index, (record, arrival) in enumerate(arrivals):
+        for entry in arrival.entries:
+            if (index, entry.evaluator) not in added:
+                counts.count_repeat(entry[:2], record)
+    counts.save(db)
+    return Counter(evaluator for _, evaluator in added)
 
 
 def _not_yet_judged(db: Database, arrivals: Sequence[tuple[Record, Arrival]]) -> list[Arrival]:

@@ -17,7 +17,7 @@ from venire.budget import to_usd
 from venire.budget.ledger import DAY, day_of
 from venire.config import Config
 from venire.config.schema.settings import Alerts, PassRateAlert
-from venire.evidence.reports.figures import figures_in
+from venire.evidence.reports.figures import Figures, figures_in
 from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.sinks.outbox import TIMEOUT, delivery_error
@@ -137,6 +137,7 @@ def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iter
     # A sender's clock may run ahead, but a wrong year must not stay in the window for ever.
     scope = Scope(evaluator.id, evaluator.version, since=db.now - window, until=db.now + DAY)
     figures = figures_in(db, scope)
+    yield _coverage(evaluator, floor, figures)
     rate, interval = figures.pass_rate, figures.interval
     if rate is None or interval is None or figures.n < floor.min_n:
         return
@@ -153,6 +154,27 @@ def _pass_rate(db: Database, evaluator: Evaluator, floor: PassRateAlert) -> Iter
     found = {"pass_rate": rate, "interval": interval, "n": figures.n, "basis": figures.basis}
     details = {**found, "below": below, "window": window, "eval_ver": evaluator.version}
     yield Observation(subject, Alert("pass_rate", evaluator.id, text, details), window)
+
+
+def _coverage(evaluator: Evaluator, floor: PassRateAlert, figures: Figures) -> Observation:
+    """A floor that cannot be checked must not look like one that holds."""
+    window, below, missing = floor.window, floor.below, figures.not_covered
+    subject = f"not_covered {evaluator.id} {below} {window}"
+    is_judged = figures.pass_rate is not None and figures.n >= floor.min_n
+    could_be_under = not figures.n or bool(figures.bounds and figures.bounds[0] < below)
+    if (
+        missing < max(1, floor.min_n)
+        or not could_be_under
+        or (is_judged and (figures.pass_rate or 0) < below)
+    ):
+        return Observation(subject, None, window)
+    text = (
+        f"{evaluator.id} may be under its floor of {below * 100:g}%: pacing left {missing:,} "
+        f"requests of the last {_duration(window)} not covered. Raise `max_usd_per_day` or "
+        "`pacing.min_rate`."
+    )
+    details = {"not_covered": missing, "bounds": figures.bounds, "below": below, "window": window}
+    return Observation(subject, Alert("not_covered", evaluator.id, text, {**details}), window)
 
 
 def _duration(seconds: float) -> str:

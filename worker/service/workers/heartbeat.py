@@ -17,6 +17,7 @@ from venire.budget.pacing import (
 from venire.service.context import ServiceContext
 from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import backlogs
+from venire.store.daemon.stream import StreamCounts
 from venire.store.daemon.traffic import (
     TrafficReport,
     report_traffic,
@@ -56,10 +57,13 @@ class Heartbeat:
         service = self._service
         reports = [queue.take_report() for queue in service.queues.values()]
         had_intake, service.had_intake = service.had_intake, False
+        counts, service.unsaved = service.unsaved, StreamCounts()
         try:
-            await service.store.write(_report, reports, had_intake)
+            await service.store.write(_report, reports, had_intake, counts)
+            counts = StreamCounts()
             self._fleet = fleet = await service.store.read(_read_fleet)
         except StoreUnavailable:
+            service.unsaved.update(counts)
             service.store_is_up = False
             return
         service.store_is_up = True
@@ -120,7 +124,10 @@ class Heartbeat:
             queue.state.rate = queue.pacer.rate()
 
 
-def _report(db: Database, reports: list[TrafficReport], had_intake: bool) -> None:
+def _report(
+    db: Database, reports: list[TrafficReport], had_intake: bool, counts: StreamCounts
+) -> None:
+    counts.save(db)
     report_traffic(db, reports)
     if had_intake:
         set_counter(db, "last_intake", int(db.now))

@@ -30,6 +30,7 @@ Natural = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Amount = Annotated[int, Meta(ge=-_LARGEST, le=_LARGEST)]  # a correction may be negative
 Proportion = Annotated[float, Meta(ge=0, le=1)]
 Hash = Annotated[int, Meta(ge=-(2**62) - 1, le=2**62 + 2**40)]
+Weight = Annotated[float, Meta(ge=0, le=1e30)]
 Flag = Literal[0, 1]
 _PAGE = 2000
 
@@ -169,6 +170,35 @@ class KeyLine(Line, frozen=True, tag="redaction_key"):
     key: Annotated[str, Meta(pattern=rf"\A[0-9a-f]{{{2 * KEY_BYTES}}}\Z")]
 
 
+class StratumLine(Line, frozen=True, tag="stratum"):
+    evaluator: Name
+    eval_ver: str
+    tag: str
+    start: Amount
+    band: Natural
+    model: str
+    n: Natural
+    paced: Natural
+    taken: Natural
+    eligible: Weight
+    thinned: Weight
+    w: Weight
+    first_ts: float
+    last_ts: float
+    counted_at: Time
+
+
+class StreamCountLine(Line, frozen=True, tag="stream_count"):
+    evaluator: Name
+    eval_ver: str
+    start: Amount
+    bucket: Name
+    n: Natural
+    first_ts: float
+    last_ts: float
+    counted_at: Time
+
+
 class EndLine(Line, frozen=True, tag="end"):
     """Closes a file, so that one cut between two lines does not pass for whole."""
 
@@ -184,6 +214,8 @@ AnyLine = (
     | PickLine
     | AttemptLine
     | SpendLine
+    | StratumLine
+    | StreamCountLine
     | KeyLine
 )
 
@@ -193,6 +225,8 @@ ROWS: dict[type[Line], tuple[str, int]] = {
     PickLine: ("picks", 3),
     AttemptLine: ("attempts", 3),
     SpendLine: ("ledger", 3),
+    StratumLine: ("strata", 6),
+    StreamCountLine: ("stream_counts", 4),
 }
 
 

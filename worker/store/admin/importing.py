@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby, islice
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -22,6 +23,8 @@ from venire.store.admin.exporting import (
     PickLine,
     RunLine,
     SpendLine,
+    StratumLine,
+    StreamCountLine,
     VoteLine,
 )
 from venire.store.admin.importing_runs import ImportedRuns
@@ -59,6 +62,8 @@ class Import:
             "label": self._labels,
             "pick": _picks,
             "attempt": _attempts,
+            "stratum": partial(_counts, StratumLine),
+            "stream_count": partial(_counts, StreamCountLine),
             "redaction_key": _redaction_key,
         }
         source = self._without_runs(lines)
@@ -175,6 +180,13 @@ def _picks(db: Database, lines: Sequence[PickLine]) -> int:
     return _rows_added(db, PickLine, f"{_insert(PickLine)} ON CONFLICT DO NOTHING", lines)
 
 
+def _counts(kind: type[L], db: Database, lines: Sequence[L]) -> int:
+    """Of two counts of one hour the greater stands, so a second import adds nothing."""
+    table, key_length = ROWS[kind]
+    upsert = _upsert(kind, kind.__struct_fields__[key_length:])
+    return _rows_added(db, kind, f"{upsert} WHERE excluded.n > {table}.n", lines)
+
+
 def _attempts(db: Database, lines: Sequence[AttemptLine]) -> int:
     """Each version that has been tried raises the bar for the next, wherever it was tried."""
     added = 0
@@ -204,7 +216,11 @@ def _spend(db: Database, lines: Sequence[SpendLine]) -> int:
 
 
 def _by_key(lines: Iterable[L]) -> dict[Row, L]:
-    return {tuple(map(as_key, astuple(line)[: ROWS[type(line)][1]])): line for line in lines}
+    def key(line: L) -> Row:
+        parts = astuple(line)[: ROWS[type(line)][1]]
+        return tuple(as_key(part) if isinstance(part, str) else part for part in parts)
+
+    return {key(line): line for line in lines}
 
 
 def _rows(lines: Iterable[Line]) -> list[Row]:

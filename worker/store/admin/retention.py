@@ -109,6 +109,8 @@ def _drop_old(retention: float, db: Database) -> int:
     db.each(_ORPHANS, list(ids))
     votes = _oldest(db, _OLD_VOTES.format(""), before)
     db.each("DELETE FROM votes WHERE vote_key", votes)
+    for table in ("strata", "stream_counts"):
+        db.defer(f"DELETE FROM {table} WHERE counted_at < ?", [before])
     runs = _oldest(db, _EMPTY_RUNS, before) if len(seqs) < STEP else []
     db.each("DELETE FROM samples WHERE run", runs)
     db.each("DELETE FROM runs WHERE number", runs)

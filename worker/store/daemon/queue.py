@@ -1,6 +1,5 @@
 """Sampled requests that wait to be judged. A claim on one lapses unless it is renewed."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import msgspec
 
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
-from venire.store.db.text import as_key
+from venire.store.db.text import as_json, as_key
 
 
 class QueueEntry(NamedTuple):
@@ -25,6 +24,9 @@ class Arrival(msgspec.Struct, frozen=True, gc=False):
     record: bytes
     entries: Sequence[QueueEntry]
     metadata: int = 0  # a checksum of the record's model, tags, case and time
+    ts: float | None = None
+    model: str | None = None
+    tags: Sequence[str] = ()
 
 
 class Claimed(NamedTuple):
@@ -59,8 +61,11 @@ _FORGET = """
 """
 
 
-def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
-    """Count the new entries by evaluator. A repeat only raises its entry's `inclusion_p`."""
+def enqueue(db: Database, arrivals: Sequence[Arrival]) -> set[tuple[int, str]]:
+    """Returns the new entries: each an arrival's index and an evaluator.
+
+    A repeat only raises its entry's `inclusion_p`.
+    """
     keys = [as_key(arrival.req_id) for arrival in arrivals]
     known = {row[:4]: row[4:] for row in db.find(_WAITING, keys)}
     raised: dict[tuple[str, int], float] = {}
@@ -70,10 +75,12 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
     for seq, key, arrival in zip(numbers, keys, arrivals, strict=True):
         before = len(rows)
         request = key, arrival.content_hash, arrival.metadata
+        ts = db.now if arrival.ts is None else arrival.ts
+        group = ts, as_key(arrival.model or ""), as_json(arrival.tags) if arrival.tags else ""
         for evaluator, _, chance in arrival.entries:
             if (waiting := known.get((*request, evaluator))) is None:
                 known[*request, evaluator] = seq, chance
-                rows.append((evaluator, seq, *request, chance, 0.0))
+                rows.append((evaluator, seq, *request, chance, 0.0, *group))
             elif chance > waiting[1]:
                 known[*request, evaluator] = waiting[0], chance
                 raised[evaluator, waiting[0]] = chance
@@ -83,7 +90,7 @@ def enqueue(db: Database, arrivals: Sequence[Arrival]) -> Counter[str]:
     db.insert("INSERT INTO queue VALUES {values}", rows)
     for entry, chance in raised.items():
         db.defer(_RAISE, [chance, *entry])
-    return Counter(row[0] for row in rows)
+    return {(row[1] - numbers.start, row[0]) for row in rows}
 
 
 def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:

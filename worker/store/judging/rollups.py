@@ -68,10 +68,11 @@ INCLUSION = f"""(CASE WHEN open_run IS NULL THEN inclusion_p ELSE (
 ) END)"""
 
 
-def shaped(where: str, inclusion: str = "inclusion_p") -> str:
+def shaped(where: str, inclusion: str = "inclusion_p", more: str = "") -> str:
     """A query for some outcomes, each in the shape of a rollup."""
     each = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
-    return f"SELECT {each.replace('inclusion_p', inclusion)}, seq, ts FROM outcomes WHERE {where}"
+    each = each.replace("inclusion_p", inclusion)
+    return f"SELECT {each}, seq, ts{more} FROM outcomes WHERE {where}"
 
 
 _AFTER_WATERMARK = "seq > (SELECT seq FROM tallied) AND seq <= (SELECT MAX(seq) FROM outcomes)"
@@ -83,25 +84,43 @@ UNROLLED_ROWS = f"""(
     UNION ALL {shaped(f"open_run > 0 AND {STANDS}", INCLUSION)}
 ) AS outcome_rows"""
 
+# The daemon's outcomes are also summed by band of chances, each four times the next: see `strata`.
+_BAND_LIMITS = [4.0**-power for power in range(10)]
+_BAND = f"""CASE WHEN run = 0 AND inclusion_p < 1 AND seq > (
+    SELECT COALESCE(MAX(value), 0) FROM counters WHERE name = 'before_strata'
+) THEN {" + ".join(f"CASE WHEN inclusion_p < {it!r} THEN 1 ELSE 0 END" for it in _BAND_LIMITS)}
+ELSE 0 END"""
+BANDED_ROWS = f"({shaped(_ROLLED, more=f', {_BAND} AS band')}) AS outcome_rows"
+
+
+def band_of(chance: float) -> int:
+    return sum([chance < limit for limit in _BAND_LIMITS])
+
+
 _KEYS_BY_GRAIN = dict(zip(KEYS, KEYS, strict=True)) | {
-    "start": f"CASE WHEN grain = 'hour' THEN start ELSE {start_of(DAY)} END",
-    "tags": "CASE WHEN grain != 'tags' THEN ''"
+    "start": f"CASE WHEN grain IN ('hour', 'band') THEN start ELSE {start_of(DAY)} END",
+    "tags": "CASE WHEN grain IN ('hour', 'day') THEN ''"
     " WHEN LENGTH(evaluator || eval_ver || metric || model || tags) < 600 THEN tags"
     f" ELSE '{LONG_TAGS}' END",
 }
 _APPLY = f"""
     INSERT INTO tallies (grain, {", ".join([*KEYS, *SUMS])}, first_seq, last_seq)
-    SELECT grain, {", ".join(_KEYS_BY_GRAIN.values())},
+    SELECT CASE WHEN grain = 'band' THEN grain || band ELSE grain END,
+        {", ".join(_KEYS_BY_GRAIN.values())},
         {", ".join(f"{{sign}}SUM({name})" for name in SUMS)}, MIN(first_seq), MAX(last_seq)
     FROM (
         SELECT {", ".join(f"{expression} AS {name}" for name, expression in KEYS.items())},
+            {_BAND} AS band,
             {", ".join(f"SUM({expression}) AS {name}" for name, expression in SUMS.items())},
             MIN(seq) AS first_seq, MAX(seq) AS last_seq
         FROM outcomes WHERE {{where}} AND {_ROLLED}
-        GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS)))}
+        GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS) + 1))}
     ) AS alike
-    CROSS JOIN (SELECT 'hour' AS grain UNION ALL SELECT 'day' UNION ALL SELECT 'tags') AS grains
-    WHERE grain != 'tags' OR tags != ''
+    CROSS JOIN (
+        SELECT 'hour' AS grain UNION ALL SELECT 'day'
+        UNION ALL SELECT 'tags' UNION ALL SELECT 'band'
+    ) AS grains
+    WHERE (grain != 'tags' OR tags != '') AND (grain != 'band' OR band > 0)
     GROUP BY {", ".join(str(index + 1) for index in range(len(KEYS) + 1))}
     ON CONFLICT (grain, {", ".join(KEYS)}) DO UPDATE SET
         {", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in SUMS)},

@@ -94,6 +94,9 @@ def with_other_names(db: Database, scope: Scope) -> Scope:
     if not scope.model:
         return scope
     logged = {count.model for count in count_outcomes(db, replace(scope, model=None, tag=None))}
+    # A model that pacing left out has no outcome.
+    sql = "SELECT DISTINCT model FROM strata WHERE evaluator = ? AND eval_ver = ? AND tag = ''"
+    logged.update(model for (model,) in db.query(sql, [scope.evaluator, scope.eval_ver]))
     return replace(scope, other_names=tuple(it for it in logged if scope.model in names_of(it)))
 
 
@@ -149,12 +152,12 @@ def count_cases(
         return {}
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
     values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
-    narrowed, names = _narrowed(scope)
+    narrower, names = narrowed(scope)
     rows = db.query(
         "SELECT tries, passes, weight, COUNT(*) FROM ("
         f"SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX(1 / {INCLUSION}) AS weight"
         f" FROM outcomes WHERE cluster IS NOT NULL AND {STANDS} AND passed IS NOT NULL"
-        f" AND {where}{narrowed}{' AND case_id IS NOT NULL' * named}"
+        f" AND {where}{narrower}{' AND case_id IS NOT NULL' * named}"
         " GROUP BY cluster, model LIMIT ?) AS cases GROUP BY 1, 2, 3",
         [*values, *names, most],
     )
@@ -211,14 +214,14 @@ def _has_long_tags(db: Database, scope: Scope) -> bool:
 
 
 def conditions_of(scope: Scope) -> tuple[str, list[object]]:
-    narrowed, names = _narrowed(scope)
+    narrower, names = narrowed(scope)
     origin = "outside = 0" if scope.external_metric is None else "outside = 1 AND metric = ?"
     metric = [] if scope.external_metric is None else [scope.external_metric]
-    where = f"evaluator = ? AND eval_ver = ? AND {origin}{narrowed}"
+    where = f"evaluator = ? AND eval_ver = ? AND {origin}{narrower}"
     return where, [scope.evaluator, scope.eval_ver, *metric, *names]
 
 
-def _narrowed(scope: Scope) -> tuple[str, list[object]]:
+def narrowed(scope: Scope) -> tuple[str, list[object]]:
     where, values = "", list[object]()
     if scope.model is not None:
         values += [as_key(scope.model), *scope.other_names]
