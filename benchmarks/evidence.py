@@ -1,6 +1,6 @@
 """Time the commands that read a store of a million outcomes, and what the rollups cost a write.
 
-    python3 run.py python benchmarks/evidence.py [--outcomes N] [--keep FOLDER] [--postgres]
+    python3 run.py python benchmarks/evidence.py [--outcomes N] [--runs N] [--keep DIR] [--postgres]
 
 `build(folder)` and `fill(store, plan)` make that store for other benchmarks.
 """
@@ -30,9 +30,12 @@ from venire.evidence.reports.report import ReportQuery, report_on
 from venire.judges import Ballot
 from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan
-from venire.store import Store
+from venire.store import Database, Store
+from venire.store.db.counters import next_numbers
 from venire.store.evidence.labels import Label, save_labels
+from venire.store.judging.identity import Identity, hash_number
 from venire.store.judging.rollups import DAY
+from venire.store.judging.runs import ReadCounts, Sample, StoredRun, save_run, save_sample
 from venire.store.judging.saving import save_outcomes
 from venire.store.reporting.counts import stored_versions
 
@@ -90,19 +93,42 @@ def _outcome(
     )
 
 
-def fill(store: Store, plan: Plan, count: int = 1_000_000, labels: int = 2000) -> None:
+def fill(
+    store: Store, plan: Plan, count: int = 1_000_000, labels: int = 2000, runs: int = 0
+) -> None:
     """Through the ordinary write path, with `labels` scripted labels spread evenly."""
     rows, every, said = scripted(plan, count), max(count // max(labels, 1), 1) | 1, []
     numbered = enumerate(rows)
-    while batch := list(islice(numbered, 20_000)):
+    while batch := list(islice(numbered, max(count // runs, 1) if runs else 20_000)):
         with store.writing() as db:
-            save_outcomes(db, [outcome for _, (outcome, _) in batch])
+            outcomes = [outcome for _, (outcome, _) in batch]
+            save_outcomes(db, outcomes, _as_a_run(db, plan, outcomes) if runs else ())
         said += [row for n, row in batch if labels and n % every == 0]
     with store.writing() as db:
         save_labels(db, [Label(o.req_id, o.metric, "scripted", passed=truth) for o, truth in said])
 
 
-def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Plan:
+def _as_a_run(db: Database, plan: Plan, outcomes: list[Outcome]) -> list[Identity]:
+    """Records a finished run for these outcomes."""
+    (number,), rate = next_numbers(db, "runs", 1), max(o.inclusion_p for o in outcomes)
+    read = round(len(outcomes) / rate)
+    times = {"started_at": db.now, "ended_at": db.now}
+    save_run(db, StoredRun(number=number, id=f"run-{number}", counts=ReadCounts(read), **times))
+    for it in plan.evaluators:
+        done = sum(o.evaluator == it.id for o in outcomes)
+        judge = {
+            "evaluator": it.id,
+            "eval_ver": it.version,
+            "metric": it.metric,
+            "kind": it.judge.kind,
+        }
+        counts = {"eligible": read, "sampled": done, "done": done, "rate": rate, "covers": rate}
+        save_sample(db, Sample(run=number, complete=True, settled=True, **judge, **counts))
+    hashes = [hash_number(o.req_id) for o in outcomes]
+    return [Identity(it, it, run=number, position=n, draw=0.0) for n, it in enumerate(hashes, 1)]
+
+
+def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False, runs: int = 0) -> Plan:
     """A project in `folder`. A store that is already filled is kept."""
     folder.mkdir(parents=True, exist_ok=True)
     server = {"store": {"external": "allow", "url_env": "STORE_URL"}} if postgres else {}
@@ -112,7 +138,7 @@ def build(folder: Path, count: int = 1_000_000, *, postgres: bool = False) -> Pl
         with store.reading() as db:
             stored = {version.eval_ver for version in stored_versions(db)}
         if not stored:
-            fill(store, plan, count)
+            fill(store, plan, count, runs=runs)
         elif not stored >= {judge.version for judge in plan.evaluators}:
             raise SystemExit("That store holds other judge versions. Start from an empty one.")
     return plan
@@ -168,12 +194,13 @@ def _write_cost(rows: list[Outcome]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outcomes", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=1000, help="0 is the daemon's traffic")
     parser.add_argument("--keep", type=Path, help="build the project here, or reuse it")
     parser.add_argument("--postgres", action="store_true", help="use the database in STORE_URL")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        plan = build(folder, options.outcomes, postgres=options.postgres)
+        plan = build(folder, options.outcomes, postgres=options.postgres, runs=options.runs)
         time_commands(folder)
         time_queries(folder)
         if not options.postgres:

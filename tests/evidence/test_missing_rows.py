@@ -70,3 +70,13 @@ def test_abstentions_fail_a_gate_only_if_they_could_overturn_it(project, floor, 
     undecided = [outcome(None, status="abstained", cause=None, **ours) for _ in range(20)]
     keep(project, verdicts(72, 8, **ours) + undecided)
     assert venire(project, "report", "--fail-under", floor).returncode == status
+
+
+def test_pass_at_k_has_bounds(location, project):
+    ours = configure(project)
+    tries = [(True, True)] * 6 + [(False, False)] * 2 + [(True, None), (None, None)]
+    keep(
+        project, [outcome(it, case=f"c{n}", **ours) for n, case in enumerate(tries) for it in case]
+    )
+    found = venire(project, "report", "--json", "--k", 2).json[JUDGE]["tries"]
+    assert (found["pass_at_k"]["bounds"], found["pass_all_k"]["bounds"]) == ([0.7, 0.8], [0.6, 0.8])

@@ -25,11 +25,12 @@ def import_files(
     mapping: Mapping[str, str],
     metric: str | None,
     annotator: str | None,
+    run: str | None,
     as_json: bool,
 ) -> Imported:
     rows = [row for file in files for row in read_label_rows(file, mapping)]
     with open_store(config, create=True) as store:
-        done = import_labels(store, config.plan, rows, metric, annotator)
+        done = import_labels(store, config.plan, rows, metric, annotator, run)
     if done.blank == len(rows):
         raise SetupError(f"No row has a label in {', '.join(files)}.")
     for refusal in done.refused[:_MOST_SHOWN]:
@@ -47,6 +48,10 @@ def import_files(
     counts = {name: getattr(done, name) for name in ("replaced", "unchanged", "removed", "blank")}
     counts["refused"] = len(done.refused)
     say(f"Labels: {done.added:,} added{''.join(f', {n:,} {k}' for k, n in counts.items() if n)}.")
+    for it in done.runs[-_MOST_SHOWN:]:
+        say(f"{it.labels:,} are for rows of run {it.name or it.id} ({it.source}).")
+    if done.runs and not run:
+        say("If they are meant for another run, score it and import them again with --run RUN.")
     if done.not_judged_yet:
         say(f"{done.not_judged_yet:,} will count once their requests have been judged.")
     for name, revision in done.revisions.items():

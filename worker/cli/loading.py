@@ -13,10 +13,11 @@ from venire.config import Config, Storage, load_config, load_storage
 from venire.config.schema.settings import Evals
 from venire.config.schema.values import Seconds
 from venire.core import SetupError
-from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
+from venire.evidence.reports.evaluators import KnownEvaluator, evaluators_of_run, known_evaluators
 from venire.store import Store
 from venire.store.admin.retention import expire_text
 from venire.store.judging.requests import StoredRequest, stored_requests
+from venire.store.judging.runs import find_run
 
 
 def load_for_judging(path: Path, store: Path | None) -> Config:
@@ -52,7 +53,11 @@ class Opened(NamedTuple):
 
 @contextmanager
 def open_evidence(
-    config: Path, store: Path | None, only: str | None, eval_ver: str | None = None
+    config: Path,
+    store: Path | None,
+    only: str | None,
+    eval_ver: str | None = None,
+    run: str | None = None,
 ) -> Iterator[Opened]:
     """With `--store` the configuration may be absent: each evaluator's latest version is read."""
     loaded = load_config(config, store=store) if config.exists() else None
@@ -62,7 +67,10 @@ def open_evidence(
     with open_store(storage) as opened:
         with opened.reading() as db:
             configured = loaded.plan.evaluators if loaded else ()
-            evaluators = known_evaluators(db, configured, only, eval_ver)
+            if run is None:
+                evaluators = known_evaluators(db, configured, only, eval_ver)
+            else:
+                evaluators = evaluators_of_run(find_run(db, run), configured, only)
         yield Opened(opened, storage.settings.evals, evaluators)
 
 

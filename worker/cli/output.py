@@ -42,8 +42,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "nothing"
+def counted(counts: Mapping[str, int], otherwise: str = "nothing") -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or otherwise
 
 
 def shown_rate(rate: float | None, interval: tuple[float, float] | None) -> str:

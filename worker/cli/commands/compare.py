@@ -19,7 +19,7 @@ from venire.cli.options import (
 
 
 def command(
-    a: Annotated[str, typer.Argument(help="The baseline's answers: a file, a folder or -.")],
+    a: Annotated[str, typer.Argument(help="The baseline's answers: a file, a folder, - or a run.")],
     b: Annotated[str, typer.Argument(help="The candidate's answers.")],
     max_drop: Annotated[
         float | None,
@@ -37,10 +37,10 @@ def command(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge two files of answers, and say whether B passes less often than A."""
+    """Say whether B passes less often than A. Files are judged first, as trials."""
     from dataclasses import replace
 
-    from venire.cli.comparing import read_both, run_comparison
+    from venire.cli.comparing import compare_sides
     from venire.cli.loading import load_for_judging
     from venire.cli.output import print_json, warn
     from venire.cli.printing.comparison import print_comparison
@@ -55,15 +55,20 @@ def command(
         known = ", ".join(each.id for each in plan.evaluators)
         raise typer.BadParameter(f"choose one of {known}.", param_hint="--evaluator")
     options = run_options(concurrency, max_usd, retry_failed)
-    comparer, items = read_both(a, b, parse_map(mapping))
     plan = replace(plan, evaluators=chosen)
-    comparison, summary = run_comparison(plan, options, comparer, items, max_drop)
-    warn_of_trouble(summary)
+    comparison, summaries = compare_sides(
+        plan, options, {"a": a, "b": b}, parse_map(mapping), max_drop
+    )
+    for summary in summaries[-2:]:
+        warn_of_trouble(summary)
+    if comparison is None:
+        warn("Interrupted. The verdicts so far are kept, and the same command goes on.")
+        raise typer.Exit(130)
     (print_json if as_json else print_comparison)(comparison)
-    status = summary.exit_status(max_unscored=max_unscored)
-    if status == 3:
+    if any(summary.exit_status() == 3 for summary in summaries):
         warn("A cap stopped the run. The same command goes on, after 00:00 UTC or with more.")
-    elif fault := comparison.why_unreliable(max_unscored):
+        raise typer.Exit(3)
+    if fault := comparison.why_unreliable(max_unscored):
         warn(fault)
-        status = status or 1
-    raise typer.Exit(status or comparison.exit_status())
+    is_stopped = any(it.stopped for summary in summaries for it in summary.evaluators.values())
+    raise typer.Exit(1 if fault or is_stopped else comparison.exit_status())

@@ -27,6 +27,9 @@ def command(
     annotator: Annotated[
         str | None, typer.Option(metavar="NAME", help="For rows that name no annotator.")
     ] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="The run whose rows the ids name.")
+    ] = None,
     export: Annotated[
         int | None,
         typer.Option(min=1, max=100_000, metavar="N", help="Write a sheet of N rows to label."),
@@ -50,8 +53,12 @@ def command(
         )
     if not export and (segment is not None or str(out) != "-"):
         raise typer.BadParameter("--out and --segment go with --export.")
+    if export and run:
+        raise typer.BadParameter("--run goes with labels to import. For a sheet, name the log.")
     loaded = load_config(config, store=store)
     if export:
         export_sheet(loaded, files or [], parse_map(mapping), metric, export, segment, out, as_json)
-    elif import_files(loaded, files or [], parse_map(mapping), metric, annotator, as_json).refused:
+    elif import_files(
+        loaded, files or [], parse_map(mapping), metric, annotator, run, as_json
+    ).refused:
         raise typer.Exit(1)

@@ -20,6 +20,9 @@ By = StrEnum("By", ["model", "tag", "hour", "day", "week", "month"])
 
 def command(
     evaluator: EvaluatorOption = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="Only this run, by id or name.")
+    ] = None,
     since: Annotated[
         str | None,
         typer.Option(metavar="WHEN", help="Requests from then on: 24h, 7d or 2027-01-31 (UTC)."),
@@ -61,9 +64,14 @@ def command(
     from venire.evidence.reports.report import Breakdown, ReportQuery, build_report, shortfalls
     from venire.store.judging.rollups import EVER
 
+    if run and eval_ver:
+        raise typer.BadParameter("a run has its own versions, so --run takes no --eval-ver.")
     if log and not html:
         raise typer.BadParameter("--log goes with --html.")
-    with open_evidence(config, store, evaluator, eval_ver) as opened, opened.store.reading() as db:
+    with (
+        open_evidence(config, store, evaluator, eval_ver, run) as opened,
+        opened.store.reading() as db,
+    ):
         begin = -EVER if since is None else moment(since, db.now, "--since")
         end = EVER if until is None else moment(until, db.now, "--until")
         if begin >= end:

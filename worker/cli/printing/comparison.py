@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, shown_bounds, shown_rate
+from venire.cli.output import counted, print_table, say, shown_bounds, shown_rate
 from venire.evidence.reports.comparison import Comparison, Difference, Side
 from venire.evidence.stats.estimates import Interval
 
@@ -26,8 +26,12 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def _row(name: str, side: Side) -> list[str]:
-    counts = (f"{count:,}" for count in (side.sampled, side.passed, side.scored - side.passed))
-    causes = side.causes | {"abstained": side.abstained, "missing": side.missing}
+    counts = (f"{count:,}" for count in (side.rows, side.passed, side.scored - side.passed))
+    causes = side.causes | {
+        "abstained": side.abstained,
+        "not reached": side.not_reached,
+        "missing": side.missing,
+    }
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count) or "0"
     return [
         name,
@@ -40,6 +44,8 @@ def _row(name: str, side: Side) -> list[str]:
 
 def _findings(result: Difference, max_drop: float) -> Iterator[str]:
     for name, side in (("A", result.a), ("B", result.b)):
+        if others := counted(side.skipped | {"not sampled": side.not_sampled}, ""):
+            yield f"Left out of {name}: {others}."
         if side.bounds:
             yield f"{name}'s pass rate would be {shown_bounds(side.bounds)}."
     if result.difference is None or result.interval is None:

@@ -1,12 +1,15 @@
 """Prints a report."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from venire.cli.output import print_table, say, shown_bounds, shown_model, shown_rate
 from venire.evidence.reports.coverage import Stream
 from venire.evidence.reports.figures import Figures, Mean, Rate
-from venire.evidence.reports.report import MOST_TAGS, PassAtK, Report
+from venire.evidence.reports.report import MOST_TAGS, Report
+from venire.evidence.reports.runs import RunRows, rows_by_fate, titles
+from venire.evidence.reports.tries import PassAtK
 from venire.evidence.stats.estimates import Interval
+from venire.evidence.validation.wording import LEFT_OUT
 
 
 def print_report(reports: Mapping[str, Report]) -> None:
@@ -46,6 +49,8 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "corrected", f"not yet: {report.why_uncorrected}"
     if report.labels_on_another_scale:
         yield "left out", f"{report.labels_on_another_scale:,} labelled on another scale"
+    if report.labels_in_doubt:
+        yield "left out", f"{report.labels_in_doubt:,} labels {LEFT_OUT['other_run']}"
     if report.pairs:
         names = {"a": "a wins", "b": "b wins"}
         yield from ((names.get(key, key), _rate(share)) for key, share in report.pairs.items())
@@ -65,6 +70,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "not covered", f"{report.not_covered:,} requests that pacing left out; see --by hour"
     if report.stream:
         yield "daemon", _stream(report.stream)
+    yield from _runs(report.runs)
     if report.other_versions:
         others = [f"{name} ({count:,})" for name, count in report.other_versions.items()][-5:]
         yield "left out", f"outcomes of other versions, for --eval-ver: {', '.join(others)}"
@@ -81,6 +87,21 @@ def _stream(it: Stream) -> str:
         "done": it.done,
     }
     return f"read {it.read:,}: {', '.join(f'{n:,} {name}' for name, n in buckets.items() if n)}"
+
+
+def _runs(runs: Sequence[RunRows]) -> Iterator[tuple[str, str]]:
+    if not runs:
+        return
+    fates = rows_by_fate(runs)
+    yield "runs", titles(runs)
+    yield (
+        "their rows",
+        f"{sum(fates.values()):,}: " + ", ".join(f"{n:,} {it}" for it, n in fates.items()),
+    )
+    if unfinished := [run for run in runs if run.state == "unfinished"]:
+        yield "unfinished", titles(unfinished)
+    if cut_off := [run for run in runs if run.cut_off]:
+        yield "cut off", f"{titles(cut_off)}; an unknown number of rows is missing"
 
 
 def _pass_at_k(tries: PassAtK) -> Iterator[tuple[str, str]]:

@@ -139,6 +139,11 @@ def warn_of_trouble(summary: Summary) -> None:
                 " its texts too. Rows with no id or time count in both. If they are the same"
                 " requests, take one run out with `venire runs remove`."
             )
+        if count := result.labelled_with_other_text:
+            warn(
+                f"warning: {name}: {count:,} labelled ids have come back with other text. If those "
+                f"labels are for this input, run: venire label FILE --run {summary.run.id}"
+            )
         if not result.sampled:
             why = "no row was eligible" if not result.eligible else "no row fell in the sample"
             warn(f"{name} judged NOTHING: {why}.")

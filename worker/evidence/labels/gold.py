@@ -9,15 +9,11 @@ from zlib import crc32
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion, LabelValue
+from venire.evidence.labels.binding import counted_copies, group_labels, in_doubt
 from venire.outcome import KEPT, Outcome
 from venire.store.db.database import Database
-from venire.store.evidence.labels import (
-    StoredLabel,
-    gold_revision,
-    known_contents,
-    numbered_outcomes,
-    stored_labels,
-)
+from venire.store.evidence.copies import Copy, outcomes_by_seq
+from venire.store.evidence.labels import StoredLabel, gold_revision, stored_labels
 from venire.store.evidence.picks import Key, Pick, stored_picks
 
 DEMO_TAG = "demo"
@@ -36,6 +32,7 @@ class GoldRow:
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
     revisited: bool  # a later annotator differed from an earlier one
+    is_traffic: bool = True  # else it validates the judge, but corrects no pooled rate
     weight: float = 1.0  # 1 / (inclusion_p * how much likelier than a uniform pick it was)
     uniform: bool = True  # within its segment, it was picked without regard to its verdict
 
@@ -52,6 +49,7 @@ class GoldSet:
     first_labelled_at: float | None
     edited: bool  # some label has been replaced or undone
     annotations: list[list[LabelValue]]  # the annotators' labels of each request, judged or not
+    in_doubt: list[StoredLabel]  # left out, since they may be meant for another run's rows
 
 
 def held_out(row_id: str, purpose: str, share: float = 0.5) -> bool:
@@ -70,7 +68,7 @@ def is_demo(tags: Sequence[str]) -> bool:
 
 
 def one_per_label(rows: Iterable[GoldRow]) -> list[GoldRow]:
-    """One row for each label. Variants of a request share a label, so a hash picks one."""
+    """One row for each label. Requests with one id and text share a label, so a hash picks one."""
     by_label: defaultdict[Key, list[GoldRow]] = defaultdict(list)
     for row in rows:
         by_label[row.outcome.req_id, row.outcome.content_hash].append(row)
@@ -84,25 +82,28 @@ def _representative(variants: list[GoldRow]) -> GoldRow:
     return replace(chosen, weight=sum(row.weight for row in variants))
 
 
-def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet:
-    """Read the gold set, with one index lookup for each label."""
+def gold_set(
+    db: Database, judge: JudgeVersion, settings: Validation, run: int | None = None
+) -> GoldSet:
+    """Read the gold set, with one index lookup for each label. With `run`, only its rows."""
     sources = judge.gold_sources(settings)
     labels = stored_labels(db, judge.metric)
     left_out: Counter[str] = Counter()
-    groups = _group_by_row(db, labels, left_out)
+    groups, copies = group_labels(db, judge, labels, left_out)
+    _drop_unnamed_copies(list(groups.values()))
     req_ids = sorted({req_id for req_id, _ in groups})
-    judged: defaultdict[Key, list[tuple[int, Outcome]]] = defaultdict(list)
-    for seq, o in numbered_outcomes(db, *judge.key, req_ids):
-        if o.source == "venire":
-            judged[o.req_id, o.content_hash].append((seq, o))
-        elif o.metric == judge.metric:  # external outcomes have no content hash
-            judged[o.req_id, ""].append((seq, o))
+    doubted = _take_doubted(db, judge, groups, copies)
+    if doubted:
+        left_out["other_run"] = len({(it.req_id, it.content_hash) for it in doubted})
+    picks = stored_picks(db, judge.metric)
+    counted = counted_copies(copies, picks, run)
+    outcomes = outcomes_by_seq(db, {copy.seq for some in counted.values() for copy in some})
     rows: list[tuple[Key, GoldRow]] = []
     annotations, scale = [], judge.scale
     for key, group in sorted(groups.items()):
-        found = judged.get(key) or judged.get((key[0], ""), [])
-        real = [(seq, o) for seq, o in found if not is_demo(o.tags)]
-        verdicts = [(seq, o) for seq, o in real if o.status in KEPT]
+        found = [(copy, outcomes[copy.seq]) for copy in counted.get(key, ())]
+        real = [(copy, o) for copy, o in found if not is_demo(o.tags)]
+        verdicts = [(copy, o) for copy, o in real if o.status in KEPT]
         usable = [label for label in group if label.fits(scale)]
         rescaled = len(usable) < len(group)
         group = _from_gold_sources(usable, sources)
@@ -118,7 +119,6 @@ def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet
             left_out["no_verdict" if found else "not_judged"] += 1
         else:
             rows += [(key, _row(judge, group, values, *verdict)) for verdict in verdicts]
-    picks = stored_picks(db, judge.metric)
     newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
     _set_weights([(row, picks.get(key)) for key, row in newest_first])
     revision = gold_revision(db, judge.metric)
@@ -131,22 +131,30 @@ def gold_set(db: Database, judge: JudgeVersion, settings: Validation) -> GoldSet
         first_labelled_at=min((label.labelled_at for label in labels), default=None),
         edited=revision > len(labels),
         annotations=annotations,
+        in_doubt=doubted,
     )
 
 
-def _group_by_row(
-    db: Database, labels: Sequence[StoredLabel], left_out: Counter[str]
-) -> dict[Key, list[StoredLabel]]:
-    contents = known_contents(db, list({it.req_id for it in labels if not it.content_hash}))
-    if unclear := sum(len(hashes) > 1 for hashes in contents.values()):
-        left_out["ambiguous"] = unclear
-    groups: defaultdict[Key, list[StoredLabel]] = defaultdict(list)
-    for label in labels:
-        hashes = [label.content_hash] if label.content_hash else contents.get(label.req_id, [""])
-        if len(hashes) == 1:
-            groups[label.req_id, min(hashes)].append(label)
-    _drop_unnamed_copies(list(groups.values()))
-    return groups
+def _take_doubted(
+    db: Database,
+    judge: JudgeVersion,
+    groups: dict[Key, list[StoredLabel]],
+    copies: dict[Key, list[Copy]],
+) -> list[StoredLabel]:
+    """Takes them out of `groups`."""
+    said = {
+        key: judge.passes(value)
+        for key, group in groups.items()
+        for label in group
+        if label.by_id and (value := _label_value(judge, label)) is not None
+    }
+    doubted = []
+    for key in in_doubt(db, judge, said, copies):
+        group = groups.pop(key)
+        doubted += [label for label in group if label.by_id]
+        if certain := [label for label in group if not label.by_id]:
+            groups[key] = certain
+    return doubted
 
 
 def _drop_unnamed_copies(groups: list[list[StoredLabel]]) -> None:
@@ -171,7 +179,7 @@ def _row(
     judge: JudgeVersion,
     labels: list[StoredLabel],
     values: list[LabelValue],
-    seq: int,
+    copy: Copy,
     outcome: Outcome,
 ) -> GoldRow:
     if any(isinstance(it, bool) for it in values):
@@ -179,12 +187,13 @@ def _row(
     label = _consensus(values, outcome.req_id)
     return GoldRow(
         outcome,
-        seq,
+        copy.seq,
         label,
         judge.passes(label),
         max(it.revision for it in labels),
         min(it.first_revision for it in labels),
         len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1,
+        bool(copy.is_traffic),
     )
 
 

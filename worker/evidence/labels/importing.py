@@ -10,9 +10,11 @@ from typing import Any
 
 import msgspec
 
+from venire.config.schema.settings import Validation
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
-from venire.evidence.labels.gold import is_demo
+from venire.evidence.labels.binding import are_many
+from venire.evidence.labels.gold import gold_set, is_demo
 from venire.export import unescaped
 from venire.judges import Record
 from venire.judges.checks.text import label_level, label_passes
@@ -21,15 +23,16 @@ from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
 from venire.sources.values import ABSENT, as_name, as_tags, folded, listing, lookup
 from venire.store import Store
+from venire.store.db.text import as_key
+from venire.store.evidence.copies import Copy, candidates, copies_named
 from venire.store.evidence.labels import (
-    AMBIGUOUS,
     Label,
     Source,
     gold_revision,
-    known_contents,
     save_labels,
 )
 from venire.store.evidence.picks import stored_picks
+from venire.store.judging.runs import StoredRun, find_run, runs_where
 
 OWN_COLUMNS = ("label", "annotator", "metric", "content_hash")
 _HUMAN_SOURCES = ("", "human", "outcomes", "feedback")
@@ -37,6 +40,11 @@ _MODEL_SOURCES = ("model", "judge", "llm", "venire", "sidecar")
 UNDO = "undo"
 _HASH = re.compile(r"[0-9a-f]{32}")
 _CHUNK = 2000
+_WHICH = "say which with --run RUN, or with `content_hash`"
+_AMBIGUOUS = f"this id has been seen with different contents; {_WHICH}"
+_ONLY_UNCHANGED = (
+    f"many of these ids have several contents, and the rest are no fair sample; {_WHICH}"
+)
 
 
 @dataclass(slots=True)
@@ -127,6 +135,15 @@ def _read_contents(
             row.content_hash = row.own_content
 
 
+class BoundRun(msgspec.Struct):
+    """A run whose rows some labels were bound to."""
+
+    id: str
+    name: str | None
+    source: str
+    labels: int
+
+
 class Imported(msgspec.Struct):
     """The counts of an import, and the rows that it refused."""
 
@@ -137,6 +154,7 @@ class Imported(msgspec.Struct):
     blank: int = 0
     not_judged_yet: int = 0  # of those saved; they count once their request is judged
     replaced_unnamed: int = 0  # of those replaced: they had no annotator
+    runs: list[BoundRun] = []
     refused: list[Unreadable] = []
     revisions: dict[str, int] = {}  # of each metric's gold set
 
@@ -147,6 +165,7 @@ def import_labels(
     rows: Sequence[LabelRow | Unreadable],
     metric: str | None = None,
     annotator: str | None = None,
+    run_name: str | None = None,
 ) -> Imported:
     """Save the valid rows. `metric` and `annotator` are defaults for rows that have none."""
     result = Imported(refused=[row for row in rows if isinstance(row, Unreadable)])
@@ -160,7 +179,9 @@ def import_labels(
                 exported_ids[content_hash].append(req_id)
         ids = {spelling for row in filled for spelling in (row.req_id, unescaped(row.req_id))}
         ids.update(req_id for row in filled for req_id in exported_ids.get(row.content_hash, ()))
-        contents = known_contents(db, list(ids))
+        run = None if run_name is None else find_run(db, run_name)
+        by_key = copies_named(db, map(as_key, ids), run.number if run else None)
+        named = {name: by_key[as_key(name)] for name in ids if as_key(name) in by_key}
     judges = {
         name for it in plan.evaluators for name in (it.id, *(s.model for s in it.judge.seats))
     }
@@ -170,13 +191,16 @@ def import_labels(
         if row.annotator in judges:
             found: Label | str = "its annotator is a judge, and only people's labels are gold"
         else:
-            found = _label(row, by_metric[row.metric], contents, exported_ids)
+            found = _label(row, by_metric[row.metric], named, exported_ids, run)
         if isinstance(found, str):
             result.refused.append(Unreadable(row.place, found))
         else:
             key = found.metric, found.req_id, found.content_hash, found.annotator, found.source
             labels[key].append((row.place, found))
-    _save(store, list(_without_conflicts(labels.values(), result)), contents, result)
+    usable = _if_fair(list(_without_conflicts(labels.values(), result)), named, result)
+    judged_by = {it.metric: it for it in by_metric.values() if isinstance(it, JudgeVersion)}
+    misplaced = _misplaced(store, judged_by.values(), [label for _, label in usable])
+    _save(store, [*usable, *(("", label) for label in misplaced)], named, result)
     return result
 
 
@@ -232,8 +256,9 @@ def _label_fields(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
 def _label(
     row: LabelRow,
     judge: JudgeVersion | str,
-    contents: dict[str, set[str]],
+    named: Mapping[str, list[Copy]],
     exported_ids: dict[str, list[str]],
+    run: StoredRun | None,
 ) -> Label | str:
     if isinstance(judge, str):
         return judge
@@ -243,15 +268,22 @@ def _label(
         return f"{row.label[:40]!r} is not a label of {judge.metric}; write {judge.choices}"
     if row.content_hash and not _HASH.fullmatch(row.content_hash):
         return "its `content_hash` is damaged; restore it from the exported sheet, or empty it"
-    req_id = row.req_id if row.req_id in contents else unescaped(row.req_id)
+    req_id = row.req_id if row.req_id in named else unescaped(row.req_id)
     # A spreadsheet turns the id 007 into 7. The hash beside it tells which row it was.
     exported = exported_ids.get(row.content_hash, [])
-    known = contents.get(req_id, set())
+    known = {copy.content_hash for copy in named.get(req_id, ())}
     if len(exported) == 1 and row.content_hash not in known and not row.own_content:
         req_id = exported[0]
     if not req_id:
         return "it has no `id`; add the request's, or point to it with --map id=COLUMN"
     content_hash = row.content_hash or (row.own_content if row.own_content in known else "")
+    if run:
+        found = candidates(_with_text(named.get(req_id, ()), content_hash))
+        if len(found) > 1 and not content_hash:
+            return f"run {run.id} has this id with several contents; add `content_hash`"
+        if not found:
+            return f"run {run.id} has no outcome with this id{' and text' * bool(content_hash)}"
+        content_hash = found[0].content_hash
     source: Source = "feedback" if row.feedback else "outcomes"
     return Label(req_id, judge.metric, row.annotator, source, content_hash, **fields)
 
@@ -267,9 +299,55 @@ def _without_conflicts(
         result.refused += [Unreadable(place, why) for place, _ in group]
 
 
+def _with_text(copies: Iterable[Copy], content_hash: str) -> list[Copy]:
+    return [copy for copy in copies if content_hash in ("", copy.content_hash)]
+
+
+def _if_fair(
+    labels: list[tuple[str, Label]], named: Mapping[str, list[Copy]], result: Imported
+) -> list[tuple[str, Label]]:
+    """Wrong answers vary most, so saving only the ids with one text would flatter the traffic."""
+    unclear = {
+        place: len(candidates(named[label.req_id])) > 1
+        for place, label in labels
+        if not label.content_hash and label.req_id in named
+    }
+    if not are_many(sum(unclear.values()), len(unclear)):
+        return labels
+    result.refused += [
+        Unreadable(place, _AMBIGUOUS if is_unclear else _ONLY_UNCHANGED)
+        for place, is_unclear in unclear.items()
+    ]
+    return [(place, label) for place, label in labels if place not in unclear]
+
+
+def _misplaced(store: Store, judges: Iterable[JudgeVersion], labels: list[Label]) -> list[Label]:
+    """Undoes the doubted labels that an earlier import of this same sheet bound to other rows."""
+    undone = []
+    for judge in judges:
+        sure: dict[tuple[str, str, str], Label] = {
+            (it.req_id, it.annotator, it.source): it
+            for it in labels
+            if it.metric == judge.metric and it.content_hash
+        }
+        with store.reading() as db:
+            doubted = gold_set(db, judge, Validation()).in_doubt if sure else []
+        again = [
+            (it, new) for it in doubted if (new := sure.get((it.req_id, it.annotator, it.source)))
+        ]
+        if all(old.said == new.said[:4] for old, new in again):
+            undone += [
+                Label(old.req_id, judge.metric, old.annotator, new.source, old.content_hash)
+                for old, new in again
+                if old.content_hash != new.content_hash
+            ]
+    return undone
+
+
 def _save(
-    store: Store, labels: list[tuple[str, Label]], contents: dict[str, set[str]], result: Imported
+    store: Store, labels: list[tuple[str, Label]], named: Mapping[str, list[Copy]], result: Imported
 ) -> None:
+    bound: Counter[int] = Counter()
     for start in range(0, len(labels), _CHUNK):
         chunk = labels[start : start + _CHUNK]
         with store.writing() as db:
@@ -278,10 +356,14 @@ def _save(
                 result.revisions[metric] = gold_revision(db, metric)
         for (place, label), how in zip(chunk, saved, strict=True):
             if how == "ambiguous":
-                result.refused.append(Unreadable(place, AMBIGUOUS))
+                result.refused.append(Unreadable(place, _AMBIGUOUS))
                 continue
             setattr(result, how, getattr(result, how) + 1)
-            known = contents.get(label.req_id, ())
-            judged = label.content_hash in known if label.content_hash else bool(known)
-            result.not_judged_yet += not judged and how != "removed"
+            if how != "removed":
+                found = candidates(_with_text(named.get(label.req_id, ()), label.content_hash))
+                bound.update(copy.run for copy in found[:1])
+                result.not_judged_yet += not found
             result.replaced_unnamed += how == "replaced" and not label.annotator
+    with store.reading() as db:
+        runs = [run for number in sorted(bound) for run in runs_where(db, "number = ?", number)]
+    result.runs = [BoundRun(run.id, run.name, run.source, bound[run.number]) for run in runs]

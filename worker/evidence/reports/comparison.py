@@ -1,16 +1,12 @@
-"""Compares two files: pairs their rows, and tests whether B passes less often than A."""
+"""Compares two runs: pairs their rows, and tests whether B passes less often than A."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from hashlib import blake2b
-from typing import Literal
-from unicodedata import normalize
+from collections.abc import Mapping, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
-from venire.evidence.stats.bootstrap import MIN_CASES
+from venire.evidence.reports.pairing import PairedOn, RowKeys, choose_pairing
+from venire.evidence.reports.runs import RunRows
 from venire.evidence.stats.differences import (
     Conclusion,
     PairedCounts,
@@ -22,69 +18,21 @@ from venire.evidence.stats.differences import (
 )
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import bounds, design_effect, wilson
-from venire.judges import Record
-from venire.outcome import Basis, Outcome
-from venire.sources import CutOff, Item, Unreadable
+from venire.outcome import KEPT, Basis
+from venire.store.db.database import Database
+from venire.store.judging.runs import StoredRun
+from venire.store.reporting.covered_runs import ComparedRow, compared_rows
 
-PairedOn = Literal["case", "id", "prompt"]
-
-LEAST_SHARED = 0.5  # of the smaller file's keys
 REGRESSIONS_SHOWN = 20
 
 
-def choose_pairing(a: Iterable[Record], b: Iterable[Record]) -> PairedOn | None:
-    """`case` if the files share theirs, else whichever of id and prompt matches more.
-
-    An id made from a row's content matches only the answers that have not changed.
-    """
-    (keys_a, rows_a), (keys_b, rows_b) = _keys(a), _keys(b)
-    shared: dict[PairedOn, int] = {}
-    for on in keys_a:
-        common = len(keys_a[on] & keys_b[on])
-        least = LEAST_SHARED * min(len(keys_a[on]), len(keys_b[on]))
-        if on == "prompt":  # one fixed instruction in every row does not make them one case
-            least = max(least, min(MIN_CASES, len(rows_a), len(rows_b)))
-        if common and common >= least:
-            shared[on] = common
-    if "id" in shared and "prompt" in shared:  # ids that are row numbers match in any order
-        shared["id"] = len(rows_a & rows_b)
-    return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
-
-
-def aligned(record: Record, on: PairedOn | None) -> Record:
-    """The record with `case` set so that pairing and sampling use the same key."""
-    if on == "id":
-        return replace(record, case=None)
-    if on == "prompt":
-        return replace(record, case=_prompt_key(record) or record.case)
-    return record
-
-
-def _keys(records: Iterable[Record]) -> tuple[dict[PairedOn, set[str | None]], set[object]]:
-    """The keys of each kind, and each id with its prompt."""
-    keys: dict[PairedOn, set[str | None]] = {"case": set(), "id": set(), "prompt": set()}
-    rows: set[object] = set()
-    for record in records:
-        prompt = _prompt_key(record)
-        rows.add((record.id, prompt))
-        keys["case"].add(record.case)
-        keys["id"].add(record.id)
-        keys["prompt"].add(prompt)
-    return {on: found - {None} for on, found in keys.items()}, rows
-
-
-def _prompt_key(record: Record) -> str | None:
-    """A hash of the user's turns only: the system prompt may be what changed between files."""
-    texts = (normalize("NFKC", turn.text) for turn in record.turns if turn.role == "user")
-    prompt = "\0".join(" ".join(text.split()) for text in texts)
-    digest = blake2b(prompt.encode(errors="surrogatepass"), digest_size=12).hexdigest()
-    return f"prompt:{digest}" if prompt else None
-
-
 class Side(msgspec.Struct, frozen=True):
-    """One evaluator's counts and pass rate on one file."""
+    """One evaluator's counts and pass rate on one side."""
 
-    sampled: int  # and reached before any stop
+    skipped: dict[str, int]
+    not_sampled: int
+    not_reached: int
+    sampled: int  # and reached
     scored: int
     passed: int
     abstained: int
@@ -98,10 +46,14 @@ class Side(msgspec.Struct, frozen=True):
     bounds: Interval | None  # if every row without a verdict failed, or passed
 
     @property
+    def rows(self) -> int:
+        """All that should have a verdict."""
+        return self.sampled + self.not_reached + self.missing
+
+    @property
     def limits(self) -> Interval:
         """`bounds`, however few rows lack a verdict."""
-        rows = self.sampled + self.missing
-        return self.passed / rows, (self.passed + rows - self.scored) / rows
+        return self.passed / self.rows, (self.passed + self.rows - self.scored) / self.rows
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
@@ -146,9 +98,10 @@ class Comparison(msgspec.Struct, frozen=True):
             unreadable = self.unreadable[name] / (read + self.unreadable[name])
             # An unreadable row of B is likely to be one of its missing cases too.
             lost = max(
-                max(unreadable, side.missing / rows) + (side.failed + side.refused) / rows
+                max(unreadable, side.missing / rows)
+                + (side.failed + side.refused + side.not_reached) / rows
                 for side in sides
-                if (rows := side.sampled + side.missing)
+                if (rows := side.rows)
             )
             if lost > max_unscored:
                 return (
@@ -166,27 +119,35 @@ class Comparison(msgspec.Struct, frozen=True):
         return 5 if found != {"not_worse"} and self.max_drop is not None else 0
 
 
-@dataclass(slots=True)
 class _Results:
-    """One evaluator's outcomes on one file."""
+    """One evaluator's outcomes on one side."""
 
-    statuses: Counter[str] = field(default_factory=Counter)
-    causes: Counter[str] = field(default_factory=Counter)
-    cases: defaultdict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
-    failing: dict[str, str] = field(default_factory=dict)  # a row's id for each case
-    answers: Counter[tuple[str, str]] = field(default_factory=Counter)  # (case, content hash)
-    reported: bool = False
+    def __init__(self, db: Database, run: StoredRun, evaluator: str, on: PairedOn | None) -> None:
+        self.fates = RunRows.of(run, evaluator)
+        self.covers = run.samples[evaluator].covers
+        self.statuses: Counter[str] = Counter()
+        self.causes: Counter[str] = Counter()
+        self.cases: defaultdict[str, list[bool]] = defaultdict(list)
+        self.failing: dict[str, str] = {}  # a row's id for each case
+        self.answers: Counter[tuple[str, str]] = Counter()  # by case and content hash
+        self.draws: dict[str, float] = {}
+        self.reported = False
+        for row in compared_rows(db, run.samples[evaluator]):
+            # Verdicts past a break are earlier ones, on answers that have not changed.
+            if row.draw < self.covers or row.status not in KEPT:
+                self._add(_keys(row).on(on), row)
 
-    def add(self, case: str, outcome: Outcome) -> None:
-        self.statuses[outcome.status] += 1
-        self.answers[case, outcome.content_hash] += 1
-        if outcome.passed is not None:
-            self.cases[case].append(outcome.passed)
-            self.reported |= outcome.basis == "reported"
-            if not outcome.passed:
-                self.failing.setdefault(case, outcome.req_id)
-        elif outcome.status != "abstained":
-            self.causes[outcome.cause or outcome.status] += 1
+    def _add(self, case: str, row: ComparedRow) -> None:
+        self.statuses[row.status] += 1
+        self.answers[case, row.content_hash] += 1
+        self.draws[case] = row.draw
+        if row.passed is not None:
+            self.cases[case].append(bool(row.passed))
+            self.reported |= row.basis == "reported"
+            if not row.passed:
+                self.failing.setdefault(case, row.req_id)
+        elif row.status != "abstained":
+            self.causes[row.cause or row.status] += 1
 
     def effective(self) -> tuple[float, float]:
         """Passes and verdicts, scaled down by the design effect of repeated tries."""
@@ -195,10 +156,25 @@ class _Results:
         tries = self.cases.values()
         return sum(map(sum, tries)) / effect, sum(map(len, tries)) / effect
 
+    def lacks(self, other: "_Results") -> int:
+        """The other's rows whose cases are not here, though they would have been in the sample."""
+        drawn_alike = all(other.draws.get(case, draw) == draw for case, draw in self.draws.items())
+        edge = self.covers if drawn_alike or self.covers >= 1 else 0
+        return sum(
+            count
+            for (case, _), count in other.answers.items()
+            if case not in self.draws and other.draws[case] < edge
+        )
+
     def side(self, unpaired: int, missing: int = 0) -> Side:
         passes, n = self.effective()
-        passed, rows = sum(map(sum, self.cases.values())), self.statuses.total() + missing
+        passed = sum(map(sum, self.cases.values()))
+        sampled = self.fates.outcomes + self.fates.not_reached
+        rows = sampled + missing
         return Side(
+            skipped=self.fates.skipped,
+            not_sampled=self.fates.not_sampled,
+            not_reached=sampled - self.statuses.total(),
             sampled=self.statuses.total(),
             scored=self.statuses["scored"],
             passed=passed,
@@ -214,87 +190,86 @@ class _Results:
         )
 
 
-class Comparer:
-    """Collects both files' outcomes from one run, so that a cap stops both at the same case."""
+def stored_pairing(
+    db: Database, runs: Sequence[StoredRun], names: Sequence[str]
+) -> PairedOn | None:
+    """For two runs that were not sampled for each other."""
+    a, b = (
+        [_keys(row) for name in names for row in compared_rows(db, run.samples[name])]
+        for run in runs
+    )
+    return choose_pairing(a, b)
 
-    def __init__(self, paired_on: PairedOn | None) -> None:
-        self._paired_on = paired_on
-        self._cases: dict[str, dict[tuple[str, str], dict[object, str]]] = {"a": {}, "b": {}}
-        self._read = {"a": 0, "b": 0}
-        self._unreadable = {"a": 0, "b": 0}
-        self._cut_off = {"a": 0, "b": 0}
-        self._results: defaultdict[tuple[str, str], _Results] = defaultdict(_Results)
 
-    def items(self, a: Iterable[Item], b: Iterable[Item]) -> Iterator[Item]:
-        for side, items in (("a", a), ("b", b)):
-            for item in items:
-                (self._unreadable if isinstance(item, Unreadable) else self._read)[side] += 1
-                self._cut_off[side] += isinstance(item, CutOff)
-                if isinstance(item, Record):
-                    item = aligned(item, self._paired_on)
-                    variants = self._cases[side].setdefault((item.id, item.content_hash()), {})
-                    variants[item.model, item.tags] = item.case or item.id
-                yield item
+def compare_runs(
+    db: Database,
+    sides: Mapping[str, StoredRun],
+    names: Sequence[str],
+    paired_on: PairedOn | None,
+    *,
+    is_aligned: bool,
+    max_drop: float | None,
+    spent_usd: float,
+) -> Comparison:
+    """`sides` are "a" and "b". If `is_aligned`, their `case` already holds what they pair on."""
+    found = {}
+    cut_off = {side: run.counts.cut_off for side, run in sides.items()}
+    for name in names:
+        a, b = (_Results(db, sides[it], name, None if is_aligned else paired_on) for it in "ab")
+        version = sides["a"].samples[name].eval_ver
+        found[name] = _difference(a, b, version, bool(paired_on), max_drop or 0)
+        for side, results in (("a", a), ("b", b)):
+            cut_off[side] = max(cut_off[side], int(results.fates.cut_off))
+    return Comparison(
+        paired_on=paired_on,
+        max_drop=max_drop,
+        read={side: run.counts.read for side, run in sides.items()},
+        unreadable={side: run.counts.unreadable for side, run in sides.items()},
+        cut_off=cut_off,
+        spent_usd=spent_usd,
+        evaluators=found,
+    )
 
-    def take(self, outcomes: Iterable[Outcome]) -> None:
-        """A row that is in both files is judged once, and counts for both."""
-        counted: set[object] = set()
-        for outcome in outcomes:
-            for side, cases in self._cases.items():
-                key = outcome.req_id, outcome.content_hash
-                variant = outcome.model, outcome.tags
-                if (
-                    variant in cases.get(key, ())
-                    and (row := (outcome.evaluator, side, key, variant)) not in counted
-                ):
-                    counted.add(row)
-                    self._results[outcome.evaluator, side].add(cases[key][variant], outcome)
 
-    def comparison(
-        self, versions: Mapping[str, str], max_drop: float | None, spent_usd: float
-    ) -> Comparison:
-        found = {name: self._compare(name, ver, max_drop or 0) for name, ver in versions.items()}
-        return Comparison(
-            self._paired_on, max_drop, self._read, self._unreadable, self._cut_off, spent_usd, found
-        )
+def _keys(row: ComparedRow) -> RowKeys:
+    return RowKeys(row.case_id, row.req_id, str(row.prompt_hash))
 
-    def _compare(self, name: str, version: str, max_drop: float) -> Difference:
-        a, b, paired = self._results[name, "a"], self._results[name, "b"], bool(self._paired_on)
-        shared = [case for case in b.cases if case in a.cases] if paired else []
-        tries_a, tries_b = ([side.cases[case] for case in shared] for side in (a, b))
-        changes = [_rate(new) - _rate(old) for old, new in zip(tries_a, tries_b, strict=True)]
-        worse = [
-            b.failing[case] for case, change in zip(shared, changes, strict=True) if change < 0
-        ]
-        if paired:
-            estimate, p_value = _paired(tries_a, tries_b)
-        else:
-            estimate, p_value = independent_difference(*a.effective(), *b.effective()), None
-        # Sampling cannot make the same answers differ, so there is nothing to estimate.
-        if identical := bool(shared) and a.answers == b.answers and not any(changes):
-            estimate = Estimate(0.0, 0.0, 0.0)
-        in_b = {case for case, _ in b.answers}
-        missing = sum(n for (case, _), n in a.answers.items() if paired and case not in in_b)
-        side_a = a.side(a.statuses["scored"] - sum(map(len, tries_a)) if paired else 0)
-        side_b = b.side(b.statuses["scored"] - sum(map(len, tries_b)) if paired else 0, missing)
-        known = estimate if isinstance(estimate, Estimate) else None
-        return Difference(
-            eval_ver=version,
-            basis="reported" if a.reported or b.reported or not known else "measured",
-            a=side_a,
-            b=side_b,
-            pairs=len(shared) if paired else None,
-            difference=round(known.value, 10) if known else None,
-            interval=(known.low, known.high) if known else None,
-            bounds=_difference_bounds(side_a, side_b) if known and not identical else None,
-            identical=identical,
-            p_value=p_value,
-            better=sum(change > 0 for change in changes) if paired else None,
-            worse=len(worse) if paired else None,
-            regressions=worse[:REGRESSIONS_SHOWN],
-            conclusion="not_worse" if identical else conclude(estimate, max_drop),
-            why_not=None if known else str(estimate),
-        )
+
+def _difference(
+    a: _Results, b: _Results, version: str, paired: bool, max_drop: float
+) -> Difference:
+    shared = [case for case in b.cases if case in a.cases] if paired else []
+    tries_a, tries_b = ([side.cases[case] for case in shared] for side in (a, b))
+    changes = [_rate(new) - _rate(old) for old, new in zip(tries_a, tries_b, strict=True)]
+    worse = [b.failing[case] for case, change in zip(shared, changes, strict=True) if change < 0]
+    if paired:
+        estimate, p_value = _paired(tries_a, tries_b)
+        side_a = a.side(a.statuses["scored"] - sum(map(len, tries_a)))
+        side_b = b.side(b.statuses["scored"] - sum(map(len, tries_b)), b.lacks(a))
+    else:
+        estimate, p_value = independent_difference(*a.effective(), *b.effective()), None
+        side_a, side_b = a.side(0), b.side(0)
+    # Sampling cannot make the same answers differ, so there is nothing to estimate.
+    if identical := bool(shared) and a.answers == b.answers and not any(changes):
+        estimate = Estimate(0.0, 0.0, 0.0)
+    known = estimate if isinstance(estimate, Estimate) else None
+    return Difference(
+        eval_ver=version,
+        basis="reported" if a.reported or b.reported or not known else "measured",
+        a=side_a,
+        b=side_b,
+        pairs=len(shared) if paired else None,
+        difference=round(known.value, 10) if known else None,
+        interval=(known.low, known.high) if known else None,
+        bounds=_difference_bounds(side_a, side_b) if known and not identical else None,
+        identical=identical,
+        p_value=p_value,
+        better=sum(change > 0 for change in changes) if paired else None,
+        worse=len(worse) if paired else None,
+        regressions=worse[:REGRESSIONS_SHOWN],
+        conclusion="not_worse" if identical else conclude(estimate, max_drop),
+        why_not=None if known else str(estimate),
+    )
 
 
 def _difference_bounds(a: Side, b: Side) -> Interval | None:

@@ -8,6 +8,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.reports.figures import grouped
 from venire.plan import Evaluator
 from venire.store.db.database import Database
+from venire.store.judging.runs import Sample, StoredRun
 from venire.store.reporting.counts import Scope, StoredVersion, stored_versions
 
 
@@ -21,11 +22,12 @@ class KnownEvaluator:
     expected: bool = False  # it is configured to sample, so it should have outcomes
     is_check: bool = False  # a configured code check
     other_versions: dict[str, int] = field(default_factory=dict)  # their outcome counts
+    sample: Sample | None = None  # to show one run, not the pooled traffic
 
     @property
     def scope(self) -> Scope:
         judge = self.judge_version
-        return Scope(*judge.key, judge.metric if self.external else None)
+        return Scope(*judge.key, judge.metric if self.external else None, sample=self.sample)
 
     @property
     def can_be_labelled(self) -> bool:
@@ -70,6 +72,25 @@ def known_evaluators(
         known = ", ".join(each.name for each in found[:20]) or "none"
         raise SetupError(f"No evaluator has the id `{only}`. There are: {known}.")
     return chosen
+
+
+def evaluators_of_run(
+    run: StoredRun, configured: Sequence[Evaluator], only: str | None = None
+) -> list[KnownEvaluator]:
+    """Each at the version that judged the run."""
+    current = {(it.id, it.version): it for it in configured}
+    found = []
+    for name, sample in run.samples.items():
+        if only in (None, name):
+            it = current.get((name, sample.eval_ver))
+            judge = (
+                JudgeVersion.of(it) if it else JudgeVersion(name, sample.eval_ver, sample.metric)
+            )
+            is_check = bool(it and not it.judge.seats)
+            found.append(KnownEvaluator(name, judge, False, sample.rate > 0, is_check, {}, sample))
+    if only and not found:
+        raise SetupError(f"Run {run.id} has no `{only}`. It has: {', '.join(run.samples)}.")
+    return found
 
 
 def _others(versions: Sequence[StoredVersion], but: str) -> dict[str, int]:

@@ -98,8 +98,8 @@ def figures_with(
     if not gaps:
         return figures_of(counts, inflation, gold)
     coverage = Coverage.of(gaps)
-    it = figures_of(counts, inflation, gold, [coverage.as_count()])
-    known = sum(count.w for count in counts if count.status == "scored")
+    it = figures_of([*counts, coverage.as_count()], inflation, gold)
+    known = sum(count.w for count in counts if count.n and count.status == "scored")
 
     def widened(rate: R) -> R:
         value = rate.value if isinstance(rate, Mean) else rate.rate
@@ -117,6 +117,9 @@ def figures_with(
 
 def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> float:
     """The design effect: the factor by which rows that share a case inflate the variance."""
+    if scope.sample:
+        cases = count_cases(db, scope)
+        return design_effect(cases) if cases else 1.0
     cases = count_cases(db, scope, CASES_READ)
     if not cases:
         return 1.0
@@ -127,23 +130,20 @@ def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> flo
 
 
 def figures_of(
-    counts: Sequence[Count],
-    inflation: float = 1.0,
-    gold: Sequence[GoldRow] = (),
-    unseen: Sequence[Count] = (),
+    sampled: Sequence[Count], inflation: float = 1.0, gold: Sequence[GoldRow] = ()
 ) -> Figures:
     """`gold` holds the labelled rows among these outcomes.
 
-    A rate lets the outcomes stand for rows that were never reached; its bounds must not. So
-    `unseen` moves weight for the bounds alone: away from outcomes, and to a status of its own.
+    A rate lets the outcomes stand for rows that were never reached; its bounds must not. So a
+    count with an `n` of 0 adds or takes weight for the bounds and `unscored` alone.
     """
+    counts = [count for count in sampled if count.n]
     statuses: Counter[str] = Counter()
     causes: Counter[str] = Counter()
     for count in counts:
         statuses[count.status] += count.n
         if count.status not in KEPT:
             causes[count.cause or count.status] += count.n
-    sampled = [*counts, *unseen]
     total = sum(count.w for count in sampled) or 1
     lost = sum(count.w for count in sampled if count.status not in KEPT) / total
     undecided = sum(count.w for count in sampled if count.status != "scored") / total

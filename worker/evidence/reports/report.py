@@ -14,28 +14,29 @@ from venire.evidence.reports.coverage import Coverage, Stream, stream_in
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import (
     Figures,
-    Rate,
-    as_rate,
     design_effect_in,
     figures_with,
     grouped,
 )
-from venire.evidence.stats.estimates import TooFew
+from venire.evidence.reports.runs import RunRows, titles
+from venire.evidence.reports.tries import PassAtK, pass_at_k
 from venire.evidence.stats.rates import MAX_UNSCORED, could_overturn
 from venire.model_names import merged_names, names_of
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, EVER, HOUR
+from venire.store.judging.runs import StoredRun
 from venire.store.reporting.counts import (
     Count,
     Scope,
-    count_cases,
     with_other_names,
 )
+from venire.store.reporting.covered_runs import count_unseen, covered_runs
 from venire.store.reporting.pacing import Gap, count_gaps, weighted_counts
 
 Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
 
 MOST_TAGS = 200  # the commonest
+_FINISH = "Score the whole input again, or take the run out with `venire runs remove`."
 _PERIOD_NAMES = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 _decode_tags = msgspec.json.Decoder(list[str]).decode
 
@@ -55,17 +56,6 @@ class ReportQuery:
         return replace(scope, since=self.since, until=self.until, model=self.model, tag=self.tag)
 
 
-class PassAtK(msgspec.Struct, frozen=True):
-    """A report's pass@k and pass^k, or why there are none."""
-
-    k: int
-    cases: int = 0
-    left_out: int = 0  # cases with fewer than k verdicts
-    pass_at_k: Rate | None = None
-    pass_all_k: Rate | None = None  # pass^k
-    why_not: str | None = None
-
-
 class Report(Figures, frozen=True, kw_only=True):
     """One evaluator's report: its overall figures and their breakdowns."""
 
@@ -77,6 +67,8 @@ class Report(Figures, frozen=True, kw_only=True):
     by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
     tags_left_out: int
     labels_on_another_scale: int  # all-time count of labels left out for that reason
+    labels_in_doubt: int  # likewise, of labels that may be for another run's rows
+    runs: list[RunRows]  # those that it covers, each with all of its rows
     tries: PassAtK | None
     stream: Stream | None = None  # only if a daemon read some of the rows
 
@@ -99,16 +91,20 @@ def report_on(
     validation: Validation,
     labels: GoldSet | None = None,
 ) -> Report:
-    """One evaluator's report. Pass `labels` if the gold set has been labels already."""
+    """One evaluator's report. Pass `labels` if the gold set has been read already."""
     scope = with_other_names(db, query.narrow(evaluator.scope))
     counts, gaps = weighted_counts(db, scope), count_gaps(db, scope)
     inflation = design_effect_in(db, scope, counts)
-    labels = labels or gold_set(db, evaluator.judge_version, validation)
+    runs = covered_runs(db, scope)
+    counts += count_unseen(db, scope, runs)
+    if scope.sample or not labels:
+        run = scope.sample.run if scope.sample else None
+        labels = gold_set(db, evaluator.judge_version, validation, run)
     gold = [row for row in labels.rows if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
     for kind in query.by:
-        groups, lacking, labelled = _break_down(db, scope, kind, counts, gaps, gold)
+        groups, lacking, labelled = _break_down(db, scope, runs, kind, counts, gaps, gold)
         names = sorted({*groups, *lacking})
         if kind == "tag":
             names.sort(
@@ -130,7 +126,9 @@ def report_on(
         by=by,
         tags_left_out=tags_left_out,
         labels_on_another_scale=labels.left_out.get("other_kind", 0),
-        tries=_pass_at_k(db, scope, query.k) if query.k else None,
+        labels_in_doubt=labels.left_out.get("other_run", 0),
+        runs=[RunRows.of(run, scope.evaluator) for run in runs],
+        tries=pass_at_k(db, scope, query.k, counts) if query.k else None,
         stream=stream_in(db, scope),
     )
 
@@ -146,10 +144,17 @@ def shortfalls(
         yield 1, "There is no verdict to hold against --fail-under."
     allowed = MAX_UNSCORED if max_unscored is None else max_unscored
     for name, report in gated.items():
-        unscored, headline = report.unscored, report.headline
+        unreadable = sum(run.unreadable for run in report.runs)
+        read = max(report.outcomes, sum(run.read for run in report.runs))
+        unscored = round(report.unscored + (unreadable and unreadable / (read + unreadable)), 10)
+        headline = report.headline
+        if cut_off := [run for run in report.runs if run.cut_off]:
+            yield 1, f"{name}: the input of {titles(cut_off)} is cut off. {_FINISH}"
         if unscored > allowed:
             over = f"over --max-unscored ({allowed:.2%})"
-            yield 1, f"{name}: {unscored:.2%} failed or were refused, or were not reached, {over}."
+            yield 1, f"{name}: {unscored:.2%} failed or were refused, or are missing, {over}."
+            if unfinished := [run for run in report.runs if run.state == "unfinished"]:
+                yield 1, f"{name}: {titles(unfinished)} is unfinished. {_FINISH}"
         if fail_under is None:
             continue
         kind = "corrected" if report.corrected else "pass"
@@ -167,7 +172,8 @@ def shortfalls(
 def _within(scope: Scope, row: GoldRow) -> bool:
     outcome = row.outcome
     return (
-        scope.since <= outcome.ts.timestamp() < scope.until
+        (row.is_traffic or scope.sample is not None)
+        and scope.since <= outcome.ts.timestamp() < scope.until
         and scope.model in (None, *names_of(outcome.model or ""))
         and scope.tag in (None, *outcome.tags)
     )
@@ -176,6 +182,7 @@ def _within(scope: Scope, row: GoldRow) -> bool:
 def _break_down(
     db: Database,
     scope: Scope,
+    runs: Sequence[StoredRun],
     kind: Breakdown,
     counts: list[Count],
     gaps: list[Gap],
@@ -192,22 +199,14 @@ def _break_down(
         )
     if kind == "tag":
         tagged = weighted_counts(db, scope, by_tags=True)
+        tagged += count_unseen(db, scope, runs, by_tags=True)
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
         lacking = grouped(count_gaps(db, scope, by_tags=True), lambda gap: set(gap.tags))
         return by_tag, lacking, grouped(gold, lambda row: set(row.outcome.tags))
     name = cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind]))
     period = HOUR if kind == "hour" else DAY
     timed = weighted_counts(db, scope, period=period)
+    timed += count_unseen(db, scope, runs, period=period)
     by_period = grouped(timed, lambda count: [name(count.start)])
     lacking = grouped(count_gaps(db, scope, period=period), lambda gap: [name(gap.start)])
     return by_period, lacking, grouped(gold, lambda row: [name(row.outcome.ts.timestamp())])
-
-
-def _pass_at_k(db: Database, scope: Scope, k: int) -> PassAtK:
-    from venire.evidence.stats.bootstrap import pass_k
-
-    found = pass_k(count_cases(db, scope, named=True), k)
-    if isinstance(found, TooFew):
-        return PassAtK(k, why_not=str(found))
-    rates = as_rate(found.any_passes), as_rate(found.all_pass)
-    return PassAtK(k, found.cases, found.left_out, *rates)

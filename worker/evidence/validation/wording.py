@@ -13,6 +13,7 @@ LEFT_OUT = {
     "not_judged": "not judged by this version",
     "no_verdict": "failed or refused",
     "ambiguous": "whose id has several contents",
+    "other_run": "that may be for another run (import them again with --run)",
     "demo": "of demo data",
     "other_kind": "labelled on another scale",
     "source_not_gold": "from a source that is not gold",

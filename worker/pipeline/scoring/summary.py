@@ -19,6 +19,7 @@ from venire.outcome import Basis
 from venire.sources import Unreadable
 from venire.store import Database
 from venire.store.db.text import tags_from
+from venire.store.evidence.copies import labelled_with_other_text
 from venire.store.judging.runs import Sample, StoredRun
 from venire.store.reporting.run_counts import Bucket, buckets_of, cases_of
 
@@ -58,6 +59,7 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     in_batches: int = 0  # of `left`: rows that an open batch is paying for
     live_seats: list[str] = []  # asked at full price in spite of `--batch`
     overlap: int = 0  # texts that an earlier run has too, in rows with no id or time to compare
+    labelled_with_other_text: int = 0  # ids whose labels, given by id alone, are on another text
 
 
 class OpenBatch(msgspec.Struct, frozen=True):
@@ -156,6 +158,7 @@ def _verdicts(db: Database, sample: Sample) -> Verdicts:
         rate_n=tally.rate_n,
         covers=sample.covers,
         basis=tally.basis,
+        labelled_with_other_text=labelled_with_other_text(db, sample),
         **{key: it for key, it in sample.details.items() if key in Verdicts.__struct_fields__},
     )
 

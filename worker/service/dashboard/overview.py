@@ -80,7 +80,9 @@ def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: 
         report,
         period,
         trend(report.by[period], report.corrected),
-        scan_drift(db, evaluator.scope, evals.drift, min(query.until, db.now)),
+        scan_drift(
+            db, replace(evaluator.scope, sample=None), evals.drift, min(query.until, db.now)
+        ),
         assess(db, evaluator.judge_version, evals.validation, gold)
         if evaluator.can_be_validated
         else None,

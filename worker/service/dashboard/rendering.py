@@ -16,6 +16,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from venire.budget import format_usd
+from venire.evidence.reports import runs
 from venire.evidence.validation import wording
 from venire.judges import Record
 from venire.judges.sections import Section, answer, conversation, references
@@ -92,7 +93,9 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(link=link, charts=charts, wording=wording, assets=_ASSETS_VERSION)
+_templates.globals.update(
+    link=link, charts=charts, runs=runs, wording=wording, assets=_ASSETS_VERSION
+)
 _templates.filters.update(
     percent=_percent,
     figure=wording.figure,

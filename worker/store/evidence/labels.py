@@ -3,20 +3,17 @@
 There is one label for each metric, request, content, annotator and source.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from venire.judges.protocol import Winner
-from venire.outcome import Outcome
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
-from venire.store.judging.rollups import STANDS
-from venire.store.judging.standing import MAY_STAND
+from venire.store.evidence.copies import Copy, candidates, copies_named
+from venire.store.judging.outcomes import IS_KEPT
 
 Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
 LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
@@ -25,7 +22,8 @@ AMBIGUOUS = "This id has been seen with different contents. Say which one with `
 
 _KEY = "metric, req_id, content_hash, annotator, source"
 _STORED = f"""
-    SELECT {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at
+    SELECT {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at,
+        by_id
     FROM labels
 """
 _ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
@@ -57,8 +55,9 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
 
     The request need not be known yet. An `ambiguous` label is not saved.
     """
-    req_ids = list({as_key(label.req_id) for label in labels})
-    contents = known_contents(db, req_ids)
+    names = {as_key(label.req_id) for label in labels}
+    named = copies_named(db, names)
+    req_ids = list(names | {copy.req_id for copies in named.values() for copy in copies})
     metrics = {as_key(label.metric) for label in labels}
     revisions = {metric: gold_revision(db, metric) for metric in metrics}
     before = {
@@ -67,7 +66,7 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
         for row in db.find(f"{_STORED} WHERE metric = ? AND req_id", req_ids, metric)
     }
     after = dict(before)
-    saved = [_apply(after, label, contents, revisions, db.now) for label in labels]
+    saved = [_apply(after, label, named, revisions, db.now) for label in labels]
     for key, rest in before.items():
         if after.get(key) != rest:
             db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
@@ -83,39 +82,33 @@ def gold_revision(db: Database, metric: str) -> int:
     return read_counter(db, f"labels:{metric}")
 
 
-def known_contents(db: Database, req_ids: Sequence[str]) -> dict[str, set[str]]:
-    """The content hashes with which each of these ids has been judged."""
-    contents = defaultdict(set)
-    sql = f"SELECT req_id, content_hash FROM outcomes WHERE source = 'venire' AND {MAY_STAND}"
-    sql += " AND req_id"
-    for req_id, content_hash in db.find(sql, req_ids):
-        contents[req_id].add(content_hash)
-    return dict(contents)
-
-
 def _apply(
     stored: dict[Row, Row],
     label: Label,
-    contents: dict[str, set[str]],
+    named: dict[str, list[Copy]],
     revisions: dict[str, int],
     now: float,
 ) -> LabelChange:
-    metric, req_id, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
-    known = contents.get(req_id, {""})
-    if not label.content_hash and len(known) > 1:
+    metric, name, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
+    content_hash = as_key(label.content_hash)
+    found = candidates([it for it in named.get(name, ()) if content_hash in ("", it.content_hash)])
+    if len(found) > 1 and not content_hash:
         return "ambiguous"
-    key = (metric, req_id, as_key(label.content_hash) or min(known), annotator, label.source)
-    unbound = (metric, req_id, "", annotator, label.source)
+    key = (metric, *(found[0].key if found else (name, content_hash)), annotator, label.source)
+    unbound = (metric, name, "", annotator, label.source)
+    by_id = int(bool(found) and not content_hash)
     if key not in stored and unbound in stored:
-        stored[key] = stored.pop(unbound)
+        stored[key] = (*stored.pop(unbound)[:-1], by_id)
     old, undone = stored.get(key), all(part is None for part in label.said)
     if old[:5] == label.said if old else undone:
+        if old and content_hash:
+            stored[key] = (*old[:-1], 0)
         return "unchanged"
     revisions[metric] += 1
     if undone:
         del stored[key]
         return "removed"
-    stored[key] = (*label.said, revisions[metric], old[6] if old else revisions[metric], now)
+    stored[key] = (*label.said, revisions[metric], old[6] if old else revisions[metric], now, by_id)
     return "replaced" if old else "added"
 
 
@@ -132,6 +125,7 @@ class StoredLabel(NamedTuple):
     revision: int
     first_revision: int
     labelled_at: float
+    by_id: int  # nothing but its id said which text it is for
 
     @property
     def said(self) -> Row:
@@ -147,17 +141,6 @@ def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
     return list(map(StoredLabel._make, db.query(sql, [metric])))
 
 
-def numbered_outcomes(
-    db: Database, evaluator: str, version: str, req_ids: Sequence[str]
-) -> list[tuple[int, Outcome]]:
-    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE evaluator = ? AND eval_ver = ? AND {STANDS}"
-    sql += " AND req_id"
-    return [
-        (row[0], outcome_from(row[1:], db.text_since))
-        for row in db.find(sql, req_ids, evaluator, version)
-    ]
-
-
 def versions_judging(
     db: Database, metric: str, req_ids: Sequence[str]
 ) -> list[tuple[str, str, int, float, int]]:
@@ -166,7 +149,7 @@ def versions_judging(
     A version may come more than once, each time for some of the requests.
     """
     sql = f"""
-        SELECT evaluator, eval_ver, MIN(seq), MIN(judged_at), COUNT(*) FROM outcomes
+        SELECT evaluator, eval_ver, MIN(seq), MIN(judged_at), COUNT(DISTINCT req_id) FROM outcomes
         WHERE req_id {{}} AND metric = ? AND {IS_KEPT} AND (votes IS NOT NULL OR source != 'venire')
         GROUP BY evaluator, eval_ver
     """

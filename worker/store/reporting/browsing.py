@@ -21,6 +21,7 @@ from venire.store.judging.rollups import (
     last_seq,
     rollup_watermark,
 )
+from venire.store.judging.runs import run_rows
 from venire.store.reporting.counts import Scope, conditions_of
 
 MOST_READ = 100_000  # outcomes that one page may scan
@@ -43,8 +44,9 @@ def newest_outcomes(
 ) -> OutcomePage:
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
     conditions, names = conditions_of(scope)
+    shown = run_rows(scope.sample) if scope.sample else STANDING_ROWS
     sql = (
-        f"SELECT seq FROM {STANDING_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
+        f"SELECT seq FROM {shown} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
         f" AND {conditions}{_equal(filters)} ORDER BY seq DESC LIMIT ?"
     )
     values = [scope.since, scope.until, *names, *filters.values()]
@@ -91,6 +93,9 @@ def _seq_ranges(
     db: Database, scope: Scope, filters: Filters, before: int
 ) -> Iterator[tuple[int, int]]:
     """Disjoint ranges of `seq` that hold every match, the highest first."""
+    if scope.sample:
+        yield scope.sample.first_seq, min(scope.sample.last_seq, before - 1)
+        return
     conditions, names = conditions_of(scope)
     where, values = f"grain = 'day' AND {conditions}", names
     if scope.tag is not None:

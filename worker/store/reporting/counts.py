@@ -20,6 +20,7 @@ from venire.store.judging.rollups import (
     UNROLLED_ROWS,
     start_of,
 )
+from venire.store.judging.runs import Sample, own_inclusion, rows_of, run_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,7 @@ class Scope:
     model: str | None = None  # '' for the rows that name none
     tag: str | None = None
     other_names: tuple[str, ...] = ()  # that `model` was logged under: see `with_other_names`
+    sample: Sample | None = None  # one run's own outcomes, in place of those that stand
 
 
 class Count(NamedTuple):
@@ -82,11 +84,21 @@ def count_outcomes(
     db: Database, scope: Scope, *, period: int | None = None, by_tags: bool = False
 ) -> list[Count]:
     """`period` is `HOUR` or `DAY`. Several counts may be of one group: add them up."""
+    if scope.sample:
+        return count_rows(db, scope, run_rows(scope.sample), period, by_tags)
     grains = ["hour"] if period == HOUR else ["day", "hour"]
     if by_tags or scope.tag is not None:
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
     sources = [*_rolled_up(db, scope, grains), _UNROLLED]
     return _count(db, scope, sources, period, by_tags)
+
+
+def count_rows(
+    db: Database, scope: Scope, rows: str, period: int | None, by_tags: bool
+) -> list[Count]:
+    """`rows` is shaped like `OUTCOME_ROWS`."""
+    source = _Source(f"{rows} WHERE ts >= ? AND ts < ?", [scope.since, scope.until])
+    return _count(db, scope, [source], period, by_tags)
 
 
 def with_other_names(db: Database, scope: Scope) -> Scope:
@@ -142,23 +154,34 @@ def stored_versions(db: Database) -> list[StoredVersion]:
 
 
 def count_cases(
-    db: Database, scope: Scope, most: int = 2**62, *, named: bool = False
+    db: Database,
+    scope: Scope,
+    most: int = 2**62,
+    *,
+    named: bool = False,
+    missing_as: bool | None = None,
 ) -> dict[Row, int]:
     """How many cases have each (tries, passes, weight). A case counts once for each model.
 
     `named` leaves out the repeats of one id and the calls of one trace, which have no `case`.
+    `missing_as` is the verdict to assume for a try that has none.
     """
     if scope.external_metric is not None:  # external outcomes have no `case`
         return {}
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
     values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
     narrower, names = narrowed(scope)
+    counted, chance, case = f"cluster IS NOT NULL AND {STANDS}", INCLUSION, "cluster, model"
+    if sample := scope.sample:  # as `score` counts them, with a lone row as a case
+        counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
+        case += ", CASE WHEN cluster IS NULL THEN seq END"
+    passed = "passed" if missing_as is None else f"COALESCE(passed, {int(missing_as)})"
     rows = db.query(
         "SELECT tries, passes, weight, COUNT(*) FROM ("
-        f"SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX(1 / {INCLUSION}) AS weight"
-        f" FROM outcomes WHERE cluster IS NOT NULL AND {STANDS} AND passed IS NOT NULL"
+        f"SELECT COUNT(*) AS tries, SUM({passed}) AS passes, MAX(1 / {chance}) AS weight"
+        f" FROM outcomes WHERE {counted} AND {passed} IS NOT NULL"
         f" AND {where}{narrower}{' AND case_id IS NOT NULL' * named}"
-        " GROUP BY cluster, model LIMIT ?) AS cases GROUP BY 1, 2, 3",
+        f" GROUP BY {case} LIMIT ?) AS cases GROUP BY 1, 2, 3",
         [*values, *names, most],
     )
     return {row[:3]: row[3] for row in rows}

@@ -131,7 +131,7 @@ def count_waiting(db: Database, scope: Scope) -> int:
 
 
 def _has_stream(scope: Scope) -> bool:
-    return scope.external_metric is None
+    return scope.external_metric is None and scope.sample is None
 
 
 def _paced_strata(db: Database, scope: Scope) -> list[object]:
