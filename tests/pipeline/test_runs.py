@@ -4,6 +4,7 @@ import gzip
 import json
 import signal
 import threading
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -322,3 +323,14 @@ def test_the_python_api_names_lists_and_removes_runs(project):
         with pytest.raises(SetupError, match="one line"):
             api.score([], run="two\nlines")
     assert json.loads(venire(project, "runs", "--json").stdout)[0]["source"] == "Python"
+
+
+def test_outcomes_from_before_runs_are_matched_without_ids_but_not_by_canned_errors(project):
+    venire(project, "score", project.log(day_of_canned_errors(1)), "--store", "old.db")
+    old = map(json.loads, venire(project, "outcomes", "--store", "old.db").stdout.splitlines())
+    lines = [{"kind": "outcome", "outcome": it, "judged_at": time.time()} for it in old]
+    venire(project, "store", "import", project.log(lines, "old.jsonl"))
+    assert figure(project) == (100, 0.5)
+    for day in (2, 1, 1, 1):
+        score(project, day_of_canned_errors(day))
+        assert figure(project) == (200, 0.5)

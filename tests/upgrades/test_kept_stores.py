@@ -96,3 +96,39 @@ def test_its_log_is_not_paid_for_again(kept, project):
     with provider.serve() as url:
         run = project.run("score", kept / "log.jsonl", "--max-unscored", 1, url=url)
     assert (run.returncode, provider.calls) == (0, [])
+
+
+def score_again(project, kept, change=lambda row: row):
+    rows = [change(json.loads(line)) for line in (kept / "log.jsonl").read_text().splitlines()]
+    provider = MockProvider()
+    with provider.serve() as url:
+        run = project.run("score", project.log(rows), "--max-unscored", 1, url=url)
+    assert run.returncode == 0, run.stderr
+    return provider.calls
+
+
+def figures(project):
+    report = json.loads(project.run("report", "--json").stdout)
+    keys = ("outcomes", "n", "pass_rate", "basis", "corrected")
+    return {name: [it[key] for key in keys] for name, it in report.items()}
+
+
+def test_its_log_counts_once_even_when_its_votes_have_expired(kept, project, location):
+    before = figures(project)
+    with Store(location) as store, store.writing() as db:
+        failed = "SELECT content_hash FROM outcomes WHERE status = 'failed'"
+        assert db.execute(f"DELETE FROM votes WHERE content_hash NOT IN ({failed})")
+    for _ in range(2):
+        assert not score_again(project, kept)
+        assert figures(project) == before
+
+
+def test_a_row_that_is_read_differently_replaces_its_outcome(kept, project, location):
+    def labelled():
+        with Store(location) as store, store.reading() as db:
+            labels = set(db.query("SELECT metric, req_id, content_hash FROM labels"))
+        return sum((o.metric, o.req_id, o.content_hash) in labels for o in project.outcomes())
+
+    before = len(project.outcomes()), labelled()
+    assert score_again(project, kept, lambda row: row | {"response": f"{row['response']}."})
+    assert (len(project.outcomes()), labelled()) == before and all(before)

@@ -151,20 +151,19 @@ def claim_unknown_prompts(db: Database, rows: Sequence[NewOutcome], ids: InputId
     """Make each outcome from before there were runs a copy of the new row that it matches."""
     if not (rows and read_counter(db, HAS_UNKNOWN_PROMPTS)):
         return
-    takes_anonymous = not ids or ids.was_scored_before_runs
-    rows = [
-        row
-        for row in rows
-        if row.identity.prompt_hash and (takes_anonymous or not row.identity.anonymous)
-    ]
-    free = {None, *(ids.reruns if ids else ())}
+    rows = [row for row in rows if row.identity.prompt_hash]
+    reruns = ids.reruns if ids else frozenset()
     keys = [(row.req_id, 0, row.outcome.content_hash, "venire") for row in rows]
     same_text = _by_id(all_with(db, _OLD, "req_id, prompt_hash, content_hash, source", keys), 4)
     taken: set[int] = set()
 
     def claim(row: NewOutcome, olds: list[_Old]) -> _Old | None:
         for old in olds:
-            if old.seq not in taken and (old.claimed_by in free or old.request == row.request):
+            if old.claimed_by is None:  # a made-up id alone may be a mere canned text
+                is_free = not (row.identity.anonymous and ids and not ids.was_scored_before_runs)
+            else:
+                is_free = old.claimed_by in reruns or old.request == row.request
+            if is_free and old.seq not in taken:
                 taken.add(old.seq)
                 row.has_copy = True
                 sql = "UPDATE outcomes SET request = ? WHERE request = ?"
