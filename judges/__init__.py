@@ -16,7 +16,7 @@ from venire.judges.methods.rubric import RUBRICS, Rubric, rubric
 from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, Tool, ToolCall, TraceStep, Turn, Unit
-from venire.judges.registry import CHECKS, JUDGES, check, is_check, suits_tool_steps
+from venire.judges.registry import CHECKS, JUDGES, check, default_unit, is_check, suits_tool_steps
 
 __all__ = [
     "CHECKS",
@@ -40,6 +40,7 @@ __all__ = [
     "Vote",
     "cascade",
     "check",
+    "default_unit",
     "eval_ver",
     "function_check",
     "is_check",

@@ -6,12 +6,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from venire.core import SetupError
+from venire.judges.account import Section
 from venire.judges.cut_prompts import CHARS_PER_TOKEN, was_cut
 from venire.judges.methods.base import Method, Order
 from venire.judges.methods.sidecar import Scorer, sidecar_request
 from venire.judges.protocol import Ask, Judge, Slot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import FORMAT, Section, fence, missing, size, truncate
+from venire.judges.sections import FORMAT, fence, fence_with_opening, missing, size
 from venire.judges.voting import Majority, Sample, Voter
 from venire.transports import Call, Reply, Seat
 
@@ -41,6 +42,7 @@ class ModelJudge:
             "max_chars": max_chars,
         }
         self.shows_more_than_hashed = method.shows_more_than_hashed
+        self.needs_context = "context" in method.needs
         self._method = method
         self._max_chars = max_chars
         self._narrowest = min(seats, key=lambda seat: (_context(seat), seat.model))
@@ -62,6 +64,7 @@ class ModelJudge:
         if not isinstance(result, Verdict):
             length = size(self._sections(record, order))
             return self._too_long(length) if length > self._room else result
+        result = self._method.checked(record, result)
         if self._max_chars and size(self._method.sections(record, order)) > self._max_chars:
             return replace(result, flags=(*result.flags, "truncated"))
         return result
@@ -72,20 +75,26 @@ class ModelJudge:
         for order, places in self._places.items():
             sections = self._sections(record, order)
             fenced = request = ""
+            opening = 0
             for slot, seat in places:
                 read: Callable[[Reply], Vote]
                 if seat.provider == "sidecar":
                     text = request = request or sidecar_request(method.terms, sections)
                     read = method.read_sidecar
                 else:
+                    if method.shows_account and not fenced:
+                        fenced, opening = fence_with_opening(sections)
                     text = fenced = fenced or fence(sections)
                     read = partial(_read, method, seat, text)
-                asks[slot] = Ask(Call(seat, method.instructions, text, slot.sample), read)
+                asks[slot] = Ask(
+                    Call(seat, method.instructions, text, slot.sample, None, opening), read
+                )
         return asks
 
     def _sections(self, record: Record, order: Order) -> list[Section]:
-        sections = self._method.sections(record, order)
-        return truncate(sections, self._max_chars) if self._max_chars else sections
+        if self._max_chars:
+            return self._method.truncated(record, order, self._max_chars)
+        return self._method.sections(record, order)
 
     def _too_long(self, length: int) -> Verdict:
         reason = (

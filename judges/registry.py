@@ -6,15 +6,23 @@ from typing import Any
 import msgspec
 
 from venire.core import SetupError
-from venire.judges.checks import structure, text
+from venire.judges.checks import agents, structure, text
 from venire.judges.checks.base import Check, Params, function_check
-from venire.judges.methods.pointwise import TASK_COMPLETION
+from venire.judges.methods.agents import GoalReached, RetrievalRelevance, ToolUse
+from venire.judges.methods.base import Method
+from venire.judges.methods.pointwise import pointwise
 from venire.judges.protocol import Judge
+from venire.judges.record import Unit
 
 ENTRY_POINTS = "venire.checks"
 
-# A built-in judge's id, and the criteria of its default method, `pointwise()`.
-JUDGES: Mapping[str, str] = {"judge-task-completion": TASK_COMPLETION}
+# A built-in judge's id, and its question where the configuration gives no other.
+JUDGES: Mapping[str, Callable[[], Method]] = {
+    "judge-task-completion": pointwise,
+    "judge-goal-reached": GoalReached,
+    "judge-tool-use": ToolUse,
+    "judge-retrieval-relevance": RetrievalRelevance,
+}
 
 CHECKS: Mapping[str, type[Params]] = {
     "code-output-nonempty": text.NonEmpty,
@@ -27,12 +35,23 @@ CHECKS: Mapping[str, type[Params]] = {
     "code-json-schema": structure.JsonSchema,
     "code-tool-calls": structure.ToolCalls,
     "code-final-state": structure.FinalState,
+    "code-no-unhandled-tool-error": agents.NoUnhandledToolError,
+    "code-no-tool-loop": agents.NoToolLoop,
+    "code-max-steps": agents.MaxSteps,
+    "code-tool-arguments": agents.ToolArguments,
 }
 
 
 def is_check(name: str) -> bool:
     """Whether a check has this id, built in or installed."""
     return name in CHECKS or (name not in JUDGES and name in _installed())
+
+
+def default_unit(name: str) -> Unit:
+    """What an evaluator with this id judges, unless it names a `unit`."""
+    if name in CHECKS:
+        return CHECKS[name].unit
+    return "trace" if JUDGES.get(name) in (GoalReached, ToolUse) else "call"
 
 
 def suits_tool_steps(judge: Judge) -> bool:
@@ -50,7 +69,9 @@ def check(name: str, params: Mapping[str, Any] | None = None) -> Judge:
         known = ", ".join(CHECKS[name].__struct_fields__) or "none"
         raise SetupError(f"Bad `params` for {name}: {error}. It takes: {known}.") from None
     identity = {"check": name, "version": typed.version, "params": typed}
-    return Check(typed.build(), typed.needs, identity, typed.reads_tool_calls)
+    return Check(
+        typed.build(), typed.needs, identity, typed.reads_tool_calls, verbatim=typed.verbatim
+    )
 
 
 def _installed() -> dict[str, Any]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import Any
+from itertools import takewhile
 from zlib import crc32
 
-import msgspec
-
+from venire.judges.account import Section as Section
+from venire.judges.account import account, left_out
+from venire.judges.account import as_text as as_text
+from venire.judges.account import spelled as spelled
 from venire.judges.protocol import Verdict
 from venire.judges.record import Record, ToolCall
-
-Section = tuple[str, str]  # a name, and untrusted text
 
 # Part of every model judge's identity: raise it when a record would be shown differently.
 FORMAT = 1
@@ -30,11 +30,6 @@ UNFINISHED = (
 
 _SHORTEST_CUT = 200
 _FEWEST_SECTIONS = 8
-_encode = msgspec.json.Encoder(order="deterministic").encode
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else _encode(value).decode()
 
 
 def references(record: Record) -> list[str]:
@@ -72,6 +67,8 @@ def missing(record: Record, needs: Sequence[str], *, any_step: bool = False) -> 
 
 def conversation(record: Record) -> list[Section]:
     """All that came before the response, and the context that it could draw on."""
+    if record.steps:
+        return account(record)[:-1]
     sections: list[Section] = []
     if record.context is not None:
         sections.append(("context", record.context))
@@ -91,13 +88,17 @@ def conversation(record: Record) -> list[Section]:
 def answer(record: Record) -> list[Section]:
     """The response, and what it did."""
     sections: list[Section] = []
-    if record.response or not record.tool_calls:
+    if record.steps:
+        sections += account(record)[-1:]
+    elif record.response or not record.tool_calls:
         sections.append(("response", record.response or ""))
-    if record.tool_calls:
+    if record.tool_calls and not record.steps:
         sections += _calls("response tool call", record.tool_calls)
-    if record.state is not None:
-        sections.append(("final state", as_text(record.state)))
-    return sections
+    return sections + final_state(record)
+
+
+def final_state(record: Record) -> list[Section]:
+    return [] if record.state is None else [("final state", as_text(record.state))]
 
 
 def afterwards(record: Record) -> list[Section]:
@@ -110,10 +111,6 @@ def _calls(name: str, calls: Sequence[ToolCall]) -> list[Section]:
     return [(name, spelled(call)) for call in calls]
 
 
-def spelled(call: ToolCall) -> str:
-    return f"{call.name}({'' if call.arguments is None else as_text(call.arguments)})"
-
-
 def size(sections: Sequence[Section]) -> int:
     total = 0
     for _, text in sections:
@@ -121,22 +118,42 @@ def size(sections: Sequence[Section]) -> int:
     return total
 
 
-def fence(sections: Sequence[Section]) -> str:
-    """Head each section with a number that occurs in none, so that no text can forge a heading."""
+def fence(sections: Sequence[Section], shared: int = 0) -> str:
+    """Head each section with a number that occurs in none, so that no text can forge a heading.
+
+    Records that agree in their first `shared` sections get one number, and so one opening.
+    """
     whole = "".join([text for _, text in sections])
     data = whole.encode(errors="replace")
-    number = str(100_000 + crc32(data) % 900_000)
+    seed = data[: size(sections[:shared])] if shared else data
+    number = str(100_000 + crc32(seed) % 900_000)
     if number in whole:  # a text can be made to hold its own checksum, but not its own SHA-256
         number = str(int.from_bytes(sha256(data).digest()[:12]))
     body = "".join([f"[[{name} #{number}]]\n{text}\n" for name, text in sections])
     return f"{body}[[end #{number}]]"
 
 
+def fence_with_opening(sections: Sequence[Section]) -> tuple[str, int]:
+    """An account's text, and the length of its start that a provider's cache could serve."""
+    shared = len(list(takewhile(lambda section: section[0] in ("system", "tools"), sections)))
+    text = fence(sections, shared)
+    number = len(text) - text.rindex("#")  # with its brackets
+    headings = sum(len(f"[[{name} \n\n") + number for name, _ in sections[:shared])
+    return text, headings + size(sections[:shared])
+
+
+def most_sections(max_chars: int) -> int:
+    return max(_FEWEST_SECTIONS, max_chars // _SHORTEST_CUT)
+
+
 def truncate(sections: list[Section], max_chars: int) -> list[Section]:
     """Keep at most `max_chars` of the text. The longest sections lose their middles."""
     if size(sections) <= max_chars:
         return sections
-    kept = _drop_turns(sections, max(_FEWEST_SECTIONS, max_chars // _SHORTEST_CUT))
+    return shorten(_drop_turns(sections, most_sections(max_chars)), max_chars)
+
+
+def shorten(kept: list[Section], max_chars: int) -> list[Section]:
     room, share = max_chars, max_chars
     for place, length in enumerate(sorted(len(text) for _, text in kept)):
         share = room // (len(kept) - place)
@@ -152,7 +169,7 @@ def _drop_turns(sections: list[Section], most: int) -> list[Section]:
     dropped = turns[3:-2][: max(0, len(sections) - most)]
     if not dropped:
         return sections
-    mark = ("cut", _mark(f"{len(dropped)} turns"))
+    mark = ("cut", left_out(f"{len(dropped)} turns"))
     return [*sections[: dropped[0]], mark, *sections[dropped[-1] + 1 :]]
 
 
@@ -162,9 +179,5 @@ TURNS = frozenset({"system", "user", "assistant", "tool call", "tool result", "c
 def _cut(text: str, keep: int) -> str:
     if len(text) <= keep:
         return text
-    mark = _mark(f"{len(text) - keep} characters")
+    mark = left_out(f"{len(text) - keep} characters")
     return f"{text[: keep - keep // 2]}\n{mark}\n{text[len(text) - keep // 2 :]}"
-
-
-def _mark(what: str) -> str:
-    return f"[... {what} left out for grading; the original is whole ...]"

@@ -88,6 +88,7 @@ class Call(msgspec.Struct, frozen=True, gc=False):
     text: str
     sample: int = 0
     output_limit: int | None = None  # in place of the seat's
+    opening: int = 0  # how many characters at the start of `text` other calls may share
 
     @property
     def max_output_tokens(self) -> int:

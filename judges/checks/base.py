@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 
 from venire.core import SetupError, VenireError
 from venire.judges.protocol import Ask, Judge, Kind, Slot, Verdict, Vote, eval_ver
-from venire.judges.record import CheckResult, Record
+from venire.judges.record import CheckResult, Record, Unit
 from venire.judges.replies import short
 from venire.judges.sections import missing
 from venire.transports import Seat
@@ -35,10 +35,15 @@ class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     version: ClassVar[int] = 1  # raise it when the same params could give another verdict
     reads_tool_calls: ClassVar[bool] = False
+    unit: ClassVar[Unit] = "call"  # of an evaluator that names none
 
     @property
     def needs(self) -> Sequence[str]:
         return ("response",)
+
+    def verbatim(self, record: Record) -> object:
+        """The part of a record in which redaction could change the verdict."""
+        return record
 
     def build(self) -> Test:
         """Override this to prepare something once, or else just `test`."""
@@ -59,7 +64,9 @@ class Check:
         identity: object,
         reads_tool_calls: bool = True,
         sees_metadata: bool = False,
+        verbatim: Callable[[Record], object] = lambda record: record,
     ) -> None:
+        self.verbatim = verbatim
         self.identity = identity
         self.sees_metadata = sees_metadata  # its verdict may turn on more than the text
         self.reads_tool_calls = reads_tool_calls

@@ -26,7 +26,7 @@ class JsonSchema(Params, frozen=True):
     def build(self) -> Test:
         from jsonschema.exceptions import best_match
 
-        validator = _validator(self.schema)
+        validator = schema_validator(self.schema)
 
         def test(record: Record) -> Result:
             try:
@@ -39,7 +39,7 @@ class JsonSchema(Params, frozen=True):
         return test
 
 
-def _validator(schema: dict[str, Any]) -> Any:
+def schema_validator(schema: dict[str, Any]) -> Any:
     import jsonschema
     from referencing import Registry
 

@@ -1,5 +1,6 @@
 """What is particular to sidecars: their JSON request, and a score from 0 to 1."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,9 +9,10 @@ import msgspec
 from venire.judges import replies
 from venire.judges.methods.base import Method, scored
 from venire.judges.protocol import Ballot, Verdict, Vote
-from venire.judges.sections import LATER, TURNS, Section
+from venire.judges.sections import LATER, Section
 from venire.transports import JUDGE_MARK, Instructions
 
+_STEP_NUMBER = re.compile(r"step \d+, ")
 _LISTS = {"reference": "references", "response tool call": "tool_calls"}
 _TEXTS = {
     "context": "context",
@@ -24,15 +26,18 @@ _TEXTS = {
 def sidecar_request(terms: Mapping[str, Any], sections: Sequence[Section]) -> str:
     request: dict[str, Any] = {**terms, "messages": []}
     for name, text in sections:
-        if name in TURNS:
-            request["messages"].append({"role": name.replace(" ", "_"), "content": text})
+        if name in _TEXTS:
+            request[_TEXTS[name]] = text
         elif name.endswith(LATER):
             turn = {"role": name.removesuffix(LATER).replace(" ", "_"), "content": text}
             request.setdefault("later_messages", []).append(turn)
         elif name in _LISTS:
             request.setdefault(_LISTS[name], []).append(text)
         else:
-            request[_TEXTS[name]] = text
+            role = _STEP_NUMBER.sub("", name).replace(" ", "_")
+            request["messages"].append({"role": role, "content": text})
+            if role in ("output", "no_output"):
+                request["response"] = text if role == "output" else ""
     if "tool_calls" in request:
         request.setdefault("response", "")
     return msgspec.json.encode(request).decode()

@@ -105,8 +105,7 @@ class AnthropicProvider(ModelProvider):
             "messages": [{"role": "user", "content": text}],
         }
         if self.marks_for_cache(system):
-            cached = {"type": "text", "text": system, "cache_control": {"type": "ephemeral"}}
-            fields["system"] = [cached]
+            fields["system"] = self.cached_blocks(system)
         output: dict[str, Any] = {}
         if schema is not None:
             output["format"] = {"type": "json_schema", "schema": schema}
@@ -126,6 +125,9 @@ class AnthropicProvider(ModelProvider):
         if message.stop_details and message.stop_details.category:
             detail += f": {message.stop_details.category}"
         return Reply(text, stop, _usage(message.usage), message.model, detail)
+
+    def cached_blocks(self, text: str) -> list[dict[str, Any]]:
+        return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
 
     def marks_for_cache(self, instructions: str) -> bool:
         least = cache_minimum(self.seat.underlying_model)

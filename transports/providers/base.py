@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # Stands for a call's text while the rest of the request is encoded, once.
 _TEXT = "\0text\0"
+_OPENING = "\0opening\0"
+_OPENINGS_REMEMBERED = 1024
 _MOST_TOKENS = 10**9
 # A gateway translates the schema for the server behind it, whose error has another name for it.
 SCHEMA_WORDS = (
@@ -99,7 +101,8 @@ class ModelProvider(Provider):
 
     def __init__(self, seat: Seat, dropped: frozenset[str] = frozenset()) -> None:
         super().__init__(seat, dropped)
-        self._around_text: dict[tuple[bytes, int | None], list[bytes]] = {}
+        self._around_text: dict[tuple[bytes, int | None, bool], list[bytes]] = {}
+        self._openings: dict[int, int] = {}  # by hash: that of the first text that began with it
 
     @abstractmethod
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
@@ -109,23 +112,44 @@ class ModelProvider(Provider):
         return self.seat.options
 
     def encode(self, call: Call) -> bytes:
-        kind = call.instructions.digest, call.output_limit
+        split = call.opening > 0 and self._caches_opening(call)
+        kind = call.instructions.digest, call.output_limit, split
         around = self._around_text.get(kind)
         if around is None:
             limited = copy(self)
             limited.seat = replace(self.seat, max_output_tokens=call.max_output_tokens)
-            around = limited._template(call.instructions).rsplit(msgspec.json.encode(_TEXT), 1)
-            self._around_text[kind] = around
-        return msgspec.json.encode(call.text).join(around)
+            template = limited._template(call.instructions, split)
+            around = self._around_text[kind] = template.rsplit(msgspec.json.encode(_TEXT), 1)
+        if not split:
+            return msgspec.json.encode(call.text).join(around)
+        opening, rest = map(
+            msgspec.json.encode, (call.text[: call.opening], call.text[call.opening :])
+        )
+        return rest.join([around[0].replace(msgspec.json.encode(_OPENING), opening), around[1]])
+
+    def cached_blocks(self, text: str) -> list[dict[str, Any]]:
+        """A text in a message, marked as the end of what to cache. For `marks_for_cache`."""
+        raise NotImplementedError
+
+    def _caches_opening(self, call: Call) -> bool:
+        """Writing to the cache costs extra, so an opening is marked once two texts have had it."""
+        opening = call.text[: call.opening]
+        first = self._openings.pop(hash(opening), hash(call.text))
+        self._openings[hash(opening)] = first
+        if len(self._openings) > _OPENINGS_REMEMBERED:
+            del self._openings[next(iter(self._openings))]
+        return first != hash(call.text) and self.marks_for_cache(call.instructions.text + opening)
 
     def rejected_default(self, call: Call, status: int, body: bytes) -> str | None:
         parsed = read_error_body(body)
         if status not in (400, 422, 501) or parsed.names_any(self.users_settings()):
             return None
-        sent = self._template(call.instructions)
+        sent = self.encode(call)
         for default, words in self.defaults.items():
             named = re.search(words, parsed.everything)
-            if named and self.without(default)._template(call.instructions) != sent:
+            other = self.without(default)
+            other._openings = self._openings
+            if named and other.encode(call) != sent:
                 return default
         return None
 
@@ -145,9 +169,15 @@ class ModelProvider(Provider):
             return msgspec.structs.replace(usage, flex=True)
         return usage
 
-    def _template(self, instructions: Instructions) -> bytes:
+    def _template(self, instructions: Instructions, split: bool) -> bytes:
         def request(system: str, schema: Mapping[str, Any] | None) -> dict[str, Any]:
-            return merged(self.fields(system, schema, _TEXT), self.options())
+            fields = self.fields(system, schema, _TEXT)
+            if split:
+                message = fields["messages"][-1]
+                content = message["content"]
+                blocks = [{"type": "text", "text": _TEXT}] if content == _TEXT else content
+                message["content"] = [*blocks[:-1], *self.cached_blocks(_OPENING), blocks[-1]]
+            return merged(fields, self.options())
 
         schema = msgspec.json.encode(instructions.schema)
         if "schema" not in self.dropped:

@@ -97,9 +97,7 @@ class BedrockProvider(ModelProvider):
         return options
 
     def fields(self, system: str, schema: Mapping[str, Any] | None, text: str) -> dict[str, Any]:
-        opening: list[dict[str, Any]] = [{"text": system}]
-        if self.marks_for_cache(system):
-            opening.append({"cachePoint": {"type": "default"}})
+        opening = self.cached_blocks(system) if self.marks_for_cache(system) else [{"text": system}]
         fields: dict[str, Any] = {"inferenceConfig": {"maxTokens": self.seat.max_output_tokens}}
         if "system role" in self.dropped:
             fields["messages"] = [{"role": "user", "content": [*opening, {"text": text}]}]
@@ -113,6 +111,9 @@ class BedrockProvider(ModelProvider):
         if self.seat.flex:
             fields["serviceTier"] = {"type": "flex"}
         return merged(fields, self._least_reasoning())
+
+    def cached_blocks(self, text: str) -> list[dict[str, Any]]:
+        return [{"text": text}, {"cachePoint": {"type": "default"}}]
 
     def marks_for_cache(self, instructions: str) -> bool:
         caches = self._is_claude and "cache" not in self.dropped

@@ -124,13 +124,16 @@ class ChatProvider(ModelProvider):
             # Left to itself, the service bills a cache write for each judged text.
             fields["prompt_cache_options"] = {"mode": "explicit"}
             if self.marks_for_cache(system):
-                opening["prompt_cache_breakpoint"] = {"mode": "explicit"}
+                (opening,) = self.cached_blocks(system)
         if "system role" in self.dropped:
             messages = [{"role": "user", "content": [opening, {"type": "text", "text": text}]}]
         else:
             content: Any = [opening] if "prompt_cache_breakpoint" in opening else system
             messages = [{"role": "system", "content": content}, {"role": "user", "content": text}]
         return fields | {"messages": messages}
+
+    def cached_blocks(self, text: str) -> list[dict[str, Any]]:
+        return [{"type": "text", "text": text, "prompt_cache_breakpoint": {"mode": "explicit"}}]
 
     def marks_for_cache(self, instructions: str) -> bool:
         return self._controls_cache() and surely_has_tokens(instructions, _CACHE_MINIMUM)

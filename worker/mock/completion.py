@@ -66,6 +66,8 @@ def _value(name: str, field: Json, answer: Answer) -> Any:
     choices, verdict = field.get("enum"), answer.verdict
     if field.get("type") == "string" and not choices:
         return answer.reason
+    if name == "step":
+        return int(verdict is False)
     if not choices or not isinstance(verdict, bool):
         return verdict
     if name == "winner":

@@ -61,6 +61,12 @@ class _EvaluatorCompiler:
     seats: SeatCompiler
     findings: Findings
 
+    @property
+    def _unit(self) -> judges.Unit:
+        entry = self.entry
+        is_own = entry.name in self.checks or (entry.judge and not _lacks_a_question(entry))
+        return entry.unit if is_own or entry.given("unit") else judges.default_unit(entry.name)
+
     def evaluator(self, at: KeyPath) -> Evaluator:
         entry, where = self.entry, self.entry.where
         judge = self._grader(entry, at)
@@ -81,7 +87,7 @@ class _EvaluatorCompiler:
                 tools=where.tool or (),
                 metadata=tuple((where.metadata or {}).items()),
             ),
-            unit=entry.unit,
+            unit=self._unit,
             idle=entry.idle,
             same_family_allowed=self.seats.same_family_allowed,
             user_satisfaction=entry.user_satisfaction,
@@ -100,7 +106,11 @@ class _EvaluatorCompiler:
         inner, at = getattr(block, kinds[0]), (*at, kinds[0])
         if isinstance(inner, CascadeBlock):
             return self._cascade(inner, (*at, "stages"))
-        return self._scorer(inner, at) if isinstance(inner, ScorerBlock) else self._judge(inner, at)
+        if isinstance(inner, ScorerBlock):
+            return self._scorer(inner, at)
+        return self._judge(
+            inner, at, block.name if block.name in judges.JUDGES else self.entry.name
+        )
 
     def _code_check(self, block: Grader, at: KeyPath) -> Judge:
         name = block.name
@@ -134,8 +144,12 @@ class _EvaluatorCompiler:
                 f"`judge`. Or for a built-in: {suggest(name, judges.JUDGES)}",
             )
 
-    def _judge(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> Judge:
+    def _judge(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath, name: str) -> Judge:
         seats, method = self._seats(block, at), self._method(block, (*at, "rubric"))
+        if name in judges.JUDGES and _method_name(block) == "pointwise-bool" and not block.criteria:
+            method = judges.JUDGES[name]()
+        if self._unit != "call":
+            method = method.for_units()
         k, max_chars = block.self_consistency_k, _max_chars(block)
         if k > 1 and any(seat.options.get("temperature") == 0 for seat in seats):
             self.findings.warn(
