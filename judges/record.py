@@ -107,6 +107,10 @@ class Record(msgspec.Struct, frozen=True, gc=False):
     unfinished: bool = False  # it asks for tools, and the log lacks the end of its run
     unit: Unit = "call"
     steps: tuple[TraceStep, ...] = ()  # all of a trace or a session, in order
+    parts_hash: str | None = None  # of the spans or rows that those came from, before redaction
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.prompt, self.response))  # `metadata` has no hash
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -118,6 +122,8 @@ class Record(msgspec.Struct, frozen=True, gc=False):
         """Covers the text, and none of the metadata. Stores rely on it never changing."""
         if self.original:
             return self.original.content_hash
+        if self.parts_hash:
+            return self.parts_hash
         turns = [(turn.role, turn.text, _plain(turn.tool_calls), turn.name) for turn in self.turns]
         answers = (self.response, _plain(self.tool_calls), self.response_a, self.response_b)
         content: tuple[Any, ...] = (turns, answers, self.reference, self.context, self.state)

@@ -8,7 +8,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from venire.judges import Tool, ToolCall, Turn
-from venire.sources import Reader, Skipped
+from venire.sources import Reader, Skipped, scratch
 from venire.sources.tracing import calls as traces
 from venire.sources.tracing.protobuf import events_in, spans_in
 
@@ -126,7 +126,7 @@ def test_a_batch_too_large_for_memory_reads_the_same(read, monkeypatch):
     other = {"traceId": "0a" * 16}
     spans = [span(2, CONTENT, parent=1), span(3, CONTENT, **other), span(1, CHAT | CONTENT)]
     records = read([export(*spans)])
-    monkeypatch.setattr(traces, "_MAX_UNWRITTEN_BYTES", 1000)
+    monkeypatch.setattr(scratch, "_MAX_UNWRITTEN_BYTES", 1000)
     assert [record.name for record in records] == ["s3", "s2"]
     assert read([export(*spans)]) == records
 

@@ -23,8 +23,13 @@ _SALTED = blake2b(digest_size=8, person=b"venire.sample.1")
 
 def draw(record: Record) -> float:
     """The record's sampling hash, in [0, 1). It is in the sample of every rate above that."""
+    trace_id = record.trace_id if record.unit == "call" else None
+    return draw_of(record.case or trace_id or record.id)
+
+
+def draw_of(name: str) -> float:
     digest = _SALTED.copy()
-    digest.update((record.case or record.id).encode())
+    digest.update(name.encode())
     return (int.from_bytes(digest.digest()) >> 11) / 2**53
 
 

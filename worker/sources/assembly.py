@@ -24,11 +24,13 @@ from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import LABELS, Fields
 from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
 from venire.sources.literals import structure_in
+from venire.sources.metadata import as_metadata, session_in
 from venire.sources.parsing import as_text, unquoted
-from venire.sources.turns import take_answer, take_last_answer, turns_of
+from venire.sources.turns import take_answer, take_last_answer, turns_after_the_answer, turns_of
 from venire.sources.values import as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
+_GROUPING = frozenset(("session", "trace_id", "agent", "metadata"))
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
 _ANSWER_FIELDS = ("response", "messages", "response_a", "response_b", "tool_calls", "state")
@@ -69,7 +71,7 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         messages = tuple(turns[:-1]) if len(turns) > 2 else ()
     else:
         return _assemble_fully(fields, dates)
-    return Record(
+    record = Record(
         as_id(fields.get("id")) or "",
         prompt,
         response,
@@ -81,6 +83,19 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         case=as_id(fields["case"]) if "case" in fields else None,
         tags=as_tags(fields["tags"]) if "tags" in fields else (),
         response_id=as_name(fields["response_id"]) if "response_id" in fields else None,
+    )
+    return record if _GROUPING.isdisjoint(fields) else _with_grouping(record, fields)
+
+
+def _with_grouping(record: Record, fields: Fields) -> Record:
+    """Adds what the record belongs to, and is chosen by."""
+    metadata = as_metadata(fields["metadata"]) if "metadata" in fields else {}
+    return replace(
+        record,
+        session=as_id(fields.get("session")) or session_in(metadata),
+        trace_id=as_id(fields.get("trace_id")),
+        agent=as_name(fields.get("agent")),
+        metadata=metadata,
     )
 
 
@@ -141,9 +156,11 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
     turns = turns_of(request.messages)
     if is_judge_call(turns):
         return JUDGE_CALL
+    later: tuple[Turn, ...] = ()
     if "response" in fields or "response_a" in fields:
         response, calls = take_answer(request, answer, turns)
     else:
+        later = turns_after_the_answer(turns)
         response, calls = take_last_answer(turns, 0, several=False) or (None, ())
     is_step = answer.is_chat and calls and not (response or "").strip()
     prompt = _last_question(fields, request, turns)
@@ -164,7 +181,10 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
         tools=tuple(request.tools or answer.tools),
         response_id=as_name(get("response_id")) or answer.response_id,
         refused=_refusal(request) or _refusal(answer),
+        later=later,
     )
+    if not _GROUPING.isdisjoint(fields):
+        record = _with_grouping(record, fields)
     has_more = [*map(get, _SIDE_FIELDS)].count(None) < len(_SIDE_FIELDS)
     return _with_side_fields(record, fields, request) if has_more else record
 
@@ -188,7 +208,7 @@ def _with_side_fields(record: Record, fields: Fields, request: Decoded) -> Recor
         record,
         tool_calls=record.tool_calls or turns_of(decoder.decoded.messages)[0].tool_calls,
         reference=reference,
-        context=None if context is None else _context(decoder, context),
+        context=None if context is None else context_text(decoder, context),
         response_a=_candidate(pair[0]),
         response_b=_candidate(pair[1]),
         state=None if state is None else decoder.data(state),
@@ -247,7 +267,7 @@ def _gives_the_output(calls: Iterable[ToolCall], output_tools: Sequence[str]) ->
     return any(call.name.startswith(_OUTPUT_TOOL) or call.name in output_tools for call in calls)
 
 
-def _context(decoder: MessageDecoder, value: Any) -> str:
+def context_text(decoder: MessageDecoder, value: Any) -> str:
     listed = structure_in(value)
     passages = [*map(_passage, listed)] if type(listed) is list else [value]
     if type(value) is str and not all(type(each) is str for each in passages):

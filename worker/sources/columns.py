@@ -11,6 +11,7 @@ from venire.sources.fragments import LABELS, Fields
 from venire.sources.hints import map_hint
 from venire.sources.items import Cells, UnknownSchema
 from venire.sources.literals import structure_in
+from venire.sources.metadata import as_metadata
 from venire.sources.values import ABSENT, folded, listing, lookup, objects_in
 
 # For each field, its names from most to least preferred. Two names of one rank are ambiguous.
@@ -54,6 +55,10 @@ _NAMES = {
     "ts": ("ts", "timestamp", "created_at", "start_time", "datetime", "created", "date"),
     "case": ("case", "case_id"),
     "tags": ("tags", "tag"),
+    "session": ("session_id", "conversation_id", "thread_id", "session"),
+    "trace_id": ("trace_id",),
+    "agent": ("agent_name",),
+    "metadata": ("metadata",),
 }
 _RANKS = {
     name if name.startswith("_") else folded(name): (field, rank)
@@ -67,6 +72,7 @@ _LIKE_A_RESPONSE = re.compile(
     r"(?!correct|gold|true|right|target|is|has).*"
     r"(?:response|output|answer|completion|prediction|generation|reply|generatedtext|pred)"
 )
+_METADATA = "metadata."
 _ORDERS = {"dmy": True, "mdy": False}
 _INDEX = re.compile(r"\[(-?\d+)\]")
 
@@ -79,12 +85,22 @@ def _rank_of(key: str) -> tuple[str, int]:
     return _RANKS.get(key) or _RANKS.get(folded(key)) or ("", 0)
 
 
+def _field_name(name: str) -> str:
+    """A key of the metadata keeps its case."""
+    base, dot, key = name.partition(".")
+    return base.lower() + dot + key
+
+
+def _base(field: str) -> str:
+    return "metadata" if field.startswith(_METADATA) and field != _METADATA else field
+
+
 class FieldMap:
     """The user's `--map FIELD=PATH` pairs. An empty path leaves the field out."""
 
     def __init__(self, mapping: Mapping[str, str]) -> None:
         self.paths = {
-            field.strip().lower(): _INDEX.sub(r".\1", path.strip().removeprefix("$."))
+            _field_name(field.strip()): _INDEX.sub(r".\1", path.strip().removeprefix("$."))
             for field, path in mapping.items()
         }
         self.rows = self.paths.pop("rows", "")
@@ -94,10 +110,10 @@ class FieldMap:
                 f"Write {map_hint(dates='dmy')} for day first, or mdy for month first."
             )
         self.day_first = _ORDERS.get(order or "")
-        if unknown := [field for field in self.paths if field not in _NAMES]:
+        if unknown := [field for field in self.paths if _base(field) not in _NAMES]:
             raise SetupError(
                 f"{map_hint()} names no field of a record: {listing(unknown)}. "
-                f"The fields are {', '.join(_NAMES)}."
+                f"The fields are {', '.join(_NAMES)} and metadata.KEY."
             )
 
     def apply(self, fields: Fields, source: dict[str, Any]) -> set[str]:
@@ -106,7 +122,10 @@ class FieldMap:
             fields.pop("messages", None)
         found = self.found_in(source)
         for field, path in self.paths.items():
-            if path:
+            if field.startswith(_METADATA):
+                own = {field.removeprefix(_METADATA): found.get(field)}
+                fields["metadata"] = as_metadata(fields.get("metadata")) | own
+            elif path:
                 fields[field] = found.get(field)
             else:
                 fields.pop(field, None)
@@ -122,7 +141,7 @@ class Columns:
 
     def __init__(self, keys: tuple[str, ...], mapped: Mapping[str, str]) -> None:
         # `--map reference=answer` says that `answer` is not the response.
-        taken = {folded(path) for field, path in mapped.items() if field not in LABELS}
+        taken = {folded(path) for field, path in mapped.items() if _base(field) not in LABELS}
         best: dict[str, tuple[int, list[str]]] = {}
         for key in keys:
             field, rank = _rank_of(key)
@@ -153,7 +172,8 @@ class Columns:
         self.has_content = "prompt" in found or not found.isdisjoint(_ANSWERS)
         # With no key to spare, no mapping could find the answer: it is missing, not misnamed.
         self.complete = not found.isdisjoint(_ANSWERS - {"state"}) or (
-            self.has_content and ("state" in found or len(self.pairs) == len(keys))
+            self.has_content
+            and ("state" in found or (len(self.pairs) == len(keys) and "metadata" not in best))
         )
         self._as_they_are = self.has_content and self.pairs == [(key, key) for key in keys]
         self._needed = [field for field in ("prompt", "response") if field not in found]

@@ -1,7 +1,7 @@
 """Records and rows from files, folders and standard input."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from venire.core import SetupError
+from venire.judges import Unit
 from venire.sources.columns import FieldMap, field_of, heads_of
 from venire.sources.dates import AmbiguousDate, Dates
 from venire.sources.formats import STDIN, name_of, read_file
@@ -34,10 +35,13 @@ def read_records(
     mapping: Mapping[str, str] = {},
     on_unused: Callable[[list[str]], None] | None = None,
     raw: RawRows | None = None,
+    *,
+    units: Collection[Unit] = (),
 ) -> Iterator[Item]:
     """Streams every file's items. A SetupError comes from this call, before any item.
 
     Once the reading ends, `on_unused` is given the columns that no field took, if there are any.
+    Calls are always read, and traces and sessions too if they are in `units`.
     """
     field_map = FieldMap(mapping)
     mapped = {folded(part) for path in field_map.paths.values() for part in heads_of(path)}
@@ -50,9 +54,9 @@ def read_records(
     sources = [_checked(file, read, lookahead) for path in paths for file in _files(path)]
     lookahead.check_mapping()
     if raw is None:
-        return _items(sources, field_map, on_unused)
+        return _items(sources, field_map, on_unused, units)
     hashed: list[tuple[Iterable[Parsed], Dates]] = [(raw.hashed(rows), it) for rows, it in sources]
-    return raw.counted(_items(hashed, field_map, on_unused))
+    return raw.counted(_items(hashed, field_map, on_unused, units))
 
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
@@ -63,7 +67,7 @@ def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
                 yield row
                 continue
             place, value = row
-            is_wrapper = type(value) is dict and not any(map(field_of, value))
+            is_wrapper = type(value) is dict and {*map(field_of, value)} <= {None, "metadata"}
             inner = enveloped(value, place) if is_wrapper and isinstance(value, dict) else None
             yield from (_row(*each) for each in ([row] if inner is None else inner))
 
@@ -115,10 +119,11 @@ def _items(
     sources: list[tuple[Iterable[Parsed], Dates]],
     field_map: FieldMap,
     on_unused: Callable[[list[str]], None] | None,
+    units: Collection[Unit],
 ) -> Iterator[Item]:
     recogniser = Recogniser(field_map)
     try:
-        with ReadScope(recogniser, TraceMemory()) as scope:
+        with ReadScope(recogniser, TraceMemory(), units) as scope:
             for rows, dates in sources:
                 yield from scope.read(rows, dates)
             yield from scope.finish(Dates(field_map.day_first))

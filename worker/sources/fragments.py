@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from venire.judges import Record
 from venire.sources.items import Skipped
 
 # Values as logged, under the names of Record's fields. The decoder takes them in any form, and
@@ -18,8 +19,11 @@ LABELS = frozenset(
 )
 
 
-class Span(msgspec.Struct, kw_only=True):
-    """A node of a trace. One that is no model call still links a wrapper to its child."""
+class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A node of a trace. One that is no model call still links a wrapper to its child.
+
+    In `fields`, `prompt` and `response` are the input and output of a span of any kind.
+    """
 
     trace_id: str
     span_id: str
@@ -60,7 +64,7 @@ class BatchEntry(msgspec.Struct):
     failed: bool = False
 
 
-Fragment = Fields | Skipped | Span | MessageEvent | BatchEntry
+Fragment = Fields | Record | Skipped | Span | MessageEvent | BatchEntry
 
 
 class Schema(msgspec.Struct, frozen=True):

@@ -1,31 +1,43 @@
 """Records from objects that are already parsed: HTTP intake, followed files, the Python API."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import cached_property
-from itertools import repeat
+from itertools import count, repeat
+from typing import cast
 
-from venire.judges import Record
+import msgspec
+
+from venire.judges import Record, Unit
 from venire.sources.assembly import assemble
 from venire.sources.batch_join import BatchJoin
 from venire.sources.columns import FieldMap, from_cells
 from venire.sources.dates import Dates
 from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, Span
-from venire.sources.items import FAILED_CALL, BadInput, Cells, Item, Parsed, Skipped, Unreadable
+from venire.sources.grouping import Grouping
+from venire.sources.items import BadInput, Cells, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
-from venire.sources.scratch import Occurrences, Origin
-from venire.sources.tracing.calls import TraceMemory, Traces
-from venire.sources.values import as_name
+from venire.sources.scratch import Groups, Occurrences, Origin
+from venire.sources.tracing.calls import TraceMemory
+from venire.sources.tracing.pieces import Piece, piece_of
+from venire.sources.tracing.traces import read_trace
+
+_encode = msgspec.json.Encoder().encode
+_decode_piece = msgspec.json.Decoder(Piece).decode
 
 
 class Reader:
     """Keep one for as long as traffic flows, on one thread at a time. Its memory is bounded.
 
-    Records without ids are numbered within each call.
+    Records without ids are numbered within each call. With `units`, each call is a whole input,
+    whose traces and sessions are read too. Without, a trace may go on in a later one.
     """
 
-    def __init__(self, mapping: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, mapping: Mapping[str, str] = {}, units: Collection[Unit] | None = None
+    ) -> None:
+        self._units = units
         self._map = FieldMap(mapping)
         self._recogniser = Recogniser(self._map)
         self._memory = TraceMemory()
@@ -43,13 +55,13 @@ class Reader:
     ) -> Iterator[Item]:
         """Like `read_many`, for what `parse_json` gave, which needs no cleaning."""
         dates = Dates(self._map.day_first)
-        with ReadScope(self._recogniser, self._memory) as scope:
+        with ReadScope(self._recogniser, self._memory, self._units) as scope:
             yield from scope.read(documents, dates, origin)
             yield from scope.finish(dates)
 
 
 def _as_json(row: Parsed) -> Parsed:
-    if isinstance(row, Unreadable):
+    if isinstance(row, Unreadable) or isinstance(row[1], Record):
         return row
     try:
         return row[0], plain(row[1])
@@ -60,14 +72,21 @@ def _as_json(row: Parsed) -> Parsed:
 class ReadScope(ExitStack):
     """Turns documents into items. Spans and batch jobs are joined across all that it reads."""
 
-    def __init__(self, recogniser: Recogniser, memory: TraceMemory) -> None:
+    def __init__(
+        self, recogniser: Recogniser, memory: TraceMemory, units: Collection[Unit] | None
+    ) -> None:
         super().__init__()
         self._recogniser = recogniser
         self._memory = memory
+        self._is_whole = units is not None
+        has_units = units and any(unit != "call" for unit in units)
+        self._grouping = self.enter_context(closing(Grouping(units or ()))) if has_units else None
+        self._numbers = count()
 
     @cached_property
-    def _traces(self) -> Traces:
-        return self.enter_context(closing(Traces(self._memory)))
+    def _traces(self) -> Groups:
+        """Spans wait until the input ends, as a trace's may come anywhere in it."""
+        return self.enter_context(closing(Groups()))
 
     @cached_property
     def _batch_join(self) -> BatchJoin:
@@ -77,6 +96,12 @@ class ReadScope(ExitStack):
         self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None = None
     ) -> Iterator[Item]:
         """Reads one file, or one request's documents."""
+        return self._with_units(self._read(rows, dates, origin))
+
+    def _with_units(self, items: Iterator[Item]) -> Iterator[Item]:
+        return self._grouping.with_units(items) if self._grouping else items
+
+    def _read(self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None) -> Iterator[Item]:
         layout_of = self._recogniser.layout_of
         with closing(Occurrences(origin)) as occurrences:
             for row in rows:
@@ -108,10 +133,20 @@ class ReadScope(ExitStack):
         """What had to wait for the end of the input."""
         if "_batch_join" in vars(self):
             for row in self._batch_join.finish():
-                yield from [row] if isinstance(row, Unreadable) else self._items([row], dates)
+                items = iter([row]) if isinstance(row, Unreadable) else self._items([row], dates)
+                yield from self._with_units(items)
         if "_traces" in vars(self):
             with closing(Occurrences()) as occurrences:
-                yield from map(occurrences.identify, self._traces.finish())
+                for _, pieces in self._traces:
+                    yield from self._trace(map(_decode_piece, pieces), occurrences)
+        if self._grouping:
+            yield from self._grouping.finish()
+
+    def _trace(self, pieces: Iterable[Piece], occurrences: Occurrences) -> Iterator[Item]:
+        trace = read_trace(pieces, self._memory, is_whole=self._is_whole)
+        yield from map(occurrences.identify, trace.calls)
+        if self._grouping and (record := trace.record()):
+            yield from self._grouping.with_session(cast("Record", occurrences.identify(record)))
 
     def _items(
         self, fragments: Iterable[tuple[str, Fragment | BadInput]], dates: Dates
@@ -131,11 +166,8 @@ class ReadScope(ExitStack):
         elif isinstance(fragment, MessageEvent):
             fragment = self._memory.add_event(fragment)
         if isinstance(fragment, Span):
-            fragment.request_id = as_name(fragment.fields.get("id")) or fragment.request_id
-            self._traces.add(fragment, _outcome(fragment, dates) if fragment.is_call else None)
+            piece = piece_of(fragment, dates, for_units=self._grouping is not None)
+            self._memory.note(piece)
+            self._traces.add(fragment.trace_id or f"#{next(self._numbers):012}", _encode(piece))
             return None
         return assemble(fragment, dates) if isinstance(fragment, dict) else fragment
-
-
-def _outcome(span: Span, dates: Dates) -> Record | Skipped:
-    return FAILED_CALL if span.failed else assemble(span.fields, dates)

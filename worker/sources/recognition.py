@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 from itertools import islice
 from typing import Any
 
+from venire.judges import Record
 from venire.sources.columns import Columns, FieldMap, from_cells
 from venire.sources.decoding import role_of
 from venire.sources.formats.documents import ENVELOPES
@@ -104,7 +105,7 @@ class Recogniser:
                 yield from self._find_in(document, place)
             except BadInput as error:
                 yield place, error
-        elif isinstance(document, (Span, MessageEvent)):  # from protobuf
+        elif isinstance(document, (Span, MessageEvent, Record)):  # from protobuf, or the API
             yield place, document
         else:
             yield place, BadInput(NOT_AN_OBJECT)

@@ -1,8 +1,10 @@
 """Working memory that does not grow with the input."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
+from itertools import groupby
+from operator import itemgetter
 from zlib import crc32
 
 import msgspec
@@ -10,12 +12,14 @@ import msgspec
 from venire.core import require_sqlite
 from venire.judges import Record
 from venire.sources.items import Item
+from venire.sources.sealing import seal, unseal
 
 # For live traffic: bytes that tell the record at a place from equal ones in other requests.
 Origin = Callable[[str], bytes]
 
 _IN_MEMORY = 20_000
 _FILTER_BYTES = 2**23
+_MAX_UNWRITTEN_BYTES = 2**20
 
 
 def scratch_database(schema: str) -> sqlite3.Connection:
@@ -25,6 +29,41 @@ def scratch_database(schema: str) -> sqlite3.Connection:
     database = sqlite3.connect("", check_same_thread=False)
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; {schema}")
     return database
+
+
+class Groups:
+    """Takes values in any order, and gives them back by key. Close it."""
+
+    def __init__(self) -> None:
+        self._written: sqlite3.Connection | None = None  # only a large input needs it
+        self._unwritten: list[tuple[str, bytes]] = []
+        self._unwritten_bytes = 0
+
+    def add(self, key: str, value: bytes) -> None:
+        self._unwritten.append((key, value))
+        self._unwritten_bytes += len(value) + 200
+        if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
+            self._write()
+
+    def __iter__(self) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """Each key's values are in the order that they came in."""
+        rows: Iterable[tuple[str, bytes]] = sorted(self._unwritten, key=itemgetter(0))
+        if self._written:
+            self._write()
+            written = self._written.execute("SELECT * FROM members ORDER BY key, rowid")
+            rows = ((key, unseal(value)) for key, value in written)
+        for key, members in groupby(rows, itemgetter(0)):
+            yield key, map(itemgetter(1), members)
+
+    def close(self) -> None:
+        if self._written:
+            self._written.close()
+
+    def _write(self) -> None:
+        self._written = self._written or scratch_database("CREATE TABLE members (key, value)")
+        rows = [(key, seal(value)) for key, value in self._unwritten]
+        self._written.executemany("INSERT INTO members VALUES (?, ?)", rows)
+        self._unwritten, self._unwritten_bytes = [], 0
 
 
 class _BloomFilter:

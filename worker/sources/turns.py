@@ -61,6 +61,11 @@ def take_answer(request: Decoded, answer: Decoded, turns: list[Turn]) -> TextAnd
     return take_last_answer(turns, asked, several=True) or ("", ())
 
 
+def turns_after_the_answer(turns: list[Turn]) -> tuple[Turn, ...]:
+    end = max((n + 1 for n, turn in enumerate(turns) if turn.role == "assistant"), default=None)
+    return tuple(turns[end:]) if end else ()
+
+
 def take_last_answer(turns: list[Turn], start: int, *, several: bool) -> TextAndCalls | None:
     """With `several`, one call's output may come as several items."""
     end = len(turns)

@@ -23,6 +23,7 @@ def _span(span: dict[str, Any]) -> Span:
             parent_id=_hex(parents[0] if parents else span.get("parentSpanID"), 16),
             name=as_name(span.get("operationName")),
             failed=tags.get("error") is True or tags.get("otel.status_code") == "ERROR",
+            is_entry=tags.get("span.kind") in ("server", "consumer"),
             lost_attributes=bool(tags.get("otel.dropped_attributes_count")),
             source=tags,
         ),

@@ -6,12 +6,15 @@ from venire.sources.columns import side_fields
 from venire.sources.decoding import Copies, stored_as_json
 from venire.sources.fragments import Fields, Fragment, Schema, Span
 from venire.sources.parsing import as_text
-from venire.sources.values import as_name, first, mapping_of, objects_in
+from venire.sources.tracing.kinds import KINDS
+from venire.sources.values import as_id, as_name, first, mapping_of, objects_in
 
 _TYPES = (
     *("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
     *("RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"),
 )
+_SESSION = ("sessionId", "session_id")
+_SPAN_COPY = ("attributes", "resourceAttributes", "scope")
 _TRACE_COLUMNS = frozenset(("bookmarked", "htmlPath"))
 
 
@@ -22,6 +25,7 @@ def _read_trace(export: dict[str, Any]) -> list[Fragment] | None:
     if calls := [span.fields for span in spans if span.is_call]:
         _add_copies(calls, _fields(trace, trace))
     if calls or (spans and trace.get("output") is None):
+        _add_ends(spans, _fields(trace, trace))
         return [*spans]
     is_trace = trace is not export or not _TRACE_COLUMNS.isdisjoint(trace)
     if not is_trace or not trace.keys() >= {"input", "output", "timestamp"}:
@@ -38,6 +42,14 @@ def _add_copies(calls: list[Fields], trace: Fields) -> None:
             last[field] = Copies((last[field], trace[field]))
 
 
+def _add_ends(spans: list[Span], trace: Fields) -> None:
+    """What a trace was asked and gave back is that of its root."""
+    for span in spans:
+        if not (span.parent_id or span.is_call or span.kind in ("tool", "retriever")):
+            for field in ("prompt", "response"):
+                span.fields[field] = span.fields[field] or trace[field]
+
+
 def _read_observation(row: dict[str, Any]) -> list[Fragment] | None:
     return [_span(row, {})] if row.get("type") in _TYPES else None
 
@@ -50,7 +62,11 @@ def _span(observation: dict[str, Any], trace: dict[str, Any]) -> Span:
         parent_id=as_name(parent) or "",
         name=as_name(observation.get("name")),
         is_call=observation["type"] == "GENERATION",
+        kind=KINDS.get(observation["type"].lower()),
+        session=as_id(first(observation, *_SESSION) or first(trace, *_SESSION)),
         failed=observation.get("level") == "ERROR",
+        error=as_text(first(observation, "statusMessage", "status_message")) or None,
+        is_open=observation["type"] != "EVENT" and observation.get("endTime", "") is None,
         fields=_fields(observation, trace),
         source=observation,
     )
@@ -63,7 +79,14 @@ def _fields(observation: dict[str, Any], trace: dict[str, Any]) -> dict[str, Any
         "model": first(observation, "model", "providedModelName", "provided_model_name"),
         "ts": first(observation, "startTime", "start_time"),
         "tags": trace.get("tags") or first(observation, "traceTags", "tags"),
+        "metadata": _metadata(trace) | _metadata(observation),
     }
+
+
+def _metadata(holder: dict[str, Any]) -> dict[str, Any]:
+    """Without the copy of the span that Langfuse keeps there."""
+    values = mapping_of(holder.get("metadata"))
+    return {key: values[key] for key in values if key not in _SPAN_COPY}
 
 
 TRACE = Schema(("trace", "observations", *_TRACE_COLUMNS), _read_trace)

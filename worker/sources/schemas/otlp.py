@@ -13,6 +13,7 @@ from venire.sources.values import as_name, first, mapping_of, objects_in
 
 _TRACE_KEYS = ("resourceSpans", "resource_spans", "batches")
 _LOG_KEYS = ("resourceLogs", "resource_logs")
+_ENTRY_KINDS = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
 _BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 
 
@@ -47,6 +48,8 @@ def _span(span: dict[str, Any]) -> Span:
             parent_id=hex_id(first(span, "parentSpanId", "parent_span_id")),
             name=as_name(span.get("name")),
             failed=mapping_of(span.get("status")).get("code") in (2, "STATUS_CODE_ERROR"),
+            error=as_text(mapping_of(span.get("status")).get("message")) or None,
+            is_entry=span.get("kind") in _ENTRY_KINDS,
             lost_attributes=bool(first(span, "droppedAttributesCount", "dropped_attributes_count")),
             source=attributes_of(span),
         ),

@@ -1,10 +1,7 @@
 """One record for each model call in a trace, however many spans and events describe it."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
-from sqlite3 import Connection
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,41 +10,27 @@ from msgspec.structs import replace
 from venire.judges import Record, Turn
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import Skipped
-from venire.sources.scratch import scratch_database
-from venire.sources.sealing import seal, unseal
 from venire.sources.tracing.indexed import with_content
+from venire.sources.tracing.pieces import Piece
+from venire.sources.tracing.tree import SpanTree
 
-_MAX_HOPS = 16  # between a wrapper and its child
 _MAX_REMEMBERED = 20_000
 _MAX_FINGERPRINTS = 32
-_MAX_UNWRITTEN_BYTES = 2**20
 _MAX_WAITING_BYTES = 32 * 2**20
-_SPANS = "CREATE TABLE spans (trace, span, parent, call)"
 
 
-class TracedCall(msgspec.Struct):
-    span: Span  # without its content
-    record: Record | None = None
-    skipped: Skipped | None = None
-    is_repeat: bool = False  # another trace has the same call
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether it says how the call ended. If not, a span around it or inside it may."""
-        return self.record is None or (self.record.response is not None and not self.record.refused)
-
-    def fingerprints(self) -> set[int]:
-        """Two spans, one inside the other, describe one call if they share a fingerprint."""
-        if (record := self.record) is None:
-            return {hash(self.skipped)}
-        if record.refused:
-            return set()
-        names = tuple(call.name for call in record.tool_calls)
-        asked = tuple(turn.text.strip() for turn in record.turns if turn.role != "system")
-        fingerprints = {hash((asked, record.tool_step))} if asked else set()
-        if record.response is not None:
-            fingerprints.add(hash((record.response.strip(), names)))
-        return fingerprints
+def _fingerprints(call: Piece) -> set[int]:
+    """Two spans, one inside the other, describe one call if they share a fingerprint."""
+    if (record := call.record) is None:
+        return {hash(call.skipped)}
+    if record.refused:
+        return set()
+    names = tuple(each.name for each in record.tool_calls)
+    asked = tuple(turn.text.strip() for turn in record.turns if turn.role != "system")
+    fingerprints = {hash((asked, record.tool_step))} if asked else set()
+    if record.response is not None:
+        fingerprints.add(hash((record.response.strip(), names)))
+    return fingerprints
 
 
 class TraceMemory:
@@ -65,6 +48,12 @@ class TraceMemory:
         if len(self._owners) > 3 * _MAX_REMEMBERED:
             self._owners.popitem(last=False)
         return first == owner
+
+    def note(self, piece: Piece) -> None:
+        """Marks a call that an earlier piece has given another trace."""
+        if piece.record and (identity := _identity(piece.record)):
+            self.claim(piece.record.response_id, piece.span.trace_id)
+            piece.is_repeat = not self.claim(identity, piece.span.trace_id)
 
     def is_claimed(self, key: object) -> bool:
         return hash(key) in self._owners
@@ -117,75 +106,18 @@ class _Question:
         self.size = max(self.size, 1000)  # an entry's own overhead
 
 
-class Traces:
-    """Holds the spans of one input until it ends, as a wrapper may come anywhere in it."""
-
-    def __init__(self, memory: TraceMemory) -> None:
-        self._memory = memory
-        self._spans: Connection | None = None  # only a large input needs it
-        self._count = 0
-        self._unwritten: list[tuple[str, str, str, bytes]] = []
-        self._unwritten_bytes = 0
-
-    def add(self, span: Span, outcome: Record | Skipped | None) -> None:
-        self._count += 1
-        node, parent = span.span_id, span.parent_id
-        if span.is_event or not node:  # an event counts as a child of the span that it is about
-            node, parent = f"#{self._count}", span.span_id or parent
-        call = b""
-        if outcome is not None:
-            bare = replace(span, fields={}, source={})
-            if isinstance(outcome, Record):
-                traced = TracedCall(bare, outcome)
-                if identity := _identity(outcome):
-                    self._memory.claim(outcome.response_id, span.trace_id)
-                    traced.is_repeat = not self._memory.claim(identity, span.trace_id)
-            else:
-                traced = TracedCall(bare, skipped=outcome)
-            call = msgspec.json.encode(traced)
-        row = span.trace_id or f"#{self._count}", node, parent, call
-        self._unwritten.append(row)
-        self._unwritten_bytes += len(call) + 300
-        if self._unwritten_bytes > _MAX_UNWRITTEN_BYTES:
-            self._write()
-
-    def _write(self) -> None:
-        self._spans = self._spans or scratch_database(_SPANS)
-        rows = [(*ids, call and seal(call)) for *ids, call in self._unwritten]
-        self._spans.executemany("INSERT INTO spans VALUES (?, ?, ?, ?)", rows)
-        self._unwritten, self._unwritten_bytes = [], 0
-
-    def finish(self) -> Iterator[Record | Skipped]:
-        rows: Iterable[Any] = sorted(self._unwritten, key=itemgetter(0))
-        if self._spans:
-            self._write()
-            written = self._spans.execute("SELECT * FROM spans ORDER BY trace, rowid")
-            rows = ((*ids, call and unseal(call)) for *ids, call in written)
-        for trace_id, spans in groupby(rows, itemgetter(0)):
-            trace = _Trace(trace_id, self._memory)
-            for _, node, parent, call in spans:
-                trace.parents[node] = parent
-                if call:
-                    trace.calls[node] = _decode_call(call)
-            yield from trace.items()
-
-    def close(self) -> None:
-        if self._spans:
-            self._spans.close()
-
-
-_decode_call = msgspec.json.Decoder(TracedCall).decode
-
-
-class _Trace:
-    def __init__(self, trace_id: str, memory: TraceMemory) -> None:
+class TraceCalls:
+    def __init__(self, trace_id: str, memory: TraceMemory, tree: SpanTree) -> None:
         self._id = trace_id
         self._memory = memory
-        self.parents: dict[str, str] = {}
-        self.calls: dict[str, TracedCall] = {}
+        self._tree = tree
+        self._ancestors = tree.ancestors
+        self.parents = tree.parents
+        self.calls = {node: piece for node, piece in tree.pieces.items() if piece.is_call}
 
-    def items(self) -> Iterator[Record | Skipped]:
-        fingerprints = {node: call.fingerprints() for node, call in self.calls.items()}
+    def items(self) -> Iterator[tuple[str, Record | Skipped]]:
+        """Each call with its innermost span, in the order that they began."""
+        fingerprints = {node: _fingerprints(call) for node, call in self.calls.items()}
         for node in [
             node
             for node in fingerprints
@@ -200,7 +132,8 @@ class _Trace:
         }
         seen: set[object] = set()
         previous = None
-        for node, call in sorted(self.calls.items(), key=lambda pair: _start(pair[1])):
+        for node in self._tree.by_start(self.calls):
+            call = self.calls[node]
             outer = [each for each in self._ancestors(node) if each in self.calls]
             is_echo = not call.is_settled and any(
                 each not in wrappers and fingerprints[node] <= fingerprints[each] for each in outer
@@ -211,15 +144,15 @@ class _Trace:
             seen.add(identity)
             if call.record is None:
                 assert call.skipped
-                yield call.skipped
+                yield node, call.skipped
                 continue
             around = [self.calls[each] for each in outer if each in wrappers]
             if call.is_settled:
                 self._memory.remember(self._id, f"read {node}", fingerprints[node])
             previous = _continued(_merged(call.span, call.record, around), previous)
-            yield previous
+            yield node, previous
 
-    def _is_repeat(self, node: str, call: TracedCall) -> bool:
+    def _is_repeat(self, node: str, call: Piece) -> bool:
         """Two instrumentors may each give a call a span, in one trace or in two."""
         if (record := call.record) is None:
             return False
@@ -262,14 +195,6 @@ class _Trace:
             self._memory.remember(self._id, node, below[node])
         return below
 
-    def _ancestors(self, node: str) -> list[str]:
-        path = [node]
-        while len(path) <= _MAX_HOPS and (parent := self.parents.get(path[-1])):
-            if parent in path:
-                return []  # a loop says nothing about which span wraps which
-            path.append(parent)
-        return path[1:]
-
 
 def _identity(record: Record) -> object:
     """The same for two spans of one call. The texts are in it, as some servers repeat an id."""
@@ -279,11 +204,7 @@ def _identity(record: Record) -> object:
     return record.response_id, (record.prompt or "").strip(), record.response.strip(), *names
 
 
-def _start(call: TracedCall) -> float:
-    return call.record.ts.timestamp() if call.record and call.record.ts else 0
-
-
-def _merged(span: Span, record: Record, wrappers: list[TracedCall]) -> Record:
+def _merged(span: Span, record: Record, wrappers: list[Piece]) -> Record:
     """The innermost view of a call, with what only its wrappers know."""
     request_id, response_id, name = span.request_id, span.response_id, span.name
     for wrapper in wrappers:
@@ -300,6 +221,8 @@ def _merged(span: Span, record: Record, wrappers: list[TracedCall]) -> Record:
             model=record.model or outer.model,
             tags=record.tags or outer.tags,
             tools=record.tools or outer.tools,
+            metadata=outer.metadata | record.metadata,
+            agent=record.agent or outer.agent,
             response_id=record.response_id or outer.response_id,
             tool_step=record.tool_step and (outer.tool_step or not outer.tool_calls),
         )
@@ -307,7 +230,7 @@ def _merged(span: Span, record: Record, wrappers: list[TracedCall]) -> Record:
         record,
         id=request_id or response_id or span.span_id,
         name=name,
-        trace_id=span.trace_id or None,
+        trace_id=span.trace_id or record.trace_id,
         span_id=span.span_id or None,
     )
 

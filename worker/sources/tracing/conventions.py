@@ -10,9 +10,21 @@ from venire.sources.decoding import (
 )
 from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, MessageEvent, Span
+from venire.sources.metadata import Attributes
 from venire.sources.parsing import as_text, embedded
 from venire.sources.tracing.indexed import indexed_content, indexed_tools, whole_value, with_content
-from venire.sources.values import as_name, first, mapping_of, objects_in
+from venire.sources.tracing.kinds import describe
+from venire.sources.values import as_id, as_name, first, mapping_of, objects_in
+
+SESSION_ATTRIBUTES = (
+    *(
+        "session.id",
+        "langfuse.session.id",
+        "gen_ai.conversation.id",
+        "ai.telemetry.metadata.sessionId",
+    ),
+    *("traceloop.association.properties.session_id", "langsmith.metadata.session_id"),
+)
 
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
@@ -74,7 +86,11 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         "model": first(attributes, *_MODELS),
         "ts": time,
         "tags": first(attributes, "tag.tags", "langfuse.trace.tags"),
+        "metadata": Attributes(attributes),
     }
+    span.session = as_id(first(attributes, *SESSION_ATTRIBUTES))
+    if span.failed:
+        span.error = _error(span, events)
     if span.is_call:
         output = whole_value(attributes, "output")
         span.fields |= {
@@ -84,12 +100,22 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
             "tools": first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")
             or indexed_tools(attributes),
             "output_tools": _output_tools(attributes),
+            "agent": attributes.get("gen_ai.agent.name"),
         }
         asked.append(whole_value(attributes, "input"))
         answer.insert(0 if span.lost_attributes else len(answer), output)
+    else:
+        describe(span, asked, answer)
     if asked or answer:
         span.fields |= {"prompt": Copies(asked), "response": Copies(answer)}
     return span
+
+
+def _error(span: Span, events: Events) -> str | None:
+    raised = next((body for name, body in reversed(events) if name == "exception"), {})
+    parts = [as_text(raised.get(f"exception.{part}")) for part in ("type", "message")]
+    stated = first(span.source, "otel.status_description", "error.type")
+    return span.error or ": ".join(filter(None, parts)) or as_text(stated) or None
 
 
 def event_of(

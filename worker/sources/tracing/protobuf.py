@@ -7,6 +7,7 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import ResourceLogs
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans, Status
+from opentelemetry.proto.trace.v1.trace_pb2 import Span as ProtoSpan
 
 from venire.sources.decoding.media import placeholder
 from venire.sources.fragments import MessageEvent, Span
@@ -16,6 +17,7 @@ from venire.sources.values import as_name, mapping_of
 # A slice of a repeated field is a list, and much quicker to go through.
 
 _ERROR = Status.STATUS_CODE_ERROR
+_ENTRY_KINDS = (ProtoSpan.SPAN_KIND_SERVER, ProtoSpan.SPAN_KIND_CONSUMER)
 
 
 def spans_in(resources: Iterable[ResourceSpans]) -> Iterator[Span]:
@@ -28,6 +30,8 @@ def spans_in(resources: Iterable[ResourceSpans]) -> Iterator[Span]:
                     parent_id=_hex(span.parent_span_id),
                     name=as_name(span.name),
                     failed=span.status.code == _ERROR,
+                    error=span.status.message or None,
+                    is_entry=span.kind in _ENTRY_KINDS,
                     lost_attributes=span.dropped_attributes_count > 0,
                     source=_pairs(span.attributes),
                 )
