@@ -53,6 +53,8 @@ def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
         )
         inputs += [value for value in asked if value is not None]
         outputs += [unquoted(value) for value in gave if value is not None]
+    elif "input.value" in attributes and "input.mime_type" not in attributes:
+        inputs.append(attributes["input.value"])  # a chain's question, where the root has none
 
 
 def _documents(attributes: dict[str, Any]) -> list[Any] | None:

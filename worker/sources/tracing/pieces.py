@@ -1,5 +1,6 @@
 """A span, decoded: all that its trace needs of it, in a form that can be stored."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -21,6 +22,8 @@ from venire.sources.turns import turns_of
 from venire.sources.units import hash_of
 from venire.sources.values import as_id, as_name, as_tags
 
+_OPERATION = re.compile(r"^(?:invoke_agent|execute_tool) ")
+
 
 class Piece(msgspec.Struct, omit_defaults=True):
     span: Span  # without its content
@@ -36,7 +39,7 @@ class Piece(msgspec.Struct, omit_defaults=True):
 
     @property
     def actor(self) -> str | None:
-        return self.span.actor or self.span.name
+        return self.span.actor or (self.span.name and _OPERATION.sub("", self.span.name))
 
     @property
     def is_root(self) -> bool:
@@ -84,8 +87,8 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     asked, gave = fields.get("prompt"), fields.get("response")
     if span.kind == "retriever" or (span.kind == "tool" and for_units):
         _add_result(piece, _best(asked), _best(gave))
-    elif for_units and (is_outer or piece.skipped == FAILED_CALL):
-        _add_ends(piece, asked, None if span.is_call else gave)
+    elif for_units and (asked or gave) and piece.skipped in (None, FAILED_CALL):
+        _add_ends(piece, asked, gave if is_outer and not span.is_call else None)
     return piece
 
 

@@ -160,9 +160,10 @@ class Trace:
         calls = list(self._calls)
         first, last = (calls[0], self._last) if calls else (None, None)
         outer = [
-            [p for p in (self._around(node)[::-1] if calls else self._tree.in_order()) if p.labels]
+            self._around(node)[::-1] if calls else list(self._tree.in_order())
             for node in (first, last)
         ]
+        outer = [[p for p in each if p.span.kind in (None, "agent")] for each in outer]
         asked = next((piece.input for piece in outer[0] if piece.input), None)
         return asked, next((p.output for p in outer[1] if p.output and not p.span.failed), None)
 
