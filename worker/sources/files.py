@@ -1,6 +1,7 @@
 """Records and rows from files, folders and standard input."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -23,6 +24,8 @@ from venire.sources.tracing.calls import TraceMemory
 from venire.sources.values import folded, listing
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+# Beside its log, Bedrock keeps each large request or response as a file. Those are no records.
+_BEDROCK_BODY = re.compile(r"(?:^|/)data/[0-9a-f-]{36}_(?:in|out)put\.json(?:\.gz)?$")
 _LOOKAHEAD_IN_FILE = 10_000
 _LOOKAHEAD_IN_PIPE = 200  # these have to be kept in memory
 _SHEET_COLUMNS = ("id", "label", "annotator", "metric")
@@ -89,6 +92,7 @@ def _files(path: str | Path) -> list[str | Path]:
         for file in Path(path).rglob("*")
         if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
         and not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
+        and not _BEDROCK_BODY.search(file.as_posix())
         and file.is_file()
     )
     if not files:

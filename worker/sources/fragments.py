@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from venire.judges import Record
-from venire.sources.items import Skipped
+from venire.sources.items import BadInput, Skipped
 
 # Values as logged, under the names of Record's fields. The decoder takes them in any form, and
 # `prompt` and `response` also as `Copies`. If `response` is absent, as opposed to null, the answer
@@ -30,6 +30,7 @@ class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
     parent_id: str = ""
     name: str | None = None
     is_call: bool = False
+    stands_in: bool = False  # a root that counts as a call only if its trace has no other
     kind: Literal["agent", "tool", "retriever"] | None = None  # of a span that is no model call
     actor: str | None = None  # the name of that tool or agent, if not the span's own
     session: str | None = None
@@ -64,11 +65,20 @@ class BatchEntry(msgspec.Struct):
     failed: bool = False
 
 
-Fragment = Fields | Record | Skipped | Span | MessageEvent | BatchEntry
+class RunUpdate(msgspec.Struct):
+    """The start of a LangSmith run, or its end."""
+
+    key: str
+    is_patch: bool
+    run: dict[str, Any]
+
+
+Fragment = Fields | Record | Skipped | Span | MessageEvent | BatchEntry | RunUpdate
 
 
 class Schema(msgspec.Struct, frozen=True):
     keys: tuple[str, ...]  # a document is offered to `read` only if it has one of these
-    read: Callable[[dict[str, Any]], Iterable[Fragment] | None]  # None: not this schema after all
+    # None: not this schema after all.
+    read: Callable[[dict[str, Any]], Iterable[Fragment | BadInput] | None]
     # For a schema of users' own rows: the keys that it reads besides the usual names.
     columns: tuple[str, ...] | None = None

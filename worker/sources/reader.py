@@ -13,11 +13,12 @@ from venire.sources.assembly import assemble
 from venire.sources.batch_join import BatchJoin
 from venire.sources.columns import FieldMap, from_cells
 from venire.sources.dates import Dates
-from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, Span
+from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, RunUpdate, Span
 from venire.sources.grouping import Grouping
 from venire.sources.items import BadInput, Cells, Item, Parsed, Unreadable
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
+from venire.sources.run_join import RunJoin
 from venire.sources.scratch import Groups, Occurrences, Origin
 from venire.sources.tracing.calls import TraceMemory
 from venire.sources.tracing.pieces import Piece, piece_of
@@ -92,6 +93,10 @@ class ReadScope(ExitStack):
     def _batch_join(self) -> BatchJoin:
         return self.enter_context(closing(BatchJoin()))
 
+    @cached_property
+    def _run_join(self) -> RunJoin:
+        return self.enter_context(closing(RunJoin()))
+
     def read(
         self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None = None
     ) -> Iterator[Item]:
@@ -135,6 +140,8 @@ class ReadScope(ExitStack):
             for row in self._batch_join.finish():
                 items = iter([row]) if isinstance(row, Unreadable) else self._items([row], dates)
                 yield from self._with_units(items)
+        if "_run_join" in vars(self):
+            yield from self.read(self._run_join.finish(), dates)
         if "_traces" in vars(self):
             with closing(Occurrences()) as occurrences:
                 for _, pieces in self._traces:
@@ -161,6 +168,9 @@ class ReadScope(ExitStack):
     def _item(self, place: str, fragment: Fragment | BadInput | None, dates: Dates) -> Item | None:
         if isinstance(fragment, BadInput):
             raise fragment
+        if isinstance(fragment, RunUpdate):
+            self._run_join.add(place, fragment)
+            return None
         if isinstance(fragment, BatchEntry):
             fragment = self._batch_join.add(place, fragment)
         elif isinstance(fragment, MessageEvent):

@@ -1,6 +1,6 @@
 """Which schema a document has."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -8,7 +8,7 @@ from venire.judges import Record
 from venire.sources.columns import Columns, FieldMap, from_cells
 from venire.sources.decoding import role_of
 from venire.sources.formats.documents import ENVELOPES
-from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, Span
+from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, RunUpdate, Schema, Span
 from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, Cells, UnknownSchema
 from venire.sources.parsing import embedded
@@ -45,6 +45,16 @@ def _lists_in(value: Any, depth: int) -> dict[str, int]:
             if rows := objects_in(child):
                 lengths[key] = len(rows)
     return lengths
+
+
+def _data_frame_rows(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """By default, pandas writes JSON as an object for each column, keyed by the rows' index."""
+    index = next(iter(document.values()))
+    if len(document) < 4 or type(index) is not dict:
+        return None
+    if any(type(cells) is not dict or cells.keys() != index.keys() for cells in document.values()):
+        return None
+    return [{name: cells[row] for name, cells in document.items()} for row in index]
 
 
 class Layout:
@@ -114,9 +124,12 @@ class Recogniser:
         layout = self.layout_of(document)
         self.last_keys = layout.columns.keys
         is_row = type(document) is Cells
+        if layout.schemas and (rows := _data_frame_rows(document)):
+            yield from self._find(rows, place)
+            return
         for schema in layout.schemas:
             source = {key: cell or None for key, cell in document.items()} if is_row else document
-            if (fragments := schema.read(source)) is not None:
+            if (fragments := self._read(schema, source)) is not None:
                 if schema.columns:
                     self._note_unused(layout, schema.columns)
                 yield from ((place, self._mapped(fragment, document)) for fragment in fragments)
@@ -135,12 +148,24 @@ class Recogniser:
             from_cells(fields)
         yield place, fields
 
-    def _mapped(self, fragment: Fragment, document: dict[str, Any]) -> Fragment:
+    def _read(self, schema: Schema, source: dict[str, Any]) -> Iterable[Fragment | BadInput] | None:
+        try:
+            return schema.read(source)
+        except UnknownSchema:
+            if "response" in self._map.paths:  # the user has said how to read it
+                return None
+            raise
+
+    def _mapped(
+        self, fragment: Fragment | BadInput, document: dict[str, Any]
+    ) -> Fragment | BadInput:
         if not self._map.paths:
             return fragment
         if isinstance(fragment, Span):
             matched = self._map.apply(fragment.fields, fragment.source)
             fragment.is_call = fragment.is_call or "response" in matched
+        elif isinstance(fragment, RunUpdate):  # it is mapped once it is whole
+            matched = set(self._map.found_in(document))
         elif isinstance(fragment, BatchEntry | dict):
             matched = self._map.apply(
                 fragment if isinstance(fragment, dict) else fragment.fields, document

@@ -88,6 +88,12 @@ def mapping_of(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def object_in(value: Any) -> dict[str, Any]:
+    """Like `mapping_of`, but also from a cell in which pandas printed it."""
+    value = structure_in(value)
+    return value if isinstance(value, dict) else {}
+
+
 def objects_in(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if type(item) is dict] if type(value) is list else []
 

@@ -15,6 +15,7 @@ from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels.binding import are_many
 from venire.evidence.labels.gold import gold_set, is_demo
+from venire.evidence.labels.model_scores import why_not_gold
 from venire.export import unescaped
 from venire.judges import Record
 from venire.judges.checks.text import label_level, label_passes
@@ -102,6 +103,8 @@ def _parse(
         return Unreadable(place, "it is tagged `demo`, and demo data is never gold")
     if source in _MODEL_SOURCES or (source not in _HUMAN_SOURCES and cell("eval_ver")):
         return Unreadable(place, "it is a model's outcome, and only people's labels are gold")
+    if label and (why := why_not_gold(row, paths["label"])):
+        return Unreadable(place, why)
     req_id = as_id(cell(of_record.get("id", found.get("id")))) or ""
     feedback = source == "feedback"
     levels = as_name(cell("rubric_levels")) or ""

@@ -24,6 +24,9 @@ _HEAD_BYTES = 2**16
 _EXPORT_IT = "export it as JSON Lines or as CSV in UTF-8"
 _REFUSED = {
     rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|(?:[^\0]\0){2}|(?:\0[^\0]){2}|[^\0]\0\0\0": NOT_UTF8,
+    rb"(?s)PK\x03\x04.{26}(?:_journal/|header\.json|samples/)": (
+        "an Inspect .eval log; run `inspect log convert FILE --to json --output-dir DIR`"
+    ),
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": f"a workbook or a zip archive; {_EXPORT_IT}",
     rb"PAR1[\0-\x1f]|SQLite format 3\0|ARROW1\0": f"a binary table; {_EXPORT_IT}",
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",

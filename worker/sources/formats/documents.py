@@ -15,9 +15,13 @@ from venire.sources.parsing import LENIENT, MAX_RECORD_BYTES, TOO_LARGE, json_er
 
 # Keys under which an export or an API lists its records.
 ENVELOPES = frozenset(
-    ("requests", "records", "rows", "data", "items", "results", "examples", "logs", "traces")
+    (
+        *("requests", "records", "rows", "data", "items", "results", "examples", "logs"),
+        *("traces", "runs", "spans"),
+    )
 )
 _STREAMED = ENVELOPES | {"resourceSpans", "resourceLogs", "batches", "observations"}
+_STREAMED |= {"samples", "testCases", "conversationalTestCases", "events"}
 
 _CHUNK = 2**18
 _TOKEN = re.compile(r"[^\s,:\ufeff\x1a]")

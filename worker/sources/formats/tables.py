@@ -67,7 +67,9 @@ def read_table(
 
 def _header_score(is_column: Callable[[str], bool], line: str) -> tuple[int, int]:
     """The header is the line with most known names, or else the first with several cells."""
-    names = [name for cell in _DELIMITER.split(line) if (name := _heading(cell))]
+    # A doubled quote is inside a cell, such as JSON that lists the names `id` and `date`.
+    cells = (cell for cell in _DELIMITER.split(line) if '""' not in cell)
+    names = [name for cell in cells if (name := _heading(cell))]
     known = len({name for name in names if len(name) < 100 and is_column(name)})
     return known, 0 if known else min(len(names), 2)
 

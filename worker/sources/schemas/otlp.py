@@ -7,9 +7,10 @@ from typing import Any
 
 from venire.sources.decoding.media import placeholder
 from venire.sources.fragments import Fragment, MessageEvent, Schema, Span
+from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
 from venire.sources.tracing.conventions import event_of, span_of
-from venire.sources.values import as_name, first, mapping_of, objects_in
+from venire.sources.values import as_name, first, mapping_of, object_in, objects_in
 
 _TRACE_KEYS = ("resourceSpans", "resource_spans", "batches")
 _LOG_KEYS = ("resourceLogs", "resource_logs")
@@ -58,6 +59,33 @@ def _span(span: dict[str, Any]) -> Span:
     )
 
 
+def flat_span(row: dict[str, Any], attributes: dict[str, Any]) -> Span:
+    """A span that a trace store exports by itself, under OTLP's names or the Python SDK's."""
+    context = object_in(row.get("context"))
+
+    def named(name: str, other: str) -> str:
+        return hex_id(first(row, name, f"context.{name}", other) or first(context, name, other))
+
+    status = first(row, "status_code", "statusCode") or first(
+        object_in(row.get("status")), "code", "status_code"
+    )
+    events = objects_in(structure_in(row.get("events")))
+    return span_of(
+        Span(
+            trace_id=named("trace_id", "traceId"),
+            span_id=named("span_id", "spanId"),
+            parent_id=hex_id(first(row, "parent_id", "parent_span_id", "parentId")),
+            name=as_name(row.get("name")),
+            failed=status in (2, "ERROR", "STATUS_CODE_ERROR"),
+            error=as_name(row.get("status_message")),
+            session=as_name(attributes.get("session.id")),
+            source=attributes,
+        ),
+        first(row, "start_time", "start_time_unix_nano", "startTime"),
+        [(it.get("name"), object_in(it.get("attributes")) or attributes_of(it)) for it in events],
+    )
+
+
 def _event(entry: dict[str, Any]) -> Span | MessageEvent | None:
     time = first(entry, "timeUnixNano", "time_unix_nano")
     if time in (None, 0, "0"):
@@ -91,7 +119,7 @@ def _pairs(pairs: Any) -> dict[str, Any]:
 def _value(wrapped: Any) -> Any:
     if type(wrapped) is not dict:
         return wrapped
-    kind, value = next(iter(wrapped.items()), ("", None))
+    kind, value = next((pair for pair in wrapped.items() if pair[1] is not None), ("", None))
     if kind.startswith("array"):
         return [_value(item) for item in objects_in(mapping_of(value).get("values"))]
     if kind.startswith("kvlist"):
@@ -103,7 +131,7 @@ def _value(wrapped: Any) -> Any:
 
 def hex_id(value: Any) -> str:
     """OTLP's JSON has ids in hex; protobuf's generic JSON has them in base64. Empty if unset."""
-    name = as_name(value) or ""
+    name = (as_name(value) or "").removeprefix("0x")
     if name.endswith("=") and _BASE64_ID.fullmatch(name):
         name = b64decode(name, b"-_").hex()
     return name.lower() if name.strip("0") else ""

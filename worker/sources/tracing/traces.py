@@ -22,6 +22,11 @@ def read_trace(
     pieces: Iterable[Piece], memory: TraceMemory | None = None, *, is_whole: bool = True
 ) -> "Trace":
     """The pieces of one trace, in any order. Unless `is_whole`, more may be still to come."""
+    pieces = list(pieces)
+    if any(piece.is_call and not piece.span.stands_in for piece in pieces):
+        pieces = [
+            replace(it, record=None, skipped=None) if it.span.stands_in else it for it in pieces
+        ]
     return Trace(SpanTree(pieces), memory or TraceMemory(), is_whole)
 
 
