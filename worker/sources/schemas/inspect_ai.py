@@ -53,7 +53,8 @@ def _sample(sample: dict[str, Any]) -> Fragment:
 
 def _position(answer: dict[str, Any], messages: list[dict[str, Any]]) -> int:
     """Where the answer is in the conversation; the end if it was not added to it."""
-    for index, message in reversed(list(enumerate(messages))):
+    for index in reversed(range(len(messages))):
+        message = messages[index]
         key = "id" if answer.get("id") else "content"
         if message.get("role") == "assistant" and message.get(key) == answer.get(key):
             return index
