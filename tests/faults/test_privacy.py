@@ -40,6 +40,7 @@ EVERY_COMMAND = [
     "report --html report.html",
     "view log.jsonl --port 0",
     "outcomes",
+    "runs",
     "spend",
     "store export export.jsonl --bodies",
     "store import export.jsonl",

@@ -7,7 +7,6 @@ from decimal import Decimal
 
 import pytest
 from clocks import run_virtually
-from msgspec.structs import replace
 from simulation import ENDINGS, OVERBILLED, World, evaluator_of, is_good
 
 from venire.budget import to_usd
@@ -90,6 +89,10 @@ def a_failure_is_never_a_score(world):
             assert outcome.passed is good
 
 
+def verdict_in(o):
+    return o.req_id, o.evaluator, o.status, o.passed, o.winner, o.reason, o.votes
+
+
 async def paid_work_is_kept(world):
     kept = [outcome for outcome in outcomes(world) if outcome.status in KEPT]
     world.calm_down()
@@ -98,7 +101,9 @@ async def paid_work_is_kept(world):
     final = outcomes(world)
     assert len(final) == 2 * len(world.records)
     # Every row is now judged, which undoes the weights of a run that broke off.
-    assert all(replace(outcome, inclusion_p=1.0) in final for outcome in kept)
+    assert {outcome.inclusion_p for outcome in final} == {1}
+    # Each run has its own outcome, with its own time and cost.
+    assert {verdict_in(o) for o in kept} <= {verdict_in(o) for o in final}
     a_failure_is_never_a_score(world)
 
     paid_twice = sum(

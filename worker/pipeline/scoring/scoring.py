@@ -236,7 +236,8 @@ class Scoring:
             recorder.progress[name].limit = min(recorder.progress[name].limit, source.broke_off_at)
         details = {counts.evaluator.id: self._details(counts) for counts in self._selector.counts}
         run = await recorder.end(details, is_read=self._is_read, interrupted=self.interrupted)
-        summary = await self._pipeline.store.read(stored_summary, run)
+        with self._pipeline.store.reading() as db:
+            summary = stored_summary(db, run)
         return replace(
             summary,
             open_batches=self._open_batches(),
