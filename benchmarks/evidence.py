@@ -194,7 +194,7 @@ def _write_cost(rows: list[Outcome]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--outcomes", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=1000, help="0 is the daemon's traffic")
+    parser.add_argument("--runs", type=int, default=0, help="spread the outcomes over runs")
     parser.add_argument("--keep", type=Path, help="build the project here, or reuse it")
     parser.add_argument("--postgres", action="store_true", help="use the database in STORE_URL")
     options = parser.parse_args()
