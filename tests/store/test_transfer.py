@@ -155,7 +155,7 @@ async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, loc
     assert done.returncode == 1
     assert json.loads(done.stdout)["added"] == {"run": 1, "vote": 4, "outcome": 2, "spend": 1}
     named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-2]]
-    assert named == [f"bad.jsonl:{n}" for n in (2, 3, 8, 9, 10, 13)]
+    assert named == [f"bad.jsonl:{n}" for n in (2, 3, 9, 10, 11, 14)]
 
 
 async def test_a_file_that_lacks_lines_is_imported_but_does_not_pass_for_whole(source, project):
