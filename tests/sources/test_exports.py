@@ -9,7 +9,7 @@ import pytest
 
 from venire.core import SetupError
 from venire.judges import ToolCall, Turn
-from venire.sources import Skipped, Unreadable, read_records
+from venire.sources import Reader, Skipped, Unreadable, read_records
 from venire.sources.schemas import langsmith, mlflow, phoenix
 
 QUESTION, ANSWER = "Which planet's the largest?", 'Júpiter.\nIt is "huge".'
@@ -256,6 +256,18 @@ def test_names_inside_a_cells_json_are_no_header(read):
     entry = INVOCATION | {"fields": ["a", "id", "date", "b"]}
     [record] = read(table([{"@timestamp": TIME, "@message": entry}], json.dumps), "insights.csv")
     assert record.response == ANSWER
+
+
+def test_a_trace_of_runs_has_its_tools_and_its_roots_own_output():
+    *_, trace = Reader({}, ["trace"]).read(RUNS, "here")
+    assert (trace.unit, trace.session, trace.response) == ("trace", "chat-7", f"Well: {ANSWER}")
+    assert [step.text for step in trace.steps if step.kind == "tool_result"] == ["light"]
+
+
+def test_an_exports_headings_may_be_written_as_words(read):
+    rows = [{key.replace("_", " ").title(): row[key] for key in row} for row in RUNS]
+    [record] = read(table(rows, repr), "runs.csv")
+    assert (record.id, record.response) == ("call", ANSWER)
 
 
 def test_map_names_the_text_of_a_run(one):

@@ -57,12 +57,23 @@ def _data_frame_rows(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     return [{name: cells[row] for name, cells in document.items()} for row in index]
 
 
+def _named_cells(layout: "Layout", row: Cells) -> dict[str, Any]:
+    return {name: cell or None for name, cell in zip(layout.names, row.values(), strict=True)}
+
+
+def _schemas_with(keys: tuple[str, ...]) -> list[Schema]:
+    return [schema for schema in SCHEMAS if any(key in keys for key in schema.keys)]
+
+
 class Layout:
     """All that follows from a document's keys alone. A log has few layouts, so they are kept."""
 
     def __init__(self, keys: tuple[str, ...], field_map: FieldMap) -> None:
         self.columns = Columns(keys, field_map.paths)
-        self.schemas = [schema for schema in SCHEMAS if any(key in keys for key in schema.keys)]
+        # In a spreadsheet, an export's `run_type` may have become `Run Type`.
+        respelled = tuple("_".join(key.lower().split()) for key in keys)
+        self.names = keys if _schemas_with(keys) else respelled
+        self.schemas = _schemas_with(self.names)
         self.may_wrap = not ENVELOPES.isdisjoint(keys) and not Columns(keys, {}).has_content
         self.only_columns = not (self.schemas or self.may_wrap or field_map.paths or field_map.rows)
 
@@ -128,7 +139,7 @@ class Recogniser:
             yield from self._find(rows, place)
             return
         for schema in layout.schemas:
-            source = {key: cell or None for key, cell in document.items()} if is_row else document
+            source = _named_cells(layout, document) if is_row else document
             if (fragments := self._read(schema, source)) is not None:
                 if schema.columns:
                     self._note_unused(layout, schema.columns)

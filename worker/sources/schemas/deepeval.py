@@ -19,7 +19,7 @@ _UNKNOWN_CALLS = Unknown("tools_called is no list of calls. Save the test cases 
 def _read(document: dict[str, Any]) -> list[Fragment] | None:
     run = object_in(document.get("testRunData")) or document
     cases = [case for key in _LISTS for case in objects_in(run.get(key))]
-    if cases and all(_turns(case) or "input" in case for case in cases):
+    if any(_turns(case) or "input" in case for case in cases):
         return [*map(_case, cases)]
     has_calls = first(document, *_ANSWERS) is not None and structure_in(first(document, *_CALLS))
     is_chat = _turns(document) and first(document, *_ANSWERS, "response") is None

@@ -7,7 +7,7 @@ from venire.sources.fragments import Fragment, Schema
 from venire.sources.items import FAILED_CALL, UnknownSchema
 from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
-from venire.sources.values import object_in, objects_in
+from venire.sources.values import as_id, object_in, objects_in
 
 _ATTACHMENT = "attachment://"
 _NO_SAMPLES = "an Inspect log without samples; run the evaluation without --no-log-samples"
@@ -41,7 +41,7 @@ def _sample(sample: dict[str, Any]) -> Fragment:
         content = output.get("completion") or said.get("content")
         answer = _message(said | {"content": content}, attachments)
     return {
-        "id": sample.get("uuid") or f"{sample.get('id')}_epoch_{sample['epoch']}",
+        "id": sample.get("uuid") or f"{as_id(sample.get('id'))}_epoch_{as_id(sample['epoch'])}",
         "prompt": [_message(each, attachments) for each in logged] or sample.get("input"),
         "response": answer,
         "reference": structure_in(sample.get("target")) or None,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from venire.sources.decoding import role_of
 from venire.sources.fragments import Fragment, RunUpdate, Schema, Span
 from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
@@ -44,12 +45,17 @@ def _spans(run: dict[str, Any], trace_id: str, parent_id: str) -> Iterator[Fragm
         fields={
             "model": metadata.get("ls_model_name") or first(settings, "model", "model_name"),
             "tools": first(settings, "tools", "functions"),
+            "metadata": metadata,
             "ts": run.get("start_time"),
             "tags": run.get("tags"),
         },
         source=run,
     )
-    yield add_function(span, _type(run), run.get("inputs"), run.get("outputs"))
+    result = run.get("outputs")
+    if _type(run) == "tool" and object_in(result).keys() == {"output"}:
+        result = object_in(result)["output"]
+        result = result["content"] if role_of(result) == "tool" and "content" in result else result
+    yield add_function(span, _type(run), run.get("inputs"), result)
     for child in objects_in(structure_in(run.get("child_runs"))):
         yield from _spans(child, span.trace_id, run_id)
 

@@ -78,7 +78,6 @@ def flat_span(row: dict[str, Any], attributes: dict[str, Any]) -> Span:
             name=as_name(row.get("name")),
             failed=status in (2, "ERROR", "STATUS_CODE_ERROR"),
             error=as_name(row.get("status_message")),
-            session=as_name(attributes.get("session.id")),
             source=attributes,
         ),
         first(row, "start_time", "start_time_unix_nano", "startTime"),

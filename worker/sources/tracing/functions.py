@@ -1,6 +1,6 @@
 """A traced function's arguments and result, as LangSmith, MLflow and Phoenix log them."""
 
-from typing import Any, Literal
+from typing import Any
 
 from venire.sources.columns import field_of
 from venire.sources.decoding import Cut
@@ -13,15 +13,11 @@ from venire.sources.decoding.bodies import (
 from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, Span
 from venire.sources.literals import structure_in
+from venire.sources.tracing.kinds import KINDS
 from venire.sources.values import folded
 
 _HIDDEN = Cut("The tracer hid the call's input or output. Turn that off, and export it again.")
 _UNFINISHED = Cut("The call was exported before it had ended. Export it again.")
-_KINDS: dict[str, Literal["agent", "tool", "retriever"]] = {
-    "agent": "agent",
-    "tool": "tool",
-    "retriever": "retriever",
-}
 _APPLICATIONS = ("agent", "chain", "workflow", "task", "unknown")
 _RESULT_NAMES = frozenset(("result", "text", "content", "generation"))
 _SETTINGS = frozenset(("self", "config", "model", "modelname", "userid", "sessionid", "threadid"))
@@ -29,7 +25,7 @@ _SETTINGS = frozenset(("self", "config", "model", "modelname", "userid", "sessio
 
 def add_function(span: Span, kind: str, arguments: Any, result: Any) -> Span:
     """Gives a span its text. An application's root stands in where no model call was logged."""
-    span.kind = span.kind or _KINDS.get(kind)
+    span.kind = span.kind or KINDS.get(kind)
     if not (span.parent_id or span.is_call) and kind in _APPLICATIONS:
         has_ended = result is not None or span.failed
         span.is_call = span.stands_in = arguments is not None and has_ended

@@ -77,8 +77,10 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
         if isinstance(outcome, Record):
             piece.record, piece.start = outcome, outcome.ts
             bare.session = bare.session or outcome.session
-            return piece
-        piece.skipped = outcome
+            if not span.stands_in:
+                return piece
+        else:
+            piece.skipped = outcome
     with suppress(BadInput):  # only the order of the steps depends on it
         piece.start = dates.read(ts) if (ts := fields.get("ts")) else None
     if is_outer or span.is_call:
@@ -88,7 +90,8 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     if span.kind == "retriever" or (span.kind == "tool" and for_units):
         _add_result(piece, _best(asked), _best(gave))
     elif for_units and (asked or gave) and piece.skipped in (None, FAILED_CALL):
-        _add_ends(piece, asked, gave if is_outer and not span.is_call else None)
+        has_output = is_outer and (span.stands_in or not span.is_call)
+        _add_ends(piece, asked, gave if has_output else None)
     return piece
 
 
