@@ -66,7 +66,7 @@ def _outcome(
     chance: random.Random, judge: Evaluator, model: str, ts: datetime, passed: bool
 ) -> Outcome:
     lost = chance.random() < 0.02
-    graded = judge.judge.kind == "rubric" and not lost
+    graded = judge.judge.scale.levels and not lost
     score = chance.choice((4, 5) if passed else (1, 2, 3)) if graded else None
     return Outcome(
         req_id=f"{chance.getrandbits(64):016x}",

@@ -1,14 +1,16 @@
 """What is asked and how a reply is read: methods, panels and code checks.
 
-A method is a question: `pointwise`, `reference`, `rubric` or `pairwise`. `judge` puts it to one
-seat and `panel` to several. `sidecar`, `check` and `function_check` are judges as they stand,
-and `cascade` chains any of them.
+A method is a question: `pointwise`, `reference`, `rubric`, `pairwise`, `classify`, `claims` or
+one criterion of a `checklist`. `judge` puts it to one seat and `panel` to several. `sidecar`,
+`check` and `function_check` are judges as they stand, and `cascade` chains any of them.
 """
 
 from venire.judges.cascades import Stage, cascade
 from venire.judges.checks.base import function_check
-from venire.judges.methods import METHODS
 from venire.judges.methods.base import Method
+from venire.judges.methods.checklist import checklist
+from venire.judges.methods.claims import claims
+from venire.judges.methods.classify import classify
 from venire.judges.methods.pairwise import pairwise
 from venire.judges.methods.pointwise import pointwise
 from venire.judges.methods.reference import reference
@@ -17,11 +19,11 @@ from venire.judges.model_judge import judge, panel, sidecar
 from venire.judges.protocol import Ask, Ballot, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import Record, Tool, ToolCall, TraceStep, Turn, Unit
 from venire.judges.registry import CHECKS, JUDGES, check, default_unit, is_check, suits_tool_steps
+from venire.judges.scales import Scale
 
 __all__ = [
     "CHECKS",
     "JUDGES",
-    "METHODS",
     "RUBRICS",
     "Ask",
     "Ballot",
@@ -29,6 +31,7 @@ __all__ = [
     "Method",
     "Record",
     "Rubric",
+    "Scale",
     "Slot",
     "Stage",
     "Tool",
@@ -40,6 +43,9 @@ __all__ = [
     "Vote",
     "cascade",
     "check",
+    "checklist",
+    "claims",
+    "classify",
     "default_unit",
     "eval_ver",
     "function_check",

@@ -21,7 +21,7 @@ class Stage:
 
     name: str
     judge: Judge
-    settles: Collection[str] | None = None  # of pass, fail; for pairs a, b, tie. None is all
+    settles: Collection[str] | None = None  # of pass, fail; or the scale's choices. None is all
     min_margin: float = 0.0  # above 0, a verdict with no margin settles nothing
 
     def __post_init__(self) -> None:
@@ -31,7 +31,7 @@ class Stage:
 
     @property
     def _choices(self) -> set[str]:
-        return {"a", "b", "tie"} if self.judge.kind == "pairwise" else {"pass", "fail"}
+        return set(self.judge.scale.choices or ("pass", "fail"))
 
     @property
     def rule(self) -> tuple[list[str], float]:
@@ -42,7 +42,7 @@ class Stage:
             if verdict.cause == REDACTED:  # a later stage might overrule what the check would say
                 return True
             return verdict.status == "failed" and verdict.cause not in _UNDECIDED
-        choice = verdict.winner or ("pass" if verdict.passed else "fail")
+        choice = verdict.choice or ("pass" if verdict.passed else "fail")
         margin = (verdict.margin or 0.0) if self.judge.seats else 1.0
         return (self.settles is None or choice in self.settles) and margin >= self.min_margin
 
@@ -50,7 +50,7 @@ class Stage:
 class Cascade:
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = tuple(stages)
-        self.kind = stages[-1].judge.kind
+        self.scale = stages[-1].judge.scale
         self.seats = tuple(dict.fromkeys(seat for stage in stages for seat in stage.judge.seats))
         self.identity = {
             "cascade": [(stage.name, stage.judge.identity) for stage in stages],
@@ -80,12 +80,20 @@ class Cascade:
         return asks
 
 
+def parts_of(judge: Judge) -> list[Judge]:
+    """The judges of a cascade's stages, or else the judge itself."""
+    return [stage.judge for stage in judge.stages] if isinstance(judge, Cascade) else [judge]
+
+
 def _at(slot: Slot, stage: str | None) -> Slot:
     return Slot(slot.model, slot.order, slot.sample, stage)
 
 
 def cascade(stages: Sequence[Stage]) -> Judge:
     """Try each stage in turn until one settles the record. The last decides all that is left."""
-    if len({stage.judge.kind == "pairwise" for stage in stages}) > 1:
+    scales = [stage.judge.scale for stage in stages]
+    if len({scale.is_pair for scale in scales}) > 1:
         raise SetupError("Either every stage of a cascade is `pairwise`, or none is.")
+    if len({frozenset((it, scale.passes(it)) for it in scale.choices) for scale in scales}) > 1:
+        raise SetupError("Where a stage classifies, all must, with one `categories` and `passes`.")
     return Cascade(stages)

@@ -30,7 +30,7 @@ class ModelJudge:
         max_chars: int | None,
         early_stop: bool = False,
     ) -> None:
-        self.kind = method.kind
+        self.scale = method.scale
         self.seats = tuple(seats)
         self.identity = {
             "method": method.terms,
@@ -43,7 +43,7 @@ class ModelJudge:
         }
         self.shows_more_than_hashed = method.shows_more_than_hashed
         self.needs_context = "context" in method.needs
-        self._method = method
+        self.method = method
         self._max_chars = max_chars
         self._narrowest = min(seats, key=lambda seat: (_context(seat), seat.model))
         self._room = _context(self._narrowest) * CHARS_PER_TOKEN
@@ -57,20 +57,20 @@ class ModelJudge:
         }
 
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict | Sequence[Slot]:
-        if refusal := missing(record, self._method.needs):
+        if refusal := missing(record, self.method.needs) or self.method.lacks(record):
             return refusal
         result = self._voter.step(votes)
-        order = self._method.orders[0]
+        order = self.method.orders[0]
         if not isinstance(result, Verdict):
             length = size(self._sections(record, order))
             return self._too_long(length) if length > self._room else result
-        result = self._method.checked(record, result)
-        if self._max_chars and size(self._method.sections(record, order)) > self._max_chars:
+        result = self.method.checked(record, result)
+        if self._max_chars and size(self.method.sections(record, order)) > self._max_chars:
             return replace(result, flags=(*result.flags, "truncated"))
         return result
 
     def asks(self, record: Record) -> Mapping[Slot, Ask]:
-        method = self._method
+        method = self.method
         asks: dict[Slot, Ask] = {}
         for order, places in self._places.items():
             sections = self._sections(record, order)
@@ -92,9 +92,12 @@ class ModelJudge:
         return asks
 
     def _sections(self, record: Record, order: Order) -> list[Section]:
+        method = self.method
         if self._max_chars:
-            return self._method.truncated(record, order, self._max_chars)
-        return self._method.sections(record, order)
+            sections = method.truncated(record, order, self._max_chars)
+        else:
+            sections = method.sections(record, order)
+        return sections + method.metadata(record) if method.metadata_keys else sections
 
     def _too_long(self, length: int) -> Verdict:
         reason = (

@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple, Protocol, cast
 import msgspec
 
 from venire.judges.record import Record, Unit
+from venire.judges.scales import Scale, Winner
 from venire.transports import Call, Reply, Seat
 
 Status = Literal["scored", "abstained", "failed", "refused"]
-Winner = Literal["a", "b", "tie"]
-Kind = Literal["bool", "rubric", "pairwise"]
 
 
 class Slot(NamedTuple):
@@ -33,6 +32,12 @@ class Vote(msgspec.Struct, frozen=True, gc=False):
     conflict: bool = False  # the reply's own pass flag contradicts its score
     answered_by: str | None = None  # the model that the reply names; filled in by the pipeline
     cost_usd: float = 0.0  # what the vote cost when it was bought; filled in by the pipeline
+    # One reply's verdicts on several questions, by name. `reason` then holds theirs, as JSON.
+    parts: dict[str, bool | None] | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.cause is None and (self.parts is None or None not in self.parts.values())
 
 
 class Ballot(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -67,6 +72,11 @@ class Verdict(msgspec.Struct, frozen=True, gc=False):
     margin: float | None = None  # 0 to 1: how sure the judge is, where it has a measure of that
     stage: str | None = None  # the stage of a cascade that decided
     flags: tuple[str, ...] = ()  # "truncated", "flipped", "conflict"
+    category: str | None = None
+
+    @property
+    def choice(self) -> str | None:
+        return self.winner or self.category
 
 
 class Ask(msgspec.Struct, frozen=True, gc=False):
@@ -76,7 +86,7 @@ class Ask(msgspec.Struct, frozen=True, gc=False):
 
 class Judge(Protocol):
     @property
-    def kind(self) -> Kind: ...
+    def scale(self) -> Scale: ...
 
     @property
     def seats(self) -> Sequence[Seat]:

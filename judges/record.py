@@ -62,6 +62,7 @@ class CheckResult(msgspec.Struct, frozen=True, gc=False, array_like=True):
     cause: str | None = None
     passed: bool | None = None
     reason: str | None = None
+    value: float | None = None  # if the check gave a number
 
 
 class Original(msgspec.Struct, frozen=True, gc=False):
@@ -139,7 +140,19 @@ def _plain(calls: tuple[ToolCall, ...]) -> tuple[tuple[str, Any], ...]:
     return tuple((call.name, call.arguments) for call in calls) if calls else ()
 
 
+class _AnyMetadata(dict[str, Any]):
+    def get(self, key: str, default: Any = None, /) -> Any:
+        return "."
+
+
 # A record that every judge accepts, used to list the calls that a judge can make.
 ANY_RECORD = Record(
-    "any", prompt="?", response="!", response_a="a", response_b="b", reference=".", context="."
+    "any",
+    prompt="?",
+    response="!",
+    response_a="a",
+    response_b="b",
+    reference=".",
+    context=".",
+    metadata=_AnyMetadata(),
 )

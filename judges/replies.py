@@ -15,7 +15,7 @@ Fields = dict[str, Any]
 
 REASON_CHARS = 500
 _EXCERPT_CHARS = 120
-_DECIDING_KEYS = ("pass", "score", "winner")
+_DECIDING_KEYS = ("pass", "score", "winner", "category", "answer", "supported")
 
 _decode = msgspec.json.Decoder(Fields).decode
 # The markup of reasoning, as the model families write it.
@@ -42,18 +42,24 @@ class UnreadableReply(Exception):
     """Completes the sentence "The reply ..."."""
 
 
-def read(reply: Reply, key: str, to_vote: Callable[[Fields], Vote], material: str = "") -> Vote:
-    """The vote that `key` holds in a reply. `to_vote` may raise `UnreadableReply`."""
+def read(
+    reply: Reply, key: str | None, to_vote: Callable[[Fields], Vote], material: str = ""
+) -> Vote:
+    """The vote that `key` holds in a reply, or with None, that its nested objects hold.
+
+    `to_vote` may raise `UnreadableReply`.
+    """
     if reply.stop != "done":
         return _stopped(reply)
     if reply.detail and not reply.text:
         cure = "Try `options: {response_format: null}`, or turn the model's reasoning off."
         return _no_vote("unreadable_reply", f"The reply holds {reply.detail}. {cure}", reply)
     try:
-        vote = to_vote(_clean_object(reply.text, key) or _damaged_object(reply.text, material))
+        clean = _clean_object(reply.text, key) if key else None
+        vote = to_vote(clean or _damaged_object(reply.text, material, nested=not key))
     except UnreadableReply as problem:
         return _no_vote("unreadable_reply", f"The reply {problem}.", reply)
-    if reply.logprobs:
+    if reply.logprobs and key:
         return msgspec.structs.replace(vote, confidence=_confidence(reply, key))
     return vote
 
@@ -89,6 +95,11 @@ def as_number(value: object) -> float | None:
     if isinstance(value, str):
         return float(value) if _NUMBER.fullmatch(value.strip()) else None
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+
+
+def as_object(value: object) -> Fields:
+    """The fields of a nested object, or none if it is something else."""
+    return _fields(value) if isinstance(value, _Pairs) else {}
 
 
 def contradicts(fields: Fields, passed: bool) -> bool:
@@ -132,15 +143,23 @@ class _Pairs(list[tuple[str, Any]]):
 _lenient = json.JSONDecoder(strict=False, object_pairs_hook=_Pairs)
 
 
-def _damaged_object(text: str, material: str) -> Fields:
+def _damaged_object(text: str, material: str, nested: bool) -> Fields:
+    pairs = _own_pairs(_repaired(text).strip(), material)
+    if not pairs:
+        raise UnreadableReply("holds no JSON object with a verdict")
+    return _fields(pairs, nested)
+
+
+def _fields(pairs: list[tuple[str, Any]], nested: bool = False) -> Fields:
     fields: Fields = {}
-    for written, value in _own_pairs(_repaired(text).strip(), material):
+    for written, value in pairs:
         key = written.strip().lower()
-        if key in _DECIDING_KEYS and key in fields and _plain(fields[key]) != _plain(value):
+        if key in fields and nested:
+            if _verdicts_in(fields[key]) != _verdicts_in(value):
+                value = None  # only this part has no verdict
+        elif key in fields and key in _DECIDING_KEYS and _plain(fields[key]) != _plain(value):
             raise UnreadableReply(f"gives `{key}` twice, with different values")
         fields[key] = value
-    if not fields:
-        raise UnreadableReply("holds no JSON object with a verdict")
     return fields
 
 
@@ -155,6 +174,12 @@ def _without_spaces(text: str) -> str:
 
 def _plain(value: object) -> str | None:
     return None if isinstance(value, list) else str(value).strip().lower()
+
+
+def _verdicts_in(value: object) -> object:
+    if isinstance(value, _Pairs):
+        return {key: _plain(it) for key, it in value if key.strip().lower() in _DECIDING_KEYS}
+    return [_verdicts_in(it) for it in value] if isinstance(value, list) else None
 
 
 def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:

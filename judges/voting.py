@@ -30,7 +30,8 @@ class Sample:
         wanted = [slot for slot in self.slots if slot not in votes]
         if wanted:
             return wanted
-        ballots = tuple([self._ballot(slot, votes[slot]) for slot in self.slots])
+        own_part = self.method.own_part
+        ballots = tuple([self._ballot(slot, own_part(votes[slot])) for slot in self.slots])
         for ballot in ballots:
             if ballot.cause:
                 return _no_verdict(ballot.cause, ballot.reason, ballots)
@@ -130,7 +131,7 @@ class Majority:
         return _no_verdict(cause, short(reason), _ballots(received))
 
 
-_choice = attrgetter("passed", "winner")
+_choice = attrgetter("passed", "choice")
 
 
 def _strength(verdict: Verdict) -> float:

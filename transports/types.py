@@ -70,6 +70,7 @@ class Instructions:
 
     text: str
     schema: Mapping[str, Any]
+    answers: int = 1  # the reply is about as long as this many reasoned verdicts
 
     @cached_property
     def encoded(self) -> bytes:

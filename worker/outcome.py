@@ -6,7 +6,8 @@ from typing import Literal
 import msgspec
 
 from venire.judges import Ballot
-from venire.judges.protocol import Status, Winner
+from venire.judges.protocol import Status
+from venire.judges.scales import Winner
 
 Basis = Literal["reported", "measured"]
 
@@ -43,3 +44,8 @@ class Outcome(msgspec.Struct, frozen=True, rename={"passed": "pass"}, gc=False):
     trace_id: str | None = None
     span_id: str | None = None
     source: str = "venire"  # or the source that an external producer gave
+    category: str | None = None
+
+    @property
+    def choice(self) -> str | None:
+        return self.winner or self.category

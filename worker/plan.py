@@ -79,9 +79,15 @@ class Evaluator:
     where: Where = field(default_factory=Where)
     same_family_allowed: bool = False
     user_satisfaction: bool | None = None  # None leaves it to the rubric and the metric's name
+    sharers: int = 1  # how many evaluators share its votes and `account`: a checklist's criteria
     redaction: Redaction | None = None  # the same for all evaluators of a plan
     unit: Unit = "call"
     idle: float = 1800  # seconds without news after which the daemon closes a trace or session
+
+    @cached_property
+    def account(self) -> str:
+        """Whose cap and spend it counts under. A checklist's criteria, `ID/NAME`, share `ID`."""
+        return self.id.partition("/")[0]
 
     @cached_property
     def version(self) -> str:

@@ -9,12 +9,12 @@ from tokenize import TokenError
 from typing import Any, ClassVar
 
 import msgspec
-from msgspec.structs import astuple
 
 from venire.core import SetupError, VenireError
-from venire.judges.protocol import Ask, Judge, Kind, Slot, Verdict, Vote, eval_ver
+from venire.judges.protocol import Ask, Judge, Slot, Verdict, Vote, eval_ver
 from venire.judges.record import CheckResult, Record, Unit
 from venire.judges.replies import short
+from venire.judges.scales import PASS_FAIL
 from venire.judges.sections import missing
 from venire.transports import Seat
 
@@ -54,7 +54,7 @@ class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Check:
-    kind: Kind = "bool"
+    scale = PASS_FAIL
     seats: Sequence[Seat] = ()
 
     def __init__(
@@ -65,23 +65,23 @@ class Check:
         reads_tool_calls: bool = True,
         sees_metadata: bool = False,
         verbatim: Callable[[Record], object] = lambda record: record,
+        threshold: float = 0.5,
     ) -> None:
         self.verbatim = verbatim
         self.identity = identity
         self.sees_metadata = sees_metadata  # its verdict may turn on more than the text
         self.reads_tool_calls = reads_tool_calls
         self._test = test
+        self._threshold = threshold  # for a test that returns a number
         self._needs = needs
         self.key = eval_ver(self)  # names its result in a redacted record
 
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict:
-        if record.original:
-            status, cause, passed, reason = astuple(record.original.checks.get(self.key, _TOO_LATE))
-        else:
-            status, cause, passed, reason = astuple(self.run(record))
-        return Verdict(
-            status, cause, passed, None if passed is None else float(passed), reason=reason
+        it = (
+            record.original.checks.get(self.key, _TOO_LATE) if record.original else self.run(record)
         )
+        value = float(it.passed) if it.value is None and it.passed is not None else it.value
+        return Verdict(it.status, it.cause, it.passed, value, reason=it.reason)
 
     def run(self, record: Record, mask: Callable[[str], str] = str) -> CheckResult:
         """`mask` gets the whole reason: once that is shortened, a value in it may be cut in two."""
@@ -93,12 +93,20 @@ class Check:
             return _failed(mask(str(error)))
         except Exception as error:  # one bad record must not end a run
             return _failed(mask(f"The check raised {type(error).__name__}: {error}"))
-        passed, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
-        if not isinstance(passed, bool):
-            kind = f"{type(passed).__module__}.{type(passed).__name__}".removeprefix("builtins.")
-            return _failed(f"The check returned {kind}. Return a bool, or a bool and a reason.")
-        has_reason = isinstance(reason, str) and reason
-        return CheckResult("scored", None, passed, short(mask(reason)) if has_reason else None)
+        said, reason = result if isinstance(result, tuple) and len(result) == 2 else (result, "")
+        reason = short(mask(reason)) if isinstance(reason, str) and reason else None
+        if type(said).__module__ == "numpy" and getattr(said, "shape", None) == ():
+            said = getattr(said, "item")()  # noqa: B009
+        if isinstance(said, bool):
+            return CheckResult("scored", None, said, reason)
+        if isinstance(said, int | float) and 0 <= said <= 1:
+            return CheckResult("scored", None, said >= self._threshold, reason, float(said))
+        kind = f"{type(said).__module__}.{type(said).__name__}".removeprefix("builtins.")
+        kind = "a number outside 0 to 1" if isinstance(said, int | float) else kind
+        return _failed(
+            f"The check returned {kind}. Return a bool or a number from 0 to 1, "
+            "alone or with a reason."
+        )
 
     def asks(self, record: Record) -> Mapping[Slot, Ask]:
         return {}
@@ -111,11 +119,12 @@ def _failed(reason: str) -> CheckResult:
 def function_check(
     function: Callable[..., object], params: Mapping[str, Any] | None = None
 ) -> Judge:
-    """Your own check: `function(record, **params)` returns a bool, or a bool and a reason.
+    """Your own check: `function(record, **params)` returns a bool or a number from 0 to 1.
 
+    It may add a reason. A number passes at `threshold` (0.5) or more.
     A record without a field in `needs` (by default the response) is refused. The judge's version
     follows `params` and the function's source, or a stated `version` in place of the source.
-    `needs` and `version` are optional attributes of the function.
+    `needs`, `threshold` and `version` are optional attributes of the function.
     """
     name = getattr(function, "__name__", type(function).__name__)
     if inspect.iscoroutinefunction(function):
@@ -131,7 +140,12 @@ def function_check(
     test = partial(function, **(params or {}))
     code = _digest(_source(function)) if version is None else str(version)
     identity = {"function": code, "params": _digest(sorted((params or {}).items()))}
-    return Check(test, needs, identity, sees_metadata=True)
+    threshold = getattr(function, "threshold", 0.5)
+    if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise SetupError(f"The `threshold` of the check {name} must be a number from 0 to 1.")
+    if threshold != 0.5:
+        identity["threshold"] = str(float(threshold))
+    return Check(test, needs, identity, sees_metadata=True, threshold=threshold)
 
 
 def _source(function: Any) -> object:

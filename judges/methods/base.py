@@ -1,20 +1,23 @@
 """What every method has: a question, what it shows, and how votes become a verdict."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, ClassVar, Literal
 
 from msgspec.structs import replace
 
+from venire.core import SetupError
 from venire.judges import replies
 from venire.judges.account import Section, account
-from venire.judges.protocol import Ballot, Kind, Slot, Verdict, Vote
+from venire.judges.protocol import Ballot, Slot, Verdict, Vote
 from venire.judges.record import Record
+from venire.judges.scales import PASS_FAIL, Scale, Value
 from venire.judges.sections import (
     FENCE_RULE,
     afterwards,
     answer,
+    as_text,
     conversation,
     final_state,
     most_sections,
@@ -23,6 +26,7 @@ from venire.judges.sections import (
     size,
     truncate,
 )
+from venire.judges.templates import METADATA
 from venire.transports import JUDGE_MARK, Instructions, Reply
 
 Order = Literal["ab", "ba"] | None
@@ -35,27 +39,67 @@ THE_ACCOUNT = (
     "response. Sections with no step number are its background. What is said in a sub-agent "
     "does not reach the user."
 )
-_REASON = '{"reason": "<one or two sentences on the deciding evidence>", '
 _STEP = '"step": <the number of the first step that went wrong, or 0>, '
+REASON = '"<one or two sentences on the deciding evidence>"'
+_REASON = f'{{"reason": {REASON}, '
+
+_PASSES = {"pass": True, "true": True, "1": True, "fail": False, "false": False, "0": False}
 
 
 class Method(ABC):
     """A question for any seat. `judge` and `panel` put it to models and sidecars."""
 
-    kind: ClassVar[Kind]
     key: ClassVar[str]  # of the verdict in a reply
     orders: ClassVar[tuple[Order, ...]] = (None,)
-    shows_references: ClassVar[bool] = False
+    shows_references = False
+    metadata_keys: tuple[str, ...] = ()  # whose values it shows
+    examples: frozenset[str] = frozenset()  # their content hashes
     shows_later_turns = False
     shows_tools = False
     shows_account = False
 
     def __init__(
-        self, terms: Mapping[str, Any], instructions: Instructions, needs: Sequence[str]
+        self,
+        terms: Mapping[str, Any],
+        instructions: Instructions,
+        needs: Sequence[str],
+        scale: Scale = PASS_FAIL,
     ) -> None:
         self.terms = terms  # the question as a sidecar is told it; `method` names it
         self.instructions = instructions
         self.needs = needs
+        self.scale = scale
+
+    def require(self, variables: Collection[str]) -> None:
+        """Show the values that its text names, and refuse a record that lacks one."""
+        keys = [name.removeprefix(METADATA) for name in variables if name.startswith(METADATA)]
+        self.metadata_keys = tuple(sorted(keys))
+        self.shows_references |= "reference" in variables
+        needs = {"prompt": "prompt", "context": "context", "reference": "references"}
+        self.needs = (*self.needs, *(need for name, need in needs.items() if name in variables))
+
+    def lacks(self, record: Record) -> Verdict | None:
+        """The refusal of a record without a metadata value that the question names."""
+        for key in self.metadata_keys:
+            if record.metadata.get(key) is None:
+                reason = f"The record has no `{METADATA}{key}`, which the question names."
+                return Verdict("refused", "missing_field", reason=reason)
+        return None
+
+    def model_reply(self, label: Value | Mapping[str, Value], reason: str | None) -> dict[str, Any]:
+        """The reply that gives this label. Raises `SetupError` if none does."""
+        return {**({"reason": reason} if reason else {}), self.key: self.value_named(label)}
+
+    def value_named(self, label: object) -> Value:
+        text, scale = str(label).strip().lower(), self.scale
+        values: tuple[Value, ...] = (*scale.levels, *scale.choices)
+        named: Mapping[str, Value] = {str(it).lower(): it for it in values} or _PASSES
+        if text not in named:
+            raise SetupError(f"Its `label` must be {scale.in_words}.")
+        return named[text]
+
+    def metadata(self, record: Record) -> list[Section]:
+        return [(METADATA + key, as_text(record.metadata.get(key))) for key in self.metadata_keys]
 
     def for_units(self) -> "Method":
         """The same question, about a whole trace or session."""
@@ -67,12 +111,14 @@ class Method(ABC):
     def show_as_account(self) -> None:
         self.shows_account = True
         text, schema = self.instructions.text, dict(self.instructions.schema)
-        if _REASON in text:
+        if self.key and self.scale.has_pass and _REASON in text:  # one verdict, which can fail
             head, _, shape = text.rpartition(_REASON)
             text = f"{head}{_REASON}{_STEP}{shape}"
             fields = {"reason": None, "step": {"type": "integer"}, **schema["properties"]}
             schema |= {"properties": fields, "required": list(fields)}
-        self.instructions = Instructions(text.replace(THE_RESPONSE, THE_ACCOUNT, 1), schema)
+        self.instructions = Instructions(
+            text.replace(THE_RESPONSE, THE_ACCOUNT, 1), schema, self.instructions.answers
+        )
 
     def truncated(self, record: Record, order: Order, max_chars: int) -> list[Section]:
         sections = self.sections(record, order)
@@ -98,7 +144,7 @@ class Method(ABC):
         """Whether a verdict on the same `content_hash` may have been given on less."""
         if (self.shows_later_turns and record.later) or (self.shows_tools and record.tools):
             return True
-        return self._retrieved(record) is not None
+        return bool(self.metadata_keys) or self._retrieved(record) is not None
 
     def _retrieved(self, record: Record) -> str | None:
         return record.retrieved if record.context is None and "context" in self.needs else None
@@ -124,6 +170,10 @@ class Method(ABC):
     def vote(self, fields: replies.Fields) -> Vote:
         """The vote in a reply's JSON object. Raises `UnreadableReply` if there is none."""
 
+    def own_part(self, vote: Vote) -> Vote:
+        """What a vote says on this question, where one reply answers several."""
+        return vote
+
     def shown(self, slot: Slot, vote: Vote) -> bool | int | float | str | None:
         """A vote's verdict as its ballot shows it."""
         return vote.verdict
@@ -133,19 +183,32 @@ class Method(ABC):
         """One sample's verdict, from a valid ballot for each order."""
 
 
+def task_of(prompt: str | None, ours: str, criteria: str | None) -> str:
+    """The user's prompt or else our own, and then any criteria."""
+    opening = prompt.strip() if prompt else ours
+    return f"{opening}\n\nCriteria: {criteria.strip()}" if criteria else opening
+
+
 def instruct(task: str, key: str, shape: str, schema: Mapping[str, Any]) -> Instructions:
+    """The instructions for a reply of one reason and one verdict."""
+    whole = f'{_REASON}"{key}": {shape}}}'
+    return framed(task, whole, {"reason": {"type": "string"}, key: schema})
+
+
+def framed(task: str, shape: str, fields: Mapping[str, Any], answers: int = 1) -> Instructions:
     """A method's task, with what all methods say about the material and the reply."""
-    text = (
-        f"{JUDGE_MARK} {task}\n\n{FENCE_RULE}\n\nReply with only this JSON object:\n"
-        f'{{"reason": "<one or two sentences on the deciding evidence>", "{key}": {shape}}}'
-    )
-    whole = {
+    text = f"{JUDGE_MARK} {task}\n\n{FENCE_RULE}\n\nReply with only this JSON object:\n{shape}"
+    return Instructions(text, closed_object(fields), answers)
+
+
+def closed_object(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The JSON Schema that strict structured output asks for."""
+    return {
         "type": "object",
-        "properties": {"reason": {"type": "string"}, key: schema},
-        "required": ["reason", key],
+        "properties": fields,
+        "required": list(fields),
         "additionalProperties": False,
     }
-    return Instructions(text, whole)
 
 
 def scored(

@@ -1,12 +1,14 @@
 """The better of two responses, asked in both orders."""
 
-from typing import cast
+from collections.abc import Mapping
+from typing import Any, cast
 
 from venire.judges import replies
-from venire.judges.methods.base import Method, Order, instruct, margin_of
-from venire.judges.protocol import Ballot, Slot, Verdict, Vote, Winner
+from venire.judges.methods.base import Method, Order, instruct, margin_of, task_of
+from venire.judges.protocol import Ballot, Slot, Verdict, Vote
 from venire.judges.record import Record
-from venire.judges.sections import Section, conversation
+from venire.judges.scales import PREFERENCE, Value, Winner
+from venire.judges.sections import Section, conversation, references
 
 BETTER_ANSWER = (
     "Which response better does what the user last asked? First, whether it follows the "
@@ -21,7 +23,6 @@ _VALUES = {"a": 1.0, "tie": 0.5, "b": 0.0}
 class Pair(Method):
     """A vote names a place, A or B, so that it means the same whichever record bought it."""
 
-    kind = "pairwise"
     key = "winner"
     orders = ("ab", "ba")
 
@@ -29,7 +30,14 @@ class Pair(Method):
         first, second = record.response_a or "", record.response_b or ""
         if order == "ba":
             first, second = second, first
-        return [*conversation(record), ("response A", first), ("response B", second)]
+        found = [("context", text)] if (text := self._retrieved(record)) is not None else []
+        accepted = [("reference", text) for text in references(record) if self.shows_references]
+        pair = [("response A", first), ("response B", second)]
+        return found + conversation(record) + accepted + pair
+
+    def model_reply(self, label: Value | Mapping[str, Value], reason: str | None) -> dict[str, Any]:
+        reply = super().model_reply(label, reason)
+        return reply | {"winner": _PLACES[reply["winner"]]}
 
     def vote(self, fields: replies.Fields) -> Vote:
         winner = fields.get("winner")
@@ -61,15 +69,17 @@ class Pair(Method):
         )
 
 
-def pairwise(criteria: str | None = None) -> Method:
+def pairwise(criteria: str | None = None, *, prompt: str | None = None) -> Method:
     """`pairwise`: is `response_a` or `response_b` better? `pass` means that a won."""
-    question = (criteria or BETTER_ANSWER).strip()
-    task = (
+    question = criteria or (None if prompt else BETTER_ANSWER)
+    ours = (
         "Compare two AI responses, A and B, to the same conversation. Their order and length "
-        "say nothing of their quality. Call a tie only if neither is better by the criteria.\n\n"
-        f"Criteria: {question}"
+        "say nothing of their quality. Call a tie only if neither is better by the criteria."
     )
     schema = {"type": "string", "enum": list(_PLACES.values())}
-    needs = ("response_a", "response_b", *(("prompt",) if criteria is None else ()))
-    instructions = instruct(task, "winner", '<"A", "B" or "tie">', schema)
-    return Pair({"method": "pairwise", "criteria": question}, instructions, needs)
+    needs = ("response_a", "response_b", *(("prompt",) if criteria is prompt is None else ()))
+    instructions = instruct(
+        task_of(prompt, ours, question), "winner", '<"A", "B" or "tie">', schema
+    )
+    terms = {"method": "pairwise", "criteria": (question or prompt or "").strip()}
+    return Pair(terms, instructions, needs, PREFERENCE)

@@ -1,11 +1,15 @@
 """Pass or fail, by criteria."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from msgspec.structs import replace
 
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored, task_of
 from venire.judges.methods.sidecar import read_score
 from venire.judges.protocol import Ballot, Verdict, Vote
+from venire.judges.scales import Value
 from venire.transports import Instructions, Reply
 
 TASK_COMPLETION = (
@@ -20,10 +24,11 @@ PASSES = (
     "The response passes if it meets the criteria or, where they ask a question, if the answer "
     "is yes."
 )
+ANSWER_IT = "Answer the question in the criteria, or say whether they are true of the response."
+YES_OR_NO = "<true for yes, false for no>"
 
 
 class PassFail(Method):
-    kind = "bool"
     key = "pass"
 
     def vote(self, fields: replies.Fields) -> Vote:
@@ -49,13 +54,47 @@ class PassFail(Method):
         return scored(ballots, passed, float(passed))
 
 
+class YesFails(PassFail):
+    """The model answers the question as it is put, and the answer is turned round here."""
+
+    key = "answer"
+
+    def vote(self, fields: replies.Fields) -> Vote:
+        yes = replies.as_bool(fields.get("answer"))
+        if yes is None:
+            raise replies.UnreadableReply("has no `answer` of true or false")
+        return Vote(not yes, replies.short(fields.get("reason")))
+
+    def model_reply(self, label: Value | Mapping[str, Value], reason: str | None) -> dict[str, Any]:
+        return super().model_reply(not self.value_named(label), reason)
+
+
 def ask_pass(task: str) -> Instructions:
     return instruct(task, "pass", "<true or false>", {"type": "boolean"})
 
 
-def pointwise(criteria: str | None = None) -> Method:
+def pass_or_fail(
+    name: str,
+    opening: str,
+    criteria: str | None,
+    prompt: str | None,
+    yes_fails: bool,
+    needs: tuple[str, ...],
+) -> Method:
+    task = task_of(prompt, f"{opening} {ANSWER_IT if yes_fails else PASSES}", criteria)
+    question = (criteria or prompt or "").strip()
+    if not yes_fails:
+        return PassFail({"method": name, "criteria": question}, ask_pass(task), needs)
+    terms = {"method": name, "criteria": f"{question} (Yes is a fail.)"}  # as labellers read it
+    return YesFails(terms, instruct(task, "answer", YES_OR_NO, {"type": "boolean"}), needs)
+
+
+def pointwise(
+    criteria: str | None = None, *, prompt: str | None = None, yes_fails: bool = False
+) -> Method:
     """`pointwise-bool`: does the response meet the criteria? By default, is the task done?"""
-    question = (criteria or TASK_COMPLETION).strip()
-    task = f"Grade {THE_RESPONSE} {PASSES}\n\nCriteria: {question}"
-    needs = ("response", "prompt") if criteria is None else ("response",)
-    return PassFail({"method": "pointwise-bool", "criteria": question}, ask_pass(task), needs)
+    needs: tuple[str, ...] = ("response",)
+    if not (criteria or prompt):
+        criteria, needs = TASK_COMPLETION, ("response", "prompt")
+    opening = f"Grade {THE_RESPONSE}"
+    return pass_or_fail("pointwise-bool", opening, criteria, prompt, yes_fails, needs)

@@ -1,7 +1,7 @@
 """Pass or fail, against the record's reference answer."""
 
 from venire.judges.methods.base import THE_RESPONSE, Method
-from venire.judges.methods.pointwise import PASSES, PassFail, ask_pass
+from venire.judges.methods.pointwise import pass_or_fail
 
 SAME_ANSWER = (
     "The response gives the same answer as the reference, in any wording or format. Other names "
@@ -10,17 +10,15 @@ SAME_ANSWER = (
 )
 
 
-class AgainstReference(PassFail):
-    shows_references = True
-
-
-def reference(criteria: str | None = None) -> Method:
+def reference(
+    criteria: str | None = None, *, prompt: str | None = None, yes_fails: bool = False
+) -> Method:
     """`reference`: does the response agree with the record's `reference`, or any of a list?"""
-    question = (criteria or SAME_ANSWER).strip()
-    task = (
+    opening = (
         f"Grade {THE_RESPONSE} The assistant did not see the `reference`. Take that as correct, "
-        "even over your own knowledge; where it gives several answers, any one will do. "
-        f"{PASSES}\n\nCriteria: {question}"
+        "even over your own knowledge; where it gives several answers, any one will do."
     )
-    terms = {"method": "reference", "criteria": question}
-    return AgainstReference(terms, ask_pass(task), ("response", "references"))
+    question = criteria or (None if prompt else SAME_ANSWER)
+    method = pass_or_fail("reference", opening, question, prompt, yes_fails, ("response",))
+    method.require(["reference"])
+    return method

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from venire.judges import replies
-from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored
+from venire.judges.methods.base import THE_RESPONSE, Method, instruct, scored, task_of
 from venire.judges.protocol import Ballot, Verdict, Vote
+from venire.judges.scales import Levels
 
 
 @dataclass(frozen=True)
@@ -78,19 +79,17 @@ RUBRICS: Mapping[str, Rubric] = {
 
 
 class Graded(Method):
-    kind = "rubric"
     key = "score"
 
-    def __init__(self, scale: Rubric) -> None:
+    def __init__(self, scale: Rubric, prompt: str | None) -> None:
         self.shows_later_turns = scale.later_turns
-        self.levels = sorted(scale.levels)
-        self.threshold = min(level for level in self.levels if level >= scale.threshold)
+        levels = Levels(scale.levels, scale.threshold)
+        self.levels, self.threshold = list(levels.levels), levels.threshold
         described = {str(level): scale.levels[level].strip() for level in self.levels}
         criteria = scale.criteria.strip()
-        task = (
-            f"Score {THE_RESPONSE} Choose the level that fits best, by the criteria alone.\n\n"
-            f"Criteria: {criteria}\n"
-        ) + "\n".join(f"{level}: {text}" for level, text in described.items())
+        ours = f"Score {THE_RESPONSE} Choose the level that fits best, by the criteria alone."
+        listed = "\n".join(f"{level}: {text}" for level, text in described.items())
+        task = f"{task_of(prompt, ours, criteria)}\n{listed}"
         shape = f"<one of {', '.join(described)}>"
         super().__init__(
             {
@@ -101,6 +100,7 @@ class Graded(Method):
             },
             instruct(task, "score", shape, {"type": "integer", "enum": self.levels}),
             ("response", *scale.needs),
+            levels,
         )
 
     def vote(self, fields: replies.Fields) -> Vote:
@@ -116,6 +116,6 @@ class Graded(Method):
         return scored(ballots, score >= self.threshold, value, score)
 
 
-def rubric(scale: Rubric | str) -> Method:
+def rubric(scale: Rubric | str, *, prompt: str | None = None) -> Method:
     """`pointwise-rubric`: a score on your own `Rubric`, or on one of `RUBRICS` by id."""
-    return Graded(RUBRICS[scale] if isinstance(scale, str) else scale)
+    return Graded(RUBRICS[scale] if isinstance(scale, str) else scale, prompt)

@@ -53,7 +53,6 @@ def read_score(fields: replies.Fields) -> float:
 class Scorer(Method):
     """A sidecar's score, which passes at `threshold` or more."""
 
-    kind = "bool"
     key = "score"
     shows_references = True
 

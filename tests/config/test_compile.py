@@ -27,8 +27,8 @@ def test_every_key_reaches_the_plan(load):
     [seat] = judge.judge.seats
     assert (seat.max_output_tokens, seat.timeout, seat.rpm, seat.tpm) == (700, 90, 50, 40000)
     assert (seat.options, seat.context_tokens) == ({"metadata": {"user_id": "evals"}}, 200_000)
-    assert (tone.cap, tone.judge.kind, tone.where.tool_steps) == (0, "rubric", False)
-    assert better.judge.kind == "pairwise"
+    assert (tone.cap, tone.judge.scale.kind, tone.where.tool_steps) == (0, "rubric", False)
+    assert better.judge.scale.kind == "pairwise"
     assert [price.cost(Usage(999, 999), 0) for price in entailed.prices.values()] == [0]
     assert all(set(e.prices) == set(e.judge.seats) for e in plan.evaluators)
 

@@ -86,12 +86,12 @@ def export_sheet(
         )
     if not (as_json and file.is_stdout):
         with file.open_text() as stream:
-            sheet.write_items(items, judge.levels, stream)
+            sheet.write_items(items, judge.scale.levels, stream)
     if as_json:
         print_json({"items": items} if file.is_stdout else {"rows": len(items), "out": str(out)})
     warn(
         f"{len(items):,} rows to label for {judge.metric}. Fill in `label` with "
-        f"{judge.choices}, then run: venire label {'SHEET' if file.is_stdout else out}"
+        f"{judge.scale.in_words}, then run: venire label {'SHEET' if file.is_stdout else out}"
     )
     if not any(item.instruction or item.output for item in items):
         warn(

@@ -99,7 +99,7 @@ def _compile(
     check_settings(settings, findings)
     audit = EgressAudit(environ, findings)
     with suppress(Abandoned):
-        evaluators = tuple(compile_evaluators(settings, checks, audit, findings))
+        evaluators = tuple(compile_evaluators(settings, base_dir, checks, audit, findings))
     _audit_other_paths(settings, audit, own_store=store is None)
     if findings.errors:
         raise ConfigError(source, in_file_order(findings.errors))

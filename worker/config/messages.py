@@ -32,6 +32,7 @@ _BY_TYPE = {
     "float": "Must be a plain number, such as 2 or 0.05, with no unit or comma.",
     "finite_number": "Must be a finite number, such as 2 or 0.05.",
     "too_short": "Needs {min_length} or more entries. Add to it.",
+    "too_long": "Takes at most {max_length} entries. Split it.",
     "literal_error": "Must be {expected}.",
     "value_error": "{error}",
     "greater_than": "Must be above {gt:g}, but is {number}. Raise it.",

@@ -1,22 +1,20 @@
 """The judge version under validation, the labels that it accepts, and when a validation is due."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Self
 
 import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.core import SetupError
 from venire.judges import RUBRICS, Judge
-from venire.judges.cascades import Cascade
-from venire.judges.protocol import Kind
+from venire.judges.cascades import parts_of
+from venire.judges.model_judge import ModelJudge
+from venire.judges.scales import PASS_FAIL, Scale
 from venire.plan import Evaluator, Plan, means_user_satisfaction
 from venire.store import Database
 from venire.store.evidence.labels import external_judges, gold_revision
 from venire.store.evidence.promotions import validations
-
-LabelValue = bool | int | str  # pass or fail, a rubric's level, or a pair's winner
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,46 +24,33 @@ class JudgeVersion:
     evaluator: str
     version: str
     metric: str
-    kind: Kind = "bool"
-    levels: tuple[int, ...] = ()  # of a rubric
-    threshold: int | None = None  # its lowest level that passes
+    scale: Scale = PASS_FAIL
     criteria: str | None = None
     definition: Judge | None = None  # None unless it is configured
     same_family_allowed: bool = False
     user_satisfaction: bool | None = None
+    examples: frozenset[str] = frozenset()  # the content hashes of those in its prompt
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> Self:
         judge = evaluator.judge
-        method = method_of(judge)
-        levels = tuple(sorted(map(int, method.get("levels", ()))))
+        stages = parts_of(judge)
+        asked = [it for it in stages if isinstance(it, ModelJudge)]
         return cls(
             evaluator.id,
             evaluator.version,
             evaluator.metric,
-            judge.kind,
-            levels,
-            method["threshold"] if levels else None,
-            method.get("criteria"),
+            judge.scale,
+            asked[-1].method.terms.get("criteria") if stages[-1] in asked else None,
             judge,
             evaluator.same_family_allowed,
             evaluator.user_satisfaction,
+            frozenset[str]().union(*(it.method.examples for it in asked)),
         )
 
     @property
     def key(self) -> tuple[str, str]:
         return self.evaluator, self.version
-
-    @property
-    def scale(self) -> str | None:
-        return scale_of(self.levels)
-
-    @property
-    def choices(self) -> str:
-        """What a label may be, in words."""
-        if self.kind == "pairwise":
-            return "a, b or tie"
-        return f"one of {', '.join(map(str, self.levels))}" if self.levels else "pass or fail"
 
     def fingerprint(self, settings: Validation) -> str:
         """The settings, apart from the judge's version, that can change a validation's result."""
@@ -75,11 +60,6 @@ class JudgeVersion:
             more["user_satisfaction"] = self.user_satisfaction
         return msgspec.json.encode(keys | more, order="sorted").decode()
 
-    def passes(self, value: LabelValue) -> bool:
-        if isinstance(value, str):
-            return value == "a"
-        return value if isinstance(value, bool) else value >= (self.threshold or 0)
-
     def gold_sources(self, settings: Validation) -> tuple[str, ...]:
         """End users' feedback says only whether they were satisfied."""
         asks_that = self.user_satisfaction
@@ -87,17 +67,6 @@ class JudgeVersion:
             built_in = self.criteria == RUBRICS["user-satisfaction"].criteria
             asks_that = built_in or means_user_satisfaction(self.metric)
         return tuple(it for it in settings.gold_sources if it != "feedback" or asks_that)
-
-
-def method_of(judge: Judge) -> Any:
-    """The criteria, levels and threshold of a judge, or of a cascade's last stage."""
-    last = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
-    return cast(dict[str, Any], last.identity).get("method", {})
-
-
-def scale_of(levels: Iterable[int]) -> str | None:
-    """A rubric's levels as the text that is stored with a label, such as `1,2,3`."""
-    return ",".join(map(str, sorted(set(levels)))) or None
 
 
 def judges_of(plan: Plan) -> list[JudgeVersion]:
@@ -112,6 +81,8 @@ def find_judge(db: Database, plan: Plan, name: str) -> JudgeVersion:
         judges = [it for it in judges if it.metric == name]
         if not judges:
             raise SetupError(f"{name} is a code check. Its outcomes are measured without labels.")
+    if criteria := [it.evaluator for it in judges if it.evaluator.startswith(f"{name}/")]:
+        raise SetupError(f"{name} is a checklist. Name one criterion: {', '.join(criteria)}.")
     named = [it for it in judges if it.evaluator == name]
     named = named or [it for it in judges if it.metric == name]
     if found := named or [JudgeVersion(*row) for row in external_judges(db, name)]:

@@ -1,7 +1,9 @@
 """The simulated model: a reply that fits the request, its token counts, and prompt caching."""
 
+import json
 import math
 import re
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +15,7 @@ from venire.transports import Usage
 
 HOUR = 3600.0
 BYTES_A_TOKEN = 4
+SCHEMA_FOLLOWS = "Reply with only JSON of this schema: "
 DEFAULT_OUTPUT_LIMIT = 4096
 LEVELS = re.compile(r'"enum":\s*\[[-\d,\s]+\]')
 RANGE = re.compile(r"-?\d+ to -?\d+")
@@ -37,6 +40,9 @@ def input_tokens(request: Request) -> int:
 
 
 def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
+    categories = _schema_of(request).get("properties", {}).get("category", {}).get("enum", ())
+    if answer.text and answer.text in categories:
+        answer = replace(answer, verdict=answer.text, text=None)
     text = _verdict_text(request, answer) if answer.text is None else answer.text
     limit = request.max_output_tokens or DEFAULT_OUTPUT_LIMIT
     reasoning = min(answer.reasoning_tokens, limit)
@@ -56,14 +62,30 @@ def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
 def _verdict_text(request: Request, answer: Answer) -> str:
     if answer.stop == "refused":
         return ""
-    fields = (request.schema or {}).get("properties") or _requested_fields(request.instructions)
+    fields = _schema_of(request).get("properties") or _requested_fields(request.instructions)
     verdict = {name: _value(name, field, answer) for name, field in fields.items()}
     text = msgspec.json.encode(verdict).decode()
     return text[: len(text) // 2] if answer.stop == "truncated" else text
 
 
+def _schema_of(request: Request) -> Json:
+    return request.schema or _schema_in(request.instructions)
+
+
+@lru_cache(maxsize=256)
+def _schema_in(instructions: str) -> Json:
+    _, found, rest = instructions.rpartition(SCHEMA_FOLLOWS)
+    return json.JSONDecoder().raw_decode(rest)[0] if found else {}
+
+
 def _value(name: str, field: Json, answer: Answer) -> Any:
     choices, verdict = field.get("enum"), answer.verdict
+    if field.get("type") == "object":
+        return {key: _value(key, inner, answer) for key, inner in field["properties"].items()}
+    if field.get("type") == "array":
+        return [_value(name, field["items"], answer)]
+    if name == "answer":  # to a question whose yes is a fail
+        return not verdict
     if field.get("type") == "string" and not choices:
         return answer.reason
     if name == "step":

@@ -42,9 +42,9 @@ class Request(msgspec.Struct):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A reply from the model. By default a pass, the top score, or a tie."""
+    """A reply from the model. By default a pass, the top score, the first category or a tie."""
 
-    verdict: bool | int | float | str = True  # a pass or fail, a score, or "A", "B" or "tie"
+    verdict: bool | int | float | str = True  # pass or fail, a score, a category, "A", "B", "tie"
     reason: str = "Scripted by the mock provider."
     text: str | None = None  # sent as it is, in place of the verdict
     stop: Stop = "done"

@@ -1,6 +1,6 @@
 """Admission: looks jobs up in the store, and claims the votes that they still have to buy."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -35,7 +35,7 @@ class Admission:
 async def admit(
     evaluator: Evaluator, jobs: Sequence[Job], committer: Committer, options: Options
 ) -> Admission:
-    transaction = partial(_claim_votes, evaluator, jobs, committer.owner, options)
+    transaction = partial(_claim_votes, evaluator, jobs, committer, options)
     admission, undecided = await committer.persist(transaction)
     # A step can run a user's check, which must not hold the store's write lock.
     for job, blocked_by in undecided:
@@ -51,7 +51,7 @@ async def admit(
 
 
 def _claim_votes(
-    evaluator: Evaluator, jobs: Sequence[Job], owner: str, options: Options, db: Database
+    evaluator: Evaluator, jobs: Sequence[Job], committer: Committer, options: Options, db: Database
 ) -> tuple[Admission, list[tuple[Job, set[str] | None]]]:
     """Each undecided job comes with None, or with the batches (if any) that hold its votes."""
     promoted = promoted_segments_later(db, evaluator.id, evaluator.version)
@@ -59,7 +59,7 @@ def _claim_votes(
     reused = reusable(db, evaluator, jobs)
     admission, taken = Admission(promoted(), list(reused.items())), claims()
     unjudged = [job for job in jobs if job not in reused]
-    load_votes(db, unjudged, retry_failed=options.retry_failed)
+    load_votes(db, unjudged, retry_failed=options.retry_failed, tried=committer.failed_again)
     in_batches = batches_buying(db, list(taken))
     undecided: list[tuple[Job, set[str] | None]] = []
     ours: list[bytes] = []
@@ -73,8 +73,8 @@ def _claim_votes(
         else:
             undecided.append((job, {in_batches[key] for key in wanted if key in in_batches}))
     if ours:
-        renew_owner(db, owner, options.lease)
-        claim(db, owner, ours)
+        renew_owner(db, committer.owner, options.lease)
+        claim(db, committer.owner, ours)
     return admission, undecided
 
 
@@ -94,12 +94,15 @@ def reusable(db: Database, evaluator: Evaluator, jobs: Sequence[Job]) -> dict[Jo
     return found
 
 
-def load_votes(db: Database, jobs: Sequence[Job], *, retry_failed: bool) -> None:
+def load_votes(
+    db: Database, jobs: Sequence[Job], *, retry_failed: bool, tried: Container[bytes] = ()
+) -> None:
     """Give jobs the votes that are already paid for."""
     stored = find_votes(db, [key for job in jobs for key in job.keys.values()])
     for job in jobs if stored else ():
         for slot, key in job.keys.items():
             found = stored.get(key)
-            limit = None if retry_failed else job.asks[slot].call.seat.max_output_tokens
+            is_retried = retry_failed and key not in tried
+            limit = None if is_retried else job.asks[slot].call.seat.max_output_tokens
             if found and found.failed_at_limit in (None, limit):
                 job.votes[slot] = found.vote

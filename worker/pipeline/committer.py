@@ -110,6 +110,7 @@ class Committer:
         self.owner = uuid4().hex
         self.capture = plan.capture
         self.recorder: Recorder | None = None  # without one, outcomes join the stream
+        self.failed_again: set[bytes] = set()  # votes that `retry_failed` has had its try at
         self._store_is_up = True
         self.budget_manager = BudgetManager(
             options.clock,
@@ -132,6 +133,8 @@ class Committer:
         renew_owner(db, self.owner, self._options.lease)
 
     def add_vote(self, vote: StoredVote) -> None:
+        if self._options.retry_failed and vote.failed_at_limit is not None:
+            self.failed_again.add(vote.key)
         self._writes.pending.votes.append(vote)
         self._uncommitted_votes += 1
         self.commit_soon(2 * self._uncommitted_votes >= self._options.concurrency)

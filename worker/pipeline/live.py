@@ -67,7 +67,7 @@ class LiveExecutor:
         committer: Committer,
         clients: Mapping[Seat, "ProviderClient"],
     ) -> None:
-        self.budget = committer.budget_manager.budget(evaluator.id, evaluator.cap)
+        self.budget = committer.budget_manager.budget(evaluator.account, evaluator.cap)
         self.halt = Halt()
         self.meters = {
             seat: _METERS.setdefault(client, Meter(seat, evaluator.prices[seat]))
@@ -154,7 +154,7 @@ class LiveExecutor:
             permanent &= is_final
         job.add_vote(key, vote)
         if permanent:
-            limit = seat.max_output_tokens if vote.cause else None
+            limit = None if vote.is_whole else seat.max_output_tokens
             stored = StoredVote(key, vote, limit, job.work.content_hash)
             if rejection and rejections.count:
                 rejections.store(stored, rejection)

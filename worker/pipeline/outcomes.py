@@ -32,6 +32,7 @@ class OutcomeMaker:
             passed=verdict.passed,
             value=verdict.value,
             winner=verdict.winner,
+            category=verdict.category,
             reason=verdict.reason,
             votes=verdict.votes,
             basis=self._basis(judge_model, record.model, flags),
@@ -47,7 +48,7 @@ class OutcomeMaker:
             stage=verdict.stage,
             flags=verdict.flags + flags,
             judge_model=judge_model,
-            length=_length(record, pair=evaluator.judge.kind == "pairwise"),
+            length=_length(record, pair=evaluator.judge.scale.is_pair),
             trace_id=record.trace_id,
             span_id=record.span_id,
         )
@@ -65,7 +66,7 @@ def verdict_of(o: Outcome) -> Verdict:
     """What the judge said of the text, without what is known of that one request."""
     flags = tuple([flag for flag in o.flags if flag not in ("media", "same_family")])
     said = o.status, o.cause, o.passed, o.value, o.winner, o.score, o.reason, o.votes
-    return Verdict(*said, o.margin, o.stage, flags)
+    return Verdict(*said, o.margin, o.stage, flags, o.category)
 
 
 def _length(record: Record, *, pair: bool) -> int | None:

@@ -46,6 +46,7 @@ class EvaluatorRunner:
         if reopen:  # live traffic that a closed cap refuses is lost, so it closes late
             executor.budget.refusals.closes_below = 0.1
         self._evaluator = evaluator
+        self._shares_votes = evaluator.sharers > 1
         self._source = source
         self._executor = executor
         self._committer = committer
@@ -115,8 +116,10 @@ class EvaluatorRunner:
             await self._progress.wait()
 
     def _has_room(self) -> bool:
+        # A checklist's criteria wait for the one that is buying, or they would buy out of order.
+        waiting = len(self._ready) + len(self._contested) * self._shares_votes
         return (
-            len(self._ready) <= self._chunk // 2
+            waiting <= self._chunk // 2
             and self._unacknowledged <= 5 * self._chunk
             and self._unacknowledged_bytes <= 5 * CHUNK_BYTES
         )
@@ -128,7 +131,8 @@ class EvaluatorRunner:
             most = min(self._chunk, 1 + CHUNK_BYTES * len(works) // size)
             self._unacknowledged += len(works)
             self._unacknowledged_bytes += size
-            if limit := self._limit_used_up():
+            # Another criterion may have paid for these rows before the cap closed.
+            if not self._shares_votes and (limit := self._limit_used_up()):
                 await self._refuse(works, limit)
             else:
                 jobs = [Job(self._evaluator.judge, work) for work in works]

@@ -5,10 +5,12 @@ A record is judged if it passes `where`, is in the sample, and its text has no v
 
 from collections.abc import Sequence
 from hashlib import blake2b
+from operator import attrgetter
 
 from venire.judges import Judge, Record, Verdict
-from venire.judges.cascades import Cascade
+from venire.judges.cascades import parts_of
 from venire.judges.checks.base import REDACTED, Check
+from venire.judges.model_judge import ModelJudge
 from venire.outcome import Outcome
 from venire.pipeline.work import Step, Work, identity_of
 from venire.plan import Evaluator
@@ -42,12 +44,23 @@ def earlier_verdicts(
     db: Database, evaluator: Evaluator, works: Sequence[Work]
 ) -> list[StoredVerdict | None]:
     texts = [(w.record.id, identity_of(w).prompt_hash, w.content_hash) for w in works]
-    return stored_verdicts(db, evaluator.id, evaluator.version, texts)
+    found = stored_verdicts(db, evaluator.id, evaluator.version, texts)
+    # A content hash leaves metadata out. Votes are keyed by all that was sent, so they decide.
+    for judge in parts_of(evaluator.judge):
+        if isinstance(judge, ModelJudge):
+            shows_more = judge.shows_more_than_hashed
+            found = [
+                None if stored and shows_more(work.record) else stored
+                for stored, work in zip(found, works, strict=True)
+            ]
+    return found
 
 
 def code_checks(judge: Judge) -> list[Check]:
-    judges = [stage.judge for stage in judge.stages] if isinstance(judge, Cascade) else [judge]
-    return [it for it in judges if isinstance(it, Check)]
+    return [it for it in parts_of(judge) if isinstance(it, Check)]
+
+
+_said = attrgetter("status", "passed", "value", "stage")
 
 
 def contradicts(first_step: Step, stored: Outcome) -> bool:
@@ -62,6 +75,6 @@ def contradicts(first_step: Step, stored: Outcome) -> bool:
     if first_step.status == "refused":  # this copy of the record lacks a field
         return not stored.votes and first_step.stage != stored.stage
     now, then = first_step, stored
-    if (now.status, now.passed, now.stage) != (then.status, then.passed, then.stage):
+    if _said(now) != _said(then):
         return True
     return then.reason not in (None, now.reason)  # None: it was not kept, or has expired

@@ -37,7 +37,7 @@ class Metrics:
     def count(self, outcomes: list[Outcome]) -> None:
         kinds: dict[tuple[str, str, str, str], int] = {}
         for o in outcomes:
-            verdict = o.winner or {True: "pass", False: "fail", None: ""}[o.passed]
+            verdict = o.choice or {True: "pass", False: "fail", None: ""}[o.passed]
             kind = o.evaluator, o.status, o.cause or "", verdict
             kinds[kind] = kinds.get(kind, 0) + 1
         for (evaluator, status, cause, verdict), count in kinds.items():

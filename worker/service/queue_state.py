@@ -145,7 +145,7 @@ class CostTracker:
             return
         self._estimates += 1
         with suppress(Exception):  # the pipeline will meet the same error, and report it
-            cost = _likely_cost(evaluator, record, now)
+            cost = _likely_cost(evaluator, record, now) / evaluator.sharers
             self._pacer.cost += (cost - self._pacer.cost) / self._estimates
 
     def note_worst_case(self, evaluator: Evaluator, record: Record, now: float) -> None:

@@ -100,7 +100,7 @@ class Replay(Sandbox):
         names = [seat.api_key_env for e in plan.evaluators for seat in e.judge.seats]
         self._keys.update(options.environ.get(name, "").strip() for name in names if name)
         spent = _spent_on_recording
-        evaluators = tuple(replace(e, cap=_less(e.cap, spent[e.id])) for e in plan.evaluators)
+        evaluators = tuple(replace(e, cap=_less(e.cap, spent[e.account])) for e in plan.evaluators)
         total_cap = _less(plan.total_cap, spent.total())
         return replace(plan, evaluators=evaluators, total_cap=total_cap), options
 

@@ -19,7 +19,7 @@ def print_report(reports: Mapping[str, Report]) -> None:
         origin = ", from outside" if report.outside else ""
         say("\n" * bool(place) + f"{name} (version {report.eval_ver}{origin})")
         for label, text in _lines(report):
-            say(f"  {label:<12}{text}")
+            say(f"  {label:<11} {text}")
         for kind, groups in report.by.items():
             if groups and list(groups) != [""]:
                 say()
@@ -39,7 +39,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
             basis += f" ({report.measured:,} of them measured)"
         basis += _bounds(report.bounds) if corrected else ""
         yield "uncorrected" if corrected else "pass rate", f"{rate} of {report.n:,}, {basis}"
-    elif report.scored and not report.mean:
+    elif report.scored and not (report.mean or report.categories):
         yield "pass rate", f"none: {report.scored:,} scores, on a scale that was not stated"
     elif not report.scored:
         yield "pass rate", "none: no verdict" if report.outcomes else "none: no outcome matches"
@@ -56,6 +56,8 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield from ((names.get(key, key), _rate(share)) for key, share in report.pairs.items())
     elif report.mean:
         yield "mean", f"{_mean(report.mean)} of {report.mean.n:,}"
+    for name, it in (report.categories or {}).items():
+        yield name, f"{shown_rate(it.share, it.interval)}{_bounds(it.bounds)}, {it.n:,} rows"
     if report.tries:
         yield from _pass_at_k(report.tries)
     if report.design_effect > 1.1:
@@ -121,7 +123,7 @@ def _print_breakdown(kind: str, groups: Mapping[str, Figures]) -> None:
 
 def _cells(figures: Figures) -> dict[str, str]:
     unscored = figures.abstained + figures.failed + figures.refused
-    pairs = figures.pairs or {}
+    pairs, categories = figures.pairs or {}, figures.categories or {}
     return {
         "verdicts": f"{figures.n:,}",
         "corrected": _rate(figures.corrected),
@@ -129,6 +131,7 @@ def _cells(figures: Figures) -> dict[str, str]:
         "basis": figures.basis,
         "mean": _mean(figures.mean) if figures.mean and not pairs else "-",
         "flipped": _rate(pairs.get("flipped")),
+        "commonest": next((f"{name} {it.share:.1%}" for name, it in categories.items()), "-"),
         "no verdict": f"{unscored:,}" if unscored else "-",
         "not covered": f"{figures.not_covered:,}" if figures.not_covered else "-",
     }

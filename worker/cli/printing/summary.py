@@ -173,7 +173,10 @@ def _row(name: str, result: Verdicts) -> list[str]:
         rate = f"{shown_rate(result.pass_rate, result.interval)} {result.basis}"
     failed = result.scored - result.passed - result.winners.get("tie", 0)
     counts = (result.sampled, result.passed, failed, result.sampled - result.scored)
-    return [name, *(f"{count:,}" for count in counts), rate, format_usd(result.spent_usd)]
+    cells = [f"{count:,}" for count in counts]
+    if result.categories and result.pass_rate is None:  # none is said to pass
+        cells[1:3] = "-", "-"
+    return [name, *cells, rate, format_usd(result.spent_usd)]
 
 
 def _notes(result: Verdicts) -> Iterator[str]:
@@ -197,6 +200,7 @@ def _notes(result: Verdicts) -> Iterator[str]:
     if result.winners and result.flip_rate is not None:
         yield f"Winners: {_counts(result.winners)}. {result.flip_rate:.1%} flipped with the order."
     for label, counts in (
+        ("Categories", result.categories),
         ("Decided by", result.stages),
         ("Marked", result.flags),
         ("Skipped", result.skipped),

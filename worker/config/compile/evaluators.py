@@ -1,16 +1,18 @@
 """Compiles each evaluator: a code check, a judge, a panel, a sidecar or a cascade."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from venire import judges
 from venire.budget import to_nanos
 from venire.config.compile.egress import EgressAudit
+from venire.config.compile.methods import MethodCompiler, method_name
 from venire.config.compile.panels import panel_seats
 from venire.config.compile.rules import check_unique
 from venire.config.compile.seats import SeatCompiler
-from venire.config.problems import Findings, KeyPath, compile_each, suggest
+from venire.config.problems import Abandoned, Findings, KeyPath, compile_each, suggest
 from venire.config.schema.evaluators import (
     CascadeBlock,
     EvaluatorBlock,
@@ -23,6 +25,7 @@ from venire.config.schema.evaluators import (
 from venire.config.schema.settings import Settings
 from venire.judges import Judge, Method, Rubric
 from venire.judges.checks.base import Check
+from venire.judges.checks.user import load_function
 from venire.plan import Evaluator, Where
 from venire.transports import Seat
 
@@ -32,7 +35,7 @@ _KINDS = ("judge", "sidecar", "sidecar_judge", "cascade")
 
 
 def compile_evaluators(
-    settings: Settings, checks: Checks, audit: EgressAudit, findings: Findings
+    settings: Settings, folder: Path, checks: Checks, audit: EgressAudit, findings: Findings
 ) -> list[Evaluator]:
     """Raises `Abandoned` if any could not be compiled."""
     entries, at = settings.evals.evaluators, ("evals", "evaluators")
@@ -44,19 +47,20 @@ def compile_evaluators(
     for own in settings.evals.rubrics:
         rubrics[own.id] = Rubric(own.criteria, own.levels, own.threshold, own.needs or ())
 
-    def compile_one(entry: EvaluatorBlock, at: KeyPath) -> Evaluator:
-        seats = SeatCompiler(entry.id, settings, audit, findings)
-        evaluator = _EvaluatorCompiler(entry, rubrics, checks, seats, findings).evaluator(at)
-        redact = settings.evals.redact
-        return replace(evaluator, redaction=redact.rules) if redact else evaluator
+    redact = settings.evals.redact
+    methods = MethodCompiler(rubrics, folder, redact.rules if redact else None, findings)
 
-    return compile_each(entries, at, compile_one)
+    def compile_one(entry: EvaluatorBlock, at: KeyPath) -> list[Evaluator]:
+        seats = SeatCompiler(entry.id, settings, audit, findings)
+        return _EvaluatorCompiler(entry, methods, checks, seats, findings).evaluators(at)
+
+    return [each for some in compile_each(entries, at, compile_one) for each in some]
 
 
 @dataclass(frozen=True)
 class _EvaluatorCompiler:
     entry: EvaluatorBlock
-    rubrics: Mapping[str, Rubric]
+    methods: MethodCompiler
     checks: Checks
     seats: SeatCompiler
     findings: Findings
@@ -67,13 +71,20 @@ class _EvaluatorCompiler:
         is_own = entry.name in self.checks or (entry.judge and not _lacks_a_question(entry))
         return entry.unit if is_own or entry.given("unit") else judges.default_unit(entry.name)
 
-    def evaluator(self, at: KeyPath) -> Evaluator:
+    def evaluators(self, at: KeyPath) -> list[Evaluator]:
+        """One, or one for each criterion of a checklist."""
+        named = self._grader(self.entry, at)
+        return [self._evaluator(name, judge, len(named)) for name, judge in named.items()]
+
+    def _evaluator(self, criterion: str, judge: Judge, sharers: int) -> Evaluator:
         entry, where = self.entry, self.entry.where
-        judge = self._grader(entry, at)
+        suffix = criterion and f"/{criterion}"
         step = where.step or ("any" if judges.suits_tool_steps(judge) else "answer")
         return Evaluator(
-            id=entry.id,
-            metric=entry.metric or entry.id,
+            id=entry.id + suffix,
+            metric=(entry.metric or entry.id) + suffix,
+            sharers=sharers,
+            redaction=self.methods.redaction,
             judge=judge,
             sample_rate=entry.sample_rate,
             cap=None if entry.max_usd_per_day is None else to_nanos(entry.max_usd_per_day),
@@ -93,30 +104,34 @@ class _EvaluatorCompiler:
             user_satisfaction=entry.user_satisfaction,
         )
 
-    def _grader(self, block: Grader, at: KeyPath) -> Judge:
+    def _grader(self, block: Grader, at: KeyPath) -> dict[str, Judge]:
+        """A checklist's judges by criterion. Any other block has one, under ""."""
         kinds = list(filter(block.given, _KINDS))
         if not kinds:
             check = self._code_check(block, at)
             if isinstance(check, Check):  # two closures of one function have one version
                 check.key = f"{self.entry.id}/{block.name}/{check.key}"
-            return check
+            return {"": check}
         for extra in kinds[1:]:
             self.findings.error((*at, extra), f"Cannot be combined with `{kinds[0]}`. Keep one.")
         self._check_name(block, at, kinds[0])
         inner, at = getattr(block, kinds[0]), (*at, kinds[0])
         if isinstance(inner, CascadeBlock):
-            return self._cascade(inner, (*at, "stages"))
+            return {"": self._cascade(inner, (*at, "stages"))}
         if isinstance(inner, ScorerBlock):
-            return self._scorer(inner, at)
-        return self._judge(
-            inner, at, block.name if block.name in judges.JUDGES else self.entry.name
-        )
+            return {"": self._scorer(inner, at)}
+        name = block.name if block.name in judges.JUDGES else self.entry.name
+        return self._judges(inner, at, name)
 
     def _code_check(self, block: Grader, at: KeyPath) -> Judge:
         name = block.name
         if name in self.checks:
             with self.findings.catching(at):
                 return judges.function_check(self.checks[name], block.params)
+        if ":" in name:
+            with self.findings.catching((*at, "use")):
+                function = load_function(name, self.methods.folder.absolute())
+                return judges.function_check(function, block.params)
         if judges.is_check(name):
             with self.findings.catching((*at, "params")):
                 return judges.check(name, block.params)
@@ -124,7 +139,8 @@ class _EvaluatorCompiler:
             raise self.findings.fatal((*at, "judge"), f"{name} needs a model. Add a `judge` block.")
         raise self.findings.fatal(
             (*at, "use" if block.use else "id"),
-            "No evaluator is registered under this name; one of your own needs `use`, or a "
+            "No evaluator is registered under this name; one of your own needs "
+            "`use: module:function`, or a "
             f"`judge` with `criteria`. {suggest(name, [*judges.CHECKS, *judges.JUDGES])}",
         )
 
@@ -144,38 +160,35 @@ class _EvaluatorCompiler:
                 f"`judge`. Or for a built-in: {suggest(name, judges.JUDGES)}",
             )
 
-    def _judge(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath, name: str) -> Judge:
-        seats, method = self._seats(block, at), self._method(block, (*at, "rubric"))
-        if name in judges.JUDGES and _method_name(block) == "pointwise-bool" and not block.criteria:
-            method = judges.JUDGES[name]()
-        if self._unit != "call":
-            method = method.for_units()
-        k, max_chars = block.self_consistency_k, _max_chars(block)
-        if k > 1 and any(seat.options.get("temperature") == 0 for seat in seats):
+    def _judges(
+        self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath, name: str
+    ) -> dict[str, Judge]:
+        try:
+            methods = self.methods.methods(block, at, name, self._unit)
+        except Abandoned:
+            self._seats(block, at)  # to report their errors too
+            raise
+        self.seats.answers = max(method.instructions.answers for method in methods.values())
+        seats = self._seats(block, at)
+        if block.self_consistency_k > 1 and any(
+            seat.options.get("temperature") == 0 for seat in seats
+        ):
             self.findings.warn(
                 (*at, "self_consistency_k"),
                 "At `temperature: 0` the samples repeat each other, so their margin says nothing. "
                 "Remove one of the two.",
             )
+        return {name: self._judge(block, method, seats, at) for name, method in methods.items()}
+
+    def _judge(
+        self, block: JudgeBlock | SidecarJudgeBlock, method: Method, seats: list[Seat], at: KeyPath
+    ) -> Judge:
+        k, max_chars = block.self_consistency_k, _max_chars(block)
         if isinstance(block, JudgeBlock) and block.panel:
             early_stop = block.panel.early_stop
             with self.findings.catching(at):
                 return judges.panel(method, seats, k=k, early_stop=early_stop, max_chars=max_chars)
         return judges.judge(method, seats[0], k=k, max_chars=max_chars)
-
-    def _method(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> Method:
-        if (name := _method_name(block)) in judges.METHODS:
-            if block.rubric:
-                message = "Is only for `method: pointwise-rubric`. Set that, or remove this."
-                self.findings.error(at, message)
-            return judges.METHODS[name](block.criteria)
-        if block.rubric is None:
-            message = "Is required by `pointwise-rubric`. Add `rubric: {id: helpfulness}`."
-            raise self.findings.fatal(at, message)
-        if (rubric := self.rubrics.get(block.rubric.id)) is None:
-            message = f"No rubric has this id. {suggest(block.rubric.id, self.rubrics)}"
-            raise self.findings.fatal((*at, "id"), message)
-        return judges.rubric(replace(rubric, criteria=block.criteria or rubric.criteria))
 
     def _seats(self, block: JudgeBlock | SidecarJudgeBlock, at: KeyPath) -> list[Seat]:
         if isinstance(block, SidecarJudgeBlock):
@@ -195,7 +208,9 @@ class _EvaluatorCompiler:
 
         def compile_stage(stage: StageBlock, at: KeyPath) -> judges.Stage:
             self._check_settling(stage, at, last=at[-1] == len(block.stages) - 1)
-            judge = self._grader(stage, at)
+            if (judge := self._grader(stage, at).get("")) is None:
+                message = "A checklist has several verdicts, so it cannot be a stage. Use it alone."
+                raise self.findings.fatal((*at, "judge", "method"), message)
             with self.findings.catching((*at, "settles")):
                 return judges.Stage(stage.id, judge, stage.settles, stage.min_margin)
 
@@ -222,17 +237,11 @@ class _EvaluatorCompiler:
             )
 
 
-def _method_name(block: JudgeBlock | SidecarJudgeBlock) -> str:
-    if isinstance(block, JudgeBlock) and block.method == "panel":
-        return block.panel.method if block.panel else "pointwise-bool"
-    return block.method
-
-
 def _lacks_a_question(block: Grader) -> bool:
     judge = block.judge
-    if judge is None or judge.given("criteria") or judge.given("rubric"):
+    if judge is None or any(map(judge.given, ("criteria", "rubric", "prompt"))):
         return False
-    return _method_name(judge) == "pointwise-bool"
+    return method_name(judge) == "pointwise-bool"
 
 
 def _has_margin(judge: JudgeBlock) -> bool:

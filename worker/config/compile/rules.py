@@ -97,7 +97,7 @@ def _drift(settings: Settings, findings: Findings) -> None:
 
 def _alerts(settings: Settings, findings: Findings) -> None:
     alerts = settings.evals.alerts
-    ids = [entry.id for entry in settings.evals.evaluators]
+    ids = [name for entry in settings.evals.evaluators for name in entry.ids]
     for index, floor in enumerate(alerts.pass_rate if alerts else ()):
         if floor.evaluator and floor.evaluator not in ids:
             hint = suggest(floor.evaluator, ids) if ids else "Add one."

@@ -28,6 +28,7 @@ from venire.transports.providers import (
 )
 
 _OUTPUT_CEILING = 8192
+_TOKENS_AN_ANSWER = 256
 _PLAUSIBLE_USD_PER_MTOK = (0.001, 1000)
 _ONLY_FOR_MODELS = (
     *("auth", "base_model", "endpoint_env", "provider", "max_output_tokens", "options"),
@@ -51,6 +52,7 @@ class SeatCompiler:
     ) -> None:
         self.prices: dict[Seat, Price] = {}
         self.same_family_allowed = False
+        self.answers = 1  # the reasoned verdicts that a reply of the next seats must have room for
         self._evaluator = evaluator
         self._settings = settings
         self._audit = audit
@@ -73,6 +75,7 @@ class SeatCompiler:
         output_limit = ceiling = block.max_output_tokens or judge.max_output_tokens or 0
         if not output_limit:
             output_limit = default_output_limit(block.base_model or model, provider, options)
+            output_limit += _TOKENS_AN_ANSWER * (self.answers - 1)
             ceiling = max(output_limit, _OUTPUT_CEILING)
             if window:  # a limit that the user has not set leaves room for a prompt
                 ceiling = min(ceiling, max(512, window * 3 // 4))

@@ -1,17 +1,21 @@
 """The keys of `evals.evaluators` and `evals.rubrics`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from venire.config.schema.block import Block, Gated, empty
 from venire.config.schema.values import (
     Allow,
+    Categories,
     Count,
+    Criteria,
     EnvName,
+    Examples,
     JsonObject,
     Level,
     MetadataValues,
+    Names,
     Patterns,
     PositiveSeconds,
     Project,
@@ -19,21 +23,18 @@ from venire.config.schema.values import (
     Samples,
     Share,
     Slug,
+    SwitchOrNames,
     Text,
     Usd,
-    Verdicts,
     duration,
 )
-from venire.judges import METHODS, Unit
+from venire.judges import Unit
 from venire.transports.providers import ProviderName
 from venire.transports.types import Cloud
 
-if TYPE_CHECKING:
-    MethodName = str
-    JudgeMethodName = str
-else:
-    MethodName = Literal[*METHODS, "pointwise-rubric"]
-    JudgeMethodName = Literal[MethodName, "panel"]
+MethodName = Literal[
+    "pointwise-bool", "reference", "pairwise", "pointwise-rubric", "checklist", "classify", "claims"
+]
 
 
 class PriceBlock(Block):
@@ -122,7 +123,7 @@ class PanelBlock(Block):
 class Question(Block):
     """What a judge is asked, and how often."""
 
-    criteria: Text | None = None
+    criteria: Criteria | None = None
     rubric: RubricRef | None = None
     self_consistency_k: Samples = 1
     truncation: Truncation | None = None
@@ -131,7 +132,13 @@ class Question(Block):
 class JudgeBlock(Question, ModelBlock, Gated):
     """A model, or a panel of them, that grades each sampled record."""
 
-    method: JudgeMethodName = "pointwise-bool"
+    method: Literal[MethodName, "panel"] = "pointwise-bool"
+    prompt: Text | None = None
+    examples: Examples | None = None
+    yes_fails: SwitchOrNames = False
+    categories: Categories | None = None
+    passes: Names | None = None
+    threshold: Share = 1
     panel: PanelBlock | None = None
 
 
@@ -172,7 +179,7 @@ class Grader(Block):
 class StageBlock(Grader):
     """One stage of a cascade. What it does not settle goes on to the next."""
 
-    settles: Verdicts | None = None
+    settles: Names | None = None
     min_margin: Share = 0
 
 
@@ -209,3 +216,10 @@ class EvaluatorBlock(Grader):
     @property
     def graders(self) -> list[Grader]:
         return [self, *(self.cascade.stages if self.cascade else ())]
+
+    @property
+    def ids(self) -> list[str]:
+        """Its own id, and that of each criterion if it is a checklist."""
+        criteria = self.judge.criteria if self.judge else None
+        names = criteria if isinstance(criteria, dict) else ()
+        return [self.id, *(f"{self.id}/{name}" for name in names)]

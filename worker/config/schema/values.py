@@ -4,7 +4,14 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    WithJsonSchema,
+)
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
@@ -104,6 +111,21 @@ def _spelled(value: object) -> object:
     return json.dumps(value) if isinstance(value, bool | float) else value
 
 
+def _distinct(named: dict[str, str]) -> dict[str, str]:
+    if len({name.lower() for name in named}) < len(named):
+        raise ValueError("Two names differ only in case. Give each its own.")
+    return named
+
+
+def _either(plain: Any, nested: Any, shapes: Any) -> PlainValidator:
+    """A union whose member is chosen by the value's shape, so that only its errors are shown."""
+
+    def validate(value: object) -> object:
+        return TypeAdapter(nested if isinstance(value, shapes) else plain).validate_python(value)
+
+    return PlainValidator(validate, json_schema_input_type=plain | nested)
+
+
 _number = BeforeValidator(_not_a_bool)
 
 Allow = Literal["allow"]
@@ -127,13 +149,19 @@ MetadataValues = Annotated[
     Field(min_length=1),
     BeforeValidator(_listed, json_schema_input_type=str | float | bool | list[str | float | bool]),
 ]
-_Verdict = Literal["pass", "fail", "a", "b", "tie"]
-Verdicts = Annotated[
-    tuple[_Verdict, ...],
+Names = Annotated[
+    tuple[Slug, ...],
     Field(min_length=1),
-    BeforeValidator(_listed, json_schema_input_type=_Verdict | list[_Verdict]),
+    BeforeValidator(_listed, json_schema_input_type=str | list[str]),
 ]
+_Named = Annotated[dict[Slug, Text], Field(min_length=1, max_length=50), AfterValidator(_distinct)]
+Categories = Annotated[_Named, Field(min_length=2)]
+Criteria = Annotated[str | dict[str, str], _either(Text, _Named, dict)]
+SwitchOrNames = Annotated[bool | tuple[str, ...], _either(bool, Names, list | tuple)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(_json)]
+Examples = Annotated[
+    str | tuple[dict[str, Any], ...], _either(Text, tuple[JsonObject, ...], list | tuple | dict)
+]
 Seconds = Annotated[
     float,
     BeforeValidator(_seconds),

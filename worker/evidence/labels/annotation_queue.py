@@ -59,7 +59,7 @@ class LeasedItems(msgspec.Struct, frozen=True):
 
 
 def pool_of(judge: JudgeVersion, segment: str | None, with_text: bool) -> Pool:
-    return Pool(*judge.key, judge.metric, segment, with_text, judge.scale)
+    return Pool(*judge.key, judge.metric, segment, with_text, judge.scale.stamp)
 
 
 def claim(

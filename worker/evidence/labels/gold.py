@@ -8,8 +8,9 @@ from statistics import median_high, median_low, multimode
 from zlib import crc32
 
 from venire.config.schema.settings import Validation
-from venire.evidence.judge_version import JudgeVersion, LabelValue
+from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.binding import counted_copies, group_labels, in_doubt
+from venire.judges.scales import Value
 from venire.outcome import KEPT, Outcome
 from venire.store.db.database import Database
 from venire.store.evidence.copies import Copy, outcomes_by_seq
@@ -27,7 +28,7 @@ class GoldRow:
 
     outcome: Outcome  # scored or abstained
     seq: int  # of the outcome
-    label: LabelValue  # the annotators' majority, or their median level
+    label: Value  # the annotators' majority, or their median level
     passed: bool  # for a pair: a won
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
@@ -48,7 +49,7 @@ class GoldSet:
     req_ids: list[str]  # of every labelled request
     first_labelled_at: float | None
     edited: bool  # some label has been replaced or undone
-    annotations: list[list[LabelValue]]  # the annotators' labels of each request, judged or not
+    annotations: list[list[Value]]  # the annotators' labels of each request, judged or not
     in_doubt: list[StoredLabel]  # left out, since they may be meant for another run's rows
 
 
@@ -99,7 +100,7 @@ def gold_set(
     counted = counted_copies(copies, picks, run)
     outcomes = outcomes_by_seq(db, {copy.seq for some in counted.values() for copy in some})
     rows: list[tuple[Key, GoldRow]] = []
-    annotations, scale = [], judge.scale
+    annotations, scale = [], judge.scale.stamp
     for key, group in sorted(groups.items()):
         found = [(copy, outcomes[copy.seq]) for copy in counted.get(key, ())]
         real = [(copy, o) for copy, o in found if not is_demo(o.tags)]
@@ -115,6 +116,8 @@ def gold_set(
             annotations.append(values)
         if not values:
             left_out["other_kind" if group or rescaled else "source_not_gold"] += 1
+        elif key[1] in judge.examples:  # the judge is told their answers
+            left_out["example"] += 1
         elif not verdicts:
             left_out["no_verdict" if found else "not_judged"] += 1
         else:
@@ -143,7 +146,7 @@ def _take_doubted(
 ) -> list[StoredLabel]:
     """Takes them out of `groups`."""
     said = {
-        key: judge.passes(value)
+        key: bool(judge.scale.passes(value))
         for key, group in groups.items()
         for label in group
         if label.by_id and (value := _label_value(judge, label)) is not None
@@ -178,18 +181,18 @@ def _from_gold_sources(group: list[StoredLabel], sources: Sequence[str]) -> list
 def _row(
     judge: JudgeVersion,
     labels: list[StoredLabel],
-    values: list[LabelValue],
+    values: list[Value],
     copy: Copy,
     outcome: Outcome,
 ) -> GoldRow:
     if any(isinstance(it, bool) for it in values):
-        values = [judge.passes(it) for it in values]
+        values = [bool(judge.scale.passes(it)) for it in values]
     label = _consensus(values, outcome.req_id)
     return GoldRow(
         outcome,
         copy.seq,
         label,
-        judge.passes(label),
+        bool(judge.scale.passes(label)),
         max(it.revision for it in labels),
         min(it.first_revision for it in labels),
         len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1,
@@ -197,23 +200,12 @@ def _row(
     )
 
 
-def _label_value(judge: JudgeVersion, label: StoredLabel) -> LabelValue | None:
+def _label_value(judge: JudgeVersion, label: StoredLabel) -> Value | None:
     passed = None if label.passed is None else bool(label.passed)
-    if judge.kind == "pairwise":
-        by_value = {1.0: "a", 0.5: "tie", 0.0: "b"}
-        return label.winner or (None if label.value is None else by_value.get(label.value))
-    if levels := judge.levels:
-        score = label.score
-        # When `pass` is given, a value of 0 or 1 only repeats it and is not a level.
-        if score is None and label.value is not None and (passed is None or 0 < label.value < 1):
-            score = levels[0] + label.value * (levels[-1] - levels[0])
-        if score is not None and levels[0] <= score <= levels[-1]:
-            return min(levels, key=lambda level: abs(level - score))
-        return passed
-    return label.value >= 0.5 if passed is None and label.value is not None else passed
+    return judge.scale.label_value(passed, label.winner, label.score, label.value)
 
 
-def _consensus(values: list[LabelValue], req_id: str) -> LabelValue:
+def _consensus(values: list[Value], req_id: str) -> Value:
     """The majority or median. A hash breaks ties: dropping those rows would flatter the judge."""
     if len(values) == 1:
         return values[0]

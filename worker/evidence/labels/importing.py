@@ -232,7 +232,9 @@ def infer_judge(judges: Sequence[JudgeVersion], labels: Mapping[str, int]) -> Ju
         """How well the labels fit. A rubric accepts pass and fail, but ranks lower for them."""
         read = [(_label_fields(judge, label), count) for label, count in labels.items()]
         fitting = [(fields, count) for fields, count in read if fields is not None]
-        natural = sum(count for fields, count in fitting if not judge.levels or "score" in fields)
+        natural = sum(
+            count for fields, count in fitting if not judge.scale.levels or "score" in fields
+        )
         return natural, sum(count for _, count in fitting)
 
     best = max(map(fit, judges), default=None)
@@ -245,15 +247,15 @@ def infer_judge(judges: Sequence[JudgeVersion], labels: Mapping[str, int]) -> Ju
 
 def _label_fields(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
     """The fields of the `Label` that this text means."""
+    scale = judge.scale
+    if choice := scale.choice_named(label):
+        return scale.label_fields(choice)
     if label == UNDO:
         return {}
-    if judge.kind == "pairwise":
-        return {"winner": label, "passed": label == "a"} if label in ("a", "b", "tie") else None
-    if judge.levels and (level := label_level(label)) is not None:
-        fields = {"score": float(level), "passed": judge.passes(level), "scale": judge.scale}
-        return fields if level in judge.levels else None
-    passed = label_passes(label)
-    return None if passed is None else {"passed": passed}
+    if scale.levels and (level := label_level(label)) is not None:
+        return scale.label_fields(level) if level in scale.levels else None
+    passed = None if scale.choices else label_passes(label)
+    return None if passed is None else scale.label_fields(passed)
 
 
 def _label(
@@ -265,10 +267,10 @@ def _label(
 ) -> Label | str:
     if isinstance(judge, str):
         return judge
-    if row.levels not in ("", levels_cell(judge.levels)) and row.label != UNDO:
+    if row.levels not in ("", levels_cell(judge.scale.levels)) and row.label != UNDO:
         return f"its sheet is for a scale that {judge.metric} no longer has; export a new one"
     if (fields := _label_fields(judge, row.label)) is None:
-        return f"{row.label[:40]!r} is not a label of {judge.metric}; write {judge.choices}"
+        return f"{row.label[:40]!r} is not a label of {judge.metric}; write {judge.scale.in_words}"
     if row.content_hash and not _HASH.fullmatch(row.content_hash):
         return "its `content_hash` is damaged; restore it from the exported sheet, or empty it"
     req_id = row.req_id if row.req_id in named else unescaped(row.req_id)

@@ -43,7 +43,7 @@ def from_log(
     labelled = {
         (it.req_id, it.content_hash)
         for it in labels
-        if it.source == "outcomes" and it.fits(judge.scale)
+        if it.source == "outcomes" and it.fits(judge.scale.stamp)
     }
     salt, seen = uuid4().hex, 0  # ranked by a salted hash, so a repeated row has one chance
 

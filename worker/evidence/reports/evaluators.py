@@ -65,7 +65,12 @@ def known_evaluators(
             judge = JudgeVersion(name, last.eval_ver, last.metric)
             others = _others(versions, last.eval_ver)
             found.append(KnownEvaluator(shown, judge, last.outside, other_versions=others))
-    chosen = [each for each in found if only in (None, each.name, each.judge_version.evaluator)]
+    chosen = [
+        each
+        for each in found
+        if only is None
+        or only in (each.name, each.name.partition("/")[0], each.judge_version.evaluator)
+    ]
     if not chosen and eval_ver is not None:
         raise SetupError(f"No outcome has the version {eval_ver}. `venire report` lists them.")
     if not chosen and only is not None:

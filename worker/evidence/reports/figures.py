@@ -18,6 +18,7 @@ from venire.evidence.stats.rates import (
     weighted_mean,
     weighted_rate,
 )
+from venire.judges.scales import WINNERS, split_choice
 from venire.model_names import without_route
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
@@ -45,6 +46,15 @@ class Corrected(Rate, frozen=True, kw_only=True):
     labels: int
 
 
+class Share(msgspec.Struct, frozen=True):
+    """A category's share of the verdicts, like a `Rate`."""
+
+    share: float
+    interval: Interval
+    bounds: Interval | None
+    n: int
+
+
 class Mean(msgspec.Struct, frozen=True):
     """A weighted mean value with its 95% interval."""
 
@@ -68,6 +78,7 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     why_uncorrected: str | None  # given only if there are labels
     mean: Mean | None  # only if there are values other than pass = 1 and fail = 0
     pairs: dict[str, Rate] | None  # "a", "b", "tie" and "flipped", as shares of the judged pairs
+    categories: dict[str, Share] | None = None  # the commonest first
     outcomes: int
     scored: int  # more than `n` if external outcomes have no pass or fail
     measured: int
@@ -123,7 +134,7 @@ def design_effect_in(db: Database, scope: Scope, counts: Iterable[Count]) -> flo
     cases = count_cases(db, scope, CASES_READ)
     if not cases:
         return 1.0
-    verdicts = sum(count.n for count in counts if count.passed >= 0)
+    verdicts = sum(count.n for count in counts if count.passed >= 0 or count.winner)
     cased = sum(tries * number for (tries, _, _), number in cases.items())
     share = 1.0 if sum(cases.values()) == CASES_READ else cased / max(verdicts, cased)
     return 1 + share * (design_effect(cases) - 1)
@@ -153,7 +164,7 @@ def figures_of(
     passes = sum(count.w for count in sampled if count.passed == 1)
     rated_share = sum(count.w for count in sampled if count.passed >= 0) / total
     measured = sum(count.n for count in scored if count.basis == "measured")
-    corrected = _corrected(counts, inflation, gold, lost) if gold else None
+    corrected = _corrected(counts, inflation, gold, lost) if gold and rated else None
     return Figures(
         n=sum(count.n for count in rated),
         passed=sum(count.n for count in rated if count.passed),
@@ -165,6 +176,7 @@ def figures_of(
         why_uncorrected=str(corrected) if isinstance(corrected, TooFew) else None,
         mean=_mean([count for count in scored if count.tenth >= 0], inflation, undecided),
         pairs=_pairs([count for count in counts if count.status in KEPT], inflation, lost),
+        categories=_categories(scored, inflation, undecided),
         outcomes=statuses.total(),
         scored=statuses["scored"],
         measured=measured,
@@ -201,15 +213,25 @@ def _share(
 
 
 def _pairs(judged: Sequence[Count], inflation: float, missing: float) -> dict[str, Rate] | None:
-    if not any(count.winner or count.flipped for count in judged):
+    if not any(count.winner in WINNERS or count.flipped for count in judged):
         return None
-    shares = {}
-    for name in ("a", "b", "tie"):
+    shares: dict[str, Rate | None] = {}
+    for name in WINNERS:
         shares[name] = _share(
             judged, [it for it in judged if it.winner == name], inflation, missing
         )
     shares["flipped"] = _share(judged, [it for it in judged if it.flipped], inflation, missing)
     return {name: share for name, share in shares.items() if share}
+
+
+def _categories(
+    scored: Sequence[Count], inflation: float, missing: float
+) -> dict[str, Share] | None:
+    shares = {}
+    for name, part in grouped(scored, lambda it: filter(None, split_choice(it.winner)[1:])).items():
+        if rate := _share(scored, part, inflation, missing):
+            shares[name] = Share(rate.rate, rate.interval, rate.bounds, sum(it.n for it in part))
+    return dict(sorted(shares.items(), key=lambda item: (-item[1].share, item[0]))) or None
 
 
 def _mean(valued: Sequence[Count], inflation: float, missing: float) -> Mean | None:

@@ -184,7 +184,7 @@ def assess(
         more_labels=None if status == "promoted" else min(forecasts, default=None),
         kappa_floor=settings.min_kappa,
         weighted=classes.graded,
-        kappa_by_order=kappa_by_order(rows) if classes.pairs else {},
+        kappa_by_order=kappa_by_order(rows) if classes.scale.is_pair else {},
         iaa=iaa,
         iaa_interval=iaa_interval,
         segments=segments,

@@ -77,7 +77,7 @@ def _cost(ballots: Sequence[Ballot]) -> float:
 def _may_settle(stage: Stage, verdict: Verdict | Outcome | None) -> bool:
     if verdict is None:
         return False
-    return (verdict.winner or ("pass" if verdict.passed else "fail")) in stage.rule[0]
+    return (verdict.choice or ("pass" if verdict.passed else "fail")) in stage.rule[0]
 
 
 def _stage(stage: Stage, rows: Sequence[GoldRow]) -> Answers:

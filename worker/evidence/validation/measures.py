@@ -6,7 +6,7 @@ from statistics import multimode
 
 import msgspec
 
-from venire.evidence.judge_version import JudgeVersion, LabelValue
+from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import GoldRow, held_out
 from venire.evidence.stats import agreement, bias
 from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha, recall
@@ -14,6 +14,7 @@ from venire.evidence.stats.estimates import Estimate, Interval, TooFew, sign_tes
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.evidence.stats.selective import certify
 from venire.judges import Verdict
+from venire.judges.scales import Value
 from venire.outcome import Outcome
 
 Judged = tuple[GoldRow, Verdict | Outcome]  # a row, with the verdict of a judge, seat or stage
@@ -79,27 +80,27 @@ class SelectiveResult(msgspec.Struct, frozen=True):
 
 
 class Classes:
-    """The classes in which verdicts and labels are compared: pass or fail, levels, or winners."""
+    """The classes in which verdicts and labels are compared: pass or fail, levels, or names."""
 
     def __init__(self, judge: JudgeVersion, rows: Sequence[GoldRow]) -> None:
-        self.pairs = judge.kind == "pairwise"
+        self.scale = scale = judge.scale
         # A cascade's code check gives no level, and a label may be only pass or fail.
         self.graded = (
-            bool(judge.levels)
+            bool(scale.levels)
             and all(row.outcome.score is not None for row, _ in decided(rows))
             and 2 * sum(type(row.label) is int for row in rows) >= len(rows)
         )
-        ungraded: tuple[LabelValue, ...] = ("a", "b", "tie") if self.pairs else (True, False)
-        self.values = judge.levels if self.graded else ungraded
+        ungraded: tuple[Value, ...] = scale.choices or (True, False)
+        self.values = scale.levels if self.graded else ungraded
 
     def fits(self, row: GoldRow) -> bool:
         return not self.graded or type(row.label) is int
 
-    def label(self, row: GoldRow) -> LabelValue:
-        return row.label if self.graded or self.pairs else row.passed
+    def label(self, row: GoldRow) -> Value:
+        return row.label if self.graded or self.scale.choices else row.passed
 
-    def verdict(self, verdict: Verdict | Outcome) -> LabelValue | None:
-        return verdict.score if self.graded else verdict.winner if self.pairs else verdict.passed
+    def verdict(self, verdict: Verdict | Outcome) -> Value | None:
+        return self.scale.value_of(verdict) if self.graded or self.scale.choices else verdict.passed
 
     def table(self, judged: Sequence[Judged]) -> Confusion:
         return confusion(
@@ -114,15 +115,17 @@ class Classes:
 def decided(rows: Sequence[GoldRow]) -> list[Judged]:
     """The rows with a verdict. An external outcome may have a value but no verdict."""
     scored = (row for row in rows if row.outcome.status == "scored")
-    return [(row, row.outcome) for row in scored if row.outcome.passed is not None]
+    return [
+        (row, row.outcome) for row in scored if row.outcome.passed is not None or row.outcome.choice
+    ]
 
 
 def agrees(row: GoldRow, verdict: Verdict | Outcome) -> bool:
-    is_pair = isinstance(row.label, str)
-    return verdict.winner == row.label if is_pair else verdict.passed == row.passed
+    is_named = isinstance(row.label, str)
+    return verdict.choice == row.label if is_named else verdict.passed == row.passed
 
 
-def label_text(value: LabelValue | None) -> str:
+def label_text(value: Value | None) -> str:
     return ("pass" if value else "fail") if isinstance(value, bool) else str(value)
 
 
@@ -133,10 +136,11 @@ def value_and_interval(found: Estimate | TooFew) -> tuple[float | None, Interval
 def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
     judged = decided(rows)
     table = classes.table(judged)
+    rated = [(row, verdict) for row, verdict in judged if verdict.passed is not None]
     passing = confusion(
-        [row.passed for row, _ in judged],
-        [verdict.passed for _, verdict in judged],
-        weights=[row.weight for row, _ in judged],
+        [row.passed for row, _ in rated],
+        [verdict.passed for _, verdict in rated],
+        weights=[row.weight for row, _ in rated],
     )
     kappa, kappa_interval = value_and_interval(agreement.kappa(table))
     tpr, tnr, accuracy = (
@@ -157,15 +161,15 @@ def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
     )
 
 
-def annotator_agreement(
-    judge: JudgeVersion, annotations: list[list[LabelValue]]
-) -> Estimate | TooFew:
+def annotator_agreement(judge: JudgeVersion, annotations: list[list[Value]]) -> Estimate | TooFew:
     shared = [values for values in annotations if len(values) > 1]
-    if judge.kind == "pairwise":
+    if judge.scale.choices:
         return krippendorff_alpha([list(map(str, values)) for values in shared])
     if all(type(it) is int for values in shared for it in values):
         return krippendorff_alpha([list(map(float, values)) for values in shared], "ordinal")
-    return krippendorff_alpha([[float(judge.passes(it)) for it in values] for values in shared])
+    return krippendorff_alpha(
+        [[float(bool(judge.scale.passes(it))) for it in values] for values in shared]
+    )
 
 
 def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
@@ -197,11 +201,14 @@ def _choices(outcome: Outcome, order: str) -> list[Hashable]:
 
 
 def biases(classes: Classes, rows: Sequence[GoldRow]) -> dict[str, BiasTest]:
+    if not classes.scale.has_pass:
+        return {}
     sized = [row for row, _ in decided(rows) if row.outcome.length is not None]
     passed = [bool(row.outcome.passed) for row in sized]
-    human = [classes.label(row) for row in sized]
+    is_category = classes.scale.choices and not classes.scale.is_pair
+    human = [row.passed if is_category else classes.label(row) for row in sized]
     lengths = [row.outcome.length or 0 for row in sized]
-    if classes.pairs:
+    if classes.scale.is_pair:
         length = bias.pair_length_bias(passed, human, lengths)
         tests = {"position": _position(rows), "length": length}
     else:

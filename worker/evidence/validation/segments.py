@@ -157,10 +157,10 @@ class SegmentValidator:
             self.rules,
             attempt=self.attempt,
             segments=self.segments,
-            minority=min(passing, len(counted) - passing),
+            minority=min(passing, len(counted) - passing) if self.judge.scale.has_pass else None,
             promoted=promoted,
             since=[self.classes.table(since[:size]) for size in sizes if size],
             iaa=self.iaa,
-            flip_rate=flip_rate(rows) if self.classes.pairs else None,
+            flip_rate=flip_rate(rows) if self.classes.scale.is_pair else None,
             counted_share=1 if self.tuning_counts else 1 - TUNING_SHARE,
         )

@@ -14,6 +14,7 @@ LEFT_OUT = {
     "no_verdict": "failed or refused",
     "ambiguous": "whose id has several contents",
     "other_run": "that may be for another run (import them again with --run)",
+    "example": "given to the judge as examples",
     "demo": "of demo data",
     "other_kind": "labelled on another scale",
     "source_not_gold": "from a source that is not gold",

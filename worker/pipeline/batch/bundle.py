@@ -97,7 +97,7 @@ class Bundle:
                 batch = Batch(
                     *(
                         draft.id,
-                        endpoint.evaluator.id,
+                        endpoint.evaluator.account,
                         seat.provider,
                         seat.model,
                         seat.endpoint_env,

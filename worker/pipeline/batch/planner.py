@@ -106,7 +106,7 @@ class BatchPlanner:
                 except (OverBudget, Halted):
                     steps[job] = job.next_step()
                 if not isinstance(steps[job], Verdict):
-                    failed = {job.keys[s]: vote for s, vote in job.votes.items() if vote.cause}
+                    failed = {job.keys[s]: it for s, it in job.votes.items() if not it.is_whole}
                     self._tracker.failed.update(failed)
 
         async with anyio.create_task_group() as workers:
@@ -157,7 +157,7 @@ class BatchPlanner:
     def _rooms(self, run_room: Room | None, db: Database) -> list[Room]:
         ledger = StoredLedger(db, self._committer.owner, 0)
         caps = self._evaluator.cap, self._pipeline.plan.total_cap
-        rooms = rooms_for_batch(ledger, self._evaluator.id, *caps)
+        rooms = rooms_for_batch(ledger, self._evaluator.account, *caps)
         return [*rooms, run_room] if run_room else rooms
 
     async def _measure_room(self, sharing: int) -> None:

@@ -144,7 +144,7 @@ class Settlement:
             seat, limit = self._endpoint.seat, self._batch.output_limit
             if limit <= seat.output_ceiling:  # a limit that was raised counts as the seat's own
                 limit = min(limit, seat.max_output_tokens)
-            failed_at = limit if vote.cause else None
+            failed_at = None if vote.is_whole else limit
             self.votes.append(StoredVote(call.key, vote, failed_at, call.content_hash))
         else:
             self.transient[call.key] = vote

@@ -139,7 +139,9 @@ class BatchTracker:
         if not endpoints:
             self._mark_stuck(batch, f"The configuration no longer has its seat, {batch.model}.")
             return
-        endpoint = min(endpoints, key=lambda endpoint: endpoint.evaluator.id != batch.evaluator)
+        endpoint = min(
+            endpoints, key=lambda endpoint: endpoint.evaluator.account != batch.evaluator
+        )
         try:
             if batch.state == "closed":
                 await self._clean_up(batch, endpoint)
@@ -234,7 +236,7 @@ class BatchTracker:
         if settlement.rejected_default:
             client.provider = client.provider.without(settlement.rejected_default)
         if self._pipeline.options.retry_failed:
-            self.failed.update({s.key: s.vote for s in settlement.votes if s.vote.cause})
+            self.failed.update({s.key: s.vote for s in settlement.votes if not s.vote.is_whole})
         if remote.ending == "failed" and has_no_room(problem):
             endpoint.note_too_large(batch.calls, problem)
         elif batch.id not in self._ours:

@@ -266,7 +266,7 @@ class Estimator:
                     for spend in spend_by_day(db, today, today)
                 }
         limits = (
-            (evaluator.cap, used.get(evaluator.id, 0)),
+            (evaluator.cap, used.get(evaluator.account, 0)),
             (self._plan.total_cap, sum(used.values())),
             (self._options.run_cap, 0),
         )

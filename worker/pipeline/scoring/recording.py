@@ -152,7 +152,7 @@ class RunRecorder:
                 evaluator=name,
                 eval_ver=it.version,
                 metric=it.metric,
-                kind=it.judge.kind,
+                kind=it.judge.scale.kind,
                 rate=it.sample_rate,
                 streamed=streaming,
                 settled=streaming,

@@ -225,7 +225,7 @@ class Scoring:
 
     @property
     def spent(self) -> Nanos:
-        budgets = [self._pipeline.executor(counts.evaluator).budget for counts in self._with_work()]
+        budgets = {self._pipeline.executor(counts.evaluator).budget for counts in self._with_work()}
         return sum(budget.spent + budget.forfeited for budget in budgets)
 
     async def end(self) -> Summary:
@@ -260,18 +260,22 @@ class Scoring:
     def _with_work(self) -> list[EvaluatorCounts]:
         return [counts for counts in self._selector.counts if counts.waiting]
 
+    def _is_used(self, counts: EvaluatorCounts) -> bool:
+        """With no rows of its own, it may still have collected an earlier run's batch."""
+        return bool(counts.waiting or (self._batches and counts.evaluator.sample_rate))
+
     def _details(self, counts: EvaluatorCounts) -> dict[str, object]:
         """The fields of `Verdicts` that the stored outcomes do not show."""
         evaluator = counts.evaluator
         rows = self._sources.get(evaluator.id)
-        # With no rows of its own, it may still have collected an earlier run's batch.
-        is_used = counts.waiting or (self._batches and evaluator.sample_rate)
-        executor = self._pipeline.executor(evaluator) if is_used else None
-        saved = {**(executor.budget.saved if executor else {})}
-        saved |= rows.savings.total() if rows else {}
-        spent, forfeited = (
-            (executor.budget.spent, executor.budget.forfeited) if executor else (0, 0)
-        )
+        executor = self._pipeline.executor(evaluator) if self._is_used(counts) else None
+        # A checklist's one bill is shown under the first of its criteria that had work.
+        used = (it.evaluator for it in self._selector.counts if self._is_used(it))
+        payer = next((it for it in used if it.account == evaluator.account), None)
+        budget = executor.budget if executor and payer is evaluator else None
+        saved = {**(budget.saved if budget else {})}
+        saved |= rows.savings.total() if rows and evaluator.sharers == 1 else {}
+        spent, forfeited = (budget.spent, budget.forfeited) if budget else (0, 0)
         return {
             "judged_earlier": counts.judged_earlier,
             "spent_usd": to_usd(spent + forfeited),

@@ -15,6 +15,7 @@ from venire.evidence.stats.rates import (
     design_effect,
     weighted_rate,
 )
+from venire.judges.scales import split_choice
 from venire.outcome import Basis
 from venire.sources import Unreadable
 from venire.store import Database
@@ -42,6 +43,7 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     flags: dict[str, int]
     stages: dict[str, int]
     winners: dict[str, int]
+    categories: dict[str, int] = {}
     flip_rate: float | None
     mean_value: float | None
     pass_rate: float | None
@@ -106,7 +108,9 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
         if fail_under is None:
             return 0
         # An evaluator with no pass rate fails the gate, unless its sample rate is 0.
-        rates = [result.pass_rate for result in results if result.covers]
+        # Categories of which none is said to pass are no quality measure, and are left out.
+        rated = [it for it in results if it.pass_rate is not None or not it.categories]
+        rates = [result.pass_rate for result in rated if result.covers]
         known = [rate for rate in rates if rate is not None]
         if not known or len(known) < len(rates):
             return 1
@@ -150,6 +154,7 @@ def _verdicts(db: Database, sample: Sample) -> Verdicts:
         flags=dict(tally.flags),
         stages=dict(tally.stages),
         winners=dict(tally.winners),
+        categories=dict(tally.categories.most_common()),
         flip_rate=tally.flip_rate if sample.kind == "pairwise" else None,
         mean_value=tally.mean_value,
         pass_rate=tally.pass_rate,
@@ -172,13 +177,16 @@ class Tally:
         self.flags: Counter[str] = Counter()
         self.stages: Counter[str] = Counter()
         self.winners: Counter[str] = Counter()
+        self.categories: Counter[str] = Counter()
         for bucket in buckets:
+            winner, category = split_choice(bucket.winner)
             self.statuses[bucket.status] += bucket.n
             self.flags.update(dict.fromkeys(tags_from(bucket.flags), bucket.n))
             for counter, key in (
                 (self.causes, bucket.cause),
                 (self.stages, bucket.stage),
-                (self.winners, bucket.winner),
+                (self.winners, winner),
+                (self.categories, category),
             ):
                 if key:
                     counter[key] += bucket.n

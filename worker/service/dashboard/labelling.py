@@ -5,12 +5,13 @@ from random import Random
 from typing import Any, NamedTuple
 
 from venire.config import Config
-from venire.evidence.judge_version import JudgeVersion, method_of
+from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.annotation_queue import Strategy, claim, pool_of
 from venire.evidence.labels.gold import for_tuning
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
 from venire.judges import Record
+from venire.judges.scales import Scale, Value, split_choice
 from venire.service.dashboard.outcomes import model_filter, select_evaluator
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
@@ -114,21 +115,24 @@ def _judges(db: Database, config: Config) -> list[KnownEvaluator]:
 
 
 def _choices(judge: JudgeVersion) -> list[Choice]:
-    if judge.kind == "pairwise":
-        titles = {"a": "A is better", "b": "B is better", "tie": "Tie"}
-        return [Choice(winner[0], title, {"winner": winner}) for winner, title in titles.items()]
-    if not (levels := judge.levels):
-        passes = Choice("p", "Pass", {"pass": True}, "good")
-        return [passes, Choice("f", "Fail", {"pass": False}, "bad")]
-    assert judge.definition
-    meanings = method_of(judge.definition)["levels"]
-    keys = list(map(str, levels)) if levels[0] >= 0 and levels[-1] <= 9 else [*_KEYS]
-    keys += [""] * len(levels)
-    choices = []
-    for key, level in zip(keys, levels, strict=False):
-        fields, tone = {"score": level, "levels": levels}, "good" if judge.passes(level) else "bad"
-        choices.append(Choice(key, f"Level {level}", fields, tone, meanings[str(level)]))
-    return choices
+    scale, spare_keys = judge.scale, iter(_KEYS)
+    tones = {} if scale.is_pair else {True: "good", False: "bad", None: "info"}
+    return [
+        Choice(
+            it.key or next(spare_keys, ""),
+            it.title,
+            _route_fields(scale, it.value),
+            tones.get(scale.passes(it.value), "info"),
+            it.meaning,
+        )
+        for it in scale.options
+    ]
+
+
+def _route_fields(scale: Scale, value: Value) -> dict[str, object]:
+    if isinstance(value, str):
+        return {"winner" if split_choice(value)[0] else "category": value}
+    return {"pass": value} if isinstance(value, bool) else {"score": value, "levels": scale.levels}
 
 
 def _validated_judges(db: Database, config: Config) -> list[KnownEvaluator]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
+from venire.judges.scales import WINNERS
 from venire.model_names import merged_names
 from venire.plan import Plan
 from venire.service.dashboard.texts import LogIndex, texts_of
@@ -89,7 +90,7 @@ def listing(
     found = newest_outcomes(
         db, scope, {**_RESULTS[wanted.result][1], **cause}, PAGE_SIZE, wanted.before
     )
-    hidden = ("pass", "fail") if any(count.winner for count in all_counts) else ()
+    hidden = ("pass", "fail") if any(count.winner in WINNERS for count in all_counts) else ()
     return {
         "evaluator": evaluator,
         "evaluators": evaluators,

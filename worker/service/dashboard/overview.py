@@ -99,7 +99,7 @@ def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str
     spends = {spend.evaluator: spend for spend in spend_by_day(db, today, today)}
     running = {}
     for evaluator in plan.evaluators:
-        it = spends.get(evaluator.id)
+        it = spends.get(evaluator.account)
         spent, forfeited, batched = (it.used, it.forfeited, it.batched) if it else (0, 0, 0)
         running[evaluator.id] = DailyUsage(
             *(to_usd(spent), to_usd(forfeited), to_usd(batched)),

@@ -64,6 +64,8 @@ def _verdict(outcome: Outcome) -> tuple[str, str]:
         return outcome.status, "plain" if outcome.status == "abstained" else "warn"
     if outcome.winner:
         return "tie" if outcome.winner == "tie" else f"{outcome.winner} wins", "info"
+    if outcome.category:
+        return outcome.category, {True: "good", False: "bad", None: "info"}[outcome.passed]
     if outcome.passed is None:
         return wording.figure(outcome.value), "info"
     words, tone = ("pass", "good") if outcome.passed else ("fail", "bad")

@@ -122,7 +122,7 @@ async def next_rows(
         rows = labelling.lease_rows(
             service.reader, log, judge.judge_version, body.strategy, body.model
         )
-        return page(request, "label_rows", rows=rows, kind=judge.judge_version.kind)
+        return page(request, "label_rows", rows=rows, scale=judge.judge_version.scale)
 
     return await run_sync(lease_rows)
 

@@ -127,7 +127,7 @@ def observe_pass_rates(db: Database, config: Config) -> list[Observation]:
         observation
         for floor in (block.pass_rate if block else ())
         for evaluator in config.plan.evaluators
-        if floor.evaluator in (None, evaluator.id)
+        if floor.evaluator in (None, evaluator.id, evaluator.account)
         for observation in _pass_rate(db, evaluator, floor)
     ]
 

@@ -179,8 +179,8 @@ def _attribute(key: str, value: str | float) -> KeyValue:
 def _label(outcome: Outcome) -> str | None:
     if outcome.status == "abstained":
         return "abstained"
-    if outcome.winner or outcome.passed is None:
-        return outcome.winner
+    if outcome.choice or outcome.passed is None:
+        return outcome.choice
     return "pass" if outcome.passed else "fail"
 
 

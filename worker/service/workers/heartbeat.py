@@ -70,7 +70,9 @@ class Heartbeat:
         service.last_intake = max(service.last_intake or 0, fleet.last_intake) or None
         for name, queue in service.queues.items():
             queue.refresh(
-                fleet.backlogs.get(name, 0), fleet.used.get(name, 0), fleet.stalled_for.get(name, 0)
+                fleet.backlogs.get(name, 0),
+                fleet.used.get(queue.evaluator.account, 0),
+                fleet.stalled_for.get(name, 0),
             )
         self.update_pacing()
         self._log_new_conditions(day_of(fleet.now))
@@ -101,11 +103,18 @@ class Heartbeat:
         pacing, total_cap = config.settings.evals.pacing, config.plan.total_cap
         used = sum(fleet.used.values())
         shared = [] if total_cap is None else [Outlook(total_cap, fleet.now, used)]
+        outlooks: dict[str, Outlook] = {}  # by account
+        costs = self._mean_costs(fleet)
         for name, queue in self._service.queues.items():
+            account = queue.evaluator.account
             pacer, cap, state = queue.pacer, queue.evaluator.cap, queue.state
             lately, today = fleet.traffic.get(name, _NO_TRAFFIC)
-            queue.costs.note_billed(mean_cost(lately, today))
-            own = [] if cap is None else [Outlook(cap, fleet.now, state.used)]
+            queue.costs.note_billed(costs.get(account))
+            own = (
+                []
+                if cap is None
+                else [outlooks.setdefault(account, Outlook(cap, fleet.now, state.used))]
+            )
             need = queue.costs.usual_reservation(queue.evaluator, fleet.now)
             is_closed = queue.health.budget_closed == (day_of(fleet.now), cap, total_cap)
             state.cap_used_up = is_closed or any(
@@ -122,6 +131,15 @@ class Heartbeat:
             pacer.outlooks = () if not pacing.enabled or state.cap_used_up else own + shared
         for queue in self._service.queues.values():
             queue.state.rate = queue.pacer.rate()
+
+    def _mean_costs(self, fleet: "_FleetState") -> dict[str, float]:
+        """By account. A checklist's criteria count equal parts, whichever of them paid."""
+        costs: dict[str, float] = {}
+        for name, queue in self._service.queues.items():
+            if (cost := mean_cost(*fleet.traffic.get(name, _NO_TRAFFIC))) is not None:
+                account = queue.evaluator.account
+                costs[account] = costs.get(account, 0) + cost / queue.evaluator.sharers
+        return costs
 
 
 def _report(

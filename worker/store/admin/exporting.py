@@ -12,7 +12,6 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from venire.judges import Record, Vote
-from venire.judges.protocol import Winner
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.judging.outcomes import COLUMNS, outcome_from
@@ -100,7 +99,7 @@ class OutcomeLine(Line, frozen=True, tag="outcome"):
             raise ValueError("`value` must be from 0 to 1, and `cost_usd` a real cost")
         if abs(o.score or 0) + abs(o.length or 0) > _LARGEST or len(o.content_hash) > 128:
             raise ValueError("`score`, `length` or `content_hash` is too large")
-        if o.status == "scored" and (o.passed, o.value, o.winner, o.score) == (None,) * 4:
+        if o.status == "scored" and (o.passed, o.value, o.choice, o.score) == (None,) * 4:
             raise ValueError("a scored outcome needs a verdict")
         if o.ts.tzinfo is None or not 1 < o.ts.year < 9999:
             raise ValueError("`ts` must be a real time with its zone")
@@ -120,7 +119,7 @@ class LabelLine(Line, frozen=True, tag="label"):
     annotator: str
     source: Literal["outcomes", "feedback"]
     passed: Flag | None
-    winner: Winner | None
+    winner: str | None  # or a category
     score: float | None
     value: Proportion | None
     revision: Natural

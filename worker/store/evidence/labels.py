@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from venire.judges.protocol import Winner
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
@@ -39,10 +38,10 @@ class Label(msgspec.Struct, frozen=True, gc=False):
     source: Source = "outcomes"
     content_hash: str = ""
     passed: bool | None = None
-    winner: Winner | None = None
+    winner: str | None = None  # or a category
     score: float | None = None  # on a rubric's own scale
     value: float | None = None  # 0 to 1; read only where the field that the judge needs is absent
-    scale: str | None = None  # of `score`, as `scale_of` writes it
+    scale: str | None = None  # of `score`, as `levels_text` writes it
 
     @property
     def said(self) -> Row:

@@ -71,7 +71,7 @@ def save_external(
     new = []
     for o in outcomes:
         key = as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash
-        verdict = o.status, o.passed, o.value, o.score, o.winner
+        verdict = o.status, o.passed, o.value, o.score, o.choice
         old = known.get(key)
         if old is None or (old[0] not in KEPT and o.status in KEPT):
             known[key] = verdict

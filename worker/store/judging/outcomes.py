@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from venire.budget.money import NANOS_PER_USD
 from venire.judges import Ballot
+from venire.judges.scales import split_choice
 from venire.outcome import KEPT, Outcome
 from venire.store.db.counters import read_counter_later
 from venire.store.db.database import Database, Row
@@ -133,7 +134,7 @@ def values_of(o: Outcome, reasons: bool) -> Row:
         *(as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash),
         *(as_key(o.metric), as_key(o.source), o.status, o.cause),
         None if o.passed is None else int(o.passed),
-        *(o.value, o.winner, o.score, o.margin, o.basis),
+        *(o.value, o.choice, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
         *(o.inclusion_p, o.ts.timestamp(), o.model and as_key(o.model), o.judge_model),
         o.case and as_key(o.case),
@@ -150,7 +151,7 @@ def _json(values: Sequence[object]) -> str | None:
 def outcome_from(row: Row, text_since: float) -> Outcome:
     """Without its reasons, if it was judged before `text_since`."""
     req_id, evaluator, eval_ver, content_hash, metric, source, status, cause = row[:8]
-    passed, value, winner, score, margin, basis, cost, inclusion_p, ts, model = row[8:18]
+    passed, value, choice, score, margin, basis, cost, inclusion_p, ts, model = row[8:18]
     judge_model, case, tags, flags, stage, length, trace_id, span_id = row[18:26]
     votes, reason, vote_reasons, judged_at = row[26:]
     if judged_at < text_since:
@@ -159,6 +160,7 @@ def outcome_from(row: Row, text_since: float) -> Outcome:
     if vote_reasons:
         pairs = zip(ballots, msgspec.json.decode(vote_reasons), strict=True)
         ballots = tuple([replace(ballot, reason=text) for ballot, text in pairs])
+    winner, category = split_choice(choice)  # they share the column `winner`
     return Outcome(
         req_id=req_id,
         evaluator=evaluator,
@@ -169,6 +171,7 @@ def outcome_from(row: Row, text_since: float) -> Outcome:
         passed=None if passed is None else bool(passed),
         value=value,
         winner=winner,
+        category=category,
         reason=reason,
         votes=ballots,
         basis=basis,

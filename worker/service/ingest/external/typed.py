@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from venire.evidence.judge_version import judges_of, scale_of
+from venire.evidence.judge_version import judges_of
 from venire.evidence.labels.gold import is_demo
+from venire.judges.scales import WINNERS, levels_text
 from venire.service.context import ServiceContext
 from venire.service.ingest.external.writing import (
     MOST_NAME,
@@ -38,7 +39,8 @@ async def write_outcomes(
     """
     own = {evaluator.id.casefold() for evaluator in service.config.plan.evaluators}
     now = datetime.fromtimestamp(service.clock.time(), UTC)
-    rubrics = {it.metric: it.levels for it in judges_of(service.config.plan)[::-1] if it.levels}
+    judges = judges_of(service.config.plan)[::-1]
+    rubrics = {it.metric: it.scale.levels for it in judges if it.scale.levels}
     entries: list[Entry | Refusal] = []
     for item in items:
         try:
@@ -107,7 +109,10 @@ class _Fields:
     def verdict(self) -> dict[str, Any]:
         if self.get("winner") not in (None, "a", "b", "tie"):
             raise _invalid("winner", "`a`, `b` or `tie`")
+        if (category := self.name("category")) in WINNERS or (category and self.get("winner")):
+            raise _invalid("category", "a name other than `a`, `b` and `tie`, with no `winner`")
         return {
+            "category": category,
             "value": self.number("value", 0, 1),
             "passed": self.of_type("pass", bool, "true or false"),
             "winner": self.get("winner"),
@@ -132,7 +137,7 @@ def _read(
     if source in _LABEL_SOURCES:
         label = _label(fields, req_id, metric, _LABEL_SOURCES[source], own)
         if label.score is not None:
-            label = replace(label, scale=scale_of(fields.levels() or rubrics.get(metric, ())))
+            label = replace(label, scale=levels_text(fields.levels() or rubrics.get(metric, ())))
         return Entry(label, claimed=fields.get("basis"))
     if fields.get("undo"):
         raise _invalid("undo", "left out, as only human labels and feedback can be undone")
@@ -160,6 +165,7 @@ def _label(
     if not fields.of_type("undo", bool, "true or false"):
         score = fields.number("score", -_MOST_NUMBER, _MOST_NUMBER)
         result_fields = _with_a_result(fields.verdict() | {"score": score})
+        result_fields["winner"] = result_fields.pop("category") or result_fields["winner"]
     content_hash = fields.name("content_hash") or ""
     return Label(req_id, metric, _annotator(fields, own), source, content_hash, **result_fields)
 
@@ -180,7 +186,9 @@ def _tags(fields: _Fields) -> tuple[str, ...]:
 
 def _with_a_result(result_fields: dict[str, Any]) -> dict[str, Any]:
     if all(part is None for part in result_fields.values()):
-        raise _Refused("missing_field", "value", "Give `value` (0 to 1), `pass` or `winner`.")
+        raise _Refused(
+            "missing_field", "value", "Give `value` (0 to 1), `pass`, `winner` or `category`."
+        )
     return result_fields
 
 
