@@ -159,7 +159,8 @@ async def test_categories_are_reported_labelled_and_validated(project, passing):
     assert report["categories"]["bug"]["share"] == 0.25
     assert report["categories"]["bug"]["interval"] == pytest.approx([0.21, 0.295], abs=0.003)
     assert "25.0%" in project.run("report").stdout
-    assert "bug" in project.run("report", "--html", "-").stdout
+    project.run("report", "--html", "report.html")
+    assert "<td>bug</td>" in (project.folder / "report.html").read_text()
 
 
 async def test_a_panel_that_splits_over_categories_abstains(project):

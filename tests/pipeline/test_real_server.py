@@ -49,7 +49,7 @@ def score(project, url, records, evaluator):
     project.configure(settings(evaluator))
     command = ("score", project.log(records), "--json", "--concurrency", "2")
     run = project.run(*command, url=url, env={"JUDGE_KEY": "test-key"})
-    return json.loads(run.stdout)["evaluators"][JUDGE]
+    return [*json.loads(run.stdout)["evaluators"].values()][-1]
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
@@ -81,6 +81,16 @@ METHODS = {
     "reference": smollm(method="reference"),
     "pairwise": smollm(method="pairwise"),
     "rubric": smollm(method="pointwise-rubric", rubric={"id": "helpfulness"}),
+    "prompt": smollm(
+        prompt="Pass {{ response }} if it answers {{ prompt }} as {{ reference }} does.",
+        examples=[{"prompt": "2+2?", "response": "5", "reference": "4", "label": "fail"}],
+    ),
+    "yes-fails": smollm(criteria="Is the response rude?", yes_fails=True),
+    "checklist": smollm(
+        method="checklist", criteria={"right": "It is right.", "kind": "It is kind."}
+    ),
+    "classify": smollm(method="classify", categories={"city": "Names a city.", "other": "Else."}),
+    "claims": smollm(method="claims"),
     "samples": smollm(self_consistency_k=3),
     "panel": panel(models=SEATS, method="reference", early_stop=True),
     "cascade": {"id": JUDGE, "sample_rate": 1, "max_usd_per_day": 1, "cascade": {"stages": STAGES}},
@@ -90,6 +100,7 @@ METHODS = {
 @pytest.mark.parametrize("method", METHODS)
 def test_each_method_gets_verdicts(project, method):
     pair = {"response_a": "Paris.", "response_b": "Rome.", "reference": "Paris"}
+    pair["context"] = "Paris is the capital of France."
     records = [
         {"id": str(n), "prompt": f"{n}. What is the capital of France?", "response": "Paris."}
         | pair
