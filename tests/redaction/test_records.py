@@ -1,5 +1,7 @@
 """What redaction keeps true: hashes, checks, placeholders and paid votes."""
 
+import sys
+
 import msgspec
 import pytest
 from serving import in_process
@@ -231,6 +233,13 @@ def test_a_bad_block_is_explained(redact, message, tmp_path):
 def test_a_pattern_that_would_backtrack_for_years_does_not():
     text = "a" * 100_000 + "!"
     assert Redactor(Redaction(patterns={"slow": "(a+)+$"}), b"key").text(text) == text
+
+
+def test_only_patterns_need_their_extra(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    assert project.plan(settings(redact=True)).evaluators[0].redaction
+    with pytest.raises(ConfigError, match=r"pip install .*\[patterns\]"):
+        project.plan(settings(redact={"patterns": ["not compiled before"]}))
 
 
 def test_init_switches_it_on(project):

@@ -34,7 +34,12 @@ class Redaction:
 @lru_cache(maxsize=256)
 def compile_pattern(pattern: str) -> "_Regexp[str]":
     """RE2 searches in linear time, where `re` can take years on one text."""
-    import re2
+    try:
+        import re2
+    except ModuleNotFoundError:
+        raise SetupError(
+            'Needs the `patterns` extra: pip install ".[patterns]" in Venire\'s folder.'
+        ) from None
 
     options = re2.Options()
     options.log_errors = False

@@ -4,34 +4,35 @@ The key lives only in this process, so nothing can read the file's blocks afterw
 """
 
 import io
-import itertools
 import os
-import secrets
-from hashlib import shake_128
+from functools import cache
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-_KEY = secrets.token_bytes(32)
-_NONCE_BYTES = 8
+_KEY = os.urandom(32)
+_NONCE_BYTES = 12
 _BLOCK = 2**16
-_nonces = itertools.count()
+_SEALED_BLOCK = _NONCE_BYTES + _BLOCK + 16  # it ends with a tag
 
 
 def seal(data: bytes) -> bytes:
-    nonce = next(_nonces).to_bytes(_NONCE_BYTES)
-    return nonce + _with_keystream(nonce, data)
+    nonce = os.urandom(_NONCE_BYTES)
+    return nonce + _cipher().encrypt(nonce, data, None)
 
 
 def unseal(sealed: bytes) -> bytes:
-    return _with_keystream(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:])
+    return _cipher().decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
 
 
-def _with_keystream(nonce: bytes, data: bytes) -> bytes:
-    stream = shake_128(_KEY + nonce).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+@cache
+def _cipher() -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # most runs never need it
+
+    return AESGCM(_KEY)
 
 
 class SealedSpool:
@@ -62,8 +63,8 @@ class SealedSpool:
         if self._file is None or position >= self._filed:
             return bytes(self._rest[position - self._filed : position - self._filed + _BLOCK])
         block, offset = divmod(position, _BLOCK)
-        self._file.seek(block * (_NONCE_BYTES + _BLOCK))
-        return unseal(self._file.read(_NONCE_BYTES + _BLOCK))[offset:]
+        self._file.seek(block * _SEALED_BLOCK)
+        return unseal(self._file.read(_SEALED_BLOCK))[offset:]
 
     def open(self) -> io.BufferedReader:
         """A stream from the start. Closing it leaves the spool open."""
