@@ -69,12 +69,12 @@ class ClientPool:
             extra = _extra_headers(provider, self._environ)
             headers = provider.headers(key) | extra
             transport = self._transport or self._connections_to(seat.egress, url)
-            auth = None
+            credentials = None
             if seat.cloud and os.environ.get("VENIRE_OFFLINE"):  # a stand-in answers
                 headers["authorization"] = "Bearer made-up-token"
             elif seat.cloud:
-                auth = self._credentials.auth(seat, url)
-            endpoint = Endpoint(transport, url, headers, key, seat.timeout, auth)
+                credentials = self._credentials.for_seat(seat, url)
+            endpoint = Endpoint(transport, url, headers, key, seat.timeout, credentials)
             endpoint.masker.add_headers(extra.values())
             client = ProviderClient(provider, endpoint, self._scheduler(url), self._clock)
             self._clients[seat] = client

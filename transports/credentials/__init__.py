@@ -9,10 +9,10 @@ import httpx
 from venire.core import Clock, SetupError
 from venire.transports.backoff import RetryPolicy
 from venire.transports.clouds import CLOUDS, missing_extra
-from venire.transports.credentials.renewal import CloudAuth, Credentials, Fetch
+from venire.transports.credentials.renewal import Credentials, Fetch
 from venire.transports.types import Seat
 
-__all__ = ["CloudAuth", "CredentialPool"]
+__all__ = ["CredentialPool"]
 
 
 class CredentialPool:
@@ -24,7 +24,7 @@ class CredentialPool:
         self._retry = retry
         self._shared: dict[object, Credentials] = {}
 
-    def auth(self, seat: Seat, url: httpx.URL) -> CloudAuth:
+    def for_seat(self, seat: Seat, url: httpx.URL) -> Credentials:
         """Fetches nothing until the first call."""
         assert seat.cloud
         if problem := missing_extra(seat.cloud):
@@ -35,4 +35,4 @@ class CredentialPool:
         if key not in self._shared:
             fetch = cast(Fetch, library.fetcher(scope, seat.egress, self._environ))
             self._shared[key] = Credentials(CLOUDS[seat.cloud], fetch, self._clock, self._retry)
-        return CloudAuth(self._shared[key])
+        return self._shared[key]

@@ -14,6 +14,7 @@ from botocore.session import Session
 
 from venire.transports.credentials.renewal import Credential, Fetch
 from venire.transports.egress import Egress
+from venire.transports.http.endpoint import HttpRequest
 from venire.transports.http.environment import is_loopback, token_proxy
 from venire.transports.types import Seat
 
@@ -55,8 +56,8 @@ def fetcher(scope: str, egress: Egress, environ: Mapping[str, str]) -> Fetch:
     return fetch
 
 
-def _sign(signer: Any, request: httpx.Request) -> dict[str, str]:
+def _sign(signer: Any, request: HttpRequest) -> dict[str, str]:
     host = {"host": request.headers["host"]}
-    signed = AWSRequest(request.method, str(request.url), host, request.content)
+    signed = AWSRequest(request.method, str(request.url), host, request.body)
     signer.add_auth(signed)
     return dict(signed.headers.items())

@@ -5,16 +5,15 @@ import logging
 import math
 import re
 import threading
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-import httpx
-
 from venire.core import Clock, SetupError
 from venire.transports.backoff import RetryPolicy
 from venire.transports.clouds import CloudFacts
+from venire.transports.http.endpoint import HttpRequest
 from venire.transports.types import CallError, CallErrorKind, Unavailable
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ _MAYBE_SECRET = r"https?://\S+|[\w+/=~.-]{40,}"
 
 
 class Credential(NamedTuple):
-    sign: Callable[[httpx.Request], Mapping[str, str]]  # gives the headers to add
+    sign: Callable[[HttpRequest], Mapping[str, str]]  # gives the headers to add
     secrets: tuple[str, ...]
     seconds: float  # for which it is valid
 
@@ -124,35 +123,3 @@ class Credentials:
             return Unavailable(CallErrorKind.TRANSIENT, message)
         # Stopping leaves the rows to the next run. Retrying would mark each of them as failed.
         return CallError(CallErrorKind.FATAL, message)
-
-
-class CloudAuth(httpx.Auth):
-    """Signs each request. One whose credential is refused is sent once more, with a new one."""
-
-    def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
-
-    def secrets(self) -> tuple[str, ...]:
-        return self._credentials.secrets
-
-    async def async_auth_flow(
-        self, request: httpx.Request
-    ) -> AsyncGenerator[httpx.Request, httpx.Response]:
-        credential = await self._credentials.current()
-        response = yield _signed(request, credential)
-        # AWS answers an expired token with 403.
-        if response.status_code in (401, 403) and self._credentials.reject(credential):
-            yield _signed(request, await self._credentials.current())
-
-
-def _signed(request: httpx.Request, credential: Credential) -> httpx.Request:
-    signed = httpx.Request(
-        request.method,
-        request.url,
-        headers=request.headers,
-        stream=request.stream,
-        extensions=request.extensions,
-    )
-    signed.read()
-    signed.headers.update(credential.sign(request))
-    return signed

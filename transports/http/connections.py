@@ -1,4 +1,4 @@
-"""The connections to one origin: aiohttp's pool, which sends httpx's requests.
+"""The connections to one origin: aiohttp's pool.
 
 httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep httpx's meaning:
 `ConnectError`, `ConnectTimeout` and `ProxyError` say that the request never left.
@@ -13,7 +13,7 @@ import httpx
 import yarl
 
 from venire.transports.egress import Egress
-from venire.transports.http.endpoint import HttpResponse, read_response
+from venire.transports.http.endpoint import HttpRequest, HttpResponse, read_response
 
 # Many servers close an idle connection after 5 s, and a request lost in that race is forfeited.
 _IDLE_SECONDS = 4
@@ -29,18 +29,18 @@ class Connections:
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None
 
-    async def send(self, request: httpx.Request, most_bytes: int) -> HttpResponse:
+    async def send(self, request: HttpRequest, most_bytes: int) -> HttpResponse:
         if _httpx_is_patched():
             return await self._send_through_httpx(request, most_bytes)
         try:
             response = await (self._session or self._open()).request(
                 request.method,
                 yarl.URL(str(request.url), encoded=True),
-                headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-                data=aiohttp.BytesPayload(body) if (body := request.content) else None,
+                headers=request.headers,
+                data=aiohttp.BytesPayload(request.body) if request.body else None,
                 allow_redirects=False,
                 proxy=self._proxy,
-                timeout=_timeout(connect=request.extensions["timeout"]["connect"]),
+                timeout=_timeout(connect=request.connect_seconds),
             )
         except Exception as error:  # not all that aiohttp raises is a `ClientError`
             raise _translated(error) from error
@@ -64,10 +64,10 @@ class Connections:
         self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
         return self._session
 
-    async def _send_through_httpx(self, request: httpx.Request, most_bytes: int) -> HttpResponse:
+    async def _send_through_httpx(self, request: HttpRequest, most_bytes: int) -> HttpResponse:
         verify = self._tls or False  # without a TLS context the origin is plain HTTP
         async with httpx.AsyncClient(verify=verify, proxy=self._proxy, trust_env=False) as client:
-            response = await client.send(request)
+            response = await client.send(request.for_httpx())
         body = httpx.ByteStream(response.content)
         return await read_response(response.status_code, response.headers, body, most_bytes)
 

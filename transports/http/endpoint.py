@@ -3,7 +3,6 @@
 import asyncio
 from base64 import b64encode
 from collections.abc import AsyncIterable, Mapping
-from contextlib import aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -13,11 +12,34 @@ from venire.transports.http.secrets import SecretMasker
 from venire.transports.types import CallError, CallErrorKind, Unavailable
 
 if TYPE_CHECKING:
-    from venire.transports.credentials import CloudAuth
+    from venire.transports.credentials.renewal import Credentials
 
 MOST_REPLY_BYTES = 8 * 2**20
 _MOST_CONNECT_SECONDS = 10.0
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.PoolTimeout)
+
+
+class HttpRequest(NamedTuple):
+    method: str
+    url: httpx.URL
+    headers: dict[str, str]  # names in lower case
+    body: bytes
+    connect_seconds: float
+
+    def with_headers(self, more: Mapping[str, str]) -> "HttpRequest":
+        return self._replace(headers=self.headers | _lowered(more))
+
+    def for_httpx(self) -> httpx.Request:
+        # With `stream` httpx adds no headers of its own.
+        request = httpx.Request(
+            self.method,
+            self.url,
+            headers={**self.headers, "content-length": str(len(self.body))},
+            stream=httpx.ByteStream(self.body),
+            extensions={"timeout": {"connect": self.connect_seconds}},
+        )
+        request.read()
+        return request
 
 
 class HttpResponse(NamedTuple):
@@ -27,9 +49,9 @@ class HttpResponse(NamedTuple):
 
 
 class Sender(Protocol):
-    """Venire's own connections. They build no `httpx.Response`, which would cost CPU."""
+    """Venire's own connections. They spare the CPU that httpx's own objects cost."""
 
-    async def send(self, request: httpx.Request, most_bytes: int) -> HttpResponse: ...
+    async def send(self, request: HttpRequest, most_bytes: int) -> HttpResponse: ...
 
     async def aclose(self) -> None: ...
 
@@ -44,7 +66,7 @@ class Endpoint:
         headers: Mapping[str, str],
         key: str | None,
         timeout: float,
-        auth: "CloudAuth | None" = None,
+        credentials: "Credentials | None" = None,
     ) -> None:
         self._send = (
             partial(_send_through, transport)
@@ -52,17 +74,18 @@ class Endpoint:
             else transport.send
         )
         self._url = url.copy_with(username=None, password=None, fragment=None)
-        self._headers = httpx.Headers({"content-type": "application/json", "user-agent": "venire"})
+        self._headers = {"content-type": "application/json", "user-agent": "venire"}
         self._headers["host"] = url.netloc.decode()
         login = ""
         if url.userinfo:
             login = b64encode(f"{url.username}:{url.password}".encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
-        self._headers.update(headers)
-        self.masker = SecretMasker(url, [key or "", login], auth.secrets if auth else tuple)
-        self._auth = auth
+        self._headers |= _lowered(headers)
+        tokens = (lambda: credentials.secrets) if credentials else tuple
+        self.masker = SecretMasker(url, [key or "", login], tokens)
+        self._credentials = credentials
         self._timeout = timeout
-        self._extensions = {"timeout": {"connect": min(_MOST_CONNECT_SECONDS, timeout / 2)}}
+        self._connect_seconds = min(_MOST_CONNECT_SECONDS, timeout / 2)
 
     async def request(
         self,
@@ -79,29 +102,23 @@ class Endpoint:
         `target` is a path or a URL on this origin; without one, the endpoint itself.
         """
         url = self._url if target is None else self._on_this_origin(target)
-        # With `stream` httpx adds no headers of its own, and costs less CPU than with `content`.
-        stream = httpx.ByteStream(body)
-        request = httpx.Request(method, url, headers=self._headers, stream=stream)
-        request.headers["content-length"] = str(len(body))
-        request.extensions = self._extensions
-        request.read()
+        request = HttpRequest(method, url, self._headers, body, self._connect_seconds)
         if headers:
-            request.headers.update(headers)
+            request = request.with_headers(headers)
         seconds = timeout or self._timeout
-        if self._auth is None:
+        if self._credentials is None:
             return await self._attempt(request, most_bytes, seconds)
-        # Waiting for credentials is outside the deadline, since a timeout counts as billed.
-        async with aclosing(self._auth.async_auth_flow(request)) as flow:
-            request = await anext(flow)
-            with suppress(StopAsyncIteration):
-                while True:
-                    response = await self._attempt(request, most_bytes, seconds)
-                    request = await flow.asend(httpx.Response(response.status))
+        for _ in range(2):  # a refused credential may have been revoked or have expired early
+            # Waiting for credentials is outside the deadline, since a timeout counts as billed.
+            credential = await self._credentials.current()
+            signed = request.with_headers(credential.sign(request))
+            response = await self._attempt(signed, most_bytes, seconds)
+            # AWS answers an expired token with 403.
+            if response.status not in (401, 403) or not self._credentials.reject(credential):
+                break
         return response
 
-    async def _attempt(
-        self, request: httpx.Request, most_bytes: int, seconds: float
-    ) -> HttpResponse:
+    async def _attempt(self, request: HttpRequest, most_bytes: int, seconds: float) -> HttpResponse:
         try:
             async with asyncio.timeout(seconds):
                 return await self._send(request, most_bytes)
@@ -139,9 +156,9 @@ class Endpoint:
 
 
 async def _send_through(
-    transport: httpx.AsyncBaseTransport, request: httpx.Request, most_bytes: int
+    transport: httpx.AsyncBaseTransport, request: HttpRequest, most_bytes: int
 ) -> HttpResponse:
-    response = await transport.handle_async_request(request)
+    response = await transport.handle_async_request(request.for_httpx())
     stream = response.stream
     assert isinstance(stream, httpx.AsyncByteStream)
     try:
@@ -163,5 +180,8 @@ async def read_response(
     except Exception:
         if 200 <= status < 300:  # else the status says enough
             raise
-    lowered = {name.lower(): text for name, text in headers.items()}
-    return HttpResponse(status, lowered, b"".join(chunks))
+    return HttpResponse(status, _lowered(headers), b"".join(chunks))
+
+
+def _lowered(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): text for name, text in headers.items()}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from tenacity import AsyncRetrying, retry_if_exception
+
 from venire.core import Clock
 from venire.transports.backoff import MOST_RETRY_AFTER, Backoff, RetryPolicy
 from venire.transports.types import CallError, CallErrorKind, Unavailable
@@ -112,16 +114,21 @@ class Retrier:
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Run `attempt` until it succeeds or its `CallError` is final. Others pass through."""
-        history = None
-        while True:
-            try:
-                return await attempt()
-            except CallError as error:
-                history = history or _History(self)
-                if error.kind not in _RETRIED or not history.allows_another_after(error):
-                    raise
-                seconds = history.wait(error)
-            await self.clock.sleep(seconds)
+        try:
+            return await attempt()  # outside tenacity, whose loop would add CPU to every call
+        except CallError as error:
+            history = _History(self)
+            if not history.allows_another_after(error):
+                raise
+        await self.clock.sleep(history.seconds_to_wait)
+        async for retry in AsyncRetrying(
+            retry=retry_if_exception(history.allows_another_after),
+            wait=lambda _: history.seconds_to_wait,
+            sleep=self.clock.sleep,
+        ):
+            with retry:
+                result = await attempt()
+        return result
 
     def is_outage(self, call: object, error: CallError) -> bool:
         """One call may fail for its content. Two, with no success between, show an outage."""
@@ -137,13 +144,16 @@ class _History:
     """One call's failed attempts. Those that an outage explains do not count against it."""
 
     def __init__(self, retrier: Retrier) -> None:
+        self.seconds_to_wait = 0.0  # after a 429 the circuit breaker holds back every call
         self._retrier = retrier
         self._successes = retrier.breaker.successes
         self._in_outage = False
         self._waits = self._failures = self._timeouts = self._rate_limits = 0
 
-    def allows_another_after(self, error: CallError) -> bool:
-        breaker = self._retrier.breaker
+    def allows_another_after(self, error: BaseException) -> bool:
+        if not (isinstance(error, CallError) and error.kind in _RETRIED):
+            return False
+        breaker, self.seconds_to_wait = self._retrier.breaker, 0.0
         others_succeeded, self._successes = breaker.successes > self._successes, breaker.successes
         if error.kind is CallErrorKind.RATE_LIMITED:
             if breaker.openings >= _MOST_OPENINGS and not breaker.waits_out_outages:
@@ -156,15 +166,14 @@ class _History:
             if not self._in_outage:
                 self._failures += 1
                 self._timeouts += error.kind is CallErrorKind.TIMEOUT
+            self.seconds_to_wait = self._back_off(error)
         return (
             self._failures < _MOST_FAILURES
             and self._timeouts < _MOST_TIMEOUTS
             and self._rate_limits < _MOST_RATE_LIMITS
         )
 
-    def wait(self, error: CallError) -> float:
-        if error.kind not in _FAILURES:
-            return 0.0  # after a 429 the circuit breaker holds back every call
+    def _back_off(self, error: CallError) -> float:
         self._waits += 1
         seconds = _BACKOFF.seconds(self._waits, self._retrier.clock, error.retry_after)
         return min(seconds, _MOST_OUTAGE_WAIT) if self._in_outage else seconds
