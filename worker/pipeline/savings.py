@@ -17,11 +17,8 @@ LIKELY_OUTPUT_TOKENS = 60
 
 
 def likely_usage(call: Call) -> Usage:
-    size = len(call.text.encode()) + len(call.instructions.encoded)
-    return Usage(
-        size // BYTES_PER_TOKEN,
-        min(LIKELY_OUTPUT_TOKENS * call.instructions.answers, call.seat.max_output_tokens),
-    )
+    output = min(LIKELY_OUTPUT_TOKENS * call.instructions.answers, call.seat.max_output_tokens)
+    return Usage(call.size() // BYTES_PER_TOKEN, output, flex=call.seat.flex)
 
 
 def saving_method(judge: Judge) -> str | None:

@@ -1,6 +1,6 @@
 """What a run would cost, found without a key or a connection."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import closing, nullcontext
 from itertools import islice
@@ -29,7 +29,7 @@ from venire.sources import Unreadable
 from venire.store import Store
 from venire.store.judging.batches import batches_buying
 from venire.store.judging.ledger import spend_by_day
-from venire.transports import Call, Usage
+from venire.transports import Call, Seat, Usage
 from venire.transports.providers import BATCH_APIS, provider_for
 
 _CHUNK = 256
@@ -47,7 +47,7 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     input_tokens: int
     output_tokens: int
     likely_usd: float
-    worst_usd: float  # every call that could be needed, at each output limit, with no retry
+    worst_usd: float  # every call that could be needed, at its highest limit, with no retry
     cap_left_usd: float | None
     saves_usd: dict[str, float]  # early_stop, cascade and cache are the most that they can
     could_save_usd: dict[str, float]  # if switched on
@@ -74,7 +74,9 @@ class _Sums:
         self.rows = self.in_batches = self.refused = self.calls = self.most_calls = 0
         self.input_tokens = self.output_tokens = 0
         self.likely = {False: 0, True: 0}
-        self.worst = 0  # with each doubling of the output limit
+        self._worst = 0  # but for live attempts that are cut off and sent again
+        self._cut_off: Counter[Seat] = Counter()
+        self._dearest_cut_off: dict[Seat, Nanos] = defaultdict(int)
         self.reserved = 0  # by batches, at the first limit
         self._limits = {seat: OutputLimit(seat) for seat in evaluator.judge.seats}
         self.saves: Counter[str] = Counter()
@@ -96,8 +98,7 @@ class _Sums:
         self.most_calls += 1
         has_batches = call.seat.provider in BATCH_APIS
         self.reserved += price.worst_case(call, self._now, batch=has_batches)
-        for attempt in self._limits[call.seat].attempts(call):
-            self.worst += price.worst_case(attempt, self._now, batch=self._batch and has_batches)
+        self._add_worst_case(call, batch=self._batch and has_batches)
         for mode in (False, True):
             batch = mode and has_batches
             self.likely[mode] += price.cost(usage, self._now, batch=batch) if certain else 0
@@ -108,6 +109,24 @@ class _Sums:
             self.saves["cache"] += self._cached(call)
             if call.seat in self._spare_seats:
                 self.could_save["early_stop"] += self.cost(call)
+
+    def _add_worst_case(self, call: Call, *, batch: bool) -> None:
+        seat, price = call.seat, self._prices[call.seat]
+        attempts = self._limits[seat].attempts(call)
+        *cut_off, last = [price.worst_case(it, self._now, batch=batch) for it in attempts]
+        self._worst += last
+        if batch:
+            self._worst += sum(cut_off)
+        else:
+            self._cut_off[seat] += sum(cut_off)
+            self._dearest_cut_off[seat] = max(self._dearest_cut_off[seat], sum(cut_off))
+
+    def worst(self, concurrency: int) -> Nanos:
+        """A cut reply raises its seat's limit, so only the calls then in flight are sent again."""
+        return self._worst + sum(
+            min(total, concurrency * self._dearest_cut_off[seat])
+            for seat, total in self._cut_off.items()
+        )
 
     def _cached(self, call: Call) -> Nanos:
         """What prompt caching saves: the first call writes the instructions, the rest read them."""
@@ -212,7 +231,7 @@ class Estimator:
             input_tokens=sums.input_tokens,
             output_tokens=sums.output_tokens,
             likely_usd=to_usd(sums.likely[self._batch]),
-            worst_usd=to_usd(sums.worst),
+            worst_usd=to_usd(sums.worst(self._options.concurrency)),
             cap_left_usd=None if left is None else to_usd(left),
             saves_usd=in_usd(sums.saves),
             could_save_usd=in_usd(sums.could_save),
