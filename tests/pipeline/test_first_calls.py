@@ -3,6 +3,7 @@
 import httpx
 import pytest
 from batching import mock
+from clocks import TurnedClock
 from support import JUDGE, environment, judge, rows, settings
 
 from venire.judges import Record
@@ -86,6 +87,23 @@ async def test_an_error_for_every_row_stops_the_run_and_spoils_no_row(project, f
     assert result(await project.score(mock(True), rows(100), batch=batch)).scored == 100
 
 
+@pytest.mark.parametrize(("fault", "most_billed"), [(Failure(500), 0), ("No JSON from me.", 12)])
+async def test_a_seat_that_gives_no_first_verdict_stops_early(project, fault, most_billed):
+    broken = MockProvider(fault, clock=TurnedClock(haste=200))
+    stopped = result(await project.score(broken, rows(100)))
+    assert "harmless record" in stopped.stopped
+    assert stopped.failed < 8
+    assert broken.bill.calls <= most_billed
+    assert result(await project.score(MockProvider(), rows(100))).scored == 100
+
+
+async def test_rows_that_a_seat_garbled_midway_are_sent_again(project):
+    provider = MockProvider("No JSON from me.")
+    provider.script(True, times=20)
+    assert result(await project.score(provider, rows(300))).stopped
+    assert result(await project.score(MockProvider(), rows(300))).scored == 300
+
+
 async def test_rows_rejected_by_a_seat_that_broke_midway_are_sent_again(project):
     provider = MockProvider(Failure(400))
     provider.script(True, times=20)
@@ -98,8 +116,9 @@ async def test_rows_that_a_seat_never_answered_are_sent_again(project):
     assert result(await project.score(MockProvider(), rows(2))).scored == 2
 
 
-async def test_many_bad_rows_in_a_row_do_not_stop_a_working_seat(project):
-    provider = MockProvider(lambda call: Failure(400) if "Question" in call.text else True)
+@pytest.mark.parametrize("fault", [Failure(400), "No JSON from me."])
+async def test_many_bad_rows_in_a_row_do_not_stop_a_working_seat(project, fault):
+    provider = MockProvider(lambda call: fault if "Question" in call.text else True)
     for _ in range(2):
         summary = await project.score(provider, rows(20))
         assert (result(summary).failed, result(summary).stopped) == (20, None)
@@ -135,6 +154,23 @@ async def test_the_doubling_ends_and_is_paid_for_once(project, more, sent, batch
         summary = await project.score(provider, rows(1), config, batch=batch)
         assert (result(summary).causes, limits(provider)) == ({"truncated": 1}, sent)
     assert provider.bill.usd <= worst
+
+
+async def test_a_dry_run_doubles_the_limit_only_for_the_calls_in_flight(project):
+    provider = MockProvider(Answer(reasoning_tokens=8000))
+    config = settings(judge(cap=1000))
+    worst = forecast(project, rows(400), config).worst_usd
+    await project.score(provider, rows(400), config)
+    assert provider.bill.usd <= worst < 1.25 * float(provider.bill.usd)
+
+
+async def test_a_dry_run_expects_the_flex_price_and_allows_for_the_full_one(project):
+    full, flex = (
+        forecast(project, rows(10), settings(judge(model="gpt-6-luna", **more)))
+        for more in ({}, {"service_tier": "flex"})
+    )
+    assert flex.likely_usd == pytest.approx(full.likely_usd / 2)
+    assert flex.worst_usd == full.worst_usd
 
 
 async def test_the_doubling_keeps_within_the_cap(project):

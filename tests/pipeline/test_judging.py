@@ -107,7 +107,7 @@ async def test_a_seat_that_never_gives_a_verdict_is_not_paid_for_ever(project):
     provider = MockProvider("No JSON from me.")
     summary = await project.score(provider, rows(2000), concurrency=8)
     assert "unreadable_reply" in summary.evaluators[JUDGE].stopped
-    assert provider.bill.calls < 220
+    assert provider.bill.calls < 20
 
 
 async def test_a_server_that_allows_five_at_a_time_fails_no_row(project):

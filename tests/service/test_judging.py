@@ -91,8 +91,7 @@ async def test_a_model_that_hangs_leaves_room_for_another_at_the_same_endpoint(p
 
 
 @pytest.mark.parametrize("fault", [Failure("no_credit"), "prose, and no verdict"])
-async def test_a_stopped_evaluator_keeps_its_requests_and_recovers(project, fault, monkeypatch):
-    monkeypatch.setattr("venire.pipeline.live.FAILURES_TO_HALT", 5)
+async def test_a_stopped_evaluator_keeps_its_requests_and_recovers(project, fault):
     provider = MockProvider(fault)
     async with in_process(project, provider=provider, haste=200, concurrency=2) as daemon:
         state = daemon.service.evaluators[JUDGE]

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,8 +17,8 @@ from venire.judges import Ask, Slot, Verdict, Vote
 from venire.judges.record import ANY_RECORD
 from venire.judges.replies import ran_out_reasoning
 from venire.pipeline.committer import Committer
+from venire.pipeline.failures import REJECTIONS, Failures
 from venire.pipeline.halt import Halt, Halted
-from venire.pipeline.rejections import REJECTIONS, Rejections
 from venire.pipeline.work import Job, Step
 from venire.plan import Evaluator
 from venire.store.judging.votes import StoredVote
@@ -30,9 +29,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# This many failures in a row are the seat's doing, not the rows'.
-FAILURES_TO_HALT = 200
+# After this many in a row, a harmless record shows whether the seat is to blame.
 REJECTIONS_TO_CHECK = 5
+_FIRST_FAILURES_TO_CHECK = 8
+FAILURES_TO_HALT = 200  # many, so that a seat that has worked is not stopped by a short outage
 
 _CAUSES = {
     CallErrorKind.TIMEOUT: "timeout",
@@ -40,7 +40,7 @@ _CAUSES = {
     CallErrorKind.REFUSED: "provider_refusal",
 }
 _NOT_FAILURES = (CallErrorKind.RATE_LIMITED, CallErrorKind.SCHEMA_REJECTED)
-_ROW_CAUSES = ("too_long", "provider_refusal")
+_SEAT_WORKS = (None, "too_long", "provider_refusal")  # a verdict, or a cause that lies in the row
 
 # What a meter has learnt lasts as long as the seat's client, which several runs may share.
 _METERS: "WeakKeyDictionary[ProviderClient, Meter]" = WeakKeyDictionary()
@@ -73,18 +73,15 @@ class LiveExecutor:
             seat: _METERS.setdefault(client, Meter(seat, evaluator.prices[seat]))
             for seat, client in clients.items()
         }
-        self._rejections = {seat: Rejections(committer) for seat in clients}
+        self._failures = {seat: Failures(committer) for seat in clients}
         self._evaluator = evaluator
         self._committer = committer
         self._clients = clients
         self._cap = evaluator.cap or math.inf
         self._now = self.budget.clock.time
-        self._failures: Counter[Seat] = Counter()
-        self._test_calls = (
-            [a.call for a in evaluator.judge.asks(ANY_RECORD).values()] if clients else []
-        )
+        self._test_asks = list(evaluator.judge.asks(ANY_RECORD).values()) if clients else []
         self.budget.refusals.smallest = sum(
-            self.meters[call.seat].worst_case(call, self._now()) for call in self._test_calls
+            self.meters[ask.call.seat].worst_case(ask.call, self._now()) for ask in self._test_asks
         )
 
     async def advance(self, job: Job, step: Step, batched: Container[Seat] = ()) -> Step:
@@ -135,8 +132,8 @@ class LiveExecutor:
 
     async def _buy_one(self, job: Job, reservation: Reservation, key: bytes, ask: Ask) -> None:
         seat = ask.call.seat
-        request, rejections = _Request(job, reservation, ask.call, ask.call), self._rejections[seat]
-        rejection = None
+        request, failures = _Request(job, reservation, ask.call, ask.call), self._failures[seat]
+        kind = None  # of the error, if no reply came
         try:
             reply, cost, is_final = await self._send(request)
         except (CallError, OverBudget) as error:
@@ -145,24 +142,29 @@ class LiveExecutor:
                 self._stop(seat, str(error))
             if last is None or (last.kind in _NOT_FAILURES and isinstance(error, OverBudget)):
                 raise
-            if last.kind in REJECTIONS:
-                await self._stop_if_seat_is_to_blame(request, rejection := last)
-            vote, permanent = failed_vote(last)
+            (vote, permanent), kind = failed_vote(last), last.kind
         else:
-            rejections.note_reply()
             vote, permanent = read_vote(ask, reply, cost)
             permanent &= is_final
+        if kind or vote.cause not in _SEAT_WORKS:
+            failures.in_doubt += 1
+            if kind is None and not failures.has_worked:
+                self.meters[seat].slow_start.restart()  # each such reply is paid for
+            if self._is_time_to_check(seat, kind):
+                await self._stop_if_seat_is_to_blame(request, kind)
+        else:
+            failures.blame_rows()
         job.add_vote(key, vote)
         if permanent:
             limit = None if vote.is_whole else seat.max_output_tokens
             stored = StoredVote(key, vote, limit, job.work.content_hash)
-            if rejection and rejections.count:
-                rejections.store(stored, rejection)
+            if failures.in_doubt:
+                failures.store(stored, kind)
             else:
                 self._committer.add_vote(stored)
         if vote.cause is None:
-            self._failures[seat] = 0
-        elif vote.cause not in _ROW_CAUSES:
+            failures.since_verdict = 0
+        elif vote.cause not in _SEAT_WORKS:
             self._count_failure(seat, vote)
 
     async def _send(self, request: _Request) -> tuple[Reply, Nanos, bool]:
@@ -224,35 +226,43 @@ class LiveExecutor:
                 raise
             return reply, self._settle(job, account, worst, call, reply)
 
-    async def _stop_if_seat_is_to_blame(self, request: _Request, error: CallError) -> None:
-        """After rejections in a row, send a harmless record. If that is rejected too, all are."""
-        seat, job = request.call.seat, request.job
-        rejections = self._rejections[seat]
-        rejections.count += 1
-        # The daemon cannot send a failed row again, so it asks at once.
-        at_once = self._clients[seat].breaker.waits_out_outages
-        at_once &= error.kind is CallErrorKind.REJECTED
-        if rejections.count < (1 if at_once else REJECTIONS_TO_CHECK):
-            return
-        request.reservation.close()  # the test call may need the money
-        async with rejections.checking:
-            if not rejections.count:
+    def _is_time_to_check(self, seat: Seat, kind: CallErrorKind | None) -> bool:
+        failures = self._failures[seat]
+        if kind is CallErrorKind.REJECTED and self._clients[seat].breaker.waits_out_outages:
+            return True  # the daemon cannot send a failed row again
+        if kind in REJECTIONS:
+            return failures.in_doubt >= REJECTIONS_TO_CHECK
+        most = FAILURES_TO_HALT if failures.has_worked else _FIRST_FAILURES_TO_CHECK
+        return failures.in_doubt >= most
+
+    async def _stop_if_seat_is_to_blame(self, row: _Request, kind: CallErrorKind | None) -> None:
+        """Send a harmless record. If that fails as the row did, every row will."""
+        seat = row.call.seat
+        failures = self._failures[seat]
+        row.reservation.close()  # the test call may need the money
+        async with failures.checking:
+            if not failures.in_doubt:
                 return
             if self.halt.requested:
                 raise Halted
-            call = next(call for call in self._test_calls if call.seat is seat)
+            ask = next(ask for ask in self._test_asks if ask.call.seat is seat)
+            test = _Request(row.job, row.reservation, ask.call, ask.call, urgent=True)
             try:
-                await self._send(_Request(job, request.reservation, call, call, urgent=True))
+                reply, _, _ = await self._send(test)
             except OverBudget:
                 return
-            except CallError as again:
-                if again.kind in (error.kind, CallErrorKind.FATAL):
-                    self._stop(seat, f"It rejects even a harmless record. {again}")
-            else:
-                rejections.note_reply()
+            except CallError as error:
+                if error.kind in (kind, CallErrorKind.FATAL):
+                    self._stop(seat, f"It fails even on a harmless record. {error}")
+                return
+            if kind is None and (vote := ask.read(reply)).cause not in _SEAT_WORKS:
+                self._stop(
+                    seat, f"It fails even on a harmless record ({vote.cause}). {vote.reason}"
+                )
+            failures.blame_rows()
 
     def _stop(self, seat: Seat, reason: str) -> NoReturn:
-        self._rejections[seat].withdraw()
+        self._failures[seat].blame_seat()
         self.halt.request(f"{seat.model}: {reason}")
         raise Halted
 
@@ -282,8 +292,8 @@ class LiveExecutor:
         )
 
     def _count_failure(self, seat: Seat, vote: Vote) -> None:
-        self._failures[seat] += 1
-        if self._failures[seat] >= FAILURES_TO_HALT:
+        self._failures[seat].since_verdict += 1
+        if self._failures[seat].since_verdict >= FAILURES_TO_HALT:
             self.halt.request(
                 f"{seat.model} gave no verdict {FAILURES_TO_HALT} times in a row ({vote.cause})."
             )
