@@ -86,12 +86,9 @@ class SlowStart:
     """
 
     def __init__(self, *, paid: bool) -> None:
-        self.window = self._first_window = 1 if paid else math.inf
+        self.window = 1 if paid else math.inf
         self._in_flight = 0
         self._waiters: deque[asyncio.Future[None]] = deque()
-
-    def restart(self) -> None:
-        self.window = self._first_window
 
     async def enter(self, *, first: bool = False) -> None:
         if self._in_flight < self.window and not self._waiters:

@@ -87,7 +87,7 @@ async def test_an_error_for_every_row_stops_the_run_and_spoils_no_row(project, f
     assert result(await project.score(mock(True), rows(100), batch=batch)).scored == 100
 
 
-@pytest.mark.parametrize(("fault", "most_billed"), [(Failure(500), 0), ("No JSON from me.", 12)])
+@pytest.mark.parametrize(("fault", "most_billed"), [(Failure(500), 0), ("No JSON from me.", 17)])
 async def test_a_seat_that_gives_no_first_verdict_stops_early(project, fault, most_billed):
     broken = MockProvider(fault, clock=TurnedClock(haste=200))
     stopped = result(await project.score(broken, rows(100)))

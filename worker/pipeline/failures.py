@@ -22,6 +22,11 @@ class Failures:
         self._committer = committer
         self._stored: list[StoredVote] = []
 
+    @property
+    def holds_rows(self) -> bool:
+        """No more rows go to a seat that has never worked while its test call is out."""
+        return not self.has_worked and self.checking.locked()
+
     def store(self, stored: StoredVote, kind: CallErrorKind | None) -> None:
         """Store a failure that is in doubt. A seat that never worked may reject every request."""
         self._stored.append(stored)

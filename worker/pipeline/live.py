@@ -54,7 +54,7 @@ class _Request:
     reservation: Reservation
     call: Call
     sent: Call  # with the output limit of the latest attempt
-    urgent: bool = False
+    is_test: bool = False
     error: CallError | None = None  # the latest attempt's
 
 
@@ -148,8 +148,6 @@ class LiveExecutor:
             permanent &= is_final
         if kind or vote.cause not in _SEAT_WORKS:
             failures.in_doubt += 1
-            if kind is None and not failures.has_worked:
-                self.meters[seat].slow_start.restart()  # each such reply is paid for
             if self._is_time_to_check(seat, kind):
                 await self._stop_if_seat_is_to_blame(request, kind)
         else:
@@ -191,19 +189,25 @@ class LiveExecutor:
     async def _attempt(self, request: _Request) -> tuple[Reply, Nanos]:
         job, reservation = request.job, request.reservation
         client, meter = self._clients[request.call.seat], self.meters[request.call.seat]
+        failures = self._failures[request.call.seat]
         while True:
+            if failures.holds_rows and not request.is_test:
+                reservation.close()  # the test call may need the money
+                async with failures.checking:
+                    continue
             request.sent = call = meter.limit.apply(request.call)
             worst, revision = meter.worst_case(call, self._now()), meter.revision
             account = await reservation.take(worst)
             maybe_billed = False
             try:
-                await meter.slow_start.enter(first=request.urgent)
+                await meter.slow_start.enter(first=request.is_test)
                 try:
                     with await client.permit(call):
                         while self._committer.behind:
                             await self._committer.flush()
-                        if not self.budget.is_current(account) or revision != meter.revision:
-                            reservation.give_back(account, worst)  # it went stale during the wait
+                        is_stale = revision != meter.revision or not self.budget.is_current(account)
+                        if is_stale or (failures.holds_rows and not request.is_test):
+                            reservation.give_back(account, worst)
                             continue
                         self.halt.call_started()
                         maybe_billed = True
@@ -246,7 +250,7 @@ class LiveExecutor:
             if self.halt.requested:
                 raise Halted
             ask = next(ask for ask in self._test_asks if ask.call.seat is seat)
-            test = _Request(row.job, row.reservation, ask.call, ask.call, urgent=True)
+            test = _Request(row.job, row.reservation, ask.call, ask.call, is_test=True)
             try:
                 reply, _, _ = await self._send(test)
             except OverBudget:
