@@ -88,7 +88,7 @@ class Venire:
             concurrency=concurrency, retry_failed=retry_failed, transport=transport, environ=environ
         )
         self._mapping = dict(mapping or {})
-        self._reader = SingleReader(self._mapping)
+        self._reader = SingleReader(self._mapping, plan.units)
         self._dispatcher = _Dispatcher(self._plan, self._options)
         weakref.finalize(self, self._dispatcher.close)
 
@@ -117,7 +117,7 @@ class Venire:
             require_batch_api(self._plan)
         source = name_of(Path(records)) if isinstance(records, str | os.PathLike) else "Python"
         task = RunTask(_run_cap(max_usd), batch, RunOptions(run, source, trial, RawRows()))
-        return Run(task, self._start, records, self._mapping)
+        return Run(task, self._start, records, self._mapping, self._plan.units)
 
     def runs(self) -> list[ListedRun]:
         """The stored runs, oldest first."""
@@ -142,7 +142,8 @@ class Venire:
             raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
         with python_hints():
-            return estimate(plan, options, read_items(records, self._mapping), batch=batch)
+            items = read_items(records, self._mapping, plan.units)
+            return estimate(plan, options, items, batch=batch)
 
     async def judge(self, record: Row, evaluator: str | None = None) -> Outcome:
         """Judge this record, sampled or not. Name the evaluator if there are several."""
@@ -182,7 +183,8 @@ class Venire:
         self._dispatcher.start(task)
 
     def _submit(self, row: Row, name: str | None, caller: Caller) -> None:
-        self._dispatcher.submit(self._choose(name).id, self._reader.read(row), caller)
+        evaluator = self._choose(name)
+        self._dispatcher.submit(evaluator.id, self._reader.read(row, evaluator.unit), caller)
 
     def _choose(self, name: str | None) -> Evaluator:
         active = [evaluator for evaluator in self._plan.evaluators if evaluator.sample_rate]

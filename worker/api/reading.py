@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from venire.judges import Record
+from venire.judges import Record, Unit
 from venire.pipeline.scoring.selector import UNREADABLE_SHOWN, Input
 from venire.sources import BadInput, Item, Reader, Skipped, Unreadable, read_records
 from venire.sources.assembly import is_judge_call
@@ -20,7 +20,6 @@ from venire.sources.hints import python_hints
 from venire.sources.items import JUDGE_CALL, Parsed
 from venire.sources.parsing import plain
 from venire.sources.raw_rows import RawRows
-from venire.sources.scratch import Occurrences
 
 log = logging.getLogger("venire")
 
@@ -38,6 +37,7 @@ class _NoLongerWanted(Exception):
 def read_all(
     source: Iterable[object] | File,
     mapping: Mapping[str, str],
+    units: Collection[Unit],
     put: Callable[[list[Input]], object],
     raw: RawRows | None = None,
 ) -> None:
@@ -52,45 +52,54 @@ def read_all(
         if put([item]) is False:
             raise _NoLongerWanted
 
-    def documents(rows: Iterable[object], occurrences: Occurrences) -> Iterator[Parsed]:
+    def documents(rows: Iterable[object]) -> Iterator[Parsed]:
         for index, row in enumerate(rows):
             if raw:
                 raw.add(row)
-            if isinstance(row, Record):
-                hand_over(occurrences.identify(_checked(row, f"records[{index}]")))
+            place = f"records[{index}]"
+            checked = _checked(row, place) if isinstance(row, Record) else row
+            if isinstance(row, Record) and isinstance(checked, Skipped | Unreadable):
+                hand_over(checked)
             else:
-                yield f"records[{index}]", row
+                yield place, checked
 
-    with python_hints(), suppress(_NoLongerWanted), closing(Occurrences()) as occurrences:
+    with python_hints(), suppress(_NoLongerWanted):
         if isinstance(source, str | os.PathLike):
-            items = read_records([Path(source)], mapping, raw=raw)
+            items = read_records([Path(source)], mapping, raw=raw, units=units)
         else:
-            items = Reader(mapping).read_many(documents(source, occurrences))
+            items = Reader(mapping, units).read_many(documents(source))
         for item in items:
             hand_over(item)
 
 
-def read_items(source: Iterable[object] | File, mapping: Mapping[str, str]) -> Iterable[Input]:
+def read_items(
+    source: Iterable[object] | File, mapping: Mapping[str, str], units: Collection[Unit]
+) -> Iterable[Input]:
     """A file is read lazily. Rows from an iterable are all held in memory."""
     if isinstance(source, str | os.PathLike):
-        return read_records([Path(source)], mapping)
+        return read_records([Path(source)], mapping, units=units)
     items: list[Input] = []
-    read_all(source, mapping, items.extend)
+    read_all(source, mapping, units, items.extend)
     return items
 
 
 class SingleReader:
-    def __init__(self, mapping: Mapping[str, str]) -> None:
+    def __init__(self, mapping: Mapping[str, str], units: Collection[Unit]) -> None:
         with python_hints():
-            self._reader = Reader(mapping)
+            self._readers = {unit: Reader(mapping, [unit]) for unit in units}
         self._lock = Lock()
 
-    def read(self, row: Row) -> Record:
-        if isinstance(row, Record):
-            items = [Occurrences().identify(_checked(row, "record"))]
+    def read(self, row: Row, unit: Unit) -> Record:
+        checked = _checked(row, "record") if isinstance(row, Record) else row
+        if isinstance(checked, Skipped | Unreadable):
+            items: list[Item] = [checked]
         else:
             with self._lock, python_hints():
-                items = list(self._reader.read(row, "record"))
+                items = list(self._readers[unit].read(checked, "record"))
+        if unit != "call":
+            wanted: list[Item] = [it for it in items if isinstance(it, Record) and it.unit == unit]
+            broken: list[Item] = [it for it in items if isinstance(it, Unreadable)]
+            items = broken[:1] or wanted or items
         match items:
             case [Record() as record]:
                 return record

@@ -21,6 +21,7 @@ from venire.api.reading import File, Row, read_all, snapshot
 from venire.api.runtime import Runtime, Stopped, Task
 from venire.budget import Nanos
 from venire.core import SetupError
+from venire.judges import Unit
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import QUEUED, BulkQueue
 from venire.pipeline.scoring.recording import RunOptions
@@ -96,11 +97,12 @@ class Run:
         start: Callable[[Task], object],
         records: Records,
         mapping: Mapping[str, str],
+        units: frozenset[Unit],
     ) -> None:
         self._task = task
         self._start_task = start
         self._records = records
-        self._mapping = mapping
+        self._mapping, self._units = mapping, units
         self._pump: asyncio.Task[None] | None = None
         self._started = self._reported = False
 
@@ -139,7 +141,7 @@ class Run:
         else:
             source = sync_records(self._records)
             self._start(looped=False)
-            _read(source, self._mapping, self._task)
+            _read(source, self._mapping, self._units, self._task)
         try:
             self._task.ended.wait_sync()
         finally:
@@ -169,7 +171,7 @@ class Run:
 
     def _read_in_thread(self, source: Iterable[object] | File) -> None:
         """A source that blocks must hold up neither the caller's loop nor the outcomes."""
-        arguments = (_read, source, self._mapping, self._task, True)
+        arguments = (_read, source, self._mapping, self._units, self._task, True)
         Thread(target=copy_context().run, args=arguments, name="venire-input", daemon=True).start()
 
     def _end_open_loop(self) -> None:
@@ -234,12 +236,13 @@ def sync_records(records: Records) -> Iterable[Row] | File:
 def _read(
     source: Iterable[object] | File,
     mapping: Mapping[str, str],
+    units: frozenset[Unit],
     task: RunTask,
     in_thread: bool = False,
 ) -> None:
     inbox = task.inbox
     try:
-        read_all(source, mapping, inbox.put_sync, task.recorded.raw)
+        read_all(source, mapping, units, inbox.put_sync, task.recorded.raw)
     except BaseException as error:
         if in_thread and isinstance(error, sqlite3.ProgrammingError):
             error.add_note(_THREAD_BOUND)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from venire.cli.running import score_items
 from venire.core import SetupError
 from venire.evidence.reports.comparison import Comparison, compare_runs, stored_pairing
 from venire.evidence.reports.pairing import PairedOn, RowKeys, aligned, choose_pairing, keys_of
-from venire.judges import Record
+from venire.judges import Record, Unit
 from venire.pipeline import Options
 from venire.pipeline.scoring.estimate import estimate
 from venire.pipeline.scoring.recording import RunOptions
@@ -25,19 +26,22 @@ from venire.store.store import store_exists
 class _Log:
     """A side that is yet to be judged. It is read more than once, so a pipe is kept in memory."""
 
-    def __init__(self, name: str, mapping: Mapping[str, str]) -> None:
+    def __init__(self, name: str, mapping: Mapping[str, str], units: frozenset[Unit]) -> None:
         self.name = name
         self.paired_on: PairedOn | None = None
-        self._mapping = mapping
+        self._units = units
+        self._read = partial(read_records, [name], mapping, units=units)
         is_stored = name != "-" and (Path(name).is_file() or Path(name).is_dir())
-        self._piped = None if is_stored else list(read_records([name], mapping))
+        self._piped = None if is_stored else list(self._read())
 
     def __iter__(self) -> Iterator[Item]:
-        items = read_records([self.name], self._mapping) if self._piped is None else self._piped
+        items = self._read() if self._piped is None else self._piped
         return (aligned(it, self.paired_on) if isinstance(it, Record) else it for it in items)
 
     def row_keys(self) -> Iterator[RowKeys]:
-        return (keys_of(item) for item in self if isinstance(item, Record))
+        return (
+            keys_of(item) for item in self if isinstance(item, Record) and item.unit in self._units
+        )
 
 
 def compare_sides(
@@ -49,9 +53,9 @@ def compare_sides(
 ) -> tuple[Comparison | None, list[Summary]]:
     """`sides` name a file or a run for "a" and "b". There is no comparison after Ctrl-C."""
     runs = _stored_runs(plan, sides)
-    logs = {side: _Log(name, mapping) for side, name in sides.items() if side not in runs}
     names = _shared_evaluators(plan, list(runs.values()))
     plan = replace(plan, evaluators=tuple(it for it in plan.evaluators if it.id in names))
+    logs = {side: _Log(it, mapping, plan.units) for side, it in sides.items() if side not in runs}
     paired_on = None
     if not runs:
         paired_on = choose_pairing(logs["a"].row_keys(), logs["b"].row_keys())

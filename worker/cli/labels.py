@@ -11,7 +11,7 @@ from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels import sheet
 from venire.evidence.labels.importing import Imported, import_labels, infer_judge, read_label_rows
-from venire.judges import Record
+from venire.judges import Record, Unit
 from venire.pipeline.selection import draw
 from venire.plan import Plan
 from venire.sources import read_records
@@ -28,7 +28,9 @@ def import_files(
     run: str | None,
     as_json: bool,
 ) -> Imported:
-    rows = [row for file in files for row in read_label_rows(file, mapping)]
+    units = {it.unit for it in config.plan.evaluators if metric in (None, it.metric, it.id)}
+    unit: Unit = units.pop() if len(units) == 1 else "call"
+    rows = [row for file in files for row in read_label_rows(file, mapping, unit)]
     with open_store(config, create=True) as store:
         done = import_labels(store, config.plan, rows, metric, annotator, run)
     if done.blank == len(rows):
@@ -104,6 +106,11 @@ def _marked_if_sampled(
     plan: Plan, judge: JudgeVersion, files: Sequence[str], mapping: Mapping[str, str]
 ) -> Iterator[tuple[Record, bool]]:
     evaluator = next((it for it in plan.evaluators if it.id == judge.evaluator), None)
-    for item in read_records(files, mapping):
-        if isinstance(item, Record) and not (evaluator and evaluator.where.skips(item)):
+    unit = evaluator.unit if evaluator else "call"
+    for item in read_records(files, mapping, units=[unit]):
+        if (
+            isinstance(item, Record)
+            and item.unit == unit
+            and not (evaluator and evaluator.where.skips(item))
+        ):
             yield item, evaluator is None or draw(item) < evaluator.sample_rate

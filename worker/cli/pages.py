@@ -85,7 +85,7 @@ def write_html(
 def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> LogIndex | None:
     if not files:
         return None
-    log = LogIndex(db, read_records(files, mapping))
+    log = LogIndex(db, read_records(files, mapping, units=("trace", "session")))
     if log.is_empty:
         raise SetupError(
             f"None of the {log.read:,} rows of {', '.join(map(str, files))} has an outcome in this "

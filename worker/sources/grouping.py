@@ -7,7 +7,7 @@ import msgspec
 from venire.judges import Record, Unit
 from venire.sources.items import Item
 from venire.sources.scratch import Groups
-from venire.sources.units import alone, join
+from venire.sources.units import alone, id_of, join
 
 MAX_UNIT_BYTES = 64 * 2**20
 
@@ -27,8 +27,8 @@ class Grouping:
         for item in items:
             yield item
             if type(item) is Record and item.unit == "call":
-                yield from self._add("trace", item.trace_id, item)
-                yield from self._add("session", item.session or item.trace_id, item)
+                for unit in self._waiting:
+                    yield from self._add(unit, id_of(unit, item), item)
 
     def with_session(self, trace: Record) -> Iterator[Record]:
         """For the record of a trace that came as spans."""

@@ -14,6 +14,11 @@ _FROM_THE_FIRST = ("ts", "case", "session", "agent", "name", "refused")
 _FROM_THE_LAST = ("model", "reference", "state", "response_a", "response_b")
 
 
+def id_of(unit: Unit, call: Record) -> str | None:
+    """Of the trace or the session that a call is part of. A trace alone is a session too."""
+    return call.trace_id if unit == "trace" else call.session or call.trace_id
+
+
 def join(unit: Unit, unit_id: str, records: Iterable[Record]) -> Record:
     """One trace from calls, or one session from calls and traces. They may come in any order."""
     parts = _in_order(records)

@@ -81,17 +81,17 @@ def command(
         raise typer.BadParameter("name the files to score, or pass --stored; not both.")
     source = ", ".join(map(name_of, files)) if files else "the store"
     recorded = RunOptions(run, source, trial, RawRows())
+    paths = parse_map(mapping)
+    unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
+    plan = None if unconfigured else load_for_judging(config, store).plan
     items = (
-        read_records(files, parse_map(mapping), warn_of_unused, recorded.raw)
+        read_records(files, paths, warn_of_unused, recorded.raw, units=plan.units if plan else ())
         if files
         else captured_traffic(config, store)
     )
-    if preview:
-        unconfigured = config == DEFAULT_CONFIG and not config.exists()
-        previewed = None if unconfigured else load_for_judging(config, store).plan
-        print_preview(items, preview, previewed, as_json=as_json)
+    if preview or not plan:
+        print_preview(items, preview or 0, plan, as_json=as_json)
         return
-    plan = load_for_judging(config, store).plan
     options = run_options(concurrency, max_usd, retry_failed)
     if dry_run:
         cost = estimate(plan, options, items, batch=batch)

@@ -180,6 +180,9 @@ def _row(name: str, result: Verdicts) -> list[str]:
 
 
 def _notes(result: Verdicts) -> Iterator[str]:
+    if result.unit != "call":
+        count = result.eligible + sum(result.skipped.values())
+        yield f"The records make {count:,} {result.unit}{'s' * (count != 1)}."
     for cause, count in result.causes.items():
         cure = _budget_advice(result) if cause == "budget" else _CURES.get(cause)
         parts = (result.examples.get(cause), cure)

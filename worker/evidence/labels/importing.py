@@ -17,11 +17,12 @@ from venire.evidence.labels.binding import are_many
 from venire.evidence.labels.gold import gold_set, is_demo
 from venire.evidence.labels.model_scores import why_not_gold
 from venire.export import unescaped
-from venire.judges import Record
+from venire.judges import Record, Unit
 from venire.judges.checks.text import label_level, label_passes
 from venire.plan import Plan
 from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
+from venire.sources.units import alone, id_of
 from venire.sources.values import ABSENT, as_name, as_tags, folded, listing, lookup
 from venire.store import Store
 from venire.store.db.text import as_key
@@ -68,7 +69,9 @@ def levels_cell(levels: Sequence[int]) -> str:
     return f"({'|'.join(map(str, levels))})"
 
 
-def read_label_rows(path: str | Path, mapping: Mapping[str, str]) -> list[LabelRow | Unreadable]:
+def read_label_rows(
+    path: str | Path, mapping: Mapping[str, str], unit: Unit = "call"
+) -> list[LabelRow | Unreadable]:
     """`mapping` locates the label's columns, and the record's if the file is a labelled log."""
     paths = {name: mapping.get(name, name) for name in OWN_COLUMNS}
     of_record = {name: at for name, at in mapping.items() if name not in OWN_COLUMNS}
@@ -86,7 +89,7 @@ def read_label_rows(path: str | Path, mapping: Mapping[str, str]) -> list[LabelR
             "Name the one that holds people's labels with --map label=COLUMN."
         )
     if of_record or any(field_of(key) in ("response", "response_a", "messages") for key in keys):
-        _read_contents(path, of_record, rows)
+        _read_contents(path, of_record, rows, unit)
     return rows
 
 
@@ -112,8 +115,16 @@ def _parse(
     return LabelRow(place, req_id, unescaped(label).lower(), *names, feedback, levels)
 
 
+def _key(record: Record, unit: Unit) -> tuple[str, str]:
+    """The id and the hash of what a label on this row is for. A part gives only its whole's id."""
+    if unit != "call" and (whole := id_of(unit, record)):
+        return whole, ""
+    record = record if unit == "call" else alone(unit, record)
+    return record.id, record.content_hash()
+
+
 def _read_contents(
-    path: str | Path, mapping: Mapping[str, str], rows: list[LabelRow | Unreadable]
+    path: str | Path, mapping: Mapping[str, str], rows: list[LabelRow | Unreadable], unit: Unit
 ) -> None:
     """In a labelled log, identify each row by its text, as `score` did."""
     unsure = [row for row in rows if isinstance(row, LabelRow) and not row.content_hash]
@@ -125,12 +136,12 @@ def _read_contents(
         if mapping.keys() - {"id"}:
             raise
         return
-    found = [(it.id, it.content_hash()) if isinstance(it, Record) else None for it in items]
+    found = [_key(it, unit) if isinstance(it, Record) else None for it in items]
     if len(found) != len(rows):
         return
     for row, key in zip(rows, found, strict=True):
         if key and isinstance(row, LabelRow) and not row.content_hash:
-            row.req_id, row.own_content = row.req_id or key[0], key[1]
+            row.req_id, row.own_content = (unit == "call" and row.req_id) or key[0], key[1]
     # Where the file uses one id for several texts, each label is for its own row's text.
     texts = Counter(req_id for req_id, _ in {(row.req_id, row.own_content) for row in unsure})
     for row in unsure:

@@ -59,7 +59,7 @@ def choose_pairing(a: Iterable[RowKeys], b: Iterable[RowKeys]) -> PairedOn | Non
 def aligned(record: Record, on: PairedOn | None) -> Record:
     """The record with `case` set so that pairing and sampling use the same key."""
     if on == "id":
-        return replace(record, case=None)
+        return replace(record, case=record.id if record.trace_id else None)
     if on == "prompt":
         return replace(record, case=keys_of(record).prompt or record.case)
     return record

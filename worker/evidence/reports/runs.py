@@ -30,7 +30,9 @@ class RunRows(msgspec.Struct, frozen=True, kw_only=True):
         sample = run.samples[evaluator]
         # A run that was ended while it was reading never learnt how long its input is.
         unread = not sample.complete and (sample.streamed or not (sample.left and sample.covers))
-        skipped = dict(run.counts.skipped)
+        read, skipped = run.counts.read, dict(run.counts.skipped)
+        if sample.details.get("unit", "call") != "call":  # its rows are traces or sessions
+            read, skipped = sample.eligible + sum(sample.skipped.values()), {}
         for cause, count in sample.skipped.items():
             skipped[cause] = skipped.get(cause, 0) + count
         return cls(
@@ -39,7 +41,7 @@ class RunRows(msgspec.Struct, frozen=True, kw_only=True):
             state="finished" if sample.finished and run.ended_at is not None else "unfinished",
             cut_off=bool(run.counts.cut_off) or unread,
             unreadable=run.counts.unreadable,
-            read=run.counts.read,
+            read=read,
             skipped=skipped,
             not_sampled=sample.eligible - sample.sampled,
             not_reached=sample.left,

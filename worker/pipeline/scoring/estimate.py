@@ -199,7 +199,7 @@ class Estimator:
     def of_selected(self, selector: Selector) -> CostEstimate:
         """For rows that are in the spool already."""
         return CostEstimate(
-            read=selector.records + selector.skipped.total(),
+            read=selector.read["call"] + selector.skipped.total(),
             unreadable=selector.unreadable,
             unreadable_lines=selector.unreadable_shown,
             skipped=dict(selector.skipped),

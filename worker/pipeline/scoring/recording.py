@@ -157,7 +157,7 @@ class RunRecorder:
                 streamed=streaming,
                 settled=streaming,
                 pooled=bool(it.sample_rate) and not (run.trial or run.removed),
-                details={"order": order},
+                details={"order": order, "unit": it.unit},
             )
             save_sample(db, sample)
             save_progress(db, run.number, name, self._tally(counts, 0))
@@ -182,12 +182,12 @@ class RunRecorder:
     def _read_counts(self, interrupted: bool = False) -> ReadCounts:
         it = self._selector
         lines = [(line.place, line.why) for line in it.unreadable_shown]
-        read = it.records + it.skipped.total()
+        read = it.read["call"] + it.skipped.total()
         return ReadCounts(read, it.unreadable, it.cut_off, dict(it.skipped), lines, interrupted)
 
     def _tally(self, counts: EvaluatorCounts, covers: float) -> dict[str, object]:
         return {
-            "eligible": self._selector.records - counts.skipped.total(),
+            "eligible": self._selector.read[counts.evaluator.unit] - counts.skipped.total(),
             "sampled": counts.sampled,
             "done": self.progress[counts.evaluator.id].done,
             "covers": float(covers),

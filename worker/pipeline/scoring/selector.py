@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from venire.judges import Record, Verdict
+from venire.judges import Record, Unit, Verdict
 from venire.pipeline.outcomes import OutcomeMaker, verdict_of
 from venire.pipeline.redacting import RedactionStep
 from venire.pipeline.scoring.spool import Decided, Earlier, Place
@@ -17,6 +17,7 @@ from venire.pipeline.selection import (
     contradicts,
     draw,
     earlier_verdicts,
+    sees_more_than_hashed,
     why_left_out,
 )
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
@@ -89,12 +90,16 @@ class Selector:
         read_only: bool = False,
     ) -> None:
         self.position = 0
-        self.records = 0
+        self.read: dict[Unit, int] = {"call": 0, "trace": 0, "session": 0}  # records
         self.unreadable = 0
         self.cut_off = 0
         self.unreadable_shown: list[Unreadable] = []
         self.skipped: Counter[str] = Counter()
         self.counts = [EvaluatorCounts(evaluator) for evaluator in evaluators]
+        self._by_unit = {
+            unit: [counts for counts in self.counts if counts.evaluator.unit == unit]
+            for unit in self.read
+        }
         self.ids = InputIds()
         self.now = 0.0  # dates the rows that have no time
         self._sampled_bytes = 0
@@ -127,12 +132,12 @@ class Selector:
 
     def _sample(self, record: Record, stored: StoredRequest | None = None) -> bool:
         """True once a chunk is full."""
-        self.records += 1
+        self.read[record.unit] += 1
         drawn, takers = draw(record), []
         # Before the draw, or a call that was logged under two ids would have two chances.
         is_named = (record.response_id or record.span_id) and not stored
-        is_repeat = is_named and self._is_same_call(record)
-        for counts in self.counts:
+        is_repeat = is_named and record.unit == "call" and self._is_same_call(record)
+        for counts in self._by_unit[record.unit]:
             reason = why_left_out(counts.evaluator, record, drawn)
             if is_repeat and reason in (None, NOT_SAMPLED):
                 reason = REPEATED
@@ -200,11 +205,15 @@ class Selector:
                 counts.anonymous += 1
                 counts.anonymous_before_runs += bool(earlier and not earlier.prompt_hash)
             has_text = not stored or stored.has_bodies
-            if earlier and not (
-                has_checks
-                and has_text
-                and contradicts(judge.step(work.record, {}), earlier.outcome)
-            ):
+            is_outdated = has_text and (
+                sees_more_than_hashed(judge, work.record)
+                or (
+                    earlier
+                    and has_checks
+                    and contradicts(judge.step(work.record, {}), earlier.outcome)
+                )
+            )
+            if earlier and not is_outdated:
                 chunk.decided.append((work.ticket, self._reuse(maker, work, earlier, has_text)))
                 counts.judged_earlier += 1
             elif has_text:

@@ -15,6 +15,7 @@ from venire.evidence.stats.rates import (
     design_effect,
     weighted_rate,
 )
+from venire.judges import Unit
 from venire.judges.scales import split_choice
 from venire.outcome import Basis
 from venire.sources import Unreadable
@@ -29,6 +30,7 @@ class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
     """One evaluator's figures for this input, whether its rows were judged now or earlier."""
 
     eval_ver: str
+    unit: Unit = "call"  # what the counts below are of
     eligible: int
     skipped: dict[str, int]
     sampled: int

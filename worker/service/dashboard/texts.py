@@ -34,7 +34,7 @@ class LogIndex:
         self.read = 0
         records = (item for item in items if isinstance(item, Record))
         while chunk := list(islice(records, _CHUNK)):
-            self.read += len(chunk)
+            self.read += sum(record.unit == "call" for record in chunk)
             self._add_judged(db, chunk)
 
     @property

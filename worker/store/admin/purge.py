@@ -32,7 +32,7 @@ class Purged(NamedTuple):
 def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     """Call `store.scrub()` next, or SQLite's files may still hold traces."""
     with store.reading() as db:
-        keys = _with_other_ids(db, [as_key(req_id) for req_id in req_ids])
+        keys = _with_units(db, _with_other_ids(db, [as_key(req_id) for req_id in req_ids]))
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
     seen.update((as_key(req_id), "") for req_id in _drop_unjoined(store, set(req_ids), rows))
@@ -48,6 +48,7 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     # This reads every vote, so it must not keep the writers waiting.
     with store.reading() as db:
         seen.update(*(_contents(db, table, keys) for table in RESULT_TABLES))
+        seen.update(db.find("SELECT trace_id, content_hash FROM outcomes WHERE trace_id", keys))
         contents = list({content for _, content in seen})
         votes = db.find("SELECT vote_key FROM votes WHERE content_hash", contents)
     with store.writing() as db:
@@ -66,6 +67,15 @@ def _with_other_ids(db: Database, keys: list[str]) -> list[str]:
     requests = {it for (it,) in db.find("SELECT request FROM outcomes WHERE req_id", keys) if it}
     others = db.find("SELECT req_id FROM outcomes WHERE request", list(requests))
     return list({*keys, *(key for (key,) in others)})
+
+
+def _with_units(db: Database, keys: list[str]) -> list[str]:
+    """A trace holds its calls' text, and so does a session, which only captured text names."""
+    calls = [key for (key,) in db.find("SELECT req_id FROM outcomes WHERE trace_id", keys)]
+    traces = [key for (key,) in db.find("SELECT trace_id FROM outcomes WHERE req_id", keys) if key]
+    bodies = db.find("SELECT record FROM bodies WHERE req_id", [*keys, *calls])
+    sessions = [as_key(name) for (body,) in bodies if (name := _decode(body).session)]
+    return list({*keys, *calls, *traces, *sessions})
 
 
 def _drop_unjoined(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:

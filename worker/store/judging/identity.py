@@ -82,7 +82,8 @@ def identify(record: Record, content_hash: str) -> Identity:
     else:
         ts = record.ts and record.ts.timestamp()
         model = record.model and without_route(record.model)
-        request = hash_number(record.id, ts, prompt_hash, model, sorted(record.tags))
+        labels = (model, sorted(record.tags)) if record.unit != "session" else ()
+        request = hash_number(record.id, ts, prompt_hash, *labels)
     response_id = record.response_id and as_key(record.response_id)
     answer = answer_hash(record) if response_id or record.span_id else None
     return Identity(prompt_hash, request, anonymous, answer, response_id)
@@ -91,6 +92,8 @@ def identify(record: Record, content_hash: str) -> Identity:
 def hash_prompt(record: Record) -> int:
     if record.original and record.original.prompt_hash:
         return record.original.prompt_hash
+    if record.unit == "session":  # it stays one request as it grows
+        return hash_number(next((step.text for step in record.steps if step.kind == "user"), ""))
     return hash_number([(turn.role, turn.text) for turn in record.turns])
 
 
