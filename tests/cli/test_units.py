@@ -83,12 +83,12 @@ def test_each_units_rows_add_up_in_the_report(project, command):
     project.configure(settings(*(of(it, it, 0.5, where={"tool": "lookup"}) for it in UNITS)))
     command("score", project.log([*day(), {"prompt": "Hi", "response": "Hello"}]))
     read = {}
-    for report in command("report")["evaluators"]:
+    for name, report in command("report").items():
         (rows,) = report["runs"]
         fates = (rows["not_sampled"], rows["not_reached"], rows["outcomes"])
         assert rows["read"] == sum(rows["skipped"].values()) + sum(fates)
         assert rows["skipped"]["where.tool"] == 1
-        read[report["evaluator"]] = rows["read"]
+        read[name] = rows["read"]
     assert read == {"call": 21, "trace": 11, "session": 6}
 
 
@@ -164,8 +164,8 @@ def test_a_session_that_has_grown_counts_once(project, command):
     command("score", project.log(day(stuck=0)[-8:-4], "monday.jsonl"))
     grown = day(stuck=0)[-8:-4] + run("t9", stuck=True, start=180, sessionId="s4")
     command("score", project.log(grown[::-1], "tuesday.jsonl"))
-    (report,) = command("report")["evaluators"]
-    assert (report["overall"]["scored"], report["overall"]["rate"]) == (1, 0)
+    report = command("report")[JUDGE]
+    assert (report["scored"], report["pass_rate"]) == (1, 0)
 
 
 @pytest.mark.parametrize(("unit", "count"), [("trace", 10), ("session", 5)])
@@ -178,21 +178,21 @@ def test_units_are_labelled_validated_and_compared(unit, count, project, command
     assert len(sheet) == count
     labels = [{**row, "label": "fail" if "timed out" in str(row) else "pass"} for row in sheet]
     assert command("label", project.log(labels, "labels.jsonl"))["added"] == count
-    validation = command("validate")
-    print(validation)
+    validation = command("validate")[JUDGE]
+    assert (validation["n"], validation["confusion"]["counts"][1]) == (count, [0, 0.8 * count])
     comparison = command("compare", log, project.log(day(stuck=4), "better.jsonl"))
-    print(comparison)
-    assert 0
+    result = comparison["evaluators"][JUDGE]
+    assert (result["pairs"], result["difference"]) == (count, 0.4)
 
 
 def test_purging_a_call_erases_the_trace_and_the_session_that_hold_its_text(project, command):
     config = settings(*(of(unit, unit) for unit in UNITS))
     project.configure(config | {"dashboard": {"capture": {"request": True, "response": True}}})
     command("score", project.log(run("a", sessionId="s") + run("b", sessionId="z")))
-    assert project.run("purge", "a-answer").returncode == 0
+    assert project.run("purge", "--id", "a-answer").returncode == 0
     assert {it.req_id for it in project.outcomes()} == {"b-answer", "b", "z"}
     assert b"order a" not in project.store.read_bytes()
-    assert project.run("purge", "b").returncode == 0
+    assert project.run("purge", "--id", "b").returncode == 0
     assert project.outcomes() == []
 
 
@@ -218,11 +218,10 @@ def pass_k(project, command, rows, **paths):
     """Replays each row's reward as its verdict."""
     replay = {"id": "code-label", "sample_rate": 1, "unit": "session"}
     project.configure(settings(replay))
-    paths |= {"case": "task_id", "reference": "reward"}
+    paths |= {"case": "task_id", "response": "reward"}
     command("score", project.log(rows), *(f"--map={field}={it}" for field, it in paths.items()))
-    (report,) = command("report", "--k", 4)["evaluators"]
-    print(report)
-    return report
+    tries = [command("report", "--k", k)["code-label"]["tries"] for k in (1, 2, 3, 4)]
+    return [it["pass_all_k"]["value"] for it in tries]
 
 
 def bills(project, command, sessions):
@@ -237,7 +236,7 @@ def bills(project, command, sessions):
 def test_tries_of_a_task_give_pass_k(project, command):
     rows = [
         {"task_id": task, "messages": chat("Ann", 1 + n), "reward": int(n < passes)}
-        for task, passes in enumerate((4, 2, 0))
+        for task, passes in enumerate((4, 2, 0) * 2)
         for n in range(4)
     ]
     assert pass_k(project, command, rows) == pytest.approx([1 / 2, 7 / 18, 1 / 3, 1 / 3])
@@ -264,6 +263,5 @@ def test_tau_benchs_sessions_give_its_pass_k(project, command, airline):
 
 def test_tau_benchs_sessions_cost_under_a_quarter_of_their_answers(project, command, airline):
     count, share = bills(project, command, [row["traj"] for row in airline])
-    print(share)
     assert count == 100
     assert share <= 0.25
