@@ -221,7 +221,7 @@ def pass_k(project, command, rows, **paths):
     paths |= {"case": "task_id", "response": "reward"}
     command("score", project.log(rows), *(f"--map={field}={it}" for field, it in paths.items()))
     tries = [command("report", "--k", k)["code-label"]["tries"] for k in (1, 2, 3, 4)]
-    return [it["pass_all_k"]["value"] for it in tries]
+    return [it["pass_all_k"]["rate"] for it in tries]
 
 
 def bills(project, command, sessions):

@@ -220,6 +220,12 @@ def test_rows_with_a_trace_id_make_one_trace():
     assert (trace.id, told(trace)[-1]) == ("t", "output :Ann hears 0")
 
 
+@pytest.mark.parametrize("blank", ["", None, "None", "0" * 32])
+def test_rows_with_a_blank_for_an_id_are_not_joined(blank):
+    row = {"prompt": "a", "response": "b", "session_id": blank, "trace_id": blank}
+    assert len({it.id for it in read([row, row], "session")}) == 2
+
+
 def test_a_session_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(grouping, "MAX_UNIT_BYTES", 10_000)
     (session,) = read(call_by_call("s", chat("Ann", 5)), "session")

@@ -27,7 +27,7 @@ from venire.sources.literals import structure_in
 from venire.sources.metadata import as_metadata, session_in
 from venire.sources.parsing import as_text, unquoted
 from venire.sources.turns import take_answer, take_last_answer, turns_after_the_answer, turns_of
-from venire.sources.values import as_id, as_name, as_tags, first
+from venire.sources.values import as_group_id, as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
 _GROUPING = frozenset(("session", "trace_id", "agent", "metadata"))
@@ -92,8 +92,8 @@ def _with_grouping(record: Record, fields: Fields) -> Record:
     metadata = as_metadata(fields["metadata"]) if "metadata" in fields else {}
     return replace(
         record,
-        session=as_id(fields.get("session")) or session_in(metadata),
-        trace_id=as_id(fields.get("trace_id")),
+        session=as_group_id(fields.get("session")) or session_in(metadata),
+        trace_id=as_group_id(fields.get("trace_id")),
         agent=as_name(fields.get("agent")),
         metadata=metadata,
     )

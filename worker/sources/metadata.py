@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from venire.sources.literals import structure_in
-from venire.sources.values import MAX_NAME, as_id, first, mapping_of
+from venire.sources.values import MAX_NAME, as_group_id, first, mapping_of
 
 MAX_KEYS = 100
 
@@ -53,7 +53,7 @@ def as_metadata(value: Any) -> dict[str, Any]:
 
 
 def session_in(metadata: dict[str, Any]) -> str | None:
-    return as_id(first(metadata, *SESSION_KEYS)) if metadata else None
+    return as_group_id(first(metadata, *SESSION_KEYS)) if metadata else None
 
 
 def _flatten(values: dict[str, Any], prefix: str, flat: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ _encode = msgspec.json.Encoder().encode
 _WORD_BREAK = re.compile(r"[\s_-]+")
 _REPEAT_MARK = re.compile(r"#\d+$")
 _WHOLE = re.compile(r"\d+\.0")
+_NO_GROUP = re.compile(r"none|null|nan|n/a|undefined|unknown|-|[0-]{16,}", re.IGNORECASE)
 _TAG_BREAK = re.compile(r"[,;|\n]")
 
 
@@ -40,6 +41,12 @@ def as_id(value: Any) -> str | None:
     """12, "12" and the "12.0" that pandas writes are one id."""
     name = as_name(value)
     return name[:-2] if name and "." in name and _WHOLE.fullmatch(name) else name
+
+
+def as_group_id(value: Any) -> str | None:
+    """Of a trace or a session. What loggers write for none must not join unrelated rows."""
+    name = as_id(value)
+    return None if name is None or _NO_GROUP.fullmatch(name) else name
 
 
 def as_tags(value: Any) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from venire.pipeline.selection import (
     why_left_out,
 )
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
-from venire.plan import Evaluator
+from venire.plan import Evaluator, Where
 from venire.sources import CutOff, Item, Skipped, Unreadable
 from venire.sources.raw_rows import RawRows
 from venire.sources.scratch import Occurrences
@@ -100,6 +100,14 @@ class Selector:
             unit: [counts for counts in self.counts if counts.evaluator.unit == unit]
             for unit in self.read
         }
+        # From this draw on, a plain record is neither taken nor skipped by any evaluator.
+        self._uncounted_from = max(
+            (
+                it.sample_rate if it.where == Where(tool_steps=it.where.tool_steps) else 1
+                for it in evaluators
+            ),
+            default=0,
+        )
         self.ids = InputIds()
         self.now = 0.0  # dates the rows that have no time
         self._sampled_bytes = 0
@@ -134,6 +142,10 @@ class Selector:
         """True once a chunk is full."""
         self.read[record.unit] += 1
         drawn, takers = draw(record), []
+        if drawn >= self._uncounted_from and not (
+            record.tool_step or record.response_id or record.span_id
+        ):
+            return False  # most rows, at a low rate
         # Before the draw, or a call that was logged under two ids would have two chances.
         is_named = (record.response_id or record.span_id) and not stored
         is_repeat = is_named and record.unit == "call" and self._is_same_call(record)

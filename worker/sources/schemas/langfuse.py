@@ -7,7 +7,7 @@ from venire.sources.decoding import Copies, stored_as_json
 from venire.sources.fragments import Fields, Fragment, Schema, Span
 from venire.sources.parsing import as_text
 from venire.sources.tracing.kinds import KINDS
-from venire.sources.values import as_id, as_name, first, mapping_of, objects_in
+from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
 
 _TYPES = (
     *("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
@@ -63,7 +63,7 @@ def _span(observation: dict[str, Any], trace: dict[str, Any]) -> Span:
         name=as_name(observation.get("name")),
         is_call=observation["type"] == "GENERATION",
         kind=KINDS.get(observation["type"].lower()),
-        session=as_id(first(observation, *_SESSION) or first(trace, *_SESSION)),
+        session=as_group_id(first(observation, *_SESSION) or first(trace, *_SESSION)),
         failed=observation.get("level") == "ERROR",
         error=as_text(first(observation, "statusMessage", "status_message")) or None,
         is_open=observation["type"] != "EVENT" and observation.get("endTime", "") is None,

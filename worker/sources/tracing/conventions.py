@@ -14,7 +14,7 @@ from venire.sources.metadata import Attributes
 from venire.sources.parsing import as_text, embedded
 from venire.sources.tracing.indexed import indexed_content, indexed_tools, whole_value, with_content
 from venire.sources.tracing.kinds import describe
-from venire.sources.values import as_id, as_name, first, mapping_of, objects_in
+from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
 
 SESSION_ATTRIBUTES = (
     *(
@@ -88,7 +88,7 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         "tags": first(attributes, "tag.tags", "langfuse.trace.tags"),
         "metadata": Attributes(attributes),
     }
-    span.session = as_id(first(attributes, *SESSION_ATTRIBUTES))
+    span.session = as_group_id(first(attributes, *SESSION_ATTRIBUTES))
     if span.failed:
         span.error = _error(span, events)
     if span.is_call:

@@ -20,7 +20,7 @@ from venire.sources.literals import structure_in
 from venire.sources.metadata import as_metadata, session_in
 from venire.sources.turns import turns_of
 from venire.sources.units import hash_of
-from venire.sources.values import as_id, as_name, as_tags
+from venire.sources.values import as_group_id, as_id, as_name, as_tags
 
 _OPERATION = re.compile(r"^(?:invoke_agent|execute_tool) ")
 
@@ -69,7 +69,7 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     fields = span.fields
     bare = replace(span, fields={}, source={})
     bare.request_id = as_name(fields.get("id")) or span.request_id
-    bare.session = as_id(fields.get("session")) or span.session
+    bare.session = as_group_id(fields.get("session")) or span.session
     piece = Piece(bare)
     is_outer = span.kind == "agent" or span.is_entry or not span.parent_id
     if span.is_call:
