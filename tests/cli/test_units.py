@@ -143,9 +143,8 @@ def test_a_verdict_given_without_the_users_reply_is_not_reused(provider, score):
     provider.script(1, containing="No, it is not.")
     messages = [user("Cancel it."), said("Done.")]
     verdicts = []
-    for turns in (messages, [*messages, user("No, it is not.")]) + (
-        [*messages, user("No, it is not.")],
-    ):
+    longer = [*messages, user("No, it is not.")]
+    for turns in (messages, longer, longer):
         (outcome,), results = score([{"id": "a", "messages": turns}], rubric("user-satisfaction"))
         verdicts.append((outcome.passed, results["user-satisfaction"].spent_usd > 0))
     assert verdicts == [(True, True), (False, True), (False, False)]
