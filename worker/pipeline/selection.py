@@ -63,14 +63,6 @@ def code_checks(judge: Judge) -> list[Check]:
 _said = attrgetter("status", "passed", "value", "stage")
 
 
-def sees_more_than_hashed(judge: Judge, record: Record) -> bool:
-    """If so, a stored verdict may be of other text. Votes are still reused where it was not."""
-    if record.unit != "call" or (record.retrieved is None and not record.later):
-        return False
-    judges = [stage.judge for stage in judge.stages] if isinstance(judge, Cascade) else [judge]
-    return any(isinstance(it, ModelJudge) and it.shows_more_than_hashed(record) for it in judges)
-
-
 def contradicts(first_step: Step, stored: Outcome) -> bool:
     """Whether code checks, run afresh, say something other than the stored verdict.
 

@@ -17,7 +17,6 @@ from venire.pipeline.selection import (
     contradicts,
     draw,
     earlier_verdicts,
-    sees_more_than_hashed,
     why_left_out,
 )
 from venire.pipeline.work import CHUNK_BYTES, Work, size_of
@@ -217,15 +216,11 @@ class Selector:
                 counts.anonymous += 1
                 counts.anonymous_before_runs += bool(earlier and not earlier.prompt_hash)
             has_text = not stored or stored.has_bodies
-            is_outdated = has_text and (
-                sees_more_than_hashed(judge, work.record)
-                or (
-                    earlier
-                    and has_checks
-                    and contradicts(judge.step(work.record, {}), earlier.outcome)
-                )
-            )
-            if earlier and not is_outdated:
+            if earlier and not (
+                has_checks
+                and has_text
+                and contradicts(judge.step(work.record, {}), earlier.outcome)
+            ):
                 chunk.decided.append((work.ticket, self._reuse(maker, work, earlier, has_text)))
                 counts.judged_earlier += 1
             elif has_text:
