@@ -68,6 +68,7 @@ class Check:
         threshold: float = 0.5,
     ) -> None:
         self.verbatim = verbatim
+        self.needs_context = "context" in needs
         self.identity = identity
         self.sees_metadata = sees_metadata  # its verdict may turn on more than the text
         self.reads_tool_calls = reads_tool_calls
@@ -77,9 +78,11 @@ class Check:
         self.key = eval_ver(self)  # names its result in a redacted record
 
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict:
-        it = (
-            record.original.checks.get(self.key, _TOO_LATE) if record.original else self.run(record)
-        )
+        # That a run is unfinished shows only once its trace is read, after redaction.
+        if record.original and (self.reads_tool_calls or not record.unfinished):
+            it = record.original.checks.get(self.key, _TOO_LATE)
+        else:
+            it = self.run(record)
         value = float(it.passed) if it.value is None and it.passed is not None else it.value
         return Verdict(it.status, it.cause, it.passed, value, reason=it.reason)
 

@@ -50,6 +50,14 @@ class RedactionStep:
             checks = [check for check in checks if not check.reads_tool_calls]
         return _with_hashes(self.redactor.record(part, checks, force=self.has_begun(part)), part)
 
+    def after_joining(self, record: Record, evaluators: Iterable[Evaluator]) -> Record:
+        """For a record whose parts waited, redacted. A check that a placeholder could sway refuses."""
+        if self.redactor is None or record.original or not _has_placeholder(record):
+            return self(record, evaluators)
+        checks = [check for it in evaluators for check in code_checks(it.judge)]
+        checks = [check for check in checks if not _has_placeholder(check.verbatim(record))]
+        return self.redactor.record(record, checks, force=True)
+
     def has_begun(self, record: Record) -> bool:
         """Whether its question was redacted, while that waited in the store for the answer."""
         return self.redactor is not None and _has_placeholder(record.turns)

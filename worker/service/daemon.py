@@ -18,6 +18,7 @@ from venire.core import Clock, SetupError, VenireError
 from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
+from venire.service.ingest.closing import UnitCloser
 from venire.service.ingest.follow import Follower
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
@@ -51,6 +52,7 @@ class Daemon:
         self.heartbeat = Heartbeat(service)
         intake = Intake(service, mapping)
         self._span_joiner = SpanJoiner(intake, service.store, service.losses)
+        self._closer = UnitCloser(service, intake)
         self._supervisor = Supervisor(service, service.config)
         self._followers = [Follower(service, intake, path) for path in follow]
         self._server = HttpServer(service, intake, self._span_joiner)
@@ -79,7 +81,7 @@ class Daemon:
             self._start_supervisor()
             self._workers.start_soon(self._server.serve, [listener])
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(run_tasks, self.service, self._span_joiner)
+                tasks.start_soon(run_tasks, self.service, self._span_joiner, self._closer)
                 for follower in self._followers:
                     tasks.start_soon(follower.run)
                 self.ready.set()

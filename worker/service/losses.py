@@ -16,6 +16,8 @@ LOG_EVERY = 60.0
 _USUAL = ("not_a_model_call", "same_call", "judge_call", "not_a_chat", "purged", "idle")
 _CURES = {
     "no_content": "Unless its text follows in log events, turn on content capture in the tracer.",
+    "late": "These spans came after their trace had been judged and erased. Raise `idle`.",
+    "expired": "These traces or sessions could not be queued within a day.",
     "no_answer": "The log event of the answer never came.",
 }
 

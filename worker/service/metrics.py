@@ -3,6 +3,7 @@
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -26,6 +27,9 @@ class Metrics:
         )
         self._outcomes = self._counter("outcomes", "Outcomes.", "evaluator", "status", "cause")
         self._verdicts = self._counter("verdicts", "Scored outcomes.", "evaluator", "verdict")
+        self.open_units = Gauge(
+            "venire_open_units", "Traces and sessions that the store holds.", registry=self.registry
+        )
         self.latency = Histogram(
             "venire_latency_seconds",
             "From a request's acceptance to its stored outcome.",

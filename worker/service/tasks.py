@@ -18,6 +18,7 @@ from venire.outcome import Outcome
 from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
+from venire.service.ingest.closing import UnitCloser
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.sinks.alerts import (
     Webhook,
@@ -60,9 +61,11 @@ class PeriodicTask:
     once_per_fleet: bool = False
 
 
-async def run_tasks(service: ServiceContext, span_joiner: SpanJoiner) -> None:
+async def run_tasks(service: ServiceContext, span_joiner: SpanJoiner, closer: UnitCloser) -> None:
     tasks = (
         PeriodicTask("flush_events", lambda _: _flush_events(span_joiner), 0.5),
+        PeriodicTask("close_units", lambda _: _close_units(closer), 0.5),
+        PeriodicTask("tidy_units", lambda _: closer.tidy(), 5),
         PeriodicTask("link_events", _link_events, lambda e: 2 if e.outcomes.otel_ingest else None),
         PeriodicTask("otel_export", export_outcomes, lambda e: 1 if e.otel_export else None),
         PeriodicTask("alerts", send_alerts, lambda e: 1 if e.alerts else None),
@@ -135,6 +138,11 @@ async def _run(service: ServiceContext, task: PeriodicTask) -> None:
 async def _flush_events(span_joiner: SpanJoiner) -> None:
     with suppress(HttpProblem):  # the backlog is full, so the events stay in the store
         await span_joiner.flush()
+
+
+async def _close_units(closer: UnitCloser) -> None:
+    with suppress(HttpProblem):  # the backlog is full, so the units stay open
+        await closer.close_due()
 
 
 async def _link_events(service: ServiceContext) -> None:

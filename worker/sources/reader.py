@@ -28,6 +28,13 @@ _encode = msgspec.json.Encoder().encode
 _decode_piece = msgspec.json.Decoder(Piece).decode
 
 
+class Pieces(msgspec.Struct):
+    """Collects the spans that are read, for traces that go on in a later input."""
+
+    for_units: bool
+    found: list[Piece] = []
+
+
 class Reader:
     """Keep one for as long as traffic flows, on one thread at a time. Its memory is bounded.
 
@@ -52,11 +59,15 @@ class Reader:
         return self.read_parsed(map(_as_json, documents))
 
     def read_parsed(
-        self, documents: Iterable[Parsed], origin: Origin | None = None
+        self,
+        documents: Iterable[Parsed],
+        origin: Origin | None = None,
+        pieces: Pieces | None = None,
     ) -> Iterator[Item]:
         """Like `read_many`, for what `parse_json` gave, which needs no cleaning."""
         dates = Dates(self._map.day_first)
         with ReadScope(self._recogniser, self._memory, self._units) as scope:
+            scope.pieces = pieces
             yield from scope.read(documents, dates, origin)
             yield from scope.finish(dates)
 
@@ -83,6 +94,7 @@ class ReadScope(ExitStack):
         has_units = units and any(unit != "call" for unit in units)
         self._grouping = self.enter_context(closing(Grouping(units or ()))) if has_units else None
         self._numbers = count()
+        self.pieces: Pieces | None = None
 
     @cached_property
     def _traces(self) -> Groups:
@@ -176,8 +188,11 @@ class ReadScope(ExitStack):
         elif isinstance(fragment, MessageEvent):
             fragment = self._memory.add_event(fragment)
         if isinstance(fragment, Span):
-            piece = piece_of(fragment, dates, for_units=self._grouping is not None)
+            for_units = self.pieces.for_units if self.pieces else self._grouping is not None
+            piece = piece_of(fragment, dates, for_units=for_units)
             self._memory.note(piece)
+            if self.pieces:
+                self.pieces.found.append(piece)
             self._traces.add(fragment.trace_id or f"#{next(self._numbers):012}", _encode(piece))
             return None
         return assemble(fragment, dates) if isinstance(fragment, dict) else fragment

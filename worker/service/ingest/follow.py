@@ -169,10 +169,13 @@ class Follower:
     async def _read(self, tail: Tail, *, last: bool = False) -> bool:
         if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
             return False
-        items = await self._intake.records.items(lambda: chunk[0], chunk[1], origin=tail.origin)
+        pieces = self._intake.pieces()
+        items = await self._intake.records.items(
+            lambda: chunk[0], chunk[1], origin=tail.origin, pieces=pieces
+        )
         while True:
             try:
-                await self._intake.admit("follow", items, tail.checkpoint())
+                await self._intake.admit("follow", items, tail.checkpoint(), pieces=pieces.found)
                 break
             except (HttpProblem, StoreUnavailable):
                 await anyio.sleep(5 * POLL_SECONDS)  # the file keeps the rest meanwhile

@@ -16,12 +16,33 @@ from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.work import Work
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
+from venire.service.ingest.holding import Holder
 from venire.service.ingest.parsing import Parser
-from venire.service.ingest.sampling import Pick, count_read, full_sample
+from venire.service.ingest.sampling import (
+    Offer,
+    Pick,
+    count_read,
+    count_unsampled,
+    full_sample,
+    offers_at_once,
+)
+from venire.service.ingest.unit_rules import UnitRules
+from venire.service.ingest.unsampled import Dropped
 from venire.service.queue_state import QueueState
 from venire.sources import Item
+from venire.sources.reader import Pieces
+from venire.sources.tracing.pieces import Piece
 from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
+from venire.store.daemon.open_units import (
+    Closing,
+    Part,
+    add_parts,
+    are_open,
+    drop_units,
+    finish,
+    key_of,
+)
 from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
 from venire.store.daemon.stream import StreamCounts
 from venire.store.judging.saving import find_in_stream, save_in_stream
@@ -38,7 +59,8 @@ _NO_ROOM = Verdict(
 @dataclass(slots=True, eq=False)
 class _Delivery:
     checkpoint: Checkpoint | None
-    counts: StreamCounts
+    counts: StreamCounts = field(default_factory=StreamCounts)
+    closing: Closing | None = None  # the open units that its records come from
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
 
@@ -49,6 +71,19 @@ class Intake:
         self.redact = service.redact
         self._service = service
         self._commits = GroupCommit[list[_Delivery]](list, self._commit)
+        self._parts = GroupCommit[list[Part]](list, self._commit_parts)
+        self.holder = Holder(service, maps_case="case" in mapping)
+        self._rules = service.config, _rules_of(service)
+
+    @property
+    def rules(self) -> UnitRules:
+        if self._rules[0] is not self._service.config:  # it was reloaded
+            self._rules = self._service.config, _rules_of(self._service)
+        return self._rules[1]
+
+    def pieces(self) -> Pieces:
+        """For a parser to fill, and then for `admit`."""
+        return Pieces(for_units=bool(self.rules.units))
 
     async def admit(
         self,
@@ -56,18 +91,62 @@ class Intake:
         items: Sequence[Item],
         checkpoint: Checkpoint | None = None,
         *,
+        pieces: Sequence[Piece] = (),
         has_room: bool = False,
     ) -> dict[int, list[str]]:
         """Stores all of the sample, or raises. Returns the evaluators that took each index."""
-        if items:
-            self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
-        queues = self._service.queues.values()
-        picks = full_sample(items, queues)
-        wanted = {queue for *_, queue in picks}
+        if items or pieces:
+            self._note_intake()
+        rules = self.rules
+        offers = offers_at_once(items, self._service.queues.values(), rules)
+        picks = [full_sample(offer.items, offer.queues) for offer in offers]
+        wanted = {pick.queue for some in picks for pick in some}
+        if parts := self.holder.parts(rules, items, pieces):
+            wanted |= {it for it in self._service.queues.values() if it.evaluator.unit != "call"}
         shed = set() if has_room else self._without_room(wanted, route, len(items))
-        delivery = _Delivery(checkpoint, count_read(items, queues))
-        taken_by, results = self._pace(picks, shed, delivery)
-        if taken_by or checkpoint or delivery.counts.bear_on_figures:
+        if parts:
+            if not has_room:
+                self.holder.check_room()
+            self._parts.pending += parts
+            await self._parts.commit()
+        taken_by = await self._take(offers, picks, shed, _Delivery(checkpoint))
+        self._service.losses.count_items(route, items)
+        return taken_by
+
+    async def admit_closed(self, offers: Sequence[Offer], closing: Closing) -> None:
+        """Queues the records of complete units, in the transaction that marks those closed."""
+        picks = [full_sample(offer.items, offer.queues) for offer in offers]
+        shed = self._without_room({pick.queue for some in picks for pick in some}, "units", 0)
+        await self._take(offers, picks, shed, _Delivery(None, closing=closing))
+
+    async def pass_unsampled(self, route: str, dropped: Dropped) -> None:
+        service = self._service
+        if dropped.calls:
+            self._note_intake()
+            service.metrics.requests.labels(route, "accepted").inc(len(dropped.calls))
+            if route == "traces":  # a call's log events would count it a second time
+                service.unsaved.update(count_unsampled(dropped.calls, service.queues.values()))
+        keys = [key_of("trace", trace_id) for trace_id in dropped.ended]
+        if keys and (keys := await service.store.read(are_open, keys)):
+            await service.store.write_concurrently(drop_units, keys)
+
+    def _note_intake(self) -> None:
+        self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
+
+    async def _take(
+        self,
+        offers: Sequence[Offer],
+        picks: Sequence[list[Pick]],
+        shed: set[QueueState],
+        delivery: _Delivery,
+    ) -> dict[int, list[str]]:
+        taken_by: dict[int, list[str]] = {}
+        results: Counter[tuple[str, str]] = Counter()
+        for offer, some in zip(offers, picks, strict=True):
+            counts = delivery.counts if offer.is_counted else StreamCounts()
+            counts.update(count_read(offer.items, offer.queues))
+            self._pace(some, shed, delivery, counts, taken_by, results)
+        if taken_by or delivery.checkpoint or delivery.closing or delivery.counts.bear_on_figures:
             await self._deliver(delivery)
         else:  # not worth a commit of their own
             self._service.unsaved.update(delivery.counts)
@@ -75,7 +154,6 @@ class Intake:
         metrics.count([outcome for _, outcome in delivery.refusals])
         for labels, count in results.items():
             metrics.sampled.labels(*labels).inc(count)
-        self._service.losses.count_items(route, items)
         return taken_by
 
     def redact_part(self, part: Record) -> Record:
@@ -106,17 +184,21 @@ class Intake:
         return full
 
     def _pace(
-        self, picks: list[Pick], shed: set[QueueState], delivery: _Delivery
-    ) -> tuple[dict[int, list[str]], Counter[tuple[str, str]]]:
+        self,
+        picks: list[Pick],
+        shed: set[QueueState],
+        delivery: _Delivery,
+        counts: StreamCounts,
+        taken_by: dict[int, list[str]],
+        results: Counter[tuple[str, str]],
+    ) -> None:
         now, queues = self._service.clock.time(), self._service.queues
-        taken_by: dict[int, list[str]] = {}
         queued: dict[int, tuple[Record, list[QueueEntry]]] = {}
-        results: Counter[tuple[str, str]] = Counter()
         for index, record, drawn, queue in picks:
             evaluator = queue.evaluator
             chance = queue.offer(record, drawn, now)
             is_taken, version = drawn < chance, (evaluator.id, evaluator.version)
-            delivery.counts.count_offer(version, record, evaluator.sample_rate, chance, is_taken)
+            counts.count_offer(version, record, evaluator.sample_rate, chance, is_taken)
             results[evaluator.id, "taken" if is_taken else "thinned"] += 1
             if not is_taken:
                 continue
@@ -129,7 +211,8 @@ class Intake:
                 entry = QueueEntry(evaluator.id, evaluator.version, chance)
                 queued.setdefault(index, (record, []))[1].append(entry)
         for record, entries in queued.values():
-            it = self.redact(record, (queues[entry.evaluator].evaluator for entry in entries))
+            takers = [queues[entry.evaluator].evaluator for entry in entries]
+            it = (self.redact.after_joining if delivery.closing else self.redact)(record, takers)
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
             arrival = Arrival(
                 it.id,
@@ -142,7 +225,6 @@ class Intake:
                 it.tags,
             )
             delivery.arrivals.append((it, arrival))
-        return taken_by, results
 
     async def _deliver(self, delivery: _Delivery) -> None:
         counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)
@@ -152,13 +234,21 @@ class Intake:
                 stack.enter_context(self._service.queues[name].arriving(count))
             await self._commits.commit()
 
+    async def _commit_parts(self, parts: list[Part]) -> None:
+        await self._service.store.write_concurrently(add_parts, parts)
+
     async def _commit(self, group: list[_Delivery]) -> None:
         added = await self._service.store.write(_write, group)
         for name in added.keys() & self._service.queues.keys():
             self._service.queues[name].enqueued(added[name])
 
 
+def _rules_of(service: ServiceContext) -> UnitRules:
+    return UnitRules([it for it in service.config.plan.evaluators if it.sample_rate])
+
+
 def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
+    group = [it for it in group if it.closing is None or finish(db, it.closing)]
     for delivery in group:
         if delivery.checkpoint:
             save_checkpoint(db, delivery.checkpoint)

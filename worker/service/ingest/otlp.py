@@ -1,7 +1,7 @@
 """OTLP/HTTP bodies and answers, in protobuf or JSON."""
 
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from venire.service.http.bodies import MOST_BYTES, malformed, media_type, read_body
 from venire.service.http.problems import HttpProblem, json_response
+from venire.service.ingest.unsampled import Dropped, Glance, glance_at, glances_at_protobuf
 from venire.sources import BadInput, parse_json
 from venire.sources.schemas import otlp
 from venire.sources.tracing.protobuf import events_in, spans_in
@@ -56,6 +57,7 @@ class Export:
     body: bytes
     is_protobuf: bool
     entries: int = 0  # its spans or log records, once it is decoded
+    dropped: Dropped = field(default_factory=Dropped)
 
     def decode(self) -> dict[str, Any]:
         """In OTLP's JSON shape, though ids may be in base64: `hex_id` reads both."""
@@ -73,11 +75,29 @@ class Export:
                 return {key: resources}
         raise malformed(f"The body has no list `{key}`. Check the exporter's endpoint.")
 
-    def fragments(self) -> Iterable[object]:
-        """Its spans, or those of its log records that are about a model call."""
+    def fragments(self, drop: Callable[[list[Glance]], Dropped] | None = None) -> Iterable[object]:
+        """Its spans, or those of its log records that are about a model call.
+
+        `drop` names the traces to leave out.
+        """
+        if self.is_protobuf and drop and self.signal is TRACES:
+            resources = self._message().resource_spans
+            self.dropped = drop(list(glances_at_protobuf(resources)))
+            return spans_in(resources, self.dropped.traces)
         if self.is_protobuf:
-            return self.signal.read(self._message())
-        return self.signal.read_json(self.decode()) or ()
+            found = self.signal.read(self._message())
+        else:
+            found = self.signal.read_json(self.decode()) or ()
+        if not drop:
+            return found
+        found = list(found)
+        glances = list(map(glance_at, found))
+        self.dropped = drop(glances)
+        return [
+            it
+            for it, at in zip(found, glances, strict=True)
+            if at.trace_id not in self.dropped.traces
+        ]
 
     def answer(self, rejected: int = 0, why: str = "") -> Response:
         partial = {self.signal.rejected: rejected, "error_message": why} if why else None

@@ -9,6 +9,7 @@ import msgspec
 
 from venire.sources import Item, Reader
 from venire.sources.items import Parsed
+from venire.sources.reader import Pieces
 from venire.sources.scratch import Origin
 
 _QUICK_BYTES = 2**19
@@ -29,20 +30,21 @@ class Parser:
         size: int,
         most: int | None = None,
         origin: Origin | None = None,
+        pieces: Pieces | None = None,
     ) -> list[Item]:
         """A large body is read in a thread, so that the judging goes on meanwhile."""
 
         def read() -> list[Item]:
-            return list(islice(self._reader.read_parsed(parse(), origin), most))
+            return list(islice(self._reader.read_parsed(parse(), origin, pieces), most))
 
         async with self._busy:
             return read() if size <= _QUICK_BYTES else await anyio.to_thread.run_sync(read)
 
     async def slices(
-        self, documents: Iterable[Parsed], origin: Origin | None
+        self, documents: Iterable[Parsed], origin: Origin | None, pieces: Pieces | None = None
     ) -> AsyncIterator[list[Item]]:
         """A few megabytes of items at a time, for a body that is too large to hold."""
-        items = self._reader.read_parsed(documents, origin)
+        items = self._reader.read_parsed(documents, origin, pieces)
 
         def read() -> list[Item]:
             some, size = [], 0

@@ -1,17 +1,22 @@
 """Decides which evaluators take each record, and counts what becomes of all the others."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from venire.judges import Record
+from venire.judges import Record, Unit
 from venire.pipeline.selection import NOT_SAMPLED, draw
 from venire.plan import Where
+from venire.service.ingest.unit_rules import UnitRules, is_from_a_span, unit_id_of
 from venire.service.queue_state import QueueState
 from venire.sources import Item, Skipped
+from venire.sources.units import alone
 from venire.store.daemon.stream import Hour, StreamCounts, by_hour
+from venire.store.judging.rollups import HOUR
 
 _ANY = Where()
+_NANOSECONDS = re.compile("[0-9]{19}")
 
 
 class Pick(NamedTuple):
@@ -23,7 +28,42 @@ class Pick(NamedTuple):
     queue: QueueState
 
 
-def full_sample(items: Sequence[Item], queues: Collection[QueueState]) -> list[Pick]:
+class Offer(NamedTuple):
+    """Items for some evaluators. None holds the place of one that these get later, or never."""
+
+    items: Sequence[Item | None]
+    queues: Collection[QueueState]
+    is_counted: bool = True
+
+
+def offers_at_once(
+    items: Sequence[Item], queues: Collection[QueueState], rules: UnitRules
+) -> list[Offer]:
+    """All but what waits for the end of its trace or session."""
+    has_spans = any(type(it) is Record and it.span_id for it in items)
+    if not (has_spans or rules.units):
+        return [Offer(items, queues)]
+    groups: defaultdict[tuple[Unit, bool, bool], list[QueueState]] = defaultdict(list)
+    for queue in queues:
+        evaluator = queue.evaluator
+        waits = rules.waits(evaluator, False), rules.waits(evaluator, True)
+        groups[evaluator.unit, *waits].append(queue)
+    return [
+        Offer([_at_once(item, unit, waits) for item in items], some)
+        for (unit, *waits), some in groups.items()
+    ]
+
+
+def _at_once(item: Item, unit: Unit, waits: Sequence[bool]) -> Item | None:
+    """`waits` says whether a span's answer waits, and whether its request for tools does."""
+    if type(item) is not Record:
+        return None if unit != "call" and isinstance(item, Skipped) else item
+    if unit == "call":
+        return None if waits[item.tool_step] and is_from_a_span(item) else item
+    return None if unit_id_of(unit, item) else alone(unit, item)
+
+
+def full_sample(items: Sequence[Item | None], queues: Collection[QueueState]) -> list[Pick]:
     highest = max((queue.evaluator.sample_rate for queue in queues), default=0)
     return [
         Pick(index, item, drawn, queue)
@@ -34,14 +74,14 @@ def full_sample(items: Sequence[Item], queues: Collection[QueueState]) -> list[P
     ]
 
 
-def count_read(items: Sequence[Item], queues: Collection[QueueState]) -> StreamCounts:
+def count_read(items: Sequence[Item | None], queues: Collection[QueueState]) -> StreamCounts:
     """Every eligible record starts as not sampled, until `StreamCounts.count_offer` moves it."""
     counts = StreamCounts()
     hours = by_hour(item for item in items if type(item) is Record)
     others = Counter(
         item.why if isinstance(item, Skipped) else "unreadable"
         for item in items
-        if type(item) is not Record
+        if item is not None and type(item) is not Record
     )
     for queue in queues:
         where, version = queue.evaluator.where, (queue.evaluator.id, queue.evaluator.version)
@@ -52,4 +92,18 @@ def count_read(items: Sequence[Item], queues: Collection[QueueState]) -> StreamC
             else:
                 buckets = Counter([where.skips(it) or NOT_SAMPLED for it in records])
                 counts.count(version, hour, buckets)
+    return counts
+
+
+def count_unsampled(nanoseconds: Sequence[object], queues: Collection[QueueState]) -> StreamCounts:
+    """Calls that were dropped unread, by their times. `where` was never asked about them."""
+    hours: defaultdict[int | None, list[float]] = defaultdict(list)
+    for time in nanoseconds:
+        seconds = int(time) / 1e9 if _NANOSECONDS.fullmatch(time := str(time)) else 0
+        hours[int(seconds // HOUR) * HOUR or None].append(seconds)
+    counts = StreamCounts()
+    for evaluator in (queue.evaluator for queue in queues if queue.evaluator.unit == "call"):
+        for start, times in hours.items():
+            hour = Hour(start, min(times), max(times))
+            counts.count((evaluator.id, evaluator.version), hour, {NOT_SAMPLED: len(times)})
     return counts

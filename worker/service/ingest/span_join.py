@@ -5,6 +5,7 @@ Some instrumentations put the model and the response's id on the span, and the t
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import repeat
 
 import anyio
@@ -16,10 +17,12 @@ from venire.service.ingest.intake import Intake
 from venire.service.ingest.otlp import LOGS, Export
 from venire.service.ingest.parsing import Parser
 from venire.service.ingest.questions import Questions
+from venire.service.ingest.unsampled import Sieve
 from venire.service.losses import Losses
 from venire.sources import Item, Skipped
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import NO_CONTENT
+from venire.sources.tracing.pieces import Piece
 from venire.store import Store
 from venire.store.daemon.span_join import (
     CONTENT,
@@ -47,6 +50,7 @@ class SpanJoiner:
         self._losses = losses
         self._intake = intake
         self._store = store
+        self._sieve = Sieve()
         self._parsers = {"traces": Parser(), "logs": Parser()}
         # By a hash of the answer: the signal that first carried it.
         self._recent: dict[int, str] = {}
@@ -54,26 +58,31 @@ class SpanJoiner:
 
     async def admit(self, export: Export) -> list[Item]:
         kinds: Counter[str] = Counter()
+        rules, pieces = self._intake.rules, self._intake.pieces()
+        sampled = partial(
+            export.fragments, None if rules.takes_all else partial(self._sieve.drop, rules)
+        )
         if export.signal is LOGS:
-            signal, fragments = "logs", _counting(export.fragments, kinds)
+            signal, fragments = "logs", _counting(sampled, kinds)
             questions = Questions(
                 await anyio.to_thread.run_sync(list, fragments), self._intake.redact
             )
             fragments = iter(await self._store.read(questions.ready))
         else:
-            signal, fragments, questions = "traces", _counting(export.fragments, kinds), None
+            signal, fragments, questions = "traces", _counting(sampled, kinds), None
         read = await self._parsers[signal].items(
-            lambda: zip(repeat("the export"), fragments), len(export.body)
+            lambda: zip(repeat("the export"), fragments), len(export.body), pieces=pieces
         )
-        items = await self._admit(signal, read)
+        items = await self._admit(signal, read, pieces.found)
+        await self._intake.pass_unsampled(signal, export.dropped)
         if questions and questions.need_saving:
             await self._store.write(questions.save)
-        others = export.entries - kinds["call"] - kinds["question"]
+        others = export.entries - kinds["call"] - kinds["question"] - len(export.dropped.calls)
         self._losses.pass_over(signal, "not_a_model_call", others)
         self._losses.pass_over(signal, _DUPLICATE.why, kinds["call"] - len(read))
         return items
 
-    async def _admit(self, signal: str, read: list[Item]) -> list[Item]:
+    async def _admit(self, signal: str, read: list[Item], pieces: list[Piece]) -> list[Item]:
         items: list[Item] = []
         parts: dict[str, Record] = {}
         for item in read:
@@ -94,7 +103,7 @@ class SpanJoiner:
         items += await self._as_items(joined)
         if signal == "traces":
             items += [NO_CONTENT] * (len(parts) - len(joined))
-        await self._intake.admit(signal, items)
+        await self._intake.admit(signal, items, pieces=pieces)
         if joined:
             await self._store.write(drop_contents, list(joined))
         return items
@@ -165,4 +174,6 @@ def _with_metadata(content: Record, span: Record) -> Record:
         tags=span.tags,
         response_id=span.response_id or content.response_id,
         tools=span.tools or content.tools,
+        session=span.session or content.session,
+        metadata=span.metadata | content.metadata,
     )

@@ -84,14 +84,15 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
 
 async def _take_whole(intake: Intake, body: bytes, key: str | None) -> list[Result]:
     origin = cache(lambda: _origin(key, sha256(body).digest()))
+    pieces = intake.pieces()
     items = await intake.records.items(
-        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: origin()
+        partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: origin(), pieces
     )
     if len(items) > MOST_RECORDS:
         raise _too_many()
     if len(items) == 1 and isinstance(items[0], Unreadable) and items[0].place == _WHOLE:
         raise malformed(f"The body is no record: {items[0].why}. {_SHAPES}")
-    return _results(items, await intake.admit("requests", items))
+    return _results(items, await intake.admit("requests", items, pieces=pieces.found))
 
 
 async def _take_in_slices(intake: Intake, body: SealedSpool, key: str | None) -> list[Result]:
@@ -100,9 +101,11 @@ async def _take_in_slices(intake: Intake, body: SealedSpool, key: str | None) ->
     origin = _origin(key, fingerprint)
     intake.check_room()
     results: list[Result] = []
-    async for items in intake.records.slices(_streamed(body), lambda _: origin):
+    pieces = intake.pieces()
+    async for items in intake.records.slices(_streamed(body), lambda _: origin, pieces):
         sampled_by = await intake.admit("requests", items, has_room=True)
         results += _results(items, sampled_by, len(results))
+    await intake.admit("requests", [], pieces=pieces.found, has_room=True)
     return results
 
 

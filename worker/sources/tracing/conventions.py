@@ -38,7 +38,7 @@ _OPERATIONS = (
     *("response", "responses", "messages"),
 )
 # The first of these attributes that a span has says whether it is a model call.
-_CALL_KINDS = {
+CALL_KINDS = {
     "openinference.span.kind": ("llm",),
     "langfuse.observation.type": ("generation",),
     "ai.operationId": (".dogenerate", ".dostream"),
@@ -73,7 +73,7 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
     for name, more in events:
         if name in _CONTENT_EVENTS:
             attributes.update(more)
-    stated = _is_call(attributes)
+    stated = states_a_call(attributes)
     may_have_content = stated or events or _OF_A_MODEL.search(" " + " ".join(attributes))
     asked, answer = _content(span, events) if may_have_content else ([], [])
     has_content = bool(asked or answer)
@@ -142,8 +142,8 @@ def _message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] 
     return None
 
 
-def _is_call(attributes: dict[str, Any]) -> bool | None:
-    for key, kinds in _CALL_KINDS.items():
+def states_a_call(attributes: dict[str, Any]) -> bool | None:
+    for key, kinds in CALL_KINDS.items():
         if key in attributes:
             return as_text(attributes[key]).lower().endswith(kinds)
     return None

@@ -1,7 +1,7 @@
 """Spans and events straight from OTLP's protobuf: by way of JSON takes three times as long."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -20,12 +20,15 @@ _ERROR = Status.STATUS_CODE_ERROR
 _ENTRY_KINDS = (ProtoSpan.SPAN_KIND_SERVER, ProtoSpan.SPAN_KIND_CONSUMER)
 
 
-def spans_in(resources: Iterable[ResourceSpans]) -> Iterator[Span]:
+def spans_in(resources: Iterable[ResourceSpans], but: Container[str] = ()) -> Iterator[Span]:
+    """`but` has the ids of traces to leave out."""
     for resource in resources:
         for scope in resource.scope_spans:
             for span in scope.spans:
+                if (trace_id := _hex(span.trace_id)) in but:
+                    continue
                 found = Span(
-                    trace_id=_hex(span.trace_id),
+                    trace_id=trace_id,
                     span_id=_hex(span.span_id),
                     parent_id=_hex(span.parent_span_id),
                     name=as_name(span.name),
@@ -48,7 +51,7 @@ def events_in(resources: Iterable[ResourceLogs]) -> Iterator[Span | MessageEvent
                     _hex(entry.trace_id),
                     _hex(entry.span_id),
                     entry.time_unix_nano or entry.observed_time_unix_nano,
-                    mapping_of(_plain(entry.body)),
+                    mapping_of(plain_value(entry.body)),
                     _pairs(entry.attributes),
                 ):
                     yield event
@@ -59,13 +62,13 @@ def _hex(raw: bytes) -> str:
 
 
 def _pairs(pairs: Sequence[KeyValue]) -> dict[str, Any]:
-    return {pair.key: (value := pair.value).string_value or _plain(value) for pair in pairs[:]}
+    return {pair.key: (value := pair.value).string_value or plain_value(value) for pair in pairs[:]}
 
 
-def _plain(value: AnyValue) -> Any:
+def plain_value(value: AnyValue) -> Any:
     match kind := value.WhichOneof("value"):
         case "array_value":
-            return [_plain(item) for item in value.array_value.values]
+            return [plain_value(item) for item in value.array_value.values]
         case "kvlist_value":
             return _pairs(value.kvlist_value.values)
         case "bytes_value":

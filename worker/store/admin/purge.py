@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from venire.judges import Record
+from venire.store.daemon.open_units import holding, purge_units
 from venire.store.daemon.span_join import CONTENT, METADATA, QUESTION, mark_purged
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
@@ -36,6 +37,12 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
     seen.update((as_key(req_id), "") for req_id in _drop_unjoined(store, set(req_ids), rows))
+    with store.reading() as db:
+        held = list(holding(db, {*req_ids, *keys}))
+    if held:
+        with store.writing() as db:
+            rows["unit_parts"] = purge_units(db, [key for key, _ in held])
+    seen.update((as_key(req_id), "") for _, req_id in held)
     deadline = time.monotonic() + CLAIM_WAIT
     while True:
         with store.writing() as db:

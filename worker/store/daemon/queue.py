@@ -130,7 +130,7 @@ def backlogs(db: Database) -> dict[str, int]:
 
 def rewrite_queued_text(db: Database) -> None:
     """SQLite zeroes the pages that it frees, but a page in use may hold copies of deleted rows."""
-    for table in ("queued_records", "halves"):
+    for table in ("queued_records", "halves", "unit_parts"):
         db.execute(f"CREATE TABLE kept AS SELECT * FROM {table}")
         db.execute(f"DELETE FROM {table}")
         db.execute(f"INSERT INTO {table} SELECT * FROM kept")

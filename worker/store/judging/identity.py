@@ -72,6 +72,7 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     draw: float | None = None
     reused: bool = False  # its verdict is that of an earlier outcome
     cluster: str | None = None  # known only in an import
+    can_grow: bool = False  # a trace or a session under its own id
 
 
 def identify(record: Record, content_hash: str) -> Identity:
@@ -86,7 +87,8 @@ def identify(record: Record, content_hash: str) -> Identity:
         request = hash_number(record.id, ts, prompt_hash, *labels)
     response_id = record.response_id and as_key(record.response_id)
     answer = answer_hash(record) if response_id or record.span_id else None
-    return Identity(prompt_hash, request, anonymous, answer, response_id)
+    can_grow = record.unit != "call" and record.id in (record.session, record.trace_id)
+    return Identity(prompt_hash, request, anonymous, answer, response_id, can_grow=can_grow)
 
 
 def hash_prompt(record: Record) -> int:

@@ -71,6 +71,7 @@ def save_outcomes(
     if not outcomes:
         return 0
     rows = list(map(as_new, outcomes, identities or map(unknown_prompt, outcomes)))
+    _replace_shorter(db, [it for it in rows if it.identity.can_grow and it.identity.run == STREAM])
     samples = samples_of(db, {row.identity.run for row in rows})
     if judged_at:
         match_imported(db, rows)
@@ -113,6 +114,20 @@ def save_outcomes(
     if seqs:
         roll_up_if_due(db, seqs)
     return len(rows)
+
+
+def _replace_shorter(db: Database, rows: Sequence[NewOutcome]) -> None:
+    """A trace or a session that went on has one outcome in the stream, which bears all its cost."""
+    new = {(it.req_id, as_key(it.outcome.evaluator), it.outcome.eval_ver): it for it in rows}
+    sql = "SELECT req_id, evaluator, eval_ver, content_hash, run, cost, seq FROM outcomes"
+    replaced = []
+    for *key, text, run, cost, seq in db.find(f"{sql} WHERE req_id", [it.req_id for it in rows]):
+        if (row := new.get(tuple(key))) and run == STREAM and text != row.outcome.content_hash:
+            replaced.append(seq)
+            paid = (row.outcome.cost_usd or 0) + (cost or 0) / NANOS_PER_USD
+            row.outcome = replace(row.outcome, cost_usd=paid)
+    for among, part in db.among(replaced):
+        delete_outcomes(db, f"seq {among}", part)
 
 
 def save_in_stream(db: Database, done: Sequence[tuple[Record, Outcome]]) -> None:

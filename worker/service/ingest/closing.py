@@ -1,0 +1,230 @@
+"""Makes records of the traces and sessions that are complete, and hands them to the queue."""
+
+import logging
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+import anyio
+import msgspec
+from msgspec.structs import replace
+
+from venire.judges import Record, Unit
+from venire.service.context import ServiceContext
+from venire.service.ingest import holding
+from venire.service.ingest.holding import Held
+from venire.service.ingest.intake import Intake
+from venire.service.ingest.sampling import Offer
+from venire.service.ingest.unit_rules import UnitRules
+from venire.sources.tracing.traces import read_trace
+from venire.sources.units import alone, join
+from venire.store.daemon import open_units
+from venire.store.daemon.open_units import Closed, Closing, DueUnit, Earlier, Part
+
+log = logging.getLogger(__name__)
+
+DOOR = "units"
+_AT_A_TIME = 200
+_QUEUED_WAIT = 2.0  # seconds, while a unit's last text still waits for its verdict
+_LOST = {
+    open_units.NO_ROOM: "Too many traces and sessions were open. Lower `idle` or `sample_rate`.",
+    open_units.TOO_LONG: (
+        f"Its calls came to more than {open_units.MAX_UNIT_BYTES >> 20} MiB. "
+        "Check that unrelated calls do not share one id."
+    ),
+}
+_NO_TEXT = "incomplete", "It began before this evaluator did, so its text was not kept."
+_NO_HISTORY = "incomplete", "The session went on after its earlier turns had been erased."
+
+_decode = msgspec.json.Decoder(Held).decode
+
+
+@dataclass(slots=True)
+class _Read:
+    """An open unit's parts, put together."""
+
+    due: DueUnit
+    record: Record | None = None  # the unit as a whole
+    calls: list[tuple[Record, bool]] = field(default_factory=list)  # each: was it a tool step?
+    from_spans: bool = False
+    has_root: bool = False
+    is_bare: bool = False
+
+
+@dataclass(slots=True)
+class _Batch:
+    closed: list[Closed] = field(default_factory=list)
+    for_sessions: list[Part] = field(default_factory=list)
+    calls: list[tuple[Record, bool, bool]] = field(default_factory=list)  # step? bare?
+    new: list[Record] = field(default_factory=list)
+    again: list[Record] = field(default_factory=list)  # counted when they were first closed
+    late: int = 0
+
+
+class UnitCloser:
+    def __init__(self, service: ServiceContext, intake: Intake) -> None:
+        self._service, self._intake = service, intake
+
+    async def close_due(self) -> None:
+        store = self._service.store
+        while kinds := await store.read(open_units.due_units):
+            counts = [await self._close_some(unit) for unit in kinds]
+            if max(counts) < _AT_A_TIME // 10:  # the next few can share a commit
+                return
+
+    async def tidy(self) -> None:
+        """Erases what is too old, lets judged units give way to new ones, and measures the rest."""
+        service = self._service
+        while old := await service.reader.read(open_units.too_old):
+            if not await self._drop([key for key, _ in old]):
+                break
+            service.losses.pass_over(DOOR, "expired", sum(is_new for _, is_new in old))
+        while True:
+            count, size = await service.reader.read(open_units.totals)
+            service.metrics.open_units.set(count)
+            fullness = max(count / holding.MAX_UNITS, size / holding.MAX_BYTES)
+            self._intake.holder.fullness = fullness
+            spare = await service.reader.read(open_units.longest_closed) if fullness > 0.9 else []
+            if not (spare and await self._drop(spare)):
+                return
+
+    async def _drop(self, keys: list[str]) -> int:
+        return await self._service.store.write_concurrently(open_units.drop_units, keys)
+
+    async def _close_some(self, unit: Unit) -> int:
+        service, rules, claim = self._service, self._intake.rules, uuid4().hex
+        due = await service.store.write_concurrently(
+            open_units.claim_due, unit, claim, _AT_A_TIME, service.options.lease
+        )
+        if not due:
+            return 0
+        read = await anyio.to_thread.run_sync(lambda: [self._read(unit, it) for it in due])
+        ids = [it.record.id for it in read if it.record]
+        versions = rules.versions(unit)
+        earlier = await service.store.read(open_units.earlier_of, ids, versions)
+        batch = _Batch()
+        for it in read:
+            batch.closed.append(self._close(unit, it, rules, earlier, batch))
+        closing = Closing(claim, batch.closed, batch.for_sessions)
+        await self._intake.admit_closed(self._offers(batch, rules), closing)
+        service.losses.pass_over(DOOR, "late", batch.late)
+        return len(due)
+
+    def _read(self, unit: Unit, due: DueUnit) -> _Read:
+        try:
+            read = _put_together(unit, due)
+        except Exception:  # one unit must not hold up all the others
+            log.exception("A %s could not be read.", unit, extra={"action": "unit_unreadable"})
+            self._service.losses.pass_over(DOOR, "unreadable")
+            return _Read(due)
+        if read.record and (due.lost or read.is_bare):
+            refused = (due.lost, _LOST[due.lost]) if due.lost else _NO_TEXT
+            read.record = _refused(read.record, refused)
+        if due.lost:
+            read.calls = [(_refused(c, (due.lost, _LOST[due.lost])), s) for c, s in read.calls]
+        return read
+
+    def _close(
+        self, unit: Unit, read: _Read, rules: UnitRules, earlier: Earlier, batch: _Batch
+    ) -> Closed:
+        due, record = read.due, read.record
+        closed = Closed(due.key, due.parts, due.parts, due.judged_steps, None)
+        if not due.contents:
+            return closed
+        last_call = due.opened_at + open_units.LAST_CALL
+        until = (
+            last_call if unit == "session" else min(last_call, due.touched_at + rules.idle[unit])
+        )
+        kept = closed._replace(keep_until=until)
+        if record is None:  # no model has been called, or not in the spans that have come
+            return kept if read.from_spans else closed
+        texts, steps = earlier.texts.get(record.id, ()), _length(record)
+        is_changed = bool(texts) and record.content_hash() not in texts
+        if is_changed and not due.judged_steps:  # what was judged of it has been erased
+            if unit == "trace":
+                batch.late += 1
+                return closed
+            if not _has_history(due):
+                record = _refused(record, _NO_HISTORY)
+        elif unit == "session" and steps < 2 * due.judged_steps:
+            return kept
+        if is_changed and record.id in earlier.queued:  # the later verdict must be stored last
+            soon = self._service.clock.time() + _QUEUED_WAIT
+            return closed._replace(closed_parts=due.closed_parts, keep_until=soon)
+        offered = batch.again if texts or due.judged_steps else batch.new
+        offered.append(record)
+        is_wanted = unit == "session" or not read.from_spans
+        if read.from_spans:
+            batch.calls += [
+                (call, step, read.is_bare and not due.lost) for call, step in read.calls
+            ]
+            self._pass_to_session(read, record, rules, batch, offered)
+            name = record.case or record.id
+            is_wanted = not read.is_bare and rules.wants_text(name, record.session or name)
+        return kept._replace(judged_steps=max(1, steps)) if is_wanted else closed
+
+    def _pass_to_session(
+        self, read: _Read, trace: Record, rules: UnitRules, batch: _Batch, offered: list[Record]
+    ) -> None:
+        if "session" not in rules.units:
+            return
+        if not trace.session:
+            if read.has_root:  # without it, this may be a piece of a session that was not sampled
+                offered.append(alone("session", trace))
+        elif rules.samples("session", trace.case or trace.session):
+            holder = self._intake.holder
+            redacted = self._service.redact.data(trace)
+            part = holder.of_records("session", trace.session, [redacted], rules.idle["session"])
+            ids = [*part.ids, *read.due.ids]
+            batch.for_sessions.append(part._replace(ids=ids, touched_at=read.due.touched_at))
+
+    def _offers(self, batch: _Batch, rules: UnitRules) -> list[Offer]:
+        offers = []
+        for queue in self._service.queues.values():
+            evaluator = queue.evaluator
+            if evaluator.unit != "call":
+                for records in (batch.new, batch.again):
+                    own = [it for it in records if it.unit == evaluator.unit]
+                    offers.append(Offer(own, [queue], is_counted=records is batch.new))
+                continue
+            calls = [
+                call if is_step or not is_bare else _refused(call, _NO_TEXT)
+                for call, is_step, is_bare in batch.calls
+                if rules.waits(evaluator, is_step)
+            ]
+            offers.append(Offer(calls, [queue]))
+        return offers
+
+
+def _put_together(unit: Unit, due: DueUnit) -> _Read:
+    parts = list(map(_decode, due.contents))
+    read = _Read(due, is_bare=any(part.is_bare for part in parts))
+    if pieces := [piece for part in parts for piece in part.pieces]:
+        trace = read_trace(pieces)
+        steps = {it.span.span_id for it in pieces if it.record and it.record.tool_step}
+        read.calls = [(it, it.span_id in steps) for it in trace.calls if type(it) is Record]
+        read.record, read.from_spans = trace.record(), True
+        read.has_root = any(it.is_root or it.span.is_entry for it in pieces)
+    if parts and not read.record:
+        records = [record for part in parts for record in part.records]
+        latest = {it.id: it for it in records if it.unit == "trace"}  # spans may have come late
+        records = [it for it in records if it.unit != "trace" or latest[it.id] is it]
+        if records:
+            read.record, read.from_spans = join(unit, parts[0].unit_id, records), False
+    return read
+
+
+def _has_history(due: DueUnit) -> bool:
+    """Whether the first call that came repeats the turns before it."""
+    first = _decode(due.contents[0]).records[0]
+    if first.steps:
+        return any(step.earlier and step.kind != "system" for step in first.steps)
+    return any(turn.role == "assistant" for turn in first.turns)
+
+
+def _length(record: Record) -> int:
+    return sum(step.kind != "system" for step in record.steps)
+
+
+def _refused(record: Record, refused: tuple[str, str]) -> Record:
+    """Its hash changes too, so that no verdict on the whole text is taken for it."""
+    return replace(record, refused=refused, original=None, parts_hash=None)
