@@ -25,6 +25,8 @@ from fleet import STORE, database
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
+from venire.service.ingest.unit_rules import ROOT_WAIT
+
 TOKEN = "benchmark-token"
 BATCH = 100
 STAMP = b"@" * 8  # each batch puts its own number here, in every id and prompt
@@ -41,6 +43,7 @@ class Job:
     path: str = "/v1/requests"  # or LOG
     content_type: str = "application/json"
     evaluators: int = 1
+    unit: str = "call"
 
 
 def stamped(**sizes: int) -> list[dict[str, str]]:
@@ -59,8 +62,8 @@ def as_lines() -> bytes:
     return "".join(json.dumps(row) + "\n" for row in stamped()).encode()
 
 
-def as_spans(others: int = 0) -> bytes:
-    """Each call is in a trace with `others` spans of other things."""
+def as_spans(others: int = 0, sessions: bool = False) -> bytes:
+    """Each call is in a trace with `others` spans of other things, or in a session of its own."""
     export = ExportTraceServiceRequest()
     spans = export.resource_spans.add().scope_spans.add().spans
     for n, row in enumerate(stamped(), 1):
@@ -73,6 +76,7 @@ def as_spans(others: int = 0) -> bytes:
         }
         attributes |= {"operation.name": "chat", "provider.name": "anthropic"}
         attributes |= {"request.model": "claude-haiku-4-5", "response.id": row["id"]}
+        attributes |= {"conversation.id": row["id"]} if sessions else {}
         for key, value in attributes.items():
             span.attributes.add(key=f"gen_ai.{key}", value={"string_value": value})
         for key in ("usage.input_tokens", "usage.output_tokens", "request.max_tokens"):
@@ -93,6 +97,12 @@ JOBS = {
     "follow": Job("a followed file, 1%", as_lines, 0.01, 500_000, LOG),
     "otlp": Job("protobuf spans, 1%", as_spans, 0.01, 200_000, *SPANS),
     "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS),
+    "traces": Job(
+        "ten spans a trace, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, unit="trace"
+    ),
+    "sessions": Job(
+        "open sessions, all", partial(as_spans, sessions=True), 1, 100_000, *SPANS, unit="session"
+    ),
     "twenty": Job("records, 1% by 20 evaluators", as_records, 0.01, 100_000, evaluators=20),
     "judging": Job("records, all", as_records, 1, 30_000),
 }
@@ -101,7 +111,7 @@ JOBS = {
 def evaluators(job: Job) -> list[dict[str, object]]:
     """Each asks its own question, so that they share no vote."""
     if job.evaluators == 1:
-        return [harness.evaluator(job.sample_rate)]
+        return [harness.evaluator(job.sample_rate) | {"unit": job.unit}]
     judges = ({**harness.seat(), "criteria": f"Is rule {n} kept?"} for n in range(job.evaluators))
     return [
         harness.evaluator(job.sample_rate, **judge) | {"id": f"rule-{n}"}
@@ -161,6 +171,10 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
         ] < requests:
             await asyncio.sleep(0.1)
         seconds = time.perf_counter() - began
+        if job.path == SPANS[0]:  # closing the last traces is part of the cost
+            await asyncio.sleep(ROOT_WAIT + 2)
+            while (after := await metrics(client))["venire_backlog"]:
+                await asyncio.sleep(0.1)
     assert after["venire_requests"] == requests
     assert after["venire_verdicts"] == after["venire_sampled"]
     cpu = after["process_cpu_seconds"] - before["process_cpu_seconds"]

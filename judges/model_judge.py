@@ -42,7 +42,7 @@ class ModelJudge:
             "max_chars": max_chars,
         }
         self.shows_more_than_hashed = method.shows_more_than_hashed
-        self.needs_context = "context" in method.needs
+        self.needs_trace = "context" in method.needs or bool(method.metadata_keys)
         self.method = method
         self._max_chars = max_chars
         self._narrowest = min(seats, key=lambda seat: (_context(seat), seat.model))

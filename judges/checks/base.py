@@ -68,7 +68,7 @@ class Check:
         threshold: float = 0.5,
     ) -> None:
         self.verbatim = verbatim
-        self.needs_context = "context" in needs
+        self.needs_trace = not {"context", "retrieved", "metadata", "agent"}.isdisjoint(needs)
         self.identity = identity
         self.sees_metadata = sees_metadata  # its verdict may turn on more than the text
         self.reads_tool_calls = reads_tool_calls

@@ -15,8 +15,8 @@ def needs_trace(evaluator: Evaluator) -> bool:
     """Whether it needs more of a call than the call's own span holds."""
     judge, where = evaluator.judge, evaluator.where
     judges = [stage.judge for stage in judge.stages] if isinstance(judge, Cascade) else [judge]
-    needs_context = any(getattr(each, "needs_context", False) for each in judges)
-    return needs_context or bool(where.agents or where.metadata)
+    asks = any(getattr(each, "needs_trace", False) for each in judges)
+    return asks or bool(where.agents or where.metadata)
 
 
 class UnitRules:
