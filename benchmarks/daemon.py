@@ -44,6 +44,7 @@ class Job:
     content_type: str = "application/json"
     evaluators: int = 1
     unit: str = "call"
+    spans: int = 1  # for each request
 
 
 def stamped(**sizes: int) -> list[dict[str, str]]:
@@ -96,9 +97,9 @@ JOBS = {
     "large": Job("100 KB records, 1%", partial(as_records, prompt=99_000), 0.01, 20_000),
     "follow": Job("a followed file, 1%", as_lines, 0.01, 500_000, LOG),
     "otlp": Job("protobuf spans, 1%", as_spans, 0.01, 200_000, *SPANS),
-    "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS),
+    "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, spans=10),
     "traces": Job(
-        "ten spans a trace, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, unit="trace"
+        "ten spans a trace, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, unit="trace", spans=10
     ),
     "sessions": Job(
         "open sessions, all", partial(as_spans, sessions=True), 1, 100_000, *SPANS, unit="session"
@@ -142,7 +143,7 @@ async def metrics(client: aiohttp.ClientSession) -> dict[str, float]:
 async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
     body, numbers = job.body(), iter(range(requests // BATCH))
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": job.content_type}
-    megabytes = []
+    megabytes, counted = [], requests * job.spans
 
     async def deliver(batch: bytes) -> None:
         if job.path == LOG:
@@ -168,14 +169,14 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
         await asyncio.gather(*(send() for _ in range(SENDERS)))
         while (after := await metrics(client))["venire_backlog"] or after[
             "venire_requests"
-        ] < requests:
+        ] < counted:
             await asyncio.sleep(0.1)
         seconds = time.perf_counter() - began
         if job.path == SPANS[0]:  # closing the last traces is part of the cost
             await asyncio.sleep(ROOT_WAIT + 2)
             while (after := await metrics(client))["venire_backlog"]:
                 await asyncio.sleep(0.1)
-    assert after["venire_requests"] == requests
+    assert after["venire_requests"] == counted
     assert after["venire_verdicts"] == after["venire_sampled"]
     cpu = after["process_cpu_seconds"] - before["process_cpu_seconds"]
     harness.print_row(

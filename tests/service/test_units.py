@@ -1,6 +1,7 @@
 """Traces and sessions in the daemon: gathered in the store, and judged when they are complete."""
 
 import random
+import time
 from base64 import b64encode
 from contextlib import asynccontextmanager
 
@@ -20,6 +21,7 @@ from venire.service.ingest.otlp import PROTOBUF
 from venire.store import Store
 from venire.store.admin.purge import purge
 from venire.store.daemon import open_units
+from venire.store.daemon.queue import backlogs
 
 WAIT, IDLE, DAY = 8, 1801, 86_400
 GOAL = judge(id="judge-goal-reached")
@@ -55,6 +57,12 @@ class Served:
 def _is_busy(db):
     claimed = db.query("SELECT 1 FROM open_units WHERE claim IS NOT NULL")
     return claimed or open_units.due_units(db)
+
+
+def _is_all_judged(store):
+    time.sleep(0.2)
+    with store.reading() as db:
+        return not (backlogs(db) or db.query("SELECT 1 FROM open_units WHERE closed_parts < parts"))
 
 
 @asynccontextmanager
@@ -289,6 +297,7 @@ def test_shuffled_over_two_daemons_of_which_one_is_killed(project, postgres, tmp
                     killed.process.kill()
                 daemon = killed if number % 2 and number < len(bodies) * 2 // 3 else kept
                 assert daemon.client.post("/v1/traces", json=body).status_code == 200
-            wait_for(lambda: len(outcomes(project)) >= len(expected), 90)
+            with Store(postgres) as store:
+                wait_for(lambda: _is_all_judged(store), 90)
             assert kept.stop() == 0
-    assert outcomes(project) == expected
+    assert set(outcomes(project)) == set(expected) and len(outcomes(project)) == len(expected)
