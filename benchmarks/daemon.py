@@ -44,14 +44,15 @@ class Job:
     content_type: str = "application/json"
     evaluators: int = 1
     unit: str = "call"
+    batch: int = BATCH
     spans: int = 1  # for each request
 
 
-def stamped(**sizes: int) -> list[dict[str, str]]:
+def stamped(count: int = BATCH, **sizes: int) -> list[dict[str, str]]:
     stamp = STAMP.decode()
     return [
         row | {"id": stamp + row["id"], "prompt": stamp + row["prompt"]}
-        for row in harness.records(BATCH, **sizes)
+        for row in harness.records(count, **sizes)
     ]
 
 
@@ -63,11 +64,11 @@ def as_lines() -> bytes:
     return "".join(json.dumps(row) + "\n" for row in stamped()).encode()
 
 
-def as_spans(others: int = 0, sessions: bool = False) -> bytes:
+def as_spans(others: int = 0, sessions: bool = False, count: int = BATCH) -> bytes:
     """Each call is in a trace with `others` spans of other things, or in a session of its own."""
     export = ExportTraceServiceRequest()
     spans = export.resource_spans.add().scope_spans.add().spans
-    for n, row in enumerate(stamped(), 1):
+    for n, row in enumerate(stamped(count), 1):
         span = spans.add(trace_id=STAMP + n.to_bytes(8), span_id=n.to_bytes(8), name="chat")
         span.start_time_unix_nano = time.time_ns()
         said = {"input": ("user", row["prompt"]), "output": ("assistant", row["response"])}
@@ -83,7 +84,7 @@ def as_spans(others: int = 0, sessions: bool = False) -> bytes:
         for key in ("usage.input_tokens", "usage.output_tokens", "request.max_tokens"):
             span.attributes.add(key=f"gen_ai.{key}", value={"int_value": 300})
         for other in range(others):
-            child, span_id = span, (BATCH + 1 + other).to_bytes(8)
+            child, span_id = span, (count + 1 + other).to_bytes(8)
             span = spans.add(trace_id=child.trace_id, span_id=span_id, name="GET /")
             child.parent_span_id = span_id
             for key in range(6):
@@ -97,6 +98,14 @@ JOBS = {
     "large": Job("100 KB records, 1%", partial(as_records, prompt=99_000), 0.01, 20_000),
     "follow": Job("a followed file, 1%", as_lines, 0.01, 500_000, LOG),
     "otlp": Job("protobuf spans, 1%", as_spans, 0.01, 200_000, *SPANS),
+    "sdk": Job(  # the SDKs export up to 512 spans at a time
+        "protobuf spans, 500 a body, 1%",
+        partial(as_spans, count=500),
+        0.01,
+        200_000,
+        *SPANS,
+        batch=500,
+    ),
     "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, spans=10),
     "traces": Job(
         "ten spans a trace, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, unit="trace", spans=10
@@ -141,7 +150,7 @@ async def metrics(client: aiohttp.ClientSession) -> dict[str, float]:
 
 
 async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
-    body, numbers = job.body(), iter(range(requests // BATCH))
+    body, numbers = job.body(), iter(range(requests // job.batch))
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": job.content_type}
     megabytes, counted = [], requests * job.spans
 
@@ -161,7 +170,7 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
     async def send() -> None:
         for number in numbers:
             await deliver(body.replace(STAMP, b"%08d" % number))
-            if (number + 1) * BATCH % (requests // 5) == 0:
+            if (number + 1) * job.batch % (requests // 5) == 0:
                 megabytes.append((await metrics(client))["process_resident_memory_bytes"] / 2**20)
 
     async with aiohttp.ClientSession(url, headers=headers) as client:
@@ -190,7 +199,7 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
-    parser.add_argument("--requests", type=int, help="a multiple of 500")
+    parser.add_argument("--requests", type=int, help="a multiple of 2,500")
     parser.add_argument("--postgres", metavar="URL", help="use new databases on this server")
     options = parser.parse_args()
     harness.print_header(
