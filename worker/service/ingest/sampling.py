@@ -99,7 +99,9 @@ def count_unsampled(nanoseconds: Sequence[object], queues: Collection[QueueState
     """Calls that were dropped unread, by their times. `where` was never asked about them."""
     hours: defaultdict[int | None, list[float]] = defaultdict(list)
     for time in nanoseconds:
-        seconds = int(time) / 1e9 if _NANOSECONDS.fullmatch(time := str(time)) else 0
+        if type(time) is str and _NANOSECONDS.fullmatch(time):  # as JSON has it
+            time = int(time)
+        seconds = time / 1e9 if type(time) is int and 10**18 <= time < 10**19 else 0
         hours[int(seconds // HOUR) * HOUR or None].append(seconds)
     counts = StreamCounts()
     for evaluator in (queue.evaluator for queue in queues if queue.evaluator.unit == "call"):

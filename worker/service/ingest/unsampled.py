@@ -3,7 +3,9 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from venire.service.ingest.unit_rules import UnitRules
 from venire.sources.fragments import MessageEvent, Span
@@ -15,7 +17,7 @@ _REMEMBERED = 20_000
 _TELLING = frozenset((*CALL_KINDS, *SESSION_ATTRIBUTES))
 
 
-class Glance(NamedTuple):
+class Glance(msgspec.Struct, gc=False):
     """What a span or a log event shows without its text."""
 
     trace_id: str
@@ -61,7 +63,7 @@ def glances_at_protobuf(resources: Iterable[Any]) -> Iterator[Glance]:
         for scope in resource.scope_spans:
             for span in scope.spans:
                 told = {
-                    key: plain_value(pair.value)
+                    key: (value := pair.value).string_value or plain_value(value)
                     for pair in span.attributes[:]
                     if (key := pair.key) in _TELLING
                 }
