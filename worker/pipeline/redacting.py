@@ -51,7 +51,7 @@ class RedactionStep:
         return _with_hashes(self.redactor.record(part, checks, force=self.has_begun(part)), part)
 
     def after_joining(self, record: Record, evaluators: Iterable[Evaluator]) -> Record:
-        """For a record whose parts waited, redacted. A check that a placeholder could sway refuses."""
+        """Its parts waited, redacted, so a check that a placeholder could sway refuses it."""
         if self.redactor is None or record.original or not _has_placeholder(record):
             return self(record, evaluators)
         checks = [check for it in evaluators for check in code_checks(it.judge)]
