@@ -7,13 +7,12 @@ from dataclasses import replace
 from random import Random
 
 import pytest
-from labelling import CAPTURE, label, score, truth, validate, venire, wrong_every
+from labelling import CAPTURE, is_development, label, score, truth, validate, venire, wrong_every
 from outcome_rows import DAY, START, outcome, verdicts
 from reporting import configure, keep
 from serving import in_process
 from support import JUDGE, judge, rows, settings
 
-from venire.evidence.labels.gold import TUNING_SHARE, held_out
 from venire.evidence.reports.figures import Rate, figures_of
 from venire.service.dashboard.charts import trend
 from venire.store import Store
@@ -33,10 +32,6 @@ def read(client, path, status=200):
     reply = client.get(path)
     assert (reply.status_code, reply.headers["content-type"][:9]) == (status, "text/html")
     return words(reply.text)
-
-
-def is_tuning(n):
-    return held_out(f"r{n}", "tuning", TUNING_SHARE)
 
 
 @pytest.mark.parametrize("reach", [40, 10**6])
@@ -100,7 +95,7 @@ def test_the_pages_agree_with_the_commands_and_looking_records_nothing(
     assert f"Kappa {result['kappa']:.3f}" in words(evidence)
     assert 'aria-label="Reliability for (no model)' in evidence
     disputed = {int(n) for n in re.findall(r"request\?id=r(\d+)", evidence)}
-    assert disputed == set(filter(is_tuning, range(1, 300, 20))) != set(range(1, 300, 20))
+    assert disputed == set(filter(is_development, range(1, 300, 20))) != set(range(1, 300, 20))
     assert disputed
 
     assert "Record it" in evidence
@@ -111,7 +106,7 @@ def test_the_pages_agree_with_the_commands_and_looking_records_nothing(
 
 def test_nothing_sent_for_labelling_depends_on_the_verdict(project, view, visitor, tmp_path):
     """Two stores differ in every verdict and reason, and are asked the same."""
-    sent, numbers = [], sorted(range(40), key=is_tuning)
+    sent, numbers = [], sorted(range(40), key=is_development)
     records = [rows(1, n)[0] for n in numbers[:5] + numbers[-5:]]
     for flipped in (False, True):
         project.folder = tmp_path / str(flipped)

@@ -3,11 +3,10 @@ from datetime import UTC, datetime
 from functools import partial
 
 import pytest
-from labelling import label, score, statuses, truth, validate, wrong_every
+from labelling import is_development, label, score, statuses, truth, validate, wrong_every
 from reporting import venire
 from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
-from venire.evidence.labels.gold import held_out
 from venire.mock import Answer
 from venire.service.ingest.external.writing import outside_outcome
 from venire.store import Store
@@ -183,7 +182,7 @@ def test_versions_count_though_they_were_only_looked_at(project, location):
         score(project, 100, wrong_every(10), worded(n))
         found = validate(project, "--dry-run")
         assert (found["attempt"], found["promoted"]) == (n, n == 1)
-        assert found["tuning_counts"] == (n == 1)
+        assert found["tuned"] == (None if n == 1 else "new_version")
     validate(project)
     project.configure(worded(2))
     assert validate(project)["attempt"] == 2
@@ -194,20 +193,6 @@ def test_versions_replaced_before_any_label_do_not_count(project):
         score(project, 20, config=worded(n))
     label(project, range(20))
     assert validate(project)["attempt"] == 1
-
-
-def test_rows_shown_for_tuning_cannot_promote_once_they_are_relabelled(project):
-    tuning = {n for n in range(400) if held_out(f"r{n}", "tuning", 0.25)}
-    score(project, 400, wrong_every(5))
-    label(project, range(400))
-    found = validate(project)
-    disputed = [int(row["req_id"][1:]) for row in found["disputed"]]
-    assert found["disputes"] == 80
-    assert set(disputed) == {n for n in tuning if n % 5 == 1}
-    label(project, disputed, said=lambda n: not truth(n))
-    after = validate(project)
-    assert after["kappa"] > found["kappa"] + 0.05
-    assert (after["tuning_counts"], after["promoted"]) == (False, False)
 
 
 def test_annotators_must_agree_and_may_be_required(project):
@@ -341,8 +326,12 @@ def test_a_cascade_takes_its_threshold_from_selective_judging(project):
     score(project, log, verdict, tuned)
     second = validate(project)
     assert first["kappa"] < 0.7
-    assert (second["kappa"], second["costs"][3]["asked"]) == (1, pytest.approx(1 / 6))
-    assert second["costs"][2]["kappa"] == cheap["kappa"]
+    assert (second["kappa"], second["n"]) == (1, second["test_labels"])
+    tested = [n for n in range(480) if not is_development(n)]
+    escalated = {int(it.req_id[1:]) for it in project.last_outcomes if it.stage == "dear"}
+    assert len(escalated) == 480 / 6
+    assert second["costs"][3]["asked"] == pytest.approx(len(escalated & {*tested}) / len(tested))
+    assert second["costs"][2]["kappa"] < 0.7
     for n in (500, 501):
         assert basis_of_next(project, n, tuned, verdict, reference="Else") == "measured"
 

@@ -7,7 +7,10 @@ import anyio
 from reporting import venire
 from support import JUDGE, rows, settings
 
+from venire import Record
 from venire.mock import MockProvider
+from venire.store.evidence.copies import held_out
+from venire.store.judging.identity import hash_prompt
 
 CAPTURE = {"dashboard": {"capture": {"request": True, "response": True}}}
 
@@ -50,3 +53,8 @@ def validate(project, *options, id=JUDGE):
 
 def statuses(result):
     return {segment["model"]: segment["status"] for segment in result["segments"]}
+
+
+def is_development(n):
+    prompt_hash = hash_prompt(Record("any", prompt=f"Question <{n}>"))
+    return held_out(str(prompt_hash), "development")

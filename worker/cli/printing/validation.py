@@ -3,15 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say
+from venire.cli.output import print_table, say, warn
 from venire.evidence.stats.estimates import Interval
+from venire.evidence.validation.against import VersionComparison
 from venire.evidence.validation.assessment import ValidationResult
 from venire.evidence.validation.components import Component
 from venire.evidence.validation.measures import BiasTest
 from venire.evidence.validation.segments import Segment
-from venire.evidence.validation.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, figure
+from venire.evidence.validation.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, TUNED, figure
 
-_MOST_DISPUTES = 5
+_MOST_DISPUTES = 20
+_CONCLUSIONS = {
+    "better": "more accurate",
+    "not_worse": "no worse, to within a point",
+    "worse": "less accurate",
+    "cannot_tell": "too few test labels to tell which is better",
+}
 
 
 def print_results(results: Mapping[str, ValidationResult]) -> None:
@@ -19,10 +26,20 @@ def print_results(results: Mapping[str, ValidationResult]) -> None:
         if at:
             say()
         _print_result(name, result)
+        if result.against:
+            print_against(result.against)
     for metric in dict.fromkeys(result.metric for result in results.values()):
         components = [c for it in results.values() if it.metric == metric for c in it.costs]
         if len(components) > 1:
             _print_costs(metric, components)
+
+
+def warn_of_opening(before: ValidationResult, dry_run: bool) -> None:
+    warn(
+        f"{before.test_labels:,} test labels of {before.metric} {'would ' * dry_run}become "
+        "development labels, for good. Promotions stand, but kappa, corrected rates and any new "
+        "promotion will need labels on new questions, of which half are test labels."
+    )
 
 
 def _print_result(name: str, it: ValidationResult) -> None:
@@ -35,10 +52,13 @@ def _print_result(name: str, it: ValidationResult) -> None:
     left_out = [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]
     left_out += [f"{it.abstained:,} on which it abstained"] * bool(it.abstained)
     say(f"  labels      {it.n:,}, gold set revision {it.gold_revision}")
+    if it.tuned:
+        say(f"  test only   {it.development_labels:,} labels are left out: {TUNED[it.tuned]}")
     if left_out:
         say(f"  left out    {', '.join(left_out)}")
     if not it.n:
         say(f"  For a sheet to fill in: venire label --export 200 --metric {it.metric} LOG")
+        _print_disputes(it)
         return
     if it.kappa is not None:
         kind = "weighted, " * it.weighted
@@ -55,11 +75,6 @@ def _print_result(name: str, it: ValidationResult) -> None:
     for test_name, test in it.bias.items():
         say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
     say(f"  selective   {it.selective.advice()}")
-    if not it.tuning_counts:
-        why = (
-            f"this is version {it.attempt} on these labels" if it.attempt > 1 else "labels changed"
-        )
-        say(f"  tuning      {why}, so the tuning quarter does not count for promotion")
     related = ", ".join(s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted)
     if related:
         say(f"  The judge is of the same family as {related}, as `same_family` allows.")
@@ -75,6 +90,17 @@ def _print_result(name: str, it: ValidationResult) -> None:
         judge = ", ".join(segment.judge_models)
         say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {STATUS[segment.status]}")
     _print_disputes(it)
+
+
+def print_against(it: VersionComparison) -> None:
+    say(f"\nAgainst {it.evaluator} (version {it.eval_ver}): {_CONCLUSIONS[it.conclusion]}")
+    if it.difference is not None and it.interval:
+        low, high = (f"{end * 100:+.1f}" for end in it.interval)
+        points = f"{it.difference * 100:+.1f} points (90% bounds {low} and {high})"
+        say(f"  accuracy    {points} on {it.n:,} test labels")
+    for title, ids in (("fixed", it.fixed), ("broken", it.broken)):
+        shown = ", ".join(ids[:_MOST_DISPUTES]) + ", ..." * (len(ids) > _MOST_DISPUTES)
+        say(f"  {title:<11} {len(ids):,} development rows{': ' * bool(ids)}{shown}")
 
 
 def _print_segments(segments: Sequence[Segment]) -> None:
@@ -95,7 +121,9 @@ def _print_segments(segments: Sequence[Segment]) -> None:
 def _print_disputes(it: ValidationResult) -> None:
     if not it.disputes:
         return
-    say(f"\nDisputed rows: {it.disputes:,}. In the tuning quarter: {len(it.disputed):,}.")
+    say(f"\nDisputed rows: {it.disputes:,}. Among the development labels: {len(it.disputed):,}.")
+    if len(it.disputed) < it.disputes:
+        say("Those among the test labels stay unseen. `validate --open` gives that up.")
     for row in it.disputed[:_MOST_DISPUTES]:
         line = f"{row.req_id}: people {row.label}, judge {row.verdict}. {row.reason or ''}"
         say(f"  {' '.join(line.split())}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from statistics import median_high, median_low, multimode
+from typing import Literal
 from zlib import crc32
 
 from venire.config.schema.settings import Validation
@@ -14,12 +15,21 @@ from venire.judges.scales import Value
 from venire.outcome import KEPT, Outcome
 from venire.store.db.database import Database
 from venire.store.evidence.copies import Copy, outcomes_by_seq
-from venire.store.evidence.labels import StoredLabel, gold_revision, stored_labels
+from venire.store.evidence.labels import (
+    StoredLabel,
+    gold_revision,
+    labels_undone,
+    mark_tuned_on,
+    stored_labels,
+)
 from venire.store.evidence.picks import Key, Pick, stored_picks
+from venire.store.evidence.promotions import stored_attempts
 
 DEMO_TAG = "demo"
-TUNING_SHARE = 0.25
 _MAX_DEPLETION = 0.05
+_SLIPS = 2  # changes to development labels that are never taken for tuning
+
+TunedBy = Literal["tuning", "relabelling", "new_version"]
 
 
 @dataclass(slots=True)
@@ -32,7 +42,10 @@ class GoldRow:
     passed: bool  # for a pair: a won
     revision: int  # of the gold set, when a label of this row last changed
     first_revision: int
-    revisited: bool  # a later annotator differed from an earlier one
+    changed: bool  # a label was replaced, or a later annotator differed from an earlier one
+    labels: list[StoredLabel]
+    question: str  # its case, or else its prompt's hash
+    development: bool  # its disputes are shown, and anything may be tuned on it; else a test row
     is_traffic: bool = True  # else it validates the judge, but corrects no pooled rate
     weight: float = 1.0  # 1 / (inclusion_p * how much likelier than a uniform pick it was)
     uniform: bool = True  # within its segment, it was picked without regard to its verdict
@@ -46,22 +59,16 @@ class GoldSet:
     revision: int
     sources: tuple[str, ...]
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
-    req_ids: list[str]  # of every labelled request
+    untuned_ids: list[str]  # of the labelled requests that have not been tuned on
     first_labelled_at: float | None
-    edited: bool  # some label has been replaced or undone
+    tuned: TunedBy | None  # why only the test rows can measure this version
     annotations: list[list[Value]]  # the annotators' labels of each request, judged or not
     in_doubt: list[StoredLabel]  # left out, since they may be meant for another run's rows
 
 
-def held_out(row_id: str, purpose: str, share: float = 0.5) -> bool:
-    """Whether a row's hash puts it in the held-out `share`. Each `purpose` has its own split."""
-    key = f"{purpose}\0{row_id}".encode(errors="surrogatepass")
-    return int.from_bytes(blake2b(key, digest_size=8).digest()) < share * 2**64
-
-
-def for_tuning(req_id: str) -> bool:
-    """Whether a row is in the tuning quarter, the only rows whose verdicts annotators may see."""
-    return held_out(req_id, "tuning", TUNING_SHARE)
+def blind(rows: Iterable[GoldRow], tuned: TunedBy | None) -> list[GoldRow]:
+    """The rows that can measure a judge: all of them, until some have been tuned on."""
+    return [row for row in rows if not (tuned and row.development)]
 
 
 def is_demo(tags: Sequence[str]) -> bool:
@@ -92,7 +99,7 @@ def gold_set(
     left_out: Counter[str] = Counter()
     groups, copies = group_labels(db, judge, labels, left_out)
     _drop_unnamed_copies(list(groups.values()))
-    req_ids = sorted({req_id for req_id, _ in groups})
+    untuned = {key[0] for key, group in groups.items() if not any(it.tuned_on for it in group)}
     doubted = _take_doubted(db, judge, groups, copies)
     if doubted:
         left_out["other_run"] = len({(it.req_id, it.content_hash) for it in doubted})
@@ -124,18 +131,39 @@ def gold_set(
             rows += [(key, _row(judge, group, values, *verdict)) for verdict in verdicts]
     newest_first = sorted(rows, key=lambda item: -item[1].first_revision)
     _set_weights([(row, picks.get(key)) for key, row in newest_first])
-    revision = gold_revision(db, judge.metric)
+    gold = [row for _, row in rows]
+    opened = {row.question for row in gold if row.development}
+    for row in gold:
+        row.development = row.question in opened
     return GoldSet(
-        rows=[row for _, row in rows],
-        revision=revision,
+        rows=gold,
+        revision=gold_revision(db, judge.metric),
         sources=sources,
         left_out=dict(left_out),
-        req_ids=req_ids,
+        untuned_ids=sorted(untuned),
         first_labelled_at=min((label.labelled_at for label in labels), default=None),
-        edited=revision > len(labels),
+        tuned="tuning" if any(it.tuned_on for it in labels) else _tuned_by(db, judge, gold),
         annotations=annotations,
         in_doubt=doubted,
     )
+
+
+def open_development(db: Database, metric: str, gold: GoldSet) -> None:
+    """Record that the development rows have been tuned on. Needs a write transaction."""
+    labels = [it for row in gold.rows if row.development for it in row.labels if not it.tuned_on]
+    mark_tuned_on(db, metric, labels)
+
+
+def _tuned_by(db: Database, judge: JudgeVersion, rows: list[GoldRow]) -> TunedBy | None:
+    """Tuning by hand leaves no record, so it is told from its traces."""
+    attempts = stored_attempts(db, judge.metric)
+    if attempts and min(attempts, key=attempts.__getitem__)[1] != judge.version:
+        return "new_version"
+    # Corrections made blind fall on both halves alike. Those made from the disputes do not.
+    changes = Counter(row.development for row in one_per_label(rows) if row.changed)
+    development = changes[True] + labels_undone(db, judge.metric, development=True)
+    test = changes[False] + labels_undone(db, judge.metric, development=False)
+    return "relabelling" if development > _SLIPS + 2 * test else None
 
 
 def _take_doubted(
@@ -188,6 +216,8 @@ def _row(
     if any(isinstance(it, bool) for it in values):
         values = [bool(judge.scale.passes(it)) for it in values]
     label = _consensus(values, outcome.req_id)
+    differed = len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1
+    was_shown = any(it.tuned_on or (it.tuned_on is None and copy.in_old_quarter) for it in labels)
     return GoldRow(
         outcome,
         copy.seq,
@@ -195,7 +225,10 @@ def _row(
         bool(judge.scale.passes(label)),
         max(it.revision for it in labels),
         min(it.first_revision for it in labels),
-        len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1,
+        differed or any(it.revision > it.first_revision for it in labels),
+        labels,
+        copy.question,
+        was_shown or copy.in_development_half,
         bool(copy.is_traffic),
     )
 

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from venire.config.schema.settings import Evals, QualityCalibration
-from venire.evidence.labels.gold import GoldRow, gold_set, held_out, one_per_label
+from venire.evidence.labels.gold import GoldRow, blind, gold_set, one_per_label
 from venire.evidence.reports.drift import WINDOW, DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import grouped
@@ -18,6 +18,7 @@ from venire.evidence.stats.drift import DriftState
 from venire.evidence.stats.estimates import TooFew
 from venire.outcome import Outcome
 from venire.store import Database, Store
+from venire.store.evidence.copies import held_out
 from venire.store.evidence.promotions import replace_fits, stored_fits
 from venire.store.reporting.counts import count_outcomes
 
@@ -82,7 +83,8 @@ def review_calibration(
         return CalibrationReview({}, {}, False)
     stored = stored_fits(db, *judge.key)
     scan = scan_drift(db, evaluator.scope, settings.drift)
-    gold = gold_set(db, judge, settings.validation).rows
+    labels = gold_set(db, judge, settings.validation)
+    gold = blind(labels.rows, labels.tuned)
     scored = (row for row in gold if row.outcome.status == "scored")
     labelled = grouped(scored, lambda row: [row.outcome.model or ""])
     models = {c.model for c in count_outcomes(db, evaluator.scope) if c.status == "scored"}

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from venire.config.schema.settings import Validation
-from venire.evidence.labels.gold import GoldRow, GoldSet, gold_set
+from venire.evidence.labels.gold import GoldRow, GoldSet, blind, gold_set
 from venire.evidence.reports.coverage import Coverage, Stream, stream_in
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import (
@@ -100,7 +100,7 @@ def report_on(
     if scope.sample or not labels:
         run = scope.sample.run if scope.sample else None
         labels = gold_set(db, evaluator.judge_version, validation, run)
-    gold = [row for row in labels.rows if _within(scope, row)]
+    gold = [row for row in blind(labels.rows, labels.tuned) if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
     tags_left_out = 0
     for kind in query.by:

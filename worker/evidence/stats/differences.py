@@ -7,7 +7,7 @@ from math import sqrt
 from typing import Literal
 
 from venire.evidence.stats.estimates import Estimate, TooFew, sign_test
-from venire.evidence.stats.rates import wilson
+from venire.evidence.stats.rates import wilson, z_score
 
 Conclusion = Literal["worse", "not_worse", "cannot_tell"]
 
@@ -43,6 +43,26 @@ def paired_difference(pairs: PairedCounts) -> Estimate | TooFew:
     if found.value < 0:
         return Estimate(found.value, found.low, min(found.high, -_JUST))
     return Estimate(found.value, max(found.low, _JUST), found.high)
+
+
+def paired_accuracy(
+    right_a: Sequence[bool], right_b: Sequence[bool], weights: Sequence[float]
+) -> Estimate | TooFew:
+    """Judge B's accuracy minus judge A's, on the same labelled rows.
+
+    The interval is Agresti and Min's, at 80%, so that each end is a 90% bound. Uneven weights
+    count as fewer rows.
+    """
+    if not weights:
+        return TooFew("labelled rows that both judged", 1, 0)
+    total = sum(weights)
+    n = total**2 / sum(weight * weight for weight in weights)
+    rows = list(zip(right_a, right_b, weights, strict=True))
+    fixed = n * sum(weight for a, b, weight in rows if b and not a) / total
+    broken = n * sum(weight for a, b, weight in rows if a and not b) / total
+    centre = (fixed - broken) / (n + 2)
+    reach = z_score(0.8) * sqrt(fixed + broken + 1 - (fixed - broken) ** 2 / (n + 2)) / (n + 2)
+    return Estimate((fixed - broken) / n, max(-1.0, centre - reach), min(1.0, centre + reach))
 
 
 def mcnemar(pairs: PairedCounts) -> float:

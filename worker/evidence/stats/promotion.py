@@ -89,7 +89,7 @@ def _test_for_promotion(
     table: Confusion, minority: int, rules: Validation, level: float, share: float
 ) -> PromotionDecision:
     found, floor = kappa(table), rules.min_kappa
-    labels = "labels" if share == 1 else "labels outside the tuning part"
+    labels = "labels" if share == 1 else "test labels"
     labels += "" if table.effective_n == table.n else ", allowing for their weights"
     counts = [
         TooFew(labels, rules.min_labels, int(table.effective_n)),

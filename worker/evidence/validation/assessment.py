@@ -9,9 +9,18 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import GoldRow, GoldSet, for_tuning, gold_set, one_per_label
+from venire.evidence.labels.gold import (
+    GoldRow,
+    GoldSet,
+    TunedBy,
+    blind,
+    gold_set,
+    one_per_label,
+    open_development,
+)
 from venire.evidence.stats.agreement import MIN_LABELS
 from venire.evidence.stats.estimates import Interval
+from venire.evidence.validation.against import VersionComparison
 from venire.evidence.validation.components import Component, components
 from venire.evidence.validation.measures import (
     Agreement,
@@ -49,6 +58,7 @@ from venire.store.evidence.promotions import (
     stored_promotions,
     validations,
 )
+from venire.store.judging.external import OWN_VERSION
 
 _BY_PRIORITY = ("promoted", "withdrawn", "blocked", "not_good_enough", "more_labels", "same_family")
 
@@ -85,12 +95,15 @@ class ValidationResult(Agreement, frozen=True, kw_only=True):
     selective: SelectiveResult
     costs: list[Component]
     disputes: int
-    disputed: list[Dispute]  # those in the tuning part
-    tuning_counts: bool  # the tuning quarter counts for promotion: nobody could have tuned on it
+    disputed: list[Dispute]  # all of those on development rows
+    development_labels: int
+    test_labels: int
+    tuned: TunedBy | None  # why the figures cover only the test labels
     attempt: int
     gold_revision: int
     gold_sources: dict[str, str]  # each source, and the metric that it is read as
     left_out: dict[str, int]
+    against: VersionComparison | None = None  # with `--against`
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +116,7 @@ class Assessment:
     settings: str
     attempts: dict[Version, int]
     promotions: list[StoredPromotion]
+    gold: GoldSet
     previous_seqs: list[int]  # the latest stored validation, if any, to detect a concurrent one
 
 
@@ -122,6 +136,8 @@ def record(db: Database, assessment: Assessment) -> bool:
     if [last.seq for last in validations(db, version)] != assessment.previous_seqs:
         return False
     save_attempts(db, result.metric, assessment.attempts)
+    if result.tuned == "relabelling":
+        open_development(db, result.metric, assessment.gold)
     replace_promotions(db, version, assessment.promotions)
     stored = msgspec.json.encode(msgspec.structs.replace(result, disputed=[])).decode()
     save_validation(db, version, result.gold_revision, assessment.settings, stored)
@@ -141,8 +157,7 @@ def assess(
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
     rows, fitting = one_per_label(rows), one_per_label(fitting)
     attempts = _number_versions(db, judge, gold)
-    revisited = [row.outcome.req_id for row in fitting if row.revisited]
-    acted_on = gold.edited or any(map(for_tuning, revisited))
+    tuned = gold.tuned or ("new_version" if attempts[version] > 1 else None)
     sources = dict.fromkeys(gold.sources, judge.metric)
     sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
     validator = SegmentValidator(
@@ -152,7 +167,7 @@ def assess(
         revision=gold.revision,
         attempt=attempts[version],
         segments=max(1, sum(size >= settings.min_labels for size in sizes)),
-        tuning_counts=attempts[version] == 1 and not acted_on,
+        tuned=tuned,
         iaa=annotator_agreement(judge, gold.annotations),
         promotions=stored_promotions(db, key),
         same_gold=all(json.loads(it.result)["gold_sources"] == sources for it in latest),
@@ -168,6 +183,7 @@ def assess(
     named = {name for it in segments for name in it.judge_models}
     latest_judge_model = recent[-1][0] if recent and rows else None
     wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
+    counted, development = blind(rows, tuned), sum(row.development for row in rows)
     risk = settings.selective_risk
     left_out = Counter(gold.left_out) + Counter(
         other_kind=len(one_per_label(gold.rows)) - len(fitting),
@@ -175,7 +191,7 @@ def assess(
     )
     iaa, iaa_interval = value_and_interval(validator.iaa)
     result = ValidationResult(
-        **msgspec.structs.asdict(measure_agreement(classes, rows)),
+        **msgspec.structs.asdict(measure_agreement(classes, counted)),
         eval_ver=judge.version,
         metric=judge.metric,
         status=status,
@@ -184,7 +200,7 @@ def assess(
         more_labels=None if status == "promoted" else min(forecasts, default=None),
         kappa_floor=settings.min_kappa,
         weighted=classes.graded,
-        kappa_by_order=kappa_by_order(rows) if classes.scale.is_pair else {},
+        kappa_by_order=kappa_by_order(counted) if classes.scale.is_pair else {},
         iaa=iaa,
         iaa_interval=iaa_interval,
         segments=segments,
@@ -192,12 +208,14 @@ def assess(
         unlabelled_judge_model=latest_judge_model
         if latest_judge_model and set(latest_judge_model.split(",")) - named
         else None,
-        bias=biases(classes, rows),
-        selective=selective([(row, row.outcome) for row in rows], risk),
-        costs=components(judge, classes, rows, risk),
+        bias=biases(classes, counted),
+        selective=selective([(row, row.outcome) for row in counted], risk),
+        costs=components(judge, classes, counted, risk),
         disputes=len(wrong),
-        disputed=[_dispute(classes, row) for row in wrong if for_tuning(row.outcome.req_id)],
-        tuning_counts=validator.tuning_counts,
+        disputed=[_dispute(classes, row) for row in wrong if row.development],
+        development_labels=development,
+        test_labels=len(rows) - development,
+        tuned=tuned,
         attempt=validator.attempt,
         gold_revision=gold.revision,
         gold_sources=sources,
@@ -210,6 +228,7 @@ def assess(
         settings=judge.fingerprint(settings),
         attempts=attempts if len(fitting) >= MIN_LABELS else {},
         promotions=after,
+        gold=gold,
         previous_seqs=[it.seq for it in latest],
     )
 
@@ -217,8 +236,9 @@ def assess(
 def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[Version, int]:
     """Number the versions tested on a metric's labels, in the order that they began to judge.
 
-    A version counts once it has verdicts on labelled rows, validated or not. Otherwise one could
-    try ten wordings and record only the luckiest. A stored number never changes.
+    A version counts once it has verdicts on labelled rows that were not tuned on, validated or
+    not. Otherwise one could try ten wordings and record only the luckiest. A stored number never
+    changes, and follows the `eval_ver` under any name.
     """
     own = judge.key
     numbers = stored_attempts(db, judge.metric)
@@ -226,7 +246,7 @@ def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[V
         return numbers
     first: dict[Version, tuple[int, float]] = {}
     verdicts: Counter[Version] = Counter()
-    for evaluator, version, seq, at, count in versions_judging(db, judge.metric, gold.req_ids):
+    for evaluator, version, seq, at, count in versions_judging(db, judge.metric, gold.untuned_ids):
         first[evaluator, version] = min(first.get((evaluator, version), (seq, at)), (seq, at))
         verdicts[evaluator, version] += count
     in_order = sorted(first, key=first.__getitem__)
@@ -235,9 +255,15 @@ def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[V
     for it in in_order:
         replaced = it[0] in in_use and first[it] < first[in_use[it[0]]]
         if verdicts[it] >= MIN_LABELS and not replaced:
-            numbers.setdefault(it, len(numbers) + 1)
-    numbers.setdefault(own, len(numbers) + 1)
+            _number(numbers, it)
+    _number(numbers, own)
     return numbers
+
+
+def _number(numbers: dict[Version, int], version: Version) -> None:
+    is_hash = OWN_VERSION.fullmatch(version[1])  # two external producers may both say "v1"
+    same = [number for it, number in numbers.items() if is_hash and it[1] == version[1]]
+    numbers.setdefault(version, min(same, default=max(numbers.values(), default=0) + 1))
 
 
 def _active(promotions: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:

@@ -7,7 +7,7 @@ from statistics import multimode
 import msgspec
 
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import GoldRow, held_out
+from venire.evidence.labels.gold import GoldRow
 from venire.evidence.stats import agreement, bias
 from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha, recall
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew, sign_test
@@ -16,6 +16,7 @@ from venire.evidence.stats.selective import certify
 from venire.judges import Verdict
 from venire.judges.scales import Value
 from venire.outcome import Outcome
+from venire.store.evidence.copies import held_out
 
 Judged = tuple[GoldRow, Verdict | Outcome]  # a row, with the verdict of a judge, seat or stage
 

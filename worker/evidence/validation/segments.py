@@ -9,7 +9,7 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import TUNING_SHARE, GoldRow, for_tuning, one_per_label
+from venire.evidence.labels.gold import GoldRow, TunedBy, blind, one_per_label
 from venire.evidence.stats import promotion
 from venire.evidence.stats.estimates import Estimate, TooFew
 from venire.evidence.stats.promotion import PromotionDecision, decide
@@ -85,7 +85,7 @@ class SegmentValidator:
     revision: int
     attempt: int
     segments: int
-    tuning_counts: bool
+    tuned: TunedBy | None
     iaa: Estimate | TooFew
     promotions: Sequence[StoredPromotion]
     same_gold: bool  # the stored promotions used the same metric and gold sources
@@ -116,7 +116,7 @@ class SegmentValidator:
         elif active:
             status = "withdrawn"
         segment = Segment(
-            **msgspec.structs.asdict(measure_agreement(self.classes, rows)),
+            **msgspec.structs.asdict(measure_agreement(self.classes, blind(rows, self.tuned))),
             model=model,
             judge_models=sorted(_models(judge_models)),
             same_family=same_family,
@@ -142,15 +142,15 @@ class SegmentValidator:
     def _decide(
         self, rows: list[GoldRow], before: StoredPromotion | None, promoted: bool
     ) -> PromotionDecision:
-        counted = decided(
-            [row for row in rows if self.tuning_counts or not for_tuning(row.outcome.req_id)]
-        )
+        counted = decided(blind(rows, self.tuned))
         since = [
             (row, verdict)
             for row, verdict in sorted(counted, key=lambda it: -it[0].revision)
             if before and (row.revision > before.revision or row.seq > before.outcome_seq)
         ]
         sizes = [size for size in _RECENT_WINDOWS if size < len(since)] + [len(since)]
+        if promoted:  # opening the labels that earned a promotion must not withdraw it
+            counted = decided(rows)
         passing = sum(row.passed for row, _ in counted)
         return decide(
             self.classes.table(counted),
@@ -162,5 +162,5 @@ class SegmentValidator:
             since=[self.classes.table(since[:size]) for size in sizes if size],
             iaa=self.iaa,
             flip_rate=flip_rate(rows) if self.classes.scale.is_pair else None,
-            counted_share=1 if self.tuning_counts else 1 - TUNING_SHARE,
+            counted_share=0.5 if self.tuned else 1,
         )

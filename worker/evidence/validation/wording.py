@@ -20,6 +20,11 @@ LEFT_OUT = {
     "source_not_gold": "from a source that is not gold",
     "earlier_judge_model": "judged by an earlier model",
 }
+TUNED = {
+    "tuning": "the development labels have been tuned on",
+    "relabelling": "disputed development labels were changed",
+    "new_version": "an earlier version was tested on these labels",
+}
 EFFECTS = {
     "position": "share of pairs that flip",
     "length": "odds ratio for twice the length",

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from venire.config import Config
 from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.annotation_queue import Strategy, claim, pool_of
-from venire.evidence.labels.gold import for_tuning
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
 from venire.evidence.validation.wording import NO_MODEL
 from venire.judges import Record
@@ -17,8 +16,6 @@ from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database, Store
 from venire.store.evidence.picks import Key, Pick, lease, open_rows
-from venire.store.judging.outcomes import standing_verdicts
-from venire.store.reporting.browsing import is_labelled
 from venire.store.reporting.counts import count_outcomes
 
 LEASE_SIZE = 10  # rows leased at a time
@@ -52,13 +49,12 @@ def label_page(db: Database, config: Config, name: str) -> dict[str, Any]:
 
 
 def progress(db: Database, config: Config, name: str, answered: Sequence[Key]) -> dict[str, Any]:
-    """Validation so far. Reveals a verdict only for a tuning row, so the rest stay blind."""
+    """Validation so far. Reveals a verdict only for a development row."""
     evaluator = judge_named(db, config, name)
-    judge, outcome = evaluator.judge_version, None
-    for key in answered:
-        if for_tuning(key[0]) and is_labelled(db, judge.metric, key):
-            outcome = standing_verdicts(db, *judge.key, [key[0]]).get(key)
-    return _validation(db, config, evaluator) | {"answered": bool(answered), "outcome": outcome}
+    validation = _validation(db, config, evaluator)
+    rows = (row.outcome for row in validation["assessment"].gold.rows if row.development)
+    outcome = next((it for it in rows if (it.req_id, it.content_hash) in answered), None)
+    return validation | {"answered": bool(answered), "outcome": outcome}
 
 
 def _validation(db: Database, config: Config, evaluator: KnownEvaluator) -> dict[str, Any]:

@@ -127,6 +127,7 @@ class LabelLine(Line, frozen=True, tag="label"):
     labelled_at: Time
     scale: str | None = None
     by_id: Flag = 0
+    tuned_on: Flag | None = None
 
     def __post_init__(self) -> None:
         if (self.passed, self.winner, self.score, self.value) == (None,) * 4:

@@ -193,7 +193,7 @@ def _attempts(db: Database, lines: Sequence[AttemptLine]) -> int:
     for key, line in _by_key(sorted(lines, key=lambda line: line.attempt)).items():
         known = stored_attempts(db, key[0])
         if key[1:] not in known:
-            taken = line.attempt in known.values()
+            taken = any(n == line.attempt and it[1] != key[2] for it, n in known.items())
             save_attempts(db, key[0], {key[1:]: max(known.values()) + 1 if taken else line.attempt})
             added += 1
     return added

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 from venire.outcome import Outcome
@@ -18,7 +19,8 @@ _IS_TRAFFIC = """(run = 0 OR EXISTS (
     WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
 ))"""
 _COPY = f"""
-    req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS}, {_IS_TRAFFIC}
+    req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS},
+    {_IS_TRAFFIC}, case_id, prompt_hash
 """
 
 
@@ -35,6 +37,8 @@ class Copy(NamedTuple):
     has_verdict: bool
     stands: bool
     is_traffic: bool  # its run is no trial, and is neither replaced nor removed
+    case: str | None
+    prompt_hash: int  # 0 if the prompt is not known
 
     @property
     def key(self) -> Key:
@@ -44,6 +48,29 @@ class Copy(NamedTuple):
     def answer(self) -> Row:
         """Equal for two logs of one call, though their ids and texts differ."""
         return (self.request, self.answer_hash) if self.answer_hash else self.key
+
+    @property
+    def question(self) -> str:
+        """Shared by the rows that must be on one side of the split of labels."""
+        return self.case or str(self.prompt_hash or f"id {self.req_id}")
+
+    @property
+    def in_development_half(self) -> bool:
+        """With no question to hash, only a quarter is, which stays so once the prompt is known."""
+        if self.case or self.prompt_hash:
+            return held_out(self.question, "development")
+        return self.in_old_quarter
+
+    @property
+    def in_old_quarter(self) -> bool:
+        """Whether 0.1.0 showed this row's disputes."""
+        return held_out(self.req_id, "tuning", 0.25)
+
+
+def held_out(row_id: str, purpose: str, share: float = 0.5) -> bool:
+    """Whether a row's hash puts it in the held-out `share`. Each `purpose` has its own split."""
+    key = f"{purpose}\0{row_id}".encode(errors="surrogatepass")
+    return int.from_bytes(blake2b(key, digest_size=8).digest()) < share * 2**64
 
 
 def copies_named(

@@ -3,12 +3,13 @@
 There is one label for each metric, request, content, annotator and source.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.counters import next_numbers, read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.copies import Copy, candidates, copies_named
@@ -20,11 +21,11 @@ LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
 AMBIGUOUS = "This id has been seen with different contents. Say which one with `content_hash`."
 
 _KEY = "metric, req_id, content_hash, annotator, source"
-_STORED = f"""
-    SELECT {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at,
-        by_id
-    FROM labels
+_COLUMNS = f"""
+    {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at, tuned_on,
+    by_id
 """
+_STORED = f"SELECT {_COLUMNS} FROM labels"
 _ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
 _RECENT = 20_000
 
@@ -70,7 +71,13 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
         if after.get(key) != rest:
             db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
     changed = [key + rest for key, rest in after.items() if before.get(key) != rest]
-    db.insert("INSERT INTO labels VALUES {values}", changed)
+    db.insert(f"INSERT INTO labels ({_COLUMNS}) VALUES {{values}}", changed)
+    for (metric, development), count in Counter(
+        (as_key(label.metric), named[as_key(label.req_id)][0].in_development_half)
+        for label, change in zip(labels, saved, strict=True)
+        if change == "removed" and as_key(label.req_id) in named
+    ).items():
+        next_numbers(db, _undone(metric, development), count)
     for metric, revision in revisions.items():
         set_counter(db, f"labels:{metric}", revision)
     return saved
@@ -79,6 +86,23 @@ def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
 def gold_revision(db: Database, metric: str) -> int:
     """How many times a label of this metric has been added, changed or undone."""
     return read_counter(db, f"labels:{metric}")
+
+
+def labels_undone(db: Database, metric: str, *, development: bool) -> int:
+    return read_counter(db, _undone(metric, development))
+
+
+def _undone(metric: str, development: bool) -> str:
+    return f"undone:{'development' if development else 'test'}:{metric}"
+
+
+def mark_tuned_on(db: Database, metric: str, labels: Sequence["StoredLabel"] | None = None) -> None:
+    """Make these labels, or else all of the metric's, development labels for good."""
+    sql = "UPDATE labels SET tuned_on = 1 WHERE"
+    if labels is None:
+        db.execute(f"{sql} metric = ?", [metric])
+    for label in labels or ():
+        db.defer(f"{sql} {_ONE}", [metric, *label[:4]])
 
 
 def _apply(
@@ -107,7 +131,8 @@ def _apply(
     if undone:
         del stored[key]
         return "removed"
-    stored[key] = (*label.said, revisions[metric], old[6] if old else revisions[metric], now, by_id)
+    first_revision, tuned_on = (old[6], old[8]) if old else (revisions[metric], 0)
+    stored[key] = (*label.said, revisions[metric], first_revision, now, tuned_on, by_id)
     return "replaced" if old else "added"
 
 
@@ -124,6 +149,7 @@ class StoredLabel(NamedTuple):
     revision: int
     first_revision: int
     labelled_at: float
+    tuned_on: int | None  # None: it is from before labels were split by question
     by_id: int  # nothing but its id said which text it is for
 
     @property

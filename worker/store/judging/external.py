@@ -15,7 +15,7 @@ from venire.store.judging.saving import save_outcomes
 
 OutcomeChange = Literal["added", "unchanged", "conflict"]
 
-_OWN_VERSION = re.compile("[0-9a-f]{12}")
+OWN_VERSION = re.compile("[0-9a-f]{12}")
 _CURSOR = "spans_joined"
 _PAGE = 2000
 _REQUEST_OF_SPAN = """
@@ -40,7 +40,7 @@ def external_hash(metric: str) -> str:
 
 def external_version(version: str) -> str:
     """Never the version of one of Venire's evaluators, even of one that is added later."""
-    return f"outside:{version}" if _OWN_VERSION.fullmatch(version) else version
+    return f"outside:{version}" if OWN_VERSION.fullmatch(version) else version
 
 
 def on_own_scale(o: Outcome) -> Outcome:

@@ -77,11 +77,6 @@ def judgments(db: Database, req_ids: Sequence[str]) -> list[Row]:
     return db.find(f"{sql} WHERE req_id", list({as_key(req_id) for req_id in req_ids}))
 
 
-def is_labelled(db: Database, metric: str, key: Key) -> bool:
-    sql = "SELECT 1 FROM labels WHERE metric = ? AND req_id = ? AND content_hash = ?"
-    return bool(db.query(f"{sql} AND source = 'outcomes'", [metric, *key]))
-
-
 def release_picks(db: Database, metric: str, keys: Sequence[Key]) -> None:
     """End these leases early."""
     sql = "UPDATE picks SET lease_expires = 0 WHERE metric = ? AND req_id = ? AND content_hash = ?"
