@@ -157,7 +157,7 @@ def test_daily_files_with_no_ids_all_count_and_so_does_their_folder(project):
 def test_rows_with_no_ids_that_may_overlap_count_with_a_warning(project):
     log = [row(n) for n in range(150)]
     score(project, log[:100])
-    assert "may overlap an earlier run, which has 50" in score(project, log[50:]).stderr
+    assert "50 or more of its texts are there too" in score(project, log[50:]).stderr
     assert figure(project) == (200, 1)
 
 
@@ -334,3 +334,64 @@ def test_outcomes_from_before_runs_are_matched_without_ids_but_not_by_canned_err
     for day in (2, 1, 1, 1):
         score(project, day_of_canned_errors(day))
         assert figure(project) == (200, 0.5)
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_an_export_that_cuts_times_to_milliseconds_has_the_same_requests(project, ids):
+    """As pandas' `to_json` and JavaScript's dates do."""
+    log = [row(n, n % 2) | ({"id": n} if ids else {}) for n in range(20)]
+    score(project, [it | {"ts": "2026-05-28T20:26:40.123956Z"} for it in log])
+    score(project, [it | {"ts": 1_780_000_000_123} for it in log])
+    assert figure(project) == (20, 0.5)
+
+
+def test_canned_errors_within_one_millisecond_each_count(project):
+    score(project, [CANNED | {"ts": f"2026-06-01T00:00:00.00000{n}Z"} for n in range(5)])
+    assert figure(project) == (5, 0)
+
+
+@pytest.mark.parametrize("copied", [200, 60])
+@pytest.mark.parametrize("name", ["a.jsonl", "z.jsonl"])
+def test_a_log_with_no_ids_and_its_copy_in_one_folder_count_once(project, name, copied):
+    (project.folder / "logs").mkdir()
+    log = day_of_canned_errors(1) + day_of_canned_errors(2)
+    project.log(log, "logs/log.jsonl")
+    project.log(log[:copied], f"logs/{name}")
+    done = venire(project, "score", "logs", "--json")
+    assert done.json["evaluators"][EXACT]["skipped"] == {"repeated": copied}
+    assert figure(project) == (200, 0.5)
+
+
+def test_a_file_for_each_request_counts_every_canned_error(project):
+    (project.folder / "logs").mkdir()
+    for n, it in enumerate(day_of_canned_errors(1)[:30]):
+        project.log([it], f"logs/{n}.jsonl")
+    venire(project, "score", "logs")
+    assert figure(project) == (30, 0.5)
+
+
+@pytest.mark.asyncio
+async def test_scoring_what_the_daemon_has_taken_with_no_ids_warns(project):
+    log = [row(n) for n in range(40)]
+    async with in_process(project, settings({"id": EXACT, "sample_rate": 1})) as daemon:
+        await daemon.post(log)
+        await daemon.drained()
+    with Venire(project.folder / "venire.yaml") as api:
+        assert (await api.score(log).summary()).evaluators[EXACT].overlap == 40
+
+
+@pytest.mark.parametrize("mended", ["response=final", "model=engine"])
+@pytest.mark.parametrize("ids", [True, False])
+def test_outcomes_from_before_runs_go_with_the_run_that_matched_them(project, ids, mended):
+    log = [row(n, final="right", engine="real") | ({"id": n} if ids else {}) for n in range(40)]
+    log = [it | {"response": "wrong", "model": "proxy"} for it in log]
+    venire(project, "score", project.log(log), "--store", "old.db")
+    old = map(json.loads, venire(project, "outcomes", "--store", "old.db").stdout.splitlines())
+    lines = [{"kind": "outcome", "outcome": it, "judged_at": time.time()} for it in old]
+    venire(project, "store", "import", project.log(lines, "old.jsonl"))
+    first = score(project, log).json["run"]["id"]
+    second = score(project, log, "--map", mended).json["run"]["id"]
+    assert figure(project) == (40, mended == "response=final")
+    for run in second, first:
+        venire(project, "runs", "remove", run)
+        assert figure(project) == (40, 0)

@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import TypeVar
@@ -14,6 +15,7 @@ T = TypeVar("T")
 Span = tuple[int, int]  # of items: after the first, up to the second
 
 _DIGEST = 8  # bytes
+_FEW_ROWS = 10  # files this short may be equal by chance, as when each holds one canned error
 _encode = msgspec.json.Encoder(enc_hook=str).encode
 
 
@@ -80,6 +82,18 @@ class RawRows:
         """The items of a file's first `rows`, if they have this digest."""
         found = (i for i, file in enumerate(self._files) if file.digest(rows) == digest)
         return next((self._span(index, rows) for index in found), None)
+
+    def copied(self) -> list[Span]:
+        """The items that repeat an earlier file, where one of the two begins with the other."""
+        spans, alike = [], defaultdict[str, list[_File]](list)
+        for index, file in enumerate(self._files):
+            if len(file.starts) >= _FEW_ROWS:
+                earlier = alike[file.digest(_FEW_ROWS)]
+                shared = [(min(len(it.starts), len(file.starts)), it) for it in earlier]
+                if rows := [n for n, it in shared if it.digest(n) == file.digest(n)]:
+                    spans.append(self._span(index, max(rows)))
+                earlier.append(file)
+        return spans
 
     def _span(self, index: int, rows: int) -> Span:
         starts, later = self._files[index].starts, self._starts[index + 1 : index + 2]

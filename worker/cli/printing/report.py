@@ -96,10 +96,9 @@ def _runs(runs: Sequence[RunRows]) -> Iterator[tuple[str, str]]:
         return
     fates = rows_by_fate(runs)
     yield "runs", titles(runs)
-    yield (
-        "their rows",
-        f"{sum(fates.values()):,}: " + ", ".join(f"{n:,} {it}" for it, n in fates.items()),
-    )
+    parts = ", ".join(f"{n:,} {it}" for it, n in fates.items())
+    once = "; a request that is in several runs counts once above" if len(runs) > 1 else ""
+    yield "their rows", f"{sum(fates.values()):,}: {parts}{once}"
     if unfinished := [run for run in runs if run.state == "unfinished"]:
         yield "unfinished", titles(unfinished)
     if cut_off := [run for run in runs if run.cut_off]:

@@ -135,9 +135,10 @@ def warn_of_trouble(summary: Summary) -> None:
             warn(f"{name} stopped. {result.stopped}")
         if result.overlap:
             warn(
-                f"{name}: this input may overlap an earlier run, which has {result.overlap:,} of"
-                " its texts too. Rows with no id or time count in both. If they are the same"
-                " requests, take one run out with `venire runs remove`."
+                f"{name}: this input may overlap what an earlier run or the daemon took in:"
+                f" {result.overlap:,} or more of its texts are there too. Rows with no id or time"
+                " count in both. If they are the same requests, take one run out with"
+                " `venire runs remove`."
             )
         if count := result.labelled_with_other_text:
             warn(

@@ -19,6 +19,7 @@ from venire.pipeline.scoring.selector import EvaluatorCounts, Selector, is_first
 from venire.pipeline.scoring.spool import Decided, RunSpool
 from venire.sources.raw_rows import RawRows
 from venire.store import Database
+from venire.store.daemon.stream import texts_in_stream
 from venire.store.db.counters import next_numbers
 from venire.store.db.text import as_key
 from venire.store.judging.identity import Identity
@@ -126,7 +127,7 @@ class RunRecorder:
         """Record the run. Unless it is `streaming`, its input has been read, or never will be."""
         self._is_read = is_read
         if is_read and len(self._raw.first_rows()) > 1:
-            for name, waits, count in self._spool.merge_files():
+            for name, waits, count in self._spool.merge_files(self._raw.copied()):
                 counts = self._counts[name]
                 counts.skipped["repeated"] += count
                 counts.waiting -= count * waits
@@ -147,6 +148,7 @@ class RunRecorder:
             it = counts.evaluator
             earlier = pooled_runs(db, name, it.version) if counts.anonymous else []
             self._pooled[name] = {old.number for old in earlier}
+            self._seen_texts[name] = texts_in_stream(db, (name, it.version), counts.first_anonymous)
             sample = Sample(
                 run=run.number,
                 evaluator=name,
@@ -263,7 +265,7 @@ class RunRecorder:
         return update
 
     def overlap(self, name: str) -> int:
-        """Texts that an earlier run has too, with nothing to show whether they are its requests."""
+        """Texts that were judged before, with nothing to show whether as the same requests."""
         texts = self._seen_texts[name]
         return texts if not self._run.trial and self._counts[name].is_overlap(texts) else 0
 

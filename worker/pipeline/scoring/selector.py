@@ -36,6 +36,7 @@ UNREADABLE_SHOWN = 20
 REPEATED = "repeated"
 _CHUNK = 256
 _FEW_TEXTS = 10  # any two logs may share so many, such as canned errors
+_TEXTS_COMPARED = 256  # with the daemon's, which no index finds
 _NO_BODIES = Verdict(
     "refused",
     cause="no_bodies",
@@ -56,6 +57,7 @@ class EvaluatorCounts:
     # Distinct texts of rows with no id or time: all, and those judged before there were runs.
     anonymous: int = 0
     anonymous_before_runs: int = 0
+    first_anonymous: list[str] = field(default_factory=list)  # their content hashes
     chunk: list[tuple[Work, StoredRequest | None]] = field(default_factory=list)  # to look up
 
     @property
@@ -188,7 +190,7 @@ class Selector:
         if identity.anonymous:
             return identity
         key = f"{identity.request} {file}"
-        if record.ts and self._seen.count(f"{key} {content_hash}") > 1:
+        if record.ts and self._seen.count(f"{key} {content_hash} {record.ts.microsecond}") > 1:
             return None
         if (tries := self._seen.count(key)) > 1:
             identity.request = hash_number(identity.request, tries)
@@ -214,6 +216,8 @@ class Selector:
             assert work.identity
             if is_first_of_its_text(work.record.id, work.identity):
                 counts.anonymous += 1
+                if counts.anonymous <= _TEXTS_COMPARED:
+                    counts.first_anonymous.append(work.content_hash)
                 counts.anonymous_before_runs += bool(earlier and not earlier.prompt_hash)
             has_text = not stored or stored.has_bodies
             if earlier and not (

@@ -17,13 +17,13 @@ _SCHEMA = """
     PRAGMA secure_delete = OFF;
     CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
     CREATE TABLE sampled (
-        evaluator, draw, position, file, req_id, prompt_hash, request,
+        evaluator, draw, position, file, req_id, prompt_hash, request, anonymous,
         content_hash, inclusion_p, identity, decided
     );
     CREATE TABLE results (evaluator, draw, position, outcome);
     CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
-_ADD = f"INSERT INTO sampled VALUES ({','.join('?' * 11)})"
+_ADD = f"INSERT INTO sampled VALUES ({','.join('?' * 12)})"
 _WAITING = "evaluator = ? AND decided IS NULL ORDER BY draw"
 _IN_ORDER = "CREATE INDEX IF NOT EXISTS by_draw ON sampled (evaluator, draw) WHERE decided IS NULL"
 _IN_TWO_FILES = """
@@ -92,7 +92,7 @@ class RunSpool:
         )
         rows = [
             (
-                *(evaluator, *w.ticket, w.record.id, it.prompt_hash, it.request),
+                *(evaluator, *w.ticket, w.record.id, it.prompt_hash, it.request, it.anonymous),
                 *(w.content_hash, w.inclusion_p, _encode(it), None),
             )
             for w in works
@@ -104,24 +104,33 @@ class RunSpool:
         values = [
             (
                 *(evaluator, *place, row.outcome.req_id, it.prompt_hash, it.request),
-                *(None, None, None, _encode(row)),
+                *(it.anonymous, None, None, None, _encode(row)),
             )
             for place, row in rows
             for it in [row.identity]
         ]
         self._db.executemany(_ADD, values)
 
-    def merge_files(self) -> list[tuple[str, bool, int]]:
-        """Keep only the last file's copy of a request. Counts the rest by evaluator and waiting."""
+    def merge_files(self, copied: Sequence[tuple[int, int]]) -> list[tuple[str, bool, int]]:
+        """Keep one file's copy of each request. Counts the rest by evaluator and waiting.
+
+        Rows with no id or time are known to be copies only by their positions, which are `copied`.
+        """
+        where = "FROM sampled WHERE anonymous AND position > ? AND position <= ?"
+        dropped = []
+        for span in copied:
+            sql = f"SELECT evaluator, decided IS NULL, COUNT(*) {where} GROUP BY 1, 2"
+            dropped += self._db.execute(sql, span).fetchall()
+            self._db.execute(f"DELETE {where}", span)
         self._db.execute(_IN_TWO_FILES)
         if not self._db.execute("SELECT 1 FROM shared").fetchone():
-            return []
+            return dropped
         self._db.execute("CREATE INDEX shared_requests ON shared (request)")
         self._db.execute(_KEEP_APART)
         self._db.execute(_SUPERSEDED)
         self._db.execute("DELETE FROM sampled WHERE rowid IN (SELECT id FROM superseded)")
         sql = "SELECT evaluator, waits, COUNT(*) FROM superseded GROUP BY 1, 2"
-        return self._db.execute(sql).fetchall()
+        return dropped + self._db.execute(sql).fetchall()
 
     def waiting(self, evaluator: str) -> Iterator[Work]:
         """In the order of the sampling hash, so that any first part is a uniform sample."""

@@ -127,3 +127,14 @@ class StreamCounts:
     def save(self, db: Database) -> None:
         self._buckets.save(db)
         self._strata.save(db)
+
+
+def texts_in_stream(db: Database, version: Version, content_hashes: Sequence[str]) -> int:
+    """How many of these the daemon has judged. It reads every outcome, if a daemon has run."""
+    own = "evaluator = ? AND eval_ver = ?"
+    if not (
+        content_hashes and db.query(f"SELECT 1 FROM stream_counts WHERE {own} LIMIT 1", version)
+    ):
+        return 0
+    sql = f"SELECT DISTINCT content_hash FROM outcomes WHERE run = 0 AND prompt_hash != 0 AND {own}"
+    return len(db.find(f"{sql} AND content_hash", content_hashes, *version))

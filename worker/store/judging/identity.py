@@ -77,14 +77,17 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
 
 def identify(record: Record, content_hash: str) -> Identity:
     prompt_hash = hash_prompt(record)
-    anonymous = record.ts is None and record.id.startswith(content_hash[:20])
+    id_is_made_up = record.id.startswith(content_hash[:20])
+    anonymous = record.ts is None and id_is_made_up
     if anonymous:
         request = randbits(62)
     else:
-        ts = record.ts and record.ts.timestamp()
+        # Many exports keep only milliseconds. A made-up id holds the time as it was logged.
+        ts = record.ts and record.ts.replace(microsecond=record.ts.microsecond // 1000 * 1000)
+        name = (content_hash, record.case, record.id[28:]) if id_is_made_up else record.id
         model = record.model and without_route(record.model)
         labels = (model, sorted(record.tags)) if record.unit != "session" else ()
-        request = hash_number(record.id, ts, prompt_hash, *labels)
+        request = hash_number(name, ts and ts.timestamp(), prompt_hash, *labels)
     response_id = record.response_id and as_key(record.response_id)
     answer = answer_hash(record) if response_id or record.span_id else None
     can_grow = record.unit != "call" and record.id in (record.session, record.trace_id)

@@ -37,10 +37,11 @@ class _Copy(NamedTuple):
 
 
 _COPIES = f"SELECT {', '.join(_Copy._fields)} FROM outcomes WHERE"
-# Leaves out trials, and runs that were removed or replaced.
+# Leaves out trials, and runs that were removed or replaced. An outcome from before there were runs
+# goes with the run that matched it.
 MAY_STAND = """(standing > 0 OR NOT EXISTS (
-    SELECT 1 FROM samples
-    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 0
+    SELECT 1 FROM samples WHERE samples.run = COALESCE(outcomes.claimed_by, outcomes.run)
+        AND samples.evaluator = outcomes.evaluator AND pooled = 0
 ))"""
 
 
