@@ -50,6 +50,9 @@ def command(
     ] = None,
     max_usd: MaxUsdOption = None,
     fail_under: Annotated[float | None, rate_option("Exit 4 if a pass rate is lower.")] = None,
+    precision: Annotated[
+        float | None, rate_option("Stop once each pass rate is known this closely, as 0.02.")
+    ] = None,
     max_unscored: Annotated[
         float, rate_option("Exit 1 if more rows are unreadable, failed or refused.")
     ] = 0.01,
@@ -71,6 +74,7 @@ def command(
         warn_of_unused,
     )
     from venire.cli.running import run_options, score_items
+    from venire.evidence.stats.stopping import Precision
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
     from venire.sources import read_records
@@ -80,7 +84,8 @@ def command(
     if bool(files) == stored:
         raise typer.BadParameter("name the files to score, or pass --stored; not both.")
     source = ", ".join(map(name_of, files)) if files else "the store"
-    recorded = RunOptions(run, source, trial, RawRows())
+    enough = None if precision is None else Precision(precision, fail_under)
+    recorded = RunOptions(run, source, trial, RawRows(), precision=enough)
     paths = parse_map(mapping)
     unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
     plan = None if unconfigured else load_for_judging(config, store).plan
@@ -94,7 +99,7 @@ def command(
         return
     options = run_options(concurrency, max_usd, retry_failed)
     if dry_run:
-        cost = estimate(plan, options, items, batch=batch)
+        cost = estimate(plan, options, items, batch=batch, precision=enough)
         warn_of_unreadable(cost)
         (print_json if as_json else print_estimate)(cost)
         return

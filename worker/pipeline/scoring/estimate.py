@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import closing, nullcontext
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 import msgspec
@@ -12,6 +12,7 @@ from venire.budget import Nanos, to_usd
 from venire.budget.ledger import day_of
 from venire.budget.output_limit import OutputLimit
 from venire.core import SetupError
+from venire.evidence.stats.stopping import Precision
 from venire.judges import Verdict
 from venire.pipeline.admission import load_votes
 from venire.pipeline.savings import (
@@ -153,7 +154,12 @@ class _Sums:
 
 
 def estimate(
-    plan: Plan, options: Options, items: Iterable[Input], *, batch: bool = False
+    plan: Plan,
+    options: Options,
+    items: Iterable[Input],
+    *,
+    batch: bool = False,
+    precision: Precision | None = None,
 ) -> CostEstimate:
     """A dry run. It reads a local store if there is one, but makes none and connects to none."""
     if batch:
@@ -166,7 +172,9 @@ def estimate(
     ):
         for chunk in selector.select(items):
             spool.add_waiting(chunk.evaluator, chunk.waiting)
-        return Estimator(plan, store, spool, options, batch=batch).of_selected(selector)
+        return Estimator(plan, store, spool, options, batch=batch, precision=precision).of_selected(
+            selector
+        )
 
 
 def require_batch_api(plan: Plan) -> None:
@@ -188,7 +196,9 @@ class Estimator:
         options: Options,
         *,
         batch: bool = False,
+        precision: Precision | None = None,
     ) -> None:
+        self._precision = precision
         self._plan = plan
         self._store = store
         self._spool = spool
@@ -204,14 +214,22 @@ class Estimator:
             unreadable_lines=selector.unreadable_shown,
             skipped=dict(selector.skipped),
             batch=self._batch,
-            evaluators={counts.evaluator.id: self._forecast(counts) for counts in selector.counts},
+            evaluators={
+                counts.evaluator.id: self._forecast(counts, selector.eligible(counts))
+                for counts in selector.counts
+            },
         )
 
-    def _forecast(self, counts: EvaluatorCounts) -> Forecast:
+    def _forecast(self, counts: EvaluatorCounts, eligible: int) -> Forecast:
         evaluator = counts.evaluator
         sums = _Sums(evaluator, self._now, self._batch)
         works = self._spool.waiting(evaluator.id)
+        if self._precision and evaluator.judge.seats and eligible:
+            edge = self._precision.most_rows / eligible
+            works = takewhile(lambda work: work.ticket.draw < edge, works)
+        beyond = counts.waiting
         while jobs := [Job(evaluator.judge, work) for work in islice(works, _CHUNK)]:
+            beyond -= len(jobs)
             steps, held = self._next_steps(jobs)
             for job, step in zip(jobs, steps, strict=True):
                 if held and not held.keys().isdisjoint(job.unvoted()):
@@ -222,7 +240,7 @@ class Estimator:
         by_batch["batch"] = sums.likely[False] - sums.likely[True]
         left, live = self._cap_left(evaluator), live_seats(evaluator)
         return Forecast(
-            sampled=counts.sampled,
+            sampled=counts.sampled - beyond,
             judged_earlier=counts.judged_earlier,
             in_batches=sums.in_batches,
             refused=sums.refused + counts.without_text,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from venire.budget.refusals import TOO_DEAR
 from venire.core import SetupError
+from venire.evidence.stats.stopping import Precision
 from venire.outcome import Outcome
 from venire.pipeline.committer import Committer, Finished
 from venire.pipeline.scoring.selector import EvaluatorCounts, Selector, is_first_of_its_text
@@ -52,6 +53,7 @@ class RunOptions:
     trial: bool = False  # keep it out of pooled figures, drift, alerts and feeds
     raw: RawRows | None = None  # what the reader hashes the rows into; a rerun is known by it
     listed: bool = True  # False for a trial that only buys verdicts for other runs
+    precision: Precision | None = None  # stop paying once a rate is known well enough
 
     def __post_init__(self) -> None:
         name = self.name
@@ -117,6 +119,7 @@ class RunRecorder:
         self._is_read = False  # the whole input
         self._to_pass: dict[str, list[float]] = {}  # how far unfinished earlier runs got
         self._pooled: dict[str, set[int]] = {}  # earlier runs
+        self._rates: dict[str, float] = {}  # of the samples that ended early
         self._seen_texts: Counter[str] = Counter()
 
     @property
@@ -189,7 +192,7 @@ class RunRecorder:
 
     def _tally(self, counts: EvaluatorCounts, covers: float) -> dict[str, object]:
         return {
-            "eligible": self._selector.read[counts.evaluator.unit] - counts.skipped.total(),
+            "eligible": self._selector.eligible(counts),
             "sampled": counts.sampled,
             "done": self.progress[counts.evaluator.id].done,
             "covers": float(covers),
@@ -264,6 +267,12 @@ class RunRecorder:
 
         return update
 
+    def end_sample(self, name: str) -> None:
+        """Take what has been judged as the whole sample. The other rows count as not sampled."""
+        progress, counts = self.progress[name], self._counts[name]
+        counts.waiting -= counts.sampled - progress.done
+        self._rates[name] = progress.limit = progress.covers
+
     def overlap(self, name: str) -> int:
         """Texts that were judged before, with nothing to show whether as the same requests."""
         texts = self._seen_texts[name]
@@ -291,6 +300,7 @@ class RunRecorder:
         for name, sample in stored.samples.items():
             sample.complete, sample.settled = self._is_read and not sample.left, True
             sample.details |= details[name]
+            sample.rate = self._rates.get(name, sample.rate)
             save_sample(db, sample)
             replace_earlier(db, self.number, name, settling=not sample.streamed)
         return load_run(db, self.number)

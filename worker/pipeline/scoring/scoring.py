@@ -13,6 +13,7 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from venire.budget import Nanos, to_usd
+from venire.evidence.stats.stopping import FIRST_LOOK, Precision
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import BulkQueue
 from venire.pipeline.pipeline import Pipeline
@@ -22,10 +23,11 @@ from venire.pipeline.scoring.recording import RunOptions, RunRecorder
 from venire.pipeline.scoring.selector import EvaluatorCounts, Input, Selector
 from venire.pipeline.scoring.spool import Decided, RunSpool
 from venire.pipeline.scoring.spool_source import SpoolSource, StreamSource
-from venire.pipeline.scoring.summary import OpenBatch, Summary, stored_summary
+from venire.pipeline.scoring.summary import OpenBatch, Summary, rate_so_far, stored_summary
 from venire.pipeline.work import Source, Work
 from venire.plan import Evaluator
 from venire.store.judging.batches import has_batch_work
+from venire.store.judging.runs import load_run
 
 if TYPE_CHECKING:
     from venire.pipeline.batch.runner import BatchRunner
@@ -72,7 +74,7 @@ async def score(
     ):
         recorder = RunRecorder(run, pipeline.committer, selector, spool)
         parts = pipeline, spool, selector, recorder
-        scoring = Scoring(*parts, batch, streaming, fail_fast, on_outcomes, notify)
+        scoring = Scoring(*parts, run.precision, batch, streaming, fail_fast, on_outcomes, notify)
         if not isinstance(items, BulkQueue):
             await scoring.read(items)
         async with pipeline.running(), anyio.create_task_group() as tasks:
@@ -96,6 +98,7 @@ class Scoring:
     _spool: RunSpool
     _selector: Selector
     _recorder: RunRecorder
+    _precision: Precision | None
     _batch: bool
     _streaming: bool
     _fail_fast: bool
@@ -148,7 +151,9 @@ class Scoring:
 
     def estimate(self) -> CostEstimate:
         plan, store, options = self._pipeline.plan, self._pipeline.store, self._pipeline.options
-        estimator = Estimator(plan, store, self._spool, options, batch=self._batch)
+        estimator = Estimator(
+            plan, store, self._spool, options, batch=self._batch, precision=self._precision
+        )
         return estimator.of_selected(self._selector)
 
     async def _read_inbox(self) -> None:
@@ -174,12 +179,39 @@ class Scoring:
             counts.evaluator.id: SpoolSource(self._spool, counts, positions, now, self._record)
             for counts in self._with_work()
         }
-        live = list(self._sources.values())
-        batched: list[SpoolSource] = []
         if self._batch or await pipeline.committer.persist(has_batch_work):
             from venire.pipeline.batch.runner import BatchRunner  # most runs never need it
 
             self._batches = BatchRunner(pipeline, self._notify, self._interruption)
+        precision = self._precision
+        paid = [it for it in self._with_work() if precision and it.evaluator.judge.seats]
+        for counts in paid:
+            # A wave of batches can take hours, so the first is as large as it could need to be.
+            rows = precision.most_rows if precision and self._batch else FIRST_LOOK
+            self._sources[counts.evaluator.id].limit(rows / self._selector.eligible(counts))
+        await self._judge_sources(list(self._sources.values()))
+        growing = [self._sources[counts.evaluator.id] for counts in paid]
+        while precision and (growing := [it for it in growing if self._grow(it, precision)]):
+            await self._judge_sources(growing)
+
+    def _grow(self, source: SpoolSource, precision: Precision) -> bool:
+        """Let a sample grow, unless it is whole, was cut short, or is large enough."""
+        evaluator = source.evaluator
+        covers = min(self._recorder.progress[evaluator.id].covers, source.broke_off_at)
+        if self._is_halted or not source.edge <= covers < evaluator.sample_rate:
+            return False
+        with self._pipeline.store.reading() as db:
+            sample = load_run(db, self._recorder.number).samples[evaluator.id]
+            growth = precision.growth(*rate_so_far(db, sample))
+        if growth is None:
+            self._recorder.end_sample(evaluator.id)
+        else:
+            source.limit(covers * growth)
+        return growth is not None
+
+    async def _judge_sources(self, live: list[SpoolSource]) -> None:
+        batched: list[SpoolSource] = []
+        if self._batches:
             batched = [rows for rows in live if self._batch and self._batches.serves(rows)]
             live = [rows for rows in live if rows not in batched]
             await self._batches.collect([rows for rows in live if rows.evaluator.judge.seats])

@@ -117,6 +117,9 @@ class Selector:
         self._redact = RedactionStep(evaluators, store, read_only=read_only)
         self._seen = Occurrences()
 
+    def eligible(self, counts: EvaluatorCounts) -> int:
+        return self.read[counts.evaluator.unit] - counts.skipped.total()
+
     def select(self, items: Iterable[Input]) -> Iterator[Selected]:
         for item in items:
             self.position += 1

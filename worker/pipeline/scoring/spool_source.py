@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import QUEUED, BulkQueue
@@ -46,13 +46,23 @@ class SpoolSource:
         self.in_batches = 0  # set aside for a later run
         self.held_by: set[str] = set()
         self.broke_off_at = math.inf  # from this draw on, the cap refused every paid row
+        self.edge = math.inf
         self._spool = spool
         self._on_done = acknowledge
         self._finished = bytearray(positions + 1)  # by position in the input
         self._untaken = self.unfinished()
 
+    def limit(self, edge: float) -> None:
+        """From now on, give out only the rows whose draws are below `edge`."""
+        self.edge = edge
+        places = takewhile(lambda it: it[0] < edge, self._spool.waiting_places(self.evaluator.id))
+        self.remaining = sum(not self._finished[position] for _, position in places)
+        self._untaken = self.unfinished()
+
     def unfinished(self) -> Iterator[Work]:
         for work in self._spool.waiting(self.evaluator.id):
+            if work.ticket.draw >= self.edge:
+                return
             if not self._finished[work.ticket.position]:
                 yield work
 

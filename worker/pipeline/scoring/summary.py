@@ -170,6 +170,15 @@ def _verdicts(db: Database, sample: Sample) -> Verdicts:
     )
 
 
+def rate_so_far(db: Database, sample: Sample) -> tuple[float, float]:
+    """The pass rate, and the effective number of verdicts. Without one, the hardest case."""
+    cases = cases_of(db, sample)
+    tally = Tally(buckets_of(db, sample), cases)
+    if tally.pass_rate is None:
+        return 0.5, tally.statuses["scored"]
+    return tally.pass_rate, tally.rate_n / design_effect(cases)
+
+
 class Tally:
     """Sums over an evaluator's buckets."""
 
