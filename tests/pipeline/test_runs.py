@@ -16,7 +16,8 @@ from support import JUDGE, judge, rows, settings, wait_for
 from venire import Record, SetupError, Venire
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.evidence.labels import Label, save_labels
+from venire.store.evidence.labels import Label, gold_revision, save_labels
+from venire.store.evidence.picks import Pool, open_rows
 from venire.store.judging.outcomes import IS_ANNOUNCED
 from venire.store.judging.rollups import roll_up
 
@@ -203,6 +204,8 @@ def test_a_mended_map_replaces_the_run_and_keeps_its_labels(project, ids):
 
     mended = score(project, log, "--map", "response=final").json["run"]["id"]
     assert (figure(project), labelled()) == ((200, 0.5), 30)
+    with Store(project.store) as store, store.reading() as db:
+        assert gold_revision(db, EXACT) == 30
     assert runs(project)[0]["evaluators"][EXACT]["replaced_by"] == mended
     assert "counts again" in venire(project, "runs", "remove", mended).stdout
     assert (figure(project), labelled(), len(runs(project))) == ((200, 1), 30, 1)
@@ -232,6 +235,70 @@ def test_one_call_from_the_app_and_its_gateway_is_one_request(project, together)
         for log in [first + second] if together else [first, second]:
             api.score(log).summary_sync()
     assert figure(project)[0] == 21
+
+
+def score_records(project, *logs):
+    with Venire(project.folder / "venire.yaml") as api:
+        for log in logs:
+            api.score([Record(**it) for it in log]).summary_sync()
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_each_id_of_a_call_that_is_logged_twice_names_it(project, together):
+    gateway = [row(n, id=f"log{n}", response_id=f"resp{n}") for n in range(6)]
+    app = [
+        row(f"{n}!", id=f"app{n}", response_id=f"resp{n}", span_id=f"s{n}", trace_id=f"t{n}")
+        for n in range(6)
+    ]
+    score_records(project, *([gateway + app] if together else [gateway, app]))
+    with Store(project.store) as store, store.writing() as db:
+        names = ("log0", "app1", "resp2", "s3", "t4")
+        save_labels(db, [Label(name, EXACT, passed=True) for name in names])
+        assert not db.query("SELECT 1 FROM labels WHERE content_hash = ''")
+        pool = Pool(EXACT, project.outcomes()[0].eval_ver, EXACT, with_text=False)
+        assert [it.req_id[-1] for it in open_rows(db, pool)] == ["5"]
+    assert venire(project, "purge", "--id", "app5", "--json").json["not_found"] == []
+    assert figure(project)[0] == 5
+    with Store(project.store) as store, store.reading() as db:
+        assert not db.query("SELECT 1 FROM other_names WHERE name = 's5'")
+
+
+def test_a_log_that_where_skips_does_not_hide_the_other_log_of_its_call(project):
+    configure(project, where={"tags": ["app"]})
+    logs = [row(1, id="log", response_id="r"), row(1, id="app", response_id="r", tags=("app",))]
+    score_records(project, logs)
+    assert figure(project) == (1, 1)
+
+
+def test_a_call_under_two_ids_has_one_chance(project):
+    """The gateway saw only the good half of the calls."""
+    configure(project, 0.25)
+    app = [row(n, n < 600, id=f"app{n}", response_id=f"resp{n}") for n in range(1200)]
+    gateway = [it | {"id": f"log{n}"} for n, it in enumerate(app[:600])]
+    score_records(project, app)
+    alone = figure(project)
+    score_records(project, gateway)
+    both = figure(project)
+    assert both[1] == pytest.approx(0.5, abs=0.06)  # 0.64 with two chances
+    venire(project, "store", "export", "all.jsonl")
+    venire(project, "store", "import", "all.jsonl", "--store", "other.db")
+    assert figure(project, "--store", "other.db") == both
+    score_records(project, app)
+    assert figure(project) == alone
+    venire(project, "runs", "remove", runs(project)[2]["id"])
+    assert figure(project) == both
+    venire(project, "runs", "remove", runs(project)[1]["id"])
+    assert figure(project) == alone
+
+
+def test_with_a_time_but_no_id_the_latest_answer_stands(project):
+    first, second = ([row(n, n < k, ts=1_780_000_000 + n) for n in range(40)] for k in (10, 30))
+    for log in (first, second[::-1], second):
+        score(project, log)
+    assert figure(project) == (40, 0.75)
+    one_more_try = row(0, False, ts=1_780_000_000)
+    score(project, [one_more_try, *second])
+    assert figure(project)[0] == 41
 
 
 def test_tries_under_one_id_all_count(project):

@@ -28,11 +28,14 @@ EXPORTED = {table for table, _ in ROWS.values()} | {
     "bodies",
     "runs",
     "samples",
+    "unsampled",
 }
+SECOND_LOGS = {"other_names", "unsampled"}
 COUNTS = {"strata", "stream_counts"}
 QUEUE_TABLES = ("queue", "queued_records")
-PURGED = {*RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
+PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
 SWEPT = {
+    *SECOND_LOGS,
     "strata",
     "stream_counts",
     "runs",

@@ -86,6 +86,17 @@ def test_a_changed_question_is_not_answered_from_the_old_recording(tmp_path):
         Replay(file)
 
 
+def test_a_recording_is_private_and_obeys_capture_reasons(tmp_path):
+    file, (record,) = tmp_path / "replies.json", rows(1)
+    config = settings() | {"dashboard": {"capture": {"reasons": False}}}
+    transport = MockProvider(lambda _: Answer(False, 'It says "SECRET".')).transport()
+    with Replay(file, record=True):
+        Venire(config, environ=environment(), transport=transport).judge_sync(record)
+    assert "SECRET" not in file.read_text() and file.stat().st_mode & 0o777 == 0o600
+    with Replay(file):
+        assert Venire(config).judge_sync(record).passed is False
+
+
 def test_the_cap_holds_over_all_the_tests_that_record(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "_spent_on_recording", recording.Counter())
     real = MockProvider()

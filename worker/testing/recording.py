@@ -30,6 +30,8 @@ from venire.transports.client import ProviderClient
 
 _PermanentError = Literal["TOO_LONG", "REFUSED", "REJECTED"]
 
+_QUOTING = re.compile(r'("(?:reason|claim)"\s*:\s*)"((?:[^"\\]|\\.)*)', re.DOTALL)
+
 # Each test has a new store. Without this, each could spend the whole cap.
 _spent_on_recording: Counter[str] = Counter()
 
@@ -61,6 +63,7 @@ class Replay(Sandbox):
         self._replies = _load(self.path)
         self._bought: set[Path] = set()  # the stores that paid for something
         self._keys: set[str] = set()
+        self._keeps_reasons = True
 
     def __enter__(self) -> Self:
         super().__enter__()
@@ -73,7 +76,8 @@ class Replay(Sandbox):
                     raise self._miss(call)
                 self._bought.add(self.store)
                 try:
-                    self._replies[name] = _Entry(await real_send(client, call, cap_share))
+                    reply = await real_send(client, call, cap_share)
+                    self._replies[name] = _Entry(reply if self._keeps_reasons else _unquoted(reply))
                 except CallError as error:
                     if (kind := cast(_PermanentError, error.kind.name)) in get_args(
                         _PermanentError
@@ -99,6 +103,7 @@ class Replay(Sandbox):
             return plan, replace(options, clock=TurnableClock(), transport=unused)
         names = [seat.api_key_env for e in plan.evaluators for seat in e.judge.seats]
         self._keys.update(options.environ.get(name, "").strip() for name in names if name)
+        self._keeps_reasons &= plan.capture.reasons
         spent = _spent_on_recording
         evaluators = tuple(replace(e, cap=_less(e.cap, spent[e.account])) for e in plan.evaluators)
         total_cap = _less(plan.total_cap, spent.total())
@@ -129,7 +134,19 @@ class Replay(Sandbox):
                 if len(key) >= 8:  # a reason can quote the judged text, and that can hold anything
                     text = text.replace(key, "[hidden]")
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            self.path.touch(0o600)
+            self.path.chmod(0o600)
             self.path.write_text(text + "\n", encoding="utf-8")
+
+
+def _unquoted(reply: Reply) -> Reply:
+    """Without the parts that can quote the judged text. Different claims stay different."""
+    numbers: dict[str, int] = {}
+
+    def numbered(found: re.Match[str]) -> str:
+        return f'{found[1]}"[not kept, {numbers.setdefault(found[2].strip(), len(numbers) + 1)}]'
+
+    return msgspec.structs.replace(reply, text=_QUOTING.sub(numbered, reply.text))
 
 
 def _key_in_any_store(call: Call) -> bytes:

@@ -284,6 +284,8 @@ class RunRecorder:
         """Replace the run that this one repeats, and move its outcomes into the rollups."""
         persist, self._is_read = self._committer.persist, is_read
         await self.catch_up()
+        for write in self._selector.same_calls.writes(self.number):
+            await persist(write)
         run = await persist(partial(load_run, number=self.number))
         for sample in run.samples.values():
             if sample.pooled and not sample.settled and sample.last_seq:
@@ -302,5 +304,5 @@ class RunRecorder:
             sample.details |= details[name]
             sample.rate = self._rates.get(name, sample.rate)
             save_sample(db, sample)
-            replace_earlier(db, self.number, name, settling=not sample.streamed)
+            replace_earlier(db, self.number, name, settling=True)
         return load_run(db, self.number)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from venire.judges import Record, Unit, Verdict
 from venire.pipeline.outcomes import OutcomeMaker, verdict_of
 from venire.pipeline.redacting import RedactionStep
+from venire.pipeline.scoring.same_calls import SameCalls, call_log
 from venire.pipeline.scoring.spool import Decided, Earlier, Place
 from venire.pipeline.selection import (
     NOT_SAMPLED,
@@ -26,7 +27,7 @@ from venire.sources.raw_rows import RawRows
 from venire.sources.scratch import Occurrences
 from venire.store import Store
 from venire.store.evidence.promotions import promoted_segments
-from venire.store.judging.identity import Identity, InputIds, answer_hash, hash_number, identify
+from venire.store.judging.identity import Identity, InputIds, hash_number, identify
 from venire.store.judging.outcomes import StoredVerdict
 from venire.store.judging.requests import StoredRequest
 
@@ -110,6 +111,7 @@ class Selector:
             default=0,
         )
         self.ids = InputIds()
+        self.same_calls = SameCalls(store)
         self.now = 0.0  # dates the rows that have no time
         self._sampled_bytes = 0
         self._store = store
@@ -141,6 +143,7 @@ class Selector:
 
     def close(self) -> None:
         self._seen.close()
+        self.same_calls.close()
 
     def _sample(self, record: Record, stored: StoredRequest | None = None) -> bool:
         """True once a chunk is full."""
@@ -150,13 +153,15 @@ class Selector:
             record.tool_step or record.response_id or record.span_id
         ):
             return False  # most rows, at a low rate
-        # Before the draw, or a call that was logged under two ids would have two chances.
-        is_named = (record.response_id or record.span_id) and not stored
-        is_repeat = is_named and record.unit == "call" and self._is_same_call(record)
+        log = None if stored else call_log(record, drawn)
         for counts in self._by_unit[record.unit]:
             reason = why_left_out(counts.evaluator, record, drawn)
-            if is_repeat and reason in (None, NOT_SAMPLED):
-                reason = REPEATED
+            # Unsampled logs too, or a call that was logged under two ids would have two chances.
+            if log and reason in (None, NOT_SAMPLED):
+                if self.same_calls.is_repeat(counts.evaluator.id, log):
+                    reason = REPEATED
+                elif reason and counts.evaluator.sample_rate:
+                    self.same_calls.note_unsampled(counts.evaluator.id, log)
             if reason is None:
                 takers.append(counts)
             elif reason != NOT_SAMPLED:
@@ -180,12 +185,6 @@ class Selector:
             work = Work(record, content_hash, chance, place, identity=identity)
             counts.chunk.append((work, stored))
         return self._sampled_bytes > CHUNK_BYTES or any(len(c.chunk) == _CHUNK for c in takers)
-
-    def _is_same_call(self, record: Record) -> bool:
-        """Whether its response id or span id has come before, with the same answer."""
-        answer = answer_hash(record)
-        names = record.response_id, record.span_id and f"{record.trace_id}/{record.span_id}"
-        return max(self._seen.count(f"{answer}:{name!a}") for name in names if name) > 1
 
     def _identify(self, record: Record, content_hash: str, file: int) -> Identity | None:
         """None for a line that was logged twice. Without a time, it is one more try."""

@@ -105,6 +105,18 @@ class OutcomeLine(Line, frozen=True, tag="outcome"):
             raise ValueError("`ts` must be a real time with its zone")
 
 
+class OtherNameLine(Line, frozen=True, tag="other_name"):
+    request: Hash
+    name: Name
+
+
+class UnsampledLine(Line, frozen=True, tag="unsampled"):
+    request: Hash
+    evaluator: Name
+    run: str  # its id
+    draw: Proportion
+
+
 class BodyLine(Line, frozen=True, tag="body"):
     record: Record
     content_hash: Digest
@@ -210,6 +222,8 @@ AnyLine = (
     VoteLine
     | RunLine
     | OutcomeLine
+    | OtherNameLine
+    | UnsampledLine
     | BodyLine
     | LabelLine
     | PickLine
@@ -224,6 +238,7 @@ AnyLine = (
 ROWS: dict[type[Line], tuple[str, int]] = {
     LabelLine: ("labels", 5),
     PickLine: ("picks", 3),
+    OtherNameLine: ("other_names", 2),
     AttemptLine: ("attempts", 3),
     SpendLine: ("ledger", 3),
     StratumLine: ("strata", 6),
@@ -250,6 +265,8 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
         *own, run = row[1 : 1 + len(names)]
         of = replace(Belonging(*own), run=ids.get(run)) if own[0] else None
         yield OutcomeLine(outcome_from(row[1 + len(names) :], since), row[-1], of)
+    for request, evaluator, run, draw in _rows(db, "unsampled", UnsampledLine.__struct_fields__, 3):
+        yield UnsampledLine(request, evaluator, ids[run], draw)
     if bodies:
         body = ("req_id", "content_hash", "whole", "captured_at", "record")
         for _, content_hash, whole, at, record in _rows(db, "bodies", body, 2, page=50):

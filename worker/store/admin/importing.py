@@ -19,6 +19,7 @@ from venire.store.admin.exporting import (
     KeyLine,
     LabelLine,
     Line,
+    OtherNameLine,
     OutcomeLine,
     PickLine,
     RunLine,
@@ -60,7 +61,9 @@ class Import:
             "outcome": self._outcomes,
             "body": self._bodies,
             "label": self._labels,
-            "pick": _picks,
+            "other_name": partial(_new_rows, OtherNameLine),
+            "unsampled": self._runs.add_unsampled,
+            "pick": partial(_new_rows, PickLine),
             "attempt": _attempts,
             "stratum": partial(_counts, StratumLine),
             "stream_count": partial(_counts, StreamCountLine),
@@ -176,8 +179,8 @@ def _redaction_key(db: Database, lines: Sequence[KeyLine]) -> int:
     return int(is_new)
 
 
-def _picks(db: Database, lines: Sequence[PickLine]) -> int:
-    return _rows_added(db, PickLine, f"{_insert(PickLine)} ON CONFLICT DO NOTHING", lines)
+def _new_rows(kind: type[L], db: Database, lines: Sequence[L]) -> int:
+    return _rows_added(db, kind, f"{_insert(kind)} ON CONFLICT DO NOTHING", lines)
 
 
 def _counts(kind: type[L], db: Database, lines: Sequence[L]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from venire.store.admin.exporting import OutcomeLine, RunLine
+from venire.store.admin.exporting import OutcomeLine, RunLine, UnsampledLine
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
@@ -12,6 +12,8 @@ from venire.store.judging.identity import STREAM, Identity, all_with
 from venire.store.judging.reruns import find_reruns, replace_earlier
 from venire.store.judging.runs import StoredRun, load_run, save_run, save_sample
 from venire.store.judging.saving import unknown_prompt
+from venire.store.judging.second_logs import save_unsampled
+from venire.store.judging.standing import choose_standing
 
 _TEXT = "req_id, content_hash, evaluator, eval_ver"
 
@@ -53,6 +55,20 @@ class ImportedRuns:
                 reruns[number] = positions
                 self._equal.append(run)
         return run
+
+    def add_unsampled(self, db: Database, lines: Sequence[UnsampledLine]) -> int:
+        """They come after the outcomes that they bear on."""
+        requests = [line.request for line in lines]
+        have = set(db.find("SELECT request, evaluator, run FROM unsampled WHERE request", requests))
+        rows = [
+            (*key, line.draw)
+            for line in lines
+            if (run := self._numbers.get(line.run))
+            and (key := (line.request, as_key(line.evaluator), run)) not in have
+        ]
+        save_unsampled(db, rows)
+        choose_standing(db, requests)
+        return len(rows)
 
     def replace_equal_runs(self, db: Database) -> None:
         """Call it once their outcomes are in."""

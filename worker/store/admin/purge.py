@@ -14,6 +14,7 @@ from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.judging.rollups import delete_outcomes
+from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.store import Store
 
 # Each has the column `req_id`.
@@ -33,7 +34,9 @@ class Purged(NamedTuple):
 def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     """Call `store.scrub()` next, or SQLite's files may still hold traces."""
     with store.reading() as db:
-        keys = _with_units(db, _with_other_ids(db, [as_key(req_id) for req_id in req_ids]))
+        asked = [as_key(req_id) for req_id in req_ids]
+        other_names = db.find("SELECT name, request FROM other_names WHERE name", asked)
+        keys = _with_units(db, _with_other_ids(db, asked, {it for _, it in other_names}))
     rows: Counter[str] = Counter()
     seen: set[Row] = set()
     seen.update((as_key(req_id), "") for req_id in _drop_unjoined(store, set(req_ids), rows))
@@ -61,7 +64,7 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     with store.writing() as db:
         rows["votes"] = db.each("DELETE FROM votes WHERE vote_key", [key for (key,) in votes])
         rows.update(_erase_results(db, keys))
-    found = {key for key, _ in seen}
+    found = {key for key, _ in [*seen, *other_names]}
     return Purged(
         +rows,
         not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
@@ -69,9 +72,9 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     )
 
 
-def _with_other_ids(db: Database, keys: list[str]) -> list[str]:
+def _with_other_ids(db: Database, keys: list[str], requests: set[int]) -> list[str]:
     """One call may have been logged under several ids."""
-    requests = {it for (it,) in db.find("SELECT request FROM outcomes WHERE req_id", keys) if it}
+    requests = requests | set(_requests(db, keys))
     others = db.find("SELECT req_id FROM outcomes WHERE request", list(requests))
     return list({*keys, *(key for (key,) in others)})
 
@@ -83,6 +86,10 @@ def _with_units(db: Database, keys: list[str]) -> list[str]:
     bodies = db.find("SELECT record FROM bodies WHERE req_id", [*keys, *calls])
     sessions = [as_key(name) for (body,) in bodies if (name := _decode(body).session)]
     return list({*keys, *calls, *traces, *sessions})
+
+
+def _requests(db: Database, keys: Sequence[str]) -> list[int]:
+    return [it for (it,) in db.find("SELECT request FROM outcomes WHERE req_id", keys) if it]
 
 
 def _drop_unjoined(store: Store, req_ids: set[str], rows: Counter[str]) -> set[str]:
@@ -116,8 +123,10 @@ def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:
     for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
         next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
     rows: Counter[str] = Counter()
+    requests = _requests(db, keys)
     for among, part in db.among(keys):
         rows["outcomes"] += delete_outcomes(db, f"req_id {among}", part)
+    forget_without_outcomes(db, requests)
     for table in RESULT_TABLES[1:]:
         rows[table] = db.each(f"DELETE FROM {table} WHERE req_id", keys)
     return rows

@@ -12,6 +12,7 @@ from venire.plan import Capture, Plan
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, StoreError
 from venire.store.judging.rollups import delete_outcomes
+from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.store import Store
 
 STEP = 1000  # rows in one transaction, which keeps every other writer waiting
@@ -103,16 +104,18 @@ def _steps(plan: Plan) -> Iterator[RetentionStep]:
 def _drop_old(retention: float, db: Database) -> int:
     before = db.now - retention
     seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
-    ids = {req_id for (req_id,) in db.find("SELECT req_id FROM outcomes WHERE seq", seqs)}
+    old = db.find("SELECT req_id, request FROM outcomes WHERE seq", seqs)
     for among, part in db.among(seqs):
         delete_outcomes(db, f"seq {among}", part)
-    db.each(_ORPHANS, list(ids))
+    db.each(_ORPHANS, list({req_id for req_id, _ in old}))
+    forget_without_outcomes(db, list({request for _, request in old if request}))
     votes = _oldest(db, _OLD_VOTES.format(""), before)
     db.each("DELETE FROM votes WHERE vote_key", votes)
     for table in ("strata", "stream_counts"):
         db.defer(f"DELETE FROM {table} WHERE counted_at < ?", [before])
     runs = _oldest(db, _EMPTY_RUNS, before) if len(seqs) < STEP else []
-    db.each("DELETE FROM samples WHERE run", runs)
+    for table in ("samples", "unsampled"):
+        db.each(f"DELETE FROM {table} WHERE run", runs)
     db.each("DELETE FROM runs WHERE number", runs)
     return max(len(seqs), len(votes), len(runs))
 

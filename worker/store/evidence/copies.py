@@ -84,7 +84,12 @@ def copies_named(
         sql = f"SELECT {column}, {_COPY} FROM outcomes WHERE {where} AND {column}"
         for name, *copy in db.find(sql, list(unknown)) if unknown else ():
             found[name].append(Copy._make(copy))
-        unknown -= found.keys()
+        if column != "trace_id":  # some of a trace's calls may have it only as another name
+            unknown -= found.keys()
+    sql = f"SELECT name, {_COPY} FROM other_names JOIN outcomes USING (request)"
+    sql += f" WHERE {where} AND name"
+    for name, *copy in db.find(sql, list(unknown)) if unknown else ():
+        found[name].append(Copy._make(copy))
     return dict(found)
 
 

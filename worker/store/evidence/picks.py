@@ -51,7 +51,13 @@ _OPEN = f"""
             SELECT 1 FROM labels WHERE metric = ? AND req_id = outcomes.req_id
                 AND content_hash IN (outcomes.content_hash, '') AND source = 'outcomes'
                 AND COALESCE(scale = ?, TRUE)
-        ) AND NOT EXISTS (
+        ) AND CASE WHEN answer_hash IS NULL THEN TRUE ELSE NOT EXISTS (
+            SELECT 1 FROM outcomes AS log CROSS JOIN labels
+            WHERE log.request = outcomes.request AND log.answer_hash = outcomes.answer_hash
+                AND labels.req_id IN (log.req_id, log.response_id, log.span_id)
+                AND labels.content_hash IN (log.content_hash, '')
+                AND labels.metric = ? AND labels.source = 'outcomes' AND COALESCE(scale = ?, TRUE)
+        ) END AND NOT EXISTS (
             SELECT 1 FROM picks WHERE metric = ? AND req_id = outcomes.req_id
                 AND content_hash = outcomes.content_hash AND lease_expires > ?
         )
@@ -84,7 +90,7 @@ _LEASE = """
 def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
     """All of the pool, or its part among the outcomes with these numbers."""
     sql = _OPEN + _FIRST.format("" if pool.segment is None else _SAME_MODEL)
-    values: list[object] = [*pool[:2], *_DEMO, pool.metric, pool.scale, pool.metric, db.now]
+    values: list[object] = [*pool[:2], *_DEMO, *[pool.metric, pool.scale] * 2, pool.metric, db.now]
     if pool.with_text:
         sql += _HAS_TEXT
         values.append(db.text_since)

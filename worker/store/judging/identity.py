@@ -15,6 +15,7 @@ from venire.store.db.text import as_json, as_key
 STREAM = 0  # the run number of what belongs to no run
 UNKNOWN_PROMPT = 0
 
+_TEXT_BITS = 2**24 - 1  # of an `only_timed` request's number; its text has no say in the others
 _IDS_COMPARED = 2000
 _LOOKED_UP = 256  # keys in one statement
 
@@ -73,25 +74,52 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     reused: bool = False  # its verdict is that of an earlier outcome
     cluster: str | None = None  # known only in an import
     can_grow: bool = False  # a trace or a session under its own id
+    only_timed: bool = False  # it has a time and a prompt, but no id of its own
 
 
 def identify(record: Record, content_hash: str) -> Identity:
     prompt_hash = hash_prompt(record)
-    id_is_made_up = record.id.startswith(content_hash[:20])
-    anonymous = record.ts is None and id_is_made_up
+    is_made_up = record.id.startswith(content_hash[:20])
+    anonymous = is_made_up and record.ts is None
+    only_timed = is_made_up and not anonymous and bool(record.turns)
     if anonymous:
         request = randbits(62)
     else:
         # Many exports keep only milliseconds. A made-up id holds the time as it was logged.
         ts = record.ts and record.ts.replace(microsecond=record.ts.microsecond // 1000 * 1000)
-        name = (content_hash, record.case, record.id[28:]) if id_is_made_up else record.id
+        name = (content_hash, record.case, record.id[28:]) if is_made_up else record.id
         model = record.model and without_route(record.model)
         labels = (model, sorted(record.tags)) if record.unit != "session" else ()
-        request = hash_number(name, ts and ts.timestamp(), prompt_hash, *labels)
+        logged = ts and ts.timestamp(), prompt_hash, *labels
+        request = hash_number(name, *logged)
+        if only_timed:
+            request = hash_number(*logged) & ~_TEXT_BITS | request & _TEXT_BITS
     response_id = record.response_id and as_key(record.response_id)
     answer = answer_hash(record) if response_id or record.span_id else None
     can_grow = record.unit != "call" and record.id in (record.session, record.trace_id)
-    return Identity(prompt_hash, request, anonymous, answer, response_id, can_grow=can_grow)
+    return Identity(
+        prompt_hash,
+        request,
+        anonymous,
+        answer,
+        response_id,
+        can_grow=can_grow,
+        only_timed=only_timed,
+    )
+
+
+def sole_neighbours(db: Database, requests: Iterable[int]) -> dict[int, int]:
+    """For `only_timed` requests: the one stored request that differs only in its text, if any."""
+    starts = {request: request & ~_TEXT_BITS for request in requests}
+    within = f"FROM outcomes WHERE request BETWEEN column1 AND column1 + {_TEXT_BITS}"
+    ends = f"(SELECT MIN(request) {within}), (SELECT MAX(request) {within})"
+    sole = {
+        start: first
+        for wanted, _, values in _wanted("request", [(it,) for it in starts.values()])
+        for start, first, last in db.query(f"SELECT column1, {ends} FROM {wanted}", values)
+        if first and first == last
+    }
+    return {request: sole[start] for request, start in starts.items() if start in sole}
 
 
 def hash_prompt(record: Record) -> int:

@@ -11,7 +11,7 @@ from venire.outcome import Outcome
 from venire.store.db.counters import read_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key, tags_from
-from venire.store.judging.identity import Identity, InputIds, all_with, one_with
+from venire.store.judging.identity import Identity, InputIds, all_with, one_with, sole_neighbours
 from venire.store.judging.labelled import move_labels
 
 HAS_UNKNOWN_PROMPTS = "unknown_prompts"  # a counter; most stores need not look for such rows
@@ -38,6 +38,7 @@ def match(db: Database, rows: Sequence[NewOutcome], ids: InputIds | None) -> Non
     """Give each row the `request` of its copies, if it has any, and its `cluster`."""
     by_own_key = _match_calls(db, rows)
     _match_keys(db, [row for row in by_own_key if not row.identity.anonymous], ids)
+    _match_new_answers(db, rows)
     _match_each_other(rows)
     _cluster_repeats(db, [row for row in rows if not (row.cluster or row.identity.anonymous)])
 
@@ -106,6 +107,23 @@ def _match_keys(db: Database, rows: Sequence[NewOutcome], ids: InputIds | None) 
                 row.request += 1
                 others.append(row)
         rows = others
+
+
+def _match_new_answers(db: Database, rows: Sequence[NewOutcome]) -> None:
+    """A run's row with a time but no id, whose prompt had one other answer at that time."""
+    new = [row for row in rows if row.identity.only_timed and row.identity.run and not row.has_copy]
+    if not (new and (neighbours := sole_neighbours(db, [row.request for row in new]))):
+        return
+    keys = [(neighbours.get(row.request, 0), row.outcome.evaluator) for row in new]
+    pair = "request, evaluator"
+    latest = one_with(db, f"{pair}, run, prompt_hash", pair, keys, "ORDER BY seq DESC")
+    free = {row[:2]: row[2:] for row in latest}
+    for row in rows:
+        free.pop((row.request, row.outcome.evaluator), None)
+    for row, key in zip(new, keys, strict=True):
+        run, prompt_hash = free.pop(key, (None, None))
+        if run != row.identity.run and prompt_hash == row.identity.prompt_hash:
+            row.request, row.has_copy = key[0], True
 
 
 def _cluster_repeats(db: Database, rows: Sequence[NewOutcome]) -> None:

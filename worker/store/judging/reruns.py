@@ -18,7 +18,7 @@ from venire.store.judging.runs import (
     save_run,
     save_sample,
 )
-from venire.store.judging.standing import STANDING, review
+from venire.store.judging.standing import STANDING, hide, review
 
 _REPLACED_KEPT = 50  # earlier runs to remember, in case those that replaced them are removed
 _EARLIER = f"""trial = 0 AND removed = 0 AND number != ? AND first_row = ? AND (
@@ -74,6 +74,7 @@ def replace_earlier(
     for old in replaced:
         old.pooled, old.replaced_by = False, number
         save_sample(db, old)
+        hide(db, old)
         _carry_labels(db, load_run(db, old.run), run, evaluator, back=False)
     changed = update_counted_earlier(db, sample) if run.reruns else []
     for it in changed:
@@ -82,6 +83,7 @@ def replace_earlier(
     has_copy = f"""EXISTS (
         SELECT 1 FROM outcomes AS copy WHERE copy.request = outcomes.request
             AND copy.seq BETWEEN {sample.first_seq} AND {sample.last_seq} AND copy.run = {number}
+            AND copy.evaluator = outcomes.evaluator
     )"""
     for old in replaced:
         review(db, old, f"NOT {has_copy}" if is_reviewed else "TRUE")
@@ -142,6 +144,7 @@ def remove_run(db: Database, number: int) -> list[int]:
                 _carry_labels(db, load_run(db, old.run), run, sample.evaluator, back=True)
         sample.pooled, sample.replaced_by = False, None
         save_sample(db, sample)
+        hide(db, sample)
         for it in changed + update_counted_earlier(db, sample):
             review(db, it)
     return sorted(restored)

@@ -1,6 +1,7 @@
 """Which copy of each request the pooled figures count, and with what weight.
 
-The latest answer stands. Samples nest, so its chance is the greatest that any copy had.
+The latest answer stands. Samples nest, so its chance is the greatest that any copy had. They do not
+if a call was logged under two ids, and so has two draws. Then only its latest draw counts.
 """
 
 from collections import defaultdict
@@ -30,6 +31,7 @@ class _Copy(NamedTuple):
     run: int
     position: int
     draw: float
+    answer_hash: int | None
     sampled_p: float
     standing: int
     inclusion_p: float
@@ -43,6 +45,16 @@ MAY_STAND = """(standing > 0 OR NOT EXISTS (
     SELECT 1 FROM samples WHERE samples.run = COALESCE(outcomes.claimed_by, outcomes.run)
         AND samples.evaluator = outcomes.evaluator AND pooled = 0
 ))"""
+_IS_CONTESTED = f"""(EXISTS (
+    SELECT 1 FROM (SELECT request, evaluator, seq FROM outcomes WHERE {MAY_STAND}) AS rival
+    WHERE rival.request = outcomes.request AND rival.evaluator = outcomes.evaluator
+        AND rival.seq != outcomes.seq
+) OR EXISTS (SELECT 1 FROM unsampled WHERE unsampled.request = outcomes.request))"""
+_UNSAMPLED = """
+    SELECT request, evaluator, eval_ver, run, draw
+    FROM unsampled JOIN samples USING (run, evaluator)
+    WHERE pooled = 1 AND complete = 1 AND covers >= rate AND request
+"""
 
 
 def first_state(sample: Sample | None, position: int | None, chance: float) -> State:
@@ -95,11 +107,38 @@ def settle_step(db: Database, sample: Sample, start: int) -> None:
         )
 
 
+def hide(db: Database, sample: Sample) -> None:
+    """Take a sample that is no longer pooled out of the figures. Then `review` it."""
+    _set_standing(db, sample, HIDDEN)
+
+
 def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
-    """`choose_standing` for the requests of a sample whose state has changed."""
+    """`choose_standing` for the requests of a sample whose state has changed.
+
+    `where` picks the outcomes that the change can bear on.
+    """
+    if not sample.pooled:
+        where += f" AND {_IS_CONTESTED}"
+    elif where == "TRUE" and sample.finished and not sample.counted_earlier:
+        _set_standing(db, sample, STANDING)
+        where = _IS_CONTESTED
     for start in range(sample.first_seq, sample.last_seq + 1, STEP):
         sql = f"SELECT request FROM outcomes WHERE {rows_of(_part(sample, start))} AND {where}"
         choose_standing(db, [request for (request,) in db.query(sql)])
+    sql = "SELECT request FROM unsampled WHERE run = ? AND evaluator = ?"
+    unsampled = [request for (request,) in db.query(sql, [sample.run, sample.evaluator])]
+    for start in range(0, len(unsampled), STEP):
+        choose_standing(db, unsampled[start : start + STEP])
+
+
+def _set_standing(db: Database, sample: Sample, standing: int) -> None:
+    """Of all its outcomes, as if their requests had no other copy."""
+    differs = f"(standing != {standing} OR open_run IS NOT NULL OR inclusion_p != sampled_p)"
+    with recounted_where(db, rows_of(sample)):
+        db.defer(
+            f"UPDATE outcomes SET standing = {standing}, inclusion_p = sampled_p, open_run = NULL"
+            f" WHERE {rows_of(sample)} AND {differs}"
+        )
 
 
 def _part(sample: Sample, start: int) -> Sample:
@@ -112,9 +151,14 @@ def _choose(db: Database, copies: Iterable[_Copy], weighed: Collection[int]) -> 
     for copy in copies:
         groups[copy[1:4]].append(copy)
     samples = samples_of(db, {copy.run for group in groups.values() for copy in group})
+    named = {key[0] for key, group in groups.items() if any(copy.answer_hash for copy in group)}
+    unsampled: defaultdict[Row, list[Row]] = defaultdict(list)
+    for row in db.find(_UNSAMPLED, list(named)) if named else ():
+        unsampled[row[:3]].append(row[3:])
     changes: defaultdict[State, list[int]] = defaultdict(list)
-    for group in groups.values():
-        winner, state = _winner(group, samples, weighed)
+    for key, group in groups.items():
+        drawn = _of_latest_draw(group, samples, unsampled[key]) if key[0] in named else group
+        winner, state = _winner(drawn, samples, weighed)
         for copy in group:
             new = state if copy is winner else (HIDDEN, copy.sampled_p, None)
             if new != copy[-3:]:
@@ -123,6 +167,27 @@ def _choose(db: Database, copies: Iterable[_Copy], weighed: Collection[int]) -> 
     with recounted(db, [seq for seqs in changes.values() for seq in seqs]):
         for state, seqs in changes.items():
             db.each(sql, seqs, *state)
+
+
+def _of_latest_draw(
+    group: list[_Copy], samples: Mapping[tuple[int, str], Sample], unsampled: Sequence[Row]
+) -> list[_Copy]:
+    """Leaves out the copies of a call that a later run drew afresh, whether it took it or not.
+
+    `unsampled` has the run and draw of those that did not.
+    """
+    finished = [
+        copy
+        for copy in group
+        if (it := samples.get((copy.run, copy.evaluator)))
+        and it.finished
+        and it.counts(copy.position)
+    ]
+    draws = [*unsampled, *((copy.run, copy.draw) for copy in finished if copy.answer_hash)]
+    if not draws or any(copy.sampled_p == 1 for copy in finished):  # then no draw matters
+        return group
+    run, draw = max(draws)
+    return [it for it in group if it.draw in (None, draw) or it.run > run or not it.answer_hash]
 
 
 def _winner(

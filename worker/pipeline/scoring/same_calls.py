@@ -1,0 +1,76 @@
+"""Finds the calls that are logged twice: within a run's input, or there and in an earlier one."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from venire.judges import Record
+from venire.sources.scratch import Occurrences, scratch_database
+from venire.store import Database, Store
+from venire.store.judging.identity import answer_hash
+from venire.store.judging.rollups import last_seq
+from venire.store.judging.second_logs import (
+    CallLog,
+    drawn_otherwise,
+    save_other_names,
+    save_unsampled,
+)
+
+_SCHEMA = f"""
+    CREATE TABLE repeats ({", ".join(CallLog._fields)});
+    CREATE TABLE unsampled (request, draw, evaluator);
+"""
+_AT_ONCE = 1024
+
+
+def call_log(record: Record, drawn: float) -> CallLog | None:
+    """None unless the record has a name that another log of its call could share."""
+    if record.unit != "call" or not (record.response_id or record.span_id):
+        return None
+    names = record.id, record.response_id, record.span_id, record.trace_id
+    return CallLog(*names, answer_hash(record), drawn)
+
+
+class SameCalls:
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._seen = Occurrences()
+        self._scratch = scratch_database(_SCHEMA)
+        self._to_look_up: defaultdict[str, list[CallLog]] = defaultdict(list)
+
+    def is_repeat(self, evaluator: str, log: CallLog) -> bool:
+        """Whether the evaluator has met its response id or span id before, with the same answer."""
+        names = log.response_id, log.span_id and f"{log.trace_id}/{log.span_id}"
+        key = f"{evaluator}:{log.answer_hash}"
+        if max([self._seen.count(f"{key}:{name!a}") for name in names if name]) == 1:
+            return False
+        self._scratch.execute("INSERT INTO repeats VALUES (?, ?, ?, ?, ?, ?)", log)
+        return True
+
+    def note_unsampled(self, evaluator: str, log: CallLog) -> None:
+        self._to_look_up[evaluator].append(log)
+        if len(self._to_look_up[evaluator]) == _AT_ONCE:
+            self._look_up(evaluator)
+
+    def writes(self, run: int) -> Iterator[Callable[[Database], None]]:
+        """Transactions that save what was found. The run's outcomes must be in the store."""
+        for evaluator in list(self._to_look_up):
+            self._look_up(evaluator)
+        rows = self._scratch.execute("SELECT * FROM repeats")
+        while some := rows.fetchmany(_AT_ONCE):
+            yield partial(save_other_names, repeats=list(map(CallLog._make, some)))
+        rows = self._scratch.execute("SELECT request, evaluator, ?, draw FROM unsampled", [run])
+        while some := rows.fetchmany(_AT_ONCE):
+            yield partial(save_unsampled, rows=some)
+
+    def close(self) -> None:
+        self._seen.close()
+        self._scratch.close()
+
+    def _look_up(self, evaluator: str) -> None:
+        logs = self._to_look_up.pop(evaluator)
+        if self._store:
+            with self._store.reading() as db:
+                found = drawn_otherwise(db, evaluator, logs) if last_seq(db) else []
+            rows = [(*row, evaluator) for row in found]
+            self._scratch.executemany("INSERT INTO unsampled VALUES (?, ?, ?)", rows)
