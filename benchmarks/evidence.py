@@ -120,7 +120,7 @@ def _as_a_run(db: Database, plan: Plan, outcomes: list[Outcome]) -> list[Identit
             "evaluator": it.id,
             "eval_ver": it.version,
             "metric": it.metric,
-            "kind": it.judge.kind,
+            "kind": it.judge.scale.kind,
         }
         counts = {"eligible": read, "sampled": done, "done": done, "rate": rate, "covers": rate}
         save_sample(db, Sample(run=number, complete=True, settled=True, **judge, **counts))
