@@ -16,7 +16,12 @@ from venire.core import SetupError
 from venire.evidence.stats.stopping import Precision
 from venire.outcome import Outcome
 from venire.pipeline.committer import Committer, Finished
-from venire.pipeline.scoring.selector import EvaluatorCounts, Selector, is_first_of_its_text
+from venire.pipeline.scoring.selector import (
+    REPEATED,
+    EvaluatorCounts,
+    Selector,
+    is_first_of_its_text,
+)
 from venire.pipeline.scoring.spool import Decided, RunSpool
 from venire.sources.raw_rows import RawRows
 from venire.store import Database
@@ -132,7 +137,7 @@ class RunRecorder:
         if is_read and len(self._raw.first_rows()) > 1:
             for name, waits, count in self._spool.merge_files(self._raw.copied()):
                 counts = self._counts[name]
-                counts.skipped["repeated"] += count
+                counts.skipped[REPEATED] += count
                 counts.waiting -= count * waits
                 counts.judged_earlier -= count * (not waits)
         for name, counts in self._counts.items():

@@ -23,7 +23,8 @@ from venire.store import Database
 from venire.store.db.text import tags_from
 from venire.store.evidence.copies import labelled_with_other_text
 from venire.store.judging.runs import Sample, StoredRun
-from venire.store.reporting.run_counts import Bucket, buckets_of, cases_of
+from venire.store.reporting.counts import Scope, count_cases
+from venire.store.reporting.run_counts import Bucket, buckets_of
 
 
 class Verdicts(msgspec.Struct, frozen=True, kw_only=True):
@@ -138,7 +139,8 @@ def stored_summary(db: Database, run: StoredRun) -> Summary:
 
 
 def _verdicts(db: Database, sample: Sample) -> Verdicts:
-    tally = Tally(buckets_of(db, sample), cases_of(db, sample))
+    cases = count_cases(db, Scope(sample.evaluator, sample.eval_ver, sample=sample))
+    tally = Tally(buckets_of(db, sample), cases)
     sampled, scored = tally.statuses.total() + sample.left, tally.statuses["scored"]
     return Verdicts(
         eval_ver=sample.eval_ver,

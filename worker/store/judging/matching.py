@@ -59,9 +59,11 @@ def _match_each_other(rows: Sequence[NewOutcome]) -> None:
             row.has_copy = other.has_copy = True
 
 
-def _match_calls(db: Database, rows: Sequence[NewOutcome]) -> list[NewOutcome]:
+def _match_calls(db: Database, rows: Sequence[NewOutcome]) -> Sequence[NewOutcome]:
     """The same response id or span id, with the same answer. Returns the rows without a match."""
     names = [_call_names(row) for row in rows]
+    if not any(names):
+        return rows
     known: dict[Row, Row] = {}
     for column in ("response_id", "span_id"):
         keys = [name[1:] for some in names for name in some if name[0] == column]

@@ -12,6 +12,8 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json
 from venire.store.judging.rollups import shaped
 
+POOLED = "SELECT run FROM samples WHERE evaluator = ? AND eval_ver = ? AND pooled = 1"
+
 Positions = list[tuple[int, int]]  # spans of an input's items: after the first, up to the second
 
 
@@ -176,8 +178,7 @@ def find_run(db: Database, name: str) -> StoredRun:
 
 def pooled_runs(db: Database, evaluator: str, eval_ver: str) -> list[StoredRun]:
     """The runs that this version's pooled figures cover."""
-    pooled = "SELECT run FROM samples WHERE evaluator = ? AND eval_ver = ? AND pooled = 1"
-    return runs_where(db, f"number IN ({pooled})", evaluator, eval_ver)
+    return runs_where(db, f"number IN ({POOLED})", evaluator, eval_ver)
 
 
 def rows_of(sample: Sample) -> str:

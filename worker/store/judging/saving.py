@@ -71,7 +71,8 @@ def save_outcomes(
     if not outcomes:
         return 0
     rows = list(map(as_new, outcomes, identities or map(unknown_prompt, outcomes)))
-    _replace_shorter(db, [it for it in rows if it.identity.can_grow and it.identity.run == STREAM])
+    if grown := [it for it in rows if it.identity.can_grow and it.identity.run == STREAM]:
+        _replace_shorter(db, grown)
     samples = samples_of(db, {row.identity.run for row in rows})
     if judged_at:
         match_imported(db, rows)

@@ -171,18 +171,22 @@ def count_cases(
     where = "evaluator = ? AND eval_ver = ? AND ts >= ? AND ts < ?"
     values: list[object] = [scope.evaluator, scope.eval_ver, scope.since, scope.until]
     narrower, names = narrowed(scope)
-    counted, chance, case = f"cluster IS NOT NULL AND {STANDS}", INCLUSION, "cluster, model"
-    if sample := scope.sample:  # as `score` counts them, with a lone row as a case
+    counted, chance = STANDS, INCLUSION
+    if sample := scope.sample:
         counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
-        case += ", CASE WHEN cluster IS NULL THEN seq END"
     passed = "passed" if missing_as is None else f"COALESCE(passed, {int(missing_as)})"
-    rows = db.query(
-        "SELECT tries, passes, weight, COUNT(*) FROM ("
+    rated = f"outcomes WHERE {counted} AND {passed} IS NOT NULL AND {where}{narrower}"
+    rated += " AND case_id IS NOT NULL" * named
+    queries = [
         f"SELECT COUNT(*) AS tries, SUM({passed}) AS passes, MAX(1 / {chance}) AS weight"
-        f" FROM outcomes WHERE {counted} AND {passed} IS NOT NULL"
-        f" AND {where}{narrower}{' AND case_id IS NOT NULL' * named}"
-        f" GROUP BY {case} LIMIT ?) AS cases GROUP BY 1, 2, 3",
-        [*values, *names, most],
+        f" FROM {rated} AND cluster IS NOT NULL GROUP BY cluster, model"
+    ]
+    if sample:  # within one run, a lone row is a case too
+        queries.append(f"SELECT 1, {passed}, 1 / {chance} FROM {rated} AND cluster IS NULL")
+    rows = db.query(
+        "SELECT tries, passes, weight, COUNT(*)"
+        f" FROM ({' UNION ALL '.join(queries)} LIMIT ?) AS cases GROUP BY 1, 2, 3",
+        [*[*values, *names] * len(queries), most],
     )
     return {row[:3]: row[3] for row in rows}
 

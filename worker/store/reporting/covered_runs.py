@@ -7,12 +7,19 @@ from typing import NamedTuple
 
 from venire.store.db.database import Database
 from venire.store.judging.rollups import EVER, HOUR, INCLUSION, STANDS, rollup_watermark, shaped
-from venire.store.judging.runs import Sample, StoredRun, load_run, rows_of, run_rows, runs_where
+from venire.store.judging.runs import (
+    POOLED,
+    Sample,
+    StoredRun,
+    load_run,
+    rows_of,
+    run_rows,
+    runs_where,
+)
 from venire.store.reporting.counts import Count, Scope, conditions_of, count_rows, narrowed
 
 NOT_REACHED = "not_reached"
 
-_POOLED = "SELECT run FROM samples WHERE evaluator = ? AND eval_ver = ? AND pooled = 1"
 # The rollups rule most runs out unread. One with no outcome yet goes by when it began.
 _WITHIN = """ AND CASE WHEN last_seq = 0
     THEN (SELECT started_at >= ? AND started_at < ? FROM runs WHERE number = samples.run)
@@ -29,7 +36,7 @@ def covered_runs(db: Database, scope: Scope) -> list[StoredRun]:
         return []
     if scope.sample:
         return [load_run(db, scope.sample.run)]
-    sql, values = _POOLED, list[object]([scope.evaluator, scope.eval_ver])
+    sql, values = POOLED, list[object]([scope.evaluator, scope.eval_ver])
     only, names = narrowed(scope)
     if only or (scope.since, scope.until) != (-EVER, EVER):
         conditions, untagged = conditions_of(replace(scope, tag=None))

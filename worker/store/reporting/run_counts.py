@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from venire.store.db.database import Database, Row
+from venire.store.db.database import Database
 from venire.store.judging.runs import Sample, own_inclusion, rows_of
 
 
@@ -34,17 +34,3 @@ def buckets_of(db: Database, sample: Sample) -> list[Bucket]:
         [float(sample.covers), db.text_since],
     )
     return [Bucket(*row) for row in rows]
-
-
-def cases_of(db: Database, sample: Sample) -> dict[Row, int]:
-    """How many cases have each (tries, passes, weight). A case counts once for each model."""
-    weight = f"1 / {own_inclusion(sample)}"
-    rated = f"outcomes WHERE {rows_of(sample)} AND draw < {sample.covers!r} AND passed IS NOT NULL"
-    rows = db.query(
-        "SELECT tries, passes, w, COUNT(*) FROM ("
-        f"SELECT COUNT(*) AS tries, SUM(passed) AS passes, MAX({weight}) AS w"
-        f" FROM {rated} AND cluster IS NOT NULL GROUP BY cluster, model"
-        f" UNION ALL SELECT 1, passed, {weight} FROM {rated} AND cluster IS NULL"
-        ") AS cases GROUP BY 1, 2, 3"
-    )
-    return {row[:3]: row[3] for row in rows}
