@@ -139,8 +139,7 @@ def stored_summary(db: Database, run: StoredRun) -> Summary:
 
 
 def _verdicts(db: Database, sample: Sample) -> Verdicts:
-    cases = count_cases(db, Scope(sample.evaluator, sample.eval_ver, sample=sample))
-    tally = Tally(buckets_of(db, sample), cases)
+    tally = Tally(buckets_of(db, sample), _cases(db, sample))
     sampled, scored = tally.statuses.total() + sample.left, tally.statuses["scored"]
     return Verdicts(
         eval_ver=sample.eval_ver,
@@ -174,11 +173,15 @@ def _verdicts(db: Database, sample: Sample) -> Verdicts:
 
 def rate_so_far(db: Database, sample: Sample) -> tuple[float, float]:
     """The pass rate, and the effective number of verdicts. Without one, the hardest case."""
-    cases = cases_of(db, sample)
+    cases = _cases(db, sample)
     tally = Tally(buckets_of(db, sample), cases)
     if tally.pass_rate is None:
         return 0.5, tally.statuses["scored"]
     return tally.pass_rate, tally.rate_n / design_effect(cases)
+
+
+def _cases(db: Database, sample: Sample) -> Cases:
+    return count_cases(db, Scope(sample.evaluator, sample.eval_ver, sample=sample))
 
 
 class Tally:

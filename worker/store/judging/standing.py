@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from venire.outcome import KEPT
 from venire.store.db.database import Database, Row
 from venire.store.judging.rollups import recounted, recounted_where
-from venire.store.judging.runs import Sample, rows_of, samples_of
+from venire.store.judging.runs import Sample, own_inclusion, rows_of, samples_of
 
 HIDDEN, STANDING, STANDS_IF_COVERED = 0, 1, 2
 STEP = 4096  # outcomes in one statement
@@ -109,7 +109,7 @@ def settle_step(db: Database, sample: Sample, start: int) -> None:
 
 def hide(db: Database, sample: Sample) -> None:
     """Take a sample that is no longer pooled out of the figures. Then `review` it."""
-    _set_standing(db, sample, HIDDEN)
+    _set_standing(db, sample, HIDDEN, "sampled_p")
 
 
 def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
@@ -120,8 +120,8 @@ def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
     if not sample.pooled:
         where += f" AND {_IS_CONTESTED}"
     elif where == "TRUE" and sample.finished and not sample.counted_earlier:
-        _set_standing(db, sample, STANDING)
-        where = _IS_CONTESTED
+        _set_standing(db, sample, STANDING, own_inclusion(sample))
+        where = f"(draw >= {sample.covers!r} OR {_IS_CONTESTED})"
     for start in range(sample.first_seq, sample.last_seq + 1, STEP):
         sql = f"SELECT request FROM outcomes WHERE {rows_of(_part(sample, start))} AND {where}"
         choose_standing(db, [request for (request,) in db.query(sql)])
@@ -131,12 +131,12 @@ def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
         choose_standing(db, unsampled[start : start + STEP])
 
 
-def _set_standing(db: Database, sample: Sample, standing: int) -> None:
+def _set_standing(db: Database, sample: Sample, standing: int, chance: str) -> None:
     """Of all its outcomes, as if their requests had no other copy."""
-    differs = f"(standing != {standing} OR open_run IS NOT NULL OR inclusion_p != sampled_p)"
+    differs = f"(standing != {standing} OR open_run IS NOT NULL OR inclusion_p != {chance})"
     with recounted_where(db, rows_of(sample)):
         db.defer(
-            f"UPDATE outcomes SET standing = {standing}, inclusion_p = sampled_p, open_run = NULL"
+            f"UPDATE outcomes SET standing = {standing}, inclusion_p = {chance}, open_run = NULL"
             f" WHERE {rows_of(sample)} AND {differs}"
         )
 
@@ -177,14 +177,14 @@ def _of_latest_draw(
     `unsampled` has the run and draw of those that did not.
     """
     finished = [
-        copy
+        (copy, min(copy.sampled_p, it.covers))
         for copy in group
         if (it := samples.get((copy.run, copy.evaluator)))
         and it.finished
         and it.counts(copy.position)
     ]
-    draws = [*unsampled, *((copy.run, copy.draw) for copy in finished if copy.answer_hash)]
-    if not draws or any(copy.sampled_p == 1 for copy in finished):  # then no draw matters
+    draws = [*unsampled, *((copy.run, copy.draw) for copy, _ in finished if copy.answer_hash)]
+    if not draws or any(chance == 1 for _, chance in finished):  # then no draw matters
         return group
     run, draw = max(draws)
     return [it for it in group if it.draw in (None, draw) or it.run > run or not it.answer_hash]
