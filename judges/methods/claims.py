@@ -17,7 +17,8 @@ _TASK = (
     "the context is unsupported. Greetings, questions, opinions, and saying that the context "
     "lacks the answer are not claims."
 )
-_SHAPE = '{"claims": [{"claim": "<the claim>", "supported": <true or false>}, ...]}'
+_PLACEHOLDER = "<the claim>"
+_SHAPE = f'{{"claims": [{{"claim": "{_PLACEHOLDER}", "supported": <true or false>}}, ...]}}'
 _CLAIM = closed_object({"claim": {"type": "string"}, "supported": {"type": "boolean"}})
 _ROOM = 4  # a list of claims is about as long as this many reasons
 
@@ -39,6 +40,8 @@ class Claims(Method):
             claim, said = fields.get("claim"), replies.as_bool(fields.get("supported"))
             if said is None or not isinstance(claim, str):
                 raise replies.UnreadableReply("has an item with no `claim` or no `supported`")
+            if claim.strip() in ("", _PLACEHOLDER):  # small models copy the form of the reply
+                raise replies.UnreadableReply("has an item whose `claim` is not filled in")
             supported[claim.strip()] = said and supported.get(claim.strip(), True)
         lacking = [claim for claim, said in supported.items() if not said]
         reason = f"Every claim is supported ({len(supported)})."

@@ -11,6 +11,7 @@ from support import judge, panel, rows, settings
 
 from venire.judges import Record, TraceStep
 from venire.mock import MockProvider
+from venire.service.dashboard.labelling import label_page
 
 pytestmark = pytest.mark.asyncio
 
@@ -163,6 +164,21 @@ async def test_categories_are_reported_labelled_and_validated(project, passing):
     assert "<td>bug</td>" in (project.folder / "report.html").read_text()
 
 
+async def test_the_label_page_offers_categories_and_the_route_takes_them(project):
+    config = settings(judge(id="own", **CLASSIFY), outcomes={"api_enabled": True})
+    async with in_process(project, config, MockProvider(sort)) as daemon:
+        await daemon.post(rows(4))
+        await daemon.drained()
+        page = await daemon.service.reader.read(label_page, daemon.service.config, "own")
+        assert [it.fields for it in page["choices"]] == [
+            {"category": name} for name in CLASSIFY["categories"]
+        ]
+        label = {"req_id": "r2", "metric": "own", "source": "human", "category": "bug"}
+        await daemon.client.post("/tt/api/v1/outcomes", json={"outcomes": [label]})
+        page = await daemon.service.reader.read(label_page, daemon.service.config, "own")
+    assert page["assessment"].result.confusion.counts == ((0, 0, 0), (0, 1, 0), (0, 0, 0))
+
+
 async def test_a_panel_that_splits_over_categories_abstains(project):
     by_seat = {"c": "bug", "gp": "Bill", "ge": "A"}
 
@@ -184,6 +200,7 @@ def claimed(*supported):
         (claimed(False, "false", True, True), 0.5, False, "Unsupported (2 of 4): c0 | c1"),
         (claimed(), 1, True, "no claims"),
         (claimed(True, None), None, None, "no `supported`"),
+        ({"claims": [{"claim": "<the claim>", "supported": True}]}, None, None, "not filled in"),
         ({"claims": {}}, None, None, "no list"),
         ({"category": "x", "pass": True}, None, None, "no list"),
     ],

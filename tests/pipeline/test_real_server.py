@@ -90,7 +90,12 @@ METHODS = {
         method="checklist", criteria={"right": "It is right.", "kind": "It is kind."}
     ),
     "classify": smollm(method="classify", categories={"city": "Names a city.", "other": "Else."}),
-    "claims": smollm(method="claims"),
+    "claims": smollm(
+        method="claims",
+        examples=[
+            {"context": "Cats purr.", "response": "Cats purr.", "label": {"Cats purr.": True}}
+        ],
+    ),
     "samples": smollm(self_consistency_k=3),
     "panel": panel(models=SEATS, method="reference", early_stop=True),
     "cascade": {"id": JUDGE, "sample_rate": 1, "max_usd_per_day": 1, "cascade": {"stages": STAGES}},
