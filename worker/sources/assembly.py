@@ -19,6 +19,7 @@ from venire.sources.decoding.history import add_history
 from venire.sources.decoding.kinds import plain_message
 from venire.sources.decoding.media import is_blob
 from venire.sources.decoding.messages import MessageDecoder
+from venire.sources.decoding.requests import LACKS_HISTORY, continues
 from venire.sources.decoding.responses import is_own_json
 from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import LABELS, Fields
@@ -166,6 +167,8 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
     prompt = _last_question(fields, request, turns)
     model = get("model") or first(body, "model", "modelVersion", "model_version")
     ts = get("ts") or first(body, "created", "created_at", "createTime")
+    is_sequel = get("continues") or continues(request.body) or continues(body)
+    lacks_history = is_sequel and not get("history")
     record = Record(
         id=as_id(get("id")) or as_name(first(body, "id", "responseId")) or "",
         prompt=prompt,
@@ -180,7 +183,7 @@ def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:
         has_media=request.has_media or answer.has_media,
         tools=tuple(request.tools or answer.tools),
         response_id=as_name(get("response_id")) or answer.response_id,
-        refused=_refusal(request) or _refusal(answer),
+        refused=_refusal(request) or _refusal(answer) or (LACKS_HISTORY if lacks_history else None),
         later=later,
     )
     if not _GROUPING.isdisjoint(fields):

@@ -11,7 +11,8 @@ from venire.sources.items import BadInput, Skipped
 # Values as logged, under the names of Record's fields. The decoder takes them in any form, and
 # `prompt` and `response` also as `Copies`. If `response` is absent, as opposed to null, the answer
 # is looked for in `messages`. Further keys are `system`, `history` (the turns before `prompt`),
-# `status` and `error` (of the call), and `output_tools` (whose calls are answers, not steps).
+# `status` and `error` (of the call), `output_tools` (whose calls are answers, not steps), and
+# `continues` (the provider holds earlier turns).
 Fields = dict[str, Any]
 
 LABELS = frozenset(
@@ -40,6 +41,7 @@ class Span(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_entry: bool = False  # its parent, if any, is in a service whose spans may not be here
     is_event: bool = False  # content logged for the span `span_id`, apart from it
     lost_attributes: bool = False  # the SDK dropped some at its limit
+    continues: bool = False  # the provider holds earlier turns of its call, or of its parent's
     request_id: str | None = None
     response_id: str | None = None
     fields: Fields = {}

@@ -21,7 +21,10 @@ def turns_of(messages: Iterable[Message]) -> list[Turn]:
     """What a judge is shown. Reasoning is left out, and each tool result is a turn of its own."""
     turns: list[Turn] = []
     tool_names: dict[str | None, str] = {}
+    only_thought = False
     for message in messages:
+        if only_thought and message.role == "assistant":  # they are items of one answer
+            turns.pop()
         texts: list[str] = []
         calls: list[ToolCall] = []
         for part in message.parts:
@@ -39,6 +42,9 @@ def turns_of(messages: Iterable[Message]) -> list[Turn]:
                 turns.append(Turn("tool", part.text, (), part.name or tool_names.get(part.call_id)))
         if texts or calls or {Reasoning, ToolResult}.isdisjoint(map(type, message.parts)):
             turns.append(Turn(message.role, "\n".join(filter(None, texts)), tuple(calls)))
+        only_thought = (
+            texts == [""] and not calls and any(type(part) is Reasoning for part in message.parts)
+        )
     return turns
 
 

@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record, TraceStep, Unit
+from venire.sources.decoding.requests import LACKS_HISTORY
 from venire.sources.steps import StepLog, turns_in
 
-_FROM_THE_FIRST = ("ts", "case", "session", "agent", "name", "refused")
+_FROM_THE_FIRST = ("ts", "case", "session", "agent", "name")
 _FROM_THE_LAST = ("model", "reference", "state", "response_a", "response_b")
 
 
@@ -88,9 +89,18 @@ def unit_record(
         has_media=any(part.has_media for part in parts),
         tool_step=len(parts) == 1 and parts[0].tool_step,
         unfinished=bool(parts) and parts[-1].unfinished,
+        refused=_refusal(unit, parts),
         trace_id=traces.pop() if len(traces) == 1 else None,
         **fields,
     )
+
+
+def _refusal(unit: Unit, parts: Sequence[Record]) -> tuple[str, str] | None:
+    """The earlier parts hold the turns that a later one lacks."""
+    spoken = [part for part in parts if part.turns or part.refused]
+    if other := next((p.refused for p in spoken if p.refused not in (None, LACKS_HISTORY)), None):
+        return other
+    return spoken[0].refused if spoken and (unit == "trace" or len(spoken) == 1) else None
 
 
 def _first(parts: Sequence[Record], name: str) -> Any:

@@ -16,7 +16,8 @@ _SIGNS = (
     r"choices\W{4,12}(?:index|message|finish_reason|delta)\W",
     r"candidates\W{4,12}content\W",
     r"(?:part_kind|toolCallId|functionCall|reasoningContent)\W",
-    r"(?:chatcmpl-|msg_01\w{16}|resp_[0-9a-f]{16})",
+    r"type\W{3,7}(?:output_text|summary_text)\W",
+    r"(?:chatcmpl-|msg_01\w{16}|(?:resp|msg|rs|fc)_[0-9a-f]{16})",
 )
 _SIGN = re.compile(f"[\"'](?:{'|'.join(_SIGNS)})")
 _FIRST_KEY = re.compile(

@@ -15,6 +15,22 @@ _UNKNOWN_REQUEST = Unknown(
     "The prompt is an API's body in an unknown form. Name its text with --map prompt=PATH."
 )
 
+# A refusal. It is no part of a message, since other calls in the log may hold those turns.
+LACKS_HISTORY = (
+    "incomplete",
+    "The call continues a conversation whose earlier turns it does not hold, as with "
+    "previous_response_id. Send them with each call, or judge with `unit: session`.",
+)
+
+
+def continues(body: dict[str, Any]) -> bool:
+    """Whether a body of the Responses API leaves the earlier turns with the provider."""
+    if body.get("previous_response_id"):
+        return True
+    conversation = body.get("conversation")
+    name = conversation.get("id") if type(conversation) is dict else conversation
+    return type(name) is str and name.startswith("conv_")
+
 
 def decode_request(value: Any, *, system: Any = None, as_messages: bool = False) -> Decoded:
     """What a model was sent. `as_messages` says that the value is a conversation in any case."""

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from venire.sources.decoding import Copies
+from venire.sources.decoding.requests import continues
 from venire.sources.fragments import Fragment, Schema
 from venire.sources.items import FAILED_CALL, NOT_A_CHAT
 from venire.sources.parsing import as_text, embedded
@@ -28,6 +29,7 @@ def _read(payload: dict[str, Any]) -> list[Fragment] | None:
         "prompt": Copies(each for each in asked if embedded(each)),
         "system": first(settings, "system", "instructions"),
         "response": None if embedded(response) == {} else response,
+        "continues": continues(settings),
         "tools": settings.get("tools"),
         "model": payload.get("model"),
         "ts": payload["startTime"],

@@ -2,12 +2,14 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record, Turn
+from venire.sources.decoding.requests import LACKS_HISTORY
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.items import Skipped
 from venire.sources.tracing.indexed import with_content
@@ -16,6 +18,7 @@ from venire.sources.tracing.tree import SpanTree
 
 _MAX_REMEMBERED = 20_000
 _MAX_FINGERPRINTS = 32
+_TWIN_GAP = timedelta(seconds=1)
 _MAX_WAITING_BYTES = 32 * 2**20
 
 
@@ -41,6 +44,7 @@ class TraceMemory:
         self._asked: OrderedDict[tuple[str, str], _Question] = OrderedDict()
         self._asked_bytes = 0
         self._owners: OrderedDict[int, str] = OrderedDict()
+        self._recent: OrderedDict[int, tuple[str, datetime]] = OrderedDict()
 
     def claim(self, key: object, owner: str) -> bool:
         """Whether this owner is the first to have come with the key. It may come again."""
@@ -54,6 +58,25 @@ class TraceMemory:
         if piece.record and (identity := _identity(piece.record)):
             self.claim(piece.record.response_id, piece.span.trace_id)
             piece.is_repeat = not self.claim(identity, piece.span.trace_id)
+        if piece.record and piece.record.response is not None and piece.start:
+            piece.is_repeat |= self._has_twin(piece.record, piece.span.trace_id, piece.start)
+
+    def _has_twin(self, record: Record, trace_id: str, start: datetime) -> bool:
+        """LangChain's span of a stream or a long chat has no response id, and its own trace.
+
+        The span of the client inside it has the id, began just after it, and is exported first.
+        """
+        answer = hash((record.response, *(call.name for call in record.tool_calls)))
+        exchange = hash((answer, record.prompt))
+        if record.response_id:
+            for key in (answer, exchange):
+                self._recent.pop(key, None)
+                self._recent[key] = trace_id, start
+            while len(self._recent) > _MAX_REMEMBERED:
+                self._recent.popitem(last=False)
+            return False
+        twin = self._recent.get(answer if record.refused else exchange)
+        return bool(twin and twin[0] != trace_id and timedelta() <= twin[1] - start < _TWIN_GAP)
 
     def is_claimed(self, key: object) -> bool:
         return hash(key) in self._owners
@@ -130,6 +153,11 @@ class TraceCalls:
             for node, call in self.calls.items()
             if below[node] & fingerprints[node] or (below[node] and not call.is_settled)
         }
+        sequels = {
+            piece.span.parent_id
+            for piece in self._tree.pieces.values()
+            if piece.span.continues and not piece.is_call
+        }
         seen: set[object] = set()
         previous = None
         for node in self._tree.by_start(self.calls):
@@ -149,7 +177,8 @@ class TraceCalls:
             around = [self.calls[each] for each in outer if each in wrappers]
             if call.is_settled:
                 self._memory.remember(self._id, f"read {node}", fingerprints[node])
-            previous = _continued(_merged(call.span, call.record, around), previous)
+            is_sequel = node in sequels or any(each.span.continues for each in (call, *around))
+            previous = _continued(_merged(call.span, call.record, around), previous, is_sequel)
             yield node, previous
 
     def _is_repeat(self, node: str, call: Piece) -> bool:
@@ -157,7 +186,8 @@ class TraceCalls:
         if (record := call.record) is None:
             return False
         if record.refused:  # but another span may have it whole
-            return bool(record.response_id) and self._memory.is_claimed(record.response_id)
+            is_claimed = bool(record.response_id) and self._memory.is_claimed(record.response_id)
+            return call.is_repeat or is_claimed
         identity = _identity(record)
         owner = call.span.span_id
         return call.is_repeat or bool(
@@ -235,13 +265,13 @@ def _merged(span: Span, record: Record, wrappers: list[Piece]) -> Record:
     )
 
 
-def _continued(record: Record, previous: Record | None) -> Record:
+def _continued(record: Record, previous: Record | None, is_sequel: bool) -> Record:
     """Some agents log only what is new in a call, so a tool's result comes with no question."""
-    if not (previous and previous.tool_calls):
-        return record
     new = tuple(turn for turn in record.turns if turn.role != "system")
-    if not (new and new[0].role == "tool"):
-        return record
+    has_result = bool(new) and new[0].role == "tool"
+    if not (has_result and previous and previous.tool_calls):
+        lacks_history = (is_sequel or has_result) and not record.refused
+        return replace(record, refused=LACKS_HISTORY) if lacks_history else record
     asked_for = Turn("assistant", previous.response or "", previous.tool_calls)
     if len(previous.tool_calls) == 1 and new[0].name is None:
         new = (replace(new[0], name=previous.tool_calls[0].name), *new[1:])

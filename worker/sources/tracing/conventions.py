@@ -5,14 +5,16 @@ from typing import Any
 
 from venire.sources.decoding import (
     Copies,
+    Cut,
     response_id_in,
     stored_as_json,
 )
+from venire.sources.decoding.requests import continues
 from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, MessageEvent, Span
 from venire.sources.metadata import Attributes
 from venire.sources.parsing import as_text, embedded
-from venire.sources.tracing.indexed import indexed_content, indexed_tools, whole_value, with_content
+from venire.sources.tracing.indexed import indexed_content, indexed_tools, unless_cut, whole_value, with_content
 from venire.sources.tracing.kinds import describe
 from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
 
@@ -64,6 +66,12 @@ _ALWAYS_JSON = frozenset((*_INPUTS, *_OUTPUTS, "gen_ai.system_instructions")) - 
 }
 _OF_A_MODEL = re.compile(r" (?:gen_ai|llm|ai|langfuse|gcp)\.")  # how all those keys begin
 
+_BLANKED = Cut(
+    "LiteLLM's otel callback logs the tool calls and results in a Responses request as blank "
+    "messages. Use its generic_api callback."
+)
+_BROKEN_STREAM = Cut("The stream ended, or the application left it, before the answer was whole.")
+
 Events = list[tuple[Any, dict[str, Any]]]
 
 
@@ -104,11 +112,41 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         }
         asked.append(whole_value(attributes, "input"))
         answer.insert(0 if span.lost_attributes else len(answer), output)
+        span.continues = _continues(attributes)
+        if _blanks_items(attributes):
+            asked = [_BLANKED]
+        if _stream_broke(attributes):
+            answer = [_BROKEN_STREAM]
     else:
+        if span.name == "raw_gen_ai_request":  # LiteLLM's child of a call, as llm.PROVIDER.KEY
+            span.continues = continues({key.split(".")[-1]: attributes[key] for key in attributes})
         describe(span, asked, answer)
     if asked or answer:
         span.fields |= {"prompt": Copies(asked), "response": Copies(answer)}
     return span
+
+
+def _continues(attributes: dict[str, Any]) -> bool:
+    settings = attributes.get("llm.invocation_parameters")
+    if type(settings) is str and ("resp_" in settings or "conv_" in settings):
+        return continues(mapping_of(settings))
+    return bool(embedded(attributes.get("langfuse.observation.metadata.previous_response_id")))
+
+
+def _blanks_items(attributes: dict[str, Any]) -> bool:
+    if attributes.get("llm.request.type") not in ("responses", "aresponses"):
+        return False
+    messages = objects_in(embedded(attributes.get("gen_ai.input.messages")))
+    blank = [{"type": "text", "content": ""}]
+    return any(each.get("role") == "user" and each.get("parts") == blank for each in messages)
+
+
+def _stream_broke(attributes: dict[str, Any]) -> bool:
+    """OpenLLMetry gives such a span the status OK, and the answer an empty finish reason."""
+    if attributes.get("gen_ai.is_streaming") is not True:
+        return False
+    answers = objects_in(embedded(attributes.get("gen_ai.output.messages")))
+    return bool(answers) and answers[0].get("finish_reason") == ""
 
 
 def _error(span: Span, events: Events) -> str | None:
@@ -136,7 +174,8 @@ def _message_of(name: Any, body: dict[str, Any]) -> tuple[dict[str, Any], bool] 
     body = mapping_of(body.get("gen_ai.event.content")) or body
     if name == "gen_ai.choice" and not body.get("index"):
         message = mapping_of(body.get("message")) or {"content": first(body, "message", "content")}
-        return {"tool_calls": body.get("tool_calls"), **message, "role": "assistant"}, True
+        beside = {key: body.get(key) for key in ("tool_calls", "finish_reason")}
+        return {**beside, **message, "role": "assistant"}, True
     if type(name) is str and name in _ROLE_OF_EVENT:
         return {"content": None, **body, "role": _ROLE_OF_EVENT[name]}, False
     return None
@@ -167,7 +206,7 @@ def _content(span: Span, events: Events) -> tuple[list[Any], list[Any]]:
         answer.append(with_content([each for each, is_answer in logged if is_answer]))
     asked += [_json(attributes, key) for key in _INPUTS if key in attributes]
     answer.append(_vercel_answer(attributes))
-    answer += [_json(attributes, key) for key in _OUTPUTS if key in attributes]
+    answer += [unless_cut(_json(attributes, key)) for key in _OUTPUTS if key in attributes]
     asked, answer = ([copy for copy in copies if copy is not None] for copies in (asked, answer))
     return asked, answer
 
@@ -190,7 +229,7 @@ def _output_tools(attributes: dict[str, Any]) -> list[Any]:
 
 
 def _vercel_answer(attributes: dict[str, Any]) -> dict[str, Any] | None:
-    text = first(attributes, "ai.response.text", "ai.response.object")
+    text = unless_cut(first(attributes, "ai.response.text", "ai.response.object"))
     calls = embedded(attributes.get("ai.response.toolCalls"))
     if text is None and not calls:
         return None

@@ -33,6 +33,17 @@ def with_content(messages: list[dict[str, Any]]) -> list[dict[str, Any]] | None:
     return None
 
 
+def unless_cut(answer: Any) -> Any:
+    """The SDK cuts without a mark, so all that shows is a round length that ends in mid-sentence.
+
+    This is no sign in a prompt: applications cut documents to such lengths themselves.
+    """
+    if type(answer) is not str or (length := len(answer)) < 256:
+        return answer
+    is_round = length % 500 == 0 or length.bit_count() == 1
+    return TRUNCATED if is_round and (answer[-1].isalnum() or answer[-1] in " ,") else answer
+
+
 def whole_value(attributes: dict[str, Any], side: str) -> Any:
     """OpenInference's `input.value` or `output.value`."""
     value = attributes.get(f"{side}.value")
@@ -56,8 +67,10 @@ def indexed_content(span: Span) -> tuple[Any, Any]:
     )
     if asked and _has_gaps(prompts or inputs, span, is_answered=bool(answer)):
         asked = _DROPPED
-    if span.lost_attributes and answers and not answer:
+    if span.lost_attributes and not answer:
         answer = _DROPPED
+    elif answer and unless_cut(answer[-1].get("content")) is TRUNCATED:
+        answer = TRUNCATED
     # JSON that was cut shows the limit on length, and so which plain texts were cut too.
     cut_at = {
         len(attributes[f"{side}.value"])

@@ -13,6 +13,7 @@ from venire.sources.assembly import assemble, context_text
 from venire.sources.dates import Dates
 from venire.sources.decoding import Copies, Cut, Decoded, decode_request, decode_response
 from venire.sources.decoding.messages import MessageDecoder
+from venire.sources.decoding.requests import LACKS_HISTORY
 from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import Span
 from venire.sources.items import FAILED_CALL, BadInput, Skipped
@@ -75,6 +76,8 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     if span.is_call:
         outcome = FAILED_CALL if span.failed else assemble(fields, dates)
         if isinstance(outcome, Record):
+            if outcome.refused == LACKS_HISTORY:  # unless its trace has those turns
+                outcome, bare.continues = replace(outcome, refused=None), True
             piece.record, piece.start = outcome, outcome.ts
             bare.session = bare.session or outcome.session
             if not span.stands_in:
