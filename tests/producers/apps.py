@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from producers.script import LENGTH_LIMIT
+from producers.script import CONVERSATIONS, LENGTH_LIMIT
 from producers.upstream import upstream
 
 PLAY = Path(__file__).with_name("play.py")
@@ -77,9 +77,16 @@ def _environment(folder, url, sender):
 @contextmanager
 def _gateway(python, folder, server):
     """A LiteLLM proxy with both callbacks."""
-    model = {"model": "openai/*", "api_base": f"{server.url}/model/v1", "api_key": "sk-made-up"}
+    route = {"api_base": f"{server.url}/model/v1", "api_key": "sk-made-up", "max_retries": 0}
     config = {
-        "model_list": [{"model_name": "*", "litellm_params": model | {"max_retries": 0}}],
+        "model_list": [
+            {
+                "model_name": name,
+                "litellm_params": {"model": f"openai/{name}", **route},
+                "model_info": {"supports_native_streaming": True},  # else it only feigns a stream
+            }
+            for name in CONVERSATIONS
+        ],
         "litellm_settings": {"callbacks": ["generic_api", "otel"], "telemetry": False},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True},
         "general_settings": {"master_key": "sk-made-up"},

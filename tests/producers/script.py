@@ -25,7 +25,7 @@ class Conversation:
 
     @property
     def streamed(self):
-        return self.kind in ("streamed", "streamed-tools", "broken-stream")
+        return self.kind in ("streamed", "streamed-tools", "streamed-big-answer", "broken-stream")
 
     @property
     def has_tools(self):
@@ -48,7 +48,7 @@ class Conversation:
 
     @property
     def answer(self):
-        filler = FILLER if self.kind == "big-answer" else ""
+        filler = FILLER if self.kind.endswith("big-answer") else ""
         return f'Yes, the "{self.name}" kettle is.{filler}\nIt costs 20 €.'
 
     @property
@@ -60,9 +60,12 @@ class Conversation:
 # A `chained` conversation asks this next, and names what went before by `previous_response_id`.
 FOLLOW_UP, FOLLOW_UP_ANSWER = "And in red?", "Not in red."
 
-_BOTH = "plain long streamed tools streamed-tools big-question big-answer failing broken-stream"
+_BOTH = (
+    *("plain", "long", "streamed", "tools", "streamed-tools", "failing", "broken-stream"),
+    *("big-question", "big-answer", "streamed-big-answer"),
+)
 CONVERSATIONS = {
     it.name: it
     for api, own in (("chat", "choices"), ("responses", "chained"))
-    for it in (Conversation(api, kind) for kind in (*_BOTH.split(), own))
+    for it in (Conversation(api, kind) for kind in (*_BOTH, own))
 }

@@ -29,11 +29,46 @@ pytestmark = pytest.mark.skipif(
     not PYTHON, reason="set VENIRE_PRODUCERS to a Python that has tests/producers/requirements.txt"
 )
 
-# What is not read whole. All else must equal the script, and a failed call must give no record.
-EXPECTED = {}
 
-SOURCES = [name for name in apps.APPS if name != "gateway"]
-SOURCES += [f"gateway:{it}" for it in ("generic_api", "otel", "app+generic_api+otel")]
+def refused(*names):
+    return {name: ["incomplete"] for name in names}
+
+
+CHAINED = refused("responses-chained")
+LONG = refused("chat-long", "responses-long")
+CHAINED_UNMARKED = {"responses-chained": ["without history"]}
+CHAT_ONLY = {
+    name: ["no record"]
+    for name, it in CONVERSATIONS.items()
+    if it.api == "responses" and not it.fails
+}
+# What is not read whole. All else must equal the script, and a failed call must give no record.
+EXPECTED = {
+    "openinference": CHAINED,
+    "langchain": CHAINED | LONG,
+    "agents": CHAINED | refused("chat-long"),
+    "openllmetry": CHAINED_UNMARKED | refused("chat-broken-stream"),
+    "otel-spans": CHAT_ONLY,
+    "pydantic-ai": CHAINED_UNMARKED,
+    "langfuse": CHAINED_UNMARKED
+    | {"chat-broken-stream": ["part of the answer"], "responses-broken-stream": ["missing_field"]},
+}
+TOO_BIG = LONG | refused(*(name for name in CONVERSATIONS if "big" in name))
+EXPECTED |= {f"{name}-limited": TOO_BIG | found for name, found in EXPECTED.items()}
+EXPECTED |= {
+    "otel-events": CHAT_ONLY,
+    "otel-latest-events": CHAT_ONLY,
+    "openinference+openllmetry": CHAINED,
+    "langchain+openinference": CHAINED | LONG,
+    "agents+openinference": CHAINED,
+    "pydantic-ai+openllmetry": CHAINED_UNMARKED,
+    "gateway:generic_api": CHAINED,
+    "gateway:otel": CHAINED | refused("responses-tools", "responses-streamed-tools"),
+    # LiteLLM logs a streamed response under one id, and gives the application another.
+    "gateway:app+generic_api+otel": CHAINED
+    | {"responses-streamed": ["twice"], "responses-streamed-big-answer": ["twice"]}
+    | {"responses-streamed-tools": ["twice", "twice"]},
+}
 
 KEEP_RECORDS = """
 import msgspec
@@ -111,9 +146,22 @@ def results(project, env):
         for call in [] if conversation.fails else calls(conversation):
             if call in found[name]:
                 found[name].remove(call)
-            elif not any(isinstance(it, str) for it in found[name]):
+            elif not found[name]:
                 found[name].append("no record")
-    return {name: sorted(left, key=str) for name, left in found.items() if left}
+    return {name: [known_fault(name, it) for it in left] for name, left in found.items() if left}
+
+
+def known_fault(name, result):
+    """Names the misreadings that nothing in a log gives away."""
+    if result == ([("system", SYSTEM, []), ("user", FOLLOW_UP, [])], FOLLOW_UP_ANSWER, []):
+        return "without history"
+    if name in CONVERSATIONS and not isinstance(result, str):
+        script = calls(CONVERSATIONS[name])
+        if result in script:
+            return "twice"
+        if result[0] == script[0][0] and result[1] and script[0][1].startswith(result[1]):
+            return "part of the answer"
+    return result
 
 
 def serve(project, env, bodies):
@@ -140,11 +188,32 @@ def save(path, bodies):
 
 
 @pytest.mark.parametrize("door", ["serve", "score"])
-@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("source", EXPECTED)
 def test_each_call_is_one_record_that_equals_the_script(project, env, exports, source, door):
     if door == "serve":
         serve(project, env, exports(source))
     else:
         done = project.run("score", save(project.folder / "log.jsonl", exports(source)), env=env)
         assert done.returncode in (0, 1), done.stderr
-    assert results(project, env) == EXPECTED.get(source, {})
+    assert results(project, env) == EXPECTED[source]
+
+
+@pytest.mark.parametrize(
+    ("source", "extra"),
+    [("openinference+openllmetry", 0), ("gateway:generic_api+otel", 0), ("gateway:app+otel", 4)],
+)
+def test_a_report_counts_each_call_of_several_days_once(project, env, exports, source, extra):
+    """Each day plays the same script. Yesterday's bodies come again, and at last a file of all."""
+
+    def counted():
+        [report] = json.loads(project.run("report", "--json", env=env).stdout)["evaluators"]
+        return report["scored"]
+
+    answered = sum(len(calls(it)) for it in CONVERSATIONS.values() if not it.fails)
+    a_day = answered - len(CHAINED) + extra
+    first, second = exports(source, day=0), exports(source, day=1)
+    for bodies, days in ((first, 1), (first + second, 2), (second[::-1], 2)):
+        serve(project, env, bodies)
+        assert counted() == days * a_day
+    project.run("score", save(project.folder / "log.jsonl", first + second), env=env)
+    assert counted() == 2 * a_day

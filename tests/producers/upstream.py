@@ -128,7 +128,10 @@ def _responses(request, text):
         ("created", {"response": begun}),
         ("output_item.added", {"output_index": 0, "item": thought | {"summary": []}}),
         ("output_item.done", {"output_index": 0, "item": thought}),
-        ("output_item.added", {"output_index": 1, "item": item | empty | {"status": "in_progress"}}),
+        (
+            "output_item.added",
+            {"output_index": 1, "item": item | empty | {"status": "in_progress"}},
+        ),
         *middle,
         ("output_item.done", {"output_index": 1, "item": item}),
         ("completed", {"response": body}),

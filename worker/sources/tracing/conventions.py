@@ -14,7 +14,13 @@ from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, MessageEvent, Span
 from venire.sources.metadata import Attributes
 from venire.sources.parsing import as_text, embedded
-from venire.sources.tracing.indexed import indexed_content, indexed_tools, unless_cut, whole_value, with_content
+from venire.sources.tracing.indexed import (
+    indexed_content,
+    indexed_tools,
+    unless_cut,
+    whole_value,
+    with_content,
+)
 from venire.sources.tracing.kinds import describe
 from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
 
