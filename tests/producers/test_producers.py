@@ -200,14 +200,17 @@ def test_each_call_is_one_record_that_equals_the_script(project, env, exports, s
 
 @pytest.mark.parametrize(
     ("source", "extra"),
-    [("openinference+openllmetry", 0), ("gateway:generic_api+otel", 0), ("gateway:app+otel", 4)],
+    [
+        ("openinference+openllmetry", 0),
+        ("gateway:generic_api+otel", 0),
+        ("gateway:app+generic_api", 4),
+    ],
 )
 def test_a_report_counts_each_call_of_several_days_once(project, env, exports, source, extra):
     """Each day plays the same script. Yesterday's bodies come again, and at last a file of all."""
 
     def counted():
-        [report] = json.loads(project.run("report", "--json", env=env).stdout)["evaluators"]
-        return report["scored"]
+        return json.loads(project.run("report", "--json", env=env).stdout)["keep"]["n"]
 
     answered = sum(len(calls(it)) for it in CONVERSATIONS.values() if not it.fails)
     a_day = answered - len(CHAINED) + extra

@@ -130,8 +130,12 @@ def test_an_answer_dropped_at_the_attribute_limit_names_the_limit():
 )
 @pytest.mark.parametrize(
     ("answer", "cause"),
-    [("a" * 1024, "incomplete"), ("a" * 4000, "incomplete"), ("a" * 1025, None)]
-    + [("a" * 1023 + ".", None)],
+    [
+        ("a" * 1024, "incomplete"),
+        ("a" * 4000, "incomplete"),
+        ("a" * 1025, None),
+        ("a" * 1023 + ".", None),
+    ],
     ids=["1024", "4000", "not round", "a whole sentence"],
 )
 def test_an_answer_cut_without_a_mark(key, answer, cause):
