@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from venire.judges import Record, Unit
-from venire.judges.cascades import Cascade
+from venire.judges.cascades import parts_of
 from venire.pipeline.selection import draw_of
 from venire.plan import Evaluator
 
@@ -13,8 +13,7 @@ ENTRY_WAIT = 60.0  # after a span that a request to this service began: its call
 
 def needs_trace(evaluator: Evaluator) -> bool:
     """Whether it needs more of a call than the call's own span holds."""
-    judge, where = evaluator.judge, evaluator.where
-    judges = [stage.judge for stage in judge.stages] if isinstance(judge, Cascade) else [judge]
+    judges, where = parts_of(evaluator.judge), evaluator.where
     asks = any(getattr(each, "needs_trace", False) for each in judges)
     return asks or bool(where.agents or where.metadata)
 
