@@ -33,7 +33,8 @@ EXPORTED = {table for table, _ in ROWS.values()} | {
 SECOND_LOGS = {"other_names", "unsampled"}
 COUNTS = {"strata", "stream_counts"}
 QUEUE_TABLES = ("queue", "queued_records")
-PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"}
+OPEN_UNITS = {"open_units", "unit_parts"}  # the daemon erases them within a day
+PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"} | OPEN_UNITS
 SWEPT = {
     *SECOND_LOGS,
     "strata",
@@ -54,11 +55,13 @@ WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks", "sessions"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
-NOT_EXPORTED = LOCAL | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
+NOT_EXPORTED = (
+    LOCAL | OPEN_UNITS | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
+)
 NAME_NO_REQUEST = (
     LOCAL | COUNTS | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
 )
-NOT_SWEPT = LOCAL | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
+NOT_SWEPT = LOCAL | OPEN_UNITS | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
 
 
 def test_every_table_is_covered_or_exempt_on_purpose(tmp_path):
