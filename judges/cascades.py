@@ -23,6 +23,8 @@ class Stage:
     judge: Judge
     settles: Collection[str] | None = None  # of pass, fail; or the scale's choices. None is all
     min_margin: float = 0.0  # above 0, a verdict with no margin settles nothing
+    agrees_with: str | None = None  # an earlier stage, which must have given the same verdict
+    defers: bool = False  # it settles nothing: its verdict is for a later stage to agree with
 
     def __post_init__(self) -> None:
         if self.settles is not None and not (self.settles and set(self.settles) <= self._choices):
@@ -34,17 +36,28 @@ class Stage:
         return set(self.judge.scale.choices or ("pass", "fail"))
 
     @property
-    def rule(self) -> tuple[list[str], float]:
-        return sorted(set(self.settles or self._choices)), float(self.min_margin)
+    def rule(self) -> tuple[list[str], float] | tuple[list[str], float, str]:
+        settles = [] if self.defers else sorted(set(self.settles or self._choices))
+        rule = settles, float(self.min_margin)
+        return (*rule, self.agrees_with) if self.agrees_with else rule
 
-    def ends_with(self, verdict: Verdict) -> bool:
+    def ends_with(self, verdict: Verdict, other: Verdict | None = None) -> bool:
+        """`other` is the verdict of the stage that it must agree with."""
         if verdict.status != "scored":
             if verdict.cause == REDACTED:  # a later stage might overrule what the check would say
                 return True
             return verdict.status == "failed" and verdict.cause not in _UNDECIDED
-        choice = verdict.choice or ("pass" if verdict.passed else "fail")
+        choice = _choice(verdict)
+        if self.defers or (self.agrees_with and (other and _choice(other)) != choice):
+            return False
         margin = (verdict.margin or 0.0) if self.judge.seats else 1.0
         return (self.settles is None or choice in self.settles) and margin >= self.min_margin
+
+
+def _choice(verdict: Verdict) -> str | None:
+    if verdict.status != "scored":
+        return None
+    return verdict.choice or ("pass" if verdict.passed else "fail")
 
 
 class Cascade:
@@ -59,14 +72,15 @@ class Cascade:
 
     def step(self, record: Record, votes: Mapping[Slot, Vote]) -> Verdict | Sequence[Slot]:
         ballots: list[Ballot] = []
+        said: dict[str | None, Verdict] = {}
         for stage in self.stages:
             own = {_at(slot, None): v for slot, v in votes.items() if slot.stage == stage.name}
             result = stage.judge.step(record, own)
             if not isinstance(result, Verdict):
                 return [_at(slot, stage.name) for slot in result]
-            verdict = result
+            verdict = said[stage.name] = result
             ballots += [replace(ballot, stage=stage.name) for ballot in verdict.votes]
-            if stage.ends_with(verdict):
+            if stage.ends_with(verdict, said.get(stage.agrees_with)):
                 break
         return replace(verdict, votes=tuple(ballots), stage=stage.name)
 

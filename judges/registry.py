@@ -29,6 +29,7 @@ CHECKS: Mapping[str, type[Params]] = {
     "code-exact-match": text.ExactMatch,
     "code-normalised-match": text.NormalisedMatch,
     "code-acceptable-set": text.AcceptableSet,
+    "code-contains": text.Contains,
     "code-regex": text.Regex,
     "code-label": text.HumanLabel,
     "code-valid-json": structure.ValidJson,

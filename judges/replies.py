@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -126,14 +127,14 @@ def _no_vote(cause: str, problem: str, reply: Reply) -> Vote:
 
 
 def _clean_object(text: str, key: str) -> Fields | None:
-    """The usual reply: just the two keys, with no room for the verdict to be repeated."""
+    """The usual reply: the verdict and any reason, with no room for either to be repeated."""
     if text.count(f'"{key}"') != 1 or "\\u00" in text:
         return None
     try:
         fields = _decode(text)
     except (ValueError, RecursionError):
         return None
-    return fields if len(fields) == 2 and key in fields and "reason" in fields else None
+    return fields if key in fields and len(fields) == 1 + ("reason" in fields) else None
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -210,13 +211,29 @@ def _own_pairs(text: str, material: str) -> list[tuple[str, Any]]:
 
 def _confidence(reply: Reply, key: str) -> float | None:
     """The probability of the token with which the verdict begins."""
+    place = _verdict_token(reply, key)
+    if place is None or math.isnan(logprob := reply.logprobs[place][1]):
+        return None
+    return math.exp(min(logprob, 0.0))
+
+
+def confidence_between_booleans(reply: Reply, key: str) -> float | None:
+    """The written boolean's share of the two, however each is spaced or capitalised."""
+    place = _verdict_token(reply, key)
+    if place is None or not reply.alternatives:
+        return None
+    chances = {True: 0.0, False: 0.0}
+    for token, logprob in reply.alternatives[place]:
+        if (value := as_bool(token)) is not None:
+            chances[value] += math.exp(min(logprob, 0.0))
+    written = as_bool(reply.logprobs[place][0])
+    if written is None or not all(it > 0 for it in chances.values()):
+        return None
+    return chances[written] / sum(chances.values())
+
+
+def _verdict_token(reply: Reply, key: str) -> int | None:
     text = "".join(token for token, _ in reply.logprobs)
     starts = [found.end() for found in re.finditer(rf'"{key}"\s*:\s*"?', text)]
-    if not starts:
-        return None
-    at = 0
-    for token, logprob in reply.logprobs:
-        at += len(token)
-        if at > starts[-1]:
-            return None if math.isnan(logprob) else math.exp(min(logprob, 0.0))
-    return None
+    ends = accumulate(len(token) for token, _ in reply.logprobs)
+    return next((n for n, end in enumerate(ends) if starts and end > starts[-1]), None)

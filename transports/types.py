@@ -127,6 +127,7 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     model: str | None = None
     detail: str = ""  # the provider's word for a stop other than "done"
     logprobs: tuple[tuple[str, float], ...] = ()  # (token, log probability), where asked for
+    alternatives: tuple[tuple[tuple[str, float], ...], ...] = ()  # the likeliest, for each of those
 
 
 # For a provider that answers with an error when a reply hits the output limit.

@@ -19,6 +19,11 @@ Answer = str | int | float | bool
 _LOOSE_PUNCTUATION = re.compile(
     r"""[.,;:!?](?!\w)|\*\*(?!\w)|(?<!\w)\*\*|["“”„«»`。、¿¡]|(?<!\w)['‘’]|['‘’](?!\w)"""
 )
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # scripts with no spaces between words
+_WORD = re.compile(
+    rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?(?:[^\W{_UNSPACED}]|[\u0300-\u0dff](?<![।؟،])"
+    r"|(?<=\d)[.,](?=\d))+[#+]*"
+)
 _ARTICLES = ("a", "an", "the")
 _PASSED = dict.fromkeys(("pass", "passed", "true", "yes", "y", "1"), True)
 _PASSED |= dict.fromkeys(("fail", "failed", "false", "no", "n", "0"), False)
@@ -69,6 +74,32 @@ class AcceptableSet(Params, frozen=True):
 
     def build(self) -> Test:
         return _one_of(self.values, normalise if self.normalise else str)
+
+
+class Contains(Params, frozen=True):
+    """The response holds an expected answer, as whole words."""
+
+    values: Annotated[list[Answer], Meta(min_length=1)] | None = None
+    separator: Annotated[str, Meta(min_length=1)] | None = None  # between answers in one text
+
+    @property
+    def needs(self) -> Sequence[str]:
+        return ("response", "references") if self.values is None else ("response",)
+
+    def test(self, record: Record) -> Result:
+        answers = references(record) if self.values is None else list(map(as_text, self.values))
+        if self.separator:
+            answers = [part for answer in answers for part in answer.split(self.separator)]
+        response = _words(record.response or "")
+        if any(_words(normalise(answer)) in response for answer in answers if answer.strip()):
+            return True
+        return False, "The response holds no expected answer."
+
+
+def _words(text: str) -> str:
+    """With a space around each word, so that 19 is not found in 1994, nor 5 in 1.5 or -5."""
+    folded = unicodedata.normalize("NFKC", text).casefold()
+    return f" {' '.join(_WORD.findall(folded) or folded.split())} "
 
 
 def _one_of(answers: Sequence[Answer] | None, form: Callable[[str], str]) -> Test:

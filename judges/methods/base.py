@@ -30,6 +30,7 @@ from venire.judges.templates import METADATA
 from venire.transports import JUDGE_MARK, Instructions, Reply
 
 Order = Literal["ab", "ba"] | None
+Reasons = Literal["always", "fails", "never"]
 
 THE_RESPONSE = (
     "an AI assistant's reply: the `response` sections. What comes before them is its background."
@@ -42,6 +43,7 @@ THE_ACCOUNT = (
 _STEP = '"step": <the number of the first step that went wrong, or 0>, '
 REASON = '"<one or two sentences on the deciding evidence>"'
 _REASON = f'{{"reason": {REASON}, '
+_REASON_IF_FAILED = ', "reason": "<if it fails, one sentence on why; otherwise empty>"}'
 
 _PASSES = {"pass": True, "true": True, "1": True, "fail": False, "false": False, "0": False}
 
@@ -57,6 +59,7 @@ class Method(ABC):
     shows_later_turns = False
     shows_tools = False
     shows_account = False
+    reasons: Reasons = "always"
 
     def __init__(
         self,
@@ -88,7 +91,11 @@ class Method(ABC):
 
     def model_reply(self, label: Value | Mapping[str, Value], reason: str | None) -> dict[str, Any]:
         """The reply that gives this label. Raises `SetupError` if none does."""
-        return {**({"reason": reason} if reason else {}), self.key: self.value_named(label)}
+        verdict = {self.key: self.value_named(label)}
+        if self.reasons == "fails":
+            passes = self.decide((Ballot("", self.vote(verdict).verdict),)).passed
+            return verdict | {"reason": "" if passes else reason or "It misses the criteria."}
+        return {**({"reason": reason} if reason and self.reasons == "always" else {}), **verdict}
 
     def value_named(self, label: object) -> Value:
         text, scale = str(label).strip().lower(), self.scale
@@ -119,6 +126,17 @@ class Method(ABC):
         self.instructions = Instructions(
             text.replace(THE_RESPONSE, THE_ACCOUNT, 1), schema, self.instructions.answers
         )
+
+    def limit_reasons(self, reasons: Reasons) -> None:
+        """Ask for the verdict first, and then for no reason or only for that of a fail."""
+        text, fields = self.instructions.text, self.instructions.schema["properties"]
+        head, _, shape = text.rpartition(_REASON)
+        shape = shape.removeprefix(_STEP)
+        kept = {self.key: fields[self.key]}
+        if reasons == "fails":
+            shape, kept["reason"] = shape.removesuffix("}") + _REASON_IF_FAILED, fields["reason"]
+        self.reasons = reasons
+        self.instructions = Instructions(f"{head}{{{shape}", closed_object(kept))
 
     def truncated(self, record: Record, order: Order, max_chars: int) -> list[Section]:
         sections = self.sections(record, order)

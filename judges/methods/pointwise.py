@@ -26,16 +26,40 @@ PASSES = (
 )
 ANSWER_IT = "Answer the question in the criteria, or say whether they are true of the response."
 YES_OR_NO = "<true for yes, false for no>"
+NO_PROBABILITY = (
+    "The reply gives no probability for `threshold` to apply to. "
+    "Remove that, or use a model that returns `logprobs`."
+)
+
+
+def pass_probability(ballot: Ballot) -> float | None:
+    if ballot.confidence is None:
+        return None
+    return ballot.confidence if ballot.verdict else 1 - ballot.confidence
 
 
 class PassFail(Method):
     key = "pass"
+    threshold: float | None = None
+
+    def set_threshold(self, threshold: float) -> None:
+        """Pass where a pass is at least this probable, whichever verdict the model wrote."""
+        self.threshold = threshold
+        self.terms = {**self.terms, "threshold": threshold}
 
     def vote(self, fields: replies.Fields) -> Vote:
         passed = replies.as_bool(fields.get("pass"))
         if passed is None:
             raise replies.UnreadableReply("has no `pass` of true or false")
         return Vote(passed, replies.short(fields.get("reason")))
+
+    def read(self, reply: Reply, material: str = "") -> Vote:
+        vote = super().read(reply, material)
+        # With no reason before it, the spacing is still open, and splits a verdict's probability.
+        if self.reasons != "always" and vote.confidence is not None:
+            share = replies.confidence_between_booleans(reply, self.key)
+            return replace(vote, confidence=share or vote.confidence)
+        return vote
 
     def read_sidecar(self, reply: Reply) -> Vote:
         return replies.read(reply, self.key, self._vote_or_score)
@@ -50,8 +74,16 @@ class PassFail(Method):
         return Vote(score >= 0.5, reason, confidence=max(score, 1 - score))
 
     def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
-        passed = bool(ballots[0].verdict)
-        return scored(ballots, passed, float(passed))
+        passed, threshold = bool(ballots[0].verdict), self.threshold
+        if threshold is None:
+            return scored(ballots, passed, float(passed))
+        if (probability := pass_probability(ballots[0])) is None:
+            return Verdict("failed", "unreadable_reply", reason=NO_PROBABILITY, votes=ballots)
+        passes, reason = probability >= threshold, ballots[0].reason
+        if passes != passed:  # the model's reason argues for the other verdict
+            reason = f"A pass has probability {probability:.3f}; the threshold is {threshold:g}."
+        margin = abs(probability - threshold) / (1 - threshold if passes else threshold)
+        return replace(scored(ballots, passes, float(passes)), reason=reason, margin=margin)
 
 
 class YesFails(PassFail):

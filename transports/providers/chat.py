@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -57,6 +57,7 @@ class _Message(msgspec.Struct, gc=False):
 class _Token(msgspec.Struct, gc=False):
     token: str = ""
     logprob: float | None = None
+    top_logprobs: "list[_Token] | None" = None
 
 
 class _Logprobs(msgspec.Struct, gc=False):
@@ -158,7 +159,11 @@ class ChatProvider(ModelProvider):
         detail = "" if stop == "done" else choice.finish_reason or "no stop reason"
         if stop == "done" and not text.strip():
             text, detail = _answer_in_reasoning(message.reasoning_content or message.reasoning)
-        return Reply(text, stop, usage, completion.model, detail, _logprobs(choice.logprobs))
+        if not (choice.logprobs and choice.logprobs.content):
+            return Reply(text, stop, usage, completion.model, detail)
+        tokens = [it for it in choice.logprobs.content if it.logprob is not None]
+        alternatives = tuple(_logprobs(it.top_logprobs or ()) for it in tokens)
+        return Reply(text, stop, usage, completion.model, detail, _logprobs(tokens), alternatives)
 
 
 def _answer_in_reasoning(reasoning: Any) -> tuple[str, str]:
@@ -176,10 +181,8 @@ def _answer_in_reasoning(reasoning: Any) -> tuple[str, str]:
     return reasoning, ""
 
 
-def _logprobs(logprobs: _Logprobs | None) -> tuple[tuple[str, float], ...]:
-    if logprobs is None or not logprobs.content:
-        return ()
-    return tuple((t.token, t.logprob) for t in logprobs.content if t.logprob is not None)
+def _logprobs(tokens: Iterable[_Token]) -> tuple[tuple[str, float], ...]:
+    return tuple((t.token, t.logprob) for t in tokens if t.logprob is not None)
 
 
 def _usage(usage: Any) -> Usage | None:

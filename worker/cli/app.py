@@ -21,6 +21,7 @@ COMMANDS = (
         "serve",
         "spend",
         "store",
+        "tune",
         "validate",
     ),
     "view",

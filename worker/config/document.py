@@ -59,6 +59,10 @@ def read_document(path: Path) -> Document:
         ) from None
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+    return parse_document(raw, str(path))
+
+
+def parse_document(raw: bytes, source: str) -> Document:
     try:
         if len(raw) > MAX_BYTES:
             raise _Refusal(None, f"The file is over {MAX_BYTES:,} bytes. Is it the right one?")
@@ -67,7 +71,7 @@ def read_document(path: Path) -> Document:
         problem = Problem("", *refusal.args)
     except yaml.YAMLError as error:
         problem = _syntax_problem(error, raw)
-    raise ConfigError(str(path), [problem])
+    raise ConfigError(source, [problem])
 
 
 def _syntax_problem(error: yaml.YAMLError, raw: bytes) -> Problem:

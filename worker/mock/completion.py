@@ -28,6 +28,7 @@ class Completion(msgspec.Struct, frozen=True):
     usage: Usage
     reasoning_tokens: int
     report_usage: bool
+    probability: float | None = None
 
 
 def count_tokens(text: str) -> int:
@@ -56,7 +57,7 @@ def complete(request: Request, answer: Answer, prompt: Usage) -> Completion:
     usage = answer.usage or msgspec.structs.replace(prompt, output_tokens=output)
     reasoning = min(reasoning, usage.output_tokens)
     model = answer.model or request.model
-    return Completion(text, stop, model, usage, reasoning, answer.report_usage)
+    return Completion(text, stop, model, usage, reasoning, answer.report_usage, answer.probability)
 
 
 def _verdict_text(request: Request, answer: Answer) -> str:

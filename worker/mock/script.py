@@ -53,6 +53,7 @@ class Answer:
     usage: Usage | None = None  # report and bill this instead
     report_usage: bool = True  # False leaves usage out of the reply; the call is still billed
     model: str | None = None  # the name in the reply
+    probability: float | None = None  # of the verdict, for a chat call that asks for `logprobs`
     flex: bool = True  # False serves a call that asks for the flex tier at the standard one
 
 

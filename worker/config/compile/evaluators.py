@@ -32,6 +32,7 @@ from venire.transports import Seat
 Checks = Mapping[str, Callable[..., Any]]
 
 _KINDS = ("judge", "sidecar", "sidecar_judge", "cascade")
+_SETTLING = ("settles", "min_margin", "agrees_with")
 
 
 def compile_evaluators(
@@ -205,28 +206,36 @@ class _EvaluatorCompiler:
 
     def _cascade(self, block: CascadeBlock, at: KeyPath) -> Judge:
         check_unique(block.stages, at, self.findings)
+        consulted = {stage.agrees_with for stage in block.stages}
 
         def compile_stage(stage: StageBlock, at: KeyPath) -> judges.Stage:
-            self._check_settling(stage, at, last=at[-1] == len(block.stages) - 1)
+            defers = stage.id in consulted and not any(map(stage.given, _SETTLING))
+            if not defers:
+                self._check_settling(stage, at, last=at[-1] == len(block.stages) - 1)
+            earlier = [it.id for it in block.stages[: int(at[-1])]]
+            if stage.agrees_with and stage.agrees_with not in earlier:
+                message = f"No earlier stage has this id. {suggest(stage.agrees_with, earlier)}"
+                self.findings.error((*at, "agrees_with"), message)
             if (judge := self._grader(stage, at).get("")) is None:
                 message = "A checklist has several verdicts, so it cannot be a stage. Use it alone."
                 raise self.findings.fatal((*at, "judge", "method"), message)
             with self.findings.catching((*at, "settles")):
-                return judges.Stage(stage.id, judge, stage.settles, stage.min_margin)
+                rule = stage.settles, stage.min_margin, stage.agrees_with, defers
+                return judges.Stage(stage.id, judge, *rule)
 
         stages = compile_each(block.stages, at, compile_stage)
         with self.findings.catching(at):
             return judges.cascade(stages)
 
     def _check_settling(self, stage: StageBlock, at: KeyPath, *, last: bool) -> None:
-        given = list(filter(stage.given, ("settles", "min_margin")))
+        given = list(filter(stage.given, _SETTLING))
         if last:
             for key in given:
                 self.findings.error((*at, key), "The last stage decides all the rest. Remove this.")
         elif not given:
             self.findings.error(
                 (*at, "settles"),
-                "Is required before the last stage, unless `min_margin` is given. "
+                "Is required before the last stage, unless `min_margin` or `agrees_with` is given. "
                 "Name the verdicts that are final here, such as `pass`.",
             )
         elif stage.min_margin and stage.judge and not _has_margin(stage.judge):

@@ -11,6 +11,7 @@ from venire.config.problems import Findings, KeyPath, suggest
 from venire.config.schema.evaluators import JudgeBlock, SidecarJudgeBlock
 from venire.judges import Method, Rubric
 from venire.judges.methods.examples import add_examples
+from venire.judges.methods.pointwise import PassFail
 from venire.judges.templates import OF_A_PAIR, OF_A_RESPONSE, OF_AN_ACCOUNT, Variables
 from venire.redaction import Redaction
 
@@ -19,7 +20,8 @@ _ONLY_FOR = {
     "rubric": ("pointwise-rubric",),
     "categories": ("classify",),
     "passes": ("classify",),
-    "threshold": ("claims",),
+    "threshold": ("claims", "pointwise-bool", "reference"),
+    "reason": ("pointwise-bool", "reference", "pointwise-rubric", "pairwise", "classify"),
     "yes_fails": ("pointwise-bool", "reference", "checklist"),
 }
 _FOR_SIDECARS = ("pointwise-bool", "pointwise-rubric", "reference", "pairwise")
@@ -66,12 +68,35 @@ class MethodCompiler:
         for method in methods.values():
             method.require(variables.used)
         check_wording(texts.written, block, next(iter(methods.values())), at, self.findings)
+        if isinstance(block, JudgeBlock) and block.reason != "always":
+            self._limit_reasons(methods.get(""), block, at)
         if isinstance(block, JudgeBlock) and block.examples:
             with self.findings.catching((*at, "examples")):
                 examples = read_examples(block.examples, self.folder, self.redaction)
                 for method in methods.values():
                     add_examples(method, examples)
+        if isinstance(block, JudgeBlock) and block.given("threshold") and name != "claims":
+            self._set_threshold(methods.get(""), block, at)
         return methods
+
+    def _limit_reasons(self, method: Method | None, block: JudgeBlock, at: KeyPath) -> None:
+        if method is None or method_name(block) not in _ONLY_FOR["reason"]:
+            return
+        if block.reason == "fails" and (method.scale.is_pair or not method.scale.has_pass):
+            self.findings.error((*at, "reason"), "This judge has no fails. Write always or never.")
+        method.limit_reasons(block.reason)
+
+    def _set_threshold(self, method: Method | None, block: JudgeBlock, at: KeyPath) -> None:
+        if not isinstance(method, PassFail):
+            return
+        seats = block.panel.members if block.panel else [block]
+        if not all((seat.options or {}).get("logprobs") for seat in seats):
+            message = "Needs the verdict's probability. Add `options: {logprobs: true}`."
+            self.findings.error((*at, "threshold"), message)
+        if not 0 < block.threshold < 1:
+            message = "Is the least probability of a pass, so it must be above 0 and under 1."
+            self.findings.error((*at, "threshold"), message)
+        method.set_threshold(block.threshold)
 
     def _single(
         self, name: str, block: JudgeBlock | SidecarJudgeBlock, texts: "_Texts", at: KeyPath
@@ -131,7 +156,7 @@ class MethodCompiler:
     def _check_for_sidecar(
         self, name: str, block: JudgeBlock | SidecarJudgeBlock, variables: Variables, at: KeyPath
     ) -> None:
-        keys = list(filter(block.given, ("prompt", "examples", "yes_fails")))
+        keys = list(filter(block.given, ("prompt", "examples", "yes_fails", "reason", "threshold")))
         keys += ["criteria"] * bool(variables.used) + ["method"] * (name not in _FOR_SIDECARS)
         for key in keys:
             self.findings.error(

@@ -29,6 +29,7 @@ from venire.config.schema.values import (
     duration,
 )
 from venire.judges import Unit
+from venire.judges.methods.base import Reasons
 from venire.transports.providers import ProviderName
 from venire.transports.types import Cloud
 
@@ -139,6 +140,7 @@ class JudgeBlock(Question, ModelBlock, Gated):
     categories: Categories | None = None
     passes: Names | None = None
     threshold: Share = 1
+    reason: Reasons = "always"
     panel: PanelBlock | None = None
 
 
@@ -181,6 +183,7 @@ class StageBlock(Grader):
 
     settles: Names | None = None
     min_margin: Share = 0
+    agrees_with: Slug | None = None
 
 
 class CascadeBlock(Block):

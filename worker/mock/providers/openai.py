@@ -101,6 +101,9 @@ class MockCompatible(MockVendor):
             "model": completion.model,
             "choices": [{"index": 0, "message": message, "finish_reason": stop}],
         }
+        if request.body.get("logprobs") and completion.probability:
+            token = {"token": completion.text, "logprob": math.log(completion.probability)}
+            reply["choices"][0]["logprobs"] = {"content": [token]}
         if "service_tier" in request.body:
             reply["service_tier"] = "flex" if request.flex else "default"
         if completion.report_usage:

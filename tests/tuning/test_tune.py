@@ -1,0 +1,225 @@
+"""`venire tune`, as a user runs it, against scripted judges."""
+
+import json
+from random import Random
+
+import pytest
+import yaml
+from labelling import label, number, truth
+from reporting import venire
+from support import JUDGE, environment, judge, rows, settings
+
+from venire.config import load_config
+from venire.mock import Answer, Failure, MockProvider
+
+PROMPT_CHANGES = ("reasons", "thresholds", "examples", "criteria")
+COUNT = 240
+
+
+def skipping(*kinds):
+    return [word for kind in kinds for word in ("--skip", kind)]
+
+
+def model(name, price=1, **more):
+    entry = judge(id=name, model=name, **more)
+    entry["judge"]["price"] = {"input_per_mtok": price, "output_per_mtok": price}
+    return entry | {"use": JUDGE}
+
+
+class Tuning:
+    """A labelled log, and a current judge called `dear`. `says[model]` scripts each model."""
+
+    def __init__(self, project, provider):
+        self.project, self.provider = project, provider
+        self.says = {"dear": lambda n, _: truth(n) != (n % 20 == 1)}
+        provider.script(lambda it: self.says[it.model](number(it), it))
+        self.out = project.folder / "tuned.yaml"
+
+    def prepare(self, records=None, cap=5, **evals):
+        records = records or rows(COUNT)
+        self.project.configure(settings(model("dear", 10, cap=cap) | {"id": JUDGE}, **evals))
+        self.project.log(records)
+        label(self.project, range(len(records)))
+
+    def run(self, *options, others=(), skip=PROMPT_CHANGES):
+        if others:
+            (self.project.folder / "others.yaml").write_text(yaml.safe_dump(settings(*others)))
+            options += ("--with", "others.yaml")
+        arguments = JUDGE, "log.jsonl", "--out", self.out, *skipping(*skip), *options
+        return venire(self.project, "tune", *arguments)
+
+    def result(self, *options, **more):
+        done = self.run("--json", *options, **more)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    def written(self):
+        return yaml.safe_load(self.out.read_text())["evals"]["evaluators"][0]
+
+    def asked(self, name):
+        return {number(it) for it in self.provider.calls if it.model == name}
+
+    def validated(self):
+        done = venire(self.project, "validate", "--json", "-c", self.out)
+        return json.loads(done.stdout)[JUDGE]
+
+
+@pytest.fixture
+def tuning(project, monkeypatch):
+    provider = MockProvider()
+    with provider.serve() as url:
+        for name, value in environment(url).items():
+            monkeypatch.setenv(name, value)
+        yield Tuning(project, provider)
+
+
+def test_a_cheap_judge_that_is_as_good_wins_and_only_it_sees_test_rows(tuning):
+    tuning.prepare()
+    config = tuning.project.folder / "venire.yaml"
+    config.write_text(before := f"# ours\n{config.read_text()}# the end\n")
+    tuning.says |= {"good": tuning.says["dear"], "poor": lambda n, _: n % 2 == 0}
+    others = [model("poor"), model("good")]
+    forecast = tuning.result("--dry-run", others=others)
+    assert not tuning.provider.calls
+    found = tuning.result(others=others)
+    assert (found["winner"], found["dropped"]) == ("good", {"poor": 32})
+    assert found["against"]["difference"] == 0
+    assert (len(tuning.asked("good")), len(tuning.asked("poor"))) == (COUNT, 32)
+    assert len(tuning.provider.calls) <= forecast["calls"] == COUNT * 2.5
+    assert config.read_text() == before
+    assert "# ours\n" in tuning.out.read_text()
+    assert tuning.out.read_text().endswith("# the end\n")
+    assert load_config(tuning.out).plan.evaluators[0].version == found["winner_on_test"]["eval_ver"]
+    assert [day.evaluator for day in tuning.project.spend()] == ["good", JUDGE, "poor"]
+    assert json.loads(venire(tuning.project, "runs", "--json").stdout) == []
+    assert "tune-" not in venire(tuning.project, "report", "--json").stdout
+
+    bought = len(tuning.provider.calls)
+    again = tuning.run(others=others)
+    assert "will promote it" in again.stdout
+    assert len(tuning.provider.calls) == bought
+    validated = tuning.validated()
+    assert (validated["promoted"], validated["attempt"]) == (True, 2)
+    assert validated["n"] == found["test_labels"] == COUNT - found["development_labels"]
+    assert label(tuning.project, [0])["unchanged"] == 1  # the trials add no metric to choose from
+
+
+def test_a_winner_that_only_suits_the_development_rows_is_found_out(tuning):
+    tuning.prepare()
+    tuning.says["locked"] = lambda n, _: Failure("bad_key")
+    tuning.says["first"] = lambda n, _: n % 50 == 0 or tuning.says["dear"](n, _)
+    found = tuning.result("--skip", "cascades", others=[model("first", 20), model("locked")])
+    assert (found["status"], list(found["failed"])) == ("kept", ["locked"])
+    assert tuning.written()["judge"]["model"] == "dear"
+    development = tuning.asked("first")
+    assert len(development) == found["development_labels"]
+    tuning.says["lucky"] = lambda n, _: truth(n) if n in development else n % 2 == 0
+    done = tuning.run(others=[model("lucky")])
+    assert "Keep the current judge" in done.stdout
+    assert not tuning.validated()["promoted"]
+
+
+def test_a_free_check_and_two_cheap_judges_that_agree_spare_the_dear_one(tuning):
+    records = [
+        it | {"reference": f"Answer {n}" if n % 3 == 1 else "x"} for n, it in enumerate(rows(COUNT))
+    ]
+    tuning.prepare(records)
+    tuning.says["dear"] = lambda n, _: truth(n)
+    tuning.says["one"] = lambda n, _: truth(n) != (n % 10 == 1 or n % 10 == 2)
+    tuning.says["two"] = lambda n, _: truth(n) != (n % 10 == 3 or n % 10 == 4)
+    found = tuning.result("--skip", "panels", others=[model("one", 0.1), model("two", 0.1)])
+    stages = tuning.written()["cascade"]["stages"]
+    assert (stages[0]["use"][:5], stages[0]["settles"]) == ("code-", ["pass"])
+    assert stages[2]["agrees_with"] == stages[1]["id"]
+    assert found["winner_on_test"]["kappa"] == 1
+    shown = next(it for it in found["front_runners"] if it["role"] == "winner")
+    paid = [it for it in tuning.project.outcomes("TRUE") if it.stage]
+    real = 1000 * sum(b.cost_usd for it in paid for b in it.votes) / len(paid)
+    assert shown["usd_per_1000"] == pytest.approx(real, rel=0.3)
+    assert real < 0.4 * found["current_on_test"]["usd_per_1000"]
+
+
+def test_a_panel_wins_where_its_members_err_apart(tuning):
+    tuning.prepare()
+    names = ("claude-x", "gemini-x", "mistral-x")
+    for place, name in enumerate(names):
+        tuning.says[name] = lambda n, _, place=place: truth(n) != (n % 8 == place)
+    others = [model(name, provider="openai-compatible") for name in names]
+    found = tuning.result("--best", "--skip", "cascades", others=others)
+    assert found["winner"].startswith("panel of")
+    assert found["winner_on_test"]["kappa"] == 1
+
+
+def test_examples_and_a_threshold_rescue_a_model_that_passes_everything(tuning):
+    def says(n, request):
+        noise = Random(n).random() / 20
+        learnt = "Example 6" in request.instructions
+        return Answer(True, probability=(0.9 if truth(n) and learnt else 0.7) + noise)
+
+    records = [it | {"response": f"Write to user{n}@example.com"} for n, it in enumerate(rows(160))]
+    tuning.prepare(records, redact=True)
+    tuning.says["dear"] = says
+    done = tuning.run("--best", skip=["criteria"])
+    block = tuning.written()["judge"]
+    assert 0.75 < block["threshold"] < 0.9
+    assert (block["reason"], len(block["examples"])) == ("never", 6)
+    assert "users' text (redacted as configured)" in done.stderr
+    sent = "".join(it.instructions + it.text for it in tuning.provider.calls)
+    assert "@example.com" not in tuning.out.read_text() + sent
+    assert tuning.validated()["kappa"] == 1
+
+
+def test_criteria_are_rewritten_from_development_disputes_and_notes(tuning):
+    def says(n, request):
+        if "Rewrite the criteria" in request.instructions:
+            return {"criteria": "Multiples of three fail."}
+        return truth(n) if "Multiples" in request.instructions else True
+
+    tuning.prepare()
+    tuning.says["dear"] = says
+    notes = "".join(f"r{n},note {n}.\n" for n in range(COUNT))
+    (tuning.project.folder / "sheet.csv").write_text(f"ID,Note\n{notes}")
+    found = tuning.result("--best", "--notes", "sheet.csv", skip=PROMPT_CHANGES[:3])
+    assert tuning.written()["judge"]["criteria"] == "Multiples of three fail."
+    (request,) = [it for it in tuning.provider.calls if "Rewrite" in it.instructions]
+    shown = [f"r{n}" for n in range(COUNT) if f"note {n}." in request.text]
+    assert len(shown) == 12
+    assert set(shown) <= set(found["against"]["fixed"])  # which are development rows
+
+
+@pytest.mark.parametrize(("options", "cap"), [(("--max-usd", 0.9), 5), ((), 0.9)])
+def test_a_cap_holds_over_all_rounds(tuning, options, cap):
+    tuning.prepare(cap=cap)
+    done = tuning.run(*options, skip=())
+    assert done.returncode == 3, done.stdout
+    assert 0.7 < tuning.project.used_usd() <= 0.9
+    assert "Nothing was written" in done.stderr
+    assert not tuning.out.exists()
+
+
+def test_too_few_labels_cost_nothing(tuning):
+    tuning.prepare(rows(40))
+    done = tuning.run()
+    assert (done.returncode, tuning.provider.calls, tuning.out.exists()) == (1, [], False)
+    assert "it takes 60 labelled rows in the log, and there are 40" in done.stdout
+
+
+def test_what_could_leak_or_overwrite_is_refused_before_any_call(tuning):
+    tuning.prepare()
+    ungated = model("good")
+    del ungated["judge"]["external"]
+    assert "external" in tuning.run(others=[ungated]).stderr
+    assert "one verdict" in tuning.run(others=[model("pair", method="pairwise")]).stderr
+    tuning.out.write_text("mine: 1\n")
+    assert "was not written by `tune`" in tuning.run().stderr
+    tuning.out = tuning.project.folder / "venire.yaml"
+    assert "would overwrite" in tuning.run().stderr
+    assert not tuning.provider.calls
+
+
+def test_a_file_in_another_folder_names_the_same_store(tuning):
+    tuning.prepare(rows(120))
+    tuning.out = tuning.project.folder / "other" / "tuned.yaml"
+    tuning.out.parent.mkdir()
+    tuning.result()
+    assert load_config(tuning.out).plan.store == tuning.project.store

@@ -1,0 +1,1 @@
+"""Finds a cheaper or a better judge from the development labels."""
