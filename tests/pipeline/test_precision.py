@@ -56,6 +56,13 @@ def test_the_short_sample_stands_for_its_whole_log_beside_another(project, score
     assert pooled["pass_rate"] == pytest.approx(short["pass_rate"] * 3000 / 3100, abs=0.005)
 
 
+def test_a_rerun_that_stops_early_keeps_its_weights(project, scored):
+    for _ in range(2):
+        scored(rows(1500), "--precision", 0.07)
+    (chance,) = {o.inclusion_p for o in project.outcomes() if o.evaluator == JUDGE}
+    assert chance < 0.3
+
+
 def test_a_clear_gate_stops_sooner(scored):
     status, results = scored(rows(3000), "--precision", 0.01, "--fail-under", 0.95)
     assert status == 4
