@@ -144,6 +144,7 @@ async def test_lost_answers_double_no_cost_and_strand_no_claim(project, relay, e
             return None if next(commits) % every else "lose answer"
         return None
 
+    Store(project.store).close()  # a migration inserts outcomes too
     relay.fault = lose_some
     provider = MockProvider(lambda request: "nonsense" if "0>" in request.text else Answer(True))
     await project.score(provider, rows(300))
