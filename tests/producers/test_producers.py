@@ -195,7 +195,10 @@ def test_each_call_is_one_record_that_equals_the_script(project, env, exports, s
     else:
         done = project.run("score", save(project.folder / "log.jsonl", exports(source)), env=env)
         assert done.returncode in (0, 1), done.stderr
-    assert results(project, env) == EXPECTED[source]
+    expected = EXPECTED[source]
+    if door == "serve":  # which passes over a span with no answer, and only counts it
+        expected = {name: it for name, it in expected.items() if it != ["missing_field"]}
+    assert results(project, env) == expected
 
 
 @pytest.mark.parametrize(
