@@ -38,7 +38,7 @@ class Where:
             return "where.name"
         if self.agents and not _any_match(self.agents, _agents(record)):
             return "where.agent"
-        if self.tools and not _any_match(self.tools, _tools_called(record)):
+        if self.tools and not _any_match(self.tools, tools_called(record)):
             return "where.tool"
         for key, patterns in self.metadata:
             if not _any_match(patterns, _texts(record.metadata.get(key))):
@@ -53,7 +53,7 @@ def _agents(record: Record) -> tuple[str, ...]:
     return tuple(filter(None, names))
 
 
-def _tools_called(record: Record) -> tuple[str, ...]:
+def tools_called(record: Record) -> tuple[str, ...]:
     calls = [call for turn in record.messages for call in turn.tool_calls]
     steps = (step.name or "" for step in record.steps if step.kind == "tool_call")
     return (*steps, *(call.name for call in (*calls, *record.tool_calls)))

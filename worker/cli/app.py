@@ -10,7 +10,8 @@ import typer
 
 # Each is the module of that name in commands/.
 COMMANDS = (
-    *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "init", "label"),
+    *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "failures"),
+    *("init", "label"),
     *(
         "outcomes",
         "purge",

@@ -124,7 +124,8 @@ class FieldMap:
         for field, path in self.paths.items():
             if field.startswith(_METADATA):
                 own = {field.removeprefix(_METADATA): found.get(field)}
-                fields["metadata"] = as_metadata(fields.get("metadata")) | own
+                # First, so that no limit on the number of keys leaves it out.
+                fields["metadata"] = own | as_metadata(fields.get("metadata")) | own
             elif path:
                 fields[field] = found.get(field)
             else:

@@ -28,12 +28,15 @@ def command(
     from venire.cli.loading import moment, open_evidence
     from venire.cli.output import print_json
     from venire.cli.printing.drift import print_scans
-    from venire.evidence.reports.drift import scan_drift
+    from venire.evidence.reports.drift import scan_drift, with_moved_slices
 
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:
         when = None if at is None else moment(at, db.now, "--at")
         settings = opened.settings.drift
-        scans = {it.name: scan_drift(db, it.scope, settings, when) for it in opened.evaluators}
+        scans = {
+            it.name: with_moved_slices(db, it.scope, scan_drift(db, it.scope, settings, when))
+            for it in opened.evaluators
+        }
     (print_json if as_json else print_scans)(scans)
     states = {scan.state for scan in scans.values()}
     if fail and states != {"clean"}:

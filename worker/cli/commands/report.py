@@ -1,6 +1,6 @@
-from enum import StrEnum
+import re
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated
 
 import typer
 
@@ -15,8 +15,6 @@ from venire.cli.options import (
     rate_option,
 )
 
-By = StrEnum("By", ["model", "tag", "hour", "day", "week", "month"])
-
 
 def command(
     evaluator: EvaluatorOption = None,
@@ -29,7 +27,11 @@ def command(
     ] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Requests before then.")] = None,
     by: Annotated[
-        list[By] | None, typer.Option(help="Break it down; may be repeated. Default: model.")
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help="model (default), tag, tool, metadata.KEY, hour, day, week, month; repeatable.",
+        ),
     ] = None,
     model: Annotated[str | None, typer.Option(help="Only answers by this model.")] = None,
     tag: Annotated[str | None, typer.Option(help="Only requests with this tag.")] = None,
@@ -61,11 +63,15 @@ def command(
     from venire.cli.loading import moment, open_evidence
     from venire.cli.output import print_json, warn
     from venire.cli.printing.report import print_report
-    from venire.evidence.reports.report import Breakdown, ReportQuery, build_report, shortfalls
+    from venire.evidence.reports.report import BREAKDOWNS, ReportQuery, build_report, shortfalls
     from venire.store.judging.rollups import EVER
 
     if run and eval_ver:
         raise typer.BadParameter("a run has its own versions, so --run takes no --eval-ver.")
+    for kind in by or ():
+        if kind not in BREAKDOWNS and not re.fullmatch(r"metadata\..+", kind):
+            known = ", ".join(BREAKDOWNS)
+            raise typer.BadParameter(f"choose among {known} and metadata.KEY.", param_hint="--by")
     if log and not html:
         raise typer.BadParameter("--log goes with --html.")
     with (
@@ -76,8 +82,7 @@ def command(
         end = EVER if until is None else moment(until, db.now, "--until")
         if begin >= end:
             raise typer.BadParameter("--since must come before --until.")
-        kinds = cast("list[Breakdown]", [kind.value for kind in by or [By.model]])
-        query = ReportQuery(begin, end, model, tag, kinds, k)
+        query = ReportQuery(begin, end, model, tag, by or ["model"], k)
         reports = build_report(db, opened.evaluators, query, opened.settings.validation)
         if html:
             from venire.cli.pages import write_html

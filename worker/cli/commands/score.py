@@ -65,6 +65,7 @@ def command(
     from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import captured_traffic, load_for_judging
     from venire.cli.output import print_json
+    from venire.cli.printing.fails import print_some_fails
     from venire.cli.printing.preview import print_preview
     from venire.cli.printing.summary import (
         print_estimate,
@@ -109,4 +110,6 @@ def command(
     warn_of_trouble(summary)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)
+        if not as_json:
+            print_some_fails(plan, summary)
     raise typer.Exit(summary.exit_status(max_unscored=max_unscored, fail_under=fail_under))

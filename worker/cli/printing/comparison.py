@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from venire.budget import format_usd
 from venire.cli.output import counted, print_table, say, shown_bounds, shown_rate
+from venire.cli.printing.slices import print_moved
 from venire.evidence.reports.comparison import Comparison, Difference, Side
 from venire.evidence.stats.estimates import Interval
 
@@ -23,6 +24,8 @@ def print_comparison(comparison: Comparison) -> None:
         print_table(header[:width], [row[:width] for row in rows])
         for line in _findings(result, comparison.max_drop or 0):
             say(line)
+        if result.conclusion == "worse":
+            print_moved(result.moved, "in A", "in B")
 
 
 def _row(name: str, side: Side) -> list[str]:

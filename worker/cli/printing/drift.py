@@ -1,6 +1,7 @@
 """Prints what `drift` found."""
 
 from venire.cli.output import print_table, say, shown_model
+from venire.cli.printing.slices import print_moved
 from venire.evidence.reports.drift import DetectorResult, DriftScan
 
 
@@ -21,6 +22,8 @@ def print_scans(scans: dict[str, DriftScan]) -> None:
         ]
         if rows:
             print_table(["model", "detector", "state", "finding"], rows)
+        if scan.state == "drifting":
+            print_moved(scan.moved, "before", "now")
 
 
 def _finding(result: DetectorResult) -> str:

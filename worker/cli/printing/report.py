@@ -24,6 +24,10 @@ def print_report(reports: Mapping[str, Report]) -> None:
             if groups and list(groups) != [""]:
                 say()
                 _print_breakdown(kind, groups)
+            elif groups and kind in report.values_left_out:
+                say(f"No outcome has a stored `{kind}`. docs/failures.md says what is kept.")
+            if more := report.values_left_out.get(kind):
+                say(f"These are the {MOST_TAGS} commonest values; {more:,} are left out.")
         if report.tags_left_out:
             say(f"These are the {MOST_TAGS} commonest tags; {report.tags_left_out:,} are left out.")
 
@@ -115,7 +119,8 @@ def _pass_at_k(tries: PassAtK) -> Iterator[tuple[str, str]]:
 
 
 def _print_breakdown(kind: str, groups: Mapping[str, Figures]) -> None:
-    rows = [{kind: shown_model(name), **_cells(figures)} for name, figures in groups.items()]
+    unnamed = shown_model("") if kind == "model" else "(none)"
+    rows = [{kind: name or unnamed, **_cells(figures)} for name, figures in groups.items()]
     header = [column for column in rows[0] if any(row[column] != "-" for row in rows)]
     print_table(header, [[row[column] for column in header] for row in rows])
 

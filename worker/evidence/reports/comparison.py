@@ -7,6 +7,7 @@ import msgspec
 
 from venire.evidence.reports.pairing import PairedOn, RowKeys, choose_pairing
 from venire.evidence.reports.runs import RunRows
+from venire.evidence.reports.slices import MovedSlice, moved_slices
 from venire.evidence.stats.differences import (
     Conclusion,
     PairedCounts,
@@ -21,6 +22,7 @@ from venire.evidence.stats.rates import bounds, design_effect, wilson
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
 from venire.store.judging.runs import StoredRun
+from venire.store.reporting.counts import Scope
 from venire.store.reporting.covered_runs import ComparedRow, compared_rows
 
 REGRESSIONS_SHOWN = 20
@@ -74,6 +76,7 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     regressions: list[str]  # ids of B's failing rows in the first few worse cases
     conclusion: Conclusion
     why_not: str | None
+    moved: list[MovedSlice] = []  # where B is worse: the slices that account for it
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -218,6 +221,9 @@ def compare_runs(
         a, b = (_Results(db, sides[it], name, None if is_aligned else paired_on) for it in "ab")
         version = sides["a"].samples[name].eval_ver
         found[name] = _difference(a, b, version, bool(paired_on), max_drop or 0)
+        if found[name].conclusion == "worse":
+            scopes = (Scope(name, version, sample=sides[it].samples[name]) for it in "ab")
+            found[name] = msgspec.structs.replace(found[name], moved=moved_slices(db, *scopes))
         for side, results in (("a", a), ("b", b)):
             cut_off[side] = max(cut_off[side], int(results.fates.cut_off))
     return Comparison(

@@ -10,6 +10,7 @@ import msgspec
 from venire.config.schema.settings import Drift
 from venire.evidence.reports.coverage import Coverage
 from venire.evidence.reports.figures import design_effect_in, figures_of, grouped
+from venire.evidence.reports.slices import MovedSlice, moved_slices
 from venire.evidence.stats.drift import (
     MIN_BUCKET,
     MIN_HISTORY,
@@ -61,6 +62,7 @@ class DriftScan(msgspec.Struct, frozen=True):
     as_of: datetime | None = None  # the end of the last hour with a verdict
     segments: dict[str, SegmentDrift] = {}  # by model; "" for the rows that name none
     why_unmeasured: str | None = None
+    moved: list[MovedSlice] = []  # set by `with_moved_slices`
 
     def state_of(self, model: str) -> DriftState:
         states = {without_route(name): it.state for name, it in self.segments.items()}
@@ -111,6 +113,18 @@ def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = N
         state, too_few = "unmeasured", why_not
     as_of = datetime.fromtimestamp(end, UTC)
     return DriftScan(scope.eval_ver, state, detectors, as_of, segments, too_few)
+
+
+def with_moved_slices(db: Database, scope: Scope, scan: DriftScan) -> DriftScan:
+    """If it is drifting, add the slices that got worse. This reads every row of both windows."""
+    if scan.state != "drifting" or not scan.as_of:
+        return scan
+    checks = [it.checks.get(PSI) for it in scan.segments.values()]
+    window = WINDOW if any(it and it.state == "drifting" for it in checks) else 2 * HOUR
+    end = scan.as_of.timestamp()
+    before = replace(scope, since=end - window - BASELINE, until=end - window)
+    after = replace(scope, since=end - window, until=end)
+    return msgspec.structs.replace(scan, moved=moved_slices(db, before, after))
 
 
 def _why_not_covered(gaps: Sequence[Gap], counts: Sequence[Count], since: int) -> str | None:

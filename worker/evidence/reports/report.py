@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
-from typing import Literal
 
 import msgspec
 
@@ -23,6 +22,7 @@ from venire.evidence.reports.tries import PassAtK, pass_at_k
 from venire.evidence.stats.rates import MAX_UNSCORED, could_overturn
 from venire.model_names import merged_names, names_of
 from venire.store.db.database import Database
+from venire.store.judging.facets import facets_from
 from venire.store.judging.rollups import DAY, EVER, HOUR
 from venire.store.judging.runs import StoredRun
 from venire.store.reporting.counts import (
@@ -33,7 +33,7 @@ from venire.store.reporting.counts import (
 from venire.store.reporting.covered_runs import count_unseen, covered_runs
 from venire.store.reporting.pacing import Gap, count_gaps, weighted_counts
 
-Breakdown = Literal["model", "tag", "hour", "day", "week", "month"]
+BREAKDOWNS = ("model", "tag", "tool", "hour", "day", "week", "month")  # and `metadata.KEY`
 
 MOST_TAGS = 200  # the commonest
 _FINISH = "Score the whole input again, or take the run out with `venire runs remove`."
@@ -49,7 +49,7 @@ class ReportQuery:
     until: float = EVER
     model: str | None = None
     tag: str | None = None
-    by: Sequence[Breakdown] = ("model",)
+    by: Sequence[str] = ("model",)
     k: int | None = None
 
     def narrow(self, scope: Scope) -> Scope:
@@ -66,6 +66,7 @@ class Report(Figures, frozen=True, kw_only=True):
     design_effect: float  # the factor by which rows that share a case raise the variance
     by: dict[str, dict[str, Figures]]  # a row that names no model is under ""
     tags_left_out: int
+    values_left_out: dict[str, int]  # likewise, of tools and of each key of the metadata
     labels_on_another_scale: int  # all-time count of labels left out for that reason
     labels_in_doubt: int  # likewise, of labels that may be for another run's rows
     runs: list[RunRows]  # those that it covers, each with all of its rows
@@ -102,17 +103,17 @@ def report_on(
         labels = gold_set(db, evaluator.judge_version, validation, run)
     gold = [row for row in blind(labels.rows, labels.tuned) if _within(scope, row)]
     by: dict[str, dict[str, Figures]] = {}
-    tags_left_out = 0
+    left_out: dict[str, int] = {}
     for kind in query.by:
         groups, lacking, labelled = _break_down(db, scope, runs, kind, counts, gaps, gold)
         names = sorted({*groups, *lacking})
-        if kind == "tag":
+        if kind != "model" and kind not in _PERIOD_NAMES:
             names.sort(
                 key=lambda name: (
                     -sum(count.n for count in groups[name]) - Coverage.of(lacking[name]).not_covered
                 )
             )
-            names, tags_left_out = names[:MOST_TAGS], len(names[MOST_TAGS:])
+            names, left_out[kind] = names[:MOST_TAGS], len(names[MOST_TAGS:])
         by[kind] = {
             n: figures_with(lacking[n], groups[n], inflation, labelled.get(n, ())) for n in names
         }
@@ -124,7 +125,8 @@ def report_on(
         other_versions=evaluator.other_versions,
         design_effect=inflation,
         by=by,
-        tags_left_out=tags_left_out,
+        tags_left_out=left_out.pop("tag", 0),
+        values_left_out=left_out,
         labels_on_another_scale=labels.left_out.get("other_kind", 0),
         labels_in_doubt=labels.left_out.get("other_run", 0),
         runs=[RunRows.of(run, scope.evaluator) for run in runs],
@@ -183,7 +185,7 @@ def _break_down(
     db: Database,
     scope: Scope,
     runs: Sequence[StoredRun],
-    kind: Breakdown,
+    kind: str,
     counts: list[Count],
     gaps: list[Gap],
     gold: list[GoldRow],
@@ -203,6 +205,12 @@ def _break_down(
         by_tag = grouped(tagged, lambda count: set(_decode_tags(count.tags or "[]")))
         lacking = grouped(count_gaps(db, scope, by_tags=True), lambda gap: set(gap.tags))
         return by_tag, lacking, grouped(gold, lambda row: set(row.outcome.tags))
+    if kind not in _PERIOD_NAMES:
+        scope = replace(scope, by_facets=True)
+        found = weighted_counts(db, scope, by_tags=True)
+        found += count_unseen(db, scope, runs, by_tags=True)
+        by_value = grouped(found, lambda count: set(facets_from(count.tags).get(kind) or [""]))
+        return by_value, grouped(gaps, lambda _: [""]), {}  # only outcomes have facets
     name = cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind]))
     period = HOUR if kind == "hour" else DAY
     timed = weighted_counts(db, scope, period=period)

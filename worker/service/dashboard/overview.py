@@ -15,7 +15,7 @@ from venire.config.schema.settings import Evals
 from venire.evidence.labels.gold import gold_set
 from venire.evidence.reports.drift import DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
-from venire.evidence.reports.report import Breakdown, Report, ReportQuery, report_on
+from venire.evidence.reports.report import Report, ReportQuery, report_on
 from venire.evidence.validation.assessment import Assessment, assess
 from venire.export import without_reasons
 from venire.service.context import ServiceContext
@@ -39,7 +39,7 @@ _TIME_RANGES: dict[TimeRange, tuple[str, int, int]] = {
     "30d": ("30 days", 30, DAY),
     "all": ("All time", 0, DAY),
 }
-_LONGEST_DAYS: dict[Breakdown, int] = {"hour": 2, "day": 120, "week": 800}
+_LONGEST_DAYS: dict[str, int] = {"hour": 2, "day": 120, "week": 800}
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Card:
 
     evaluator: KnownEvaluator
     report: Report
-    period: Breakdown
+    period: str
     trend: Trend | None
     drift: DriftScan
     assessment: Assessment | None
@@ -71,7 +71,7 @@ def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: 
     scope = replace(evaluator.scope, since=query.since, until=query.until)
     days = [count.start // DAY for count in count_outcomes(db, scope, period=DAY)] or [0]
     fitting = (name for name, most in _LONGEST_DAYS.items() if max(days) - min(days) <= most)
-    period: Breakdown = next(fitting, "month")
+    period = next(fitting, "month")
     by = list(dict.fromkeys([*query.by, period]))
     gold = gold_set(db, evaluator.judge_version, evals.validation)
     report = report_on(db, evaluator, replace(query, by=by), evals.validation, gold)

@@ -238,7 +238,9 @@ class Intake:
         await self._service.store.write_concurrently(add_parts, parts)
 
     async def _commit(self, group: list[_Delivery]) -> None:
-        added = await self._service.store.write(_write, group)
+        added = await self._service.store.write(
+            _write, group, self._service.config.plan.capture.reasons
+        )
         for name in added.keys() & self._service.queues.keys():
             self._service.queues[name].enqueued(added[name])
 
@@ -247,12 +249,14 @@ def _rules_of(service: ServiceContext) -> UnitRules:
     return UnitRules([it for it in service.config.plan.evaluators if it.sample_rate])
 
 
-def _write(db: Database, group: list[_Delivery]) -> Counter[str]:
+def _write(db: Database, group: list[_Delivery], facets: bool) -> Counter[str]:
     group = [it for it in group if it.closing is None or finish(db, it.closing)]
     for delivery in group:
         if delivery.checkpoint:
             save_checkpoint(db, delivery.checkpoint)
-    save_in_stream(db, [refusal for delivery in group for refusal in delivery.refusals])
+    save_in_stream(
+        db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
+    )
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
     added = enqueue(db, _not_yet_judged(db, arrivals))
     counts = StreamCounts()

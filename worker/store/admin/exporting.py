@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from venire.judges import Record, Vote
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row, placeholders
+from venire.store.judging.facets import Facets, facets_from
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.redaction_key import KEY_BYTES, stored_key
 from venire.store.judging.runs import StoredRun, runs_where
@@ -79,6 +80,7 @@ class Belonging(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     cluster: str | None = None
     position: Natural | None = None
     draw: Proportion | None = None
+    facets: Facets | None = None
     run: str | None = None  # its id
 
     def __post_init__(self) -> None:
@@ -262,8 +264,9 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
     yield from map(RunLine, runs)
     ids, names = {run.number: run.id for run in runs}, Belonging.__struct_fields__
     for row in _rows(db, "outcomes", ("seq", *names, COLUMNS), 1):
-        *own, run = row[1 : 1 + len(names)]
-        of = replace(Belonging(*own), run=ids.get(run)) if own[0] else None
+        *own, column, run = row[1 : 1 + len(names)]
+        facets = facets_from(column) if column and row[-1] >= since else None
+        of = replace(Belonging(*own), facets=facets, run=ids.get(run)) if own[0] else None
         yield OutcomeLine(outcome_from(row[1 + len(names) :], since), row[-1], of)
     for request, evaluator, run, draw in _rows(db, "unsampled", UnsampledLine.__struct_fields__, 3):
         yield UnsampledLine(request, evaluator, ids[run], draw)

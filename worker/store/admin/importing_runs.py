@@ -116,5 +116,6 @@ class ImportedRuns:
             draw=of.draw,
             reused=not of.announced,
             cluster=of.cluster and as_key(of.cluster),
+            facets=of.facets,
         )
         return replace(line, outcome=replace(line.outcome, inclusion_p=of.sampled_p)), identity

@@ -26,6 +26,7 @@ _OLD_TEXT = (
     _OLD_BODIES,
     _OLD_VOTES.format("AND reason IS NOT NULL"),
     _OLD_OUTCOMES.format(_HAS_REASONS),
+    _OLD_OUTCOMES.format("AND facets IS NOT NULL"),
 )
 # A label is of no use without the verdict that it tests.
 _UNLABELLED = """AND NOT EXISTS (
@@ -122,11 +123,12 @@ def _drop_old(retention: float, db: Database) -> int:
 
 def _expire_text(ttl: float, db: Database) -> int:
     before = db.now - ttl
-    bodies, votes, outcomes = (_oldest(db, sql, before) for sql in _OLD_TEXT)
+    bodies, votes, outcomes, facets = (_oldest(db, sql, before) for sql in _OLD_TEXT)
     db.each("DELETE FROM bodies WHERE captured_at < ? AND req_id", bodies, before)
     db.each("UPDATE votes SET reason = NULL WHERE vote_key", votes)
     db.each("UPDATE outcomes SET reason = NULL, vote_reasons = NULL WHERE seq", outcomes)
-    return max(len(bodies), len(votes), len(outcomes))
+    db.each("UPDATE outcomes SET facets = NULL WHERE seq", facets)
+    return max(len(bodies), len(votes), len(outcomes), len(facets))
 
 
 def _tidy(ttl: float, db: Database) -> int:

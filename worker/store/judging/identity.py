@@ -11,6 +11,7 @@ from venire.judges import Record
 from venire.model_names import without_route
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.db.text import as_json, as_key
+from venire.store.judging.facets import Facets, facets_of
 
 STREAM = 0  # the run number of what belongs to no run
 UNKNOWN_PROMPT = 0
@@ -75,6 +76,7 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     cluster: str | None = None  # known only in an import
     can_grow: bool = False  # a trace or a session under its own id
     only_timed: bool = False  # it has a time and a prompt, but no id of its own
+    facets: Facets | None = None  # they are redacted as they are stored
 
 
 def identify(record: Record, content_hash: str) -> Identity:
@@ -105,6 +107,7 @@ def identify(record: Record, content_hash: str) -> Identity:
         response_id,
         can_grow=can_grow,
         only_timed=only_timed,
+        facets=facets_of(record),
     )
 
 

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from venire.judges import Record
 from venire.store.db.database import Row
 from venire.store.db.text import as_key, tags_from
+from venire.store.judging.facets import facets_from, visible_facets
 from venire.store.judging.identity import Identity
 from venire.store.judging.rollups import INCLUSION, STANDS
 from venire.store.store import Store
 
 # Of a request's standing outcomes, under whatever evaluators, the latest names its text.
 _PAGE = f"""
-    SELECT req_id, content_hash, prompt_hash, request, chance, ts, model, case_id, tags, (
+    SELECT req_id, content_hash, prompt_hash, request, chance, ts, model, case_id, tags,
+        {{facets}}, (
         SELECT record FROM bodies
         WHERE bodies.req_id = outcomes.req_id AND bodies.content_hash = outcomes.content_hash
             AND whole = 1 AND captured_at >= ?
@@ -46,17 +48,18 @@ def stored_requests(store: Store) -> Iterator[StoredRequest]:
             ((last,),) = db.query(_PAGE_END, [after])
             if last is None:
                 return
-            rows = db.query(_PAGE, [db.text_since, after, last])
+            rows = db.query(_PAGE.format(facets=visible_facets(db)), [db.text_since, after, last])
         after = last
         yield from map(_request, rows)
 
 
 def _request(row: Row) -> StoredRequest:
-    req_id, content_hash, prompt_hash, request, chance, ts, model, case, tags, body = row
+    req_id, content_hash, prompt_hash, request, chance, ts, model, case, tags, facets, body = row
     text = msgspec.json.decode(body, type=Record) if body else Record(req_id)
     # Requests with one id and text share a body, so the rest comes from the outcome.
     when = datetime.fromtimestamp(ts, UTC)
     record = replace(text, model=model, ts=when, tags=tags_from(tags))
     if case != (text.case and as_key(text.case)):
         record = replace(record, case=case)
-    return StoredRequest(record, content_hash, Identity(prompt_hash, request), chance, bool(body))
+    identity = Identity(prompt_hash, request, facets=facets_from(facets))
+    return StoredRequest(record, content_hash, identity, chance, bool(body))

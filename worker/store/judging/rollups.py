@@ -72,7 +72,7 @@ def shaped(where: str, inclusion: str = "inclusion_p", more: str = "") -> str:
     """A query for some outcomes, each in the shape of a rollup."""
     each = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
     each = each.replace("inclusion_p", inclusion)
-    return f"SELECT {each}, seq, ts{more} FROM outcomes WHERE {where}"
+    return f"SELECT {each}, seq, ts, judged_at, facets{more} FROM outcomes WHERE {where}"
 
 
 _AFTER_WATERMARK = "seq > (SELECT seq FROM tallied) AND seq <= (SELECT MAX(seq) FROM outcomes)"
@@ -86,11 +86,11 @@ UNROLLED_ROWS = f"""(
 
 # The daemon's outcomes are also summed by band of chances, each four times the next: see `strata`.
 _BAND_LIMITS = [4.0**-power for power in range(10)]
-_BAND = f"""CASE WHEN run = 0 AND inclusion_p < 1 AND seq > (
+BAND = f"""CASE WHEN run = 0 AND inclusion_p < 1 AND seq > (
     SELECT COALESCE(MAX(value), 0) FROM counters WHERE name = 'before_strata'
 ) THEN {" + ".join(f"CASE WHEN inclusion_p < {it!r} THEN 1 ELSE 0 END" for it in _BAND_LIMITS)}
 ELSE 0 END"""
-BANDED_ROWS = f"({shaped(_ROLLED, more=f', {_BAND} AS band')}) AS outcome_rows"
+BANDED_ROWS = f"({shaped(_ROLLED, more=f', {BAND} AS band')}) AS outcome_rows"
 
 
 def band_of(chance: float) -> int:
@@ -110,7 +110,7 @@ _APPLY = f"""
         {", ".join(f"{{sign}}SUM({name})" for name in SUMS)}, MIN(first_seq), MAX(last_seq)
     FROM (
         SELECT {", ".join(f"{expression} AS {name}" for name, expression in KEYS.items())},
-            {_BAND} AS band,
+            {BAND} AS band,
             {", ".join(f"SUM({expression}) AS {name}" for name, expression in SUMS.items())},
             MIN(seq) AS first_seq, MAX(seq) AS last_seq
         FROM outcomes WHERE {{where}} AND {_ROLLED}

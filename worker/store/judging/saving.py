@@ -11,6 +11,7 @@ from venire.outcome import KEPT, Outcome
 from venire.store.db.counters import next_numbers, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
+from venire.store.judging.facets import as_columns
 from venire.store.judging.identity import (
     STREAM,
     UNKNOWN_PROMPT,
@@ -36,7 +37,7 @@ from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_
 _INSERT = f"""
     INSERT INTO outcomes (
         seq, judged_at, run, request, standing, open_run, announced, sampled_p, draw, position,
-        prompt_hash, answer_hash, response_id, cluster, {STORED}
+        prompt_hash, answer_hash, response_id, cluster, facets, {STORED}
     ) VALUES {{values}}
 """
 _EXTEND = """
@@ -88,7 +89,8 @@ def save_outcomes(
     seqs = next_numbers(db, "outcomes", len(rows))
     values, contested = [], []
     spans: dict[Row, list[int]] = {}  # each sample's last and first `seq`
-    for seq, row in zip(seqs, rows, strict=True):
+    facets = as_columns(db, [row.identity.facets if reasons else None for row in rows])
+    for seq, row, own_facets in zip(seqs, rows, facets, strict=True):
         o, it = row.outcome, row.identity
         sample = samples.get((it.run, o.evaluator))
         standing, chance, open_run = first_state(sample, it.position, o.inclusion_p)
@@ -103,7 +105,7 @@ def save_outcomes(
             (
                 *(seq, times.get(id(row), db.now), it.run, row.request or None),
                 *(standing, open_run, int(announced), chance, it.draw, it.position),
-                *(it.prompt_hash, it.answer_hash, it.response_id, row.cluster),
+                *(it.prompt_hash, it.answer_hash, it.response_id, row.cluster, own_facets),
                 *values_of(o, reasons),
             )
         )
@@ -131,8 +133,12 @@ def _replace_shorter(db: Database, rows: Sequence[NewOutcome]) -> None:
         delete_outcomes(db, f"seq {among}", part)
 
 
-def save_in_stream(db: Database, done: Sequence[tuple[Record, Outcome]]) -> None:
+def save_in_stream(
+    db: Database, done: Sequence[tuple[Record, Outcome]], *, facets: bool = False
+) -> None:
     identities = [identify(record, outcome.content_hash) for record, outcome in done]
+    if not facets:
+        identities = [replace(it, facets=None) for it in identities]
     save_outcomes(db, [outcome for _, outcome in done], identities)
 
 

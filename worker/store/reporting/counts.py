@@ -8,6 +8,7 @@ from typing import NamedTuple
 from venire.model_names import names_of
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.db.text import as_json, as_key
+from venire.store.judging.facets import visible_facets
 from venire.store.judging.rollups import (
     DAY,
     EVER,
@@ -15,6 +16,7 @@ from venire.store.judging.rollups import (
     INCLUSION,
     LONG_TAGS,
     OUTCOME_ROWS,
+    STANDING_ROWS,
     STANDS,
     SUMS,
     UNROLLED_ROWS,
@@ -36,6 +38,7 @@ class Scope:
     tag: str | None = None
     other_names: tuple[str, ...] = ()  # that `model` was logged under: see `with_other_names`
     sample: Sample | None = None  # one run's own outcomes, in place of those that stand
+    by_facets: bool = False  # counts by tags hold the outcomes' facets instead
 
 
 class Count(NamedTuple):
@@ -86,6 +89,8 @@ def count_outcomes(
     """`period` is `HOUR` or `DAY`. Several counts may be of one group: add them up."""
     if scope.sample:
         return count_rows(db, scope, run_rows(scope.sample), period, by_tags)
+    if scope.by_facets:  # no rollup has them
+        return count_rows(db, scope, STANDING_ROWS, period, by_tags)
     grains = ["hour"] if period == HOUR else ["day", "hour"]
     if by_tags or scope.tag is not None:
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
@@ -191,11 +196,15 @@ def count_cases(
     return {row[:3]: row[3] for row in rows}
 
 
+def tags_of(db: Database, scope: Scope) -> str:
+    return f"COALESCE({visible_facets(db)}, '')" if scope.by_facets else "tags"
+
+
 def _count(
     db: Database, scope: Scope, sources: Sequence[_Source], period: int | None, by_tags: bool
 ) -> list[Count]:
     conditions, names = conditions_of(scope)
-    start, tags = start_of(period) if period else "0", "tags" if by_tags else "''"
+    start, tags = start_of(period) if period else "0", tags_of(db, scope) if by_tags else "''"
     groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _GROUP_COLUMNS])
     counts: list[Count] = []
     for rows, parameters in sources:

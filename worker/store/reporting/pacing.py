@@ -19,7 +19,14 @@ from venire.store.judging.rollups import (
     rollup_watermark,
     start_of,
 )
-from venire.store.reporting.counts import Count, Scope, conditions_of, count_outcomes, narrowed
+from venire.store.reporting.counts import (
+    Count,
+    Scope,
+    conditions_of,
+    count_outcomes,
+    narrowed,
+    tags_of,
+)
 
 
 class Gap(NamedTuple):
@@ -79,7 +86,7 @@ def reweighted(
     for count in counts:
         sums[count[:keys]] = _added(sums.get(count[:keys]), count[keys:])  # type: ignore[arg-type]
     conditions, names = conditions_of(scope)
-    selected, groups = _grouping(period, "tags" if by_tags else None, _GROUPS)
+    selected, groups = _grouping(period, tags_of(db, scope) if by_tags else None, _GROUPS)
     for rows, parameters in _banded(db, scope):
         sql = (
             f"SELECT {selected}, 0, {_CORRECTIONS} FROM {rows}"
@@ -89,6 +96,14 @@ def reweighted(
             if row[:keys] in sums:
                 sums[row[:keys]] = _added(sums[row[:keys]], row[keys:])
     return [Count._make((*key, *values)) for key, values in sums.items()]
+
+
+def weight_factors(db: Database, scope: Scope) -> dict[tuple[int, int], float]:
+    """By hour and band, what `reweighted` multiplies an outcome's weight by."""
+    if not (strata := _paced_strata(db, scope)):
+        return {}
+    sql = f"SELECT paced_hour, paced_band, factor FROM {_PACED_STRATA} WHERE factor IS NOT NULL"
+    return {(hour, band): factor for hour, band, factor in db.query(sql, strata)}
 
 
 def count_gaps(
@@ -149,15 +164,18 @@ def _paced_strata(db: Database, scope: Scope) -> list[object]:
 
 def _banded(db: Database, scope: Scope) -> Iterator[tuple[str, list[object]]]:
     """Whole hours come from the rollups, and the rest from the outcomes."""
+    outcomes = (
+        f"{BANDED_ROWS} CROSS JOIN {_PACED_STRATA}"
+        " WHERE band = paced_band AND seq > ? AND seq <= ? AND ts >= ? AND ts < ?"
+    )
+    if scope.by_facets:  # no rollup has them
+        yield outcomes, [0, last_seq(db), scope.since, scope.until]
+        return
     begin, end = ceil(scope.since / HOUR) * HOUR, floor(scope.until / HOUR) * HOUR
     # With the CROSS JOINs and the `+ 0`, SQLite looks each row up by its hour, and scans no range.
     rows = "tallies WHERE grain = 'band' || paced_band AND paced_hour + 0 BETWEEN ? AND ?"
     yield f"{_PACED_STRATA} CROSS JOIN {rows}", [begin, end - HOUR]
-    rows = (
-        f"{BANDED_ROWS} CROSS JOIN {_PACED_STRATA}"
-        " WHERE band = paced_band AND seq > ? AND seq <= ? AND ts >= ? AND ts < ?"
-    )
-    yield rows, [rollup_watermark(db), last_seq(db), scope.since, scope.until]
+    yield outcomes, [rollup_watermark(db), last_seq(db), scope.since, scope.until]
     for hour in {floor(time / HOUR) * HOUR for time in (scope.since, scope.until) if time % HOUR}:
         ((first, last),) = db.query(
             "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
@@ -165,7 +183,7 @@ def _banded(db: Database, scope: Scope) -> Iterator[tuple[str, list[object]]]:
             [scope.evaluator, scope.eval_ver, hour],
         )
         if first is not None:
-            yield rows, [first - 1, last, max(scope.since, hour), min(scope.until, hour + HOUR)]
+            yield outcomes, [first - 1, last, max(scope.since, hour), min(scope.until, hour + HOUR)]
 
 
 def _waiting(db: Database, scope: Scope, period: int | None, by_tags: bool) -> list[Gap]:

@@ -1,0 +1,102 @@
+"""What `failures` shows of one evaluator: its fail rate, its worst slices and some fails."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from venire.evidence.reports.slices import FailRate, Slice, fails_among, worse_slices
+from venire.evidence.stats.estimates import Interval
+from venire.evidence.stats.slices import Rows
+from venire.store.db.database import Database
+from venire.store.judging.identity import hash_number
+from venire.store.reporting.verdict_rows import MOST_ROWS, VerdictRow, reasons_of
+
+EXAMPLES = 5
+THEME_EXAMPLES = 3
+MOST_SORTED = 400  # fails: enough for each theme's share to within 5 points
+
+
+class Example(msgspec.Struct, frozen=True, omit_defaults=True):
+    req_id: str
+    content_hash: str
+    reason: str | None
+    prompt: str | None = None  # if it was captured, or is in a log that was given
+    response: str | None = None
+
+
+class Theme(msgspec.Struct, frozen=True):
+    name: str
+    description: str
+    n: int
+    share: float  # of the fails that have a reason
+    interval: Interval
+    examples: list[Example]
+
+
+class Themes(msgspec.Struct, frozen=True):
+    themes: list[Theme]  # the commonest first
+    sampled: int  # fails
+    unsorted: dict[str, int]  # of those, by cause
+    spent_usd: float
+
+
+class Failures(FailRate, frozen=True, kw_only=True):
+    evaluator: str
+    eval_ver: str
+    latest_only: bool  # there may be more verdicts than are read
+    no_verdict: int  # outcomes that are in no figure here
+    looked_at: int  # slices
+    slices: list[Slice]
+    examples: list[Example]
+    themes: Themes | None = None
+
+
+class Fail(NamedTuple):
+    row: VerdictRow
+    reason: str | None
+
+    @property
+    def example(self) -> Example:
+        return Example(self.row.req_id, self.row.content_hash, self.reason)
+
+
+def failures_in(
+    name: str, version: str, rows: Sequence[VerdictRow], fails: Sequence[Fail], no_verdict: int
+) -> Failures:
+    slices, looked_at = worse_slices(rows)
+    return Failures(
+        **msgspec.structs.asdict(FailRate.of(fails_among(rows).all)),
+        evaluator=name,
+        eval_ver=version,
+        latest_only=len(rows) == MOST_ROWS,
+        no_verdict=no_verdict,
+        looked_at=looked_at,
+        slices=slices,
+        examples=_examples(fails, EXAMPLES),
+    )
+
+
+def sample_fails(db: Database, rows: Sequence[VerdictRow]) -> list[Fail]:
+    """A uniform sample of those with a reason, or else of all. A repeat draws the same."""
+    fails = [row for row in rows if not row.passed]
+    fails.sort(key=lambda row: hash_number(row.req_id, row.content_hash, row.ts))
+    reasons = reasons_of(db, [row.seq for row in fails])
+    explained = [row for row in fails if row.seq in reasons]
+    return [Fail(row, reasons.get(row.seq)) for row in (explained or fails)[:MOST_SORTED]]
+
+
+def count_themes(described: Mapping[str, str], fails: Sequence[tuple[Fail, str]]) -> list[Theme]:
+    """`fails` each have their theme's name."""
+    weights, cases = [it.row.weight for it, _ in fails], [it.row.cluster for it, _ in fails]
+    themes = []
+    for name, description in described.items() if fails else ():
+        own = Rows([theme == name for _, theme in fails], weights, cases).all
+        examples = _examples((it for it, theme in fails if theme == name), THEME_EXAMPLES)
+        themes.append(Theme(name, description, own.marked, own.rate, own.interval, examples))
+    return sorted(themes, key=lambda it: -it.share)
+
+
+def _examples(fails: Iterable[Fail], most: int) -> list[Example]:
+    distinct = {it.reason or it.row.req_id: it for it in reversed(list(fails))}
+    return [it.example for it in reversed(distinct.values())][:most]

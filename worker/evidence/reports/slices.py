@@ -1,0 +1,174 @@
+"""Finds the slices of the traffic in which fails gather, and those that got worse."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Literal
+
+import msgspec
+
+from venire.evidence.stats.estimates import Interval
+from venire.evidence.stats.slices import Rows, Tally, p_higher, p_larger_share, p_rose_more
+from venire.model_names import without_route
+from venire.store.db.database import Database
+from venire.store.db.text import tags_from
+from venire.store.judging.facets import facets_from
+from venire.store.judging.rollups import DAY
+from venire.store.reporting.counts import Scope
+from venire.store.reporting.verdict_rows import VerdictRow, verdict_rows
+
+Name = tuple[str, str]  # a kind and a value
+
+FALSE_ALARMS = 0.05  # the most chance of naming any slice where none is worse
+FEWEST_ROWS = 5  # a smaller slice is not looked at
+MOST_SLICES = 20
+_LENGTH_TAILS = (0.05, 0.2)
+
+
+class FailRate(msgspec.Struct, frozen=True):
+    n: int
+    fails: int
+    fail_rate: float | None  # weighted to stand for the traffic
+    interval: Interval | None
+
+    @classmethod
+    def of(cls, it: Tally) -> "FailRate":
+        return cls(it.n, it.marked, *((round(it.rate, 10), it.interval) if it.n else (None, None)))
+
+
+class Slice(FailRate, frozen=True, kw_only=True):
+    """Rows that fail more often than the rest."""
+
+    kind: str  # model, tag, tool, metadata.KEY, length or day
+    value: str
+    rest_fail_rate: float
+    share_of_traffic: float
+    share_of_fails: float
+    p_value: float  # times the number of slices that were looked at
+    explained_by: str | None  # a stronger slice, outside which this one is not shown to be worse
+
+    @property
+    def name(self) -> str:
+        return _shown((self.kind, self.value))
+
+
+class MovedSlice(msgspec.Struct, frozen=True):
+    """Rows whose fail rate rose by more than the rest's, or that fail often and grew in number."""
+
+    kind: str
+    value: str
+    change: Literal["worse", "grew"]
+    before: FailRate
+    after: FailRate
+    shares_of_traffic: tuple[float, float]  # before and after
+    share_of_fails: float  # after
+    p_value: float
+
+    @property
+    def name(self) -> str:
+        return _shown((self.kind, self.value))
+
+
+def fails_among(rows: Sequence[VerdictRow]) -> Rows:
+    cases = [row.cluster for row in rows]
+    return Rows([not row.passed for row in rows], [row.weight for row in rows], cases)
+
+
+def worse_slices(rows: Sequence[VerdictRow]) -> tuple[list[Slice], int]:
+    """The strongest first, and how many were looked at."""
+    fails, members = fails_among(rows), _members(rows, days=True)
+    tests = []
+    for name, places in members.items():
+        own = fails.tally(places)
+        if (p := p_higher(own, fails.all.without(own)) * len(members)) <= FALSE_ALARMS:
+            tests.append((p, -own.rate, name, own))
+    found: list[Slice] = []
+    causes: dict[Name, set[int]] = {}  # the slices so far that no other explains
+    for p, _, name, own in sorted(tests)[:MOST_SLICES]:
+        places_within = set(members[name])
+        if not (cause := _cause(fails, places_within, causes)):
+            causes[name] = places_within
+        found.append(
+            Slice(
+                **msgspec.structs.asdict(FailRate.of(own)),
+                kind=name[0],
+                value=name[1],
+                rest_fail_rate=fails.all.without(own).rate,
+                share_of_traffic=own.w / fails.all.w,
+                share_of_fails=own.marked_w / fails.all.marked_w,
+                p_value=p,
+                explained_by=cause and _shown(cause),
+            )
+        )
+    return found, len(members)
+
+
+def _cause(fails: Rows, places: set[int], stronger: dict[Name, set[int]]) -> Name | None:
+    for name, others in stronger.items():
+        outside = fails.tally(places - others)
+        rest = fails.all.without(fails.tally(places | others))
+        if not places.isdisjoint(others) and p_higher(outside, rest) > FALSE_ALARMS:
+            return name
+    return None
+
+
+def moved_slices(db: Database, before: Scope, after: Scope) -> list[MovedSlice]:
+    return moved_between(verdict_rows(db, before), verdict_rows(db, after))
+
+
+def moved_between(before: Sequence[VerdictRow], after: Sequence[VerdictRow]) -> list[MovedSlice]:
+    """A drop that all the traffic shares names no slice."""
+    if not (before and after):
+        return []
+    old, new, split = fails_among(before), fails_among(after), len(before)
+    members = _members([*before, *after], days=False)
+    found = []
+    for (kind, value), places in members.items():
+        then = old.tally(it for it in places if it < split)
+        now = new.tally(it - split for it in places if it >= split)
+        rest_then, rest_now = old.all.without(then), new.all.without(now)
+        worse = max(p_higher(now, then), p_rose_more(then, now, rest_then, rest_now))
+        grew = max(p_higher(now, rest_now), p_larger_share(now, new.all, then, old.all))
+        if (p := min(worse, grew) * 2 * len(members)) <= FALSE_ALARMS:
+            change: Literal["worse", "grew"] = "worse" if worse <= grew else "grew"
+            rates = FailRate.of(then), FailRate.of(now)
+            shares = then.w / old.all.w, now.w / new.all.w
+            of_fails = now.marked_w / new.all.marked_w
+            found.append(MovedSlice(kind, value, change, *rates, shares, of_fails, p))
+    return sorted(found, key=lambda it: (it.p_value, it.name))[:MOST_SLICES]
+
+
+def _members(rows: Sequence[VerdictRow], *, days: bool) -> dict[Name, list[int]]:
+    """The places of each slice's rows. No verdict has a say in which slices there are."""
+    members: defaultdict[Name, list[int]] = defaultdict(list)
+    day_of = cache(lambda day: f"{datetime.fromtimestamp(day * DAY, UTC):%Y-%m-%d}")
+    for place, row in enumerate(rows):
+        names = {("tag", tag) for tag in tags_from(row.tags)}
+        names.update((kind, it) for kind, some in facets_from(row.facets).items() for it in some)
+        if row.model:
+            names.add(("model", without_route(row.model)))
+        if days:
+            names.add(("day", day_of(row.ts // DAY)))
+        for name in names:
+            members[name].append(place)
+    members.update(_by_length(rows))
+    return {name: it for name, it in members.items() if FEWEST_ROWS <= len(it) < len(rows)}
+
+
+def _by_length(rows: Sequence[VerdictRow]) -> Iterator[tuple[Name, list[int]]]:
+    """Empty responses, the shortest and the longest."""
+    lengths = {place: row.length for place, row in enumerate(rows) if row.length is not None}
+    if not (ordered := sorted(lengths.values())):
+        return
+    ranks = [int(share * len(ordered)) for share in _LENGTH_TAILS]
+    for edge in {0, *(ordered[rank] for rank in ranks)}:
+        name = f"up to {edge:,} characters" if edge else "0 characters"
+        yield ("length", name), [place for place, it in lengths.items() if it <= edge]
+    for edge in {ordered[-1 - rank] for rank in ranks}:
+        name = f"{edge:,} characters or more"
+        yield ("length", name), [place for place, it in lengths.items() if it >= edge]
+
+
+def _shown(name: Name) -> str:
+    return ": ".join(name)

@@ -1,0 +1,63 @@
+"""Single verdicts of pass or fail, for analyses that the rollups cannot serve."""
+
+from typing import NamedTuple
+
+from venire.judges.scales import WINNERS
+from venire.outcome import Outcome
+from venire.store.db.database import Database
+from venire.store.judging.facets import visible_facets
+from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.rollups import BAND, HOUR, INCLUSION, STANDS
+from venire.store.judging.runs import Sample, own_inclusion, rows_of
+from venire.store.reporting.counts import Scope
+from venire.store.reporting.pacing import weight_factors
+
+MOST_ROWS = 200_000  # which bounds the time and memory that an analysis takes
+
+
+class VerdictRow(NamedTuple):
+    seq: int
+    req_id: str
+    content_hash: str
+    passed: int
+    weight: float  # as in a report
+    ts: float
+    cluster: str | None
+    model: str | None
+    tags: str | None  # as JSON, like `facets`
+    facets: str | None
+    length: int | None  # of the response; a pair has none
+
+
+def verdict_rows(db: Database, scope: Scope) -> list[VerdictRow]:
+    """The latest `MOST_ROWS` of those that a report counts, whatever their model and tags."""
+    counted, chance = STANDS, INCLUSION
+    if sample := scope.sample:
+        counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
+    metric = [] if scope.external_metric is None else [scope.external_metric]
+    origin = "source != 'venire' AND metric = ?" if metric else "source = 'venire'"
+    rows = db.query(
+        f"SELECT {BAND}, seq, req_id, content_hash, passed, 1 / {chance}, ts, cluster, model, tags,"
+        f" {visible_facets(db)}, CASE WHEN winner IN {WINNERS} THEN NULL ELSE length END"
+        f" FROM outcomes WHERE {counted} AND evaluator = ? AND eval_ver = ? AND {origin}"
+        " AND status = 'scored' AND passed IS NOT NULL AND ts >= ? AND ts < ?"
+        " ORDER BY ts DESC, draw, seq LIMIT ?",
+        [scope.evaluator, scope.eval_ver, *metric, scope.since, scope.until, MOST_ROWS],
+    )
+    factors, found = weight_factors(db, scope), []
+    for band, *values in rows:
+        row = VerdictRow(*values)
+        factor = factors.get((int(row.ts // HOUR) * HOUR, band))
+        found.append(row._replace(weight=row.weight * factor) if factor else row)
+    return found
+
+
+def reasons_of(db: Database, seqs: list[int]) -> dict[int, str]:
+    """Those that were kept, and have not expired."""
+    sql = "SELECT seq, reason FROM outcomes WHERE reason IS NOT NULL AND judged_at >= ? AND seq"
+    return dict(db.find(sql, seqs, db.text_since))
+
+
+def first_fails(db: Database, sample: Sample, most: int) -> list[Outcome]:
+    sql = f"SELECT {COLUMNS} FROM outcomes WHERE {rows_of(sample)} AND passed = 0 ORDER BY seq"
+    return [outcome_from(row, db.text_since) for row in db.query(f"{sql} LIMIT ?", [most])]
