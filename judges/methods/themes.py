@@ -32,6 +32,7 @@ _PLACES = [f"mode_{number}" for number in range(1, MOST_THEMES + 1)]
 _THEME = closed_object({"name": {"type": "string"}, "description": {"type": "string"}})
 _THEME_SHAPE = '{"name": "<two to four words>", "description": "<one sentence>"}'
 _NAME_CHARS = 40
+_NO_BRACES = str.maketrans("{}", "()")  # in a saved category, they would begin a variable
 
 
 class ProposeThemes(Method):
@@ -52,7 +53,7 @@ class ProposeThemes(Method):
         for theme in (replies.as_object(fields.get(place)) for place in _PLACES):
             name, description = _slug(theme.get("name")), replies.short(theme.get("description"))
             if description and name not in ("", OTHER, NO_FAILURE, *WINNERS):
-                themes.setdefault(name, " ".join(description.split()))
+                themes.setdefault(name, " ".join(description.translate(_NO_BRACES).split()))
         if not themes:
             raise replies.UnreadableReply("names no failure mode")
         return Vote(True, msgspec.json.encode(themes).decode())

@@ -11,6 +11,8 @@ import httpx
 import pytest
 from support import JUDGE, judge, panel, rows, seat, settings
 
+from venire.mock import Answer, MockProvider
+
 SERVER = os.environ.get("VENIRE_REAL_SERVER")
 DATA = os.environ.get("VENIRE_REFERENCE_DATA")
 pytestmark = pytest.mark.skipif(not SERVER, reason="set VENIRE_REAL_SERVER")
@@ -108,3 +110,24 @@ def test_each_method_gets_verdicts(project, method):
     assert result["scored"] + result["abstained"] > 0
     assert set(result["causes"]) <= {"truncated", "flipped", "seat_failed"}
     print(method, result["scored"], result["causes"])
+
+
+def test_themes_are_proposed_and_fails_sorted_into_them(project):
+    reasons = [
+        "It gives the wrong refund.",
+        "It is rude to the customer.",
+        "It ignores the question.",
+    ]
+    provider = MockProvider()
+    for n, reason in enumerate(reasons):
+        provider.script(Answer(False, reason), containing=f"<{n}>")
+    project.configure(settings(smollm()))
+    with provider.serve() as url:  # the model is too small to give reasons worth reading
+        project.run("score", project.log(rows(3)), url=url + "/v1/chat/completions")
+    command = "failures", JUDGE, "--themes", "--json", "--concurrency", "2"
+    run = project.run(*command, url=f"{SERVER}/v1/chat/completions", env={"JUDGE_KEY": "test-key"})
+    found = json.loads(run.stdout)["themes"]
+    assert found, run.stderr
+    assert sum(it["n"] for it in found["themes"]) + sum(found["unsorted"].values()) == 3
+    assert set(found["unsorted"]) <= {"truncated", "unreadable_reply"}
+    print(found)
