@@ -82,7 +82,7 @@ def test_metadata_moves_with_an_export_unless_reasons_are_left_out(project):
     project.store.parent.rename(project.folder / "old")
     assert project.run("store", "import", "all.jsonl").returncode == 0
     assert sorted(stored_facets(project)) == sorted(before)
-    project.run("purge", "r0")
+    project.run("purge", "--id", "r0")
     assert len(stored_facets(project)) == 19
 
 
