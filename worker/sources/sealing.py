@@ -1,38 +1,37 @@
 """Encrypts text that has to wait in a temporary file before it can be redacted.
 
-The key lives only in this process, so nothing can read the file's blocks afterwards.
+The key lives only in this process, so nothing can read the file's blocks afterwards. The cipher
+is the standard library's SHAKE128 as a keystream, since a package with AES would add 16 MB to every
+install. It needs no authentication tag: the files are private and have no name.
 """
 
 import io
 import os
-from functools import cache
+from hashlib import shake_128
 from tempfile import TemporaryFile
 from typing import IO, TYPE_CHECKING
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer, WriteableBuffer
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _KEY = os.urandom(32)
-_NONCE_BYTES = 12
+_NONCE_BYTES = 16
 _BLOCK = 2**16
-_SEALED_BLOCK = _NONCE_BYTES + _BLOCK + 16  # it ends with a tag
+_SEALED_BLOCK = _NONCE_BYTES + _BLOCK
 
 
 def seal(data: bytes) -> bytes:
     nonce = os.urandom(_NONCE_BYTES)
-    return nonce + _cipher().encrypt(nonce, data, None)
+    return nonce + _xor_keystream(nonce, data)
 
 
 def unseal(sealed: bytes) -> bytes:
-    return _cipher().decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+    return _xor_keystream(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:])
 
 
-@cache
-def _cipher() -> "AESGCM":
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # most runs never need it
-
-    return AESGCM(_KEY)
+def _xor_keystream(nonce: bytes, data: bytes) -> bytes:
+    keystream = shake_128(_KEY + nonce).digest(len(data))
+    return (int.from_bytes(data) ^ int.from_bytes(keystream)).to_bytes(len(data))
 
 
 class SealedSpool:
