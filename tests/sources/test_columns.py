@@ -78,6 +78,21 @@ def test_a_list_that_pandas_wrote_is_a_list(read, as_cell):
     assert read(frame.to_csv(), "log.csv") == read([QA | lists])
 
 
+@pytest.mark.parametrize("more", [{}, {"model": "m", "tags": ["a"]}])
+def test_a_frame_that_pandas_saved_by_column_gives_its_rows(read, more):
+    rows = [{"prompt": f"q{n}", "response": f"a{n}"} | more for n in range(4)]
+    frame = pd.DataFrame(rows)[1:]
+    assert read(frame.to_json(), "log.json") == read(rows[1:])
+    renamed = frame.rename(columns={"response": "said"})
+    assert read(renamed.to_json(), "log.json", response="said") == read(rows[1:])
+
+
+def test_objects_that_share_their_keys_are_still_one_record(read):
+    row = {key: {"lang": "en", "text": key} for key in ("input", "output", "context", "reference")}
+    [record] = read([row], prompt="input.text", response="output.text")
+    assert record.response == "output"
+
+
 def test_messages_that_pandas_wrote_are_messages(read):
     rows = [{"messages": [ASKED, SAID | {"tool_calls": None}]}]
     assert read(pd.DataFrame(rows).to_csv(), "log.csv") == read(rows)

@@ -180,10 +180,6 @@ EXPORTS = {
 @pytest.mark.parametrize("export", EXPORTS)
 def test_an_export_gives_its_one_call_however_it_is_saved(read, export, saved):
     rows = EXPORTS[export]
-    if saved == "pandas-json" and len(rows[0]) < 4:
-        with pytest.raises(SetupError, match="--map"):
-            read(*SAVED[saved](rows))
-        return
     [record] = read(*SAVED[saved](rows))
     assert (record.turns, record.response) == ((Turn("user", QUESTION),), ANSWER)
     assert (record.model, record.refused) == ("m", None)

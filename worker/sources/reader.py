@@ -129,6 +129,7 @@ class ReadScope(ExitStack):
                 if (
                     not isinstance(document, dict)
                     or not (layout := layout_of(document)).only_columns
+                    or type(next(iter(document.values()), None)) is dict  # maybe a data frame
                 ):
                     fragments = self._recogniser.find(document, place)
                     yield from map(

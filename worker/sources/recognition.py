@@ -47,10 +47,14 @@ def _lists_in(value: Any, depth: int) -> dict[str, int]:
     return lengths
 
 
-def _data_frame_rows(document: dict[str, Any]) -> list[dict[str, Any]] | None:
+def _data_frame_rows(document: dict[str, Any], *, is_export: bool) -> list[dict[str, Any]] | None:
     """By default, pandas writes JSON as an object for each column, keyed by the rows' index."""
-    index = next(iter(document.values()))
-    if len(document) < 4 or type(index) is not dict:
+    index = next(iter(document.values()), None)
+    if type(index) is not dict or not index:
+        return None
+    # Objects that share other keys may be one record, as in {"input": {"text": …}, "output": …}.
+    is_numbered = all(type(row) is str and row.isdecimal() for row in index)
+    if not (is_numbered or (is_export and len(document) >= 4)):
         return None
     if any(type(cells) is not dict or cells.keys() != index.keys() for cells in document.values()):
         return None
@@ -135,7 +139,7 @@ class Recogniser:
         layout = self.layout_of(document)
         self.last_keys = layout.columns.keys
         is_row = type(document) is Cells
-        if layout.schemas and (rows := _data_frame_rows(document)):
+        if rows := _data_frame_rows(document, is_export=bool(layout.schemas)):
             yield from self._find(rows, place)
             return
         for schema in layout.schemas:
