@@ -47,6 +47,7 @@ _DOUBLED = str.maketrans("0123456789", "0246813579")
 _NETWORK = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})|(?:5[0-8]|2[2-7]|6\d|35)\d{14}|(?:6[025]|35)\d{17}"
     r"|3[47]\d{13}|3[0689]\d{12}|(?:1800|2131)\d{11}"
+    r"|(?:5018|5020|5038|5893|6304|6390|6759|676[1-3])\d{8,15}"  # Maestro
 )
 _COUNTRY_CODE = re.compile(
     r"[17]|2[07]|3[0-469]|4[013-9]|5[1-8]|6[0-6]|8[1246]|9[0-58]|\d{3}", re.ASCII
@@ -170,7 +171,7 @@ def _short_number(text: str, form: re.Match[str], digits: str) -> str | None:
 
 def _names_a_phone(cue: Cue, *, grouped: bool) -> bool:
     if cue.meaning == CONTACT:
-        is_request = cue.last_word in ("at", "on", "to", "me", "us", "call", "dial")
+        is_request = cue.last_word in ("at", "on", "to", "me", "us", "call", "dial", "ring")
         return cue.qualifier != REFERENCE and cue.distance <= 2 and (is_request or grouped)
     return cue.meaning == "phone" and cue.distance <= (3 if grouped else 1)
 
