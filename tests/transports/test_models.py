@@ -118,6 +118,9 @@ def test_the_output_limit_cannot_be_removed_with_its_parent():
         ("openai/gpt-5-nano", "gpt-5-nano was shut down on 2026-12-11."),
         ("o4-mini-2025-04-16", "o4-mini-2025-04-16 was shut down on 2026-10-23."),
         ("gpt-4.1-mini", "gpt-4.1-mini ends on 2027-01-14."),
+        ("claude-3-5-haiku-latest", "claude-3-5-haiku-latest was shut down on 2026-02-19."),
+        ("claude-sonnet-4-6", None),
+        ("claude-opus-4-5-20251101", "claude-opus-4-5-20251101 ends on 2027-01-22."),
         ("gpt-5.4", None),
     ],
 )

@@ -45,10 +45,14 @@ _ALWAYS_REASONS = (
 )
 # Each also covers the id's dated snapshots.
 _SHUTDOWNS = {
+    r"claude-3-opus": "2026-01-05",
+    r"claude-3-7-sonnet|claude-3-5-haiku": "2026-02-19",
+    r"claude-(?:opus|sonnet)-4(?:-0)?": "2026-06-15",
     r"mistral-large-2411": "2026-05-31",
     r"gpt-4\.1-nano|o4-mini|o3-mini|o1|gpt-4|gpt-4-turbo|gpt-3\.5-turbo": "2026-10-23",
     r"gpt-5|gpt-5-mini|gpt-5-nano|o3": "2026-12-11",
     r"gpt-4o|gpt-4o-mini|gpt-4\.1|gpt-4\.1-mini": "2027-01-14",
+    r"claude-opus-4-5": "2027-01-22",
     r"gpt-5\.1|gpt-5\.4-nano": "2027-04-01",
 }
 
@@ -69,7 +73,7 @@ def retirement(model: str, today: date) -> str | None:
     if name == "gemini-2.5-flash":
         return f"{name} has been served by gemini-3.5-flash-lite since 2026-12-01."
     for ids, day in _SHUTDOWNS.items():
-        if re.fullmatch(rf"(?:{ids})(?:-\d{{4}}(?:-\d\d-\d\d)?)?", name):
+        if re.fullmatch(rf"(?:{ids})(?:-\d{{4}}(?:-?\d\d-?\d\d)?|-latest)?", name):
             return f"{name} {'ends' if today.isoformat() < day else 'was shut down'} on {day}."
     return None
 
