@@ -19,7 +19,8 @@ from venire.testing.sandbox import TurnableClock
 from venire.transports import CallErrorKind, Egress, RetryPolicy
 from venire.transports.credentials import renewal
 from venire.transports.http.environment import token_proxy
-from venire.transports.types import Unavailable
+from venire.transports.http.secrets import SecretMasker
+from venire.transports.types import Reply, Unavailable
 
 ONLY_HERE = Egress("allow", frozenset({"127.0.0.1"}))
 SEATS = {
@@ -264,3 +265,10 @@ def test_a_missing_library_names_its_extra(monkeypatch, cloud, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(SetupError, match=rf'pip install "\.\[{cloud}\]"'):
         client_pool(MockProvider().transport()).client(cloud_seat(cloud))
+
+
+def test_a_short_secret_key_leaves_a_reply_as_it_is():
+    """Stand-ins for AWS take any key, and people give them one such as "pass"."""
+    masker = SecretMasker(httpx.URL("http://127.0.0.1:1"), [], lambda: ["pass", "a-real-secret"])
+    reply = Reply('{"reason": "a-real-secret", "pass": true}', "done", None)
+    assert masker.reply(reply).text == '{"reason": "[hidden]", "pass": true}'

@@ -37,8 +37,7 @@ class SecretMasker:
         secrets = sorted({*keys, url.password, *url.params.values()} - {""}, key=len, reverse=True)
         self._host = re.compile(rf"(?<![a-z0-9]){re.escape(url.host)}(?![a-z0-9])", re.IGNORECASE)
         self._secrets = sorted([*secrets, url.path], key=len, reverse=True)
-        self._in_replies = [url.netloc.decode() + url.path]
-        self._in_replies += [secret for secret in secrets if len(secret) >= _SURELY_SECRET]
+        self._in_replies = [url.netloc.decode() + url.path, *secrets]
 
     def add_headers(self, values: Iterable[str]) -> None:
         """A header may hold a key or a plain word, and a judge's reply may use that word."""
@@ -63,7 +62,7 @@ class SecretMasker:
     def reply(self, reply: Reply) -> Reply:
         """Some gateways answer with their error, key and all, as the model's text."""
         for secret in (*self._tokens(), *self._in_replies):
-            if secret in reply.text:
+            if len(secret) >= _SURELY_SECRET and secret in reply.text:
                 reply = replace(reply, text=reply.text.replace(secret, _HIDDEN))
         return replace(reply, detail=self.line(reply.detail)) if reply.detail else reply
 
