@@ -15,8 +15,7 @@ _MISFITS_TO_CLOSE = 16
 
 class OverBudget(VenireError):
     def __init__(self, limit: str, *, too_dear: bool = False) -> None:
-        said = f"What is left of `{limit}` does not cover this judgment's worst case."
-        super().__init__(f"{said} Only rows this dear were refused." if too_dear else said)
+        super().__init__(f"What is left of `{limit}` does not cover this judgment's worst case.")
         self.limit = limit
         self.too_dear = too_dear
 

@@ -235,6 +235,14 @@ def test_a_cap_says_how_to_go_on(project, url, cap, arguments, cure):
     assert cure in project.run("score", project.log(rows(50)), *arguments, url=url).stdout
 
 
+def test_a_rate_without_the_dear_rows_is_not_called_a_uniform_sample(project, url):
+    project.configure(settings(judge(cap=0.1)))
+    log = project.log(rows(10) + rows(5, start=10, padding=40_000))
+    said = " ".join(project.run("score", log, url=url).stdout.split())
+    assert "that of 10 rows. It leaves out 5 that were too dear" in said
+    assert "uniform" not in said
+
+
 def test_ctrl_c_ends_a_read_that_blocks(project):
     project.configure()
     with project.start("score", "-") as process:

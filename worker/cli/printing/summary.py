@@ -194,7 +194,12 @@ def _notes(result: Verdicts) -> Iterator[str]:
         yield f"{result.in_batches:,} are in open batches. With --batch, `score` waits for them."
     if (unreached := result.left - result.in_batches) > 0:
         yield f"{unreached:,} not reached. Run the same command again to go on."
-    if result.rate_n and (result.left or "budget" in result.causes):
+    if result.rate_n and (too_dear := result.flags.get("too_dear")):
+        yield (
+            f"The pass rate is that of {result.rate_n:,} rows. It leaves out {too_dear:,} that "
+            "were too dear, so it leans toward short rows."
+        )
+    elif result.rate_n and (result.left or "budget" in result.causes):
         yield (
             f"The pass rate is that of a uniform sample of {result.rate_n:,} rows, "
             f"{result.rate_n / result.eligible:.1%} of the {result.eligible:,} eligible."
