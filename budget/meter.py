@@ -22,7 +22,7 @@ class Meter:
         self.limit = OutputLimit(seat)
         self.slow_start = SlowStart(paid=not price.is_free)
         self.revision = 0  # rises whenever a reply makes earlier worst cases too low
-        self._margin: Nanos = 0  # added to each worst case, once the seat has billed above one
+        self.margin: Nanos = 0  # added to each worst case, once the seat has billed above one
         self._most_output = 0  # tokens, where a reply passed its limit
         self._model = seat.model
         self._price = price
@@ -31,7 +31,7 @@ class Meter:
         call = self.limit.apply(call)
         if self._most_output and self._most_output > call.max_output_tokens:
             call = replace(call, output_limit=self._most_output)
-        return self._price.worst_case(call, now, batch=batch) + self._margin
+        return self._price.worst_case(call, now, batch=batch) + self.margin
 
     def cost(
         self, usage: Usage | None, now: float, saved: Counter[str], *, batch: bool = False
@@ -51,14 +51,14 @@ class Meter:
         worst = self.worst_case(call, now)  # another call in flight may have raised it already
         if cost > worst:
             self.raise_bound(worst, cost)
-        elif not self._margin and usage.output_tokens > self._most_output:
+        elif not self.margin and usage.output_tokens > self._most_output:
             self._most_output = usage.output_tokens
             self.revision += 1
 
     def raise_bound(self, worst: Nanos, cost: Nanos) -> None:
         """If a call cost more than its worst case, make that worst case twice the cost."""
         if cost > worst:
-            self._margin += 2 * cost - worst
+            self.margin += 2 * cost - worst
             self.revision += 1
             self.slow_start.window = 1
             log.warning(
@@ -66,6 +66,12 @@ class Meter:
                 *(self._model, format_usd(to_usd(cost)), format_usd(to_usd(worst))),
                 extra={"action": "over_billed"},
             )
+
+    def raise_margin(self, margin: Nanos) -> None:
+        """To what an earlier run has learnt."""
+        if margin > self.margin:
+            self.margin = margin
+            self.revision += 1
 
     def raise_limit(self, tokens: int) -> None:
         if tokens > self.limit.tokens:

@@ -12,6 +12,7 @@ from support import JUDGE, Project, judge, panel, rows, settings
 
 from venire.budget.ledger import DAY
 from venire.mock import Answer, Failure, MockProvider
+from venire.transports import Usage
 
 pytestmark = pytest.mark.asyncio
 
@@ -155,6 +156,14 @@ async def test_a_bill_above_the_bound_is_recorded_and_raises_the_bound(project, 
     await project.score(provider, rows(200), settings(judge(cap=0.5)), concurrency=4)
     assert project.used_usd() == float(provider.bill.usd) <= 0.5
     assert "Later calls reserve more" in caplog.text
+
+
+async def test_a_later_run_remembers_a_bill_above_the_bound(project):
+    provider = MockProvider(Answer(usage=Usage(300, 60_000)))
+    for _ in range(4):
+        summary = await project.score(provider, rows(100), settings(judge(cap=2)))
+        assert not summary.evaluators[JUDGE].flags  # no row is dearer than the others
+    assert 1 < provider.bill.usd <= 2
 
 
 async def test_what_a_cap_leaves_judged_is_a_uniform_sample(project):

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import anyio
 
-from venire.budget import BudgetManager
+from venire.budget import BudgetManager, Nanos
 from venire.budget.ledger import Grants, Statement, reconcile
 from venire.outcome import Outcome
 from venire.pipeline.work import Options, Work, identity_of
@@ -19,7 +19,7 @@ from venire.plan import Plan
 from venire.store import Database, Store, StoreUnavailable
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.identity import Identity
-from venire.store.judging.ledger import StoredLedger
+from venire.store.judging.ledger import StoredLedger, save_margin
 from venire.store.judging.saving import save_outcomes
 from venire.store.judging.votes import (
     StoredVote,
@@ -100,6 +100,7 @@ class _Writes:
     votes: list[StoredVote] = field(default_factory=list)
     finished: list[Finished] = field(default_factory=list)
     released: list[bytes] = field(default_factory=list)  # claims
+    margins: dict[tuple[str, str, str], Nanos] = field(default_factory=dict)
     progress: Callable[[Database], None] | None = None
 
 
@@ -142,6 +143,9 @@ class Committer:
     def add_outcome(self, finished: Finished) -> None:
         self._writes.pending.finished.append(finished)
         self.commit_soon()
+
+    def add_margin(self, evaluator: str, day: str, model: str, margin: Nanos) -> None:
+        self._writes.pending.margins[evaluator, day, model] = margin
 
     def release(self, claims: Sequence[bytes]) -> None:
         self._writes.pending.released += claims
@@ -228,6 +232,8 @@ class Committer:
         bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
         save_bodies(db, bodies, self.capture)
         release_claims(db, self.owner, group.released)
+        for key, margin in group.margins.items():
+            save_margin(db, *key, margin)
         if self._closed:
             retire_owners(db, self.owner)
         else:

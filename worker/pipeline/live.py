@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from venire.budget import Meter, Nanos, OverBudget, Reservation, format_usd, to_usd
 from venire.budget.budget import Account
+from venire.budget.ledger import day_of
 from venire.judges import Ask, Slot, Verdict, Vote
 from venire.judges.record import ANY_RECORD
 from venire.judges.replies import ran_out_reasoning
@@ -21,6 +22,7 @@ from venire.pipeline.failures import REJECTIONS, Failures
 from venire.pipeline.halt import Halt, Halted
 from venire.pipeline.work import Job, Step
 from venire.plan import Evaluator
+from venire.store.judging.ledger import read_margin
 from venire.store.judging.votes import StoredVote
 from venire.transports import Call, CallError, CallErrorKind, Reply, Seat
 
@@ -80,6 +82,29 @@ class LiveExecutor:
         self._cap = evaluator.cap or math.inf
         self._now = self.budget.clock.time
         self._test_asks = list(evaluator.judge.asks(ANY_RECORD).values()) if clients else []
+        self._has_read_margins = not clients
+        self._note_smallest()
+
+    async def read_margins(self) -> None:
+        """A seat that billed above its bound earlier today would do so again in each new run."""
+        if self._has_read_margins:
+            return
+        key = self._evaluator.account, day_of(self._now())
+        margins = await self._committer.persist(
+            lambda db: {seat: read_margin(db, *key, seat.model) for seat in self.meters}
+        )
+        for seat, margin in margins.items():
+            self.meters[seat].raise_margin(margin)
+        self._has_read_margins = True
+        self._note_smallest()
+
+    def save_margin(self, seat: Seat) -> None:
+        if margin := self.meters[seat].margin:
+            day = day_of(self._now())
+            self._committer.add_margin(self._evaluator.account, day, seat.model, margin)
+            self._note_smallest()
+
+    def _note_smallest(self) -> None:
         self.budget.refusals.smallest = sum(
             self.meters[ask.call.seat].worst_case(ask.call, self._now()) for ask in self._test_asks
         )
@@ -278,6 +303,7 @@ class LiveExecutor:
             return worst
         if cost > worst or usage.output_tokens > call.max_output_tokens:
             meter.note_overrun(call, usage, cost, now)
+            self.save_margin(call.seat)
         job.cost += cost
         self.budget.settle(account, worst, cost, usage)
         return cost

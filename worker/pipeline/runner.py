@@ -159,6 +159,7 @@ class EvaluatorRunner:
         self._committer.commit_soon(at_once=True)
 
     async def _admit(self, jobs: list[Job], tasks: TaskGroup) -> None:
+        await self._executor.read_margins()
         admission = await admit(self._evaluator, jobs, self._committer, self._options)
         self._maker.promoted = admission.promoted
         if admission.contested and not self._contested:

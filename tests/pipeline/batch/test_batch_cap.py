@@ -91,6 +91,9 @@ async def test_billing_above_the_bound_is_counted_and_raises_it(project, caplog)
     summary = await project.score(provider, rows(5), batch=True)
     assert result(summary).spent_usd == pytest.approx(float(provider.bill.usd))
     assert "Later calls reserve more" in caplog.text
+    caplog.clear()
+    await project.score(provider, rows(5, start=5), batch=True)
+    assert "Later calls reserve more" not in caplog.text  # the next run has reserved enough
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,6 +2,7 @@
 
 from hashlib import sha256
 
+from venire.budget import Nanos
 from venire.pipeline.pipeline import Pipeline
 from venire.plan import Evaluator
 from venire.store.judging.batches import Batch
@@ -16,7 +17,7 @@ class BatchEndpoint:
         self.evaluator = evaluator
         self.seat = seat
         self.api = BATCH_APIS[seat.provider](pipeline.clients.client(seat))
-        executor = pipeline.executor(evaluator)
+        self._executor = executor = pipeline.executor(evaluator)
         self.budget, self.halt = executor.budget, executor.halt
         self.meter = executor.meters[seat]
         self.queued = 0  # calls in this wave
@@ -29,6 +30,10 @@ class BatchEndpoint:
         ]
         if seat.workspace_id:  # another workspace does not see this one's batches
             self._secrets.append(seat.workspace_id)
+
+    def raise_bound(self, worst: Nanos, cost: Nanos) -> None:
+        self.meter.raise_bound(worst, cost)
+        self._executor.save_margin(self.seat)
 
     def serves(self, batch: Batch) -> bool:
         seat = self.seat

@@ -61,6 +61,7 @@ class BatchPlanner:
     async def plan_wave(self, *, buy: bool, sharing: int = 1) -> None:
         """`sharing` is how many evaluators, this one included, have yet to use the shared caps."""
         self.awaited, self.submitted, self._wave_is_full = set(), False, False
+        await self._executor.read_margins()
         for endpoint in self._endpoints.values():
             endpoint.begin_wave()
         works = self.rows.unfinished()

@@ -225,7 +225,7 @@ class BatchTracker:
             endpoint.note_success()
             cost = format_usd(to_usd(bill.spent + bill.forfeited))
             self._notify(f"Collected {bill.calls:,} replies of {endpoint.seat.model} for {cost}.")
-        endpoint.meter.raise_bound(*settlement.overbilled)
+        endpoint.raise_bound(*settlement.overbilled)
 
     def _apply_results(
         self, batch: Batch, endpoint: BatchEndpoint, remote: RemoteBatch, settlement: Settlement

@@ -6,6 +6,7 @@ from uuid import uuid4
 from venire.budget import Nanos
 from venire.budget.ledger import Balance, Entry, day_of
 from venire.core import SetupError
+from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database
 
 _PUT = """
@@ -53,6 +54,16 @@ def spend_by_day(db: Database, first: str, last: str) -> list[DaySpend]:
             spend = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
             spends[today, name] = replace(spend, batched=int(held))
     return [spends[key] for key in sorted(spends)]
+
+
+def read_margin(db: Database, evaluator: str, day: str, model: str) -> Nanos:
+    """What to add to a call's worst case, if that model has billed above one on that day."""
+    return read_counter(db, f"margin:{day}:{evaluator}:{model}")
+
+
+def save_margin(db: Database, evaluator: str, day: str, model: str, margin: Nanos) -> None:
+    if margin > read_margin(db, evaluator, day, model):
+        set_counter(db, f"margin:{day}:{evaluator}:{model}", margin)
 
 
 def correct_spend(db: Database, evaluator: str, day: str, billed: Nanos) -> None:
