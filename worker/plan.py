@@ -10,6 +10,8 @@ from pathlib import Path
 
 from venire.budget import Nanos, Price
 from venire.judges import Judge, Record, Unit, eval_ver
+from venire.judges.cascades import parts_of
+from venire.judges.model_judge import ModelJudge
 from venire.judges.sections import as_text
 from venire.model_names import names_of
 from venire.redaction import Redaction
@@ -133,3 +135,12 @@ class Plan:
     @property
     def units(self) -> frozenset[Unit]:
         return frozenset(evaluator.unit for evaluator in self.evaluators)
+
+    @property
+    def metadata_keys(self) -> list[str]:
+        """Those that a question or a `where` names."""
+        parts = [part for it in self.evaluators for part in parts_of(it.judge)]
+        asked = [
+            key for it in parts if isinstance(it, ModelJudge) for key in it.method.metadata_keys
+        ]
+        return sorted({*asked, *(key for it in self.evaluators for key, _ in it.where.metadata)})

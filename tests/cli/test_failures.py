@@ -96,6 +96,26 @@ def test_a_log_supplies_the_metadata_that_the_store_does_not_keep(project):
     assert "prompt: Question <" in shown
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("log.csv", "id,prompt,response,plan\n1,Hi,Yo,pro\n2,Hi,Yo,free\n3,Hi,Yo,\n"),
+        (
+            "log.json",
+            json.dumps(
+                [row | {"plan": it} for row, it in zip(rows(2), ["pro", None], strict=True)]
+            ),
+        ),
+    ],
+)
+def test_a_column_that_the_configuration_names_is_metadata(project, name, text):
+    where = {"metadata": {"plan": "pro"}}
+    project.configure(settings({"id": CHECK, "sample_rate": 1, "where": where}))
+    (project.folder / name).write_text(text)
+    assert "not used" not in project.run("score", name).stderr
+    assert stored_facets(project) == ['{"metadata.plan":["pro"]}']
+
+
 def test_compare_and_drift_name_the_slice_that_moved(project):
     project.configure(checking(drift={"detectors": ["psi-window-v1"]}))
     now = time.time()

@@ -28,6 +28,7 @@ from venire.pipeline.scoring.estimate import CostEstimate, estimate, require_bat
 from venire.pipeline.scoring.listing import ListedRun, listed_runs, remove_named_run
 from venire.pipeline.scoring.recording import RunOptions
 from venire.plan import Evaluator, Plan, Postgres
+from venire.sources.columns import with_named_columns
 from venire.sources.formats import name_of
 from venire.sources.hints import python_hints
 from venire.sources.raw_rows import RawRows
@@ -87,7 +88,7 @@ class Venire:
         self._options = Options(
             concurrency=concurrency, retry_failed=retry_failed, transport=transport, environ=environ
         )
-        self._mapping = dict(mapping or {})
+        self._mapping = with_named_columns(mapping or {}, plan.metadata_keys)
         self._reader = SingleReader(self._mapping, plan.units)
         self._dispatcher = _Dispatcher(self._plan, self._options)
         weakref.finalize(self, self._dispatcher.close)

@@ -18,6 +18,7 @@ from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.summary import Summary
 from venire.plan import Plan
 from venire.sources import Item, read_records
+from venire.sources.columns import with_named_columns
 from venire.store import Store
 from venire.store.judging.runs import StoredRun, find_run, list_runs
 from venire.store.store import store_exists
@@ -55,6 +56,7 @@ def compare_sides(
     runs = _stored_runs(plan, sides)
     names = _shared_evaluators(plan, list(runs.values()))
     plan = replace(plan, evaluators=tuple(it for it in plan.evaluators if it.id in names))
+    mapping = with_named_columns(mapping, plan.metadata_keys)
     logs = {side: _Log(it, mapping, plan.units) for side, it in sides.items() if side not in runs}
     paired_on = None
     if not runs:

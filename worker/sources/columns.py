@@ -1,7 +1,7 @@
 """Venire's own keys, the usual other names for them, and `--map`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -73,6 +73,7 @@ _LIKE_A_RESPONSE = re.compile(
     r"(?:response|output|answer|completion|prediction|generation|reply|generatedtext|pred)"
 )
 _METADATA = "metadata."
+_NAMED = "named column "
 _ORDERS = {"dmy": True, "mdy": False}
 _INDEX = re.compile(r"\[(-?\d+)\]")
 
@@ -95,6 +96,11 @@ def _base(field: str) -> str:
     return "metadata" if field.startswith(_METADATA) and field != _METADATA else field
 
 
+def with_named_columns(mapping: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
+    """A mapping under which a row's columns of these names, if it has any, are metadata too."""
+    return {**mapping, **{_NAMED + key: key for key in keys}}
+
+
 class FieldMap:
     """The user's `--map FIELD=PATH` pairs. An empty path leaves the field out."""
 
@@ -102,7 +108,9 @@ class FieldMap:
         self.paths = {
             _field_name(field.strip()): _INDEX.sub(r".\1", path.strip().removeprefix("$."))
             for field, path in mapping.items()
+            if not field.startswith(_NAMED)
         }
+        self.named = [key for field, key in mapping.items() if field.startswith(_NAMED)]
         self.rows = self.paths.pop("rows", "")
         order = self.paths.pop("dates", None)
         if order is not None and order not in _ORDERS:
@@ -140,7 +148,9 @@ class FieldMap:
 class Columns:
     """Which of one set of keys holds which field."""
 
-    def __init__(self, keys: tuple[str, ...], mapped: Mapping[str, str]) -> None:
+    def __init__(
+        self, keys: tuple[str, ...], mapped: Mapping[str, str], named: Sequence[str] = ()
+    ) -> None:
         # `--map reference=answer` says that `answer` is not the response.
         taken = {folded(path) for field, path in mapped.items() if _base(field) not in LABELS}
         best: dict[str, tuple[int, list[str]]] = {}
@@ -165,7 +175,9 @@ class Columns:
             "messages",
             "prompt",
         } == {"messages"}
+        self._named = [it for it in named if it in keys or it.partition(".")[0] in keys]
         used = {key for _, key in self.pairs}
+        used.update(self._named, (it.partition(".")[0] for it in self._named))
         heads = {folded(head) for path in mapped.values() for head in heads_of(path)}
         self.unused = [key for key in keys if key not in used and folded(key) not in heads]
         self._clashes = {field: names for field, (_, names) in best.items() if len(names) > 1}
@@ -180,11 +192,15 @@ class Columns:
         self._needed = [field for field in ("prompt", "response") if field not in found]
 
     def read(self, row: dict[str, Any]) -> Fields:
-        if self._as_they_are:
+        if self._as_they_are and not self._named:
             return dict(row)
         if self._clashes or not self.has_content:
             raise self.error()
         fields = {field: row[key] for field, key in self.pairs}
+        if self._named:
+            values = ((it, lookup(row, it)) for it in self._named)
+            own = {key: value for key, value in values if value is not ABSENT and value != ""}
+            fields["metadata"] = own | as_metadata(fields.get("metadata"))
         if self._may_be_reference:
             _check_answer(fields)
         if self._contexts:

@@ -73,7 +73,7 @@ class Layout:
     """All that follows from a document's keys alone. A log has few layouts, so they are kept."""
 
     def __init__(self, keys: tuple[str, ...], field_map: FieldMap) -> None:
-        self.columns = Columns(keys, field_map.paths)
+        self.columns = Columns(keys, field_map.paths, field_map.named)
         # In a spreadsheet, an export's `run_type` may have become `Run Type`.
         respelled = tuple("_".join(key.lower().split()) for key in keys)
         self.names = keys if _schemas_with(keys) else respelled

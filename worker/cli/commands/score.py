@@ -79,6 +79,7 @@ def command(
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
     from venire.sources import read_records
+    from venire.sources.columns import with_named_columns
     from venire.sources.formats import name_of
     from venire.sources.raw_rows import RawRows
 
@@ -90,6 +91,7 @@ def command(
     paths = parse_map(mapping)
     unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
     plan = None if unconfigured else load_for_judging(config, store).plan
+    paths = with_named_columns(paths, plan.metadata_keys if plan else ())
     items = (
         read_records(files, paths, warn_of_unused, recorded.raw, units=plan.units if plan else ())
         if files

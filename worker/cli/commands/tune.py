@@ -66,6 +66,7 @@ def command(
     from venire.cli.printing.tuning import print_outlook, print_tuned, remark, warn_of_changes
     from venire.cli.running import run_options, score_items
     from venire.sources import read_records
+    from venire.sources.columns import with_named_columns
     from venire.tuning.candidates import Candidates
     from venire.tuning.prompts import read_notes
     from venire.tuning.trials import Stopped, Trials
@@ -83,7 +84,8 @@ def command(
     trials = Trials(candidates, run_options(concurrency, max_usd, retry_failed), score_items)
     with open_store(candidates.config) as opened:
         tuner = Tuner(candidates, given, trials, opened, skip or ())
-        records = tuner.labelled(read_records(files, parse_map(mapping), units=plan.units))
+        paths = with_named_columns(parse_map(mapping), plan.metadata_keys)
+        records = tuner.labelled(read_records(files, paths, units=plan.units))
         if dry_run:
             (print_json if as_json else print_outlook)(tuner.forecast(records))
             return

@@ -30,6 +30,7 @@ from venire.service.ingest.unit_rules import UnitRules
 from venire.service.ingest.unsampled import Dropped
 from venire.service.queue_state import QueueState
 from venire.sources import Item
+from venire.sources.columns import with_named_columns
 from venire.sources.reader import Pieces
 from venire.sources.tracing.pieces import Piece
 from venire.store import Database
@@ -67,7 +68,7 @@ class _Delivery:
 
 class Intake:
     def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
-        self.records = Parser(mapping)
+        self.records = Parser(with_named_columns(mapping, service.config.plan.metadata_keys))
         self.redact = service.redact
         self._service = service
         self._commits = GroupCommit[list[_Delivery]](list, self._commit)
