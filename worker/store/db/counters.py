@@ -23,6 +23,16 @@ def set_counter(db: Database, name: str, value: int) -> None:
 
 
 def next_numbers(db: Database, name: str, count: int) -> range:
-    last = read_counter(db, name)
-    set_counter(db, name, last + count)
-    return range(last + 1, last + count + 1)
+    return next_numbers_later(db, name)(count)
+
+
+def next_numbers_later(db: Database, name: str) -> Callable[[int], range]:
+    """Call the result once, with how many are wanted."""
+    read = read_counter_later(db, name)
+
+    def take(count: int) -> range:
+        last = read()
+        set_counter(db, name, last + count)
+        return range(last + 1, last + count + 1)
+
+    return take

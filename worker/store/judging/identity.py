@@ -1,6 +1,6 @@
 """Which real request an outcome is of. The copies of one request share a `request` number."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import chain
 from secrets import randbits
@@ -167,6 +167,12 @@ def one_with(
     db: Database, columns: str, names: str, keys: Iterable[Row], rest: str = "", *before: object
 ) -> list[Row]:
     """Like `all_with`, but one outcome a key, however many there are. `rest` says which."""
+    return one_with_later(db, columns, names, keys, rest, *before)()
+
+
+def one_with_later(
+    db: Database, columns: str, names: str, keys: Iterable[Row], rest: str = "", *before: object
+) -> Callable[[], list[Row]]:
     pending = [
         db.query_later(
             f"SELECT {columns} FROM outcomes WHERE seq IN ("
@@ -175,7 +181,7 @@ def one_with(
         )
         for wanted, equal, values in _wanted(names, keys)
     ]
-    return [row for rows in pending for row in rows()]
+    return lambda: [row for rows in pending for row in rows()]
 
 
 def _wanted(names: str, keys: Iterable[Row]) -> Iterator[tuple[str, str, Sequence[object]]]:

@@ -1,17 +1,23 @@
 """Finds the stored copies of new outcomes' requests."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from venire.model_names import without_route
 from venire.outcome import Outcome
-from venire.store.db.counters import read_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key, tags_from
-from venire.store.judging.identity import Identity, InputIds, all_with, one_with, sole_neighbours
+from venire.store.judging.identity import (
+    Identity,
+    InputIds,
+    all_with,
+    one_with,
+    one_with_later,
+    sole_neighbours,
+)
 from venire.store.judging.labelled import move_labels
 
 HAS_UNKNOWN_PROMPTS = "unknown_prompts"  # a counter; most stores need not look for such rows
@@ -36,11 +42,17 @@ def as_new(o: Outcome, identity: Identity) -> NewOutcome:
 
 def match(db: Database, rows: Sequence[NewOutcome], ids: InputIds | None) -> None:
     """Give each row the `request` of its copies, if it has any, and its `cluster`."""
+    by_prompt: defaultdict[Row, list[NewOutcome]] = defaultdict(list)
+    for row in rows:
+        if row.identity.prompt_hash and not (row.cluster or row.identity.anonymous):
+            by_prompt[row.req_id, row.identity.prompt_hash].append(row)
+    pair = "req_id, prompt_hash"
+    asked_before = one_with_later(db, f"{pair}, request, cluster", pair, by_prompt)
     by_own_key = _match_calls(db, rows)
     _match_keys(db, [row for row in by_own_key if not row.identity.anonymous], ids)
     _match_new_answers(db, rows)
     _match_each_other(rows)
-    _cluster_repeats(db, [row for row in rows if not (row.cluster or row.identity.anonymous)])
+    _cluster_repeats(db, by_prompt, asked_before())
 
 
 def match_imported(db: Database, rows: Sequence[NewOutcome]) -> None:
@@ -64,12 +76,12 @@ def _match_calls(db: Database, rows: Sequence[NewOutcome]) -> Sequence[NewOutcom
     names = [_call_names(row) for row in rows]
     if not any(names):
         return rows
-    known: dict[Row, Row] = {}
+    lookups = {}
     for column in ("response_id", "span_id"):
         keys = [name[1:] for some in names for name in some if name[0] == column]
         pair = f"{column}, answer_hash"
-        for row in one_with(db, f"{pair}, request, trace_id", pair, keys):
-            known[column, *row[:2]] = row[2:]
+        lookups[column] = one_with_later(db, f"{pair}, request, trace_id", pair, keys)
+    known = {(column, *row[:2]): row[2:] for column, found in lookups.items() for row in found()}
     unmatched = []
     for new, some in zip(rows, names, strict=True):
         trace_id = new.outcome.trace_id
@@ -128,14 +140,11 @@ def _match_new_answers(db: Database, rows: Sequence[NewOutcome]) -> None:
             row.request, row.has_copy = key[0], True
 
 
-def _cluster_repeats(db: Database, rows: Sequence[NewOutcome]) -> None:
+def _cluster_repeats(
+    db: Database, groups: Mapping[Row, Sequence[NewOutcome]], asked_before: Sequence[Row]
+) -> None:
     """Requests with one id and prompt are one case. Most have no other, and need no index entry."""
-    groups: defaultdict[Row, list[NewOutcome]] = defaultdict(list)
-    for row in rows:
-        if row.identity.prompt_hash:
-            groups[row.req_id, row.identity.prompt_hash].append(row)
-    pair = "req_id, prompt_hash"
-    stored = {row[:2]: row[2:] for row in one_with(db, f"{pair}, request, cluster", pair, groups)}
+    stored = {row[:2]: row[2:] for row in asked_before}
     for key, group in groups.items():
         request, cluster = stored.get(key, (group[0].request, None))
         if cluster or any(row.request != request for row in group):
@@ -169,8 +178,6 @@ _OLD = ", ".join(_Old._fields)
 
 def claim_unknown_prompts(db: Database, rows: Sequence[NewOutcome], ids: InputIds | None) -> None:
     """Make each outcome from before there were runs a copy of the new row that it matches."""
-    if not (rows and read_counter(db, HAS_UNKNOWN_PROMPTS)):
-        return
     rows = [row for row in rows if row.identity.prompt_hash]
     reruns = ids.reruns if ids else frozenset()
     keys = [(row.req_id, 0, row.outcome.content_hash, "venire") for row in rows]

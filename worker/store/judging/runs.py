@@ -1,6 +1,6 @@
 """Runs, and each evaluator's sample of one: what was read, and how far the judging has got."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -139,16 +139,23 @@ def _fields(columns: tuple[str, ...], row: Row) -> dict[str, object]:
 
 def samples_where(db: Database, where: str, *values: object) -> list[Sample]:
     rows = db.query(f"SELECT * FROM samples WHERE {where} ORDER BY run, evaluator", values)
-    return [msgspec.convert(_fields(_SAMPLE, row), Sample, strict=False) for row in rows]
+    return list(map(_sample, rows))
+
+
+def _sample(row: Row) -> Sample:
+    return msgspec.convert(_fields(_SAMPLE, row), Sample, strict=False)
 
 
 def samples_of(db: Database, runs: Iterable[int]) -> dict[tuple[int, str], Sample]:
     """By run and evaluator."""
-    return {
-        (sample.run, sample.evaluator): sample
-        for among, part in db.among([run for run in set(runs) if run])
-        for sample in samples_where(db, f"run {among}", *part)
-    }
+    return samples_of_later(db, runs)()
+
+
+def samples_of_later(
+    db: Database, runs: Iterable[int]
+) -> Callable[[], dict[tuple[int, str], Sample]]:
+    rows = db.find_later("SELECT * FROM samples WHERE run", [run for run in set(runs) if run])
+    return lambda: {(it.run, it.evaluator): it for it in map(_sample, sorted(rows()))}
 
 
 def runs_where(db: Database, where: str, *values: object) -> list[StoredRun]:

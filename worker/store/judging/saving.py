@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from venire.budget.money import NANOS_PER_USD
 from venire.judges import Record
 from venire.outcome import KEPT, Outcome
-from venire.store.db.counters import next_numbers, set_counter
+from venire.store.db.counters import next_numbers_later, read_counter_later, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
 from venire.store.judging.facets import as_columns
@@ -31,7 +31,7 @@ from venire.store.judging.matching import (
 )
 from venire.store.judging.outcomes import STORED, values_of
 from venire.store.judging.rollups import delete_outcomes, roll_up_if_due
-from venire.store.judging.runs import samples_of
+from venire.store.judging.runs import samples_of_later
 from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_chances
 
 _INSERT = f"""
@@ -74,11 +74,16 @@ def save_outcomes(
     rows = list(map(as_new, outcomes, identities or map(unknown_prompt, outcomes)))
     if grown := [it for it in rows if it.identity.can_grow and it.identity.run == STREAM]:
         _replace_shorter(db, grown)
-    samples = samples_of(db, {row.identity.run for row in rows})
+    # These share a round trip with the first look-ups of the matching.
+    read_samples = samples_of_later(db, {row.identity.run for row in rows})
+    has_unknown_prompts = read_counter_later(db, HAS_UNKNOWN_PROMPTS)
+    take_seqs = next_numbers_later(db, "outcomes")
     if judged_at:
         match_imported(db, rows)
     elif identities:
         match(db, rows, ids)
+    samples = read_samples()
+    if identities and not judged_at and has_unknown_prompts():
         apart = {key for key, sample in samples.items() if not sample.pooled}
         pooled = [row for row in rows if (row.identity.run, row.outcome.evaluator) not in apart]
         claim_unknown_prompts(db, pooled, ids)
@@ -86,7 +91,7 @@ def save_outcomes(
         set_counter(db, HAS_UNKNOWN_PROMPTS, 1)
     times = dict(zip(map(id, rows), judged_at, strict=False))
     rows, repeats = _without_repeats(db, rows, is_import=bool(judged_at))
-    seqs = next_numbers(db, "outcomes", len(rows))
+    seqs = take_seqs(len(rows))
     values, contested = [], []
     spans: dict[Row, list[int]] = {}  # each sample's last and first `seq`
     facets = as_columns(db, [row.identity.facets if reasons else None for row in rows])
