@@ -159,10 +159,11 @@ async def test_lost_answers_double_no_cost_and_strand_no_claim(project, relay, e
 async def test_no_write_takes_more_than_a_few_round_trips(project, relay):
     sync, sent = b"S\0\0\0\x04", bytearray()
     Store(project.store).close()
-    relay.fault = sent.extend
+    # The client waits after each Sync. The same bytes can also occur among the parameters.
+    relay.fault = lambda data: sent.extend(data + b"<waits>" * data.endswith(sync))
     await project.score(MockProvider(), rows(300))
     judging = [part for part in sent.split(b"BEGIN ISOLATION") if b"INTO owners" in part]
-    assert max(part.count(sync) for part in judging) == 4
+    assert max(part.count(b"<waits>") for part in judging) == 4
 
 
 @pytest.mark.parametrize("where", ["between statements", "within a statement"])
