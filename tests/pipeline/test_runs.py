@@ -263,6 +263,19 @@ def test_each_id_of_a_call_that_is_logged_twice_names_it(project, together):
         assert not db.query("SELECT 1 FROM other_names WHERE name = 's5'")
 
 
+CUT = {"prompt": "Quest", "refused": ("incomplete", "The producer cut it.")}
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_cut_log_of_a_call_never_hides_its_whole_log(project, together, step):
+    whole = [row(n, id=f"log{n}", response_id=f"resp{n}") for n in range(4)]
+    cut = [row(n, id=f"app{n}", response_id=f"resp{n}") | CUT for n in range(5)]
+    first, second = [whole, cut][::step]
+    score_records(project, *([first + second] if together else [first, second]))
+    assert (figure(project), report(project)["outcomes"]) == ((4, 1), 5)
+
+
 def test_a_log_that_where_skips_does_not_hide_the_other_log_of_its_call(project):
     configure(project, where={"tags": ["app"]})
     logs = [row(1, id="log", response_id="r"), row(1, id="app", response_id="r", tags=("app",))]

@@ -70,10 +70,6 @@ EXPECTED |= {
     | {"responses-streamed-tools": ["twice", "twice"]},
 }
 
-LOSES_VERDICTS = pytest.mark.xfail(
-    strict=True, reason="once bodies are sent again, the report has 42 verdicts of 44"
-)
-
 KEEP_RECORDS = """
 import msgspec
 
@@ -209,7 +205,7 @@ def test_each_call_is_one_record_that_equals_the_script(project, env, exports, s
     ("source", "extra"),
     [
         ("openinference+openllmetry", 0),
-        pytest.param("gateway:generic_api+otel", 0, marks=LOSES_VERDICTS),
+        ("gateway:generic_api+otel", 0),
         ("gateway:app+generic_api", 4),
     ],
 )

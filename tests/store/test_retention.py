@@ -179,7 +179,7 @@ def test_rows_that_sqlite_has_moved_between_pages_leave_no_copy(tmp_path):
     with Store(tmp_path / "store.db") as store:
         with store.writing() as db:
             for id in ids:
-                body = "x" * chance.randrange(300)
+                body = json.dumps({"id": "", "response": "x" * chance.randrange(300)})
                 db.execute("INSERT INTO bodies VALUES (?, 'h', 1, 1, ?)", [id, body])
         chance.shuffle(ids)
         purge(store, ids[:2000])

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import msgspec
+
 from venire.judges import Record
 from venire.sources.scratch import Occurrences, scratch_database
+from venire.sources.sealing import seal, unseal
 from venire.store import Database, Store
 from venire.store.judging.identity import answer_hash
 from venire.store.judging.rollups import last_seq
@@ -19,8 +22,11 @@ from venire.store.judging.second_logs import (
 _SCHEMA = f"""
     CREATE TABLE repeats ({", ".join(CallLog._fields)});
     CREATE TABLE unsampled (request, draw, evaluator);
+    CREATE TABLE held (position, record);
 """
 _AT_ONCE = 1024
+
+_decode = msgspec.json.Decoder(Record).decode
 
 
 def call_log(record: Record, drawn: float) -> CallLog | None:
@@ -37,6 +43,19 @@ class SameCalls:
         self._seen = Occurrences()
         self._scratch = scratch_database(_SCHEMA)
         self._to_look_up: defaultdict[str, list[CallLog]] = defaultdict(list)
+
+    def hold(self, record: Record, position: int) -> bool:
+        """Keep back a refused record, if a whole log of its call could still come."""
+        if not call_log(record, 0):
+            return False
+        row = position, seal(msgspec.json.encode(record))  # it is not redacted yet
+        self._scratch.execute("INSERT INTO held VALUES (?, ?)", row)
+        return True
+
+    def release(self) -> Iterator[tuple[Record, int]]:
+        for position, record in self._scratch.execute("SELECT * FROM held"):
+            yield _decode(unseal(record)), position
+        self._scratch.execute("DELETE FROM held")
 
     def is_repeat(self, evaluator: str, log: CallLog) -> bool:
         """Whether the evaluator has met its response id or span id before, with the same answer."""

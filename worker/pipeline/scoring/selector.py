@@ -127,9 +127,10 @@ class Selector:
             self.position += 1
             is_full = False
             if isinstance(item, Record):
-                is_full = self._sample(item)
+                if not (item.refused and self.same_calls.hold(item, self.position)):
+                    is_full = self._sample(item, self.position)
             elif isinstance(item, StoredRequest):
-                is_full = self._sample(item.record, item)
+                is_full = self._sample(item.record, self.position, item)
             elif isinstance(item, Skipped):
                 self.skipped[item.why] += 1
             else:
@@ -139,13 +140,16 @@ class Selector:
                     self.unreadable_shown.append(item)
             if is_full:
                 yield from self._flush()
+        for record, position in self.same_calls.release():
+            if self._sample(record, position):
+                yield from self._flush()
         yield from self._flush()
 
     def close(self) -> None:
         self._seen.close()
         self.same_calls.close()
 
-    def _sample(self, record: Record, stored: StoredRequest | None = None) -> bool:
+    def _sample(self, record: Record, position: int, stored: StoredRequest | None = None) -> bool:
         """True once a chunk is full."""
         self.read[record.unit] += 1
         drawn, takers = draw(record), []
@@ -168,7 +172,7 @@ class Selector:
                 counts.skipped[reason] += 1
         if not takers:
             return False
-        place = Place(drawn, self.position, self._raw.file_of(self.position))
+        place = Place(drawn, position, self._raw.file_of(position))
         content_hash = stored.content_hash if stored else record.content_hash()
         record = self._redact(record, (counts.evaluator for counts in takers))
         identity = stored.identity if stored else self._identify(record, content_hash, place.file)
@@ -176,7 +180,7 @@ class Selector:
             for counts in takers:
                 counts.skipped[REPEATED] += 1
             return False
-        identity.position, identity.draw = self.position, drawn
+        identity.position, identity.draw = position, drawn
         self._sampled_bytes += size_of(record)
         for counts in takers:
             rate = counts.evaluator.sample_rate

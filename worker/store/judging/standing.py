@@ -213,8 +213,7 @@ def _winner(
             unjudged = unjudged if copy.status in KEPT else copy
             continue
         chance = max(chance, own, copy.inclusion_p if copy.seq in weighed else 0)
-        loses_verdict = winner and winner.status in KEPT and copy.status not in KEPT
-        if not (winner and loses_verdict and winner.content_hash == copy.content_hash):
+        if not (winner and _would_lose_verdict(winner, copy)):
             winner = copy
     if winner:
         open_run = pending.run if pending and pending.sampled_p > chance else None
@@ -222,3 +221,11 @@ def _winner(
     if pending:
         return pending, (STANDS_IF_COVERED, pending.sampled_p, pending.run)
     return unjudged, (STANDING, unjudged.sampled_p if unjudged else 1, None)
+
+
+def _would_lose_verdict(old: _Copy, new: _Copy) -> bool:
+    """Whether `new` has no verdict on an answer that `old` has one on. Its prompt may be cut."""
+    is_same = old.content_hash == new.content_hash or (
+        old.answer_hash is not None and old.answer_hash == new.answer_hash
+    )
+    return is_same and old.status in KEPT and new.status not in KEPT
