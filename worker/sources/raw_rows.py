@@ -4,29 +4,40 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
 from typing import TypeVar
+from zlib import crc32
 
 import msgspec
 
 from venire.sources.items import Parsed
 
 T = TypeVar("T")
-Span = tuple[int, int]  # of items: after the first, up to the second
+Positions = tuple[int, int]  # of items: after the first, up to the second
 
-_DIGEST = 8  # bytes
 _FEW_ROWS = 10  # files this short may be equal by chance, as when each holds one canned error
-_encode = msgspec.json.Encoder(enc_hook=str).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
 class _File:
+    """A checksum and a size tell one user's files apart. SHA-256 slows reading by a third."""
+
     def __init__(self) -> None:
-        self.hash = sha256()
-        self.digests = bytearray()  # for each row, that of the file up to there
-        self.starts = array("I")  # for each row, the items that came before it
+        # For each row: the checksum and size of the file up to there, and the items before it.
+        self.checksums, self.sizes, self.starts = array("I"), array("Q"), array("I")
+        self.checksum = self.size = 0
 
     def digest(self, rows: int) -> str:
-        return self.digests[(rows - 1) * _DIGEST : rows * _DIGEST].hex()
+        if not 0 < rows <= len(self.starts):
+            return ""
+        return f"{self.checksums[rows - 1]:08x}{self.sizes[rows - 1]:x}"
+
+
+def _spelled(row: object) -> bytes:
+    """For a row with half an emoji or a huge number, which MessagePack cannot hold."""
+    try:
+        return ascii(row).encode()
+    except (ValueError, RecursionError):  # no reader takes it either
+        return b"?"
 
 
 class RawRows:
@@ -36,29 +47,29 @@ class RawRows:
         self.items = 0  # that have been made of the rows so far
         self._files: list[_File] = []
         self._starts: list[int] = []
-        self._is_new_file = True
+        self._file: _File | None = None  # the one being read, once it has a row
 
     def add(self, row: object) -> None:
-        if self._is_new_file:
-            self._is_new_file = False
-            self._files.append(_File())
+        if (file := self._file) is None:
+            file = self._file = _File()
+            self._files.append(file)
             self._starts.append(self.items)
-        file = self._files[-1]
         try:
-            file.hash.update(_encode(row))
-        except UnicodeEncodeError:
-            file.hash.update(ascii(row).encode())
-        except (TypeError, ValueError, OverflowError, RecursionError):  # no reader takes it either
-            file.hash.update(b"?")
-        file.digests += file.hash.digest()[:_DIGEST]
+            data = _encode(row)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            data = _spelled(row)
+        file.checksum = checksum = crc32(data, file.checksum)
+        file.size = size = file.size + len(data)
+        file.checksums.append(checksum)
+        file.sizes.append(size)
         file.starts.append(self.items)
 
     def hashed(self, rows: Iterable[Parsed]) -> Iterator[Parsed]:
         """One file's rows. A broken one is left out: it may be a line that is being written."""
-        self._is_new_file = True
+        self._file, add = None, self.add
         for row in rows:
-            if isinstance(row, tuple):
-                self.add(row[1])
+            if type(row) is tuple:
+                add(row[1])
             yield row
 
     def counted(self, items: Iterable[T]) -> Iterator[T]:
@@ -70,7 +81,7 @@ class RawRows:
         """Items are numbered from 1."""
         return bisect_left(self._starts, position)
 
-    def files(self) -> list[tuple[int, str, Span]]:
+    def files(self) -> list[tuple[int, str, Positions]]:
         """Each one's number of rows, their digest, and its items."""
         sizes = [len(file.starts) for file in self._files]
         return [(n, self._files[i].digest(n), self._span(i, n)) for i, n in enumerate(sizes)]
@@ -78,12 +89,12 @@ class RawRows:
     def first_rows(self) -> list[str]:
         return [file.digest(1) for file in self._files]
 
-    def locate(self, rows: int, digest: str) -> Span | None:
+    def locate(self, rows: int, digest: str) -> Positions | None:
         """The items of a file's first `rows`, if they have this digest."""
         found = (i for i, file in enumerate(self._files) if file.digest(rows) == digest)
         return next((self._span(index, rows) for index in found), None)
 
-    def copied(self) -> list[Span]:
+    def copied(self) -> list[Positions]:
         """The items that repeat an earlier file, where one of the two begins with the other."""
         spans, alike = [], defaultdict[str, list[_File]](list)
         for index, file in enumerate(self._files):
@@ -95,6 +106,6 @@ class RawRows:
                 earlier.append(file)
         return spans
 
-    def _span(self, index: int, rows: int) -> Span:
+    def _span(self, index: int, rows: int) -> Positions:
         starts, later = self._files[index].starts, self._starts[index + 1 : index + 2]
         return starts[0], starts[rows] if rows < len(starts) else (later or [self.items])[0]
