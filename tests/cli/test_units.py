@@ -12,6 +12,8 @@ from support import JUDGE, environment, judge, settings
 
 from venire import Record, Venire
 from venire.mock import MockProvider
+from venire.store import Store
+from venire.store.evidence.copies import copies_named
 
 DATA = os.environ.get("VENIRE_REFERENCE_DATA")
 UNITS = ("call", "trace", "session")
@@ -184,14 +186,27 @@ def test_units_are_labelled_validated_and_compared(unit, count, project, command
     assert (result["pairs"], result["difference"]) == (count, 0.4)
 
 
-def test_purging_a_call_erases_the_trace_and_the_session_that_hold_its_text(project, command):
+def test_the_calls_of_a_session_are_on_one_side_of_the_split_of_labels(project, score):
+    ids = [f"{session}-{n}" for session in "abcdefgh" for n in range(6)]
+    score(
+        [{"id": it, "session": it[0], "prompt": it, "response": "Yes."} for it in ids], of("call")
+    )
+    with Store(project.store) as store, store.reading() as db:
+        sides = {(it[0], copy.in_development_half) for it, [copy] in copies_named(db, ids).items()}
+    assert len(sides) == 8
+    assert {side for _, side in sides} == {True, False}
+
+
+@pytest.mark.parametrize(("captured", "last"), [(True, "b"), (False, "z")])
+def test_purging_a_call_erases_its_trace_and_its_session(project, command, captured, last):
     config = settings(*(of(unit, unit) for unit in UNITS))
-    project.configure(config | {"dashboard": {"capture": {"request": True, "response": True}}})
+    capture = {"request": captured, "response": captured}
+    project.configure(config | {"dashboard": {"capture": capture}})
     command("score", project.log(run("a", sessionId="s") + run("b", sessionId="z")))
     assert project.run("purge", "--id", "a-answer").returncode == 0
     assert {it.req_id for it in project.outcomes()} == {"b-answer", "b", "z"}
     assert b"order a" not in project.store.read_bytes()
-    assert project.run("purge", "--id", "b").returncode == 0
+    assert project.run("purge", "--id", last).returncode == 0
     assert project.outcomes() == []
 
 

@@ -98,7 +98,7 @@ class Comparison(msgspec.Struct, frozen=True):
                 return f"No row of {name.upper()} was judged."
             if self.cut_off[name]:
                 return f"{name.upper()} is cut off, so an unknown number of its rows is missing."
-            unreadable = self.unreadable[name] / (read + self.unreadable[name])
+            unreadable = self.unreadable[name] / max(1, read + self.unreadable[name])
             # An unreadable row of B is likely to be one of its missing cases too.
             lost = max(
                 max(unreadable, side.missing / rows)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row
 from venire.store.evidence.picks import Key
-from venire.store.judging.identity import all_with
+from venire.store.judging.identity import IN_SESSION, all_with
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
 from venire.store.judging.rollups import STANDS
 from venire.store.judging.runs import Sample, rows_of
@@ -20,7 +20,7 @@ _IS_TRAFFIC = """(run = 0 OR EXISTS (
 ))"""
 _COPY = f"""
     req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS},
-    {_IS_TRAFFIC}, case_id, prompt_hash
+    {_IS_TRAFFIC}, case_id, prompt_hash, cluster
 """
 
 
@@ -39,6 +39,7 @@ class Copy(NamedTuple):
     is_traffic: bool  # its run is no trial, and is neither replaced nor removed
     case: str | None
     prompt_hash: int  # 0 if the prompt is not known
+    cluster: str | None
 
     @property
     def key(self) -> Key:
@@ -52,7 +53,8 @@ class Copy(NamedTuple):
     @property
     def question(self) -> str:
         """Shared by the rows that must be on one side of the split of labels."""
-        return self.case or str(self.prompt_hash or f"id {self.req_id}")
+        session = self.cluster if (self.cluster or "").startswith(IN_SESSION) else None
+        return self.case or session or str(self.prompt_hash or f"id {self.req_id}")
 
     @property
     def in_development_half(self) -> bool:
