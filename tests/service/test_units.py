@@ -174,6 +174,20 @@ async def test_a_session_that_never_pauses_is_judged_within_a_day(project):
 
 
 @pytest.mark.asyncio
+async def test_a_session_shows_its_failed_row_and_is_refused_for_an_unreadable_one(project):
+    rows = [
+        {"session": name, "prompt": prompt, **more}
+        for name, last in (("failed", {"error": "boom"}), ("broken", {"ts": "soon"}))
+        for prompt, more in (("Hi", {"response": "Yes?"}), ("Help", last))
+    ]
+    async with served(project, TALK) as it:
+        await it.client.post("/v1/requests", json={"requests": rows})
+        assert "boom" in it.held()
+        causes = {o.req_id: o.cause for o in await it.after(IDLE)}
+    assert causes == {"failed": None, "broken": "incomplete"}
+
+
+@pytest.mark.asyncio
 async def test_rows_join_their_session_and_a_row_with_none_is_judged_at_once(project):
     rows = [{"id": f"r{n}", "prompt": f"Q{n}", "response": f"A{n}"} for n in range(3)]
     async with served(project, TALK) as it:

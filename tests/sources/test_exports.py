@@ -6,10 +6,12 @@ import json
 import zipfile
 
 import pytest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
+from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from venire.core import SetupError
 from venire.judges import ToolCall, Turn
-from venire.sources import Reader, Skipped, Unreadable, read_records
+from venire.sources import CutOff, Reader, Skipped, Unreadable, read_records
 from venire.sources.schemas import langsmith, mlflow, phoenix
 
 QUESTION, ANSWER = "Which planet's the largest?", 'Júpiter.\nIt is "huge".'
@@ -336,3 +338,65 @@ def test_a_users_own_columns_of_the_same_names_change_nothing(one):
     names = ("attributes", "message", "events", "operation", "run_type", "info", "turns", "epoch")
     record = one({"prompt": "q", "response": "a"} | {name: {"k": 1} for name in names})
     assert (record.prompt, record.response) == ("q", "a")
+
+
+@pytest.mark.parametrize(
+    "broken", [json.dumps(RUNS[-1])[:-9], json.dumps(RUNS[-1] | {"start_time": "soon"})]
+)
+def test_a_root_does_not_stand_in_for_a_call_that_is_unreadable(read, broken):
+    assert [type(it) for it in read(f"{json.dumps(RUNS[0])}\n{broken}\n")] == [Unreadable]
+
+
+def test_a_root_that_comes_after_its_call_is_no_second_answer():
+    reader = Reader()
+    assert [len(list(reader.read(RUNS[n], "here"))) for n in (-1, 0)] == [1, 0]
+
+
+def test_promptfoos_older_table_is_known_by_its_graded_cells(read):
+    with pytest.raises(SetupError, match=r"FILE\.json"):
+        read("question,answer,[echo] {{question}}\nq,right,[FAIL] said\n", "a.csv")
+    assert read("question,answer,[old] note\nq,a,fine\n", "a.csv")[0].response == "a"
+
+
+@pytest.mark.parametrize(("status", "cut"), [("success", 0), ("cancelled", 1), ("error", 1)])
+def test_an_inspect_log_that_stopped_early_is_cut_off(read, status, cut):
+    items = read([{"status": status, "eval": {}, "samples": [SAMPLE]}])
+    assert [type(it) for it in items[1:]] == [CutOff] * cut
+
+
+def test_an_inspect_archive_in_a_folder_is_refused_until_it_is_converted(write, tmp_path):
+    write([SAMPLE], "a.json")
+    with zipfile.ZipFile(tmp_path / "b.eval", "w") as archive:
+        archive.writestr("header.json", "{}")
+    with pytest.raises(SetupError, match="inspect log convert"):
+        read_records([tmp_path])
+    write([SAMPLE], "b.json")
+    assert len(list(read_records([tmp_path]))) == 2
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"), [({}, "incomplete"), ({"finishReason": "STOP"}, None)]
+)
+def test_a_streamed_vertex_row_must_have_finished(one, ending, cause):
+    bodies = {"full_request": CONTENTS, "full_response": gemini(ANSWER, **ending)}
+    record = one(VERTEX | bodies | {"api_method": "StreamGenerateContent"})
+    assert (record.response, record.refused and record.refused[0]) == (ANSWER, cause)
+
+
+def test_a_call_in_protobuf_files_is_joined_from_its_span_and_its_events(write):
+    def pairs(**values):
+        return [{"key": key, "value": {"string_value": text}} for key, text in values.items()]
+
+    ids = {"trace_id": b"t" * 16, "span_id": b"s" * 8}
+    about = pairs(**{"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"})
+    events = [
+        {"event_name": name, "body": {"kvlist_value": {"values": pairs(content=text)}}, **ids}
+        for name, text in (("gen_ai.user.message", QUESTION), ("gen_ai.choice", ANSWER))
+    ]
+    spans = TracesData(resource_spans=[{"scope_spans": [{"spans": [ids | {"attributes": about}]}]}])
+    logs = LogsData(resource_logs=[{"scope_logs": [{"log_records": events}]}])
+    files = [write(it.SerializeToString(), f"{n}.pb") for n, it in enumerate((spans, logs))]
+    [record] = read_records(files)
+    assert (record.prompt, record.response, record.model) == (QUESTION, ANSWER, "m")
+    with pytest.raises(SetupError, match="OTLP"):
+        read_records([write(b"\n\xff", "other.pb")])

@@ -49,6 +49,25 @@ def test_a_log_has_its_answers(name, count, words):
     assert words in records[0].response
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "langfuse_langgraph.json",
+        "langfuse_openai_agents.json",
+        "langfuse_microsoft_agent.json",
+        "otlp_genai_tempo.json",
+        "otlp_openinference_rag.json",
+    ],
+)
+def test_an_agent_trace_is_one_account(name):
+    *calls, trace = read_records([DATA / "logs" / name], units=["trace"])
+    work = ["retrieval"] if "rag" in name else ["tool_call", "tool_result"]
+    told = [step for step in trace.steps if step.kind not in ("system", "prompt")]
+    assert [step.kind for step in told] == ["user", *work, "output"]
+    assert all(step.text or step.name for step in told)
+    assert (trace.refused, trace.response) == (None, calls[-1].response)
+
+
 def test_the_batch_is_joined():
     records = logs("openai_batch_output.jsonl", "openai_batch_input.jsonl")
     assert [each.response for each in records] == ["Des Moines", "Albany", "Sacramento", "Austin"]

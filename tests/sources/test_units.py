@@ -7,7 +7,7 @@ import pytest
 from agent_runs import asks, call, call_by_call, chat, observation, result, run, said, user
 
 from venire.judges import Record
-from venire.sources import Reader, grouping, scratch
+from venire.sources import Reader, grouping, last_calls, read_records, scratch
 
 
 def read(rows, unit="call", **mapping):
@@ -239,3 +239,82 @@ def test_metadata_comes_from_an_object_a_mapped_column_and_attributes():
     root = {"app.plan": "pro", "metadata": '{"team": "x"}', "url.full": "https://example.com"}
     (record,) = read(otlp(("a1", "", root), ("b1", "a1", chat_span([user("a")], said("b")))))
     assert record.metadata == {"team": "x", "app.plan": "pro"}
+
+
+def turn(second, prompt, **more):
+    return {"session_id": "s", "ts": f"2027-01-01T00:00:0{second}Z", "prompt": prompt, **more}
+
+
+def units_in(path, unit):
+    items = read_records([path], units=[unit])
+    return [it for it in items if isinstance(it, Record) and it.unit == unit]
+
+
+def test_a_failed_row_is_told_in_its_session():
+    rows = [turn(2, "Cancel it.", response=None, error="timed out"), turn(1, "Hi", response="Yes?")]
+    [session] = read(rows, "session")
+    assert told(session) == ["user :Hi", "assistant :Yes?", "user :Cancel it.", "error! :timed out"]
+    assert session.content_hash() != read(rows[1:], "session")[0].content_hash()
+    assert len(read(rows)) == 1
+
+
+@pytest.mark.parametrize(
+    "broken", [json.dumps(turn(2, "More?", response="No."))[:-9], json.dumps(turn("x", "More?"))]
+)
+def test_a_session_with_an_unreadable_row_is_refused(write, broken):
+    whole = [turn(1, "Hi", response="Yes?"), turn(1, "Hi", response="Yes?", session_id="t")]
+    path = write("\n".join([*map(json.dumps, whole), broken, '{"session_id": "u", "pro']))
+    found = {it.id: it.refused and it.refused[0] for it in units_in(path, "session")}
+    assert found == {"s": "incomplete", "t": None}
+
+
+def test_a_trace_with_an_unreadable_span_is_refused(write):
+    lines = [*map(json.dumps, run("a")), *map(json.dumps, run("b"))]
+    lines[-1] = lines[-1][:-5]
+    found = {
+        it.id: it.refused and it.refused[0] for it in units_in(write("\n".join(lines)), "trace")
+    }
+    assert found == {"a": None, "b": "incomplete"}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_last_row_of_a_trace_is_its_answer_even_if_it_asks_for_tools(order, monkeypatch):
+    monkeypatch.setattr(last_calls, "_BATCH", 1)
+    answers = {
+        "stuck": [asks("find", n=1), asks("find", n=2)],
+        "done": [asks("find"), said("Here.")],
+        "lone": [asks("find")],
+    }
+    rows = [
+        turn(n, "Find it.", id=f"{trace}{n}", trace_id=trace, response=answer)
+        for trace, some in answers.items()
+        for n, answer in enumerate(some)
+    ]
+    calls = read(rows[::order])
+    assert len(calls) == 5
+    assert {it.id for it in calls if not it.tool_step} == {"stuck1", "done1"}
+
+
+@pytest.mark.parametrize(
+    ("events", "text"),
+    [
+        ([], "out of stock"),
+        (
+            [
+                {
+                    "name": "exception",
+                    "attributes": [{"key": "exception.message", "value": {"stringValue": "boom"}}],
+                }
+            ],
+            "boom",
+        ),
+    ],
+)
+def test_a_failed_tool_without_a_status_message_keeps_its_own_words(events, text):
+    tool = {"openinference.span.kind": "TOOL", "output.value": "out of stock"}
+    export = otlp(
+        ("01", "", {}),
+        ("02", "01", tool, {"status": {"code": 2}, "events": events}),
+        ("03", "01", chat_span([user("Buy it.")], said("I could not."))),
+    )
+    assert f"tool_result! 02:{text}" in told(read(export, "trace")[0])

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from venire.judges import Record, ToolCall, Turn
+from venire.judges import Record, ToolCall, TraceStep, Turn
 from venire.judges.sections import spelled
 from venire.sources.dates import Dates
 from venire.sources.decoding import (
@@ -23,7 +24,8 @@ from venire.sources.decoding.requests import LACKS_HISTORY, continues
 from venire.sources.decoding.responses import is_own_json
 from venire.sources.decoding.text import is_prose
 from venire.sources.fragments import LABELS, Fields
-from venire.sources.items import FAILED_CALL, JUDGE_CALL, Skipped
+from venire.sources.gaps import group_of
+from venire.sources.items import CALL_FAILED, FAILED_CALL, JUDGE_CALL, BadInput, Skipped
 from venire.sources.literals import structure_in
 from venire.sources.metadata import as_metadata, session_in
 from venire.sources.parsing import as_text, unquoted
@@ -32,8 +34,10 @@ from venire.sources.values import as_group_id, as_id, as_name, as_tags, first
 from venire.transports import JUDGE_MARK
 
 _GROUPING = frozenset(("session", "trace_id", "agent", "metadata"))
+_BARE = frozenset(("id", "prompt", "response", "messages"))
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
+_ASKED = LABELS | {"prompt", "messages", "system", "history", "tools"}
 _ANSWER_FIELDS = ("response", "messages", "response_a", "response_b", "tool_calls", "state")
 _SIDE_FIELDS = ("reference", "context", "response_a", "response_b", "tool_calls", "state", "tools")
 _OUTPUT_TOOL = "final_result"  # by which pydantic-ai has a model give a structured answer
@@ -72,8 +76,11 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         messages = tuple(turns[:-1]) if len(turns) > 2 else ()
     else:
         return _assemble_fully(fields, dates)
+    row_id = as_id(fields.get("id")) or ""
+    if _BARE.issuperset(fields):
+        return Record(row_id, prompt, response, messages)
     record = Record(
-        as_id(fields.get("id")) or "",
+        row_id,
         prompt,
         response,
         messages,
@@ -86,6 +93,20 @@ def assemble(fields: Fields, dates: Dates) -> Record | Skipped:
         response_id=as_name(fields["response_id"]) if "response_id" in fields else None,
     )
     return record if _GROUPING.isdisjoint(fields) else _with_grouping(record, fields)
+
+
+def failed_row(fields: Fields, dates: Dates) -> Skipped:
+    """A failed call is not judged, but its question and its error are steps of its session."""
+    trace_id, session = group_of(fields)
+    if not (trace_id or session):
+        return FAILED_CALL
+    part = Record("", trace_id=trace_id, session=session)
+    asked = {field: fields[field] for field in fields.keys() & _ASKED}
+    with suppress(BadInput):
+        if type(found := assemble(asked | {"response": None}, dates)) is Record:
+            part = found
+    error = TraceStep("error", _error_in(fields) or CALL_FAILED, failed=True)
+    return replace(FAILED_CALL, parts=(replace(part, steps=(error,)),))
 
 
 def _with_grouping(record: Record, fields: Fields) -> Record:
@@ -133,8 +154,8 @@ def _logs_a_failure(fields: Fields) -> bool:
     status = as_text(fields.get("status")).strip().lower()
     if _ERROR_STATUS.fullmatch(status):
         return True
-    error = as_text(fields.get("error")).strip()
-    has_error = error.lower() not in _NO_ERROR
+    error = _error_in(fields)
+    has_error = bool(error)
     response = fields.get("response")
     if "response" not in fields:
         answered = any(fields.get(field) for field in _ANSWER_FIELDS)
@@ -142,6 +163,11 @@ def _logs_a_failure(fields: Fields) -> bool:
     if response is None:
         return has_error or status in ("failed", "failure")
     return has_error and as_text(response).strip() in ("", "{}", error)
+
+
+def _error_in(fields: Fields) -> str:
+    error = as_text(fields.get("error")).strip()
+    return "" if error.lower() in _NO_ERROR else error
 
 
 def _assemble_fully(fields: Fields, dates: Dates) -> Record | Skipped:

@@ -188,11 +188,12 @@ class Columns:
             self.has_content
             and ("state" in found or (len(self.pairs) == len(keys) and "metadata" not in best))
         )
-        self._as_they_are = self.has_content and self.pairs == [(key, key) for key in keys]
+        is_renamed = self.pairs != [(key, key) for key in keys]
+        self.as_they_are = self.has_content and not (is_renamed or self._named)
         self._needed = [field for field in ("prompt", "response") if field not in found]
 
     def read(self, row: dict[str, Any]) -> Fields:
-        if self._as_they_are and not self._named:
+        if self.as_they_are:
             return dict(row)
         if self._clashes or not self.has_content:
             raise self.error()

@@ -90,7 +90,7 @@ def _files(path: str | Path) -> list[str | Path]:
     files = sorted(
         file
         for file in Path(path).rglob("*")
-        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        if _is_a_log(file)
         and not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
         and not _BEDROCK_BODY.search(file.as_posix())
         and file.is_file()
@@ -100,6 +100,12 @@ def _files(path: str | Path) -> list[str | Path]:
             f"{name_of(path)}: no {', '.join(_SUFFIXES)} file in this folder; name the files."
         )
     return [*files]
+
+
+def _is_a_log(file: Path) -> bool:
+    if file.suffix == ".eval":  # Inspect's is refused with its cure, unless it has been converted
+        return not file.with_suffix(".json").exists()
+    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
 
 
 def _checked(

@@ -1,5 +1,6 @@
 """What a schema finds in a document: whole records, or fragments that still have to be joined."""
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
@@ -84,3 +85,4 @@ class Schema(msgspec.Struct, frozen=True):
     read: Callable[[dict[str, Any]], Iterable[Fragment | BadInput] | None]
     # For a schema of users' own rows: the keys that it reads besides the usual names.
     columns: tuple[str, ...] | None = None
+    key_pattern: re.Pattern[str] | None = None  # a key that matches counts as one of `keys`

@@ -1,13 +1,15 @@
 """Gathers a finite input's records into traces and sessions, in flat memory."""
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import product
 
 import msgspec
 
 from venire.judges import Record, Unit
+from venire.sources.gaps import is_gap
 from venire.sources.items import Item
 from venire.sources.scratch import Groups
-from venire.sources.units import alone, id_of, join
+from venire.sources.units import alone, join, unit_id_of
 
 MAX_UNIT_BYTES = 64 * 2**20
 
@@ -28,7 +30,11 @@ class Grouping:
             yield item
             if type(item) is Record and item.unit == "call":
                 for unit in self._waiting:
-                    yield from self._add(unit, id_of(unit, item), item)
+                    yield from self._add(unit, unit_id_of(unit, item), item)
+            elif not isinstance(item, Record):
+                for part, (unit, groups) in product(item.parts, self._waiting.items()):
+                    if unit_id := unit_id_of(unit, part):
+                        groups.add(unit_id, _encode(part))
 
     def with_session(self, trace: Record) -> Iterator[Record]:
         """For the record of a trace that came as spans."""
@@ -39,7 +45,8 @@ class Grouping:
     def finish(self) -> Iterator[Record]:
         for unit, groups in self._waiting.items():
             for unit_id, parts in groups:
-                yield _joined(unit, unit_id, parts)
+                if record := _joined(unit, unit_id, parts):
+                    yield record
 
     def close(self) -> None:
         for groups in self._waiting.values():
@@ -54,7 +61,8 @@ class Grouping:
             yield alone(unit, record)
 
 
-def _joined(unit: Unit, unit_id: str, encoded: Iterable[bytes]) -> Record:
+def _joined(unit: Unit, unit_id: str, encoded: Iterable[bytes]) -> Record | None:
+    """None if all its rows are unreadable: they are counted as such."""
     parts, size = [], 0
     for part in encoded:
         parts.append(_decode(part))
@@ -66,4 +74,4 @@ def _joined(unit: Unit, unit_id: str, encoded: Iterable[bytes]) -> Record:
             return msgspec.structs.replace(
                 join(unit, unit_id, parts[:1]), refused=("too_long", reason)
             )
-    return join(unit, unit_id, parts)
+    return None if all(map(is_gap, parts)) else join(unit, unit_id, parts)

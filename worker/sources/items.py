@@ -6,18 +6,22 @@ from venire.core import VenireError
 from venire.judges import Record
 
 
-class Unreadable(msgspec.Struct, frozen=True):
+class Unreadable(msgspec.Struct, frozen=True, omit_defaults=True):
     place: str  # such as "log.jsonl:37"
     why: str  # names the cause and the cure, and quotes no body
+    parts: tuple[Record, ...] = ()  # stand for it in the traces and sessions that it names
 
 
 class CutOff(Unreadable, frozen=True):
     """The rest of a file cannot be read, so an unknown number of records is lost."""
 
 
-class Skipped(msgspec.Struct, frozen=True):
+class Skipped(msgspec.Struct, frozen=True, omit_defaults=True):
     why: str  # a short stable code
+    parts: tuple[Record, ...] = ()  # as in `Unreadable`
 
+
+CALL_FAILED = "The model call failed."  # where the log does not say how
 
 JUDGE_CALL = Skipped("judge_call")
 FAILED_CALL = Skipped("failed_call")
@@ -40,6 +44,10 @@ class BadInput(VenireError):
 
 class TooLarge(BadInput):
     """Past the limit on size or nesting."""
+
+
+class EndsEarly(BadInput):
+    """The export says that an unknown number of its records is missing."""
 
 
 class UnknownSchema(BadInput):

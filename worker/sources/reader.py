@@ -9,19 +9,21 @@ from typing import cast
 import msgspec
 
 from venire.judges import Record, Unit
-from venire.sources.assembly import assemble
+from venire.sources.assembly import assemble, failed_row
 from venire.sources.batch_join import BatchJoin
 from venire.sources.columns import FieldMap, from_cells
 from venire.sources.dates import Dates
-from venire.sources.fragments import BatchEntry, Fragment, MessageEvent, RunUpdate, Span
+from venire.sources.fragments import BatchEntry, Fields, Fragment, MessageEvent, RunUpdate, Span
+from venire.sources.gaps import unreadable_row
 from venire.sources.grouping import Grouping
-from venire.sources.items import BadInput, Cells, Item, Parsed, Unreadable
+from venire.sources.items import FAILED_CALL, BadInput, Cells, Item, Parsed, Unreadable
+from venire.sources.last_calls import LastCalls
 from venire.sources.parsing import plain
 from venire.sources.recognition import Recogniser
 from venire.sources.run_join import RunJoin
 from venire.sources.scratch import Groups, Occurrences, Origin
 from venire.sources.tracing.calls import TraceMemory
-from venire.sources.tracing.pieces import Piece, piece_of
+from venire.sources.tracing.pieces import Piece, gap_in, piece_of
 from venire.sources.tracing.traces import read_trace
 
 _encode = msgspec.json.Encoder().encode
@@ -93,6 +95,7 @@ class ReadScope(ExitStack):
         self._is_whole = units is not None
         has_units = units and any(unit != "call" for unit in units)
         self._grouping = self.enter_context(closing(Grouping(units or ()))) if has_units else None
+        self._last_calls = self.enter_context(closing(LastCalls()))
         self._numbers = count()
         self.pieces: Pieces | None = None
 
@@ -113,7 +116,8 @@ class ReadScope(ExitStack):
         self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None = None
     ) -> Iterator[Item]:
         """Reads one file, or one request's documents."""
-        return self._with_units(self._read(rows, dates, origin))
+        items = self._with_units(self._read(rows, dates, origin))
+        return self._last_calls.without_steps(items) if self._is_whole else items
 
     def _with_units(self, items: Iterator[Item]) -> Iterator[Item]:
         return self._grouping.with_units(items) if self._grouping else items
@@ -123,29 +127,46 @@ class ReadScope(ExitStack):
         with closing(Occurrences(origin)) as occurrences:
             for row in rows:
                 if isinstance(row, Unreadable):
-                    yield row
+                    yield self._noted(row)
                     continue
                 place, document = row
                 if (
                     not isinstance(document, dict)
                     or not (layout := layout_of(document)).only_columns
-                    or type(next(iter(document.values()), None)) is dict  # maybe a data frame
+                    or type(document.get(layout.first_key)) is dict  # it may be a whole data frame
                 ):
                     fragments = self._recogniser.find(document, place)
                     yield from map(
                         occurrences.identify, self._items(fragments, dates), repeat(place)
                     )
                     continue
+                fields: Fields | None = None
                 try:  # the same as above, without the generators, for the commonest lines
-                    fields = layout.columns.read(document)
                     if type(document) is Cells:
-                        from_cells(fields)
+                        from_cells(fields := layout.columns.read(document))
+                    else:
+                        columns = layout.columns
+                        fields = document if columns.as_they_are else columns.read(document)
                     item = assemble(fields, dates)
                 except BadInput as error:
-                    yield Unreadable(place, str(error))
+                    yield self._noted(unreadable_row(place, error, fields or {}))
+                    continue
+                if type(item) is Record:
+                    yield item if item.id else occurrences.identify(item, place)
                 else:
-                    has_id = type(item) is Record and item.id
-                    yield item if has_id else occurrences.identify(item, place)
+                    yield failed_row(fields, dates) if item is FAILED_CALL else item
+
+    def _noted(self, row: Unreadable) -> Unreadable:
+        """Tells the traces that the row names that they lack a span."""
+        for part in row.parts:
+            if part.trace_id:
+                self._add_piece(gap_in(part.trace_id))
+        return row
+
+    def _add_piece(self, piece: Piece) -> None:
+        if self.pieces:
+            self.pieces.found.append(piece)
+        self._traces.add(piece.span.trace_id or f"#{next(self._numbers):012}", _encode(piece))
 
     def finish(self, dates: Dates) -> Iterator[Item]:
         """What had to wait for the end of the input."""
@@ -155,6 +176,7 @@ class ReadScope(ExitStack):
                 yield from self._with_units(items)
         if "_run_join" in vars(self):
             yield from self.read(self._run_join.finish(), dates)
+        yield from self._last_calls.finish()
         if "_traces" in vars(self):
             with closing(Occurrences()) as occurrences:
                 for _, pieces in self._traces:
@@ -176,7 +198,7 @@ class ReadScope(ExitStack):
                 if (item := self._item(place, fragment, dates)) is not None:
                     yield item
             except BadInput as error:
-                yield Unreadable(place, str(error))
+                yield self._noted(unreadable_row(place, error, _fields_of(fragment)))
 
     def _item(self, place: str, fragment: Fragment | BadInput | None, dates: Dates) -> Item | None:
         if isinstance(fragment, BadInput):
@@ -192,8 +214,15 @@ class ReadScope(ExitStack):
             for_units = self.pieces.for_units if self.pieces else self._grouping is not None
             piece = piece_of(fragment, dates, for_units=for_units)
             self._memory.note(piece)
-            if self.pieces:
-                self.pieces.found.append(piece)
-            self._traces.add(fragment.trace_id or f"#{next(self._numbers):012}", _encode(piece))
+            self._add_piece(piece)
             return None
-        return assemble(fragment, dates) if isinstance(fragment, dict) else fragment
+        if not isinstance(fragment, dict):
+            return fragment
+        item = assemble(fragment, dates)
+        return failed_row(fragment, dates) if item is FAILED_CALL else item
+
+
+def _fields_of(fragment: Fragment | BadInput) -> Fields:
+    if isinstance(fragment, Span):
+        return {"trace_id": fragment.trace_id}
+    return fragment if isinstance(fragment, dict) else {}

@@ -66,7 +66,12 @@ def _named_cells(layout: "Layout", row: Cells) -> dict[str, Any]:
 
 
 def _schemas_with(keys: tuple[str, ...]) -> list[Schema]:
-    return [schema for schema in SCHEMAS if any(key in keys for key in schema.keys)]
+    return [
+        schema
+        for schema in SCHEMAS
+        if any(key in keys for key in schema.keys)
+        or (schema.key_pattern and any(map(schema.key_pattern.match, keys)))
+    ]
 
 
 class Layout:
@@ -74,6 +79,7 @@ class Layout:
 
     def __init__(self, keys: tuple[str, ...], field_map: FieldMap) -> None:
         self.columns = Columns(keys, field_map.paths, field_map.named)
+        self.first_key = keys[0] if keys else ""
         # In a spreadsheet, an export's `run_type` may have become `Run Type`.
         respelled = tuple("_".join(key.lower().split()) for key in keys)
         self.names = keys if _schemas_with(keys) else respelled

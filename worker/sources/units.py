@@ -15,7 +15,7 @@ _FROM_THE_FIRST = ("ts", "case", "session", "agent", "name")
 _FROM_THE_LAST = ("model", "reference", "state", "response_a", "response_b")
 
 
-def id_of(unit: Unit, call: Record) -> str | None:
+def unit_id_of(unit: Unit, call: Record) -> str | None:
     """Of the trace or the session that a call is part of. A trace alone is a session too."""
     return call.trace_id if unit == "trace" else call.session or call.trace_id
 
@@ -27,6 +27,8 @@ def join(unit: Unit, unit_id: str, records: Iterable[Record]) -> Record:
     for part in parts:
         if part.unit == "call":
             log.add_call(part, is_turn=unit == "session")
+            for error in part.steps:  # of a call that failed
+                log.add(error)
             continue
         log.add_history(replace(step, earlier=False) for step in part.steps if step.earlier)
         for step in part.steps:
@@ -35,7 +37,7 @@ def join(unit: Unit, unit_id: str, records: Iterable[Record]) -> Record:
     steps = ended(log.steps) if unit == "trace" else log.steps
     record = unit_record(unit, unit_id, steps, parts)
     record = replace(record, parts_hash=hash_of(unit, [(p.content_hash(), p.later) for p in parts]))
-    if all(part.response is None and not part.tool_calls for part in parts):
+    if all(part.response is None and not (part.tool_calls or part.steps) for part in parts):
         return replace(record, response=None)  # it may be in a column that was not found
     return record
 

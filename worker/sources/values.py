@@ -139,3 +139,7 @@ def listing(keys: Iterable[str]) -> str:
     names = list(keys)
     shown = [repr(name if len(name) <= 40 else f"{name[:20]}...") for name in names[:30]]
     return ", ".join(shown) + (", ..." if len(names) > len(shown) else "") or "none"
+
+
+def text_or_none(value: Any) -> str | None:
+    return None if value is None else as_text(value) or None

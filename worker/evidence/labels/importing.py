@@ -22,7 +22,7 @@ from venire.judges.checks.text import label_level, label_passes
 from venire.plan import Plan
 from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
-from venire.sources.units import alone, id_of
+from venire.sources.units import alone, unit_id_of
 from venire.sources.values import ABSENT, as_name, as_tags, folded, listing, lookup
 from venire.store import Store
 from venire.store.db.text import as_key
@@ -117,7 +117,7 @@ def _parse(
 
 def _key(record: Record, unit: Unit) -> tuple[str, str]:
     """The id and the hash of what a label on this row is for. A part gives only its whole's id."""
-    if unit != "call" and (whole := id_of(unit, record)):
+    if unit != "call" and (whole := unit_id_of(unit, record)):
         return whole, ""
     record = record if unit == "call" else alone(unit, record)
     return record.id, record.content_hash()

@@ -137,7 +137,7 @@ class Selector:
                 self.unreadable += 1
                 self.cut_off += isinstance(item, CutOff)
                 if self.unreadable <= UNREADABLE_SHOWN or isinstance(item, CutOff):
-                    self.unreadable_shown.append(item)
+                    self.unreadable_shown.append(replace(item, parts=()))
             if is_full:
                 yield from self._flush()
         for record, position in self.same_calls.release():

@@ -15,6 +15,7 @@ from venire.service.ingest.holding import Held
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.sampling import Offer
 from venire.service.ingest.unit_rules import UnitRules
+from venire.sources.gaps import is_gap
 from venire.sources.tracing.traces import read_trace
 from venire.sources.units import alone, join
 from venire.store.daemon import open_units
@@ -208,7 +209,7 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
         records = [record for part in parts for record in part.records]
         latest = {it.id: it for it in records if it.unit == "trace"}  # spans may have come late
         records = [it for it in records if it.unit != "trace" or latest[it.id] is it]
-        if records:
+        if not all(map(is_gap, records)):
             read.record, read.from_spans = join(unit, parts[0].unit_id, records), False
     return read
 
@@ -216,7 +217,7 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
 def _has_history(due: DueUnit) -> bool:
     """Whether the first call that came repeats the turns before it."""
     first = _decode(due.contents[0]).records[0]
-    if first.steps:
+    if first.unit != "call":
         return any(step.earlier and step.kind != "system" for step in first.steps)
     return any(turn.role == "assistant" for turn in first.turns)
 

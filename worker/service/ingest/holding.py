@@ -15,10 +15,11 @@ from venire.service.ingest.unit_rules import (
     ROOT_WAIT,
     UnitRules,
     is_from_a_span,
-    unit_id_of,
 )
 from venire.sources import Item
+from venire.sources.gaps import unit_parts
 from venire.sources.tracing.pieces import Piece
+from venire.sources.units import unit_id_of
 from venire.store.daemon.open_units import Part
 
 # Past these, a new unit is kept without its text and refused. At twice these, senders must wait.
@@ -75,8 +76,8 @@ class Holder:
 
     def _of_rows(self, rules: UnitRules, items: Sequence[Item]) -> Iterator[Part]:
         groups: defaultdict[tuple[Unit, str], list[Record]] = defaultdict(list)
-        for row in items:
-            if type(row) is Record and not is_from_a_span(row):
+        for row in (part for item in items for part in unit_parts(item)):
+            if not is_from_a_span(row):
                 for unit in rules.units:
                     if (name := unit_id_of(unit, row)) and rules.samples(unit, row.case or name):
                         groups[unit, name].append(self._service.redact.before_joining(row, ()))

@@ -15,11 +15,11 @@ from venire.service.http.bodies import MOST_BYTES, malformed, media_type, read_b
 from venire.service.http.problems import HttpProblem, json_response
 from venire.service.ingest.unsampled import Dropped, Glance, glance_at, glances_at_protobuf
 from venire.sources import BadInput, parse_json
+from venire.sources.formats.protobuf import MAX_PROTOBUF_BYTES
 from venire.sources.schemas import otlp
 from venire.sources.tracing.protobuf import events_in, spans_in
 
 PROTOBUF = "application/x-protobuf"
-MOST_PROTOBUF_BYTES = 64 * 2**20
 MOST_ENTRIES = 100_000
 
 
@@ -141,5 +141,5 @@ async def read_export(request: Request, signal: Signal) -> Export:
     if not (is_protobuf or kind == "application/json"):
         detail = f"Send `Content-Type: {PROTOBUF}` or `application/json`. gRPC is not served."
         raise HttpProblem(415, "unsupported_media_type", detail)
-    body = await read_body(request, MOST_PROTOBUF_BYTES if is_protobuf else MOST_BYTES)
+    body = await read_body(request, MAX_PROTOBUF_BYTES if is_protobuf else MOST_BYTES)
     return Export(signal, body, is_protobuf)

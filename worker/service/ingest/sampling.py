@@ -8,10 +8,10 @@ from typing import NamedTuple
 from venire.judges import Record, Unit
 from venire.pipeline.selection import NOT_SAMPLED, draw
 from venire.plan import Where
-from venire.service.ingest.unit_rules import UnitRules, is_from_a_span, unit_id_of
+from venire.service.ingest.unit_rules import UnitRules, is_from_a_span
 from venire.service.queue_state import QueueState
 from venire.sources import Item, Skipped
-from venire.sources.units import alone
+from venire.sources.units import alone, unit_id_of
 from venire.store.daemon.stream import Hour, StreamCounts, by_hour
 from venire.store.judging.rollups import HOUR
 

@@ -6,6 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from venire.sources import MAX_RECORD_BYTES, BadInput, Unreadable, parse_json
+from venire.sources.gaps import unreadable_line
 from venire.sources.items import Parsed
 from venire.sources.parsing import TOO_LARGE
 from venire.store.daemon.checkpoints import Checkpoint
@@ -120,4 +121,4 @@ def _parse(line: bytes, place: str) -> Parsed | None:
     try:
         return place, parse_json(line.lstrip(b"\0"))  # truncation can leave a hole
     except BadInput as fault:
-        return Unreadable(place, str(fault)) if line.strip(_BLANK) else None
+        return unreadable_line(place, fault, line) if line.strip(_BLANK) else None

@@ -64,11 +64,6 @@ class UnitRules:
         return "session" in self.units and (session is None or self.samples("session", session))
 
 
-def unit_id_of(unit: Unit, call: Record) -> str | None:
-    """None if the call is such a unit by itself."""
-    return call.trace_id if unit == "trace" else call.session or call.trace_id
-
-
 def is_from_a_span(call: Record) -> bool:
     return bool(call.trace_id and call.span_id)
 

@@ -11,7 +11,7 @@ from venire.service.ingest.unit_rules import UnitRules
 from venire.sources.fragments import MessageEvent, Span
 from venire.sources.tracing.conventions import CALL_KINDS, SESSION_ATTRIBUTES, states_a_call
 from venire.sources.tracing.protobuf import plain_value
-from venire.sources.values import as_id, first
+from venire.sources.values import as_group_id, first
 
 _REMEMBERED = 20_000
 _TELLING = frozenset((*CALL_KINDS, *SESSION_ATTRIBUTES))
@@ -68,7 +68,8 @@ def glances_at_protobuf(resources: Iterable[Any]) -> Iterator[Glance]:
                     if (key := pair.key) in _TELLING
                 }
                 is_call = bool(told and states_a_call(told))
-                session = as_id(first(told, *SESSION_ATTRIBUTES)) if len(told) > is_call else None
+                named = first(told, *SESSION_ATTRIBUTES) if len(told) > is_call else None
+                session = None if named is None else as_group_id(named)
                 trace_id = raw.hex() if any(raw := span.trace_id) else ""
                 is_root = not any(span.parent_span_id)
                 yield Glance(trace_id, session, is_call, is_root, span.start_time_unix_nano)

@@ -77,11 +77,15 @@ def _parse(
     head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool], rows_path: str
 ) -> Iterator[Parsed]:
     """Goes by the content, as pipes have no name and `.json` files often hold JSON Lines."""
+    suffix = Path(name.lower().removesuffix(".gz")).suffix
+    if suffix in (".pb", ".binpb") and head.startswith(b"\n"):  # the tag of its one field
+        from venire.sources.formats.protobuf import read_protobuf  # slow to import
+
+        return read_protobuf(stream, name)
     for signature, why in _REFUSED.items():
         if re.match(signature, head):
             raise SetupError(f"{name}: {why}.")
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
-    suffix = Path(name.lower().removesuffix(".gz")).suffix
     if _ARRAY.match(text):
         return read_documents(stream, name, rows_path)
     if _JSON_LINE.search(text) or (suffix in (".jsonl", ".ndjson") and not _DOCUMENT.match(text)):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
-from venire.sources.items import BadInput, Parsed, Unreadable
-from venire.sources.parsing import MAX_RECORD_BYTES, TOO_LARGE, parse_json
+from venire.sources.gaps import unreadable_line
+from venire.sources.items import BadInput, Parsed
+from venire.sources.parsing import MAX_RECORD_BYTES, parse_json
 
 
 def read_lines(stream: BinaryIO, name: str) -> Iterator[Parsed]:
@@ -15,8 +16,8 @@ def read_lines(stream: BinaryIO, name: str) -> Iterator[Parsed]:
             yield f"{name}:{number}", parse_json(line)
         except BadInput as error:
             if len(line) > MAX_RECORD_BYTES:
-                yield Unreadable(f"{name}:{number}", TOO_LARGE)
+                yield unreadable_line(f"{name}:{number}", error, line)
                 while line and not line.endswith(b"\n"):
                     line = stream.readline(2**20)
             elif line.strip(b" \t\r\n\x1a\xef\xbb\xbf"):
-                yield Unreadable(f"{name}:{number}", str(error))
+                yield unreadable_line(f"{name}:{number}", error, line)

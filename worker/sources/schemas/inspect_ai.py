@@ -4,21 +4,25 @@ from typing import Any
 
 from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fragment, Schema
-from venire.sources.items import FAILED_CALL, UnknownSchema
+from venire.sources.items import FAILED_CALL, BadInput, EndsEarly, UnknownSchema
 from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
 from venire.sources.values import as_id, object_in, objects_in
 
 _ATTACHMENT = "attachment://"
+_UNFINISHED = "the evaluation stopped before its last sample; finish it with `inspect eval-retry`"
 _NO_SAMPLES = "an Inspect log without samples; run the evaluation without --no-log-samples"
 
 
-def _read(log: dict[str, Any]) -> list[Fragment] | None:
+def _read(log: dict[str, Any]) -> list[Fragment | BadInput] | None:
     samples = objects_in(log.get("samples"))
     if not samples and log.keys() >= {"eval", "plan", "stats"}:
         raise UnknownSchema(_NO_SAMPLES)
     samples = samples or [log]
-    return [*map(_sample, samples)] if all(map(_is_sample, samples)) else None
+    if not all(map(_is_sample, samples)):
+        return None
+    is_unfinished = "eval" in log and log.get("status") in ("started", "cancelled", "error")
+    return [*map(_sample, samples), *([EndsEarly(_UNFINISHED)] if is_unfinished else [])]
 
 
 def _is_sample(row: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from venire.sources.decoding import Copies, stored_as_json
 from venire.sources.fragments import Fields, Fragment, Schema, Span
 from venire.sources.parsing import as_text
 from venire.sources.tracing.kinds import KINDS
-from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
+from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in, text_or_none
 
 _TYPES = (
     *("GENERATION", "SPAN", "EVENT", "AGENT", "TOOL", "CHAIN"),
@@ -65,7 +65,7 @@ def _span(observation: dict[str, Any], trace: dict[str, Any]) -> Span:
         kind=KINDS.get(observation["type"].lower()),
         session=as_group_id(first(observation, *_SESSION) or first(trace, *_SESSION)),
         failed=observation.get("level") == "ERROR",
-        error=as_text(first(observation, "statusMessage", "status_message")) or None,
+        error=text_or_none(first(observation, "statusMessage", "status_message")),
         is_open=observation["type"] != "EVENT" and observation.get("endTime", "") is None,
         fields=_fields(observation, trace),
         source=observation,

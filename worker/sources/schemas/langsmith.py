@@ -8,7 +8,7 @@ from venire.sources.fragments import Fragment, RunUpdate, Schema, Span
 from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
 from venire.sources.tracing.functions import add_function
-from venire.sources.values import as_name, first, object_in, objects_in
+from venire.sources.values import as_group_id, as_name, first, object_in, objects_in
 
 _TYPES = ("llm", "chain", "tool", "retriever", "embedding", "prompt", "parser")
 
@@ -38,7 +38,7 @@ def _spans(run: dict[str, Any], trace_id: str, parent_id: str) -> Iterator[Fragm
         parent_id=parent_id,
         name=as_name(run.get("name")),
         # A run's own `session_id` is its project.
-        session=as_name(first(metadata, "thread_id", "session_id", "conversation_id")),
+        session=as_group_id(first(metadata, "thread_id", "session_id", "conversation_id")),
         is_call=_type(run) == "llm",
         failed=bool(run.get("error")) or run.get("status") == "error",
         error=as_name(run.get("error")),

@@ -8,7 +8,7 @@ from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text, parse_json
 from venire.sources.schemas.otlp import flat_span
 from venire.sources.tracing.functions import add_function
-from venire.sources.values import as_name, first, object_in, objects_in
+from venire.sources.values import as_group_id, as_name, first, object_in, objects_in
 
 _CALLS = ("llm", "chat_model")
 _METADATA = ("trace_metadata", "request_metadata")
@@ -30,7 +30,7 @@ def _read(row: dict[str, Any]) -> list[Fragment] | None:
         if not spans:
             raise UnknownSchema(_NO_SPANS)
     trace_id = as_name(first(info, "trace_id", "request_id"))
-    session = as_name(metadata.get("mlflow.trace.session"))
+    session = as_group_id(metadata.get("mlflow.trace.session"))
     return [_span(span, trace_id, session) for span in spans]
 
 

@@ -10,7 +10,7 @@ from venire.sources.fragments import Fragment, MessageEvent, Schema, Span
 from venire.sources.literals import structure_in
 from venire.sources.parsing import as_text
 from venire.sources.tracing.conventions import event_of, span_of
-from venire.sources.values import as_name, first, mapping_of, object_in, objects_in
+from venire.sources.values import as_name, first, mapping_of, object_in, objects_in, text_or_none
 
 _TRACE_KEYS = ("resourceSpans", "resource_spans", "batches")
 _LOG_KEYS = ("resourceLogs", "resource_logs")
@@ -49,7 +49,7 @@ def _span(span: dict[str, Any]) -> Span:
             parent_id=hex_id(first(span, "parentSpanId", "parent_span_id")),
             name=as_name(span.get("name")),
             failed=mapping_of(span.get("status")).get("code") in (2, "STATUS_CODE_ERROR"),
-            error=as_text(mapping_of(span.get("status")).get("message")) or None,
+            error=text_or_none(mapping_of(span.get("status")).get("message")),
             is_entry=span.get("kind") in _ENTRY_KINDS,
             lost_attributes=bool(first(span, "droppedAttributesCount", "dropped_attributes_count")),
             source=attributes_of(span),
@@ -66,9 +66,8 @@ def flat_span(row: dict[str, Any], attributes: dict[str, Any]) -> Span:
     def named(name: str, other: str) -> str:
         return hex_id(first(row, name, f"context.{name}", other) or first(context, name, other))
 
-    status = first(row, "status_code", "statusCode") or first(
-        object_in(row.get("status")), "code", "status_code"
-    )
+    logged = object_in(row.get("status"))
+    status = first(row, "status_code", "statusCode") or first(logged, "code", "status_code")
     events = objects_in(structure_in(row.get("events")))
     return span_of(
         Span(
@@ -77,7 +76,7 @@ def flat_span(row: dict[str, Any], attributes: dict[str, Any]) -> Span:
             parent_id=hex_id(first(row, "parent_id", "parent_span_id", "parentId")),
             name=as_name(row.get("name")),
             failed=status in (2, "ERROR", "STATUS_CODE_ERROR"),
-            error=as_name(row.get("status_message")),
+            error=text_or_none(row.get("status_message") or logged.get("message")),
             source=attributes,
         ),
         first(row, "start_time", "start_time_unix_nano", "startTime"),

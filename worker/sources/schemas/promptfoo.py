@@ -14,6 +14,8 @@ from venire.sources.values import object_in, objects_in
 
 _ROUTE = re.compile(r"^[\w-]+:(?:(?:chat|completion|messages|responses|converse):)?")
 _NOT_A_MODEL = re.compile(r"://|^(?:exec|python|golang|ruby|webhook):")
+_OUTPUT_COLUMN = re.compile(r"\[[^\]]+\] ")  # the provider, then the prompt's label
+_GRADES = ("[PASS]", "[FAIL]", "[ERROR]")
 _STRIPPED = ("[prompt stripped]", "[output stripped]")
 _ONLY_A_TABLE = "promptfoo's table lacks the prompts that were sent; write them with -o FILE.json"
 _THINKING = Unknown(
@@ -23,7 +25,8 @@ _THINKING = Unknown(
 
 
 def _read(document: dict[str, Any]) -> list[Fragment] | None:
-    if "Grader Reason" in document:
+    cells = (as_text(document[key]) for key in document if _OUTPUT_COLUMN.match(key))
+    if "Grader Reason" in document or any(cell.startswith(_GRADES) for cell in cells):
         raise UnknownSchema(_ONLY_A_TABLE)
     summary = object_in(document.get("results")) or document
     results = objects_in(summary.get("results")) or [document]
@@ -66,4 +69,4 @@ def _model(provider: dict[str, Any]) -> Any:
     return provider.get("label") if _NOT_A_MODEL.search(name) else _ROUTE.sub("", name)
 
 
-SCHEMA = Schema(("results", "vars", "testCase", "Grader Reason"), _read)
+SCHEMA = Schema(("results", "vars", "testCase", "Grader Reason"), _read, key_pattern=_OUTPUT_COLUMN)

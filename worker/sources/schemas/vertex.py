@@ -19,10 +19,14 @@ def _read(row: dict[str, Any]) -> list[Fragment] | None:
     model = as_text(row.get("model") or "").rpartition("/")[2]
     if "embedding" in model:
         return [NOT_A_CHAT]
+    answer = _body(row, "response")
+    is_streamed = as_text(row.get("api_method")).lower().endswith("streamgeneratecontent")
+    if is_streamed and type(answer) is dict and "candidates" in answer:
+        answer = [answer]  # as a stream, it is whole only if it says why it finished
     fields = {
         "id": row.get("request_id"),
         "prompt": request_body(_body(row, "request")),
-        "response": response_body(_body(row, "response")),
+        "response": response_body(answer),
         "model": model or None,
         "ts": row.get("logging_time"),
     }

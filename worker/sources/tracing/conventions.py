@@ -22,7 +22,7 @@ from venire.sources.tracing.indexed import (
     with_content,
 )
 from venire.sources.tracing.kinds import describe
-from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in
+from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in, text_or_none
 
 SESSION_ATTRIBUTES = (
     *(
@@ -157,9 +157,9 @@ def _stream_broke(attributes: dict[str, Any]) -> bool:
 
 def _error(span: Span, events: Events) -> str | None:
     raised = next((body for name, body in reversed(events) if name == "exception"), {})
-    parts = [as_text(raised.get(f"exception.{part}")) for part in ("type", "message")]
+    parts = [text_or_none(raised.get(f"exception.{part}")) for part in ("type", "message")]
     stated = first(span.source, "otel.status_description", "error.type")
-    return span.error or ": ".join(filter(None, parts)) or as_text(stated) or None
+    return span.error or ": ".join(filter(None, parts)) or text_or_none(stated)
 
 
 def event_of(

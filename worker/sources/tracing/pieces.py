@@ -31,6 +31,7 @@ class Piece(msgspec.Struct, omit_defaults=True):
     start: datetime | None = None
     record: Record | None = None  # of a model call
     skipped: Skipped | None = None  # why a model call has no record
+    is_gap: bool = False  # it stands for a span that could not be read
     is_repeat: bool = False  # another trace has the same call
     input: Any = None  # a tool's arguments, a retriever's query, or what a run was asked
     output: str | None = None
@@ -64,6 +65,10 @@ def piece_of(span: Span, dates: Dates, *, for_units: bool = True) -> Piece:
     elif for_units and (piece.input or piece.output or span.kind or piece.skipped):
         piece.text_hash = hash_of(piece.input, piece.output, span.failed, span.error)
     return piece
+
+
+def gap_in(trace_id: str) -> Piece:
+    return Piece(Span(trace_id=trace_id, span_id="", is_event=True), is_gap=True)
 
 
 def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from venire.judges import Record, TraceStep
 from venire.judges.sections import as_text
-from venire.sources.items import FAILED_CALL, Skipped
+from venire.sources.gaps import HAS_A_GAP
+from venire.sources.items import CALL_FAILED, FAILED_CALL, Skipped
 from venire.sources.steps import StepLog, steps_of
 from venire.sources.tracing.calls import TraceCalls, TraceMemory
 from venire.sources.tracing.pieces import Piece
@@ -22,17 +23,27 @@ def read_trace(
     pieces: Iterable[Piece], memory: TraceMemory | None = None, *, is_whole: bool = True
 ) -> "Trace":
     """The pieces of one trace, in any order. Unless `is_whole`, more may be still to come."""
-    pieces = list(pieces)
-    if any(piece.is_call and not piece.span.stands_in for piece in pieces):
+    pieces, memory = list(pieces), memory or TraceMemory()
+    has_gap = any(piece.is_gap for piece in pieces)
+    pieces = [piece for piece in pieces if not piece.is_gap] or pieces
+    has_calls = has_gap or any(piece.is_call and not piece.span.stands_in for piece in pieces)
+    if not is_whole and (trace_id := pieces[0].span.trace_id):  # its root may come after its calls
+        if has_calls:
+            memory.claim(("has calls", trace_id), trace_id)
+        has_calls = memory.is_claimed(("has calls", trace_id))
+    if has_calls:
         pieces = [
             replace(it, record=None, skipped=None) if it.span.stands_in else it for it in pieces
         ]
-    return Trace(SpanTree(pieces), memory or TraceMemory(), is_whole)
+    return Trace(SpanTree(pieces), memory, is_whole=is_whole, has_gap=has_gap)
 
 
 class Trace:
-    def __init__(self, tree: SpanTree, memory: TraceMemory, is_whole: bool) -> None:
-        self._tree, self._pieces, self._is_whole = tree, tree.pieces, is_whole
+    def __init__(
+        self, tree: SpanTree, memory: TraceMemory, *, is_whole: bool, has_gap: bool
+    ) -> None:
+        self._tree, self._pieces = tree, tree.pieces
+        self._is_whole, self._has_gap = is_whole, has_gap
         self.id = next(iter(tree.pieces.values())).span.trace_id
         self._calls = dict(TraceCalls(self.id, memory, tree).items())
 
@@ -69,11 +80,10 @@ class Trace:
         first = next(self._tree.in_order())
         own_id = self.id or (calls[0].id if calls else first.span.span_id)
         record = unit_record("trace", own_id, steps, [*labels, *calls])
+        texts = sorted({piece.text_hash for piece in self._pieces.values()} - {""})
         return replace(
             record,
-            parts_hash=hash_of(
-                "trace", sorted({p.text_hash for p in self._pieces.values()} - {""})
-            ),
+            parts_hash=hash_of("trace with a gap" if self._has_gap else "trace", texts),
             ts=min((piece.start for piece in self._pieces.values() if piece.start), default=None),
             name=first.span.name,
             session=self.session,
@@ -129,7 +139,7 @@ class Trace:
         """Whether a call may have followed the last one that is here."""
         assert self._last
         around = self._around(self._last)
-        if any(piece.span.is_open for piece in around):
+        if self._has_gap or any(piece.span.is_open for piece in around):
             return True
         if any(piece.span.kind == "agent" or piece.span.is_entry for piece in around):
             return False
@@ -222,13 +232,15 @@ class Trace:
         elif self._is_retrieval(node):
             yield replace(result, kind="retrieval", arguments=piece.input)
         elif self._calls.get(node) == FAILED_CALL:
-            yield replace(step, text=span.error or "The model call failed.", failed=True)
+            yield replace(step, text=span.error or CALL_FAILED, failed=True)
         elif span.failed and (span.kind == "agent" or piece.is_root) and not piece.is_call:
             is_told = log.steps and log.steps[-1].kind == "error"
             if not (is_told and span.error in (None, log.steps[-1].text)):
                 yield replace(step, text=span.error or "It ended with an error.")
 
     def _gap(self, calls: list[Record], steps: list[TraceStep]) -> tuple[str, str] | None:
+        if self._has_gap:
+            return HAS_A_GAP
         if any(call.response is None and not call.tool_calls for call in calls):
             return "incomplete", _NOT_LOGGED
         for step in steps:
