@@ -7,12 +7,8 @@ however often it is named, and judged text never passes through a template.
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from venire.core import SetupError
-
-if TYPE_CHECKING:
-    from jinja2 import nodes
 
 METADATA = "metadata."
 
@@ -34,9 +30,17 @@ OF_A_PAIR = {
     **_COMMON,
 }
 
-_SYNTAX = re.compile(r"\{\{|\{%[-+]?\s*(?:raw|if|for|set|include)\b")
+_NAME = r"""[^\W\d]\w*(?:\.[\w-]+|\["[^"\n]*"\]|\['[^'\n]*'\])*"""
+# Other braces are text: criteria often quote JSON, or the markup that a response must not have.
+_SYNTAX = re.compile(
+    r"\{%\s*raw\s*%\}(?P<raw>.*?)\{%\s*endraw\s*%\}"
+    rf"|\{{\{{-?\s*(?P<name>{_NAME})\s*(?:-?\}}\}}|(?P<filter>[|(\[]))"
+    r"|\{%-?\s*(?:if|for)\b[^%]{0,200}?\b(?:prompt|response|reference|context|metadata)\b",
+    re.DOTALL,
+)
+_SUBSCRIPT = re.compile(r"""\[["'](.*?)["']\]""")
 _KEY = re.compile(r"[^\[\]#`\n\r]{1,100}")  # it goes into a section's heading
-_LITERAL = "For literal braces, put them between {% raw %} and {% endraw %}."
+_LITERAL = "To send it as it is, put it between {% raw %} and {% endraw %}."
 
 
 class Variables:
@@ -47,57 +51,22 @@ class Variables:
         self._pointers = pointers
 
     def fill(self, text: str) -> str:
-        if not _SYNTAX.search(text):
-            return text
-        from jinja2 import TemplateSyntaxError, nodes
-        from jinja2.sandbox import SandboxedEnvironment
+        return _SYNTAX.sub(self._replacement, text)
 
-        try:  # `{#` is common in prose about markup, so there are no comments
-            tree = SandboxedEnvironment(comment_start_string="\0").parse(text)
-        except (TemplateSyntaxError, RecursionError) as error:
-            raise self._fault(
-                f"Line {getattr(error, 'lineno', 1)} of this text is no valid template."
-            ) from None
-        pieces = []
-        for statement in tree.body:
-            if not isinstance(statement, nodes.Output):
-                raise self._fault("Takes no `{% … %}` statement, as every row is asked the same.")
-            for node in statement.nodes:
-                is_text = isinstance(node, nodes.TemplateData)
-                pieces.append(node.as_const() if is_text else self._pointer(node))
-        return "".join(pieces)
-
-    def _pointer(self, node: "nodes.Expr") -> str:
-        name = _dotted(node)
-        if name is None:
-            raise self._fault(
-                "Only a name may stand in `{{ }}`, with no filter or sum. "
-                'Write an unusual key as `metadata["user-id"]`.'
-            )
-        if name.startswith(METADATA) and _KEY.fullmatch(name):
-            pointer = f"[the `{name}` section]"
-        elif name in self._pointers:
-            pointer = self._pointers[name]
-        else:
+    def _replacement(self, found: re.Match[str]) -> str:
+        if found["raw"] is not None:
+            return found["raw"]
+        if found["name"] is None:
+            raise self._fault("Takes no `{% … %}` statement, as every row is asked the same.")
+        if found["filter"]:
+            raise self._fault("Only a name may stand in `{{ }}`, with no filter or call.")
+        name = _SUBSCRIPT.sub(r".\1", found["name"])
+        is_metadata = name.startswith(METADATA) and _KEY.fullmatch(name)
+        if not (is_metadata or name in self._pointers):
             raise self._fault(f"`{name[:40]}` is not a variable.")
         self.used.add(name)
-        return pointer
+        return self._pointers.get(name, f"[the `{name}` section]")
 
     def _fault(self, problem: str) -> SetupError:
         known = ", ".join(f"{{{{ {name} }}}}" for name in (*self._pointers, f"{METADATA}KEY"))
         return SetupError(f"{problem} The variables are {known}. {_LITERAL}")
-
-
-def _dotted(node: "nodes.Node") -> str | None:
-    """`a.b` and `a["b"]` as "a.b". None for any other expression."""
-    from jinja2 import nodes
-
-    if isinstance(node, nodes.Name):
-        return node.name
-    if isinstance(node, nodes.Getattr):
-        key = node.attr
-    elif isinstance(node, nodes.Getitem) and isinstance(node.arg, nodes.Const):
-        key = node.arg.value
-    else:
-        return None
-    return (parent := _dotted(node.node)) and f"{parent}.{key}"
