@@ -16,7 +16,8 @@ Fields = dict[str, Any]
 
 REASON_CHARS = 500
 _EXCERPT_CHARS = 120
-_DECIDING_KEYS = ("pass", "score", "winner", "category", "answer", "supported")
+_VERDICT_KEYS = ("pass", "score", "winner")
+_NESTED_KEYS = ("pass", "answer", "supported")  # of a criterion or a claim
 
 _decode = msgspec.json.Decoder(Fields).decode
 # The markup of reasoning, as the model families write it.
@@ -57,7 +58,7 @@ def read(
         return _no_vote("unreadable_reply", f"The reply holds {reply.detail}. {cure}", reply)
     try:
         clean = _clean_object(reply.text, key) if key else None
-        vote = to_vote(clean or _damaged_object(reply.text, material, nested=not key))
+        vote = to_vote(clean or _damaged_object(reply.text, material, key))
     except UnreadableReply as problem:
         return _no_vote("unreadable_reply", f"The reply {problem}.", reply)
     if reply.logprobs and key:
@@ -100,7 +101,7 @@ def as_number(value: object) -> float | None:
 
 def as_object(value: object) -> Fields:
     """The fields of a nested object, or none if it is something else."""
-    return _fields(value) if isinstance(value, _Pairs) else {}
+    return _fields(value, _NESTED_KEYS) if isinstance(value, _Pairs) else {}
 
 
 def contradicts(fields: Fields, passed: bool) -> bool:
@@ -144,21 +145,22 @@ class _Pairs(list[tuple[str, Any]]):
 _lenient = json.JSONDecoder(strict=False, object_pairs_hook=_Pairs)
 
 
-def _damaged_object(text: str, material: str, nested: bool) -> Fields:
+def _damaged_object(text: str, material: str, key: str | None) -> Fields:
     pairs = _own_pairs(_repaired(text).strip(), material)
     if not pairs:
         raise UnreadableReply("holds no JSON object with a verdict")
-    return _fields(pairs, nested)
+    return _fields(pairs, (key, *_VERDICT_KEYS) if key else None)
 
 
-def _fields(pairs: list[tuple[str, Any]], nested: bool = False) -> Fields:
+def _fields(pairs: list[tuple[str, Any]], deciding: tuple[str, ...] | None) -> Fields:
+    """Each `deciding` key may have one value. With None, each member holds verdicts of its own."""
     fields: Fields = {}
     for written, value in pairs:
         key = written.strip().lower()
-        if key in fields and nested:
-            if _verdicts_in(fields[key]) != _verdicts_in(value):
+        if deciding is None:
+            if key in fields and _verdicts_in(fields[key]) != _verdicts_in(value):
                 value = None  # only this part has no verdict
-        elif key in fields and key in _DECIDING_KEYS and _plain(fields[key]) != _plain(value):
+        elif key in fields and key in deciding and _plain(fields[key]) != _plain(value):
             raise UnreadableReply(f"gives `{key}` twice, with different values")
         fields[key] = value
     return fields
@@ -179,7 +181,7 @@ def _plain(value: object) -> str | None:
 
 def _verdicts_in(value: object) -> object:
     if isinstance(value, _Pairs):
-        return {key: _plain(it) for key, it in value if key.strip().lower() in _DECIDING_KEYS}
+        return {key: _plain(it) for key, it in value if key.strip().lower() in _NESTED_KEYS}
     return [_verdicts_in(it) for it in value] if isinstance(value, list) else None
 
 

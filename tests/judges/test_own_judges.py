@@ -75,7 +75,8 @@ async def test_the_same_text_with_other_metadata_is_judged_again(project):
         ({"criteria": "{{ metadata }}"}, "{{ metadata.KEY }}"),
         ({"prompt": "{{ response | upper }}"}, "Only a name"),
         ({"prompt": "{% if context %}x{% endif %}"}, "statement"),
-        ({"prompt": 'Like {{"a": 1}}'}, "{% raw %}"),
+        ({"prompt": "{{ response[:100] }}"}, "Only a name"),
+        ({"prompt": "Has no {{name}} left."}, "{% raw %}"),
         ({"method": "pairwise", "prompt": "{{ response }}"}, "{{ response_a }}"),
         ({"criteria": {"a": "b"}}, "need `method: checklist`"),
         ({"method": "checklist", "criteria": "x"}, "named criteria"),
@@ -110,9 +111,25 @@ def test_a_sidecar_is_not_given_a_question_that_it_would_not_see(tmp_path):
         compiled(settings(entry), tmp_path)
 
 
-def test_literal_braces_stay(tmp_path):
-    plain = 'Is like {"a": {"b": 1}}, {#anchor} or {% this.'
+@pytest.mark.parametrize(
+    "plain",
+    [
+        'Is like {"a": {"b": 1}}, {#anchor} or {% this.',
+        'Is like {{"a": 1}}, and has no {{ or {{...}} or {{ }} or {{first name}}.',
+        "Has no {% if x %} left,\r\nnor style={{color: red}}.",
+    ],
+)
+def test_braces_around_no_name_stay(tmp_path, plain):
     assert f"Criteria: {plain}\n" in instructions(own(criteria=plain), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["metadata.user-id", 'metadata["user-id"]', "metadata['user-id']"])
+def test_a_key_may_be_written_either_way(tmp_path, name):
+    text = instructions(own(criteria=f"Suits {{{{{name}}}}}."), tmp_path)
+    assert "Criteria: Suits [the `metadata.user-id` section].\n" in text
+
+
+def test_a_name_between_raw_marks_stays(tmp_path):
     raw = "Has no {% raw %}{{name}}{% endraw %} {#left."
     assert "Criteria: Has no {{name}} {#left.\n" in instructions(own(criteria=raw), tmp_path)
 
@@ -153,6 +170,8 @@ async def test_yes_can_fail(project):
         ("x.jsonl", '{"id": 7, "prompt": "Hi", "response": "Go é", "pass": false}\r\n\r\n'),
         ("x.json", '[{"prompt": "Hi", "response": "Go é", "label": "FAIL", "model": "m"}]'),
         ("x.CSV", "Prompt,response, label,reason\r\nHi,Go é,fail,\r\n,,,\r\n"),
+        ("x.csv", "Examples\n\nprompt;response;label\nHi;Go é;0.0\n"),
+        ("x.tsv", "prompt\tresponse\tlabel\nHi\tGo é\tfail\n"),
         ("x.yaml", "- {prompt: Hi, response: Go é, label: fail}"),
     ],
 )
@@ -183,6 +202,12 @@ def test_an_example_shows_the_reply_of_its_method(tmp_path, keys, label, reply):
     texts = dict.fromkeys(("prompt", "response", "context", "response_a", "response_b"), "text")
     text = instructions(own(**keys, examples=[texts | {"label": label}]), tmp_path)
     assert json.loads(text.rpartition("The right reply: ")[2]) == reply
+
+
+def test_an_example_with_a_stray_comma_is_not_cut_short(tmp_path):
+    (tmp_path / "x.csv").write_text("label,response\npass,Yes, but only today\n")
+    with pytest.raises(ConfigError, match=r"x\.csv:2: 3 cells under 2 headings"):
+        compiled(own(criteria="Kind.", examples="x.csv"), tmp_path)
 
 
 def test_examples_are_redacted_alike_each_time(tmp_path):
@@ -243,3 +268,10 @@ def test_an_edited_check_is_run_anew_and_a_broken_one_is_named(tmp_path, monkeyp
 def test_a_number_off_the_scale_is_no_verdict(number):
     verdict = function_check(lambda record: number).step(Record("1", response="a"), {})
     assert (verdict.status, verdict.cause) == ("failed", "check_error")
+
+
+@pytest.mark.asyncio
+async def test_another_methods_key_in_a_reply_does_not_spoil_its_verdict(project):
+    reply = 'It gave {"answer": 3}, not {"answer": 4}. {"reason": "Wrong.", "pass": false}'
+    await project.score(MockProvider(reply), rows(1))
+    assert project.last_outcomes[0].passed is False

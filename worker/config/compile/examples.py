@@ -1,8 +1,6 @@
 """Reads a judge's graded examples, from the configuration or from a file."""
 
-import csv
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -40,28 +38,36 @@ def read_examples(
 
 
 def _rows_in(path: Path) -> Sequence[Mapping[str, Any]]:
-    suffix = path.suffix.lower()
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SetupError(f"{path} is over {MAX_BYTES:,} bytes. Keep a few examples of it.")
-        rows: Any
-        if suffix in (".yaml", ".yml"):
-            rows = read_document(path).data
-        elif suffix == ".csv":
-            lines = csv.DictReader(io.StringIO(path.read_text("utf-8-sig")))
-            cells = ({k.strip().lower(): v for k, v in it.items() if k and v} for it in lines)
-            rows = list(filter(None, cells))
-        elif (text := path.read_text("utf-8-sig")).lstrip().startswith("["):
-            rows = msgspec.json.decode(text)
-        else:
-            rows = msgspec.json.Decoder().decode_lines(text)
-        return msgspec.convert(rows, list[dict[str, Any]])
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, csv.Error, msgspec.MsgspecError):
-        raise SetupError(
-            f"{path} holds no list of examples. Save it as JSON Lines, CSV or YAML, in UTF-8."
-        ) from None
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    rows = read_document(path).data if is_yaml else list(_read_like_a_log(path))
+    if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+        raise SetupError(f"{path} holds no list of examples. Save it as JSON Lines, CSV or YAML.")
+    return [_tidied(row) for row in rows]
+
+
+def _read_like_a_log(path: Path) -> Iterator[object]:
+    from venire.sources import Unreadable
+    from venire.sources.formats import read_file
+
+    for row in read_file(path, lambda heading: heading.lower() in _KEYS):
+        if isinstance(row, Unreadable):
+            raise SetupError(f"{row.place}: {row.why}.")
+        yield row[1]
+
+
+def _tidied(row: Mapping[object, Any]) -> dict[str, Any]:
+    """Headings in any case. An empty cell is no value, but a response can really be empty."""
+    tidied = {}
+    for key, value in row.items():
+        name, dot, rest = str(key).strip().partition(".")
+        if value != "" or name.lower() == "response":
+            tidied[name.lower() + dot + rest] = value
+    return tidied
 
 
 def _example(row: Mapping[str, Any], number: int) -> Example:
@@ -70,9 +76,12 @@ def _example(row: Mapping[str, Any], number: int) -> Example:
         raise SetupError(f"Example {number} has no `label`. Give the verdict that it should get.")
     texts: dict[str, Any] = {key: as_text(row[key]) for key in _TEXTS if row.get(key) is not None}
     metadata = {k.removeprefix("metadata."): v for k, v in _flat(row) if k.startswith("metadata.")}
+    turns = _turns(row.get("messages") or (), number)
+    if turns and turns[-1].role == "assistant" and not {"response", "response_a"} & texts.keys():
+        turns, texts["response"] = turns[:-1], turns[-1].text
     record = Record(
         "example",
-        messages=_turns(row.get("messages") or (), number),
+        messages=turns,
         reference=row.get("reference"),
         metadata=metadata,
         **texts,
