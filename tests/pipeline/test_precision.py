@@ -5,8 +5,9 @@ import json
 import pytest
 from labelling import number
 from numpy.random import default_rng
-from support import JUDGE, judge, rows, settings
+from support import JUDGE, environment, judge, rows, settings
 
+from venire import Venire
 from venire.evidence.stats.rates import wilson
 from venire.evidence.stats.stopping import FIRST_LOOK, Precision
 from venire.mock import MockProvider
@@ -118,3 +119,39 @@ def test_an_early_gate_is_seldom_wrong(truth):
     wrong = sum((rate < 0.9) != (truth < 0.9) for rate in early)
     print(truth, wrong / 4000)
     assert wrong <= 0.05 * 4000
+
+
+@pytest.mark.asyncio
+async def test_earlier_verdicts_beyond_the_sample_hide_no_missing_rows(project):
+    provider = MockProvider(
+        lambda call: "?" if number(call) % 20 == 0 < number(call) - 999 else True
+    )
+    await project.score(provider, rows(1000))
+    with Venire(
+        project.complete(),
+        store=project.store,
+        environ=environment(),
+        transport=provider.transport(),
+    ) as venire:
+        summary = await venire.score(rows(2000), precision=0.02).summary()
+        (listed,) = venire.runs()[1:]
+    found = summary.evaluators[JUDGE]
+    assert found.failed > 0 and found.sampled == found.rate_n + found.failed < 400
+    assert found.bounds and summary.exit_status(fail_under=0.99) == 1
+    project.configure()
+    report = json.loads(project.run("report", "--json", "--run", listed.id).stdout)[JUDGE]
+    assert (report["outcomes"], report["bounds"]) == (found.sampled, list(found.bounds))
+    assert report["runs"][0]["not_sampled"] == 2000 - found.sampled
+
+
+def test_python_takes_a_precision_even_for_a_looped_iterator(project):
+    provider = MockProvider(lambda request: number(request) % 5 != 0)
+    with Venire(
+        project.complete(),
+        store=project.store,
+        environ=environment(),
+        transport=provider.transport(),
+    ) as venire:
+        assert 70 < venire.estimate(rows(600), precision=0.1).evaluators[JUDGE].calls < 125
+        outcomes = list(venire.score(iter(rows(600)), precision=0.1))
+    assert 40 < len(outcomes) == len(provider.calls) < 125

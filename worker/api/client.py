@@ -20,6 +20,7 @@ from venire.budget import Nanos, to_nanos
 from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
 from venire.core import SetupError
+from venire.evidence.stats.stopping import Precision
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options
@@ -106,18 +107,21 @@ class Venire:
         batch: bool = False,
         run: str | None = None,
         trial: bool = False,
+        precision: float | None = None,
     ) -> Run:
         """Sample and judge dicts, Records, or a log file. `max_usd` caps this run alone.
 
         `batch` uses the providers' batch APIs: half the price, but it can take hours.
         `run` names the run, and a `trial` stays out of reports, drift and alerts.
+        With a `precision`, such as 0.02, it stops paying once each rate is known that closely.
         Nothing happens until you loop over the run or ask for its summary.
         """
         _check_records(records)
         if batch:
             require_batch_api(self._plan)
         source = name_of(Path(records)) if isinstance(records, str | os.PathLike) else "Python"
-        task = RunTask(_run_cap(max_usd), batch, RunOptions(run, source, trial, RawRows()))
+        recorded = RunOptions(run, source, trial, RawRows(), precision=_precision(precision))
+        task = RunTask(_run_cap(max_usd), batch, recorded)
         return Run(task, self._start, records, self._mapping, self._plan.units)
 
     def runs(self) -> list[ListedRun]:
@@ -135,7 +139,12 @@ class Venire:
         return Store(plan.store, options.clock)
 
     def estimate(
-        self, records: Iterable[Row] | File, *, max_usd: float | None = None, batch: bool = False
+        self,
+        records: Iterable[Row] | File,
+        *,
+        max_usd: float | None = None,
+        batch: bool = False,
+        precision: float | None = None,
     ) -> CostEstimate:
         """A dry run: what `score` would cost. It needs no key, and sends nothing."""
         _check_records(records)
@@ -144,7 +153,7 @@ class Venire:
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
         with python_hints():
             items = read_items(records, self._mapping, plan.units)
-            return estimate(plan, options, items, batch=batch)
+            return estimate(plan, options, items, batch=batch, precision=_precision(precision))
 
     async def judge(self, record: Row, evaluator: str | None = None) -> Outcome:
         """Judge this record, sampled or not. Name the evaluator if there are several."""
@@ -260,6 +269,10 @@ def _check_records(records: object) -> None:
         raise SetupError("This takes many records. Put this one in a list, or use `judge`.")
     if not isinstance(records, Iterable | AsyncIterable | os.PathLike):
         raise SetupError("This takes an iterable or async iterable of records, or a path.")
+
+
+def _precision(within: float | None) -> Precision | None:
+    return None if within is None else Precision(within)
 
 
 def _run_cap(max_usd: float | None) -> Nanos | None:

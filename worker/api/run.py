@@ -152,7 +152,8 @@ class Run:
         if self._started:
             raise SetupError("A run can be looped over once. Call `score` again; that is free.")
         task = self._task
-        task.streaming = looped and not (task.batch or isinstance(self._records, Sized | PathLike))
+        reads_first = task.batch or task.recorded.precision
+        task.streaming = looped and not (reads_first or isinstance(self._records, Sized | PathLike))
         self._start_task(task)
         self._started = True
         if not looped:

@@ -46,6 +46,7 @@ from venire.store.judging.runs import (
 )
 from venire.store.judging.saving import save_outcomes
 from venire.store.judging.standing import STEP, settle_step
+from venire.store.reporting.run_counts import buckets_of
 
 _LONGEST_NAME = 200
 _FREE, _PAID, _UNFUNDED = 1, 2, 3
@@ -307,7 +308,9 @@ class RunRecorder:
         for name, sample in stored.samples.items():
             sample.complete, sample.settled = self._is_read and not sample.left, True
             sample.details |= details[name]
-            sample.rate = self._rates.get(name, sample.rate)
+            if name in self._rates:
+                sample.rate = self._rates[name]
+                sample.sampled = sample.done = sum(it.n for it in buckets_of(db, sample))
             save_sample(db, sample)
             replace_earlier(db, self.number, name, settling=True)
         return load_run(db, self.number)

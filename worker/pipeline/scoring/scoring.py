@@ -202,7 +202,10 @@ class Scoring:
             return False
         with self._pipeline.store.reading() as db:
             sample = load_run(db, self._recorder.number).samples[evaluator.id]
-            growth = precision.growth(*rate_so_far(db, sample))
+            rate, verdicts = rate_so_far(db, sample)
+        if not evaluator.judge.scale.has_pass:  # no gate reads it
+            precision = Precision(precision.within)
+        growth = precision.growth(rate, verdicts)
         if growth is None:
             self._recorder.end_sample(evaluator.id)
         else:

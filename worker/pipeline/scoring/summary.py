@@ -175,9 +175,9 @@ def rate_so_far(db: Database, sample: Sample) -> tuple[float, float]:
     """The pass rate, and the effective number of verdicts. Without one, the hardest case."""
     cases = _cases(db, sample)
     tally = Tally(buckets_of(db, sample), cases)
-    if tally.pass_rate is None:
-        return 0.5, tally.statuses["scored"]
-    return tally.pass_rate, tally.rate_n / design_effect(cases)
+    verdicts = sum(tries * count for (tries, _, _), count in cases.items())
+    rate = 0.5 if tally.pass_rate is None else tally.pass_rate
+    return rate, verdicts and verdicts / design_effect(cases)
 
 
 def _cases(db: Database, sample: Sample) -> Cases:

@@ -197,6 +197,11 @@ def rows_of(sample: Sample) -> str:
     )
 
 
+def sampled_rows(sample: Sample) -> str:
+    """Like `rows_of`, without the earlier verdicts beyond where it reached its precision."""
+    return f"{rows_of(sample)} AND draw < {sample.rate!r}"
+
+
 def own_inclusion(sample: Sample) -> str:
     """An outcome's chance within its own run. A run that broke off took a smaller sample."""
     covers = f"CAST({sample.covers!r} AS DOUBLE PRECISION)"
@@ -206,4 +211,6 @@ def own_inclusion(sample: Sample) -> str:
 def run_rows(sample: Sample) -> str:
     """Like `OUTCOME_ROWS`, for one run. Verdicts past a break would tilt its rate."""
     fair = f"(draw < {sample.covers!r} OR status NOT IN {KEPT})"
-    return f"({shaped(f'{rows_of(sample)} AND {fair}', own_inclusion(sample))}) AS outcome_rows"
+    return (
+        f"({shaped(f'{sampled_rows(sample)} AND {fair}', own_inclusion(sample))}) AS outcome_rows"
+    )

@@ -15,6 +15,7 @@ from venire.store.judging.runs import (
     rows_of,
     run_rows,
     runs_where,
+    sampled_rows,
 )
 from venire.store.reporting.counts import Count, Scope, conditions_of, count_rows, narrowed
 
@@ -110,9 +111,10 @@ class ComparedRow(NamedTuple):
     cause: str | None
     passed: int | None
     basis: str
+    winner: str | None  # or a category
 
 
 def compared_rows(db: Database, sample: Sample) -> list[ComparedRow]:
     """In the order of the input."""
-    sql = f"SELECT {', '.join(ComparedRow._fields)} FROM outcomes WHERE {rows_of(sample)}"
+    sql = f"SELECT {', '.join(ComparedRow._fields)} FROM outcomes WHERE {sampled_rows(sample)}"
     return list(map(ComparedRow._make, db.query(f"{sql} ORDER BY position")))

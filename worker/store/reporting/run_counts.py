@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from venire.store.db.database import Database
-from venire.store.judging.runs import Sample, own_inclusion, rows_of
+from venire.store.judging.runs import Sample, own_inclusion, sampled_rows
 
 
 class Bucket(NamedTuple):
@@ -29,8 +29,8 @@ def buckets_of(db: Database, sample: Sample) -> list[Bucket]:
         "SELECT status, cause, passed, winner, basis, stage, flags,"
         " CASE WHEN draw < ? THEN 1 ELSE 0 END, COUNT(*), SUM(w), SUM(w * w), SUM(w * value),"
         " MIN(CASE WHEN cause IS NOT NULL AND judged_at >= ? THEN reason END)"
-        f" FROM (SELECT *, 1 / {own_inclusion(sample)} AS w FROM outcomes WHERE {rows_of(sample)})"
-        " AS own GROUP BY 1, 2, 3, 4, 5, 6, 7, 8",
+        f" FROM (SELECT *, 1 / {own_inclusion(sample)} AS w FROM outcomes"
+        f" WHERE {sampled_rows(sample)}) AS own GROUP BY 1, 2, 3, 4, 5, 6, 7, 8",
         [float(sample.covers), db.text_since],
     )
     return [Bucket(*row) for row in rows]
