@@ -55,7 +55,7 @@ class Method(ABC):
     orders: ClassVar[tuple[Order, ...]] = (None,)
     shows_references = False
     metadata_keys: tuple[str, ...] = ()  # whose values it shows
-    examples: frozenset[str] = frozenset()  # their content hashes
+    examples: Sequence[Record] = ()
     shows_later_turns = False
     shows_tools = False
     shows_account = False
@@ -101,6 +101,7 @@ class Method(ABC):
         text, scale = str(label).strip().lower(), self.scale
         values: tuple[Value, ...] = (*scale.levels, *scale.choices)
         named: Mapping[str, Value] = {str(it).lower(): it for it in values} or _PASSES
+        text = text if text in named else text.removesuffix(".0")  # as pandas saves a number
         if text not in named:
             raise SetupError(f"Its `label` must be {scale.in_words}.")
         return named[text]

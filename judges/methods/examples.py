@@ -34,4 +34,4 @@ def add_examples(method: Method, examples: Sequence[Example]) -> None:
         shown = fence(method.sections(record, method.orders[0]) + method.metadata(record))
         pieces.append(f"Example {number}:\n{shown}\nThe right reply: {reply}")
     method.instructions = replace(method.instructions, text="\n\n".join(pieces))
-    method.examples = frozenset(example.record.content_hash() for example in examples)
+    method.examples = [example.record for example in examples]

@@ -1,5 +1,6 @@
 """Development labels are open. Test labels stay blind, and decide promotion."""
 
+import asyncio
 import json
 from random import Random
 
@@ -9,6 +10,8 @@ from reporting import venire
 from support import JUDGE, judge, rows, settings
 
 from venire.evidence.stats.differences import paired_accuracy
+from venire.judges import Record
+from venire.mock import MockProvider
 from venire.store import Store
 from venire.store.evidence.copies import held_out
 
@@ -127,3 +130,20 @@ def test_the_paired_lower_bound_holds_nine_times_in_ten(fixed, broken):
         a, b = [it >= fixed for it in draws], [it < 1 - broken for it in draws]
         held += paired_accuracy(a, b, [1.0] * 200).low <= fixed - broken
     assert 875 <= held <= 940
+
+
+def test_corrected_rates_leave_development_labels_though_nothing_was_validated(project):
+    score(project, 400, wrong_every(5))
+    label(project, range(400))
+    score(project, 400, config=REWORDED)
+    assert corrected_labels(project) == len(TEST)
+
+
+@pytest.mark.parametrize("prompt", [None, ""])
+def test_rows_with_no_prompt_fall_on_both_sides(project, prompt):
+    project.configure(config := settings(judge(criteria="Kind.")))
+    log = [Record(f"r{n}", prompt, f"Answer {n}") for n in range(60)]
+    asyncio.run(project.score(MockProvider(), log, config))
+    label(project, range(60))
+    found = validate(project)
+    assert min(found["development_labels"], found["test_labels"]) > 15

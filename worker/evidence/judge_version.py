@@ -1,5 +1,6 @@
 """The judge version under validation, the labels that it accepts, and when a validation is due."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,14 +8,16 @@ import msgspec
 
 from venire.config.schema.settings import Validation
 from venire.core import SetupError
-from venire.judges import RUBRICS, Judge
+from venire.judges import RUBRICS, Judge, Record, Unit
 from venire.judges.cascades import parts_of
 from venire.judges.model_judge import ModelJudge
 from venire.judges.scales import PASS_FAIL, Scale
+from venire.outcome import Outcome
 from venire.plan import Evaluator, Plan, means_user_satisfaction
 from venire.store import Database
 from venire.store.evidence.labels import external_judges, gold_revision
 from venire.store.evidence.promotions import validations
+from venire.store.judging.identity import hash_prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +32,7 @@ class JudgeVersion:
     definition: Judge | None = None  # None unless it is configured
     same_family_allowed: bool = False
     user_satisfaction: bool | None = None
-    examples: frozenset[str] = frozenset()  # the content hashes of those in its prompt
+    examples: frozenset[str | tuple[int, int]] = frozenset()  # see `_marks`
 
     @classmethod
     def of(cls, evaluator: Evaluator) -> Self:
@@ -45,12 +48,21 @@ class JudgeVersion:
             judge,
             evaluator.same_family_allowed,
             evaluator.user_satisfaction,
-            frozenset[str]().union(*(it.method.examples for it in asked)),
+            frozenset(
+                mark
+                for it in asked
+                for example in it.method.examples
+                for mark in _marks(example, evaluator.unit)
+            ),
         )
 
     @property
     def key(self) -> tuple[str, str]:
         return self.evaluator, self.version
+
+    def was_shown(self, outcome: Outcome, prompt_hash: int) -> bool:
+        """Whether this row is one of the examples in its prompt."""
+        return not self.examples.isdisjoint([outcome.content_hash, (prompt_hash, outcome.length)])
 
     def fingerprint(self, settings: Validation) -> str:
         """The settings, apart from the judge's version, that can change a validation's result."""
@@ -67,6 +79,18 @@ class JudgeVersion:
             built_in = self.criteria == RUBRICS["user-satisfaction"].criteria
             asks_that = built_in or means_user_satisfaction(self.metric)
         return tuple(it for it in settings.gold_sources if it != "feedback" or asks_that)
+
+
+def _marks(example: Record, unit: Unit) -> Iterator[str | tuple[int, int]]:
+    """Its content hash. Also its prompt's hash and response's length, since an example leaves out
+    what the judge is not shown, such as a reference.
+    """
+    from venire.sources.units import alone
+
+    record = example if unit == "call" else alone(unit, example)
+    yield record.content_hash()
+    if example.turns and example.context is None:  # else many rows may share its prompt
+        yield hash_prompt(record), len(record.response or "")
 
 
 def judges_of(plan: Plan) -> list[JudgeVersion]:

@@ -10,6 +10,7 @@ from zlib import crc32
 
 from venire.config.schema.settings import Validation
 from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.labels.attempts import number_versions
 from venire.evidence.labels.binding import counted_copies, group_labels, in_doubt
 from venire.judges.scales import Value
 from venire.outcome import KEPT, Outcome
@@ -23,7 +24,7 @@ from venire.store.evidence.labels import (
     stored_labels,
 )
 from venire.store.evidence.picks import Key, Pick, stored_picks
-from venire.store.evidence.promotions import stored_attempts
+from venire.store.evidence.promotions import Version
 
 DEMO_TAG = "demo"
 _MAX_DEPLETION = 0.05
@@ -59,8 +60,7 @@ class GoldSet:
     revision: int
     sources: tuple[str, ...]
     left_out: dict[str, int]  # labelled requests, by the reason that they are not among `rows`
-    untuned_ids: list[str]  # of the labelled requests that have not been tuned on
-    first_labelled_at: float | None
+    attempts: dict[Version, int]  # the versions tried on these labels, this one too, numbered
     tuned: TunedBy | None  # why only the test rows can measure this version
     annotations: list[list[Value]]  # the annotators' labels of each request, judged or not
     in_doubt: list[StoredLabel]  # left out, since they may be meant for another run's rows
@@ -123,7 +123,7 @@ def gold_set(
             annotations.append(values)
         if not values:
             left_out["other_kind" if group or rescaled else "source_not_gold"] += 1
-        elif key[1] in judge.examples:  # the judge is told their answers
+        elif any(judge.was_shown(o, copy.prompt_hash) for copy, o in found):
             left_out["example"] += 1
         elif not verdicts:
             left_out["no_verdict" if found else "not_judged"] += 1
@@ -135,14 +135,16 @@ def gold_set(
     opened = {row.question for row in gold if row.development}
     for row in gold:
         row.development = row.question in opened
+    first_labelled_at = min((label.labelled_at for label in labels), default=0)
+    attempts = number_versions(db, judge, sorted(untuned), first_labelled_at)
+    is_opened = any(it.tuned_on for it in labels)
     return GoldSet(
         rows=gold,
         revision=gold_revision(db, judge.metric),
         sources=sources,
         left_out=dict(left_out),
-        untuned_ids=sorted(untuned),
-        first_labelled_at=min((label.labelled_at for label in labels), default=None),
-        tuned="tuning" if any(it.tuned_on for it in labels) else _tuned_by(db, judge, gold),
+        attempts=attempts,
+        tuned="tuning" if is_opened else _tuned_by(db, judge, gold, attempts[judge.key]),
         annotations=annotations,
         in_doubt=doubted,
     )
@@ -154,10 +156,11 @@ def open_development(db: Database, metric: str, gold: GoldSet) -> None:
     mark_tuned_on(db, metric, labels)
 
 
-def _tuned_by(db: Database, judge: JudgeVersion, rows: list[GoldRow]) -> TunedBy | None:
+def _tuned_by(
+    db: Database, judge: JudgeVersion, rows: list[GoldRow], attempt: int
+) -> TunedBy | None:
     """Tuning by hand leaves no record, so it is told from its traces."""
-    attempts = stored_attempts(db, judge.metric)
-    if attempts and min(attempts, key=attempts.__getitem__)[1] != judge.version:
+    if attempt > 1:
         return "new_version"
     # Corrections made blind fall on both halves alike. Those made from the disputes do not.
     changes = Counter(row.development for row in one_per_label(rows) if row.changed)

@@ -46,7 +46,7 @@ from venire.evidence.validation.segments import (
 )
 from venire.evidence.validation.wording import NO_MODEL
 from venire.store import Database, Store
-from venire.store.evidence.labels import recent_segments, versions_judging
+from venire.store.evidence.labels import recent_segments
 from venire.store.evidence.promotions import (
     StoredPromotion,
     Version,
@@ -54,11 +54,9 @@ from venire.store.evidence.promotions import (
     replace_promotions,
     save_attempts,
     save_validation,
-    stored_attempts,
     stored_promotions,
     validations,
 )
-from venire.store.judging.external import OWN_VERSION
 
 _BY_PRIORITY = ("promoted", "withdrawn", "blocked", "not_good_enough", "more_labels", "same_family")
 
@@ -156,8 +154,7 @@ def assess(
     rows, *earlier = list(by_judge_models(fitting)) or [[]]
     groups, earlier_groups = by_model(rows), [g for it in earlier for g in by_model(it).items()]
     rows, fitting = one_per_label(rows), one_per_label(fitting)
-    attempts = _number_versions(db, judge, gold)
-    tuned = gold.tuned or ("new_version" if attempts[version] > 1 else None)
+    attempts, tuned = gold.attempts, gold.tuned
     sources = dict.fromkeys(gold.sources, judge.metric)
     sizes = [len(group) for _, group in [*groups.items(), *earlier_groups]]
     validator = SegmentValidator(
@@ -231,39 +228,6 @@ def assess(
         gold=gold,
         previous_seqs=[it.seq for it in latest],
     )
-
-
-def _number_versions(db: Database, judge: JudgeVersion, gold: GoldSet) -> dict[Version, int]:
-    """Number the versions tested on a metric's labels, in the order that they began to judge.
-
-    A version counts once it has verdicts on labelled rows that were not tuned on, validated or
-    not. Otherwise one could try ten wordings and record only the luckiest. A stored number never
-    changes, and follows the `eval_ver` under any name.
-    """
-    own = judge.key
-    numbers = stored_attempts(db, judge.metric)
-    if own in numbers:
-        return numbers
-    first: dict[Version, tuple[int, float]] = {}
-    verdicts: Counter[Version] = Counter()
-    for evaluator, version, seq, at, count in versions_judging(db, judge.metric, gold.untuned_ids):
-        first[evaluator, version] = min(first.get((evaluator, version), (seq, at)), (seq, at))
-        verdicts[evaluator, version] += count
-    in_order = sorted(first, key=first.__getitem__)
-    # A version that was replaced before the first label cannot have been chosen by its kappa.
-    in_use = {it[0]: it for it in in_order if first[it][1] < (gold.first_labelled_at or 0)}
-    for it in in_order:
-        replaced = it[0] in in_use and first[it] < first[in_use[it[0]]]
-        if verdicts[it] >= MIN_LABELS and not replaced:
-            _number(numbers, it)
-    _number(numbers, own)
-    return numbers
-
-
-def _number(numbers: dict[Version, int], version: Version) -> None:
-    is_hash = OWN_VERSION.fullmatch(version[1])  # two external producers may both say "v1"
-    same = [number for it, number in numbers.items() if is_hash and it[1] == version[1]]
-    numbers.setdefault(version, min(same, default=max(numbers.values(), default=0) + 1))
 
 
 def _active(promotions: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:

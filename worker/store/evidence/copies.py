@@ -8,7 +8,7 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row
 from venire.store.evidence.picks import Key
-from venire.store.judging.identity import IN_SESSION, all_with
+from venire.store.judging.identity import IN_SESSION, all_with, hash_number
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
 from venire.store.judging.rollups import STANDS
 from venire.store.judging.runs import Sample, rows_of
@@ -22,6 +22,10 @@ _COPY = f"""
     req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS},
     {_IS_TRAFFIC}, case_id, prompt_hash, cluster
 """
+
+
+# What `hash_prompt` gives for a call or a session that was logged with none.
+_NO_PROMPT = frozenset(map(hash_number, ([], [("user", "")], "")))
 
 
 class Copy(NamedTuple):
@@ -54,7 +58,8 @@ class Copy(NamedTuple):
     def question(self) -> str:
         """Shared by the rows that must be on one side of the split of labels."""
         session = self.cluster if (self.cluster or "").startswith(IN_SESSION) else None
-        return self.case or session or str(self.prompt_hash or f"id {self.req_id}")
+        prompt = self.content_hash if self.prompt_hash in _NO_PROMPT else self.prompt_hash
+        return self.case or session or str(prompt or f"id {self.req_id}")
 
     @property
     def in_development_half(self) -> bool:
