@@ -42,6 +42,10 @@ def levels_text(levels: Iterable[int]) -> str | None:
     return ",".join(map(str, sorted(set(levels)))) or None
 
 
+def _digit(name: str) -> str | None:
+    return name if len(name) == 1 and name.isdigit() else None
+
+
 class Scale:
     """Pass or fail, and the base of the other scales."""
 
@@ -94,10 +98,8 @@ class Levels(Scale):
     def __init__(self, meanings: Mapping[int, str], threshold: int) -> None:
         self.levels = tuple(sorted(meanings))
         self.threshold = min(level for level in self.levels if level >= threshold)
-        are_digits = self.levels[0] >= 0 and self.levels[-1] <= 9
         self.options = tuple(
-            Option(it, f"Level {it}", meanings[it].strip(), str(it) if are_digits else None)
-            for it in self.levels
+            Option(it, f"Level {it}", meanings[it].strip(), _digit(str(it))) for it in self.levels
         )
 
     @property
@@ -135,7 +137,9 @@ class Categories(Scale):
         self.choices = tuple(meanings)
         self.passing = frozenset(passing)
         self.has_pass = bool(self.passing)
-        self.options = tuple(Option(name, name, text.strip()) for name, text in meanings.items())
+        self.options = tuple(
+            Option(name, name, text.strip(), _digit(name)) for name, text in meanings.items()
+        )
 
     @property
     def in_words(self) -> str:

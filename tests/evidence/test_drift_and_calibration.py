@@ -65,6 +65,16 @@ def test_scores_that_move_within_a_pass_are_drift_too(project):
     assert states(venire(project, "drift", "--json").json[JUDGE]) == {"": ["drifting", "clean"]}
 
 
+@pytest.mark.parametrize(("bugs", "state"), [(11, "clean"), (50, "drifting")])
+def test_a_category_that_grows_is_drift(location, project, bugs, state):
+    ours = configure(project, drift=DRIFT) | {"status": "scored", "cause": None}
+    for number, count in enumerate([10] * 7 + [bugs]):
+        names = ["bug"] * count + ["bill", "other"] * ((100 - count) // 2)
+        keep(project, [outcome(None, START + number * DAY, category=it, **ours) for it in names])
+    assert states(venire(project, "drift", "--json").json[JUDGE]) == {"": [state, "unmeasured"]}
+    assert "%, usually 10.0%" in venire(project, "drift").stdout
+
+
 def test_a_weekly_dip_is_usual_once_there_are_weeks_of_it(project):
     ours = configure(project, drift={"detectors": [SEASONAL]})
     keep(project, [o for n in range(50) for o in day(n, 90 if n % 7 else 50, ours)])

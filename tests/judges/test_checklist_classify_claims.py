@@ -7,11 +7,15 @@ from decimal import Decimal
 import pytest
 from batching import MODELS, mock
 from serving import in_process
-from support import judge, panel, rows, settings
+from support import environment, judge, panel, rows, settings
 
+from venire import Venire
+from venire.evidence.judge_version import JudgeVersion
+from venire.evidence.stats.rates import wilson
 from venire.judges import Record, TraceStep
-from venire.mock import MockProvider
-from venire.service.dashboard.labelling import label_page
+from venire.judges.scales import Categories, Levels
+from venire.mock import Failure, MockProvider
+from venire.service.dashboard.labelling import _choices, label_page
 
 pytestmark = pytest.mark.asyncio
 
@@ -227,3 +231,89 @@ async def test_each_method_judges_each_unit_on_a_panel_in_a_batch(project, keys,
     )
     assert {it.status for it in project.last_outcomes} == {"scored"}
     assert [call.batch and "Facts." in call.text for call in provider.calls] == [True, True]
+
+
+async def test_every_criterion_gets_its_reason_though_none_is_stored(project):
+    config = own(CHECKLIST) | {"dashboard": {"capture": {"reasons": False}}}
+    provider = MockProvider(ticks, latency=0.001)
+    with Venire(
+        project.complete(config),
+        store=project.store,
+        environ=environment(),
+        transport=provider.transport(),
+    ) as it:
+        outcomes = [outcome async for outcome in it.score(rows(20))]
+    assert {(it.evaluator, it.reason) for it in outcomes} == set(zip(IDS, CRITERIA, strict=True))
+    assert (len(provider.calls), {it.reason for it in project.outcomes()}) == (20, {None})
+
+
+async def test_a_passing_failure_is_not_retried_by_each_criterion(project):
+    def attempts(provider):
+        return sum(number(call) == 3 for call in provider.calls)
+
+    alone = MockProvider(lambda call: Failure(500) if number(call) == 3 else True)
+    await project.score(alone, rows(6))
+    provider = MockProvider(lambda call: Failure(500) if number(call) == 3 else ticks(call))
+    summary = await project.score(provider, rows(6), own(CHECKLIST))
+    assert [it.causes for it in summary.evaluators.values()] == [{"provider_error": 1}] * 3
+    assert attempts(provider) == attempts(alone) > 0
+
+
+@pytest.mark.parametrize("unit", ["call", "trace", "session"])
+async def test_an_example_never_scores_its_judge(project, unit):
+    turns = [{"role": "user", "content": "Q0"}, {"role": "assistant", "content": "A0"}]
+    entry = judge(id="own", criteria="Kind.", examples=[{"messages": turns, "label": "pass"}])
+    configure(project, settings(entry | {"unit": unit}))
+    log = [
+        {"id": f"r{n}", "prompt": f"Q{n}", "response": f"A{n}", "reference": "R"} for n in (0, 1)
+    ]
+    with MockProvider().serve() as url:
+        project.run("score", project.log(log), url=url)
+    labels = [{"req_id": row["id"], "label": "pass"} for row in log]
+    command(project, "label", project.log(labels, "labels.jsonl"))
+    found = command(project, "validate")["own"]
+    assert (found["n"], found["left_out"]) == (1, {"example": 1})
+
+
+async def test_tries_of_one_case_do_not_narrow_a_share(project):
+    configure(project, config := own(CLASSIFY))
+    log = [row | {"case": str(n % 20)} for n, row in enumerate(rows(200))]
+    await project.score(MockProvider(sort), log, config)
+    share = command(project, "report")["own"]["categories"]["bug"]
+    assert share["interval"] == pytest.approx(wilson(5, 20), abs=0.01)
+
+
+async def test_compare_gives_each_share_its_change_and_gates_on_none(project):
+    configure(project, own(CLASSIFY))
+    changed = [
+        row | {"response": row["response"] + "!!" * (n < 40)} for n, row in enumerate(rows(80))
+    ]
+    sides = project.log(rows(80), "a.jsonl"), project.log(changed, "b.jsonl")
+    with MockProvider(lambda call: "bug" if "!!" in call.text else sort(call)).serve() as url:
+        run = project.run("compare", *sides, "--json", url=url)
+        shown = project.run("compare", *sides, "--max-drop", 0.1, url=url)
+    found = json.loads(run.stdout)["evaluators"]["own"]
+    bug = found["categories"]["bug"]
+    assert (bug["a"], bug["b"], bug["difference"]) == (0.25, 0.625, 0.375)
+    assert 0.2 < bug["interval"][0] < 0.375 < bug["interval"][1] < 0.5
+    assert (found["b"]["causes"], found["b"]["unpaired"], run.returncode) == ({}, 0, 0)
+    assert "+37.5 points" in shown.stdout and "fail" not in shown.stdout
+    assert shown.returncode == 5  # nothing was shown to be within it
+
+
+@pytest.mark.parametrize(
+    ("scale", "keys"),
+    [
+        (Levels(dict.fromkeys(range(11), "So."), 7), "0123456789a"),
+        (Levels(dict.fromkeys(range(-2, 3), "So."), 0), "ab012"),
+        (Levels(dict.fromkeys((10, 20), "So."), 20), "ab"),
+        (Categories(dict.fromkeys(("2", "1", "other"), "So.")), "21a"),
+        (Categories(dict.fromkeys(("x", "y"), "So.")), "12"),
+    ],
+)
+async def test_a_digit_on_the_label_page_is_never_another_number(scale, keys):
+    choices = _choices(JudgeVersion("own", "v", "own", scale))
+    assert "".join(it.key for it in choices) == keys
+    for it in choices:
+        stored = str(it.fields.get("score", it.fields.get("category")))
+        assert it.key == stored or it.meaning == f"{stored}: So."

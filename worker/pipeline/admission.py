@@ -39,6 +39,8 @@ async def admit(
     admission, undecided = await committer.persist(transaction)
     # A step can run a user's check, which must not hold the store's write lock.
     for job, blocked_by in undecided:
+        if evaluator.sharers > 1:
+            committer.shared_votes.give(job, evaluator.id)
         step = job.next_step()
         if blocked_by is None or isinstance(step, Verdict):
             admission.ready.append((job, step))

@@ -14,6 +14,7 @@ import anyio
 from venire.budget import BudgetManager, Nanos
 from venire.budget.ledger import Grants, Statement, reconcile
 from venire.outcome import Outcome
+from venire.pipeline.shared_votes import SharedVotes
 from venire.pipeline.work import Options, Work, identity_of
 from venire.plan import Plan
 from venire.store import Database, Store, StoreUnavailable
@@ -112,6 +113,7 @@ class Committer:
         self.capture = plan.capture
         self.recorder: Recorder | None = None  # without one, outcomes join the stream
         self.failed_again: set[bytes] = set()  # votes that `retry_failed` has had its try at
+        self.shared_votes = SharedVotes()
         self._store_is_up = True
         self.budget_manager = BudgetManager(
             options.clock,

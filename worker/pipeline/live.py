@@ -178,6 +178,8 @@ class LiveExecutor:
         else:
             failures.blame_rows()
         job.add_vote(key, vote)
+        if self._evaluator.sharers > 1 and not (permanent and self._committer.capture.reasons):
+            self._committer.shared_votes.add(key, vote, self._evaluator.id)
         if permanent:
             limit = None if vote.is_whole else seat.max_output_tokens
             stored = StoredVote(key, vote, limit, job.work.content_hash)

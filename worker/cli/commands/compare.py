@@ -50,7 +50,7 @@ def command(
     if a == b == "-":
         raise typer.BadParameter("only one of A and B can be stdin.")
     plan = load_for_judging(config, store).plan
-    chosen = tuple(each for each in plan.evaluators if evaluator in (None, each.id))
+    chosen = tuple(each for each in plan.evaluators if evaluator in (None, each.id, each.account))
     if not chosen:
         known = ", ".join(each.id for each in plan.evaluators)
         raise typer.BadParameter(f"choose one of {known}.", param_hint="--evaluator")

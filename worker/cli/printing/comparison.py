@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from venire.budget import format_usd
 from venire.cli.output import counted, print_table, say, shown_bounds, shown_rate
 from venire.cli.printing.slices import print_moved
-from venire.evidence.reports.comparison import Comparison, Difference, Side
+from venire.evidence.reports.comparison import Comparison, Difference, ShareChange, Side
 from venire.evidence.stats.estimates import Interval
 
 
@@ -21,11 +21,29 @@ def print_comparison(comparison: Comparison) -> None:
         header = ["", "sampled", "pass", "fail", "pass rate (95% CI)", "no verdict", "unpaired"]
         rows = [_row("A", result.a), _row("B", result.b)]
         width = None if on else -1
-        print_table(header[:width], [row[:width] for row in rows])
+        table = [row[:width] for row in (header, *rows)]
+        if result.has_no_pass:
+            table = [row[:2] + row[5:] for row in table]
+        print_table(table[0], table[1:])
+        if result.categories:
+            shares = [_share_row(*it) for it in result.categories.items()]
+            print_table(["category", "A", "B", "B minus A (95% CI)"], shares)
         for line in _findings(result, comparison.max_drop or 0):
             say(line)
         if result.conclusion == "worse":
             print_moved(result.moved, "in A", "in B")
+
+
+def _share_row(name: str, it: ShareChange) -> list[str]:
+    change = (
+        "-" if it.difference is None or not it.interval else _points(it.difference, it.interval)
+    )
+    return [name, f"{it.a:.1%}", f"{it.b:.1%}", change]
+
+
+def _points(difference: float, interval: Interval) -> str:
+    value, low, high = (f"{100 * x:+.1f}" for x in (difference, *interval))
+    return f"{value} points ({low} to {high})"
 
 
 def _row(name: str, side: Side) -> list[str]:
@@ -51,11 +69,13 @@ def _findings(result: Difference, max_drop: float) -> Iterator[str]:
             yield f"Left out of {name}: {others}."
         if side.bounds:
             yield f"{name}'s pass rate would be {shown_bounds(side.bounds)}."
+    if result.has_no_pass:
+        yield "No category is said to pass, so neither side is worse, and --max-drop leaves it out."
+        return
     if result.difference is None or result.interval is None:
         yield f"The data cannot tell: {result.why_not}."
         return
-    value, low, high = (f"{100 * x:+.1f}" for x in (result.difference, *result.interval))
-    yield f"B minus A: {value} points ({low} to {high})"
+    yield f"B minus A: {_points(result.difference, result.interval)}"
     if result.bounds:
         least, most = (f"{100 * x:+.1f}" for x in result.bounds)
         yield f"With the rows that have no verdict, it could be from {least} to {most}."

@@ -30,6 +30,8 @@ def _finding(result: DetectorResult) -> str:
     if result.why_unmeasured:
         return result.why_unmeasured
     text = f"{result.statistic:.3f} against a threshold of {result.threshold:.3f}"
+    if result.category:
+        text += f"; {result.category} {result.share:.1%}, usually {result.usual_share:.1%}"
     if result.pass_rate is None or result.usual_pass_rate is None:
         return text
     return f"{text}; pass rate {result.pass_rate:.1%}, usually {result.usual_pass_rate:.1%}"

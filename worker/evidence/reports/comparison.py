@@ -19,6 +19,8 @@ from venire.evidence.stats.differences import (
 )
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
 from venire.evidence.stats.rates import bounds, design_effect, wilson
+from venire.evidence.validation.measures import value_and_interval
+from venire.judges.scales import split_choice
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
 from venire.store.judging.runs import StoredRun
@@ -58,6 +60,15 @@ class Side(msgspec.Struct, frozen=True):
         return self.passed / self.rows, (self.passed + self.rows - self.scored) / self.rows
 
 
+class ShareChange(msgspec.Struct, frozen=True):
+    """A category's share of each side's verdicts."""
+
+    a: float
+    b: float
+    difference: float | None  # B minus A, on the pairs if there are any
+    interval: Interval | None
+
+
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
     """One evaluator's comparison of B with A."""
 
@@ -77,6 +88,12 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     conclusion: Conclusion
     why_not: str | None
     moved: list[MovedSlice] = []  # where B is worse: the slices that account for it
+    categories: dict[str, ShareChange] = {}
+
+    @property
+    def has_no_pass(self) -> bool:
+        """It only sorts into categories, so neither side can be worse."""
+        return bool(self.categories) and self.a.pass_rate is self.b.pass_rate is None
 
 
 class Comparison(msgspec.Struct, frozen=True):
@@ -115,7 +132,7 @@ class Comparison(msgspec.Struct, frozen=True):
 
     def exit_status(self) -> int:
         """4 if B is worse. 5 if `max_drop` is set and B is not shown to be within it. Else 0."""
-        results = self.evaluators.values()
+        results = [it for it in self.evaluators.values() if not it.has_no_pass]
         found = {result.conclusion for result in results if result.a.sampled or result.b.sampled}
         if "worse" in found:
             return 4
@@ -131,6 +148,7 @@ class _Results:
         self.statuses: Counter[str] = Counter()
         self.causes: Counter[str] = Counter()
         self.cases: defaultdict[str, list[bool]] = defaultdict(list)
+        self.categories: defaultdict[str, list[str]] = defaultdict(list)  # by case
         self.failing: dict[str, str] = {}  # a row's id for each case
         self.answers: Counter[tuple[str, str]] = Counter()  # by case and content hash
         self.draws: dict[str, float] = {}
@@ -144,20 +162,22 @@ class _Results:
         self.statuses[row.status] += 1
         self.answers[case, row.content_hash] += 1
         self.draws[case] = row.draw
+        if category := split_choice(row.winner)[1]:
+            self.categories[case].append(category)
         if row.passed is not None:
             self.cases[case].append(bool(row.passed))
             self.reported |= row.basis == "reported"
             if not row.passed:
                 self.failing.setdefault(case, row.req_id)
-        elif row.status != "abstained":
+        elif row.status not in KEPT:
             self.causes[row.cause or row.status] += 1
 
-    def effective(self) -> tuple[float, float]:
-        """Passes and verdicts, scaled down by the design effect of repeated tries."""
-        cases = Counter((len(tries), sum(tries), 1.0) for tries in self.cases.values())
-        effect = design_effect(cases) if cases else 1
-        tries = self.cases.values()
-        return sum(map(sum, tries)) / effect, sum(map(len, tries)) / effect
+    def in_category(self, name: str) -> dict[str, list[bool]]:
+        return {case: [it == name for it in tries] for case, tries in self.categories.items()}
+
+    def unpaired(self, other: "_Results") -> int:
+        own, theirs = self.cases or self.categories, other.cases or other.categories
+        return sum(len(tries) for case, tries in own.items() if case not in theirs)
 
     def lacks(self, other: "_Results") -> int:
         """The other's rows whose cases are not here, though they would have been in the sample."""
@@ -170,7 +190,7 @@ class _Results:
         )
 
     def side(self, unpaired: int, missing: int = 0) -> Side:
-        passes, n = self.effective()
+        passes, n = _effective(self.cases)
         passed = sum(map(sum, self.cases.values()))
         sampled = self.fates.outcomes + self.fates.not_reached
         rows = sampled + missing
@@ -250,10 +270,10 @@ def _difference(
     worse = [b.failing[case] for case, change in zip(shared, changes, strict=True) if change < 0]
     if paired:
         estimate, p_value = _paired(tries_a, tries_b)
-        side_a = a.side(a.statuses["scored"] - sum(map(len, tries_a)))
-        side_b = b.side(b.statuses["scored"] - sum(map(len, tries_b)), b.lacks(a))
+        side_a = a.side(a.unpaired(b))
+        side_b = b.side(b.unpaired(a), b.lacks(a))
     else:
-        estimate, p_value = independent_difference(*a.effective(), *b.effective()), None
+        estimate, p_value = independent_difference(*_effective(a.cases), *_effective(b.cases)), None
         side_a, side_b = a.side(0), b.side(0)
     # Sampling cannot make the same answers differ, so there is nothing to estimate.
     if identical := bool(shared) and a.answers == b.answers and not any(changes):
@@ -275,7 +295,33 @@ def _difference(
         regressions=worse[:REGRESSIONS_SHOWN],
         conclusion="not_worse" if identical else conclude(estimate, max_drop),
         why_not=None if known else str(estimate),
+        categories=_share_changes(a, b, paired),
     )
+
+
+def _share_changes(a: _Results, b: _Results, paired: bool) -> dict[str, ShareChange]:
+    if not (a.categories and b.categories):
+        return {}
+    names = {name for side in (a, b) for tries in side.categories.values() for name in tries}
+    shared = [case for case in b.categories if case in a.categories]
+    changes = {}
+    for name in sorted(names):
+        old, new = a.in_category(name), b.in_category(name)
+        (in_a, n_a), (in_b, n_b) = _effective(old), _effective(new)
+        if paired:
+            change, _ = _paired([old[case] for case in shared], [new[case] for case in shared])
+        else:
+            change = independent_difference(in_a, n_a, in_b, n_b)
+        changes[name] = ShareChange(in_a / n_a, in_b / n_b, *value_and_interval(change))
+    return changes
+
+
+def _effective(by_case: Mapping[str, Sequence[bool]]) -> tuple[float, float]:
+    """Passes and verdicts, scaled down by the design effect of repeated tries."""
+    tries = by_case.values()
+    cases = Counter((len(it), sum(it), 1.0) for it in tries)
+    effect = design_effect(cases) if cases else 1
+    return sum(map(sum, tries)) / effect, sum(map(len, tries)) / effect
 
 
 def _difference_bounds(a: Side, b: Side) -> Interval | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from venire.config.schema.settings import Drift
 from venire.evidence.reports.coverage import Coverage
-from venire.evidence.reports.figures import design_effect_in, figures_of, grouped
+from venire.evidence.reports.figures import Figures, design_effect_in, figures_of, grouped
 from venire.evidence.reports.slices import MovedSlice, moved_slices
 from venire.evidence.stats.drift import (
     MIN_BUCKET,
@@ -22,6 +22,7 @@ from venire.evidence.stats.drift import (
 )
 from venire.evidence.stats.estimates import TooFew
 from venire.evidence.stats.rates import MAX_UNSCORED
+from venire.judges.scales import split_choice
 from venire.model_names import merged_names, without_route
 from venire.outcome import KEPT
 from venire.store.db.database import Database
@@ -44,6 +45,9 @@ class DetectorResult(msgspec.Struct, frozen=True):
     pass_rate: float | None = None
     usual_pass_rate: float | None = None
     why_unmeasured: str | None = None
+    category: str | None = None  # the one whose share moved most
+    share: float | None = None
+    usual_share: float | None = None
 
 
 class SegmentDrift(msgspec.Struct, frozen=True):
@@ -157,10 +161,12 @@ def _psi(usual: list[Count], new: list[Count], inflation: float, tests: int) -> 
 
 def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> DetectorResult:
     buckets = grouped(counts, lambda count: [count.start] if count.passed >= 0 else [])
+    if not buckets and any(count.winner for count in counts):
+        return DetectorResult("unmeasured", why_unmeasured=f"with no `passes`, it takes {PSI}")
 
     def bucket(start: int) -> tuple[float, float]:
         bins = _bins(buckets[start], inflation)
-        return sum(rows for (passed, _), rows in bins.items() if passed), sum(bins.values())
+        return sum(rows for (passed, *_), rows in bins.items() if passed), sum(bins.values())
 
     def full(starts: Sequence[int]) -> list[int]:
         return [start for start in starts if bucket(start)[1] >= MIN_BUCKET]
@@ -173,11 +179,11 @@ def _seasonal(counts: list[Count], hour: int, inflation: float, tests: int) -> D
     return _result(test, [count for start in past for count in buckets[start]], buckets[hour])
 
 
-def _bins(counts: Sequence[Count], inflation: float) -> dict[tuple[int, int], float]:
-    """Effective counts by verdict and value, allowing for weights and the design effect."""
-    bins: defaultdict[tuple[int, int], float] = defaultdict(float)
+def _bins(counts: Sequence[Count], inflation: float) -> dict[tuple[int, int, str], float]:
+    """Effective counts by verdict, value and category, allowing for weights and design effect."""
+    bins: defaultdict[tuple[int, int, str], float] = defaultdict(float)
     for count in counts:
-        bins[count.passed, count.tenth] += count.w
+        bins[count.passed, count.tenth, split_choice(count.winner)[1] or ""] += count.w
     scale = sum(bins.values()) / (inflation * sum(count.ww for count in counts) or 1)
     for key in bins:
         bins[key] = round(bins[key] * scale, 6)
@@ -189,6 +195,22 @@ def _result(
 ) -> DetectorResult:
     if isinstance(test, TooFew):
         return DetectorResult("unmeasured", why_unmeasured=str(test))
-    rates = figures_of(new).pass_rate, figures_of(usual).pass_rate
+    now, before = figures_of(new), figures_of(usual)
+    shares = {
+        name: [_share(now, name), _share(before, name)]
+        for name in {**(before.categories or {}), **(now.categories or {})}
+    }
+    moved = max(shares, key=lambda name: abs(shares[name][0] - shares[name][1]), default=None)
+    share, usual_share = shares[moved] if moved else (None, None)
     state: DriftState = "drifting" if test.fired else "clean"
-    return DetectorResult(state, test.statistic, test.threshold, *rates)
+    return DetectorResult(
+        *(state, test.statistic, test.threshold, now.pass_rate, before.pass_rate),
+        category=moved,
+        share=share,
+        usual_share=usual_share,
+    )
+
+
+def _share(figures: Figures, category: str) -> float:
+    found = (figures.categories or {}).get(category)
+    return found.share if found else 0.0

@@ -21,7 +21,7 @@ from venire.store.reporting.counts import count_outcomes
 LEASE_SIZE = 10  # rows leased at a time
 LEASE_SECONDS = 900
 MOST_DISPUTES = 100
-_KEYS = "1234567890abcdefghijklmnopqr"  # s and u are skip and undo
+_LETTERS = "abcdefghijklmnopqr"  # s and u are skip and undo
 
 
 class Choice(NamedTuple):
@@ -111,7 +111,10 @@ def _judges(db: Database, config: Config) -> list[KnownEvaluator]:
 
 
 def _choices(judge: JudgeVersion) -> list[Choice]:
-    scale, spare_keys = judge.scale, iter(_KEYS)
+    scale = judge.scale
+    # Where answers are numbers, a digit must not stand for another one.
+    has_numbers = scale.levels or any(name.isdigit() for name in scale.choices)
+    spare_keys = iter(_LETTERS if has_numbers else "1234567890" + _LETTERS)
     tones = {} if scale.is_pair else {True: "good", False: "bad", None: "info"}
     return [
         Choice(
@@ -119,7 +122,7 @@ def _choices(judge: JudgeVersion) -> list[Choice]:
             it.title,
             _route_fields(scale, it.value),
             tones.get(scale.passes(it.value), "info"),
-            it.meaning,
+            it.meaning if it.key or not it.meaning else f"{it.value}: {it.meaning}",
         )
         for it in scale.options
     ]

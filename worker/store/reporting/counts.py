@@ -180,6 +180,8 @@ def count_cases(
     if sample := scope.sample:
         counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
     passed = "passed" if missing_as is None else f"COALESCE(passed, {int(missing_as)})"
+    if not named:  # categories with no pass all count as fails, so a case's tries count as one
+        passed = f"COALESCE({passed}, CASE WHEN winner IS NOT NULL THEN 0 END)"
     rated = f"outcomes WHERE {counted} AND {passed} IS NOT NULL AND {where}{narrower}"
     rated += " AND case_id IS NOT NULL" * named
     queries = [
