@@ -11,6 +11,7 @@ from support import JUDGE, environment, judge, rows, settings
 
 from venire.config import load_config
 from venire.mock import Answer, Failure, MockProvider
+from venire.tuning.candidates import judge_blocks
 
 PROMPT_CHANGES = ("reasons", "thresholds", "examples", "criteria")
 COUNT = 240
@@ -35,11 +36,13 @@ class Tuning:
         provider.script(lambda it: self.says[it.model](number(it), it))
         self.out = project.folder / "tuned.yaml"
 
-    def prepare(self, records=None, cap=5, **evals):
+    def prepare(self, records=None, cap=5, question=None, said=truth, **evals):
         records = records or rows(COUNT)
-        self.project.configure(settings(model("dear", 10, cap=cap) | {"id": JUDGE}, **evals))
+        self.project.configure(
+            settings(model("dear", 10, cap=cap, **question or {}) | {"id": JUDGE}, **evals)
+        )
         self.project.log(records)
-        label(self.project, range(len(records)))
+        label(self.project, range(len(records)), said=said)
 
     def run(self, *options, others=(), skip=PROMPT_CHANGES):
         if others:
@@ -167,6 +170,45 @@ def test_examples_and_a_threshold_rescue_a_model_that_passes_everything(tuning):
     sent = "".join(it.instructions + it.text for it in tuning.provider.calls)
     assert "@example.com" not in tuning.out.read_text() + sent
     assert tuning.validated()["kappa"] == 1
+
+
+def test_a_sidecar_gets_a_threshold_of_its_own(tuning):
+    tuning.prepare(rows(120))
+    tuning.says["sidecar"] = lambda n, _: 0.6 + 0.2 * truth(n) + Random(n).random() / 10
+    block = {"external": "allow", "endpoint_env": "JUDGE_URL"}
+    others = [{"id": "scorer", "sample_rate": 1, "sidecar": block}]
+    found = tuning.result(others=others, skip=["reasons", "examples", "criteria", "cascades"])
+    assert 0.7 < tuning.written()["sidecar"]["threshold"] < 0.8
+    assert found["winner_on_test"]["kappa"] == 1
+
+
+def longer_wins(n, request):
+    return "A" if request.text.index("long") < request.text.index("brief") else "B"
+
+
+@pytest.mark.parametrize(
+    ("question", "said", "says"),
+    [
+        (
+            {"method": "pointwise-rubric", "rubric": {"id": "helpfulness"}},
+            lambda n: 1 + n % 5,
+            None,
+        ),
+        ({"method": "classify", "categories": {"x": "X", "y": "Y"}}, lambda n: "xy"[n % 2], None),
+        ({"method": "pairwise"}, lambda n: "ab"[n % 2], longer_wins),
+    ],
+)
+def test_levels_categories_and_pairs_are_tuned_too(tuning, question, said, says):
+    pairs = [("long", "brief"), ("brief", "long")]
+    both = [dict(zip(("response_a", "response_b"), pairs[n % 2], strict=True)) for n in range(100)]
+    records = [it | (both[n] if says else {}) for n, it in enumerate(rows(100))]
+    tuning.prepare(records, question=question, said=said)
+    right = says or (lambda n, _: said(n))
+    tuning.says["dear"] = lambda n, it: right(n, it) if n % 4 else True
+    tuning.says["good"] = lambda n, it: right(n, it) if "Example 6" in it.instructions else True
+    found = tuning.result("--best", others=[model("good", **question)], skip=["criteria"])
+    assert found["winner_on_test"]["kappa"] == 1
+    assert len(next(judge_blocks(tuning.written()))["examples"]) == 6
 
 
 def test_criteria_are_rewritten_from_development_disputes_and_notes(tuning):

@@ -14,6 +14,7 @@ from venire.config.document import read_document
 from venire.config.problems import suggest
 from venire.core import SetupError
 from venire.judges import Record
+from venire.judges.scales import Scale
 from venire.plan import Evaluator
 
 Keys = dict[str, Any]  # as a configuration has them
@@ -111,11 +112,8 @@ class Candidates:
             document["evals"]["evaluators"][self.position]["use"] = grader["use"]
         config = parse_config(document, base_dir=self.path.parent, store=self._store)
         evaluator = next(it for it in config.plan.evaluators if it.account == current.id)
-        own, wanted = evaluator.judge.scale, current.judge.scale
-        if evaluator.id != current.id or (own.levels, own.choices) != (
-            wanted.levels,
-            wanted.choices,
-        ):
+        wanted = current.judge.scale
+        if evaluator.id != current.id or _verdicts(evaluator.judge.scale) != _verdicts(wanted):
             raise SetupError(f"It must give one verdict, as {current.id} does: {wanted.in_words}.")
         return Candidate(name, grader, evaluator, account)
 
@@ -126,10 +124,11 @@ class Candidates:
         return []
 
     def variant(self, base: Candidate, change: str, **keys: Any) -> list[Candidate]:
-        """`base` with these keys of its `judge` set, or with None removed."""
-        block = {k: it for k, it in (base.grader["judge"] | keys).items() if it is not None}
-        name = block["model"] if base is self.current else base.name
-        return self.attempt(f"{name}, {change}", base.grader | {"judge": block}, base.account)
+        """`base` with these keys of its `judge` or `sidecar` set, or with None removed."""
+        kind = "sidecar" if "sidecar" in base.grader else "judge"
+        block = {k: it for k, it in (base.grader[kind] | keys).items() if it is not None}
+        name = block.get("model", kind) if base is self.current else base.name
+        return self.attempt(f"{name}, {change}", base.grader | {kind: block}, base.account)
 
     def parts(self, whole: Candidate) -> list[Candidate]:
         """A cascade's stages and a panel's models, each as a judge of its own."""
@@ -189,6 +188,10 @@ def _tunable(config: Config, name: str) -> Evaluator:
     if not evaluators[0].judge.seats:
         raise SetupError(f"{name} is a code check, so there is no judge to tune.")
     return evaluators[0]
+
+
+def _verdicts(scale: Scale) -> object:
+    return scale.levels, [(it, scale.passes(it)) for it in scale.choices]
 
 
 def _least(*caps: Nanos | None) -> Nanos | None:

@@ -14,14 +14,16 @@ from venire.evidence.validation.measures import label_text
 from venire.export import unescaped
 from venire.judges import Ballot, Method, Record, Verdict, Vote, replies
 from venire.judges.methods.base import framed
-from venire.judges.sections import size, truncate
+from venire.judges.scales import Scale
+from venire.judges.sections import truncate
 from venire.outcome import Outcome
+from venire.pipeline.work import size_of
 from venire.sources import Unreadable, as_id, read_rows
 from venire.sources.values import folded
 from venire.tuning.candidates import Keys
 
 EXAMPLES = 6
-_LONGEST_EXAMPLE = 4000  # characters
+_LONGEST_EXAMPLE = 6000  # bytes
 _FEWEST_DISPUTES, _MOST_DISPUTES, _DISPUTE_CHARS = 3, 12, 1200
 _NOTE_COLUMNS = ("note", "notes", "comment")
 _REWRITE = (
@@ -54,7 +56,7 @@ def read_notes(path: Path) -> dict[str, str]:
     return notes
 
 
-def pick_examples(rows: Sequence[Row], method: Method) -> list[int]:
+def pick_examples(rows: Sequence[Row], scale: Scale) -> list[int]:
     """The places of a few rows of different questions, with the labels in turn.
 
     They are not chosen among the disputes, where people's slips are commonest.
@@ -62,8 +64,8 @@ def pick_examples(rows: Sequence[Row], method: Method) -> list[int]:
     by_label: dict[object, list[int]] = {}
     asked = set()
     for place, (record, gold, _) in enumerate(rows):
-        has_label = type(gold.label) is int or not method.scale.levels
-        is_short = size(method.sections(record, method.orders[0])) <= _LONGEST_EXAMPLE
+        has_label = type(gold.label) is int or not scale.levels
+        is_short = size_of(record) <= _LONGEST_EXAMPLE
         if has_label and is_short and _is_plain_text(record) and gold.question not in asked:
             asked.add(gold.question)
             by_label.setdefault(gold.label, []).append(place)

@@ -54,6 +54,10 @@ class Search:
         skipped: Collection[str],
         notify: Callable[[str], None],
     ) -> None:
+        # Examples are set aside, so that all candidates are compared on rows that none was shown.
+        shown = [] if "examples" in skipped else prompts.pick_examples(rows, classes.scale)
+        self._examples = [rows[place] for place in shown]
+        rows = [row for place, row in enumerate(rows) if place not in shown]
         self.labels = Labels([row.gold for row in rows], classes)
         self.dropped: dict[Candidate, int] = {}  # each after so many rows
         self.outcomes = {candidates.current: [row.gold.outcome for row in rows]}
@@ -63,7 +67,7 @@ class Search:
         self._redact = redact
         self._skipped = skipped
         self._notify = notify
-        # The rows whose labels a candidate was told, and the judge that answers for it on them.
+        # The disputes that criteria were written from, and the judge whose verdicts count on them.
         self._told: dict[Candidate, tuple[Collection[int], Candidate]] = {}
 
     def run(self, given: Sequence[Candidate]) -> list[tuple[Steps, Result]]:
@@ -130,6 +134,9 @@ class Search:
         return replace(result, sides=sides, values=sides)
 
     def _probabilities(self, candidate: Candidate) -> dict[int, float]:
+        if "sidecar" in candidate.grader:
+            scores = enumerate(it.value for it in self.outcomes[candidate])
+            return {place: score for place, score in scores if score is not None}
         if not (candidate.single_model and isinstance(method_of(candidate), PassFail)):
             return {}
         told, _ = self._told.get(candidate, ((), None))
@@ -167,7 +174,7 @@ class Search:
             found[:1] = probed
         if "examples" not in self._skipped:
             for it in dict.fromkeys([base, *found[:1]]):
-                found += self._with_examples(it, base)
+                found += self._with_examples(it)
         if "criteria" not in self._skipped:
             found += self._rewritten(base)
         return found
@@ -188,17 +195,15 @@ class Search:
     def _redacted(self, row: Row) -> Row:
         return row._replace(record=self._redact(row.record, ()), note=self._redact.data(row.note))
 
-    def _with_examples(self, base: Candidate, untold: Candidate) -> list[Candidate]:
+    def _with_examples(self, base: Candidate) -> list[Candidate]:
         method = method_of(base)
-        if method.examples or not (places := prompts.pick_examples(self._rows, method)):
+        if method.examples or not self._examples:
             return []
-        rows = [self._redacted(self._rows[place]) for place in places]
+        rows = [self._redacted(row) for row in self._examples]
         if method.reasons == "never":
             rows = [row._replace(note=None) for row in rows]
         examples = [prompts.example_keys(it.record, it.gold.label, it.note, method) for it in rows]
-        found = self._candidates.variant(base, "examples", examples=msgspec.to_builtins(examples))
-        self._told |= dict.fromkeys(found, (places, untold))
-        return found
+        return self._candidates.variant(base, "examples", examples=msgspec.to_builtins(examples))
 
     def _rewritten(self, base: Candidate) -> list[Candidate]:
         method, outcomes = method_of(base), self.outcomes[base]

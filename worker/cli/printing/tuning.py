@@ -75,6 +75,8 @@ def _print_test(result: Tuned, out: str) -> None:
         low, high = (f"{100 * it:+.1f}" for it in against.interval)
         gain = 100 * (against.difference or 0)
         say(f"  accuracy  {gain:+.1f} points ({low} to {high}; each end is a 90% bound)")
+    if (lost := result.test_labels - against.n) > 0:
+        say(f"  left out  {lost:,} test labels, on which the winner failed to give a verdict")
     if against.conclusion == "worse":
         say(f"\nKeep the current judge. The winner is in {out} only for you to look at.")
         return
