@@ -204,7 +204,7 @@ def test_levels_categories_and_pairs_are_tuned_too(tuning, question, said, says)
     records = [it | (both[n] if says else {}) for n, it in enumerate(rows(100))]
     tuning.prepare(records, question=question, said=said)
     right = says or (lambda n, _: said(n))
-    tuning.says["dear"] = lambda n, it: right(n, it) if n % 4 else True
+    tuning.says["dear"] = lambda n, it: right(n, it) if n % 4 != 1 else True
     tuning.says["good"] = lambda n, it: right(n, it) if "Example 6" in it.instructions else True
     found = tuning.result("--best", others=[model("good", **question)], skip=["criteria"])
     assert found["winner_on_test"]["kappa"] == 1
