@@ -8,10 +8,17 @@ from support import JUDGE, judge, rows, settings
 
 from venire.budget.ledger import DAY
 from venire.budget.pacing import Outlook, Pacer
+from venire.config.schema.settings import Validation
+from venire.evidence.reports.evaluators import known_evaluators
+from venire.evidence.reports.report import ReportQuery, report_on
+from venire.evidence.reports.slices import fails_among
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.judges import Record
 from venire.mock import Answer, MockProvider
 from venire.pipeline.selection import draw
+from venire.store import Store
+from venire.store.reporting.pacing import weight_factors
+from venire.store.reporting.verdict_rows import verdict_rows
 from venire.transports import Usage
 
 MIDNIGHT = 20_834 * DAY
@@ -117,3 +124,24 @@ def test_nothing_is_thinned_under_the_line_however_high_the_forecast(gone):
 def test_a_cap_that_will_last_thins_nothing_and_the_floor_never_raises_a_rate():
     assert Pacer(0.5, cost=1, outlooks=[Outlook(1000, DAY / 2, 700, 200 / DAY)]).rate() == 0.5
     assert Pacer(1e-5, cost=1, outlooks=[Outlook(1000, DAY / 2, 1000, 1)]).rate() == 1e-5
+
+
+@pytest.mark.asyncio
+async def test_metadata_and_failures_are_weighted_as_a_paced_report_is(project, location):
+    provider, config = provider_at(MIDNIGHT + DAY / 4), settings(judge(cap=0.5))
+    traffic = [row | {"metadata": {"plan": "pro"}} for row in rows(1030)]
+    for row in traffic[500::3]:
+        row["response"] += " Rude"
+    async with in_process(project, config, provider) as daemon:
+        for batch in traffic[:30], traffic[30:]:
+            await daemon.post(batch)
+            await daemon.drained()
+            await daemon.daemon.heartbeat.beat()
+    with Store(project.store, provider.clock) as store, store.reading() as db:
+        (known,) = known_evaluators(db, ())
+        report = report_on(db, known, ReportQuery(by=["metadata.plan"]), Validation())
+        assert set(weight_factors(db, known.scope).values()) - {1.0}
+        fails = fails_among(verdict_rows(db, known.scope)).all
+    assert 0 < report.pass_rate < 1
+    assert report.by["metadata.plan"]["pro"].pass_rate == pytest.approx(report.pass_rate)
+    assert fails.rate == pytest.approx(1 - report.pass_rate)

@@ -57,9 +57,10 @@ def command(
     import msgspec
 
     from venire.cli.loading import moment, open_evidence
-    from venire.cli.output import print_json
+    from venire.cli.output import print_json, warn
     from venire.cli.printing.failures import print_failures
     from venire.cli.reading_fails import FailedText, only_one
+    from venire.config import load_storage
     from venire.evidence.reports.failures import failures_in, sample_fails
     from venire.store.judging.rollups import EVER
     from venire.store.reporting.counts import count_outcomes
@@ -78,11 +79,15 @@ def command(
             rows = verdict_rows(db, scope)
             fails = sample_fails(db, rows)
             unscored = sum(it.n for it in count_outcomes(db, scope) if it.status != "scored")
+        if not load_storage(config, store=store).capture.reasons:
+            fails = [it._replace(reason=None) for it in fails]
         text = FailedText(opened.store, fails)
         if logs:
             rows = text.read_logs(logs, parse_map(mapping), rows, opened.settings)
     found, status = failures_in(chosen.name, scope.eval_ver, rows, fails, unscored), 0
-    if themes and fails:
+    if themes and not fails:
+        warn("There are no fails, so there are no themes.")
+    elif themes:
         from venire.cli.running import run_options
         from venire.cli.themes import ThemeFinder
 

@@ -23,9 +23,10 @@ def print_some_fails(plan: Plan, summary: Summary) -> None:
         samples = find_run(db, summary.run.id).samples
         found = {name: first_fails(db, samples[name], _READ) for name in counts}
     for name, fails in found.items():
-        distinct = list({it.reason or it.req_id: it for it in fails}.values())[:SHOWN]
-        say(f"\n{name} failed {counts[name]:,}{', such as' * (len(distinct) < counts[name])}:")
-        for it in distinct:
+        different = {it.reason: it.req_id for it in fails}.values()
+        shown = sorted(fails, key=lambda it: it.req_id not in different)[:SHOWN]
+        say(f"\n{name} failed {counts[name]:,}{', such as' * (len(shown) < counts[name])}:")
+        for it in shown:
             say(f"  {one_line(it.req_id)}{f': {one_line(it.reason)}' if it.reason else ''}")
     name, run = max(counts, key=counts.__getitem__), summary.run.id
     say(f"\nWhere they gather: venire failures {name} --run {run}")

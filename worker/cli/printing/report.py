@@ -25,7 +25,7 @@ def print_report(reports: Mapping[str, Report]) -> None:
                 say()
                 _print_breakdown(kind, groups)
             elif groups and kind in report.values_left_out:
-                say(f"No outcome has a stored `{kind}`. docs/failures.md says what is kept.")
+                say(f"No outcome has a stored `{kind}`. They are kept as long as reasons are.")
             if more := report.values_left_out.get(kind):
                 say(f"These are the {MOST_TAGS} commonest values; {more:,} are left out.")
         if report.tags_left_out:

@@ -1,10 +1,12 @@
 """What `failures` shows of one evaluator: its fail rate, its worst slices and some fails."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import msgspec
 
+from venire.evidence.reports.figures import grouped
 from venire.evidence.reports.slices import FailRate, Slice, fails_among, worse_slices
 from venire.evidence.stats.estimates import Interval
 from venire.evidence.stats.slices import Rows
@@ -98,5 +100,6 @@ def count_themes(described: Mapping[str, str], fails: Sequence[tuple[Fail, str]]
 
 
 def _examples(fails: Iterable[Fail], most: int) -> list[Example]:
-    distinct = {it.reason or it.row.req_id: it for it in reversed(list(fails))}
-    return [it.example for it in reversed(distinct.values())][:most]
+    """Those with different reasons come first."""
+    by_reason = grouped(fails, lambda it: [it.reason]).values()
+    return [it.example for turn in zip_longest(*by_reason) for it in turn if it][:most]
