@@ -237,6 +237,14 @@ def test_one_call_from_the_app_and_its_gateway_is_one_request(project, together)
     assert figure(project)[0] == 21
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_log_without_text_gives_way_to_a_whole_one_of_its_call(project, order):
+    bare = [{"id": f"span{n}", "response_id": f"resp{n}"} for n in (0, 1)]
+    score_records(project, [*bare, row(0, id="log0", response_id="resp0")][::order])
+    statuses = {it.req_id: it.status for it in project.outcomes()}
+    assert statuses == {"log0": "scored", "span1": "refused"}
+
+
 def score_records(project, *logs):
     with Venire(project.folder / "venire.yaml") as api:
         for log in logs:

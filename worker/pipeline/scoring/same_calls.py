@@ -37,6 +37,10 @@ def call_log(record: Record, drawn: float) -> CallLog | None:
     return CallLog(*names, answer_hash(record), drawn)
 
 
+def lacks_answer(record: Record) -> bool:
+    return record.response is None and not record.tool_calls and record.response_a is None
+
+
 class SameCalls:
     def __init__(self, store: Store | None) -> None:
         self._store = store
@@ -45,7 +49,7 @@ class SameCalls:
         self._to_look_up: defaultdict[str, list[CallLog]] = defaultdict(list)
 
     def hold(self, record: Record, position: int) -> bool:
-        """Keep back a refused record, if a whole log of its call could still come."""
+        """Keep back a record that is not whole, if a whole log of its call could still come."""
         if not call_log(record, 0):
             return False
         row = position, seal(msgspec.json.encode(record))  # it is not redacted yet
@@ -57,11 +61,16 @@ class SameCalls:
             yield _decode(unseal(record)), position
         self._scratch.execute("DELETE FROM held")
 
-    def is_repeat(self, evaluator: str, log: CallLog) -> bool:
-        """Whether the evaluator has met its response id or span id before, with the same answer."""
+    def is_repeat(self, evaluator: str, log: CallLog, *, any_answer: bool) -> bool:
+        """Whether the evaluator has met its response id or span id before, with the same answer.
+
+        `any_answer` is for a log without text, which only its response id can tell.
+        """
         names = log.response_id, log.span_id and f"{log.trace_id}/{log.span_id}"
         key = f"{evaluator}:{log.answer_hash}"
-        if max([self._seen.count(f"{key}:{name!a}") for name in names if name]) == 1:
+        times = max([self._seen.count(f"{key}:{name!a}") for name in names if name])
+        has_met_id = log.response_id and self._seen.count(f"{evaluator} {log.response_id!a}") > 1
+        if times == 1 and not (any_answer and has_met_id):
             return False
         self._scratch.execute("INSERT INTO repeats VALUES (?, ?, ?, ?, ?, ?)", log)
         return True

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from venire.judges import Record, Unit, Verdict
 from venire.pipeline.outcomes import OutcomeMaker, verdict_of
 from venire.pipeline.redacting import RedactionStep
-from venire.pipeline.scoring.same_calls import SameCalls, call_log
+from venire.pipeline.scoring.same_calls import SameCalls, call_log, lacks_answer
 from venire.pipeline.scoring.spool import Decided, Earlier, Place
 from venire.pipeline.selection import (
     NOT_SAMPLED,
@@ -127,7 +127,8 @@ class Selector:
             self.position += 1
             is_full = False
             if isinstance(item, Record):
-                if not (item.refused and self.same_calls.hold(item, self.position)):
+                is_partial = item.refused or (item.response is None and lacks_answer(item))
+                if not (is_partial and self.same_calls.hold(item, self.position)):
                     is_full = self._sample(item, self.position)
             elif isinstance(item, StoredRequest):
                 is_full = self._sample(item.record, self.position, item)
@@ -158,11 +159,12 @@ class Selector:
         ):
             return False  # most rows, at a low rate
         log = None if stored else call_log(record, drawn)
+        is_bare = lacks_answer(record)
         for counts in self._by_unit[record.unit]:
             reason = why_left_out(counts.evaluator, record, drawn)
             # Unsampled logs too, or a call that was logged under two ids would have two chances.
             if log and reason in (None, NOT_SAMPLED):
-                if self.same_calls.is_repeat(counts.evaluator.id, log):
+                if self.same_calls.is_repeat(counts.evaluator.id, log, any_answer=is_bare):
                     reason = REPEATED
                 elif reason and counts.evaluator.sample_rate:
                     self.same_calls.note_unsampled(counts.evaluator.id, log)
