@@ -210,6 +210,14 @@ def test_purging_a_call_erases_its_trace_and_its_session(project, command, captu
     assert project.outcomes() == []
 
 
+def test_purging_a_row_spares_the_session_that_has_its_number(project, score):
+    rows = [{"id": n, "session": n // 2, "prompt": f"{n}?", "response": "Yes."} for n in range(4)]
+    project.configure(settings(of("call")))
+    score(rows, of("call"))
+    assert project.run("purge", "--id", "1").returncode == 0
+    assert {it.req_id for it in project.outcomes()} >= {"2", "3"}
+
+
 def test_no_step_is_sent_or_stored_unredacted(project, provider, command):
     provider.script(False, containing="ann@example.com")
     config = settings(*(of(unit, unit) for unit in UNITS), redact=True)

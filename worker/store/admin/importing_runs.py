@@ -117,5 +117,6 @@ class ImportedRuns:
             reused=not of.announced,
             cluster=of.cluster and as_key(of.cluster),
             facets=of.facets,
+            session_id=of.session_id and as_key(of.session_id),
         )
         return replace(line, outcome=replace(line.outcome, inclusion_p=of.sampled_p)), identity

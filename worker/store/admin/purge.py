@@ -13,7 +13,6 @@ from venire.store.daemon.span_join import CONTENT, METADATA, QUESTION, mark_purg
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.judging.identity import IN_SESSION
 from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.store import Store
@@ -82,16 +81,13 @@ def _with_other_ids(db: Database, keys: list[str], requests: set[int]) -> list[s
 
 def _with_units(db: Database, keys: list[str]) -> list[str]:
     """A trace or a session goes with its calls, and a call with its trace and its session."""
-    calls = [key for (key,) in db.find("SELECT req_id FROM outcomes WHERE trace_id", keys)]
-    as_sessions = [as_key(IN_SESSION + key) for key in keys]
-    calls += [key for (key,) in db.find("SELECT req_id FROM outcomes WHERE cluster", as_sessions)]
-    found = db.find("SELECT trace_id, cluster FROM outcomes WHERE req_id", [*keys, *calls])
-    traces = [trace_id for trace_id, _ in found if trace_id]
-    sessions = [it.removeprefix(IN_SESSION) for _, it in found if it and it.startswith(IN_SESSION)]
-    # A row that has a `case` is clustered by that, so only its captured text names its session.
-    bodies = db.find("SELECT record FROM bodies WHERE req_id", [*keys, *calls])
-    sessions += [as_key(name) for (body,) in bodies if (name := _decode(body).session)]
-    return list({*keys, *calls, *traces, *sessions})
+    sql = "SELECT req_id FROM outcomes WHERE"
+    parts = [key for (key,) in db.find(f"{sql} trace_id", keys)]
+    # Rows and sessions may both be numbered. Then an id means the row.
+    rows = {key for (key,) in db.find(f"{sql} session_id IS NOT NULL AND req_id", keys)}
+    parts += [key for (key,) in db.find(f"{sql} session_id", list({*keys} - rows))]
+    wholes = db.find("SELECT trace_id, session_id FROM outcomes WHERE req_id", [*keys, *parts])
+    return list({*keys, *parts, *(key for row in wholes for key in row if key)})
 
 
 def _requests(db: Database, keys: Sequence[str]) -> list[int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row
 from venire.store.evidence.picks import Key
-from venire.store.judging.identity import IN_SESSION, all_with, hash_number
+from venire.store.judging.identity import all_with, hash_number
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
 from venire.store.judging.rollups import STANDS
 from venire.store.judging.runs import Sample, rows_of
@@ -20,7 +20,7 @@ _IS_TRAFFIC = """(run = 0 OR EXISTS (
 ))"""
 _COPY = f"""
     req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS},
-    {_IS_TRAFFIC}, case_id, prompt_hash, cluster
+    {_IS_TRAFFIC}, case_id, prompt_hash, session_id
 """
 
 
@@ -43,7 +43,7 @@ class Copy(NamedTuple):
     is_traffic: bool  # its run is no trial, and is neither replaced nor removed
     case: str | None
     prompt_hash: int  # 0 if the prompt is not known
-    cluster: str | None
+    session: str | None
 
     @property
     def key(self) -> Key:
@@ -57,7 +57,7 @@ class Copy(NamedTuple):
     @property
     def question(self) -> str:
         """Shared by the rows that must be on one side of the split of labels."""
-        session = self.cluster if (self.cluster or "").startswith(IN_SESSION) else None
+        session = self.session and f"session {self.session}"
         prompt = self.content_hash if self.prompt_hash in _NO_PROMPT else self.prompt_hash
         return self.case or session or str(prompt or f"id {self.req_id}")
 

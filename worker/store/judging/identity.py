@@ -15,7 +15,6 @@ from venire.store.judging.facets import Facets, facets_of
 
 STREAM = 0  # the run number of what belongs to no run
 UNKNOWN_PROMPT = 0
-IN_SESSION = "session:"  # and its id: the cluster of a session's calls and traces
 
 _TEXT_BITS = 2**24 - 1  # of an `only_timed` request's number; its text has no say in the others
 _IDS_COMPARED = 2000
@@ -74,10 +73,11 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     position: int | None = None
     draw: float | None = None
     reused: bool = False  # its verdict is that of an earlier outcome
-    cluster: str | None = None  # its session's, or what an import states
+    cluster: str | None = None  # known only in an import
     can_grow: bool = False  # a trace or a session under its own id
     only_timed: bool = False  # it has a time and a prompt, but no id of its own
     facets: Facets | None = None  # they are redacted as they are stored
+    session_id: str | None = None
 
 
 def identify(record: Record, content_hash: str) -> Identity:
@@ -106,15 +106,16 @@ def identify(record: Record, content_hash: str) -> Identity:
         anonymous,
         answer,
         response_id,
-        cluster=session_cluster(record),
+        session_id=session_of(record),
         can_grow=can_grow,
         only_timed=only_timed,
         facets=facets_of(record),
     )
 
 
-def session_cluster(record: Record) -> str | None:
-    return IN_SESSION + record.session if record.session and record.unit != "session" else None
+def session_of(record: Record) -> str | None:
+    """The session that it is a part of."""
+    return as_key(record.session) if record.session and record.unit != "session" else None
 
 
 def sole_neighbours(db: Database, requests: Iterable[int]) -> dict[int, int]:

@@ -36,7 +36,7 @@ class NewOutcome(msgspec.Struct, gc=False):
 
 
 def as_new(o: Outcome, identity: Identity) -> NewOutcome:
-    cluster = o.case or identity.cluster or (o.trace_id and f"trace:{o.trace_id}")
+    cluster = o.case or (o.trace_id and f"trace:{o.trace_id}")
     return NewOutcome(o, identity, as_key(o.req_id), identity.request, cluster and as_key(cluster))
 
 

@@ -10,7 +10,7 @@ from venire.judges import Record
 from venire.store.db.database import Row
 from venire.store.db.text import as_key, tags_from
 from venire.store.judging.facets import facets_from, visible_facets
-from venire.store.judging.identity import Identity, session_cluster
+from venire.store.judging.identity import Identity, session_of
 from venire.store.judging.rollups import INCLUSION, STANDS
 from venire.store.store import Store
 
@@ -61,6 +61,6 @@ def _request(row: Row) -> StoredRequest:
     record = replace(text, model=model, ts=when, tags=tags_from(tags))
     if case != (text.case and as_key(text.case)):
         record = replace(record, case=case)
-    cluster = session_cluster(record)
-    identity = Identity(prompt_hash, request, cluster=cluster, facets=facets_from(facets))
+    session = session_of(record)
+    identity = Identity(prompt_hash, request, facets=facets_from(facets), session_id=session)
     return StoredRequest(record, content_hash, identity, chance, bool(body))
