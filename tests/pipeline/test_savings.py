@@ -61,6 +61,16 @@ async def test_a_cascade_is_set_against_its_last_stage_alone(project):
 
 
 @pytest.mark.asyncio
+async def test_a_last_stage_that_stops_early_is_not_blamed_for_its_deciding_votes(project):
+    stopping = panel(models=SEATS, early_stop=True)
+    free = {"id": "free", "use": "code-output-nonempty", "settles": "fail"}
+    alone, _, _ = await billed(project, "alone", stopping)
+    last = {"id": "panel", "judge": stopping["judge"]}
+    staged, saved, _ = await billed(project, "staged", cascade(free, last))
+    assert (staged, saved) == (alone, {})
+
+
+@pytest.mark.asyncio
 async def test_copies_and_the_unchanged_seats_of_a_panel_are_reused(project):
     records = rows(20) + [row | {"id": f"copy-{row['id']}"} for row in rows(20)]
     provider = mock(as_forecast)

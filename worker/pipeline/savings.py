@@ -32,12 +32,19 @@ def saving_method(judge: Judge) -> str | None:
     return "early_stop" if stops else None
 
 
-def baseline_calls(judge: Judge, record: Record) -> list[Call]:
-    """What a saving is measured against: every seat and sample, or a cascade's last stage."""
+def baseline_calls(judge: Judge, record: Record, used: Collection[Slot] = ()) -> list[Call]:
+    """What a saving is measured against: every seat and sample, or a cascade's last stage.
+
+    A last stage that stops early counts for the votes that it `used`, or else for its fewest.
+    """
     alone = judge.stages[-1].judge if isinstance(judge, Cascade) else judge
     first = alone.step(record, {})
     if isinstance(first, Verdict):
         return []
+    if isinstance(judge, Cascade) and (
+        last := {slot for slot in used if slot.stage == judge.stages[-1].name}
+    ):
+        return [ask.call for slot, ask in judge.asks(record).items() if slot in last]
     asks = alone.asks(record)
     return [asks[slot].call for slot in (asks if alone is judge else first)]
 
@@ -85,7 +92,7 @@ class Savings:
         judge = self._evaluator.judge
         asks = judge.asks(record) if used else {}
         self._likely += self._cost(ask.call for slot, ask in asks.items() if slot in used)
-        self._likely_baseline += self._cost(baseline_calls(judge, record))
+        self._likely_baseline += self._cost(baseline_calls(judge, record, used))
 
     def _cost(self, calls: Iterable[Call]) -> Nanos:
         prices = self._evaluator.prices
