@@ -70,6 +70,22 @@ def test_a_clear_gate_stops_sooner(scored):
     assert results[JUDGE]["scored"] < 200
 
 
+@pytest.mark.parametrize(
+    ("count", "options", "said"),
+    [
+        (300, (0.1,), "of 300 rows were enough to reach --precision"),
+        (300, (0.01, "--fail-under", 0.99), "of 300 rows were enough to settle --fail-under"),
+        (100, (0.02,), "ran out short of --precision. The rate is known to within 8.9 points"),
+    ],
+)
+def test_the_summary_says_why_it_stopped(project, count, options, said):
+    project.configure(settings(judge(), {"id": "code-output-nonempty", "sample_rate": 0.5}))
+    with MockProvider(lambda request: number(request) % 5 != 0).serve() as url:
+        done = project.run("score", project.log(rows(count)), "--precision", *options, url=url)
+    (line,) = [it for it in done.stdout.splitlines() if " --precision" in it or "enough" in it]
+    assert line.startswith(JUDGE) and said in line
+
+
 def test_a_short_log_is_judged_whole(scored):
     assert scored(rows(70), "--precision", 0.02)[1][JUDGE]["scored"] == 70
 

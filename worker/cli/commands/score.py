@@ -69,6 +69,7 @@ def command(
     from venire.cli.printing.preview import print_preview
     from venire.cli.printing.summary import (
         print_estimate,
+        print_precision,
         print_summary,
         warn_of_trouble,
         warn_of_unreadable,
@@ -113,5 +114,7 @@ def command(
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)
         if not as_json:
+            if enough:
+                print_precision(summary, plan.evaluators, enough)
             print_some_fails(plan, summary)
     raise typer.Exit(summary.exit_status(max_unscored=max_unscored, fail_under=fail_under))

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_bounds, shown_rate, warn
+from venire.evidence.stats.stopping import Precision
 from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
+from venire.plan import Evaluator
 from venire.sources.values import listing
 
 _CURES = {
@@ -33,6 +35,27 @@ def print_summary(summary: Summary) -> None:
             for note in notes:
                 say(f"  {note}")
     say(f"\nRun {summary.run.id}" + (f" ({summary.run.name})." if summary.run.name else "."))
+
+
+def print_precision(summary: Summary, evaluators: Sequence[Evaluator], wanted: Precision) -> None:
+    """Why each paid evaluator stopped where it did."""
+    for evaluator in evaluators:
+        it = summary.evaluators.get(evaluator.id)
+        if not (it and evaluator.judge.seats) or it.left or it.stopped or "budget" in it.causes:
+            continue
+        reach = max((abs(end - (it.pass_rate or 0)) for end in it.interval or ()), default=0)
+        is_short = reach > wanted.within
+        if it.covers < evaluator.sample_rate:
+            goal = "settle --fail-under" if is_short and wanted.floor else "reach --precision"
+            say(
+                f"{evaluator.id}: {it.sampled:,} of {it.eligible:,} rows were enough to {goal}. "
+                "The rest count as not sampled."
+            )
+        elif is_short:
+            say(
+                f"{evaluator.id}: the sampled rows ran out short of --precision. "
+                f"The rate is known to within {100 * reach:.1f} points."
+            )
 
 
 def print_estimate(estimate: CostEstimate) -> None:
