@@ -1,17 +1,23 @@
 """`venire tune`, as a user runs it, against scripted judges."""
 
 import json
+from contextlib import redirect_stdout
+from io import StringIO
 from random import Random
 
+import msgspec
 import pytest
 import yaml
 from labelling import label, number, truth
+from msgspec.structs import replace
 from reporting import venire
 from support import JUDGE, environment, judge, rows, settings
 
+from venire.cli.printing.tuning import print_tuned
 from venire.config import load_config
 from venire.mock import Answer, Failure, MockProvider
 from venire.tuning.candidates import judge_blocks
+from venire.tuning.tuning import Tuned
 
 PROMPT_CHANGES = ("reasons", "thresholds", "examples", "criteria")
 COUNT = 240
@@ -105,6 +111,35 @@ def test_a_cheap_judge_that_is_as_good_wins_and_only_it_sees_test_rows(tuning):
     assert (validated["promoted"], validated["attempt"]) == (True, 2)
     assert validated["n"] == found["test_labels"] == COUNT - found["development_labels"]
     assert label(tuning.project, [0])["unchanged"] == 1  # the trials add no metric to choose from
+
+
+def test_a_candidate_may_name_the_configurations_rubric(tuning):
+    tone = {"id": "tone", "criteria": "Warm?", "levels": {1: "No", 2: "Yes"}, "threshold": 2}
+    question = {"method": "pointwise-rubric", "rubric": {"id": "tone"}}
+    tuning.prepare(question=question, said=lambda n: 1 + truth(n), rubrics=[tone])
+    tuning.says = dict.fromkeys(("dear", "cheap"), lambda n, _: 1 + truth(n))
+    assert tuning.result(others=[model("cheap", **question)])["winner"] == "cheap"
+    assert yaml.safe_load(tuning.out.read_text())["evals"]["rubrics"] == [tone]
+
+
+def test_it_says_what_adopting_the_winner_would_cost_in_trust(tuning):
+    tuning.prepare()
+    tuning.says["cheap"] = tuning.says["dear"]
+    assert "only the test labels" in tuning.run("--dry-run").stdout
+    found = msgspec.convert(tuning.result(others=[model("cheap")]), Tuned)
+    unproven = replace(found.winner_on_test, validation="more_labels", reasons=["too few"])
+    unsettled = replace(found.against, conclusion="cannot_tell", interval=(-0.044, 0.002))
+    with redirect_stdout(StringIO()) as shown:
+        print_tuned(
+            replace(found, winner_on_test=unproven, against=unsettled), "t.yaml", best=False
+        )
+    assert "could be 4.4 points less accurate" in shown.getvalue()
+    assert "The winner's outcomes would be `reported`" in shown.getvalue()
+
+    bought = len(tuning.provider.calls)
+    assert venire(tuning.project, "score", "log.jsonl", "-c", tuning.out).returncode == 0
+    assert "corrected with" in venire(tuning.project, "report", "-c", tuning.out).stdout
+    assert len(tuning.provider.calls) == bought
 
 
 def test_a_winner_that_only_suits_the_development_rows_is_found_out(tuning):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,9 +50,19 @@ def load_config(
     store: Path | None = None,
     environ: Mapping[str, str] = os.environ,
     checks: Checks | None = None,
+    rubrics: Sequence[Mapping[str, Any]] = (),
 ) -> Config:
-    """Read and compile a file. No key or endpoint variable has to be set."""
-    return _compile(read_document(path), str(path), path.parent, store, environ, checks or {})
+    """Read and compile a file. No key or endpoint variable has to be set.
+
+    `rubrics` are another file's, which this one may name. They come after its own.
+    """
+    document = read_document(path)
+    if rubrics:
+        own = {it.id for it in _validate(document, str(path)).evals.rubrics}
+        evals = (document.data or {}).get("evals") or {}
+        every = [*evals.get("rubrics", ()), *(it for it in rubrics if it["id"] not in own)]
+        document.data = (document.data or {}) | {"evals": evals | {"rubrics": every}}
+    return _compile(document, str(path), path.parent, store, environ, checks or {})
 
 
 def parse_config(

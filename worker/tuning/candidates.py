@@ -65,7 +65,8 @@ class Candidates:
 
     def read(self, path: Path) -> list[Candidate]:
         """The evaluators of another configuration, under this one's gate and redaction."""
-        theirs, evals = load_config(path), self.config.settings.evals
+        theirs = load_config(path, rubrics=self.document["evals"].get("rubrics") or ())
+        evals = self.config.settings.evals
         if not theirs.plan.evaluators:
             raise SetupError(f"{path} has no `evals.evaluators`. List the candidates there.")
         for key, own, other in (
@@ -158,7 +159,7 @@ class Candidates:
             wanted.append({"use": "code-valid-json"})
         if self.current.evaluator.unit != "call":
             wanted += [{"use": "code-no-unhandled-tool-error"}, {"use": "code-no-tool-loop"}]
-        names = [it["use"] + ", split" * ("params" in it) for it in wanted]
+        names = [it["use"] + ", any reference" * ("params" in it) for it in wanted]
         account = self.current.account
         return [
             it for pair in zip(names, wanted, strict=True) for it in self.attempt(*pair, account)

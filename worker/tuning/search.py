@@ -76,12 +76,13 @@ class Search:
         first = [*given, *(part for it in (current, *given) for part in candidates.parts(it))]
         if "checks" not in self._skipped:
             first += candidates.checks([row.record for row in self._rows])
-        self._race(first)
-        self._race([it for base in self._worth_varying() for it in self._variants(base)])
+        self._race("judges and checks", first)
+        self._race("prompts", [it for base in self._worth_varying() for it in self._variants(base)])
         if "thresholds" not in self._skipped:
-            self._race([it for base in self._finished() for it in self._with_threshold(base)])
+            fitted = [it for base in self._finished() for it in self._with_threshold(base)]
+            self._race("thresholds", fitted)
         if "panels" not in self._skipped:
-            self._race(self._panels())
+            self._race("panels", self._panels())
         results = {it: self.result(it) for it in self._finished()}
         options: list[Steps] = [(Step(it),) for it in results]
         if "cascades" not in self._skipped:
@@ -102,7 +103,7 @@ class Search:
     def _finished(self) -> list[Candidate]:
         return [it for it, outcomes in self.outcomes.items() if len(outcomes) == len(self._rows)]
 
-    def _race(self, entrants: Sequence[Candidate]) -> None:
+    def _race(self, what: str, entrants: Sequence[Candidate]) -> None:
         """Judge more and more rows, and drop whoever a judge that costs no more outclasses."""
         known = {it.evaluator.version: it for it in self.outcomes}
         running = [it for it in entrants if known.setdefault(it.evaluator.version, it) is it]
@@ -110,7 +111,7 @@ class Search:
         done, total = 0, len(self._rows)
         while running and done < total:
             upto = min(total, max(_FIRST_ROUND, 2 * done))
-            self._notify(f"Trying {len(running)} on development rows {done + 1} to {upto}.")
+            self._notify(f"Trying {what}: {len(running)}, on rows {done + 1} to {upto} of {total}.")
             found = self._trials.try_out(running, [row.record for row in self._rows[done:upto]])
             for candidate, outcomes in found.items():
                 self.outcomes[candidate] += outcomes

@@ -22,6 +22,8 @@ def print_outlook(it: Outlook) -> None:
     say("Checks, thresholds, panels and cascades are replayed from those votes. Nothing was sent.")
     if it.labelled_rows < 2 * MIN_LABELS:
         say(f"The labels are too few: it takes {2 * MIN_LABELS}.")
+    else:
+        say("Once `tune` has run, `validate` and corrected rates use only the test labels.")
 
 
 def remark(result: Tuned) -> str:
@@ -51,6 +53,8 @@ def print_tuned(result: Tuned, out: str, *, best: bool) -> None:
         ),
     )
     say("\nThese were picked on the same labels, so their figures flatter them.")
+    if any(" > " in it.name for it in result.front_runners):
+        say("`A > B` is a cascade: B judges the rows that A does not settle.")
     for name, why in result.failed.items():
         say(f"Could not try {name}: {why}")
     kappas = {it.role: it.kappa for it in result.front_runners}
@@ -80,11 +84,17 @@ def _print_test(result: Tuned, out: str) -> None:
     if against.conclusion == "worse":
         say(f"\nKeep the current judge. The winner is in {out} only for you to look at.")
         return
-    say(f"\nWrote {out}. The winner is version {new.attempt} on these labels.")
+    if against.conclusion == "cannot_tell" and against.interval:
+        loss = -100 * against.interval[0]
+        say(f"It could be {loss:.1f} points less accurate. More labels would narrow that.")
+    say(f"\nWrote {out}. Versions tested on these labels, with the winner: {new.attempt}.")
     if new.validation == "promoted":
         say(f"`venire validate {result.evaluator} -c {out}` will promote it.")
     else:
         say(f"`validate` would not promote it yet: {'; '.join(new.reasons)}.")
+        if old.validation == "promoted":
+            say("The current judge earns `measured`. The winner's outcomes would be `reported`.")
+    say(f"For a corrected rate, score the labelled logs with -c {out}. Labelled rows are free.")
 
 
 def _figures(it: Tested) -> str:
