@@ -56,7 +56,7 @@ def passes(summary):
 
 def configure(project, config):
     """With its keys in order, since that of criteria and categories is part of the prompt."""
-    (project.folder / "venire.yaml").write_text(json.dumps(config))
+    (project.folder / "venire.yaml").write_text(json.dumps(project.complete(config)))
 
 
 def command(project, *arguments):
@@ -129,7 +129,7 @@ async def test_a_panel_decides_each_criterion_by_its_own_majority(project):
     assert len(provider.calls) == 15
 
 
-async def test_each_criterion_is_labelled_and_validated_alone(project):
+async def test_each_criterion_is_labelled_and_validated_alone(project, location):
     example = rows(1)[0] | {"label": dict.fromkeys(CRITERIA, "fail")}
     configure(project, config := own(CHECKLIST, examples=[example]))
     await project.score(MockProvider(ticks), rows(61), config)
@@ -146,7 +146,7 @@ async def test_each_criterion_is_labelled_and_validated_alone(project):
 
 
 @pytest.mark.parametrize("passing", [{}, {"passes": ["bug", "A"]}])
-async def test_categories_are_reported_labelled_and_validated(project, passing):
+async def test_categories_are_reported_labelled_and_validated(project, location, passing):
     configure(project, config := own(CLASSIFY | passing))
     summary = await project.score(MockProvider(sort), rows(400), config)
     assert summary.evaluators["own"].categories == {"Bill": 200, "bug": 100, "A": 100}
@@ -275,7 +275,7 @@ async def test_an_example_never_scores_its_judge(project, unit):
     assert (found["n"], found["left_out"]) == (1, {"example": 1})
 
 
-async def test_tries_of_one_case_do_not_narrow_a_share(project):
+async def test_tries_of_one_case_do_not_narrow_a_share(project, location):
     configure(project, config := own(CLASSIFY))
     log = [row | {"case": str(n % 20)} for n, row in enumerate(rows(200))]
     await project.score(MockProvider(sort), log, config)
