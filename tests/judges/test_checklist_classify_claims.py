@@ -143,6 +143,8 @@ async def test_each_criterion_is_labelled_and_validated_alone(project, location)
         (0, None),
     ]
     assert list(command(project, "report", "--evaluator", "own")) == IDS
+    for name, count in ("own", 3 * 61), (IDS[0], 61), ("ow", 0):
+        assert len(project.run("outcomes", "--evaluator", name).stdout.splitlines()) == count
 
 
 @pytest.mark.parametrize("passing", [{}, {"passes": ["bug", "A"]}])

@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from serving import in_process
 from support import environment, judge, panel, rows, seat, settings
 
 from venire.config import ConfigError, parse_config
@@ -275,3 +276,13 @@ async def test_another_methods_key_in_a_reply_does_not_spoil_its_verdict(project
     reply = 'It gave {"answer": 3}, not {"answer": 4}. {"reason": "Wrong.", "pass": false}'
     await project.score(MockProvider(reply), rows(1))
     assert project.last_outcomes[0].passed is False
+
+
+@pytest.mark.asyncio
+async def test_a_column_that_a_reload_names_reaches_the_judge(project):
+    provider = MockProvider()
+    async with in_process(project, own(criteria="Kind."), provider) as daemon:
+        daemon.reload(own(criteria="It suits {{ metadata.plan }}."))
+        await daemon.post([rows(1)[0] | {"plan": "gold"}])
+        await daemon.drained()
+    assert ["gold" in call.text for call in provider.calls] == [True]

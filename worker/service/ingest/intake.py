@@ -68,13 +68,26 @@ class _Delivery:
 
 class Intake:
     def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
-        self.records = Parser(with_named_columns(mapping, service.config.plan.metadata_keys))
+        self._mapping = mapping
+        self._parser = service.config, Parser(self._named_columns(service))
         self.redact = service.redact
         self._service = service
         self._commits = GroupCommit[list[_Delivery]](list, self._commit)
         self._parts = GroupCommit[list[Part]](list, self._commit_parts)
         self.holder = Holder(service, maps_case="case" in mapping)
         self._rules = service.config, _rules_of(service)
+
+    @property
+    def records(self) -> Parser:
+        config, parser = self._parser
+        if config is not self._service.config:  # it was reloaded
+            mapping = self._named_columns(self._service)
+            parser = parser if mapping == parser.mapping else Parser(mapping)
+            self._parser = self._service.config, parser
+        return parser
+
+    def _named_columns(self, service: ServiceContext) -> dict[str, str]:
+        return with_named_columns(self._mapping, service.config.plan.metadata_keys)
 
     @property
     def rules(self) -> UnitRules:

@@ -89,9 +89,13 @@ def page_outcomes(
         for column, value in equal.items()
         if value is not None
     }
+    values: list[object] = []
+    if (name := filters.pop("evaluator", None)) is not None:  # a checklist's id names its criteria
+        where += " AND (evaluator = ? OR SUBSTR(evaluator, 1, LENGTH(?)) = ?)"
+        values += name, f"{name}/", f"{name}/"
     where += "".join(f" AND {column} = ?" for column in filters)
     sql = f"SELECT seq, {columns} FROM outcomes WHERE seq > ? AND {where} ORDER BY seq LIMIT ?"
-    rows = db.query(sql, [after, *filters.values(), most])
+    rows = db.query(sql, [after, *values, *filters.values(), most])
     return [(row[0], outcome_from(row[1:], db.text_since)) for row in rows]
 
 
