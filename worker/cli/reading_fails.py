@@ -16,7 +16,7 @@ from venire.redaction.redactor import Redactor
 from venire.sources import read_records
 from venire.store import Store
 from venire.store.db.text import as_json
-from venire.store.judging.facets import Redacting, facets_of
+from venire.store.judging.facets import Redacting, facets_from, facets_of
 from venire.store.judging.redaction_key import KEY_BYTES, stored_key
 from venire.store.reporting.verdict_rows import VerdictRow
 
@@ -55,12 +55,13 @@ class FailedText:
         for key, record in logged(read_records(logs, mapping, units=("trace", "session")), places):
             if key in self._keys:
                 self._texts[key] = record.prompt, record.response
-            facets = facets_of(record)
-            column = facets and as_json(redact(first.data(facets) if first else facets))
+            facets = facets_of(record) or {}
+            facets = redact(first.data(facets) if first else facets)
             ts = record.ts.timestamp() if record.ts else None
             for place in places[key]:
                 if ts is None or abs(rows[place].ts - ts) < 0.001:
-                    found[place] = rows[place]._replace(facets=column or rows[place].facets)
+                    both = facets_from(rows[place].facets) | facets
+                    found[place] = rows[place]._replace(facets=as_json(both))
                     places[key].remove(place)
                     break
         if missing := sum(map(len, places.values())):

@@ -87,3 +87,13 @@ def test_a_slice_that_only_overlaps_the_cause_says_so():
     ]
     found = [(it.name, it.explained_by) for it in worse_slices(rows)[0]]
     assert found == [("metadata.region: 0", None), ("model: beta", "metadata.region: 0")]
+
+
+def test_rows_whose_facets_have_expired_are_not_the_rest():
+    rng = random.Random(0)
+    old = [row._replace(facets=None) for row in traffic(rng, 0.02, count=15_000)]
+    new = traffic(rng, 0.3, factor=2)
+    (found,) = worse_slices(old + new)[0]
+    assert names([found]) == [PLANTED]
+    assert (found.rest_fail_rate, found.share_of_traffic) == pytest.approx((0.3, 0.05), abs=0.015)
+    assert moved_between(old, new) == []

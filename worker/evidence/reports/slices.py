@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from venire.evidence.stats.estimates import Interval
 from venire.evidence.stats.slices import Rows, Tally, p_higher, p_larger_share, p_rose_more
+from venire.judges.templates import METADATA
 from venire.model_names import without_route
 from venire.store.db.database import Database
 from venire.store.db.text import tags_from
-from venire.store.judging.facets import facets_from
+from venire.store.judging.facets import TOOL, facets_from
 from venire.store.judging.rollups import DAY
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.verdict_rows import VerdictRow, verdict_rows
@@ -75,28 +76,50 @@ def fails_among(rows: Sequence[VerdictRow]) -> Rows:
     return Rows([not row.passed for row in rows], [row.weight for row in rows], cases)
 
 
+class _Population(NamedTuple):
+    """The rows of which it is known whether they are in a slice."""
+
+    places: set[int]
+    tally: Tally
+
+
+def _populations(rows: Sequence[VerdictRow], fails: Rows) -> dict[bool, _Population]:
+    """By `_is_facet`. Were rows whose facets are gone the rest, a bad week would mark them all."""
+    known = {place for place, row in enumerate(rows) if row.facets is not None}
+    return {
+        False: _Population(set(range(len(rows))), fails.all),
+        True: _Population(known, fails.tally(known)),
+    }
+
+
+def _is_facet(name: Name) -> bool:
+    return name[0] == TOOL or name[0].startswith(METADATA)
+
+
 def worse_slices(rows: Sequence[VerdictRow]) -> tuple[list[Slice], int]:
     """The strongest first, and how many were looked at."""
     fails, members = fails_among(rows), _members(rows, days=True)
+    among = _populations(rows, fails)
     tests = []
     for name, places in members.items():
-        own = fails.tally(places)
-        if (p := p_higher(own, fails.all.without(own)) * len(members)) <= FALSE_ALARMS:
+        own, whole = fails.tally(places), among[_is_facet(name)].tally
+        if (p := p_higher(own, whole.without(own)) * len(members)) <= FALSE_ALARMS:
             tests.append((p, -own.rate, name, own))
     found: list[Slice] = []
     causes: dict[Name, set[int]] = {}  # the slices so far that no other explains
     for p, _, name, own in sorted(tests)[:MOST_SLICES]:
-        places_within = set(members[name])
-        if not (cause := _cause(fails, places_within, causes)):
+        places_within, population = set(members[name]), among[_is_facet(name)]
+        whole = population.tally
+        if not (cause := _cause(fails, population, places_within, causes)):
             causes[name] = places_within
         found.append(
             Slice(
                 **msgspec.structs.asdict(FailRate.of(own)),
                 kind=name[0],
                 value=name[1],
-                rest_fail_rate=fails.all.without(own).rate,
-                share_of_traffic=own.w / fails.all.w,
-                share_of_fails=own.marked_w / fails.all.marked_w,
+                rest_fail_rate=whole.without(own).rate,
+                share_of_traffic=own.w / whole.w,
+                share_of_fails=own.marked_w / whole.marked_w,
                 p_value=p,
                 explained_by=cause and _shown(cause),
             )
@@ -104,10 +127,12 @@ def worse_slices(rows: Sequence[VerdictRow]) -> tuple[list[Slice], int]:
     return found, len(members)
 
 
-def _cause(fails: Rows, places: set[int], stronger: dict[Name, set[int]]) -> Name | None:
+def _cause(
+    fails: Rows, among: _Population, places: set[int], stronger: dict[Name, set[int]]
+) -> Name | None:
     for name, others in stronger.items():
         outside = fails.tally(places - others)
-        rest = fails.all.without(fails.tally(places | others))
+        rest = among.tally.without(fails.tally((places | others) & among.places))
         if not places.isdisjoint(others) and p_higher(outside, rest) > FALSE_ALARMS:
             return name
     return None
@@ -123,18 +148,22 @@ def moved_between(before: Sequence[VerdictRow], after: Sequence[VerdictRow]) -> 
         return []
     old, new, split = fails_among(before), fails_among(after), len(before)
     members = _members([*before, *after], days=False)
+    earlier, later = _populations(before, old), _populations(after, new)
     found = []
     for (kind, value), places in members.items():
+        all_then, all_now = (it[_is_facet((kind, value))].tally for it in (earlier, later))
+        if not (all_then.n and all_now.n):
+            continue
         then = old.tally(it for it in places if it < split)
         now = new.tally(it - split for it in places if it >= split)
-        rest_then, rest_now = old.all.without(then), new.all.without(now)
+        rest_then, rest_now = all_then.without(then), all_now.without(now)
         worse = max(p_higher(now, then), p_rose_more(then, now, rest_then, rest_now))
-        grew = max(p_higher(now, rest_now), p_larger_share(now, new.all, then, old.all))
+        grew = max(p_higher(now, rest_now), p_larger_share(now, all_now, then, all_then))
         if (p := min(worse, grew) * 2 * len(members)) <= FALSE_ALARMS:
             change: Literal["worse", "grew"] = "worse" if worse <= grew else "grew"
             rates = FailRate.of(then), FailRate.of(now)
-            shares = then.w / old.all.w, now.w / new.all.w
-            of_fails = now.marked_w / new.all.marked_w
+            shares = then.w / all_then.w, now.w / all_now.w
+            of_fails = now.marked_w / all_now.marked_w
             found.append(MovedSlice(kind, value, change, *rates, shares, of_fails, p))
     return sorted(found, key=lambda it: (it.p_value, it.name))[:MOST_SLICES]
 

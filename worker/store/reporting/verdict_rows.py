@@ -5,10 +5,10 @@ from typing import NamedTuple
 from venire.judges.scales import WINNERS
 from venire.outcome import Outcome
 from venire.store.db.database import Database
-from venire.store.judging.facets import visible_facets
+from venire.store.judging.identity import UNKNOWN_PROMPT
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import BAND, HOUR, INCLUSION, STANDS
-from venire.store.judging.runs import Sample, own_inclusion, rows_of
+from venire.store.judging.runs import Sample, own_inclusion, rows_of, sampled_rows
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.pacing import weight_factors
 
@@ -25,7 +25,7 @@ class VerdictRow(NamedTuple):
     cluster: str | None
     model: str | None
     tags: str | None  # as JSON, like `facets`
-    facets: str | None
+    facets: str | None  # "" if it has none; None if they have expired, or 0.1.0 wrote it
     length: int | None  # of the response; a pair has none
 
 
@@ -36,17 +36,19 @@ def verdict_rows(db: Database, scope: Scope) -> list[VerdictRow]:
         counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
     metric = [] if scope.external_metric is None else [scope.external_metric]
     origin = "source != 'venire' AND metric = ?" if metric else "source = 'venire'"
+    values = [scope.evaluator, scope.eval_ver, *metric, scope.since, scope.until]
     rows = db.query(
         f"SELECT {BAND}, seq, req_id, content_hash, passed, 1 / {chance}, ts, cluster, model, tags,"
-        f" {visible_facets(db)}, CASE WHEN winner IN {WINNERS} THEN NULL ELSE length END"
+        f" CASE WHEN judged_at >= ? AND prompt_hash != {UNKNOWN_PROMPT} THEN COALESCE(facets, '')"
+        f" END, CASE WHEN winner IN {WINNERS} THEN NULL ELSE length END"
         f" FROM outcomes WHERE {counted} AND evaluator = ? AND eval_ver = ? AND {origin}"
         " AND status = 'scored' AND passed IS NOT NULL AND ts >= ? AND ts < ?"
         " ORDER BY ts DESC, draw, seq LIMIT ?",
-        [scope.evaluator, scope.eval_ver, *metric, scope.since, scope.until, MOST_ROWS],
+        [db.text_since, *values, MOST_ROWS],
     )
     factors, found = weight_factors(db, scope), []
-    for band, *values in rows:
-        row = VerdictRow(*values)
+    for band, *fields in rows:
+        row = VerdictRow(*fields)
         factor = factors.get((int(row.ts // HOUR) * HOUR, band))
         found.append(row._replace(weight=row.weight * factor) if factor else row)
     return found
@@ -59,5 +61,6 @@ def reasons_of(db: Database, seqs: list[int]) -> dict[int, str]:
 
 
 def first_fails(db: Database, sample: Sample, most: int) -> list[Outcome]:
-    sql = f"SELECT {COLUMNS} FROM outcomes WHERE {rows_of(sample)} AND passed = 0 ORDER BY seq"
-    return [outcome_from(row, db.text_since) for row in db.query(f"{sql} LIMIT ?", [most])]
+    sql = f"SELECT {COLUMNS} FROM outcomes WHERE {sampled_rows(sample)} AND passed = 0"
+    rows = db.query(f"{sql} ORDER BY seq LIMIT ?", [most])
+    return [outcome_from(row, db.text_since) for row in rows]
