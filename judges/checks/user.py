@@ -9,10 +9,14 @@ from types import ModuleType
 from venire.core import SetupError
 
 
+def module_file(name: str, folder: Path) -> Path:
+    return folder / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+
+
 def load_function(target: str, folder: Path) -> Callable[..., object]:
     """The module is a file in or below `folder`, with or without `.py`, or else is installed."""
     name, _, attribute = target.rpartition(":")
-    path = folder / (name if name.endswith(".py") else f"{name.replace('.', '/')}.py")
+    path = module_file(name, folder)
     if str(folder) not in sys.path:  # for its own imports; last, so that it shadows nothing
         sys.path.append(str(folder))
     try:

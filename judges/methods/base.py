@@ -43,7 +43,6 @@ THE_ACCOUNT = (
 _STEP = '"step": <the number of the first step that went wrong, or 0>, '
 REASON = '"<one or two sentences on the deciding evidence>"'
 _REASON = f'{{"reason": {REASON}, '
-_REASON_IF_FAILED = ', "reason": "<if it fails, one sentence on why; otherwise empty>"}'
 
 _PASSES = {"pass": True, "true": True, "1": True, "fail": False, "false": False, "0": False}
 
@@ -135,7 +134,12 @@ class Method(ABC):
         shape = shape.removeprefix(_STEP)
         kept = {self.key: fields[self.key]}
         if reasons == "fails":
-            shape, kept["reason"] = shape.removesuffix("}") + _REASON_IF_FAILED, fields["reason"]
+            # The model is not told which levels, categories or answers count as fails.
+            fails = [it.value for it in self.scale.options if not self.scale.passes(it.value)]
+            said = " or ".join(str(self.model_reply(it, None)[self.key]).lower() for it in fails)
+            wanted = f"<if `{self.key}` is {said}, one sentence on why; otherwise empty>"
+            shape = f'{shape.removesuffix("}")}, "reason": "{wanted}"}}'
+            kept["reason"] = fields["reason"]
         self.reasons = reasons
         self.instructions = Instructions(f"{head}{{{shape}", closed_object(kept))
 

@@ -34,6 +34,8 @@ EVERY_COMMAND = [
     "batches --collect",
     "label labels.jsonl",
     "validate",
+    f"tune {JUDGE} log.jsonl --out tuned.yaml",
+    f"failures {JUDGE}",
     "calibrate",
     "drift",
     "report",
@@ -81,12 +83,12 @@ def test_the_list_has_every_command():
 
 
 def test_without_consent_no_command_reaches_out(project):
-    project.configure(settings(CHECK, **EVIDENCE))
+    project.configure(settings(CHECK | {"id": JUDGE, "use": CHECK["id"]}, **EVIDENCE))
     write_inputs(project)
     for command in EVERY_COMMAND:
         status, output = run_watched(project, command, environment())
         assert "OUTBOUND" not in output, command
-        assert status == (2 if command.startswith("label") else 0), (command, output)
+        assert status == (2 if command.startswith(("label", "tune")) else 0), (command, output)
 
 
 def test_a_judge_that_lacks_consent_is_never_called(project):

@@ -51,6 +51,22 @@ async def test_the_verdict_comes_first_when_reasons_are_limited(project, reason,
     assert (outcome.passed, bool(outcome.reason)) == (False, reason == "fails")
 
 
+@pytest.mark.parametrize(
+    ("question", "condition"),
+    [
+        ({}, "`pass` is false"),
+        ({"criteria": "Is it rude?", "yes_fails": True}, "`answer` is true"),
+        (
+            {"method": "classify", "categories": {"x": "X", "y": "Y", "z": "Z"}, "passes": ["y"]},
+            "`category` is x or z",
+        ),
+    ],
+)
+def test_a_model_is_told_which_of_its_answers_need_a_reason(project, question, condition):
+    (evaluator,) = project.plan(settings(judge(reason="fails", **question))).evaluators
+    assert f"<if {condition}, one" in evaluator.judge.method.instructions.text
+
+
 @pytest.mark.asyncio
 async def test_a_threshold_overrules_the_written_verdict_and_reuses_its_vote(project):
     provider = MockProvider(Answer(True, probability=0.6))

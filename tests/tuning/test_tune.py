@@ -1,14 +1,16 @@
 """`venire tune`, as a user runs it, against scripted judges."""
 
 import json
-from contextlib import redirect_stdout
+import sqlite3
+from contextlib import closing, redirect_stdout
 from io import StringIO
 from random import Random
+from statistics import mean
 
 import msgspec
 import pytest
 import yaml
-from labelling import label, number, truth
+from labelling import CAPTURE, is_development, label, number, truth
 from msgspec.structs import replace
 from reporting import venire
 from support import JUDGE, environment, judge, rows, settings
@@ -68,6 +70,10 @@ class Tuning:
     def asked(self, name):
         return {number(it) for it in self.provider.calls if it.model == name}
 
+    def stored(self):
+        with closing(sqlite3.connect(self.project.store)) as db:
+            return list(db.iterdump())
+
     def validated(self):
         done = venire(self.project, "validate", "--json", "-c", self.out)
         return json.loads(done.stdout)[JUDGE]
@@ -88,8 +94,9 @@ def test_a_cheap_judge_that_is_as_good_wins_and_only_it_sees_test_rows(tuning):
     config.write_text(before := f"# ours\n{config.read_text()}# the end\n")
     tuning.says |= {"good": tuning.says["dear"], "poor": lambda n, _: n % 2 == 0}
     others = [model("poor"), model("good")]
+    stored = tuning.stored()
     forecast = tuning.result("--dry-run", others=others)
-    assert not tuning.provider.calls
+    assert (tuning.provider.calls, tuning.stored(), tuning.out.exists()) == ([], stored, False)
     found = tuning.result(others=others)
     assert (found["winner"], found["dropped"]) == ("good", {"poor": 32})
     assert found["against"]["difference"] == 0
@@ -171,10 +178,14 @@ def test_a_free_check_and_two_cheap_judges_that_agree_spare_the_dear_one(tuning)
     assert stages[2]["agrees_with"] == stages[1]["id"]
     assert found["winner_on_test"]["kappa"] == 1
     shown = next(it for it in found["front_runners"] if it["role"] == "winner")
-    paid = [it for it in tuning.project.outcomes("TRUE") if it.stage]
-    real = 1000 * sum(b.cost_usd for it in paid for b in it.votes) / len(paid)
-    assert shown["usd_per_1000"] == pytest.approx(real, rel=0.3)
-    assert real < 0.4 * found["current_on_test"]["usd_per_1000"]
+    for half, figures in ((True, shown), (False, found["winner_on_test"])):
+        log = tuning.project.log([it for n, it in enumerate(records) if is_development(n) == half])
+        options = "-c", tuning.out, "--store", f"{half}.db", "--json"
+        scored = venire(tuning.project, "score", log, *options).json["evaluators"][JUDGE]
+        passes = [truth(n) for n in range(COUNT) if is_development(n) == half]
+        assert (figures["kappa"], scored["pass_rate"]) == (1, pytest.approx(mean(passes)))
+        assert figures["usd_per_1000"] == pytest.approx(1000 * scored["spent_usd"] / len(passes))
+        assert figures["usd_per_1000"] < 0.4 * found["current_on_test"]["usd_per_1000"]
 
 
 def test_a_panel_wins_where_its_members_err_apart(tuning):
@@ -205,6 +216,11 @@ def test_examples_and_a_threshold_rescue_a_model_that_passes_everything(tuning):
     sent = "".join(it.instructions + it.text for it in tuning.provider.calls)
     assert "@example.com" not in tuning.out.read_text() + sent
     assert tuning.validated()["kappa"] == 1
+
+    test_rows = [n for n in range(160) if not is_development(n)]
+    label(tuning.project, test_rows, said=lambda n: not truth(n))
+    assert tuning.result("--best", skip=["criteria"])["winner_on_test"]["kappa"] < 0
+    assert tuning.written()["judge"] == block  # the test labels have no say in it
 
 
 def test_a_sidecar_gets_a_threshold_of_its_own(tuning):
@@ -254,6 +270,8 @@ def test_criteria_are_rewritten_from_development_disputes_and_notes(tuning):
 
     tuning.prepare()
     tuning.says["dear"] = says
+    config = tuning.project.folder / "venire.yaml"
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | CAPTURE))
     notes = "".join(f"r{n},note {n}.\n" for n in range(COUNT))
     (tuning.project.folder / "sheet.csv").write_text(f"ID,Note\n{notes}")
     found = tuning.result("--best", "--notes", "sheet.csv", skip=PROMPT_CHANGES[:3])
@@ -262,6 +280,25 @@ def test_criteria_are_rewritten_from_development_disputes_and_notes(tuning):
     shown = [f"r{n}" for n in range(COUNT) if f"note {n}." in request.text]
     assert len(shown) == 12
     assert set(shown) <= set(found["against"]["fixed"])  # which are development rows
+    assert "people said" in request.text
+    assert "people said" not in "".join(tuning.stored())  # no purge would find it
+
+
+def test_a_given_candidate_gets_no_credit_for_its_own_examples(tuning):
+    tuning.prepare(rows(120))
+    known = [n for n in range(120) if is_development(n) and n % 20 == 1]
+    examples = [it | {"label": truth(n)} for n, it in enumerate(rows(120)) if n in known]
+    tuning.says["told"] = lambda n, it: truth(n) if n in known else tuning.says["dear"](n, it)
+    found = tuning.result("--best", others=[model("told", examples=examples)])
+    assert found["status"] == "kept"
+
+
+def test_a_candidate_cannot_lift_the_cap_of_an_evaluator_with_its_id(tuning):
+    tuning.prepare(rows(120))
+    tuning.project.configure(settings(model("dear") | {"id": JUDGE}, model("good", cap=0.01)))
+    tuning.says["good"] = tuning.says["dear"]
+    assert tuning.run(others=[model("good", 5)]).returncode == 3
+    assert all(it.used <= 0.01e9 for it in tuning.project.spend() if it.evaluator == "good")
 
 
 @pytest.mark.parametrize(("options", "cap"), [(("--max-usd", 0.9), 5), ((), 0.9)])
@@ -294,9 +331,13 @@ def test_what_could_leak_or_overwrite_is_refused_before_any_call(tuning):
     assert not tuning.provider.calls
 
 
-def test_a_file_in_another_folder_names_the_same_store(tuning):
+def test_a_file_in_another_folder_names_the_same_store_and_checks(tuning):
     tuning.prepare(rows(120))
+    (tuning.project.folder / "mine.py").write_text("def check(record):\n    return True\n")
+    own = {"id": "own", "sample_rate": 1, "use": "mine:check"}
+    tuning.project.configure(settings(model("dear") | {"id": JUDGE}, own))
     tuning.out = tuning.project.folder / "other" / "tuned.yaml"
     tuning.out.parent.mkdir()
     tuning.result()
     assert load_config(tuning.out).plan.store == tuning.project.store
+    assert f"{tuning.project.folder / 'mine.py'}:check" in tuning.out.read_text()

@@ -12,20 +12,19 @@ from venire.budget import Nanos
 from venire.config import Config, load_config, parse_config
 from venire.config.document import read_document
 from venire.config.problems import suggest
+from venire.config.schema.evaluators import ModelBlock
 from venire.core import SetupError
 from venire.judges import Record
+from venire.judges.checks.user import module_file
 from venire.judges.scales import Scale
 from venire.plan import Evaluator
 
 Keys = dict[str, Any]  # as a configuration has them
 
-_GRADER_KEYS = ("use", "params", "judge", "sidecar", "sidecar_judge", "cascade")
+_JUDGE_KEYS = ("judge", "sidecar", "sidecar_judge", "cascade")  # with none, it is a code check
+_GRADER_KEYS = ("use", "params", *_JUDGE_KEYS)
 _SHARED_WITH_MEMBERS = ("method", "panel", "model")
-_MEMBER_KEYS = (
-    *("model", "base_model", "auth", "endpoint_env", "api_key_env", "provider", "price", "options"),
-    *("family", "same_family", "max_output_tokens", "context_tokens", "timeout", "rpm", "tpm"),
-    *("region", "project", "workspace_id", "headers_env", "service_tier"),
-)
+_MEMBER_KEYS = ModelBlock.model_fields.keys()
 _SEPARATORS = (" | ", "|", "; ")
 
 
@@ -60,7 +59,8 @@ class Candidates:
         self._entry: Keys = self.document["evals"]["evaluators"][self.position]
         self._rubrics: list[Keys] = []
         self.current = Candidate(name, grader_of(self._entry), evaluator, name)
-        self.caps: dict[str, Nanos | None] = {name: evaluator.cap}
+        # A candidate may have the id of another evaluator here, and must not lift that one's cap.
+        self.caps = {it.account: it.cap for it in self.config.plan.evaluators}
         self.total_cap = self.config.plan.total_cap
 
     def read(self, path: Path) -> list[Candidate]:
@@ -109,8 +109,6 @@ class Candidates:
 
     def compile(self, name: str, grader: Keys, account: str) -> Candidate:
         current, document = self.current.evaluator, self.document_with(grader)
-        if not any(key in grader for key in _GRADER_KEYS[2:]):  # a check, whatever the id says
-            document["evals"]["evaluators"][self.position]["use"] = grader["use"]
         config = parse_config(document, base_dir=self.path.parent, store=self._store)
         evaluator = next(it for it in config.plan.evaluators if it.account == current.id)
         wanted = current.judge.scale
@@ -202,20 +200,30 @@ def _least(*caps: Nanos | None) -> Nanos | None:
 def grader_of(entry: Mapping[str, Any]) -> Keys:
     """How an evaluator or a stage judges, in a form that keeps its meaning under any id."""
     grader = {key: entry[key] for key in _GRADER_KEYS if key in entry}
-    if entry["id"] in judges.JUDGES or not grader.keys() & set(_GRADER_KEYS[2:]):
+    if entry["id"] in judges.JUDGES or grader.keys().isdisjoint(_JUDGE_KEYS):
         return {"use": entry["id"]} | grader
     return grader
 
 
-def judge_blocks(grader: Mapping[str, Any]) -> Iterator[Keys]:
-    for each in (grader, *grader.get("cascade", {}).get("stages", ())):
+def _with_stages(grader: Keys) -> list[Keys]:
+    return [grader, *grader.get("cascade", {}).get("stages", ())]
+
+
+def judge_blocks(grader: Keys) -> Iterator[Keys]:
+    for each in _with_stages(grader):
         yield from (each[key] for key in ("judge", "sidecar_judge") if key in each)
 
 
 def relocated(grader: Keys, source: Path, target: Path) -> Keys:
     """Keys from a file in `source`, whose paths still hold in a file in `target`."""
+    if source.resolve() == target.resolve():
+        return grader
     grader = deepcopy(grader)
-    for block in judge_blocks(grader) if source.resolve() != target.resolve() else ():
+    for block in judge_blocks(grader):
         if isinstance(block.get("examples"), str):
             block["examples"] = str((source / block["examples"]).resolve())
+    for each in _with_stages(grader):
+        module, _, function = each.get("use", "").rpartition(":")
+        if module and (file := module_file(module, source)).is_file():
+            each["use"] = f"{file.resolve()}:{function}"
     return grader

@@ -41,7 +41,7 @@ def replay(steps: Steps, results: Results) -> Result:
             ends &= own.sides == results[step.agrees_with].sides
         sides, values = np.where(ends, own.sides, sides), np.where(ends, own.values, values)
         costs = own.costs + np.where(ends, 0, costs)
-    return Result(last.labels, sides, values, last.margins, costs, len(steps))
+    return Result(last.labels, sides, values, last.margins, costs, last.stages + len(steps) - 1)
 
 
 def cascades(results: Results, current: Candidate) -> Iterator[Steps]:

@@ -50,7 +50,7 @@ def read_notes(path: Path) -> dict[str, str]:
         cells = {folded(key): it for key, it in row[1].items()}
         name = as_id(cells.get("id"))
         if name and (note := next(filter(None, map(cells.get, _NOTE_COLUMNS)), None)):
-            notes[unescaped(name)] = replies.short(str(note)) or ""
+            notes[unescaped(name)] = str(note)
     if not notes:
         raise SetupError(f"{path} has no notes. It needs the columns `id` and `note`.")
     return notes

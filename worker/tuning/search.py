@@ -10,11 +10,10 @@ import numpy as np
 
 from venire import judges
 from venire.evidence.validation.measures import Classes
-from venire.judges import Method, Record
+from venire.judges import Method, Record, replies
 from venire.judges.cascades import parts_of
 from venire.judges.methods.pointwise import PassFail, pass_probability
 from venire.judges.model_judge import ModelJudge
-from venire.outcome import Outcome
 from venire.pipeline.redacting import RedactionStep
 from venire.plan import Where
 from venire.tuning import prompts
@@ -27,6 +26,7 @@ from venire.tuning.trials import Trials
 _FIRST_ROUND = 32  # rows; each later round doubles them
 _PROBE = 2  # rows that show whether a model gives probabilities
 _PANEL_POOL = 4
+_NOT_KEPT = "An earlier run wrote them, and `dashboard.capture` did not keep them."
 _WITH_LOGPROBS = ("openai", "azure", "openai-compatible")
 
 
@@ -194,7 +194,8 @@ class Search:
         return found if any(it.confidence is not None for it in ballots) else []
 
     def _redacted(self, row: Row) -> Row:
-        return row._replace(record=self._redact(row.record, ()), note=self._redact.data(row.note))
+        note = replies.short(self._redact.data(row.note))  # a cut could hide a secret's shape
+        return row._replace(record=self._redact(row.record, ()), note=note)
 
     def _with_examples(self, base: Candidate) -> list[Candidate]:
         method = method_of(base)
@@ -227,10 +228,11 @@ class Search:
         judge = judges.judge(prompts.Rewrite(), base.evaluator.judge.seats[0])
         evaluator = replace(base.evaluator, judge=judge, where=Where(), unit="call")
         writer = replace(base, name=f"{base.name}, new criteria", evaluator=evaluator)
-        found: list[Outcome] = self._trials.try_out([writer], [request]).get(writer, [])
-        if found and found[0].status != "scored":
-            self._trials.failures[writer] = found[0].reason or "It wrote none."
-        return next((it.reason for it in found if it.status == "scored"), None)
+        for outcome in self._trials.try_out([writer], [request]).get(writer, ()):
+            if outcome.status == "scored" and outcome.reason:
+                return outcome.reason
+            self._trials.failures[writer] = outcome.reason or _NOT_KEPT
+        return None
 
     def _panels(self) -> list[Candidate]:
         models = [it for it in self._finished() if it.single_model and it not in self._told]

@@ -93,7 +93,9 @@ class Trials:
 
     def _plan(self, evaluators: Sequence[Evaluator]) -> Plan:
         plan, total_cap = self._candidates.config.plan, self._candidates.total_cap
-        return replace(plan, evaluators=tuple(evaluators), total_cap=total_cap)
+        # A request for new criteria quotes rows under an id of its own, which no purge would name.
+        capture = replace(plan.capture, request=False, response=False)
+        return replace(plan, evaluators=tuple(evaluators), total_cap=total_cap, capture=capture)
 
     def _run(
         self, evaluators: Sequence[Evaluator], records: Sequence[Record]

@@ -1,6 +1,6 @@
 """`tune`: choose a judge on the development labels, and test that one on the test labels."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal
@@ -16,10 +16,12 @@ from venire.evidence.validation.assessment import assess
 from venire.evidence.validation.measures import Classes
 from venire.judges import Record
 from venire.pipeline.redacting import RedactionStep
+from venire.sources import Unreadable
 from venire.store import Store
 from venire.store.db.text import as_key
 from venire.store.evidence.labels import stored_labels
 from venire.store.evidence.promotions import save_attempts
+from venire.store.judging.identity import hash_prompt
 from venire.tuning import prompts
 from venire.tuning.candidates import Candidate, Candidates
 from venire.tuning.cascades import Steps, cascade_keys, describe
@@ -91,7 +93,7 @@ class Tuner:
     store: Store
     skipped: Collection[str]
 
-    def labelled(self, items: Iterable[object]) -> list[Record]:
+    def labelled(self, items: Iterable[object], notify: Callable[[str], None]) -> list[Record]:
         """The log's rows that a label may be about. The gold set decides which labels count."""
         evaluator = self.candidates.current.evaluator
         with self.store.reading() as db:
@@ -99,8 +101,9 @@ class Tuner:
         texts = {it.content_hash for it in labels}
         ids = {it.req_id for it in labels}
         unbound = {it.req_id for it in labels if not it.content_hash}
-        found = {}
+        found, unreadable = {}, 0
         for it in items:
+            unreadable += isinstance(it, Unreadable)
             if not isinstance(it, Record) or it.unit != evaluator.unit or evaluator.where.skips(it):
                 continue
             names = {
@@ -108,6 +111,8 @@ class Tuner:
             }
             if names & unbound or (names & ids and it.content_hash() in texts):
                 found[key_of(it)] = it
+        if unreadable:
+            notify(f"{unreadable:,} rows cannot be read. `venire score --dry-run` says why.")
         return list(found.values())
 
     def tune(
@@ -127,9 +132,8 @@ class Tuner:
             JudgeVersion.of(current.evaluator), [it for it in gold.rows if it.development]
         )
         usable = [it for it in one_per_label(gold.rows) if key_of(it.outcome) in by_key]
-        development = sorted(
-            (it for it in usable if it.development and classes.fits(it)), key=_order
-        )
+        development = [it for it in usable if it.development and classes.fits(it)]
+        development = sorted(self._not_examples(development, by_key), key=_order)
         test_labels = sum(not it.development for it in usable)
         needed = _shortfall(len(records), development, test_labels)
         found = Tuned(
@@ -144,6 +148,7 @@ class Tuner:
             return found, None
         with self.store.writing() as db:
             open_development(db, current.evaluator.metric, gold)
+        notes = _without_test_rows(notes, gold)
         rows = [
             prompts.Row(by_key[key_of(it.outcome)], it, notes.get(it.outcome.req_id))
             for it in development
@@ -168,6 +173,16 @@ class Tuner:
             self.trials.judge_as_version(winner, records)
             found = self._test(winner, found)
         return msgspec.structs.replace(found, spent_usd=to_usd(self.trials.spent)), winner
+
+    def _not_examples(
+        self, rows: Iterable[GoldRow], records: Mapping[tuple[str, str], Record]
+    ) -> Iterator[GoldRow]:
+        """The gold set leaves out the current judge's examples, but not a given candidate's."""
+        given = [JudgeVersion.of(it.evaluator) for it in self.given]
+        for row in rows:
+            prompt_hash = hash_prompt(records[key_of(row.outcome)])
+            if not any(it.was_shown(row.outcome, prompt_hash) for it in given):
+                yield row
 
     def _gold(self) -> GoldSet:
         judge = JudgeVersion.of(self.candidates.current.evaluator)
@@ -237,6 +252,12 @@ class Tuner:
             calls=sum(it.calls for it in parts),
             likely_usd=round(sum(it.likely_usd for it in parts), 9),
         )
+
+
+def _without_test_rows(notes: Mapping[str, str], gold: GoldSet) -> dict[str, str]:
+    """Two logs may use one id, and then the note on it could be about the test row."""
+    test = {it.outcome.req_id for it in gold.rows if not it.development}
+    return {name: note for name, note in notes.items() if name not in test}
 
 
 def _order(row: GoldRow) -> bytes:

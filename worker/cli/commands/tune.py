@@ -1,3 +1,4 @@
+from dataclasses import replace
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Annotated
@@ -84,8 +85,9 @@ def command(
     trials = Trials(candidates, run_options(concurrency, max_usd, retry_failed), score_items)
     with open_store(candidates.config) as opened:
         tuner = Tuner(candidates, given, trials, opened, skip or ())
-        paths = with_named_columns(parse_map(mapping), plan.metadata_keys)
-        records = tuner.labelled(read_records(files, paths, units=plan.units))
+        everyone = replace(plan, evaluators=(*plan.evaluators, *(it.evaluator for it in given)))
+        paths = with_named_columns(parse_map(mapping), everyone.metadata_keys)
+        records = tuner.labelled(read_records(files, paths, units=plan.units), warn)
         if dry_run:
             (print_json if as_json else print_outlook)(tuner.forecast(records))
             return
