@@ -342,7 +342,9 @@ def test_a_trial_is_in_no_pooled_figure_or_feed(project):
 def test_a_run_records_that_its_input_was_cut_off(project):
     whole = gzip.compress(project.log(numbered(range(5000))).read_bytes())
     (project.folder / "cut.jsonl.gz").write_bytes(whole[: len(whole) // 4])
-    assert venire(project, "score", project.folder / "cut.jsonl.gz").returncode == 1
+    done = venire(project, "score", project.folder / "cut.jsonl.gz", "--json")
+    assert done.returncode == 1
+    assert [it["place"].rpartition(":")[2] for it in done.json["unreadable_lines"]] == ["end"]
     assert runs(project)[0]["cut_off"] == 1
 
 

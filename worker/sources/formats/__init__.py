@@ -15,7 +15,7 @@ from venire.core import SetupError
 from venire.sources.formats.documents import read_documents
 from venire.sources.formats.lines import read_lines
 from venire.sources.formats.tables import read_table
-from venire.sources.items import CutOff, Parsed
+from venire.sources.items import CutOff, Parsed, Unreadable
 from venire.sources.parsing import NOT_UTF8
 
 STDIN = "-"
@@ -55,8 +55,12 @@ def read_file(
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
         stream = stack.enter_context(io.BufferedReader(source, 2**18))
+        broken = None  # waits for the next row: if the file was cut, the last one broke there
         for row in _parse(source.head, stream, name, is_column, rows_path):
-            if not (source.damaged and type(row) is CutOff):
+            if broken:
+                yield broken
+            broken = row if source.damaged and isinstance(row, Unreadable) else None
+            if not broken:
                 yield row
         if source.damaged:
             why = "the file is cut off or damaged from here on; copy or compress it again"
