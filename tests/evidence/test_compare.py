@@ -136,6 +136,29 @@ def test_ids_that_are_only_row_numbers_do_not_pair_different_prompts(project):
     assert (ran.json["paired_on"], ran.returncode) == ("prompt", 4)
 
 
+def test_row_numbers_do_not_pair_files_that_share_no_prompt(project):
+    a, b = answers(A, id="{n}"), answers(B[:30], id="{n}", prompt="Another {n}")
+    ran, found = compare(project, a, b)
+    assert (ran.json["paired_on"], found["regressions"], found["b"]["missing"]) == (None, [], 0)
+    assert "--map case=id" in ran.stderr
+    assert compare(project, a, b, "--map", "case=id")[1]["pairs"] == 30
+
+
+def test_ids_that_are_no_row_numbers_pair_a_reworded_prompt(project):
+    a, b = answers(A, id="{n}-login"), answers(B, id="{n}-login", prompt="Please: {n}")
+    assert compare(project, a, b)[0].json["paired_on"] == "id"
+
+
+@pytest.mark.parametrize("system", ["Be brief.", "Be kind."])
+def test_runs_with_another_system_prompt_are_paired_with_a_warning(project, system):
+    project.configure(settings(CHECK))
+    for name, text in ("a", "Be brief."), ("b", system):
+        log = project.log(answers(A, name, id="{n}", system_prompt=text))
+        venire(project, "score", log, "--run", name)
+    ran = venire(project, "compare", "a", "b", "--json")
+    assert (ran.json["paired_on"], "row numbers" in ran.stderr) == ("id", system == "Be kind.")
+
+
 def test_a_file_is_no_worse_than_itself_but_new_answers_need_rows_to_show_it(location, project):
     tries = answers(A[18:24], case="c{third}")
     ran, found = compare(project, tries, tries, "--max-drop", 0.01)

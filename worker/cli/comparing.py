@@ -7,10 +7,18 @@ from itertools import chain
 from pathlib import Path
 
 from venire.budget import to_nanos
+from venire.cli.output import warn
 from venire.cli.running import score_items
 from venire.core import SetupError
 from venire.evidence.reports.comparison import Comparison, compare_runs, stored_pairing
-from venire.evidence.reports.pairing import PairedOn, RowKeys, aligned, choose_pairing, keys_of
+from venire.evidence.reports.pairing import (
+    PairedOn,
+    RowKeys,
+    aligned,
+    are_row_numbers,
+    choose_pairing,
+    keys_of,
+)
 from venire.judges import Record, Unit
 from venire.pipeline import Options
 from venire.pipeline.scoring.estimate import estimate
@@ -22,6 +30,15 @@ from venire.sources.columns import with_named_columns
 from venire.store import Store
 from venire.store.judging.runs import StoredRun, find_run, list_runs
 from venire.store.store import store_exists
+
+_NOT_PAIRED = (
+    "A and B have other prompts under the same ids, so the ids are taken for row numbers. If they "
+    "do name the same cases, pass --map case=id."
+)
+_PAIRED_IN_DOUBT = (
+    "warning: A and B have other prompts or system prompts under the same ids. If the ids are only "
+    "row numbers, the pairs mean nothing: compare the files instead."
+)
 
 
 class _Log:
@@ -60,7 +77,9 @@ def compare_sides(
     logs = {side: _Log(it, mapping, plan.units) for side, it in sides.items() if side not in runs}
     paired_on = None
     if not runs:
-        paired_on = choose_pairing(logs["a"].row_keys(), logs["b"].row_keys())
+        a, b = (set(log.row_keys()) for log in logs.values())
+        if not (paired_on := choose_pairing(a, b)) and are_row_numbers(a, b):
+            warn(_NOT_PAIRED)
         logs["a"].paired_on = logs["b"].paired_on = paired_on
     summaries = _judge(plan, options, list(logs.values()))
     if any(summary.interrupted for summary in summaries):
@@ -69,11 +88,15 @@ def compare_sides(
         trials = zip(reversed(logs), reversed(summaries), strict=False)
         both = runs | {side: find_run(db, summary.run.id) for side, summary in trials}
         both = dict(sorted(both.items()))
+        if runs:
+            paired_on, is_in_doubt = stored_pairing(db, list(both.values()), names)
+            if is_in_doubt:
+                warn(_PAIRED_IN_DOUBT)
         comparison = compare_runs(
             db,
             both,
             names,
-            stored_pairing(db, list(both.values()), names) if runs else paired_on,
+            paired_on,
             is_aligned=not runs,
             max_drop=max_drop,
             spent_usd=sum(map(_spent, summaries)),

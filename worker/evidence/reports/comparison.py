@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from venire.evidence.reports.pairing import PairedOn, RowKeys, choose_pairing
+from venire.evidence.reports.pairing import PairedOn, RowKeys, are_row_numbers, choose_pairing
 from venire.evidence.reports.runs import RunRows
 from venire.evidence.reports.slices import MovedSlice, moved_slices
 from venire.evidence.stats.differences import (
@@ -215,13 +215,14 @@ class _Results:
 
 def stored_pairing(
     db: Database, runs: Sequence[StoredRun], names: Sequence[str]
-) -> PairedOn | None:
-    """For two runs that were not sampled for each other."""
+) -> tuple[PairedOn | None, bool]:
+    """For two runs that were not sampled for each other, and whether their ids are in doubt."""
     a, b = (
         [_keys(row) for name in names for row in compared_rows(db, run.samples[name])]
         for run in runs
     )
-    return choose_pairing(a, b)
+    paired_on = choose_pairing(a, b, has_system_prompts=True)
+    return paired_on, paired_on == "id" and are_row_numbers(a, b)
 
 
 def compare_runs(

@@ -1,6 +1,7 @@
 """Decides which rows of two inputs are tries of the same case."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 from unicodedata import normalize
@@ -13,6 +14,8 @@ from venire.judges import Record
 PairedOn = Literal["case", "id", "prompt"]
 
 LEAST_SHARED = 0.5  # of the smaller input's keys
+
+_ROW_NUMBER = re.compile(r"\D*\d+")
 
 
 class RowKeys(NamedTuple):
@@ -34,10 +37,13 @@ def keys_of(record: Record) -> RowKeys:
     return RowKeys(record.case, record.id, f"prompt:{digest}" if prompt else None)
 
 
-def choose_pairing(a: Iterable[RowKeys], b: Iterable[RowKeys]) -> PairedOn | None:
+def choose_pairing(
+    a: Iterable[RowKeys], b: Iterable[RowKeys], *, has_system_prompts: bool = False
+) -> PairedOn | None:
     """`case` if the inputs share theirs, else whichever of id and prompt matches more.
 
-    An id made from a row's content matches only the answers that have not changed.
+    An id made from a row's content matches only the answers that have not changed. Keys that
+    hold the system prompt too cannot show that ids are only row numbers.
     """
     rows_a, rows_b = set(a), set(b)
     asked_a, asked_b = ({(it.id, it.prompt) for it in rows} for rows in (rows_a, rows_b))
@@ -53,7 +59,17 @@ def choose_pairing(a: Iterable[RowKeys], b: Iterable[RowKeys]) -> PairedOn | Non
             shared[on] = common
     if "id" in shared and "prompt" in shared:  # ids that are row numbers match in any order
         shared["id"] = len(asked_a & asked_b)
+    if "id" in shared and not has_system_prompts and are_row_numbers(rows_a, rows_b):
+        del shared["id"]
     return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
+
+
+def are_row_numbers(a: Collection[RowKeys], b: Collection[RowKeys]) -> bool:
+    """Whether the shared ids are counted off, and under half of them share their prompts."""
+    asked_a, asked_b = ({(it.id, it.prompt) for it in rows if it.prompt} for rows in (a, b))
+    ids = {name for name, _ in asked_a} & {name for name, _ in asked_b}
+    alike = {name for name, _ in asked_a & asked_b}
+    return len(alike) < LEAST_SHARED * len(ids) and all(map(_ROW_NUMBER.fullmatch, ids))
 
 
 def aligned(record: Record, on: PairedOn | None) -> Record:
