@@ -15,6 +15,7 @@ from support import JUDGE, judge, rows, settings, wait_for
 
 from venire import Record, SetupError, Venire
 from venire.mock import MockProvider
+from venire.sources.scratch import Occurrences
 from venire.store import Store
 from venire.store.evidence.labels import Label, gold_revision, save_labels
 from venire.store.evidence.picks import Pool, open_rows
@@ -144,6 +145,45 @@ def test_a_log_with_no_ids_that_has_grown_counts_each_request_once(project):
     assert len(project.outcomes(IS_ANNOUNCED)) == 200
     venire(project, "runs", "remove", runs(project)[2]["id"])
     assert figure(project) == (60, 0.5)
+
+
+@pytest.mark.parametrize("sizes", [(200, 70), (70, 200, 70), (200, 150, 70, 70)])
+def test_a_shorter_copy_with_no_ids_stands_for_its_rows_alone(project, sizes):
+    log = [row(n, False, final="right") for n in range(200)]
+    for size in sizes[:-1]:
+        assert "overlap" not in score(project, log[:size]).stderr
+        assert figure(project)[1] == 0
+    first = Occurrences().identify(Record("", **row(0, False)))
+    label(project, first.id)
+    last = score(project, log[:70], "--map", "response=final").json["run"]["id"]
+    assert (figure(project), labelled_verdicts(project)) == ((200, 0.35), [True])
+    venire(project, "runs", "remove", last)
+    assert (figure(project), labelled_verdicts(project)) == ((200, 0), [False])
+    score(project, log[:70], "--map", "response=final")
+    score(project, log)
+    assert figure(project) == (200, 0)
+
+
+def label(project, req_id):
+    with Store(project.store) as store, store.writing() as db:
+        save_labels(db, [Label(req_id, EXACT, passed=True)])
+
+
+def labelled_verdicts(project):
+    with Store(project.store) as store, store.reading() as db:
+        sql = "SELECT outcomes.passed FROM outcomes JOIN labels USING (req_id, content_hash)"
+        return [bool(passed) for (passed,) in db.query(f"{sql} WHERE standing > 0")]
+
+
+def test_one_file_of_a_folder_that_was_scored_counts_once(project):
+    (project.folder / "logs").mkdir()
+    for day in range(3):
+        project.log(day_of_canned_errors(day), f"logs/{day}.jsonl")
+    whole = venire(project, "score", "logs", "--json").json["run"]["id"]
+    score(project, day_of_canned_errors(1))
+    assert figure(project) == (300, 0.5)
+    venire(project, "runs", "remove", whole)
+    assert figure(project) == (100, 0.5)
 
 
 def test_daily_files_with_no_ids_all_count_and_so_does_their_folder(project):
@@ -485,3 +525,33 @@ def test_outcomes_from_before_runs_go_with_the_run_that_matched_them(project, id
     for run in second, first:
         venire(project, "runs", "remove", run)
         assert figure(project) == (40, 0)
+
+
+@pytest.mark.parametrize("keys", [(), ("id",), ("ts",)])
+@pytest.mark.parametrize(
+    ("logged", "figures"),
+    [
+        (str({"choices": [{"message": {"role": "assistant", "content": "right"}}]}), (40, 1)),
+        ([{"type": "text", "text": "right"}], (40, 1)),
+        ("rig... [truncated]", (0, None)),
+    ],
+)
+def test_a_row_that_was_judged_undecoded_replaces_that_outcome(project, keys, logged, figures):
+    labels = [{"id": str(n), "ts": f"2026-06-01T00:00:{n:02}Z"} for n in range(40)]
+    log = [row(n) | {key: labels[n][key] for key in keys} for n in range(40)]
+    text = logged if isinstance(logged, str) else json.dumps(logged, separators=(",", ":"))
+    dates = [it | {"ts": datetime.fromisoformat(it["ts"])} if "ts" in it else it for it in log]
+    as_it_was = [Record(**{"id": ""} | it | {"response": text}) for it in dates]
+    with Venire(project.folder / "venire.yaml", store=project.folder / "old.db") as api:
+        api.score(as_it_was).summary_sync()
+    old = [*map(json.loads, venire(project, "outcomes", "--store", "old.db").stdout.splitlines())]
+    lines = [{"kind": "outcome", "outcome": it, "judged_at": time.time()} for it in old]
+    venire(project, "store", "import", project.log(lines, "old.jsonl"))
+    label(project, old[0]["req_id"])
+    assert figure(project) == (40, 0)
+    file = project.log([it | {"response": logged} for it in log])
+    for is_first in True, False:
+        said = venire(project, "score", file).stderr
+        assert ("40 rows are read differently" in said) == ("likely to cost" in said) == is_first
+        assert (figure(project), report(project)["outcomes"]) == (figures, 40)
+        assert labelled_verdicts(project) == [bool(figures[0])]

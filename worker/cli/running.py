@@ -11,7 +11,7 @@ import anyio
 
 from venire.budget import format_usd, to_nanos, to_usd
 from venire.cli.output import warn
-from venire.cli.printing.summary import announce_waves
+from venire.cli.printing.summary import announce_new_readings, announce_waves
 from venire.outcome import Outcome
 from venire.pipeline import Options, Pipeline
 from venire.pipeline.scoring.estimate import require_batch_api
@@ -49,6 +49,8 @@ def score_items(
     """`score`, with a progress bar and Ctrl-C."""
 
     async def watch(scoring: Scoring) -> None:
+        if scoring.replaces_old_readings:
+            announce_new_readings(scoring.estimate())
         if batch:
             announce_waves(scoring.estimate())
         async with anyio.create_task_group() as tasks:

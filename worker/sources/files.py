@@ -59,7 +59,7 @@ def read_records(
     if raw is None:
         return _items(sources, field_map, on_unused, units)
     hashed: list[tuple[Iterable[Parsed], Dates]] = [(raw.hashed(rows), it) for rows, it in sources]
-    return raw.counted(_items(hashed, field_map, on_unused, units))
+    return raw.counted(_items(hashed, field_map, on_unused, units, raw))
 
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
@@ -130,10 +130,12 @@ def _items(
     field_map: FieldMap,
     on_unused: Callable[[list[str]], None] | None,
     units: Collection[Unit],
+    raw: RawRows | None = None,
 ) -> Iterator[Item]:
     recogniser = Recogniser(field_map)
     try:
         with ReadScope(recogniser, TraceMemory(), units) as scope:
+            scope.raw = raw
             for rows, dates in sources:
                 yield from scope.read(rows, dates)
             yield from scope.finish(Dates(field_map.day_first))

@@ -10,6 +10,7 @@ from zlib import crc32
 import msgspec
 
 from venire.sources.items import Parsed
+from venire.sources.undecoded import Undecoded
 
 T = TypeVar("T")
 Positions = tuple[int, int]  # of items: after the first, up to the second
@@ -31,6 +32,15 @@ class _File:
             return ""
         return f"{self.checksums[rows - 1]:08x}{self.sizes[rows - 1]:x}"
 
+    def marks(self) -> str:
+        """Checksums at steps of at most a sixteenth. They begin with those of a shorter copy."""
+        if not (first := self.digest(_FEW_ROWS)):
+            return ""
+        rows, marks = _FEW_ROWS, [first, ":"]
+        while (rows := rows + max(1, rows // 16)) <= len(self.starts):
+            marks.append(f"{self.checksums[rows - 1] & 0xFFFF:04x}")
+        return "".join(marks)
+
 
 def _spelled(row: object) -> bytes:
     """For a row with half an emoji or a huge number, which MessagePack cannot hold."""
@@ -45,6 +55,7 @@ class RawRows:
 
     def __init__(self) -> None:
         self.items = 0  # that have been made of the rows so far
+        self.undecoded: Undecoded | None = Undecoded()  # None once it is known not to be needed
         self._files: list[_File] = []
         self._starts: list[int] = []
         self._file: _File | None = None  # the one being read, once it has a row
@@ -85,6 +96,9 @@ class RawRows:
         """Each one's number of rows, their digest, and its items."""
         sizes = [len(file.starts) for file in self._files]
         return [(n, self._files[i].digest(n), self._span(i, n)) for i, n in enumerate(sizes)]
+
+    def marks(self) -> list[str]:
+        return [file.marks() for file in self._files]
 
     def first_rows(self) -> list[str]:
         return [file.digest(1) for file in self._files]

@@ -19,6 +19,7 @@ from venire.sources.grouping import Grouping
 from venire.sources.items import FAILED_CALL, BadInput, Cells, Item, Parsed, Unreadable
 from venire.sources.last_calls import LastCalls
 from venire.sources.parsing import plain
+from venire.sources.raw_rows import RawRows
 from venire.sources.recognition import Recogniser
 from venire.sources.run_join import RunJoin
 from venire.sources.scratch import Groups, Occurrences, Origin
@@ -97,7 +98,9 @@ class ReadScope(ExitStack):
         self._grouping = self.enter_context(closing(Grouping(units or ()))) if has_units else None
         self._last_calls = self.enter_context(closing(LastCalls()))
         self._numbers = count()
+        self._old_ids: Occurrences  # of the file that is being read, for `raw.undecoded`
         self.pieces: Pieces | None = None
+        self.raw: RawRows | None = None
 
     @cached_property
     def _traces(self) -> Groups:
@@ -123,8 +126,8 @@ class ReadScope(ExitStack):
         return self._grouping.with_units(items) if self._grouping else items
 
     def _read(self, rows: Iterable[Parsed], dates: Dates, origin: Origin | None) -> Iterator[Item]:
-        layout_of = self._recogniser.layout_of
-        with closing(Occurrences(origin)) as occurrences:
+        layout_of, raw = self._recogniser.layout_of, self.raw
+        with closing(Occurrences(origin)) as occurrences, closing(Occurrences()) as self._old_ids:
             for row in rows:
                 if isinstance(row, Unreadable):
                     yield self._noted(row)
@@ -152,6 +155,8 @@ class ReadScope(ExitStack):
                     yield self._noted(unreadable_row(place, error, fields or {}))
                     continue
                 if type(item) is Record:
+                    if raw and (undecoded := raw.undecoded):
+                        undecoded.note(item, fields, self._old_ids)
                     yield item if item.id else occurrences.identify(item, place)
                 else:
                     yield failed_row(fields, dates) if item is FAILED_CALL else item
@@ -219,6 +224,8 @@ class ReadScope(ExitStack):
         if not isinstance(fragment, dict):
             return fragment
         item = assemble(fragment, dates)
+        if type(item) is Record and self.raw and (undecoded := self.raw.undecoded):
+            undecoded.note(item, fragment, self._old_ids)
         return failed_row(fragment, dates) if item is FAILED_CALL else item
 
 

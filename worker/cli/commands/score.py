@@ -103,7 +103,7 @@ def command(
         return
     options = run_options(concurrency, max_usd, retry_failed)
     if dry_run:
-        cost = estimate(plan, options, items, batch=batch, precision=enough)
+        cost = estimate(plan, options, items, batch=batch, precision=enough, raw=recorded.raw)
         warn_of_unreadable(cost)
         (print_json if as_json else print_estimate)(cost)
         return

@@ -88,7 +88,28 @@ def announce_waves(estimate: CostEstimate) -> None:
         warn("A batch can take hours. Ctrl-C is safe: the same command collects it later.")
 
 
+def announce_new_readings(estimate: CostEstimate) -> None:
+    for name, f in estimate.evaluators.items():
+        if f.read_differently:
+            warn(
+                f"{name}: {_new_readings(f)} The run is likely to cost {format_usd(f.likely_usd)}."
+            )
+
+
+def _new_readings(f: Forecast) -> str:
+    note = (
+        f"{f.read_differently:,} rows are read differently than in 0.1.0. They are judged again,"
+        " replace their old outcomes and keep their labels."
+    )
+    return note + f.drawn_anew * (
+        " Such rows have new ids, so this sample misses others, whose old outcomes still count"
+        " beside it. Score the file once at a `sample_rate` of 1, or read `report --run`."
+    )
+
+
 def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
+    if f.read_differently:
+        yield _new_readings(f)
     if f.judged_earlier:
         yield f"{f.judged_earlier:,} rows have a verdict already and cost nothing."
     if f.in_batches:

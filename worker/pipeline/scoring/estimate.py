@@ -27,6 +27,7 @@ from venire.pipeline.scoring.spool import RunSpool
 from venire.pipeline.work import Job, Options, Step
 from venire.plan import Evaluator, Plan
 from venire.sources import Unreadable
+from venire.sources.raw_rows import RawRows
 from venire.store import Store
 from venire.store.judging.batches import batches_buying
 from venire.store.judging.ledger import spend_by_day
@@ -55,6 +56,8 @@ class Forecast(msgspec.Struct, frozen=True, kw_only=True):
     waves: int  # that `--batch` needs for the first votes, as far as the cap goes
     live_seats: list[str]  # with no batch API
     full_price_seats: list[str] = []  # with a batch API, but no batch rate in the table
+    read_differently: int = 0  # rows whose outcomes of 0.1.0 the run replaces
+    drawn_anew: bool = False  # such rows have new ids, so the sample misses some of the old ones
 
 
 class CostEstimate(msgspec.Struct, frozen=True, kw_only=True):
@@ -160,6 +163,7 @@ def estimate(
     *,
     batch: bool = False,
     precision: Precision | None = None,
+    raw: RawRows | None = None,
 ) -> CostEstimate:
     """A dry run. It reads a local store if there is one, but makes none and connects to none."""
     if batch:
@@ -168,7 +172,7 @@ def estimate(
     with (
         Store(plan.store, options.clock) if is_local else nullcontext() as store,
         closing(RunSpool(keep_outcomes=False)) as spool,
-        closing(Selector(plan.evaluators, store, read_only=True)) as selector,
+        closing(Selector(plan.evaluators, store, raw, read_only=True)) as selector,
     ):
         for chunk in selector.select(items):
             spool.add_waiting(chunk.evaluator, chunk.waiting)
@@ -255,6 +259,8 @@ class Estimator:
             could_save_usd=in_usd(sums.could_save),
             waves=sums.waves(left) if len(live) < len(evaluator.judge.seats) else 0,
             live_seats=live,
+            read_differently=counts.read_differently,
+            drawn_anew=counts.drawn_anew and evaluator.sample_rate < 1,
             full_price_seats=[
                 seat.model
                 for seat, price in evaluator.prices.items()

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from secrets import token_hex
 
 from msgspec.structs import replace
@@ -29,7 +30,12 @@ from venire.store.daemon.stream import texts_in_stream
 from venire.store.db.counters import next_numbers
 from venire.store.db.text import as_key
 from venire.store.judging.identity import Identity
-from venire.store.judging.reruns import earlier_samples, find_reruns, replace_earlier
+from venire.store.judging.reruns import (
+    earlier_samples,
+    find_reruns,
+    note_as_part,
+    replace_earlier,
+)
 from venire.store.judging.runs import (
     InputFile,
     Positions,
@@ -172,7 +178,7 @@ class RunRecorder:
             )
             save_sample(db, sample)
             save_progress(db, run.number, name, self._tally(counts, 0))
-            if run.reruns:
+            if self._rerun_positions:
                 replace_earlier(db, run.number, name, may_replace=False)
                 olds = earlier_samples(db, run, sample)
                 self._to_pass[name] = [old.covers for old in olds if not old.finished]
@@ -181,12 +187,16 @@ class RunRecorder:
         run, raw = self._run, self._raw
         run.counts = self._read_counts(interrupted)
         if self._is_read or run.ended_at:
-            run.files = [InputFile(*file) for file in raw.files()]
+            is_anonymous = any(counts.anonymous for counts in self._counts.values())
+            marks = raw.marks() if is_anonymous else repeat("")
+            run.files = [InputFile(*file, it) for file, it in zip(raw.files(), marks, strict=False)]
             run.first_row = next(iter(raw.first_rows()), "")
             run.reruns = find_reruns(
                 db, run, raw.first_rows(), lambda file: raw.locate(file.rows, file.digest)
             )
             self._rerun_positions = list({span for it in run.reruns.values() for span in it})
+            if note_as_part(db, run):
+                self._rerun_positions = [file.positions for file in run.files]
             self._selector.ids.reruns = frozenset(run.reruns)
         save_run(db, run)
 

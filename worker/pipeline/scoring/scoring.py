@@ -255,6 +255,10 @@ class Scoring:
         return sum(source.done for source in self._sources.values())
 
     @property
+    def replaces_old_readings(self) -> bool:
+        return any(counts.read_differently for counts in self._selector.counts)
+
+    @property
     def total(self) -> int:
         return sum(counts.waiting for counts in self._selector.counts)
 

@@ -20,14 +20,18 @@ from venire.pipeline.selection import (
     earlier_verdicts,
     why_left_out,
 )
-from venire.pipeline.work import CHUNK_BYTES, Work, size_of
+from venire.pipeline.work import CHUNK_BYTES, Work, identity_of, size_of
 from venire.plan import Evaluator, Where
 from venire.sources import CutOff, Item, Skipped, Unreadable
 from venire.sources.raw_rows import RawRows
 from venire.sources.scratch import Occurrences
 from venire.store import Store
+from venire.store.db.counters import read_counter
+from venire.store.db.text import as_key
 from venire.store.evidence.promotions import promoted_segments
 from venire.store.judging.identity import Identity, InputIds, hash_number, identify
+from venire.store.judging.labelled import Text
+from venire.store.judging.matching import HAS_UNKNOWN_PROMPTS, unclaimed_texts
 from venire.store.judging.outcomes import StoredVerdict
 from venire.store.judging.requests import StoredRequest
 
@@ -55,6 +59,8 @@ class EvaluatorCounts:
     judged_earlier: int = 0
     waiting: int = 0
     without_text: int = 0
+    read_differently: int = 0  # rows: 0.1.0 judged another reading of them
+    drawn_anew: bool = False  # some of those have a new id, and so another draw
     # Distinct texts of rows with no id or time: all, and those judged before there were runs.
     anonymous: int = 0
     anonymous_before_runs: int = 0
@@ -80,6 +86,11 @@ class Selected(NamedTuple):
 
 def is_first_of_its_text(req_id: str, identity: Identity) -> bool:
     return identity.anonymous and req_id.endswith("-1")
+
+
+def _has_old_outcomes(store: Store) -> bool:
+    with store.reading() as db:
+        return bool(read_counter(db, HAS_UNKNOWN_PROMPTS))
 
 
 class Selector:
@@ -118,6 +129,8 @@ class Selector:
         self._raw = raw or RawRows()
         self._redact = RedactionStep(evaluators, store, read_only=read_only)
         self._seen = Occurrences()
+        if not (store and _has_old_outcomes(store)):
+            self._raw.undecoded = None
 
     def eligible(self, counts: EvaluatorCounts) -> int:
         return self.read[counts.evaluator.unit] - counts.skipped.total()
@@ -154,6 +167,7 @@ class Selector:
         """True once a chunk is full."""
         self.read[record.unit] += 1
         drawn, takers = draw(record), []
+        old_names = self._raw.undecoded.take(record) if self._raw.undecoded else ()
         if drawn >= self._uncounted_from and not (
             record.tool_step or record.response_id or record.span_id
         ):
@@ -183,6 +197,8 @@ class Selector:
                 counts.skipped[REPEATED] += 1
             return False
         identity.position, identity.draw = position, drawn
+        if old_names:
+            identity.undecoded = [(as_key(req_id), text) for req_id, text in old_names]
         self._sampled_bytes += size_of(record)
         for counts in takers:
             rate = counts.evaluator.sample_rate
@@ -214,19 +230,27 @@ class Selector:
         evaluator, judge = counts.evaluator, counts.evaluator.judge
         has_checks, maker = bool(code_checks(judge)), OutcomeMaker(evaluator)
         found: Sequence[StoredVerdict | None] = [None] * len(rows)
+        misread: set[Text] = set()
         if self._store:
             with self._store.reading() as db:
+                if self._raw.undecoded:
+                    texts = [it for work, _ in rows for it in identity_of(work).undecoded]
+                    misread = unclaimed_texts(db, evaluator.id, evaluator.version, texts)
                 found = earlier_verdicts(db, evaluator, [work for work, _ in rows])
                 if any(found):
                     maker.promoted = promoted_segments(db, evaluator.id, evaluator.version)
         chunk = Selected(evaluator.id, [], [])
         for (work, stored), earlier in zip(rows, found, strict=True):
             assert work.identity
+            was = misread and not earlier and misread.intersection(work.identity.undecoded)
+            if was:
+                counts.read_differently += 1
+                counts.drawn_anew |= not work.record.case and min(was)[0] != as_key(work.record.id)
             if is_first_of_its_text(work.record.id, work.identity):
                 counts.anonymous += 1
                 if counts.anonymous <= _TEXTS_COMPARED:
                     counts.first_anonymous.append(work.content_hash)
-                counts.anonymous_before_runs += bool(earlier and not earlier.prompt_hash)
+                counts.anonymous_before_runs += bool(was or (earlier and not earlier.prompt_hash))
             has_text = not stored or stored.has_bodies
             if earlier and not (
                 has_checks

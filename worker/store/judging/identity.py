@@ -78,6 +78,7 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     only_timed: bool = False  # it has a time and a prompt, but no id of its own
     facets: Facets | None = None  # they are redacted as they are stored
     session_id: str | None = None
+    undecoded: Sequence[tuple[str, str]] = ()  # ids and hashes that 0.1.0 may have given its row
 
 
 def identify(record: Record, content_hash: str) -> Identity:

@@ -18,7 +18,7 @@ from venire.store.judging.identity import (
     one_with_later,
     sole_neighbours,
 )
-from venire.store.judging.labelled import move_labels
+from venire.store.judging.labelled import Text, move_labels
 
 HAS_UNKNOWN_PROMPTS = "unknown_prompts"  # a counter; most stores need not look for such rows
 
@@ -180,8 +180,8 @@ def claim_unknown_prompts(db: Database, rows: Sequence[NewOutcome], ids: InputId
     """Make each outcome from before there were runs a copy of the new row that it matches."""
     rows = [row for row in rows if row.identity.prompt_hash]
     reruns = ids.reruns if ids else frozenset()
-    keys = [(row.req_id, 0, row.outcome.content_hash, "venire") for row in rows]
-    same_text = _by_id(all_with(db, _OLD, "req_id, prompt_hash, content_hash, source", keys), 4)
+    texts = [(row.req_id, row.outcome.content_hash) for row in rows]
+    same_text = _with_texts(db, texts + [it for row in rows for it in row.identity.undecoded])
     taken: set[int] = set()
 
     def claim(row: NewOutcome, olds: list[_Old]) -> _Old | None:
@@ -200,13 +200,23 @@ def claim_unknown_prompts(db: Database, rows: Sequence[NewOutcome], ids: InputId
                 return old
         return None
 
+    def claim_with_labels(row: NewOutcome, olds: list[_Old]) -> _Old | None:
+        """For the same row, read differently."""
+        if old := claim(row, olds):
+            moves = [((old.req_id, old.content_hash), (row.req_id, row.outcome.content_hash))]
+            move_labels(db, as_key(row.outcome.metric), moves)
+        return old
+
     other_text = []
     for row in rows:
         o = row.outcome
         olds = same_text.get((row.req_id, o.evaluator, o.eval_ver, o.content_hash), [])
         if claim(row, _agreeing(olds, o)):
             row.is_news = not row.identity.reused
-        elif not olds and ids:
+            continue
+        keys = [(name, o.evaluator, o.eval_ver, text) for name, text in row.identity.undecoded]
+        misread = [old for key in keys for old in same_text.get(key, [])]
+        if not (claim_with_labels(row, _agreeing(misread, o)) or olds) and ids:
             other_text.append(row)
     id_keys = [(row.req_id, 0, "venire") for row in other_text]
     same_id = _by_id(all_with(db, _OLD, "req_id, prompt_hash, source", id_keys), 3)
@@ -214,11 +224,24 @@ def claim_unknown_prompts(db: Database, rows: Sequence[NewOutcome], ids: InputId
         o = row.outcome
         olds = _agreeing(same_id.get((row.req_id, o.evaluator, o.eval_ver), []), o)
         if len(same := [old for old in olds if _is_same_call(old, o)]) == 1:
-            if old := claim(row, same):  # the same row, read differently
-                moves = [((old.req_id, old.content_hash), (row.req_id, o.content_hash))]
-                move_labels(db, as_key(o.metric), moves)
+            claim_with_labels(row, same)
         elif len(olds) == 1 and ids and ids.agrees_with(db, None):
             claim(row, olds)
+
+
+def unclaimed_texts(db: Database, evaluator: str, version: str, texts: Sequence[Text]) -> set[Text]:
+    """Those that have an outcome from before there were runs, which no run has matched."""
+    return {
+        (old.req_id, old.content_hash)
+        for olds in _with_texts(db, texts).values()
+        for old in olds
+        if (old.evaluator, old.eval_ver, old.claimed_by) == (evaluator, version, None)
+    }
+
+
+def _with_texts(db: Database, texts: Sequence[Text]) -> dict[Row, list[_Old]]:
+    keys = [(req_id, 0, content_hash, "venire") for req_id, content_hash in texts]
+    return _by_id(all_with(db, _OLD, "req_id, prompt_hash, content_hash, source", keys), 4)
 
 
 def _by_id(rows: Sequence[Row], length: int) -> dict[Row, list[_Old]]:

@@ -1,10 +1,16 @@
-"""A run of the same input replaces the earlier run. Removing it brings that one back."""
+"""A run of the same input replaces the earlier run. Removing it brings that one back.
 
+A run of a part of the input, such as a shorter copy, stands for that part once it has finished.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 
 from venire.store.db.database import Database
 from venire.store.judging.labelled import move_labels
 from venire.store.judging.runs import (
+    POOLED,
     InputFile,
     Positions,
     Sample,
@@ -47,6 +53,44 @@ def find_reruns(
     return found
 
 
+def note_as_part(db: Database, run: StoredRun) -> bool:
+    """Tell the earlier runs that hold all of this run's files, and more, where those lie."""
+    if run.trial or not (run.files and all(file.marks for file in run.files)):
+        return False
+    is_part = False
+    where = "trial = 0 AND removed = 0 AND number < ? AND files LIKE ?"
+    for whole in runs_where(db, where, run.number, f'%"{run.files[0].marks}%'):
+        spans = [span for file in run.files if (span := _within(file, whole.files))]
+        if len(spans) == len(run.files) and whole.number not in run.reruns:
+            whole.reruns[run.number], is_part = spans, True
+            save_run(db, whole)
+    return is_part
+
+
+def _within(part: InputFile, files: Sequence[InputFile]) -> tuple[int, int] | None:
+    for file in files:
+        first, last = file.positions
+        if file.digest == part.digest:
+            return first, last
+        if file.rows > part.rows and file.marks.startswith(part.marks):
+            # The copy may end in half a line, which is an item but no row.
+            items = (
+                part.rows if last - first == file.rows else part.positions[1] - part.positions[0]
+            )
+            return first, min(last, first + items)
+    return None
+
+
+def _wholes(db: Database, run: StoredRun, sample: Sample) -> list[StoredRun]:
+    """The earlier runs of this version, of whose input this run's is a part."""
+    if not any(file.marks for file in run.files):
+        return []
+    where = f"number < ? AND reruns LIKE ? AND number IN ({POOLED})"
+    return runs_where(
+        db, where, run.number, f'%"{run.number}":%', sample.evaluator, sample.eval_ver
+    )
+
+
 def replaces(new: Sample, old: Sample) -> bool:
     """Once it has finished, or has got at least as far as a run that did not."""
     return new.finished or (new.covers >= old.covers and (new.complete or not old.finished))
@@ -76,7 +120,10 @@ def replace_earlier(
         save_sample(db, old)
         hide(db, old)
         _carry_labels(db, load_run(db, old.run), run, evaluator, back=False)
-    changed = update_counted_earlier(db, sample) if run.reruns else []
+    wholes = _wholes(db, run, sample)
+    for whole in wholes if sample.pooled and sample.finished else ():
+        _carry_labels(db, run, whole, evaluator, back=True)
+    changed = update_counted_earlier(db, sample) if run.reruns or wholes else []
     for it in changed:
         review(db, it)
     is_reviewed = any(it.run == number for it in changed)
@@ -96,30 +143,38 @@ def update_counted_earlier(db: Database, like: Sample) -> list[Sample]:
 
     Updates each sample of this version, and returns those that changed.
     """
-    where = """evaluator = ? AND eval_ver = ? AND pooled = 1
-        AND EXISTS (SELECT 1 FROM runs WHERE number = run AND reruns != '{}')"""
-    changed = []
-    for sample in samples_where(db, where, like.evaluator, like.eval_ver):
-        run = load_run(db, sample.run)
+    where = """evaluator = ? AND eval_ver = ? AND pooled = 1 AND (counted_earlier != '[]'
+        OR EXISTS (SELECT 1 FROM runs WHERE number = run AND reruns != '{}'))"""
+    samples = {it.run: it for it in samples_where(db, where, like.evaluator, like.eval_ver)}
+    spans = defaultdict[int, set[tuple[int, int]]](set)
+    load = cache(partial(load_run, db))
+    for sample in list(samples.values()):
+        run = load(sample.run)
         olds = {old.run: old for old in earlier_samples(db, run, sample)}
-        spans = {
-            span
-            for old in olds.values()
-            if _successor(db, old, olds) not in (None, sample.run)
-            for span in run.reruns[old.run]
-        }
-        if sorted(spans) != sample.counted_earlier:
-            sample.counted_earlier = sorted(spans)
-            save_sample(db, sample)
-            changed.append(sample)
+        for old in olds.values():
+            if not (other := _successor(db, old, olds)) or other.run == run.number:
+                continue
+            if _is_part(load(other.run), run) and not other.finished:
+                samples.setdefault(other.run, other)
+                spans[other.run].update(file.positions for file in load(other.run).files)
+            elif not _is_part(run, load(other.run)):
+                spans[run.number].update(run.reruns[old.run])
+    changed = [it for it in samples.values() if sorted(spans[it.run]) != it.counted_earlier]
+    for sample in changed:
+        sample.counted_earlier = sorted(spans[sample.run])
+        save_sample(db, sample)
     return changed
 
 
-def _successor(db: Database, sample: Sample | None, known: Mapping[int, Sample]) -> int | None:
-    """The run that now stands for this sample's input."""
+def _is_part(run: StoredRun, of: StoredRun) -> bool:
+    return run.number in of.reruns and (run.started_at, run.number) > (of.started_at, of.number)
+
+
+def _successor(db: Database, sample: Sample | None, known: Mapping[int, Sample]) -> Sample | None:
+    """The sample that now stands for this one's input."""
     while sample and (later := sample.replaced_by):
         sample = known.get(later) or samples_of(db, [later]).get((later, sample.evaluator))
-    return sample.run if sample and sample.pooled else None
+    return sample if sample and sample.pooled else None
 
 
 def remove_run(db: Database, number: int) -> list[int]:
@@ -134,6 +189,8 @@ def remove_run(db: Database, number: int) -> list[int]:
     db.defer("UPDATE outcomes SET claimed_by = NULL WHERE claimed_by = ?", [number])
     for sample in run.samples.values():
         changed = [sample] if sample.pooled else []
+        for whole in _wholes(db, run, sample) if sample.pooled else ():
+            _carry_labels(db, run, whole, sample.evaluator, back=False)
         where = "evaluator = ? AND replaced_by = ?"
         for old in samples_where(db, where, sample.evaluator, number):
             old.replaced_by, old.pooled = sample.replaced_by, sample.pooled

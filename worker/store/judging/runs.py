@@ -32,6 +32,7 @@ class InputFile(msgspec.Struct, frozen=True):
     rows: int
     digest: str
     positions: tuple[int, int]
+    marks: str = ""  # those of a shorter copy begin them; kept only if rows lack an id and a time
 
 
 class Sample(msgspec.Struct, kw_only=True):
@@ -55,7 +56,7 @@ class Sample(msgspec.Struct, kw_only=True):
     first_seq: int = 0
     last_seq: int = 0
     skipped: dict[str, int] = {}
-    counted_earlier: Positions = []  # for which an earlier run still stands
+    counted_earlier: Positions = []  # for which another run stands
     details: dict[str, Any] = {}  # of its summary: what the outcomes do not show
 
     @property
@@ -86,7 +87,7 @@ class StoredRun(msgspec.Struct, kw_only=True):
     first_row: str = ""
     counts: ReadCounts = ReadCounts()
     files: list[InputFile] = []
-    reruns: dict[int, Positions] = {}  # earlier runs whose whole input lies here, by number
+    reruns: dict[int, Positions] = {}  # runs whose whole input lies here, by number
     samples: dict[str, Sample] = {}
 
     @property
