@@ -149,6 +149,31 @@ def test_it_says_what_adopting_the_winner_would_cost_in_trust(tuning):
     assert len(tuning.provider.calls) == bought
 
 
+def test_outcomes_from_before_prompts_were_hashed_are_split_as_the_winners_are(tuning):
+    tuning.prepare()
+    assert venire(tuning.project, "score", "log.jsonl").returncode == 0
+    with closing(sqlite3.connect(tuning.project.folder / ".venire/venire.db")) as db, db:
+        db.execute("UPDATE outcomes SET prompt_hash = 0")
+        db.execute("UPDATE labels SET tuned_on = NULL")
+    tuning.says["cheap"] = tuning.says["dear"]
+    found = tuning.result(others=[model("cheap")])
+    counts = {found[it]["n"] for it in ("against", "current_on_test", "winner_on_test")}
+    assert counts == {found["test_labels"]} == {COUNT - found["development_labels"]}
+
+
+def test_against_names_the_test_labels_that_the_other_version_never_judged(tuning):
+    tuning.prepare()
+    tuning.says["cheap"] = tuning.says["dear"]
+    found = tuning.result(others=[model("cheap")])
+    later = range(COUNT, COUNT + 40)
+    venire(tuning.project, "score", tuning.project.log(rows(40, COUNT)), "-c", tuning.out)
+    label(tuning.project, later)
+    old = found["current_on_test"]["eval_ver"]
+    shown = venire(tuning.project, "validate", JUDGE, "-c", tuning.out, "--against", old).stdout
+    unjudged = tuning.validated()["test_labels"] - found["test_labels"]
+    assert f"left out    {unjudged} test labels that it has not judged" in shown
+
+
 def test_a_winner_that_only_suits_the_development_rows_is_found_out(tuning):
     tuning.prepare()
     tuning.says["locked"] = lambda n, _: Failure("bad_key")

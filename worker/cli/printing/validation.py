@@ -98,6 +98,9 @@ def print_against(it: VersionComparison) -> None:
         low, high = (f"{end * 100:+.1f}" for end in it.interval)
         points = f"{it.difference * 100:+.1f} points (90% bounds {low} and {high})"
         say(f"  accuracy    {points} on {it.n:,} test labels")
+    if it.unjudged:
+        cure = "Score their rows with it."
+        say(f"  left out    {it.unjudged:,} test labels that it has not judged. {cure}")
     for title, ids in (("fixed", it.fixed), ("broken", it.broken)):
         shown = ", ".join(ids[:_MOST_DISPUTES]) + ", ..." * (len(ids) > _MOST_DISPUTES)
         say(f"  {title:<11} {len(ids):,} development rows{': ' * bool(ids)}{shown}")

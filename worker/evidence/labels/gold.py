@@ -109,7 +109,7 @@ def gold_set(
     rows: list[tuple[Key, GoldRow]] = []
     annotations, scale = [], judge.scale.stamp
     for key, group in sorted(groups.items()):
-        found = [(copy, outcomes[copy.seq]) for copy in counted.get(key, ())]
+        found = [(_with_prompt(it, copies[key]), outcomes[it.seq]) for it in counted.get(key, ())]
         real = [(copy, o) for copy, o in found if not is_demo(o.tags)]
         verdicts = [(copy, o) for copy, o in real if o.status in KEPT]
         usable = [label for label in group if label.fits(scale)]
@@ -154,6 +154,14 @@ def open_development(db: Database, metric: str, gold: GoldSet) -> None:
     """Record that the development rows have been tuned on. Needs a write transaction."""
     labels = [it for row in gold.rows if row.development for it in row.labels if not it.tuned_on]
     mark_tuned_on(db, metric, labels)
+
+
+def _with_prompt(copy: Copy, others: Sequence[Copy]) -> Copy:
+    """0.1.0 kept no hash of the prompt. A newer copy has it, and decides the side of the split."""
+    known = next((it for it in (copy, *others) if it.prompt_hash), copy)
+    if known is copy:
+        return copy
+    return copy._replace(prompt_hash=known.prompt_hash, session=known.session)
 
 
 def _tuned_by(

@@ -29,6 +29,7 @@ class VersionComparison(msgspec.Struct, frozen=True):
     conclusion: Literal["better", "not_worse", "worse", "cannot_tell"]
     fixed: list[str]  # ids of the development rows that only this version gets right
     broken: list[str]
+    unjudged: int  # test labels that are left out, since only this version has judged them
 
 
 def find_version(db: Database, judge: JudgeVersion, name: str) -> JudgeVersion:
@@ -51,7 +52,8 @@ def compare_versions(
 ) -> VersionComparison:
     """An abstention counts as wrong, or a judge could win by leaving out the hard rows."""
     theirs = {_key(row): row for row in one_per_label(gold_set(db, other, settings).rows)}
-    rows = [row for row in one_per_label(gold_set(db, judge, settings).rows) if _key(row) in theirs]
+    own = one_per_label(gold_set(db, judge, settings).rows)
+    rows = [row for row in own if _key(row) in theirs]
     test = [row for row in rows if not row.development]
     difference = paired_accuracy(
         [_is_right(theirs[_key(row)]) for row in test],
@@ -67,6 +69,7 @@ def compare_versions(
         "better" if is_better else conclude(difference, NO_WORSE),
         fixed=[row.outcome.req_id for row in changed if _is_right(row)],
         broken=[row.outcome.req_id for row in changed if not _is_right(row)],
+        unjudged=sum(not row.development for row in own) - len(test),
     )
 
 
