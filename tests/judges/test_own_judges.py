@@ -1,5 +1,6 @@
 """Judges that users write: prompts, variables, examples, and checks from a file."""
 
+import csv
 import json
 import re
 import sys
@@ -182,6 +183,22 @@ def test_examples_from_a_file_are_those_written_inline(tmp_path, name, content):
     text = instructions(own(criteria="Kind.", examples=name), tmp_path)
     assert text == instructions(own(criteria="Kind.", examples=inline), tmp_path)
     assert re.search(r'\nGo é\n\[\[end #\d+\]\]\nThe right reply: \{"pass":false\}$', text)
+
+
+@pytest.mark.parametrize("as_cell", [json.dumps, repr])
+def test_a_table_of_examples_may_hold_lists_and_objects(tmp_path, as_cell):
+    example = {
+        "messages": [{"role": "user", "content": "It's\nme"}],
+        "metadata": {"plan": "pro", "beta": True},
+        "label": {"x": "pass", "y": "fail"},
+    }
+    with (tmp_path / "x.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [[*example, "response"], [*map(as_cell, example.values()), "[1]"]]
+        )
+    keys = {"method": "checklist", "criteria": {"x": "{{ metadata.plan }}", "y": "y"}}
+    inline = instructions(own(**keys, examples=[example | {"response": "[1]"}]), tmp_path)
+    assert instructions(own(**keys, examples="x.csv"), tmp_path) == inline
 
 
 @pytest.mark.parametrize(
