@@ -318,3 +318,27 @@ def test_a_failed_tool_without_a_status_message_keeps_its_own_words(events, text
         ("03", "01", chat_span([user("Buy it.")], said("I could not."))),
     )
     assert f"tool_result! 02:{text}" in told(read(export, "trace")[0])
+
+
+def test_a_pydantic_ai_run_whose_only_call_fails_has_its_question_and_its_model():
+    def message(role, text):
+        return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+    messages = [message("user", "Hello"), message("assistant", "Hi"), message("user", "Refund me")]
+    agent = {"gen_ai.operation.name": "invoke_agent"}
+    agent["pydantic_ai.all_messages"] = json.dumps(messages)
+    asked = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-6-luna"}
+    failed = {"status": {"code": 2, "message": "down"}}
+    export = otlp(("a1", "", agent, failed), ("c1", "a1", asked, failed))
+    root = export["resourceSpans"][0]["scopeSpans"][0]["spans"][0]
+    root["attributes"].append({"key": "pydantic_ai.new_message_index", "value": {"intValue": "2"}})
+    (trace,) = read(export, "trace")
+    assert told(trace) == ["user :Refund me", "error! c1:down", "no_output :"]
+    assert trace.model == "gpt-6-luna"
+
+
+def test_a_context_that_each_call_repeats_is_told_once():
+    rows = call_by_call("s", chat("s", 2))
+    rows = [row | {"context": text} for row, text in zip(rows, "AABB", strict=True)]
+    (session,) = read(rows, "session")
+    assert [step.text for step in session.steps if step.kind == "retrieval"] == ["A", "B"]

@@ -18,6 +18,7 @@ class StepLog:
         self._unanswered: list[TraceStep] = []  # tool calls that have no result yet
         self._unseen: list[int] = []  # places of tools' own results that no model has been sent
         self._input: str | None = None  # told before the first call, which may repeat it
+        self._context: str | None = None  # the last one told
 
     def add(self, step: TraceStep) -> None:
         if step.kind == "system" and self._told[_key(step)]:
@@ -76,8 +77,9 @@ class StepLog:
                 self._add_sent(step, is_new, (has_input and not end) or depth > 0)
             self._asked.add(so_far)
         self._input = None
-        if call.context is not None:
-            self.add(TraceStep("retrieval", call.context, depth=depth))
+        if call.context not in (None, self._context):  # a log repeats it, as it does the history
+            self._context = call.context
+            self.add(TraceStep("retrieval", call.context or "", depth=depth))
         if call.tool_calls:  # results and calls of an earlier round will not be matched any more
             self._unseen = [n for n in self._unseen if self.steps[n].depth < depth]
             self._unanswered = [step for step in self._unanswered if step.depth < depth]

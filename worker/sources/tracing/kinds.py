@@ -3,9 +3,9 @@
 from typing import Any, Literal
 
 from venire.sources.fragments import Span
-from venire.sources.parsing import as_text, unquoted
+from venire.sources.parsing import as_text, embedded, unquoted
 from venire.sources.tracing.indexed import whole_value
-from venire.sources.values import as_name, first
+from venire.sources.values import as_name, first, objects_in
 
 KINDS: dict[str, Literal["agent", "tool", "retriever"]] = {
     **dict.fromkeys(("agent", "invoke_agent"), "agent"),
@@ -45,7 +45,7 @@ def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
         if span.actor and span.actor.startswith(_ADK_SUMMARY):
             span.kind = None
     if span.kind or span.is_entry or not span.parent_id:
-        asked = first(attributes, *_INPUTS), whole_value(attributes, "input")
+        asked = first(attributes, *_INPUTS), whole_value(attributes, "input"), _question(span)
         gave = (
             _documents(attributes),
             first(attributes, *_OUTPUTS),
@@ -55,6 +55,15 @@ def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
         outputs += [unquoted(value) for value in gave if value is not None]
     elif "input.value" in attributes and "input.mime_type" not in attributes:
         inputs.append(attributes["input.value"])  # a chain's question, where the root has none
+
+
+def _question(span: Span) -> list[Any] | None:
+    """pydantic-ai logs no input on a call that fails, so only the agent's span may have it."""
+    start = span.source.get("pydantic_ai.new_message_index", 0)
+    if not (span.failed and type(start) is int):
+        return None
+    messages = objects_in(embedded(span.source.get("pydantic_ai.all_messages")))
+    return [each for each in messages[start:] if each.get("role") == "user"][:1] or None
 
 
 def _documents(attributes: dict[str, Any]) -> list[Any] | None:

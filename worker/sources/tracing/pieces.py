@@ -92,7 +92,7 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     with suppress(BadInput):  # only the order of the steps depends on it
         piece.start = dates.read(ts) if (ts := fields.get("ts")) else None
     if is_outer or span.is_call:
-        piece.labels = _labels(fields)
+        piece.labels = _labels(fields, span)
         bare.session = bare.session or session_in(piece.labels.metadata)
     asked, gave = fields.get("prompt"), fields.get("response")
     if span.kind == "retriever" or (span.kind == "tool" and for_units):
@@ -103,7 +103,7 @@ def _decoded(span: Span, dates: Dates, for_units: bool) -> Piece:
     return piece
 
 
-def _labels(fields: dict[str, Any]) -> Record:
+def _labels(fields: dict[str, Any], span: Span) -> Record:
     return Record(
         "",
         case=as_id(fields.get("case")),
@@ -111,6 +111,8 @@ def _labels(fields: dict[str, Any]) -> Record:
         metadata=as_metadata(fields.get("metadata")),
         reference=MessageDecoder().data(fields.get("reference")),
         agent=as_name(fields.get("agent")),
+        # A run whose calls all fail must still count against its model.
+        model=as_name(fields.get("model")) if span.is_call else None,
     )
 
 
