@@ -149,6 +149,7 @@ async def test_each_row_that_the_daemon_read_is_in_one_bucket(project, location)
         "unreadable": 1,
         "skipped": {"failed_call": 1, "where.model": 7},
         "not_sampled": sum(it >= 0.5 for it in draws + draws[:20]),
+        "unread": 0,
         "thinned": sum(0.25 <= it < 0.5 for it in draws[100:]),
         "repeated": sum(it < 0.5 for it in draws[:20]),
         "waiting": sum(it < 0.25 for it in draws[200:]),

@@ -121,9 +121,54 @@ async def test_a_call_that_asks_for_tools_waits_to_see_if_it_is_the_last(project
         assert "Answer of good" not in it.held()
         await it.send(good[-1:], stuck[-1:])
         assert [o.span_id for o in await it.after(WAIT)][1:] == [stuck[2]["spanId"]]
-        assert "stuck" not in it.held()
         last = (await it.after(IDLE))[2:]
         assert [(o.span_id, o.cause) for o in last] == [(cut[2]["spanId"], "incomplete")]
+        assert "stuck" not in it.held()
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("others", [[], [GOAL]])
+@pytest.mark.parametrize("late", [[4], [2, 3, 4], [0, 1], []])
+async def test_late_and_repeated_spans_leave_a_run_one_answer(project, location, late, others):
+    spans = run("a", tools=2)
+    async with served(project, judge(id="answer", criteria="Good?"), *others) as it:
+        await it.send([span for n, span in enumerate(spans) if n not in late])
+        await it.after(WAIT)
+        await it.send([spans[n] for n in late or [2]])
+        await it.after(WAIT)
+        outcomes = [o for o in await it.after(IDLE) if o.evaluator == "answer"]
+    assert [(o.span_id, o.status) for o in outcomes] == [(spans[4]["spanId"], "scored")]
+    assert buckets(location, "answer") == {"sampled": 1, "where.step": 2}
+
+
+def buckets(location, evaluator):
+    sql = "SELECT bucket, SUM(n) FROM stream_counts WHERE evaluator = ? GROUP BY bucket"
+    with Store(location) as store, store.reading() as db:
+        return {bucket: n for bucket, n in db.query(sql, [evaluator]) if n}
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("door", ["json", "protobuf", "rows"])
+async def test_each_trace_and_session_is_counted_once_sampled_or_not(project, location, door):
+    runs = {f"<{n}>": f"s{n // 2}" for n in range(40)}
+    picky = GOAL | {"id": "picky", "use": GOAL["id"], "where": {"tool": "*"}}
+    async with served(project, *(e | {"sample_rate": 0.3} for e in (GOAL, picky, TALK))) as it:
+        for part in range(4):  # only the root names the session
+            spans = [run(name, session)[part] for name, session in runs.items()]
+            if door == "rows":
+                row = {"prompt": f"Question {part}", "response": "Answer."}
+                rows = [row | {"trace_id": trace_of(n), "session": s} for n, s in runs.items()]
+                await it.client.post("/v1/requests", json={"requests": rows})
+            else:
+                body = {"content": as_protobuf(spans), "headers": {"Content-Type": PROTOBUF}}
+                await (it.send(spans) if door == "json" else it.client.post("/v1/traces", **body))
+        await it.after(IDLE)
+    traces = sum(draw_of(trace_of(name)) < 0.3 for name in runs)
+    sessions = sum(draw_of(session) < 0.3 for session in set(runs.values()))
+    assert buckets(location, GOAL["id"]) == {"sampled": traces, "not_sampled": 40 - traces}
+    assert buckets(location, "talk") == {"sampled": sessions, "not_sampled": 20 - sessions}
+    taken = "where.tool" if door == "rows" else "sampled"
+    assert buckets(location, "picky") == {taken: traces, "unread": 40 - traces}
 
 
 @pytest.mark.asyncio

@@ -87,6 +87,7 @@ def _stream(it: Stream) -> str:
         "unreadable": it.unreadable,
         **{f"skipped ({cause})": count for cause, count in it.skipped.items()},
         "not sampled": it.not_sampled,
+        "not sampled, whatever `where` says": it.unread,
         "thinned by pacing": it.thinned,
         "repeated": it.repeated,
         "waiting": it.waiting,

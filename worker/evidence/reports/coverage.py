@@ -50,6 +50,7 @@ class Stream(msgspec.Struct, frozen=True):
     unreadable: int
     skipped: dict[str, int]  # by cause
     not_sampled: int
+    unread: int  # not sampled either, and dropped by id before `where` was asked
     thinned: int
     repeated: int  # sampled, but already judged or queued
     waiting: int
@@ -60,9 +61,20 @@ def stream_in(db: Database, scope: Scope) -> Stream | None:
     if not (buckets := count_buckets(db, scope)):
         return None
     read = sum(buckets.values())
-    named = ("unreadable", "not_sampled", "thinned", "repeated", "sampled")
-    unreadable, not_sampled, thinned, repeated, sampled = (buckets.pop(it, 0) for it in named)
+    named = ("unreadable", "not_sampled", "unread", "thinned", "repeated", "sampled")
+    unreadable, not_sampled, unread, thinned, repeated, sampled = (
+        buckets.pop(it, 0) for it in named
+    )
+    skipped = {cause: count for cause, count in buckets.items() if count}
     waiting = min(sampled, count_waiting(db, scope))
     return Stream(
-        read, unreadable, buckets, not_sampled, thinned, repeated, waiting, sampled - waiting
+        read,
+        unreadable,
+        skipped,
+        not_sampled,
+        unread,
+        thinned,
+        repeated,
+        waiting,
+        sampled - waiting,
     )

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from venire.judges import Record, Unit
+from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.ingest import holding
 from venire.service.ingest.holding import Held
@@ -16,7 +17,8 @@ from venire.service.ingest.intake import Intake
 from venire.service.ingest.sampling import Offer
 from venire.service.ingest.unit_rules import UnitRules
 from venire.sources.gaps import is_gap
-from venire.sources.tracing.traces import read_trace
+from venire.sources.tracing.pieces import Piece
+from venire.sources.tracing.traces import Trace, read_trace
 from venire.sources.units import alone, join
 from venire.store.daemon import open_units
 from venire.store.daemon.open_units import Closed, Closing, DueUnit, Earlier, Part
@@ -46,16 +48,41 @@ class _Read:
     due: DueUnit
     record: Record | None = None  # the unit as a whole
     calls: list[tuple[Record, bool]] = field(default_factory=list)  # each: was it a tool step?
+    closed_calls: list[tuple[Record, bool]] = field(default_factory=list)  # when it last closed
     from_spans: bool = False
+    is_run: bool = False  # a late span may change which call is its answer
     has_root: bool = False
     is_bare: bool = False
+
+    def changed_calls(self) -> list[Record]:
+        return [call for call, step in self.closed_calls if (call, step) not in self.calls]
+
+    def calls_for(self, evaluator: Evaluator, rules: UnitRules) -> tuple[list[Record], ...]:
+        """The calls that are new to it, and those that it was offered but that no longer hold."""
+        now, before = (
+            {
+                (it.span_id, it.content_hash(), it.unfinished, it.retrieved, skipped): it
+                for call, is_step in calls
+                if rules.waits(evaluator, is_step)
+                for it in [self._as_kept(call, is_step)]
+                for skipped in [evaluator.where.skips(it)]
+            }
+            for calls in (self.calls, self.closed_calls)
+        )
+        new = [it for key, it in now.items() if key not in before]
+        return new, [it for key, it in before.items() if key not in now]
+
+    def _as_kept(self, call: Record, is_step: bool) -> Record:
+        if lost := self.due.lost:
+            return _refused(call, (lost, _LOST[lost]))
+        return _refused(call, _NO_TEXT) if self.is_bare and not is_step else call
 
 
 @dataclass(slots=True)
 class _Batch:
     closed: list[Closed] = field(default_factory=list)
     for_sessions: list[Part] = field(default_factory=list)
-    calls: list[tuple[Record, bool, bool]] = field(default_factory=list)  # step? bare?
+    traces: list[_Read] = field(default_factory=list)
     new: list[Record] = field(default_factory=list)
     again: list[Record] = field(default_factory=list)  # counted when they were first closed
     late: int = 0
@@ -102,6 +129,9 @@ class UnitCloser:
         ids = [it.record.id for it in read if it.record]
         versions = rules.versions(unit)
         earlier = await service.store.read(open_units.earlier_of, ids, versions)
+        changed = [call.id for it in read for call in it.changed_calls()]
+        calls = await service.store.read(open_units.earlier_of, changed, rules.versions("call"))
+        earlier.queued.update(calls.queued)
         batch = _Batch()
         for it in read:
             batch.closed.append(self._close(unit, it, rules, earlier, batch))
@@ -120,8 +150,6 @@ class UnitCloser:
         if read.record and (due.lost or read.is_bare):
             refused = (due.lost, _LOST[due.lost]) if due.lost else _NO_TEXT
             read.record = _refused(read.record, refused)
-        if due.lost:
-            read.calls = [(_refused(c, (due.lost, _LOST[due.lost])), s) for c, s in read.calls]
         return read
 
     def _close(
@@ -148,19 +176,20 @@ class UnitCloser:
                 record = _refused(record, _NO_HISTORY)
         elif unit == "session" and steps < 2 * due.judged_steps:
             return kept
-        if is_changed and record.id in earlier.queued:  # the later verdict must be stored last
+        replaced = [*read.changed_calls(), *([record] if is_changed else [])]
+        if any(it.id in earlier.queued for it in replaced):  # the later verdict must be stored last
             soon = self._service.clock.time() + _QUEUED_WAIT
             return closed._replace(closed_parts=due.closed_parts, keep_until=soon)
         offered = batch.again if texts or due.judged_steps else batch.new
-        offered.append(record)
+        if rules.samples(unit, record.id) or rules.samples(unit, record.case or record.id):
+            offered.append(record)  # the others were counted as they came
         is_wanted = unit == "session" or not read.from_spans
         if read.from_spans:
-            batch.calls += [
-                (call, step, read.is_bare and not due.lost) for call, step in read.calls
-            ]
+            batch.traces.append(read)
             self._pass_to_session(read, record, rules, batch, offered)
             name = record.case or record.id
             is_wanted = not read.is_bare and rules.wants_text(name, record.session or name)
+            is_wanted = is_wanted or (read.is_run and rules.wants_last_call(name))
         return kept._replace(judged_steps=max(1, steps)) if is_wanted else closed
 
     def _pass_to_session(
@@ -187,12 +216,13 @@ class UnitCloser:
                     own = [it for it in records if it.unit == evaluator.unit]
                     offers.append(Offer(own, [queue], is_counted=records is batch.new))
                 continue
-            calls = [
-                call if is_step or not is_bare else _refused(call, _NO_TEXT)
-                for call, is_step, is_bare in batch.calls
-                if rules.waits(evaluator, is_step)
-            ]
-            offers.append(Offer(calls, [queue]))
+            calls: list[Record] = []
+            withdrawn: list[Record] = []
+            for trace in batch.traces:
+                new, old = trace.calls_for(evaluator, rules)
+                calls += new
+                withdrawn += old
+            offers.append(Offer(calls, [queue], withdrawn=withdrawn))
         return offers
 
 
@@ -201,8 +231,11 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
     read = _Read(due, is_bare=any(part.is_bare for part in parts))
     if pieces := [piece for part in parts for piece in part.pieces]:
         trace = read_trace(pieces)
-        steps = {it.span.span_id for it in pieces if it.record and it.record.tool_step}
-        read.calls = [(it, it.span_id in steps) for it in trace.calls if type(it) is Record]
+        read.calls = _calls(trace, pieces)
+        if closed := [piece for part in parts[: due.closed_parts] for piece in part.pieces]:
+            read.closed_calls = _calls(read_trace(closed), closed)
+        has_agent = any(it.span.kind == "agent" for it in pieces)
+        read.is_run = has_agent or any(is_step for _, is_step in read.calls)
         read.record, read.from_spans = trace.record(), True
         read.has_root = any(it.is_root or it.span.is_entry for it in pieces)
     if parts and not read.record:
@@ -212,6 +245,11 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
         if not all(map(is_gap, records)):
             read.record, read.from_spans = join(unit, parts[0].unit_id, records), False
     return read
+
+
+def _calls(trace: Trace, pieces: list[Piece]) -> list[tuple[Record, bool]]:
+    steps = {it.span.span_id for it in pieces if it.record and it.record.tool_step}
+    return [(it, it.span_id in steps) for it in trace.calls if type(it) is Record]
 
 
 def _has_history(due: DueUnit) -> bool:

@@ -1,7 +1,7 @@
 """Selects from the daemon's incoming records, and queues the sample in the store."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from zlib import crc32
@@ -13,7 +13,9 @@ from venire.judges import Record, Verdict
 from venire.outcome import Outcome
 from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
+from venire.pipeline.selection import draw, why_left_out
 from venire.pipeline.work import Work
+from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.holding import Holder
@@ -27,7 +29,7 @@ from venire.service.ingest.sampling import (
     offers_at_once,
 )
 from venire.service.ingest.unit_rules import UnitRules
-from venire.service.ingest.unsampled import Dropped
+from venire.service.ingest.unsampled import Dropped, Sighting, UnsampledUnits, unsampled_in
 from venire.service.queue_state import QueueState
 from venire.sources import Item
 from venire.sources.columns import with_named_columns
@@ -46,7 +48,7 @@ from venire.store.daemon.open_units import (
 )
 from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
 from venire.store.daemon.stream import StreamCounts
-from venire.store.judging.saving import find_in_stream, save_in_stream
+from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
 from venire.store.judging.standing import raise_chances
 
 _encode = msgspec.json.Encoder().encode
@@ -64,6 +66,7 @@ class _Delivery:
     closing: Closing | None = None  # the open units that its records come from
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
+    withdrawn: list[tuple[Evaluator, Record]] = field(default_factory=list)
 
 
 class Intake:
@@ -76,6 +79,7 @@ class Intake:
         self._parts = GroupCommit[list[Part]](list, self._commit_parts)
         self.holder = Holder(service, maps_case="case" in mapping)
         self._rules = service.config, _rules_of(service)
+        self._unsampled = UnsampledUnits()
 
     @property
     def records(self) -> Parser:
@@ -125,6 +129,7 @@ class Intake:
             await self._parts.commit()
         taken_by = await self._take(offers, picks, shed, _Delivery(checkpoint))
         self._service.losses.count_items(route, items)
+        self._count_unsampled(unsampled_in(rules, items, pieces))
         return taken_by
 
     async def admit_closed(self, offers: Sequence[Offer], closing: Closing) -> None:
@@ -139,10 +144,17 @@ class Intake:
             self._note_intake()
             service.metrics.requests.labels(route, "accepted").inc(len(dropped.calls))
             if route == "traces":  # a call's log events would count it a second time
-                service.unsaved.update(count_unsampled(dropped.calls, service.queues.values()))
+                counts = count_unsampled("call", dropped.calls, service.queues.values())
+                service.unsaved.update(counts)
+        self._count_unsampled(dropped.sightings)
         keys = [key_of("trace", trace_id) for trace_id in dropped.ended]
         if keys and (keys := await service.store.read(are_open, keys)):
             await service.store.write_concurrently(drop_units, keys)
+
+    def _count_unsampled(self, sightings: Iterable[Sighting]) -> None:
+        service = self._service
+        for unit, times in self._unsampled.first_seen(sightings).items():
+            service.unsaved.update(count_unsampled(unit, times, service.queues.values()))
 
     def _note_intake(self) -> None:
         self._service.last_intake, self._service.had_intake = self._service.clock.time(), True
@@ -159,6 +171,9 @@ class Intake:
         for offer, some in zip(offers, picks, strict=True):
             counts = delivery.counts if offer.is_counted else StreamCounts()
             counts.update(count_read(offer.items, offer.queues))
+            delivery.withdrawn += [
+                (q.evaluator, it) for q in offer.queues for it in offer.withdrawn
+            ]
             self._pace(some, shed, delivery, counts, taken_by, results)
         if taken_by or delivery.checkpoint or delivery.closing or delivery.counts.bear_on_figures:
             await self._deliver(delivery)
@@ -265,15 +280,19 @@ def _rules_of(service: ServiceContext) -> UnitRules:
 
 def _write(db: Database, group: list[_Delivery], facets: bool) -> Counter[str]:
     group = [it for it in group if it.closing is None or finish(db, it.closing)]
+    counts = StreamCounts()
     for delivery in group:
         if delivery.checkpoint:
             save_checkpoint(db, delivery.checkpoint)
+        for evaluator, call in delivery.withdrawn:
+            version = evaluator.id, evaluator.version
+            bucket = "sampled" if withdraw(db, version, call) else "thinned"
+            counts.uncount(version, call, why_left_out(evaluator, call, draw(call)) or bucket)
     save_in_stream(
         db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
     )
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
     added = enqueue(db, _not_yet_judged(db, arrivals))
-    counts = StreamCounts()
     for delivery in group:
         counts.update(delivery.counts)
     for index, (record, arrival) in enumerate(arrivals):

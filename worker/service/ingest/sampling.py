@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from venire.judges import Record, Unit
@@ -15,7 +16,7 @@ from venire.sources.units import alone, unit_id_of
 from venire.store.daemon.stream import Hour, StreamCounts, by_hour
 from venire.store.judging.rollups import HOUR
 
-_ANY = Where()
+_ANY, _ANSWERS = Where(), Where(tool_steps=False)
 _NANOSECONDS = re.compile("[0-9]{19}")
 
 
@@ -34,6 +35,7 @@ class Offer(NamedTuple):
     items: Sequence[Item | None]
     queues: Collection[QueueState]
     is_counted: bool = True
+    withdrawn: Sequence[Record] = ()  # offered before, and since changed by a late span
 
 
 def offers_at_once(
@@ -95,17 +97,27 @@ def count_read(items: Sequence[Item | None], queues: Collection[QueueState]) -> 
     return counts
 
 
-def count_unsampled(nanoseconds: Sequence[object], queues: Collection[QueueState]) -> StreamCounts:
-    """Calls that were dropped unread, by their times. `where` was never asked about them."""
+def count_unsampled(
+    unit: Unit, times: Iterable[object], queues: Collection[QueueState]
+) -> StreamCounts:
+    """Those left out by their ids. Only an evaluator with no `where` is known to want them."""
     hours: defaultdict[int | None, list[float]] = defaultdict(list)
-    for time in nanoseconds:
-        if type(time) is str and _NANOSECONDS.fullmatch(time):  # as JSON has it
-            time = int(time)
-        seconds = time / 1e9 if type(time) is int and 10**18 <= time < 10**19 else 0
+    for seconds in map(_seconds, times):
         hours[int(seconds // HOUR) * HOUR or None].append(seconds)
     counts = StreamCounts()
-    for evaluator in (queue.evaluator for queue in queues if queue.evaluator.unit == "call"):
-        for start, times in hours.items():
-            hour = Hour(start, min(times), max(times))
-            counts.count((evaluator.id, evaluator.version), hour, {NOT_SAMPLED: len(times)})
+    for evaluator in (queue.evaluator for queue in queues if queue.evaluator.unit == unit):
+        takes_any = evaluator.where == _ANY or (unit != "call" and evaluator.where == _ANSWERS)
+        for start, some in hours.items():
+            buckets = {NOT_SAMPLED if takes_any else "unread": len(some)}
+            hour = Hour(start, min(some), max(some))
+            counts.count((evaluator.id, evaluator.version), hour, buckets)
     return counts
+
+
+def _seconds(time: object) -> float:
+    """Of a date, or of a span's nanoseconds. 0 if it is neither."""
+    if type(time) is str and _NANOSECONDS.fullmatch(time):  # as JSON has it
+        time = int(time)
+    if type(time) is int and 10**18 <= time < 10**19:
+        return time / 1e9
+    return time.timestamp() if isinstance(time, datetime) else 0

@@ -105,6 +105,9 @@ class StreamCounts:
         """It was taken, but has been judged or queued before."""
         self.count(version, _hour_of(record), {"sampled": -1, "repeated": 1})
 
+    def uncount(self, version: Version, record: Record, bucket: str) -> None:
+        self.count(version, _hour_of(record), {bucket: -1})
+
     def count_offer(
         self, version: Version, record: Record, sample_rate: float, chance: float, taken: bool
     ) -> None:

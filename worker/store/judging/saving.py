@@ -148,6 +148,14 @@ def save_in_stream(
     save_outcomes(db, [outcome for _, outcome in done], identities)
 
 
+def withdraw(db: Database, version: tuple[str, str], call: Record) -> bool:
+    """Deletes the stream's outcome of a traced call, and says if there was one."""
+    own = "req_id = ? AND trace_id = ? AND span_id = ? AND evaluator = ? AND eval_ver = ?"
+    keys = [as_key(it or "") for it in (call.id, call.trace_id, call.span_id, *version)]
+    rows = db.query(f"SELECT seq, run FROM outcomes WHERE {own}", keys)
+    return sum(delete_outcomes(db, "seq = ?", [seq]) for seq, run in rows if run == STREAM) > 0
+
+
 def unknown_prompt(o: Outcome) -> Identity:
     own = o.source == "venire"
     request = -hash_number(as_key(o.req_id), o.content_hash, o.model, o.tags) if own else 0
