@@ -18,6 +18,7 @@ from venire.mock import MockProvider
 from venire.pipeline.selection import draw_of
 from venire.service.ingest import holding
 from venire.service.ingest.otlp import PROTOBUF
+from venire.sources import Reader
 from venire.store import Store
 from venire.store.admin.purge import purge
 from venire.store.daemon import open_units
@@ -322,6 +323,19 @@ async def test_open_units_are_redacted_and_keep_their_true_hash(project, tmp_pat
         True,
         "redacted",
     )
+
+
+@pytest.mark.asyncio
+async def test_a_redacted_unit_counts_once_when_its_file_is_scored_too(project, location):
+    spans = run("a", "s", question="Write to jane.roe@example.org about order 7.")
+    async with served(project, GOAL, TALK, redact=True) as it:
+        await it.send(spans)
+        await it.after(IDLE)
+    records = Reader({}, ["trace", "session"]).read(export(spans), "log")
+    await project.score(MockProvider(), records, settings(GOAL, TALK, redact=True))
+    with Store(location) as store, store.reading() as db:
+        sql = "SELECT COUNT(*), COUNT(DISTINCT request) FROM outcomes GROUP BY evaluator"
+        assert db.query(sql) == [(2, 1), (2, 1)]
 
 
 def test_shuffled_over_two_daemons_of_which_one_is_killed(project, postgres, tmp_path):

@@ -342,3 +342,17 @@ def test_a_context_that_each_call_repeats_is_told_once():
     rows = [row | {"context": text} for row, text in zip(rows, "AABB", strict=True)]
     (session,) = read(rows, "session")
     assert [step.text for step in session.steps if step.kind == "retrieval"] == ["A", "B"]
+
+
+def test_a_handoff_is_one_tool_call():
+    asked = asks("transfer_to_billing")
+    export = otlp(
+        ("01", "", {}),
+        ("02", "01", chat_span([user("Refund.")], asked)),
+        ("03", "01", {"openinference.span.kind": "TOOL"}, {"name": "handoff to billing"}),
+        ("04", "01", chat_span([user("Refund."), asked, result("billing")], said("Done."))),
+    )
+    assert told(read(export, "trace")[0])[1:-1] == [
+        "tool_call transfer_to_billing:",
+        "tool_result transfer_to_billing:billing",
+    ]

@@ -19,6 +19,7 @@ MOST_EXAMPLES = 100
 
 _TEXTS = ("prompt", "response", "context", "response_a", "response_b")
 _LABELS = ("label", "pass", "score", "winner", "category")  # the last four as a reply names it
+_STRUCTURED = ("messages", "metadata", "label")
 _KEYS = (*_TEXTS, *_LABELS, "messages", "reference", "metadata", "reason", "id")
 
 
@@ -53,11 +54,19 @@ def _rows_in(path: Path) -> Sequence[Mapping[str, Any]]:
 def _read_like_a_log(path: Path) -> Iterator[object]:
     from venire.sources import Unreadable
     from venire.sources.formats import read_file
+    from venire.sources.items import Cells
+    from venire.sources.literals import structure_in
 
     for row in read_file(path, lambda heading: heading.lower() in _KEYS):
         if isinstance(row, Unreadable):
             raise SetupError(f"{row.place}: {row.why}.")
-        yield row[1]
+        if type(cells := row[1]) is Cells:  # a table holds a list or an object as text
+            yield {
+                key: structure_in(cell) if key.strip().lower() in _STRUCTURED else cell
+                for key, cell in cells.items()
+            }
+        else:
+            yield cells
 
 
 def _tidied(row: Mapping[object, Any]) -> dict[str, Any]:

@@ -31,6 +31,7 @@ _OUTPUTS = (
 )
 _DOCUMENTS = ("retrieval.documents.", "reranker.output_documents.")
 _ADK_SUMMARY = "(merged"  # a span that repeats the results of tools that ran side by side
+_HANDOFF = "handoff to "  # in openai-agents, a span that repeats a call to `transfer_to_...`
 
 
 def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
@@ -43,6 +44,8 @@ def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
     if span.kind in _NAMES:
         span.actor = as_name(first(attributes, *_NAMES[span.kind]))
         if span.actor and span.actor.startswith(_ADK_SUMMARY):
+            span.kind = None
+        elif span.kind == "tool" and not span.actor and (span.name or "").startswith(_HANDOFF):
             span.kind = None
     if span.kind or span.is_entry or not span.parent_id:
         asked = first(attributes, *_INPUTS), whole_value(attributes, "input"), _question(span)

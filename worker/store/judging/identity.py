@@ -47,11 +47,13 @@ class InputIds:
                 sql = "SELECT req_id, content_hash FROM outcomes WHERE prompt_hash = 0"
                 sql += " AND source = 'venire' AND req_id"
             else:
-                sql = "SELECT req_id, prompt_hash FROM outcomes WHERE prompt_hash != 0"
+                sql = (
+                    "SELECT req_id, prompt_hash, content_hash FROM outcomes WHERE prompt_hash != 0"
+                )
                 sql += f" AND {_in_run(db, run)} AND req_id"
             rows = db.find(sql, list(self._texts))
-            same = {req_id for req_id, text in rows if text in self._texts[req_id]}
-            agrees = self._agrees[run] = 2 * len(same) >= len({req_id for req_id, _ in rows})
+            same = {req_id for req_id, *texts in rows if self._texts[req_id].intersection(texts)}
+            agrees = self._agrees[run] = 2 * len(same) >= len({row[0] for row in rows})
         return agrees
 
 
@@ -86,6 +88,7 @@ def identify(record: Record, content_hash: str) -> Identity:
     is_made_up = record.id.startswith(content_hash[:20])
     anonymous = is_made_up and record.ts is None
     only_timed = is_made_up and not anonymous and bool(record.turns)
+    can_grow = record.unit != "call" and record.id in (record.session, record.trace_id)
     if anonymous:
         request = randbits(62)
     else:
@@ -94,13 +97,13 @@ def identify(record: Record, content_hash: str) -> Identity:
         name = (content_hash, record.case, record.id[28:]) if is_made_up else record.id
         model = record.model and without_route(record.model)
         labels = (model, sorted(record.tags)) if record.unit != "session" else ()
-        logged = ts and ts.timestamp(), prompt_hash, *labels
+        # The daemon joins a unit from redacted parts, so it never sees the prompt that a file has.
+        logged = ts and ts.timestamp(), None if can_grow and ts else prompt_hash, *labels
         request = hash_number(name, *logged)
         if only_timed:
             request = hash_number(*logged) & ~_TEXT_BITS | request & _TEXT_BITS
     response_id = record.response_id and as_key(record.response_id)
     answer = answer_hash(record) if response_id or record.span_id else None
-    can_grow = record.unit != "call" and record.id in (record.session, record.trace_id)
     return Identity(
         prompt_hash,
         request,
