@@ -5,6 +5,7 @@ import time
 
 import pytest
 import yaml
+from agent_runs import run
 from support import JUDGE, judge, rows, settings
 
 from venire.cli.judged_text import as_row
@@ -221,3 +222,11 @@ def test_themes_stop_at_the_evaluators_cap(project, judged):
     project.configure(settings(judge(cap=cap, timeout="30s")))
     assert themes().returncode == 3
     assert float(provider.bill.usd) == cap
+
+
+def test_a_tool_that_failed_has_still_failed_in_a_regression_set():
+    spans = run("t")
+    spans[2] |= {"level": "ERROR", "statusMessage": "sent"}
+    *_, trace = Reader({}, ["trace"]).read(spans, "")
+    *_, again = Reader({}, ["trace"]).read(json.loads(as_json(as_row(trace))), "")
+    assert [it.text for it in again.steps if it.kind == "tool_result"] == ["Error: sent"]

@@ -70,11 +70,14 @@ def write_with_text(
 def as_row(it: Record) -> dict[str, Any]:
     """A trace or a session is written as its conversation."""
     row: dict[str, Any] = {"id": it.id}
+    failed = {Turn("tool", step.text, (), step.name) for step in it.steps if step.failed}
     if it.later or (it.tool_calls and it.response is not None):
         turns = *it.turns, Turn("assistant", it.response or "", it.tool_calls), *it.later
-        row["messages"] = _messages(turns)
+        row["messages"] = _messages(turns, failed)
     else:
-        row |= {"messages": _messages(it.messages)} if it.messages else {"prompt": it.prompt}
+        row |= (
+            {"messages": _messages(it.messages, failed)} if it.messages else {"prompt": it.prompt}
+        )
         row |= {"response": it.response, "tool_calls": _calls(it.tool_calls) or None}
     same = ("reference", "response_a", "response_b", "state", "model", "ts", "case", "session")
     row |= {name: getattr(it, name) for name in same}
@@ -89,12 +92,15 @@ def as_row(it: Record) -> dict[str, Any]:
     return {name: value for name, value in row.items() if value is not None}
 
 
-def _messages(turns: Sequence[Turn]) -> list[dict[str, Any]]:
+def _messages(turns: Sequence[Turn], failed: Collection[Turn]) -> list[dict[str, Any]]:
+    """A message has no status, so only its text can say that a tool failed."""
     messages = []
     for turn in turns:
         extras = {"name": turn.name, "tool_calls": _calls(turn.tool_calls)}
         given = {name: value for name, value in extras.items() if value}
-        messages.append({"role": turn.role, "content": turn.text, **given})
+        is_error = turn.role == "tool" and turn in failed
+        text = f"Error: {turn.text.removeprefix('Error: ')}" if is_error else turn.text
+        messages.append({"role": turn.role, "content": text, **given})
     return messages
 
 

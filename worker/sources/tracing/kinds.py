@@ -43,9 +43,7 @@ def describe(span: Span, inputs: list[Any], outputs: list[Any]) -> None:
         span.kind = "tool"
     if span.kind in _NAMES:
         span.actor = as_name(first(attributes, *_NAMES[span.kind]))
-        if span.actor and span.actor.startswith(_ADK_SUMMARY):
-            span.kind = None
-        elif span.kind == "tool" and not span.actor and (span.name or "").startswith(_HANDOFF):
+        if (span.actor or span.name or "").startswith((_ADK_SUMMARY, _HANDOFF)):
             span.kind = None
     if span.kind or span.is_entry or not span.parent_id:
         asked = first(attributes, *_INPUTS), whole_value(attributes, "input"), _question(span)
