@@ -1,5 +1,7 @@
 """The `venire` command. It only parses and prints."""
 
+import atexit
+import gc
 import signal
 import sys
 from contextlib import suppress
@@ -12,6 +14,9 @@ def main(arguments: list[str] | None = None) -> None:
         # Before the slow imports. A reload that is asked for meanwhile waits until it can be done.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
 
+    # Imported objects live until exit, so looking for garbage among them only costs time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     _allow_more_open_files()
     from venire.cli import app
 

@@ -46,7 +46,8 @@ def _options(
     """LLM judges for logged LLM traffic, under a hard daily cap."""
 
 
-def build_app() -> typer.Typer:
+def build_app(wanted: str | None) -> typer.Typer:
+    """With only the `wanted` command, if there is such a one: building them all is slow."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -54,7 +55,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.callback()(_options)
-    for name in COMMANDS:
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
         command = import_module(f"venire.cli.commands.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
@@ -67,7 +68,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8, whatever the locale
     try:
-        build_app()(arguments, prog_name="venire")
+        wanted = next(iter(sys.argv[1:] if arguments is None else arguments), None)
+        build_app(wanted)(arguments, prog_name="venire")
     except Exception as error:
         if os.environ.get("VENIRE_TRACEBACK"):
             raise

@@ -28,7 +28,6 @@ T = TypeVar("T")
 def run_async(main: Callable[[], Awaitable[T]]) -> T:
     # Imported objects live until exit, so the garbage collector can skip them.
     gc.freeze()
-    gc.set_threshold(20_000)
     return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
 
 

@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, compress, cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
@@ -29,6 +29,7 @@ from venire.store.db.text import storable_values
 T = TypeVar("T")
 
 _MAX_CHUNK = 256
+_MANY_ROWS = 64  # fewer are not worth a statement of their own shape
 _APPLICATION_ID = int.from_bytes(b"Vnre")
 _IS_FOREIGN = (
     f"SELECT 1 FROM sqlite_master, pragma_application_id WHERE application_id != {_APPLICATION_ID}"
@@ -117,8 +118,8 @@ class SQLite(Database):
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
         # One statement for many rows: `executemany` would fight for the GIL after each.
         for part in _in_powers_of_two(rows):
-            values = ",".join([placeholders(len(part[0]))] * len(part))
-            self.execute(sql.replace("{values}", values), list(chain.from_iterable(part)))
+            row, parameters = _bound(part)
+            self.execute(sql.replace("{values}", ",".join([row] * len(part))), parameters)
 
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         for part in _in_powers_of_two(values):
@@ -236,6 +237,15 @@ def make_state_dir(folder: Path) -> None:
     if not folder.exists():
         folder.mkdir(0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
+
+
+def _bound(rows: Sequence[Row]) -> tuple[str, list[object]]:
+    """One row's placeholders, and all the parameters. Python's sqlite3 is slow to bind None."""
+    if len(rows) < _MANY_ROWS:
+        return placeholders(len(rows[0])), list(chain.from_iterable(rows))
+    used = [it[0] is not None or it.count(None) < len(it) for it in zip(*rows, strict=True)]
+    row = ",".join(["?" if it else "NULL" for it in used])
+    return f"({row})", list(compress(chain.from_iterable(rows), cycle(used)))
 
 
 def _in_powers_of_two(items: Sequence[T]) -> Iterator[Sequence[T]]:
