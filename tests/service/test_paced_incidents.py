@@ -110,6 +110,26 @@ async def test_a_verdict_stands_for_the_requests_that_came(project, store, rolle
 
 
 @pytest.mark.asyncio
+async def test_a_report_says_when_thinned_requests_may_count_twice(project):
+    config = settings(
+        {"id": JUDGE, "use": "code-regex", "params": {"pattern": "A"}, "sample_rate": 1}
+    )
+    project.configure(config)
+    bad = incident(50, 0, 0.001)
+    async with in_process(project, config) as daemon:
+        await daemon.post(rows(10))
+        pace(daemon, 0.001)
+        await daemon.post(bad)
+        await daemon.drained()
+        assert "warning" not in venire(project, "report").stdout
+        pace(daemon, 1)
+        await daemon.post(rows(10))
+    assert "requests were sent again" in venire(project, "report").stdout
+    assert project.run("score", project.log(bad)).returncode == 0
+    assert "stay not covered even if a run" in venire(project, "report").stdout
+
+
+@pytest.mark.asyncio
 async def test_an_export_carries_what_is_not_covered(project, location, tmp_path):
     project.configure()
     async with in_process(project) as daemon:
