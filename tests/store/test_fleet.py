@@ -95,13 +95,23 @@ def test_serve(project, cluster, own_postgres, provider, url, cap):
 
 
 def assert_the_promises(project, provider, records, cap):
-    outcomes = project.outcomes()
+    outcomes = project.outcomes() + past_the_break(project)
     scored = sum(outcome.status == "scored" for outcome in outcomes)
     print(f"{scored=} {provider.bill.calls=} {provider.bill.usd=} {project.used_usd()=}")
     assert sorted(outcome.req_id for outcome in outcomes) == sorted(row["id"] for row in records)
     assert provider.bill.usd <= Decimal(str(project.used_usd())) <= cap
     assert provider.bill.calls <= scored + 2 * IN_FLIGHT  # what the killed one had not saved
     assert scored == len(records) or project.used_usd() > 0.95 * cap
+
+
+def past_the_break(project):
+    """Verdicts that a capped run has beyond its uniform sample. They are kept, but not counted."""
+    pooled = (
+        "FROM samples WHERE samples.run = outcomes.run AND pooled = 1 AND counted_earlier = '[]'"
+    )
+    return project.outcomes(
+        f"standing = 0 AND status = 'scored' AND draw >= (SELECT covers {pooled})"
+    )
 
 
 def count(location, table):
