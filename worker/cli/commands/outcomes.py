@@ -64,6 +64,7 @@ def command(
     storage = load_storage(config, store=store)
     kind = ROWS_WITH_TEXT if with_text else OUTCOMES
     file = OutputFile(out or Path("-"), kind, [config, storage.store, *(logs or ())])
+    is_current = not (run or everything)
     with open_store(storage) as opened:
         if run:
             with opened.reading() as db:
@@ -81,7 +82,7 @@ def command(
         if first := next(outcomes, None):
             outcomes = chain([first], outcomes)
         else:
-            warn("No stored outcome matches." + " --all adds other versions." * (not everything))
+            warn("No stored outcome matches." + " --all adds other versions." * is_current)
         if with_text:
             log = read_records(logs, parse_map(mapping), units=("trace", "session")) if logs else ()
             is_whole = write_with_text(file, opened, outcomes, log, storage.capture.reasons)

@@ -181,6 +181,7 @@ class _Results:
 
     def lacks(self, other: "_Results") -> int:
         """The other's rows whose cases are not here, though they would have been in the sample."""
+        # If the sides drew their cases differently, only a whole side can be known to lack one.
         drawn_alike = all(other.draws.get(case, draw) == draw for case, draw in self.draws.items())
         edge = self.covers if drawn_alike or self.covers >= 1 else 0
         return sum(

@@ -139,7 +139,8 @@ def replace_earlier(
 
 
 def update_counted_earlier(db: Database, like: Sample) -> list[Sample]:
-    """Until a rerun replaces a run, that run stands for the rows which they share.
+    """Until a rerun replaces a run, that run stands for the rows which they share. A later run
+    of a part stands for that part once it has finished, and for nothing before.
 
     Updates each sample of this version, and returns those that changed.
     """

@@ -145,13 +145,11 @@ def latest_hour(db: Database, scope: Scope) -> int | None:
 def stored_versions(db: Database) -> list[StoredVersion]:
     """Every evaluator's versions, the one that was judged last coming last."""
     names = "evaluator, eval_ver, metric, outside"
-    latest = _UNROLLED
     rows = db.query(
         f"SELECT {names}, CAST(SUM(n) AS BIGINT) FROM ("
         f"SELECT {names}, n, last_seq FROM tallies WHERE grain = 'day'"
-        f" UNION ALL SELECT {names}, n, seq FROM {latest.rows}"
+        f" UNION ALL SELECT {names}, n, seq FROM {_UNROLLED.rows}"
         f") AS every GROUP BY {names} ORDER BY MAX(last_seq)",
-        latest.parameters,
     )
     return [
         StoredVersion(name, version, metric, bool(out), n) for name, version, metric, out, n in rows

@@ -93,7 +93,7 @@ def count_unseen(
 
 
 def _own_share(run: StoredRun, sample: Sample) -> float:
-    """Of its input, the share that no earlier run of the same rows stands for."""
+    """Of its input, the share that no other run of the same rows stands for."""
     earlier = end = 0
     for first, last in sample.counted_earlier:  # in order, and they may overlap
         earlier += max(0, last - max(first, end))
