@@ -3,6 +3,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from support import rows, settings
+
 from venire.cli import commands
 from venire.cli.app import COMMANDS
 
@@ -13,8 +15,8 @@ def venire(*arguments):
 
 
 def test_the_version_is_the_projects():
-    settings = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
-    assert venire("--version").stdout == f"venire {settings['project']['version']}\n"
+    pyproject = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
+    assert venire("--version").stdout == f"venire {pyproject['project']['version']}\n"
 
 
 def test_help_does_not_look_the_version_up():
@@ -26,3 +28,11 @@ def test_help_does_not_look_the_version_up():
 def test_every_command_is_listed():
     modules = Path(commands.__file__).parent.glob("[!_]*.py")
     assert sorted(COMMANDS) == sorted(module.stem for module in modules)
+
+
+def test_a_plain_score_and_report_do_without_numpy(project):
+    project.configure(settings({"id": "code-regex", "params": {"pattern": "1"}, "sample_rate": 1}))
+    for arguments in ["score", project.log(rows(20))], ["report"]:
+        done = project.run(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+        assert done.returncode == 0 and "venire.store" in done.stderr
+        assert "numpy" not in done.stderr

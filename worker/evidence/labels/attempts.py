@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.stats.agreement import MIN_LABELS
+from venire.evidence.stats.estimates import MIN_LABELS
 from venire.store.db.database import Database
 from venire.store.evidence.labels import versions_judging
 from venire.store.evidence.promotions import Version, stored_attempts

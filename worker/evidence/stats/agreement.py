@@ -8,10 +8,9 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from venire.evidence.stats.bootstrap import PRIOR_ROWS, Floats, generator, interval_from, mass_draws
-from venire.evidence.stats.estimates import Estimate, TooFew
+from venire.evidence.stats.estimates import MIN_LABELS, Estimate, TooFew
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 
-MIN_LABELS = 10
 RESAMPLES = 2000
 
 Level = Literal["nominal", "ordinal"]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 Interval = tuple[float, float]
 
+MIN_LABELS = 10  # for any figure of agreement
+
 
 @dataclass(frozen=True, slots=True)
 class Estimate:

@@ -18,8 +18,7 @@ from venire.evidence.labels.gold import (
     one_per_label,
     open_development,
 )
-from venire.evidence.stats.agreement import MIN_LABELS
-from venire.evidence.stats.estimates import Interval
+from venire.evidence.stats.estimates import MIN_LABELS, Interval
 from venire.evidence.validation.against import VersionComparison
 from venire.evidence.validation.components import Component, components
 from venire.evidence.validation.measures import (

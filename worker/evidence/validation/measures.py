@@ -10,7 +10,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.gold import GoldRow
 from venire.evidence.stats import agreement, bias
 from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_alpha, recall
-from venire.evidence.stats.estimates import Estimate, Interval, TooFew, sign_test
+from venire.evidence.stats.estimates import MIN_LABELS, Estimate, Interval, TooFew, sign_test
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.evidence.stats.selective import certify
 from venire.judges import Verdict
@@ -145,7 +145,7 @@ def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
     )
     kappa, kappa_interval = value_and_interval(agreement.kappa(table))
     tpr, tnr, accuracy = (
-        value_and_interval(found) if table.n >= agreement.MIN_LABELS else (None, None)
+        value_and_interval(found) if table.n >= MIN_LABELS else (None, None)
         for found in (recall(passing, True), recall(passing, False), agreement.accuracy(table))
     )
     return Agreement(
