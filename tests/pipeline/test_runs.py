@@ -164,6 +164,18 @@ def test_a_shorter_copy_with_no_ids_stands_for_its_rows_alone(project, sizes):
     assert figure(project) == (200, 0)
 
 
+def test_a_shorter_copy_that_a_cap_stops_takes_nothing_from_the_whole(project):
+    project.configure()
+    log = [row(n, final=f"mended {n}") for n in range(60)]
+    with MockProvider().serve() as url:
+        assert project.run("score", project.log(log), url=url).returncode == 0
+        before = report(project, id=JUDGE)
+        options = "--map", "response=final", "--max-usd", 0.01
+        assert project.run("score", project.log(log[:50]), *options, url=url).returncode == 3
+    after, keys = report(project, id=JUDGE), ("n", "outcomes", "pass_rate", "bounds")
+    assert [after[key] for key in keys] == [before[key] for key in keys]
+
+
 def label(project, req_id):
     with Store(project.store) as store, store.writing() as db:
         save_labels(db, [Label(req_id, EXACT, passed=True)])
