@@ -4,6 +4,7 @@ import html
 import json
 import re
 from dataclasses import replace
+from datetime import UTC, datetime
 from random import Random
 
 import pytest
@@ -245,3 +246,10 @@ def test_a_trend_is_to_scale(names):
     ]
     assert drawn.corrected == (heights[80], heights[90], heights[70])
     assert all(0 <= p.top < p.y < p.bottom <= 100 for p in drawn.points)
+
+
+def test_a_report_file_says_that_a_period_has_no_verdict(project):
+    score(project, [row | {"ts": datetime(2025, 1, 1, tzinfo=UTC)} for row in rows(3)])
+    out = project.folder / "out.html"
+    assert venire(project, "report", "--since", "24h", "--html", out).returncode == 0
+    assert "No verdict in this period." in out.read_text()
