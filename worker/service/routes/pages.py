@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 from venire.evidence.labels.annotation_queue import Strategy
 from venire.service.context import CurrentService, ServiceContext
 from venire.service.dashboard import labelling
-from venire.service.dashboard.outcomes import OutcomeFilter, listing, one_request
+from venire.service.dashboard.outcomes import OutcomeFilter, listing
 from venire.service.dashboard.rendering import (
     ASSETS,
     CurrentLog,
@@ -64,11 +64,6 @@ async def outcomes_page(
 ) -> Response:
     plan = service.config.plan
     return await page_from(request, "outcomes", lambda db: listing(db, plan, log, wanted))
-
-
-@router.get("/request")
-async def request_page(request: Request, log: CurrentLog, id: str, content: str = "") -> Response:
-    return await page_from(request, "request", lambda db: one_request(db, log, id, content))
 
 
 @router.get("/judge")
