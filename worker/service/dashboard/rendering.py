@@ -14,6 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
 from venire.budget import format_usd
 from venire.evidence.reports import runs
@@ -28,8 +29,12 @@ from venire.service.http.problems import HttpProblem
 from venire.store import Database, Store, StoreUnavailable
 
 _HERE = Path(__file__).parent
-_TYPES = {"style.css": "text/css", "script.js": "text/javascript", "icon.svg": "image/svg+xml"}
-ASSETS = {name: ((_HERE / "static" / name).read_bytes(), kind) for name, kind in _TYPES.items()}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+ASSETS = {
+    file.name: (file.read_bytes(), _TYPES[file.suffix])
+    for file in sorted((_HERE / "static").iterdir())
+    if file.suffix in _TYPES
+}
 _ASSETS_VERSION = sha256(b"".join(content for content, _ in ASSETS.values())).hexdigest()[:10]
 
 
@@ -42,6 +47,15 @@ def link(page: str, **parameters: object) -> str:
     given = {name: value for name, value in parameters.items() if value not in (None, "")}
     query = urlencode(given, errors="replace")
     return f"./{page}?{query}" if query else f"./{page}"
+
+
+def _stylesheet(name: str) -> Markup:
+    return Markup('<link rel="stylesheet" href="./static/{}?v={}">').format(name, _ASSETS_VERSION)
+
+
+def _script(name: str) -> Markup:
+    tag = Markup('<script type="module" src="./static/{}?v={}"></script>')
+    return tag.format(name, _ASSETS_VERSION)
 
 
 def _percent(share: float | None, digits: int = 1) -> str:
@@ -98,6 +112,7 @@ _templates = Environment(
 _templates.globals.update(
     link=link, charts=charts, runs=runs, wording=wording, assets=_ASSETS_VERSION
 )
+_templates.globals.update(stylesheet=_stylesheet, script=_script)
 _templates.filters.update(
     percent=_percent,
     figure=wording.figure,
