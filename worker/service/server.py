@@ -16,7 +16,15 @@ from venire.service.http.connections import KEEP_ALIVE_SECONDS, Connection, Idle
 from venire.service.http.problems import answer_errors
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
-from venire.service.routes import analysis_pages, health, outcomes, pages, requests
+from venire.service.routes import (
+    analysis_pages,
+    health,
+    labelling,
+    outcomes,
+    pages,
+    requests,
+    sign_in,
+)
 
 _SECONDS_TO_FINISH_UPLOADS = 2
 _SECONDS_TO_FINISH_ANSWERS = 10
@@ -34,7 +42,7 @@ def build_app(service: ServiceContext) -> FastAPI:
     app.state.service = service
     app.state.uploads = Uploads()
     answer_errors(app)
-    for module in (requests, outcomes, health, pages, analysis_pages):
+    for module in (requests, outcomes, health, pages, analysis_pages, labelling, sign_in):
         app.include_router(module.router)
     app.include_router(pages.open_router)
     return app
