@@ -15,6 +15,7 @@ import httpx
 from venire.core import SetupError
 from venire.transports.egress import Egress
 from venire.transports.http.secrets import shown_variable
+from venire.transports.variables import read_variable
 
 _HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _METADATA_HOSTS = ("metadata.google.internal", "fd00:ec2::254", "fd00:ec2::23")
@@ -39,7 +40,7 @@ def read_url(environ: Mapping[str, str], name: str) -> httpx.URL:
 def read_headers(environ: Mapping[str, str], name: str) -> dict[str, str]:
     """Written as in OTEL_EXPORTER_OTLP_HEADERS, percent-encoded or not."""
     headers = {}
-    for pair in environ.get(name, "").strip().strip(",").split(","):
+    for pair in read_variable(environ, name).strip(",").split(","):
         key, equals, value = (unquote(part).strip() for part in pair.partition("="))
         if not (equals and _HEADER_NAME.fullmatch(key) and value.isascii() and value.isprintable()):
             shown = shown_variable(name, "headers_env")
@@ -132,7 +133,7 @@ def _address(host: str) -> IPv4Address | IPv6Address | None:
 
 
 def _read(environ: Mapping[str, str], name: str, shown: str, what: str) -> str:
-    value = environ.get(name, "").strip()
+    value = read_variable(environ, name)
     if not value:
         raise SetupError(f"{_capitalised(shown)} is unset or empty. Set it to {what}.")
     return value

@@ -49,10 +49,11 @@ async def from_our_page(request: Request) -> None:
 
 
 async def sign_in(
-    request: Request, service: ServiceContext, role: Role, response: Response
+    request: Request, service: ServiceContext, offered: str, response: Response
 ) -> None:
     secret = secrets.token_urlsafe(32)
-    await service.store.write(begin_session, service.tokens.digests(secret)[role], SESSION_SECONDS)
+    digest = next(iter(service.tokens.digests(secret, offered)))
+    await service.store.write(begin_session, digest, SESSION_SECONDS)
     secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
     response.set_cookie(
         _cookie(request), secret, SESSION_SECONDS, httponly=True, samesite="lax", secure=secure
@@ -60,14 +61,14 @@ async def sign_in(
 
 
 async def sign_out(request: Request, service: ServiceContext, response: Response) -> None:
-    await service.store.write(end_sessions, list(_digests(request, service).values()))
+    await service.store.write(end_sessions, list(_digests(request, service)))
     response.delete_cookie(_cookie(request))
 
 
 async def signed_in(request: Request, service: CurrentService) -> Role:
     digests = _digests(request, service)
-    live = await service.store.read(live_sessions, list(digests.values())) if digests else ()
-    for role, digest in digests.items():
+    live = await service.store.read(live_sessions, list(digests)) if digests else ()
+    for digest, role in digests.items():
         if digest in live:
             request.state.role = role
             return role
@@ -101,8 +102,8 @@ def page_or(role: Role) -> Any:
     return Depends(check)
 
 
-def _digests(request: Request, service: ServiceContext) -> dict[Role, str]:
-    """The session's digest under each role's token, so that changing a token ends it."""
+def _digests(request: Request, service: ServiceContext) -> dict[str, Role]:
+    """The session's digest under each token, so that it ends when its own token is removed."""
     secret = request.cookies.get(_cookie(request))
     return service.tokens.digests(secret) if secret else {}
 

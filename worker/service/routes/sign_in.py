@@ -38,11 +38,10 @@ async def submit_token(request: Request, service: CurrentService, next: str = ""
     offered, viewing = form.get("token", "").strip(), view_state(request)
     roles = service.tokens.roles(offered)
     invited = viewing is not None and viewing.redeems(offered)
-    for role in service.tokens.digests(""):
-        if invited or role in roles:
-            response = RedirectResponse(f"./{next}" if _A_PAGE.fullmatch(next) else "./", 303)
-            await sign_in(request, service, role, response)
-            return response
+    if invited or roles - {"ingest"}:
+        response = RedirectResponse(f"./{next}" if _A_PAGE.fullmatch(next) else "./", 303)
+        await sign_in(request, service, offered, response)
+        return response
     if roles:
         return _form(request, service, next, "That token only sends traffic in. Use another.")
     used = " A sign-in link works only once." * (viewing is not None)
