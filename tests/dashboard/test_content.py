@@ -176,7 +176,7 @@ def test_odd_outcomes_and_addresses(project, location, view, visitor):
     assert "All 1 Pass 0 Fail 1" in read(client, "/outcomes?until=1970-01-01")
     assert "0.250" in read(client, "/outcomes?evaluator=theirs")
     assert "No labels yet" in read(client, "/judge?evaluator=theirs")
-    assert "other content: first" in read(client, "/request?id=twice")
+    assert re.search(r"this id too: [^.]*, other content", read(client, "/request?id=twice"))
     assert "Cause: timeout" in read(client, "/request?id=twice&content=first")
     for query in ("tag=%00'%25", "model=%ED%A0%80", "since=9999-12-31&until=0001-01-01"):
         assert "Nothing matches" in read(client, f"/outcomes?{query}")

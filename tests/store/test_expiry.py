@@ -9,7 +9,7 @@ from support import rows, settings
 from venire.mock import Answer, MockProvider
 from venire.store import Store, StoreError
 from venire.store.evidence.picks import captured
-from venire.store.reporting.browsing import outcomes_of
+from venire.store.reporting.one_request import outcomes_under
 
 DAY = 86_400
 COMMANDS = [
@@ -93,7 +93,7 @@ def test_text_expires_under_a_reader_that_stays_open(project):
         store.hide_text_after(2 * DAY)
         for is_fresh in (True, False):
             with store.reading() as db:
-                (outcome,) = outcomes_of(db, "r1")
+                (outcome,) = (it.outcome for it in outcomes_under(db, "r1"))
                 found = captured(db, ["r1"]), outcome.reason, outcome.votes[0].reason
             assert list(map(bool, found)) == [is_fresh] * 3
             clock.offset += 3 * DAY

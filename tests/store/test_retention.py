@@ -35,7 +35,9 @@ COUNTS = {"strata", "stream_counts"}
 QUEUE_TABLES = ("queue", "queued_records")
 OPEN_UNITS = {"open_units", "unit_parts"}  # the daemon erases them within a day
 PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"} | OPEN_UNITS
+PURGED |= {"themes"}
 SWEPT = {
+    "themes",
     *SECOND_LOGS,
     "strata",
     "stream_counts",
@@ -53,10 +55,15 @@ SWEPT = {
 # Any other table must be named below, under the reason that it is left alone.
 WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks", "sessions"}
+CONFIGURATION = {"versions"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
+MADE_AGAIN_FROM_VOTES = {"themes"}
 NOT_EXPORTED = (
-    LOCAL | OPEN_UNITS | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
+    LOCAL
+    | OPEN_UNITS
+    | MADE_AGAIN_FROM_VOTES
+    | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
 )
 NAME_NO_REQUEST = (
     LOCAL | COUNTS | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
@@ -73,8 +80,8 @@ def test_every_table_is_covered_or_exempt_on_purpose(tmp_path):
             *QUEUE_TABLES,
         }
     assert tables - EXPORTED - NOT_EXPORTED == set()
-    assert tables - PURGED - NAME_NO_REQUEST == set()
-    assert tables - SWEPT - NOT_SWEPT == set()
+    assert tables - PURGED - NAME_NO_REQUEST - CONFIGURATION == set()
+    assert tables - SWEPT - NOT_SWEPT - CONFIGURATION == set()
 
 
 def capturing(ttl="720h", retention=0):

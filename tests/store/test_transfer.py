@@ -65,7 +65,8 @@ async def test_a_baseline_arrives_whole_once_and_is_not_paid_for_again(source, p
     )
 
     counts = {"vote": 2100, "outcome": 4200, "body": 2100, "label": 30, "attempt": 2, "pick": 1}
-    assert first["added"] == first["read"] == second["read"] == counts | {"spend": 1, "run": 1}
+    counts |= {"spend": 1, "run": 1, "version": 1}
+    assert first["added"] == first["read"] == second["read"] == counts
     assert not any(second["added"].values())
     assert exported(project) == exported(source)
     await project.score(provider, rows(2100), config)
@@ -143,11 +144,12 @@ async def test_text_moves_only_where_both_sides_want_it(source, project, store):
 async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, location):
     await source.score(MockProvider(), rows(6))
     lines = [json.loads(line) for line in source.run("store", "export").stdout.splitlines()]
-    lines[1]["key"] = "xyz"
-    lines[2]["vote"]["verdict"] = None
-    lines[8]["outcome"]["inclusion_p"] = 0
-    lines[9]["outcome"]["length"] = 2**70
-    lines[10]["kind"] = "opinion"
+    lines[0]["description"] = "{}"
+    lines[2]["key"] = "xyz"
+    lines[3]["vote"]["verdict"] = None
+    lines[9]["outcome"]["inclusion_p"] = 0
+    lines[10]["outcome"]["length"] = 2**70
+    lines[11]["kind"] = "opinion"
     file = write_log(project.folder / "bad.jsonl", lines[:-1])
     file.write_text(file.read_text()[:-20])
     project.configure()
@@ -155,7 +157,7 @@ async def test_bad_lines_are_named_and_the_rest_is_imported(source, project, loc
     assert done.returncode == 1
     assert json.loads(done.stdout)["added"] == {"run": 1, "vote": 4, "outcome": 2, "spend": 1}
     named = [line.split(": ")[0] for line in done.stderr.splitlines()[:-2]]
-    assert named == [f"bad.jsonl:{n}" for n in (2, 3, 9, 10, 11, 14)]
+    assert named == [f"bad.jsonl:{n}" for n in (1, 3, 4, 10, 11, 12, 15)]
 
 
 async def test_a_file_that_lacks_lines_is_imported_but_does_not_pass_for_whole(source, project):

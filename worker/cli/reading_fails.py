@@ -69,9 +69,7 @@ class FailedText:
         return found
 
     def added_to(self, found: Failures) -> Failures:
-        if themes := found.themes:
-            each = [replace(it, examples=self._with_text(it.examples)) for it in themes.themes]
-            themes = replace(themes, themes=each)
+        themes = found.themes.with_examples(self._with_text) if found.themes else None
         return replace(found, examples=self._with_text(found.examples), themes=themes)
 
     def _with_text(self, examples: Sequence[Example]) -> list[Example]:

@@ -14,7 +14,7 @@ from venire.cli.running import score_items
 from venire.cli.theme_files import THEMES, read_themes, write_themes
 from venire.config import load_config
 from venire.core import SetupError
-from venire.evidence.reports.failures import Fail, Themes, count_themes
+from venire.evidence.reports.failures import Example, Fail, Themes, count_themes
 from venire.judges import Method, Record, judge
 from venire.judges.methods.themes import (
     MOST_THEMES,
@@ -30,7 +30,11 @@ from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.summary import Verdicts
 from venire.pipeline.selection import draw
 from venire.plan import Plan, Where
+from venire.store import Store
+from venire.store.admin.purge import purge_themes
 from venire.store.judging.identity import hash_number
+from venire.store.reporting.counts import Scope
+from venire.store.reporting.themes import THEMES_METRIC, all_stored, save_themes, trial_id
 
 MOST_READ = 60  # reasons from which the themes are proposed
 _MOST_CHARS = 12_000  # of those together
@@ -42,7 +46,7 @@ class ThemeFinder:
         self,
         config: Path,
         store: Path | None,
-        name: str,
+        scope: Scope,
         options: Options,
         fails: Sequence[Fail],
         saved: Path | None,
@@ -52,7 +56,7 @@ class ThemeFinder:
         self.exit_status = 0
         self._config = load_config(config, store=store)
         self._options, self._spent = options, 0.0
-        plan = self._config.plan
+        self._scope, plan, name = scope, self._config.plan, scope.evaluator
         evaluator = next((it for it in plan.evaluators if it.id == name and it.sample_rate), None)
         seats = (
             [it for it in evaluator.judge.seats if it.provider != "sidecar"] if evaluator else []
@@ -72,7 +76,26 @@ class ThemeFinder:
         self._out = save and OutputFile(save, THEMES, [config, plan.store])
 
     def find(self) -> Themes | None:
-        """None if no themes were proposed, and then `exit_status` is not 0."""
+        """Finds and stores them. None if there are none, and then `exit_status` is not 0."""
+        found = self._find()
+        with Store(self._config.plan.store, self._options.clock) as store:
+            with store.writing() as db:
+                is_whole = all_stored(db, {it.row.req_id for it in self._fails})
+                if found and found.themes and is_whole:
+                    save_themes(
+                        db,
+                        self._scope,
+                        msgspec.json.encode(found.with_examples(_only_ids)).decode(),
+                    )
+            if is_whole:
+                return found
+            purge_themes(store, self._evaluator.account)
+            store.scrub(vacuum=False)
+        warn("A fail was purged in the meantime, so the themes are not kept. Run this again.")
+        self.exit_status = 1
+        return None
+
+    def _find(self) -> Themes | None:
         if not (themes := self._given or self._propose()):
             return None
         themes = {**themes, OTHER: themes.get(OTHER, OTHER_MEANS)}
@@ -143,8 +166,8 @@ class ThemeFinder:
         plan = self._config.plan
         evaluator = replace(
             self._evaluator,
-            id=f"{self._evaluator.account}/:themes",  # so it draws on the same cap
-            metric=":themes",
+            id=trial_id(self._evaluator.account),
+            metric=THEMES_METRIC,
             judge=judge(method, self._seat),
             sample_rate=1,
             where=Where(),
@@ -162,3 +185,8 @@ class ThemeFinder:
     def _reasons(self) -> list[Record]:
         """Under ids of their own, so that no label is taken to be for one of them."""
         return [Record(f"reason-{it.row.seq}", response=it.reason) for it in self._fails]
+
+
+def _only_ids(examples: list[Example]) -> list[Example]:
+    """A copy of a reason would outlive the reason."""
+    return [Example(it.req_id, it.content_hash, None) for it in examples]

@@ -16,12 +16,13 @@ from venire.budget.ledger import Grants, Statement, reconcile
 from venire.outcome import Outcome
 from venire.pipeline.shared_votes import SharedVotes
 from venire.pipeline.work import Options, Work, identity_of
-from venire.plan import Plan
+from venire.plan import Evaluator, Plan
 from venire.store import Database, Store, StoreUnavailable
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.identity import Identity
 from venire.store.judging.ledger import StoredLedger, save_margin
 from venire.store.judging.saving import save_outcomes
+from venire.store.judging.versions import save_versions
 from venire.store.judging.votes import (
     StoredVote,
     release_claims,
@@ -48,6 +49,9 @@ class Finished(NamedTuple):
 
 class Recorder(Protocol):
     """Saves a run's outcomes, and its progress in the same transaction."""
+
+    @property
+    def is_trial(self) -> bool: ...
 
     def note(self, finished: Sequence[Finished]) -> Callable[[Database], None]: ...
 
@@ -103,6 +107,7 @@ class _Writes:
     released: list[bytes] = field(default_factory=list)  # claims
     margins: dict[tuple[str, str, str], Nanos] = field(default_factory=dict)
     progress: Callable[[Database], None] | None = None
+    versions: list[Evaluator] = field(default_factory=list)
 
 
 class Committer:
@@ -126,6 +131,7 @@ class Committer:
         self._options = options
         self._writes = GroupCommit(_Writes, self._commit)
         self._uncommitted_votes = 0
+        self._noted_versions: set[tuple[str, str]] = set()
         self._due = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._delay = math.inf
@@ -148,6 +154,13 @@ class Committer:
 
     def add_margin(self, evaluator: str, day: str, model: str, margin: Nanos) -> None:
         self._writes.pending.margins[evaluator, day, model] = margin
+
+    def note_version(self, evaluator: Evaluator) -> None:
+        """Keep what it asks. A trial's question is not kept: it may be made from the traffic."""
+        key = evaluator.id, evaluator.version
+        if key not in self._noted_versions and not (self.recorder and self.recorder.is_trial):
+            self._noted_versions.add(key)
+            self._writes.pending.versions.append(evaluator)
 
     def release(self, claims: Sequence[bytes]) -> None:
         self._writes.pending.released += claims
@@ -233,6 +246,7 @@ class Committer:
             save_outcomes(db, outcomes, identities, reasons=self.capture.reasons)
         bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
         save_bodies(db, bodies, self.capture)
+        save_versions(db, group.versions)
         release_claims(db, self.owner, group.released)
         for key, margin in group.margins.items():
             save_margin(db, *key, margin)

@@ -77,6 +77,7 @@ class Pipeline:
             await self.runner(evaluator, source, reopen).run()
 
     def runner(self, evaluator: Evaluator, source: Source, reopen: bool = True) -> EvaluatorRunner:
+        self.committer.note_version(evaluator)
         return EvaluatorRunner(
             evaluator, source, self.executor(evaluator), self.committer, self.options, reopen=reopen
         )

@@ -61,10 +61,8 @@ def command(
     from venire.cli.printing.failures import print_failures
     from venire.cli.reading_fails import FailedText, only_one
     from venire.config import load_storage
-    from venire.evidence.reports.failures import failures_in, sample_fails
+    from venire.evidence.reports.failures import failures_in, read_verdicts
     from venire.store.judging.rollups import EVER
-    from venire.store.reporting.counts import count_outcomes
-    from venire.store.reporting.verdict_rows import verdict_rows
 
     if not themes and (save or saved or dry_run):
         raise typer.BadParameter("--save, --from and --dry-run go with --themes.")
@@ -76,11 +74,8 @@ def command(
             if begin >= end:
                 raise typer.BadParameter("--since must come before --until.")
             scope = replace(chosen.scope, since=begin, until=end)
-            rows = verdict_rows(db, scope)
-            fails = sample_fails(db, rows)
-            unscored = sum(it.n for it in count_outcomes(db, scope) if it.status != "scored")
-        if not load_storage(config, store=store).capture.reasons:
-            fails = [it._replace(reason=None) for it in fails]
+            reasons = load_storage(config, store=store).capture.reasons
+            rows, fails, unscored = read_verdicts(db, scope, reasons=reasons)
         text = FailedText(opened.store, fails)
         if logs:
             rows = text.read_logs(logs, parse_map(mapping), rows, opened.settings)
@@ -92,7 +87,7 @@ def command(
         from venire.cli.themes import ThemeFinder
 
         options = run_options(concurrency, max_usd, retry_failed)
-        finder = ThemeFinder(config, store, scope.evaluator, options, fails, saved, save)
+        finder = ThemeFinder(config, store, scope, options, fails, saved, save)
         if dry_run:
             finder.print_cost(as_json)
             return

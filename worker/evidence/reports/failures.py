@@ -1,10 +1,11 @@
 """What `failures` shows of one evaluator: its fail rate, its worst slices and some fails."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.evidence.reports.figures import grouped
 from venire.evidence.reports.slices import FailRate, Slice, fails_among, worse_slices
@@ -12,7 +13,8 @@ from venire.evidence.stats.estimates import Interval
 from venire.evidence.stats.slices import Rows
 from venire.store.db.database import Database
 from venire.store.judging.identity import hash_number
-from venire.store.reporting.verdict_rows import MOST_ROWS, VerdictRow, reasons_of
+from venire.store.reporting.counts import Scope, count_outcomes
+from venire.store.reporting.verdict_rows import MOST_ROWS, VerdictRow, reasons_of, verdict_rows
 
 EXAMPLES = 5
 THEME_EXAMPLES = 3
@@ -42,6 +44,11 @@ class Themes(msgspec.Struct, frozen=True):
     unsorted: dict[str, int]  # of those, by cause
     spent_usd: float
 
+    def with_examples(self, change: Callable[[list[Example]], list[Example]]) -> "Themes":
+        return replace(
+            self, themes=[replace(it, examples=change(it.examples)) for it in self.themes]
+        )
+
 
 class Failures(FailRate, frozen=True, kw_only=True):
     evaluator: str
@@ -61,6 +68,15 @@ class Fail(NamedTuple):
     @property
     def example(self) -> Example:
         return Example(self.row.req_id, self.row.content_hash, self.reason)
+
+
+def read_verdicts(
+    db: Database, scope: Scope, *, reasons: bool
+) -> tuple[list[VerdictRow], list[Fail], int]:
+    """The verdicts, a sample of the fails, and the number of outcomes with no verdict."""
+    rows = verdict_rows(db, scope)
+    fails = [it if reasons else it._replace(reason=None) for it in sample_fails(db, rows)]
+    return rows, fails, sum(it.n for it in count_outcomes(db, scope) if it.status != "scored")
 
 
 def failures_in(

@@ -138,6 +138,10 @@ class RunRecorder:
     def number(self) -> int:
         return self._run.number
 
+    @property
+    def is_trial(self) -> bool:
+        return self._run.trial
+
     async def begin(self, *, streaming: bool, is_read: bool) -> None:
         """Record the run. Unless it is `streaming`, its input has been read, or never will be."""
         self._is_read = is_read

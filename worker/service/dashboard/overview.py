@@ -134,7 +134,8 @@ def html_report(
         failing = failing if reasons else list(map(without_reasons, failing))
         texts = texts_of(db, log, [it.req_id for it in failing])
         sections.append((card_of(db, each, query, evals), failing, texts))
-    style = ASSETS["style.css"][0].replace(b"\r\n", b"\n")  # browsers hash it with LF line ends
+    style = ASSETS["style.css"][0] + ASSETS["timeline.css"][0]
+    style = style.replace(b"\r\n", b"\n")  # browsers hash it with LF line ends
     return render(
         "report",
         role=None,

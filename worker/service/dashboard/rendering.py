@@ -22,7 +22,7 @@ from venire.evidence.validation import wording
 from venire.judges import Record
 from venire.judges.sections import Section, answer, conversation, references
 from venire.outcome import Outcome
-from venire.service.dashboard import charts
+from venire.service.dashboard import charts, timeline
 from venire.service.dashboard.sessions import ViewState, pages_are_on
 from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem
@@ -112,7 +112,7 @@ _templates = Environment(
 _templates.globals.update(
     link=link, charts=charts, runs=runs, wording=wording, assets=_ASSETS_VERSION
 )
-_templates.globals.update(stylesheet=_stylesheet, script=_script)
+_templates.globals.update(stylesheet=_stylesheet, script=_script, timeline=timeline)
 _templates.filters.update(
     percent=_percent,
     figure=wording.figure,

@@ -18,6 +18,7 @@ from venire.store.judging.facets import Facets, facets_from
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.redaction_key import KEY_BYTES, stored_key
 from venire.store.judging.runs import StoredRun, runs_where
+from venire.store.judging.versions import Description
 from venire.store.judging.votes import vote_from
 
 _LARGEST = 2**53
@@ -167,6 +168,15 @@ class AttemptLine(Line, frozen=True, tag="attempt"):
     attempt: Annotated[int, Meta(ge=1, le=_LARGEST)]
 
 
+class VersionLine(Line, frozen=True, tag="version"):
+    evaluator: Name
+    eval_ver: str
+    description: str
+
+    def __post_init__(self) -> None:
+        msgspec.json.decode(self.description, type=Description)
+
+
 class SpendLine(Line, frozen=True, tag="spend"):
     day: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")]
     evaluator: Name
@@ -231,6 +241,7 @@ AnyLine = (
     | LabelLine
     | PickLine
     | AttemptLine
+    | VersionLine
     | SpendLine
     | StratumLine
     | StreamCountLine
@@ -243,6 +254,7 @@ ROWS: dict[type[Line], tuple[str, int]] = {
     PickLine: ("picks", 3),
     OtherNameLine: ("other_names", 2),
     AttemptLine: ("attempts", 3),
+    VersionLine: ("versions", 2),
     SpendLine: ("ledger", 3),
     StratumLine: ("strata", 6),
     StreamCountLine: ("stream_counts", 4),

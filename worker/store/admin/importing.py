@@ -26,6 +26,7 @@ from venire.store.admin.exporting import (
     SpendLine,
     StratumLine,
     StreamCountLine,
+    VersionLine,
     VoteLine,
 )
 from venire.store.admin.importing_runs import ImportedRuns
@@ -65,6 +66,7 @@ class Import:
             "unsampled": self._runs.add_unsampled,
             "pick": partial(_new_rows, PickLine),
             "attempt": _attempts,
+            "version": partial(_new_rows, VersionLine),
             "stratum": partial(_counts, StratumLine),
             "stream_count": partial(_counts, StreamCountLine),
             "redaction_key": _redaction_key,

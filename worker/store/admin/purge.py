@@ -15,6 +15,7 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.second_logs import forget_without_outcomes
+from venire.store.reporting.themes import accounts_that_failed, erase_themes, theme_work
 from venire.store.store import Store
 
 # Each has the column `req_id`.
@@ -59,17 +60,27 @@ def purge(store: Store, req_ids: Sequence[str]) -> Purged:
     with store.reading() as db:
         seen.update(*(_contents(db, table, keys) for table in RESULT_TABLES))
         seen.update(db.find("SELECT trace_id, content_hash FROM outcomes WHERE trace_id", keys))
-        contents = list({content for _, content in seen})
+        themes = theme_work(db, accounts_that_failed(db, keys))
+        contents = list({content for _, content in seen} | themes.contents)
         votes = db.find("SELECT vote_key FROM votes WHERE content_hash", contents)
     with store.writing() as db:
         rows["votes"] = db.each("DELETE FROM votes WHERE vote_key", [key for (key,) in votes])
-        rows.update(_erase_results(db, keys))
+        rows.update(_erase_results(db, keys) + erase_themes(db, themes))
     found = {key for key, _ in [*seen, *other_names]}
     return Purged(
         +rows,
         not_found=[req_id for req_id in req_ids if as_key(req_id) not in found],
         being_judged=[req_id for req_id in req_ids if as_key(req_id) in busy],
     )
+
+
+def purge_themes(store: Store, account: str) -> None:
+    """Erase one evaluator's themes, as the purge of one of its fails does."""
+    with store.reading() as db:
+        work = theme_work(db, [account])
+    with store.writing() as db:
+        db.each("DELETE FROM votes WHERE content_hash", list(work.contents))
+        erase_themes(db, work)
 
 
 def _with_other_ids(db: Database, keys: list[str], requests: set[int]) -> list[str]:

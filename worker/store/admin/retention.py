@@ -27,6 +27,7 @@ _OLD_TEXT = (
     _OLD_VOTES.format("AND reason IS NOT NULL"),
     _OLD_OUTCOMES.format(_HAS_REASONS),
     _OLD_OUTCOMES.format("AND facets IS NOT NULL"),
+    "SELECT found_at FROM themes WHERE found_at < ?",
 )
 # A label is of no use without the verdict that it tests.
 _UNLABELLED = """AND NOT EXISTS (
@@ -114,6 +115,7 @@ def _drop_old(retention: float, db: Database) -> int:
     db.each("DELETE FROM votes WHERE vote_key", votes)
     for table in ("strata", "stream_counts"):
         db.defer(f"DELETE FROM {table} WHERE counted_at < ?", [before])
+    db.defer("DELETE FROM themes WHERE found_at < ?", [before])
     runs = _oldest(db, _EMPTY_RUNS, before) if len(seqs) < STEP else []
     for table in ("samples", "unsampled"):
         db.each(f"DELETE FROM {table} WHERE run", runs)
@@ -123,11 +125,12 @@ def _drop_old(retention: float, db: Database) -> int:
 
 def _expire_text(ttl: float, db: Database) -> int:
     before = db.now - ttl
-    bodies, votes, outcomes, facets = (_oldest(db, sql, before) for sql in _OLD_TEXT)
+    bodies, votes, outcomes, facets, themes = (_oldest(db, sql, before) for sql in _OLD_TEXT)
     db.each("DELETE FROM bodies WHERE captured_at < ? AND req_id", bodies, before)
     db.each("UPDATE votes SET reason = NULL WHERE vote_key", votes)
     db.each("UPDATE outcomes SET reason = NULL, vote_reasons = NULL WHERE seq", outcomes)
     db.each("UPDATE outcomes SET facets = NULL WHERE seq", facets)
+    db.each("DELETE FROM themes WHERE found_at", themes)
     return max(len(bodies), len(votes), len(outcomes), len(facets))
 
 

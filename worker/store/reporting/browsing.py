@@ -17,7 +17,6 @@ from venire.store.judging.rollups import (
     DAY,
     LONG_TAGS,
     STANDING_ROWS,
-    STANDS,
     last_seq,
     rollup_watermark,
 )
@@ -61,11 +60,6 @@ def newest_outcomes(
             break
     rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs[:most])
     return OutcomePage(_newest_first(db, rows), cursor)
-
-
-def outcomes_of(db: Database, req_id: str) -> list[Outcome]:
-    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE {STANDS} AND req_id = ?"
-    return _newest_first(db, db.query(sql, [as_key(req_id)]))
 
 
 def _newest_first(db: Database, rows: list[Row]) -> list[Outcome]:
