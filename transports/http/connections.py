@@ -1,9 +1,11 @@
-"""The connections to one origin: aiohttp's pool.
+"""The connections to one origin: aiohttp's pool, writer and parser.
 
-httpx's own pool costs some 30 times the CPU at 64 calls in flight. Errors keep httpx's meaning:
-`ConnectError`, `ConnectTimeout` and `ProxyError` say that the request never left.
+httpx's own pool costs some 30 times the CPU at 64 calls in flight. aiohttp's `ClientSession` would
+add a sixth to a judgment's CPU, for redirects and cookies that are not wanted. Errors keep httpx's
+meaning: `ConnectError`, `ConnectTimeout` and `ProxyError` say that the request never left.
 """
 
+import asyncio
 import ssl
 import sys
 from functools import cache
@@ -11,13 +13,19 @@ from functools import cache
 import aiohttp
 import httpx
 import yarl
+from aiohttp.http import RawResponseMessage, StreamWriter
 
 from venire.transports.egress import Egress
 from venire.transports.http.endpoint import HttpRequest, HttpResponse, read_response
 
 # Many servers close an idle connection after 5 s, and a request lost in that race is forfeited.
 _IDLE_SECONDS = 4
-_timeout = cache(aiohttp.ClientTimeout)
+_READ_AT_ONCE = 2**15
+
+
+@cache
+def _timeout(connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=connect)
 
 
 class Connections:
@@ -25,44 +33,61 @@ class Connections:
         self, egress: Egress, url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | None
     ) -> None:
         egress.check(url.host, "this endpoint")
+        self._origin = f"{url.scheme}://{url.netloc.decode()}"
+        # A proxy that does not tunnel is told the whole URL.
+        self._before_path = self._origin if proxy and url.scheme == "http" else ""
         self._proxy = str(proxy) if proxy else None
         self._tls = tls
-        self._session: aiohttp.ClientSession | None = None
+        self._pool: tuple[aiohttp.TCPConnector, aiohttp.ClientRequest] | None = None
 
     async def send(self, request: HttpRequest, most_bytes: int) -> HttpResponse:
         if _httpx_is_patched():
             return await self._send_through_httpx(request, most_bytes)
+        connection = None
         try:
-            response = await (self._session or self._open()).request(
-                request.method,
-                yarl.URL(str(request.url), encoded=True),
-                headers=request.headers,
-                data=aiohttp.BytesPayload(request.body) if request.body else None,
-                allow_redirects=False,
-                proxy=self._proxy,
-                timeout=_timeout(connect=request.connect_seconds),
-            )
-        except Exception as error:  # not all that aiohttp raises is a `ClientError`
-            raise _translated(error) from error
-        try:
-            chunks = response.content.iter_any()
-            return await read_response(response.status, response.headers, chunks, most_bytes)
+            connector, route = self._pool or self._open()
+            connection = await connector.connect(route, [], _timeout(request.connect_seconds))
+            protocol, transport = connection.protocol, connection.transport
+            assert protocol is not None and transport
+            protocol.set_response_params(read_until_eof=True)
+            headers = route.headers.copy()  # aiohttp's defaults, and a proxy's login
+            headers.update(request.headers)
+            if request.body or request.method != "GET":
+                headers["content-length"] = str(len(request.body))
+            path = self._before_path + request.url.raw_path.decode()
+            writer = StreamWriter(protocol, route.loop)
+            await writer.write_headers(f"{request.method} {path} HTTP/1.1", headers)
+            await writer.write(request.body, drain=False)
+            writer.set_eof()
+            head, body = await protocol.read()
+            while head.code < 200:
+                head, body = await protocol.read()
+            response = await _read(head, body, most_bytes)
+            if not transport.get_write_buffer_size():  # or it answered before it had read all
+                connection.release()
+            return response
         except httpx.ReadError:
             raise
-        except Exception as error:
-            raise httpx.ReadError("the reply was cut short") from error
+        except Exception as error:  # not all that aiohttp raises is a `ClientError`
+            raise _translated(error, is_connected=bool(connection)) from error
         finally:
-            response.close()  # a connection that was read to its end is already back in the pool
+            if connection:
+                connection.close()
 
     async def aclose(self) -> None:
-        if self._session:
-            await self._session.close()
-        self._session = None
+        if self._pool:
+            await self._pool[0].close()
+        self._pool = None
 
-    def _open(self) -> aiohttp.ClientSession:
-        pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True)
-        self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
-        return self._session
+    def _open(self) -> tuple[aiohttp.TCPConnector, aiohttp.ClientRequest]:
+        """The pool, and a request that only tells it where to connect."""
+        proxy = yarl.URL(self._proxy) if self._proxy else None
+        origin, loop = yarl.URL(self._origin, encoded=True), asyncio.get_running_loop()
+        self._pool = (
+            aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True),
+            aiohttp.ClientRequest("GET", origin, proxy=proxy, loop=loop),
+        )
+        return self._pool
 
     async def _send_through_httpx(self, request: HttpRequest, most_bytes: int) -> HttpResponse:
         verify = self._tls or False  # without a TLS context the origin is plain HTTP
@@ -72,8 +97,21 @@ class Connections:
         return await read_response(response.status_code, response.headers, body, most_bytes)
 
 
-def _translated(error: Exception) -> httpx.TransportError:
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
+async def _read(head: RawResponseMessage, body: aiohttp.StreamReader, most: int) -> HttpResponse:
+    if body.is_eof() and not body.exception() and body.total_bytes <= min(most, _READ_AT_ONCE):
+        return HttpResponse(head.code, head.headers, body.read_nowait())
+    try:
+        return await read_response(head.code, head.headers, body.iter_any(), most)
+    except httpx.ReadError:
+        raise
+    except Exception as error:
+        raise httpx.ReadError("the reply was cut short") from error
+
+
+def _translated(error: Exception, *, is_connected: bool) -> httpx.TransportError:
+    if is_connected:
+        return httpx.RemoteProtocolError("the server hung up or did not answer in HTTP")
+    if isinstance(error, TimeoutError):
         return httpx.ConnectTimeout("connecting timed out")
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return httpx.ProxyError(f"the proxy answered HTTP {error.status}")
@@ -83,9 +121,7 @@ def _translated(error: Exception) -> httpx.TransportError:
         return httpx.ConnectError("its host name is not known")
     if isinstance(error, aiohttp.ClientSSLError):
         return httpx.ConnectError("the TLS handshake failed")
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return httpx.ConnectError("no connection could be made")
-    return httpx.RemoteProtocolError("the server hung up or did not answer in HTTP")
+    return httpx.ConnectError("no connection could be made")
 
 
 def _httpx_is_patched() -> bool:

@@ -44,7 +44,7 @@ class HttpRequest(NamedTuple):
 
 class HttpResponse(NamedTuple):
     status: int
-    headers: dict[str, str]  # names in lower case
+    headers: Mapping[str, str]  # finds a name in any case
     body: bytes
 
 
@@ -180,7 +180,7 @@ async def read_response(
     except Exception:
         if 200 <= status < 300:  # else the status says enough
             raise
-    return HttpResponse(status, _lowered(headers), b"".join(chunks))
+    return HttpResponse(status, headers, b"".join(chunks))
 
 
 def _lowered(headers: Mapping[str, str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ class RateLimitHeader(NamedTuple):
 
 def rate_limit_headers(headers: Mapping[str, str]) -> list[RateLimitHeader]:
     found = []
-    for name in _HEADERS.keys() & headers.keys():
+    for name in filter(headers.__contains__, _HEADERS):
         unit, limit_name, reset_name = _HEADERS[name]
         try:
             limit, remaining = float(headers[limit_name]), float(headers[name])

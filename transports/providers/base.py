@@ -212,7 +212,7 @@ def no_reply(body: bytes) -> CallError:
 
 
 def are_counts(*values: Any) -> bool:
-    return all(type(value) is int and 0 <= value < _MOST_TOKENS for value in values)
+    return set(map(type, values)) == {int} and min(values) >= 0 and max(values) < _MOST_TOKENS
 
 
 def usage_of(total: Any, output: Any, read: Any, written: Any, cost: Any = None) -> Usage | None:

@@ -18,7 +18,7 @@ from venire.pipeline.committer import Committer, Finished
 from venire.pipeline.halt import Halted
 from venire.pipeline.live import LiveExecutor
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, size_of
+from venire.pipeline.work import CHUNK_BYTES, Job, Options, Source, Step, Work, total_size
 from venire.plan import Evaluator
 
 CLAIM_POLL = 0.1  # seconds between looks at a vote that another job is buying
@@ -60,7 +60,8 @@ class EvaluatorRunner:
         self._durable: list[tuple[Work, Outcome]] = []
         self._unacknowledged = 0
         self._unacknowledged_bytes = 0
-        self._workers = 0
+        self._workers = 0  # those that are busy
+        self._idle: list[asyncio.Event] = []  # they wait, since a new task costs more
         self._closed_limit: str | None = None
         self._progress = asyncio.Event()
         self._delivered = asyncio.Event()
@@ -127,7 +128,7 @@ class EvaluatorRunner:
     async def _feed(self, tasks: TaskGroup) -> None:
         most = FIRST_CHUNK
         while works := await self._source.take(most):
-            size = sum([size_of(work.record) for work in works])
+            size = total_size(works)
             most = min(self._chunk, 1 + CHUNK_BYTES * len(works) // size)
             self._unacknowledged += len(works)
             self._unacknowledged_bytes += size
@@ -172,7 +173,10 @@ class EvaluatorRunner:
                 self._ready.append((job, step))
         for _ in range(min(len(self._ready), self._options.concurrency - self._workers)):
             self._workers += 1
-            tasks.start_soon(self._worker)
+            if self._idle:
+                self._idle.pop().set()
+            else:
+                tasks.start_soon(self._worker)
         if admission.ready and not self._workers:
             self._committer.commit_soon(at_once=True)
         self._progress.set()
@@ -183,32 +187,36 @@ class EvaluatorRunner:
         await self._admit(jobs, tasks)
 
     async def _worker(self) -> None:
-        while self._ready:
-            job, step = self._ready.popleft()
-            if len(self._ready) == self._chunk // 2:
-                self._progress.set()
-            try:
-                self._running[job] = scope = anyio.CancelScope()
-                with scope:
-                    self._finish(job, await self._judge(job, step))
-            except Halted:
-                return
-            finally:
-                del self._running[job]
+        while True:
+            # One scope serves many jobs, since a scope costs a twentieth of a judgment's CPU.
+            with anyio.CancelScope() as scope:
+                while not scope.cancel_called:
+                    while not self._ready:
+                        await self._wait_for_jobs()
+                    job, step = self._ready.popleft()
+                    if len(self._ready) == self._chunk // 2:
+                        self._progress.set()
+                    self._running[job] = scope
+                    try:
+                        verdict = await self._executor.advance(job, step)
+                    except OverBudget as error:
+                        verdict = refusal(error)
+                    except Halted:
+                        return
+                    finally:
+                        del self._running[job]
+                    assert isinstance(verdict, Verdict)
+                    self._finish(job, verdict)
             if scope.cancelled_caught:
                 await self._drop(job)
+
+    async def _wait_for_jobs(self) -> None:
         self._workers -= 1
         if not self._workers:
             self._committer.commit_soon(at_once=True)
             self._progress.set()
-
-    async def _judge(self, job: Job, step: Step) -> Verdict:
-        try:
-            verdict = await self._executor.advance(job, step)
-        except OverBudget as error:
-            return refusal(error)
-        assert isinstance(verdict, Verdict)
-        return verdict
+        self._idle.append(woken := asyncio.Event())
+        await woken.wait()
 
     def _finish(self, job: Job, verdict: Verdict) -> None:
         self._open.remove(job)
@@ -231,7 +239,7 @@ class EvaluatorRunner:
                 done, self._durable = self._durable, []
                 await self._source.acknowledge(done)
                 self._unacknowledged -= len(done)
-                self._unacknowledged_bytes -= sum([size_of(work.record) for work, _ in done])
+                self._unacknowledged_bytes -= total_size([work for work, _ in done])
                 self._progress.set()
 
 

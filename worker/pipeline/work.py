@@ -1,7 +1,7 @@
 """What goes into the pipeline, and how it is set to run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -48,6 +48,7 @@ class Work(msgspec.Struct, frozen=True, gc=False):
     ticket: Any = None  # the source's own handle on it
     arrived: float | None = None  # dates a record that has no `ts`; otherwise the judging does
     identity: Identity | None = None  # a run's rows have it from the start
+    size: int = 0  # `size_of` its record, if the source knows that
 
 
 def identity_of(work: Work) -> Identity:
@@ -56,6 +57,10 @@ def identity_of(work: Work) -> Identity:
 
 def size_of(record: Record) -> int:
     return len(_encode(record))
+
+
+def total_size(works: Iterable[Work]) -> int:
+    return sum([work.size or size_of(work.record) for work in works])
 
 
 class Source(Protocol):
@@ -102,7 +107,7 @@ class Job:
         return {self.keys[slot]: self.asks[slot] for slot in slots}
 
     def unvoted(self) -> dict[bytes, Ask]:
-        return self.distinct([slot for slot in self.keys if slot not in self.votes])
+        return {key: self.asks[slot] for slot, key in self.keys.items() if slot not in self.votes}
 
     def first_keys(self) -> list[bytes]:
         return [] if isinstance(self.first_step, Verdict) else list(self.distinct(self.first_step))

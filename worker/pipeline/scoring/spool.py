@@ -143,8 +143,8 @@ class RunSpool:
         for draw, position, request, content_hash, chance, encoded, body in rows:
             identity = _decode_identity(encoded)
             identity.request = request
-            place = Place(draw, position)
-            yield Work(_decode_record(body), content_hash, chance, place, identity=identity)
+            record, place = _decode_record(body), Place(draw, position)
+            yield Work(record, content_hash, chance, place, identity=identity, size=len(body))
 
     def waiting_places(self, evaluator: str) -> Iterator[tuple[float, int]]:
         """The draws and positions of `waiting`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -34,6 +35,7 @@ _KEYS = ("req_id", "evaluator", "eval_ver", "metric")
 _PAGE = 2000
 
 _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
+_as_name = lru_cache(256)(as_key)  # few names recur in many rows
 
 
 class StoredVerdict(NamedTuple):
@@ -135,21 +137,20 @@ def values_of(o: Outcome, reasons: bool) -> Row:
     # Venire wrote a refusal's reason itself, so it quotes nothing.
     reason = o.reason if reasons or o.status == "refused" else None
     return (
-        *(as_key(o.req_id), as_key(o.evaluator), as_key(o.eval_ver), o.content_hash),
-        *(as_key(o.metric), as_key(o.source), o.status, o.cause),
+        *(as_key(o.req_id), _as_name(o.evaluator), _as_name(o.eval_ver), o.content_hash),
+        *(_as_name(o.metric), _as_name(o.source), o.status, o.cause),
         None if o.passed is None else int(o.passed),
         *(o.value, o.choice, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
         *(o.inclusion_p, o.ts.timestamp(), o.model and as_key(o.model), o.judge_model),
         o.case and as_key(o.case),
-        *(_json(o.tags), _json(o.flags), o.stage, o.length, o.trace_id),
-        o.span_id and as_key(o.span_id),
-        *(_json(ballots), reason, _json(vote_reasons) if any(vote_reasons) else None),
+        as_json(o.tags) if o.tags else None,
+        as_json(o.flags) if o.flags else None,
+        *(o.stage, o.length, o.trace_id, o.span_id and as_key(o.span_id)),
+        as_json(ballots) if ballots else None,
+        reason,
+        as_json(vote_reasons) if any(vote_reasons) else None,
     )
-
-
-def _json(values: Sequence[object]) -> str | None:
-    return as_json(values) if values else None
 
 
 def outcome_from(row: Row, text_since: float) -> Outcome:
