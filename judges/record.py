@@ -72,6 +72,7 @@ class Original(msgspec.Struct, frozen=True, gc=False):
     checks: dict[str, CheckResult] = {}  # by `Check.key`
     prompt_hash: int | None = None  # these two tell whether two logs hold one request
     answer_hash: int | None = None
+    question_hash: int | None = None
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):

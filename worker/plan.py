@@ -91,6 +91,10 @@ class Evaluator:
         """Whose cap and spend it counts under. A checklist's criteria, `ID/NAME`, share `ID`."""
         return self.id.partition("/")[0]
 
+    @property
+    def gives_pass_rate(self) -> bool:
+        return bool(self.sample_rate) and self.judge.scale.has_pass
+
     @cached_property
     def version(self) -> str:
         return eval_ver(self.judge, self.redaction and self.redaction.identity, self.unit)

@@ -149,14 +149,30 @@ def test_ids_that_are_no_row_numbers_pair_a_reworded_prompt(project):
     assert compare(project, a, b)[0].json["paired_on"] == "id"
 
 
-@pytest.mark.parametrize("system", ["Be brief.", "Be kind."])
-def test_runs_with_another_system_prompt_are_paired_with_a_warning(project, system):
-    project.configure(settings(CHECK))
-    for name, text in ("a", "Be brief."), ("b", system):
-        log = project.log(answers(A, name, id="{n}", system_prompt=text))
+@pytest.mark.parametrize("redact", [False, True])
+@pytest.mark.parametrize(
+    ("system", "prompt", "order", "on"),
+    [
+        ("Be kind.", "Question {n}", 1, "id"),
+        (None, "Question {n}", 1, "id"),
+        ("Be kind.", "Question {n}", -1, "prompt"),
+        ("Be brief.", "Another {n}", 1, None),
+    ],
+)
+def test_runs_are_paired_as_their_files_are(location, project, redact, system, prompt, order, on):
+    project.configure(settings(CHECK, redact=redact))
+    a = answers(A, prompt="Question {n} ann@example.com", system_prompt="Be brief.")
+    b = answers(
+        B, prompt=f"{prompt} ann@example.com", **{"system_prompt": system} if system else {}
+    )
+    for name, records in ("a", a), ("b", b[::order]):
+        log = project.log([it | {"id": n} for n, it in enumerate(records)], f"{name}.jsonl")
         venire(project, "score", log, "--run", name)
-    ran = venire(project, "compare", "a", "b", "--json")
-    assert (ran.json["paired_on"], "row numbers" in ran.stderr) == ("id", system == "Be kind.")
+    files = venire(project, "compare", "a.jsonl", "b.jsonl", "--json").json
+    for side in "b", "b.jsonl":
+        ran = venire(project, "compare", "a", side, "--json")
+        assert (ran.json, "row numbers" in ran.stderr) == (files, not on)
+    assert (files["paired_on"], files["evaluators"][JUDGE]["worse"]) == (on, on and 2)
 
 
 def test_a_file_is_no_worse_than_itself_but_new_answers_need_rows_to_show_it(location, project):

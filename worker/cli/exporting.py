@@ -54,7 +54,7 @@ class OutputFile:
         sources = [Path(it).resolve() for it in inputs if isinstance(it, str | Path)]
         if any(target.is_relative_to(source) for source in sources):
             raise SetupError(f"{path} would overwrite, or become, an input. Choose another path.")
-        needed = [path] if self._is_stream else [target.parent, *[target] * target.exists()]
+        needed = [path] if self.is_stream else [target.parent, *[target] * target.exists()]
         is_writable = all(os.access(it, os.W_OK) for it in needed)
         if path.is_dir() or not (is_writable and path.parent.is_dir()):
             raise SetupError(f"{path} cannot be written. Name a file in a writable folder.")
@@ -65,7 +65,7 @@ class OutputFile:
         """A file can be read only by this user, and appears whole or not at all."""
         if self.is_stdout:
             yield sys.stdout.buffer
-        elif self._is_stream:
+        elif self.is_stream:
             with self.path.open("ab") as stream:
                 yield stream
         else:
@@ -88,11 +88,11 @@ class OutputFile:
             yield text
 
     @property
-    def _is_stream(self) -> bool:
+    def is_stream(self) -> bool:
         return self.path.exists() and (self.path.parent in _STREAMS or not self.path.is_file())
 
     def _refuse_another_kind(self) -> None:
-        if self._is_stream or not (self.path.exists() and self.path.stat().st_size):
+        if self.is_stream or not (self.path.exists() and self.path.stat().st_size):
             return
         with suppress(OSError, EOFError, ValueError, zlib.error), self.path.open("rb") as file:
             is_gzip = file.peek().startswith(b"\x1f\x8b")

@@ -2,22 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
-
 from venire.cli.output import warn
 from venire.config import Config, Storage, load_config, load_storage
+from venire.config.moments import moment as moment
 from venire.config.schema.settings import Evals
-from venire.config.schema.values import Seconds
 from venire.core import SetupError
-from venire.evidence.reports.evaluators import KnownEvaluator, evaluators_of_run, known_evaluators
+from venire.evidence.reports.evaluators import KnownEvaluator, chosen_evaluators
 from venire.store import Store
 from venire.store.admin.retention import expire_text
 from venire.store.judging.requests import StoredRequest, stored_requests
-from venire.store.judging.runs import find_run
 
 
 def load_for_judging(path: Path, store: Path | None) -> Config:
@@ -67,24 +63,5 @@ def open_evidence(
     with open_store(storage) as opened:
         with opened.reading() as db:
             configured = loaded.plan.evaluators if loaded else ()
-            if run is None:
-                evaluators = known_evaluators(db, configured, only, eval_ver)
-            else:
-                evaluators = evaluators_of_run(find_run(db, run), configured, only)
+            evaluators = chosen_evaluators(db, configured, only, eval_ver, run)
         yield Opened(opened, storage.settings.evals, evaluators)
-
-
-def moment(text: str, now: float, option: str) -> float:
-    """A duration before now, or a date or time, which is UTC unless it says otherwise."""
-    try:
-        return now - TypeAdapter[float](Seconds).validate_python(text)
-    except ValidationError:
-        pass
-    try:
-        when = datetime.fromisoformat(text.strip())
-    except ValueError:
-        raise SetupError(
-            f"{option} takes a duration such as 24h or 7d, or a UTC time such as 2027-01-31 "
-            "or 2027-01-31T09:00."
-        ) from None
-    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()

@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import math
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,6 +44,39 @@ def usd_option(help: str) -> Any:
 
 
 MaxUsdOption = Annotated[float | None, usd_option("One more cap, on this run alone.")]
+
+
+FailUnderOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[ID=]RATE",
+        help="Exit 4 if a pass rate is lower, and 1 if it is missing. Repeatable.",
+    ),
+]
+JunitOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write the result as JUnit XML.")
+]
+MarkdownOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write it as Markdown, for a pull request.")
+]
+
+
+def parse_floors(given: list[str] | None) -> dict[str, float]:
+    from venire.evidence.gate import EVERY, as_floors
+
+    try:
+        parts = (it.rpartition("=") for it in given or ())
+        floors = {name.strip() if named else EVERY: float(rate) for name, named, rate in parts}
+    except ValueError:
+        hint = "write RATE or ID=RATE, as in 0.9 or judge-faithfulness=0.9."
+        raise typer.BadParameter(hint, param_hint="--fail-under") from None
+    return as_floors(floors)
+
+
+def store_flags(config: Path, store: Path | None) -> str:
+    """What another command needs, in a hint, to find the same store."""
+    flags = f" --config {shlex.quote(str(config))}" if config != DEFAULT_CONFIG else ""
+    return f"{flags} --store {shlex.quote(str(store))}" if store else flags
 
 
 def parse_map(pairs: list[str] | None) -> dict[str, str]:

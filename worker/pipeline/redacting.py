@@ -12,7 +12,7 @@ from venire.pipeline.selection import code_checks
 from venire.plan import Evaluator
 from venire.redaction import PLACEHOLDER
 from venire.store import Store
-from venire.store.judging.identity import answer_hash, hash_prompt
+from venire.store.judging.identity import answer_hash, hash_prompt, question_hash
 from venire.store.judging.redaction_key import KEY_BYTES, ensure_key, stored_key
 
 T = TypeVar("T")
@@ -71,7 +71,8 @@ def _with_hashes(redacted: Record, as_read: Record) -> Record:
     if redacted.original is None or as_read.original:
         return redacted
     hashes = {"prompt_hash": hash_prompt(as_read), "answer_hash": answer_hash(as_read)}
-    return replace(redacted, original=replace(redacted.original, **hashes))
+    original = replace(redacted.original, question_hash=question_hash(as_read), **hashes)
+    return replace(redacted, original=original)
 
 
 def _has_placeholder(value: object) -> bool:

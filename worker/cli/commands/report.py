@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +7,13 @@ from venire.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
     EvaluatorOption,
+    FailUnderOption,
     JsonOption,
+    JunitOption,
     MapOption,
+    MarkdownOption,
     StoreOption,
+    parse_floors,
     parse_map,
     rate_option,
 )
@@ -41,9 +44,7 @@ def command(
     eval_ver: Annotated[
         str | None, typer.Option(metavar="VERSION", help="This version, not the configured one.")
     ] = None,
-    fail_under: Annotated[
-        float | None, rate_option("Exit 4 if a headline rate is lower, and 1 if one is missing.")
-    ] = None,
+    fail_under: FailUnderOption = None,
     max_unscored: Annotated[
         float | None, rate_option("Exit 1 if more rows lack a verdict. With --fail-under: 0.01.")
     ] = None,
@@ -51,8 +52,11 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Also write a page with charts and failures."),
     ] = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
     log: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="The scored log, for --html to quote.")
+        list[str] | None,
+        typer.Option(metavar="FILE", help="The scored log, for those files to quote."),
     ] = None,
     mapping: MapOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -60,39 +64,34 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Show pass rates with 95% intervals, corrected where there are human labels."""
-    from venire.cli.loading import moment, open_evidence
-    from venire.cli.output import print_json, warn
+    from venire.cli.ci.files import CiFiles, explained
+    from venire.cli.loading import open_evidence
+    from venire.cli.output import print_json
     from venire.cli.printing.report import print_report
-    from venire.evidence.reports.report import BREAKDOWNS, ReportQuery, build_report, shortfalls
-    from venire.store.judging.rollups import EVER
+    from venire.config import load_storage
+    from venire.evidence.reports.report import build_report, report_query
+    from venire.sources import read_records
 
-    if run and eval_ver:
-        raise typer.BadParameter("a run has its own versions, so --run takes no --eval-ver.")
-    for kind in by or ():
-        if kind not in BREAKDOWNS and not re.fullmatch(r"metadata\..+", kind):
-            known = ", ".join(BREAKDOWNS)
-            raise typer.BadParameter(f"choose among {known} and metadata.KEY.", param_hint="--by")
-    if log and not html:
-        raise typer.BadParameter("--log goes with --html.")
+    ci = CiFiles("report", junit, markdown, [*(log or ()), config, store, html])
+    floors = parse_floors(fail_under)
+    if log and not (html or junit or markdown):
+        raise typer.BadParameter("--log goes with --html, --junit or --markdown.")
     with (
         open_evidence(config, store, evaluator, eval_ver, run) as opened,
         opened.store.reading() as db,
     ):
-        begin = -EVER if since is None else moment(since, db.now, "--since")
-        end = EVER if until is None else moment(until, db.now, "--until")
-        if begin >= end:
-            raise typer.BadParameter("--since must come before --until.")
-        query = ReportQuery(begin, end, model, tag, by or ["model"], k)
+        query = report_query(db.now, since, until, model, tag, by, k, flag="--")
         reports = build_report(db, opened.evaluators, query, opened.settings.validation)
+        gate = reports.gate(fail_under=floors, max_unscored=max_unscored)
         if html:
             from venire.cli.pages import write_html
-            from venire.config import load_storage
 
             shown = [each for each in opened.evaluators if each.name in reports]
             storage, paths = load_storage(config, store=store), parse_map(mapping)
             write_html(html, db, config, storage, shown, query, log or [], paths)
     (print_json if as_json else print_report)(reports)
-    failures = list(shortfalls(reports, fail_under, max_unscored))
-    for _, reason in failures:
-        warn(reason)
-    raise typer.Exit(min((status for status, _ in failures), default=0))
+    if ci.are_wanted:
+        scopes = {it.name: query.narrow(it.scope) for it in opened.evaluators}
+        logged = read_records(log, parse_map(mapping), units=("trace", "session")) if log else ()
+        ci.write_report(load_storage(config, store=store), scopes, reports, floors, logged, gate)
+    raise typer.Exit(explained(gate))

@@ -11,13 +11,18 @@ from venire.cli.options import (
     DEFAULT_CONFIG,
     ConcurrencyOption,
     ConfigOption,
+    FailUnderOption,
     JsonOption,
+    JunitOption,
     MapOption,
+    MarkdownOption,
     MaxUsdOption,
     RetryFailedOption,
     StoreOption,
+    parse_floors,
     parse_map,
     rate_option,
+    store_flags,
 )
 
 
@@ -49,7 +54,9 @@ def command(
         typer.Option(min=1, metavar="N", help="Show how N records are read, and send nothing."),
     ] = None,
     max_usd: MaxUsdOption = None,
-    fail_under: Annotated[float | None, rate_option("Exit 4 if a pass rate is lower.")] = None,
+    fail_under: FailUnderOption = None,
+    junit: JunitOption = None,
+    markdown: MarkdownOption = None,
     precision: Annotated[
         float | None, rate_option("Stop once each pass rate is known this closely, as 0.02.")
     ] = None,
@@ -62,6 +69,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge the requests in log files."""
+    from venire.cli.ci.files import CiFiles, explained
     from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import captured_traffic, load_for_judging
     from venire.cli.output import print_json
@@ -76,6 +84,7 @@ def command(
         warn_of_unused,
     )
     from venire.cli.running import run_options, score_items
+    from venire.evidence.gate import require_rated
     from venire.evidence.stats.stopping import Precision
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
@@ -87,8 +96,11 @@ def command(
     if bool(files) == stored:
         raise typer.BadParameter("name the files to score, or pass --stored; not both.")
     source = ", ".join(map(name_of, files)) if files else "the store"
-    enough = None if precision is None else Precision(precision, fail_under)
-    recorded = RunOptions(run, source, trial, RawRows(), precision=enough)
+    asked = (None, None) if dry_run or preview else (junit, markdown)
+    ci = CiFiles("score", *asked, [*(files or ()), config, store, out])
+    floors, flags = parse_floors(fail_under), store_flags(config, store)
+    enough = None if precision is None else Precision(precision)
+    recorded = RunOptions(run, source, trial, RawRows(), precision=enough, floors=floors)
     paths = parse_map(mapping)
     unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
     plan = None if unconfigured else load_for_judging(config, store).plan
@@ -101,6 +113,7 @@ def command(
     if preview or not plan:
         print_preview(items, preview or 0, plan, as_json=as_json)
         return
+    require_rated(floors, [it.id for it in plan.evaluators if it.gives_pass_rate])
     options = run_options(concurrency, max_usd, retry_failed)
     if dry_run:
         cost = estimate(plan, options, items, batch=batch, precision=enough, raw=recorded.raw)
@@ -109,12 +122,14 @@ def command(
         return
     file = out and OutputFile(out, OUTCOMES, [*(files or ()), config, plan.store])
     export = partial(write_outcomes, file, reasons=plan.capture.reasons) if file else None
-    summary = score_items(plan, options, items, export, run=recorded, batch=batch)
-    warn_of_trouble(summary)
+    summary = score_items(plan, options, ci.noting(plan, items), export, run=recorded, batch=batch)
+    warn_of_trouble(summary, flags)
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)
         if not as_json:
             if enough:
                 print_precision(summary, plan.evaluators, enough)
-            print_some_fails(plan, summary)
-    raise typer.Exit(summary.exit_status(max_unscored=max_unscored, fail_under=fail_under))
+            print_some_fails(plan, summary, flags)
+    gate = summary.gate(max_unscored=max_unscored)
+    ci.write_summary(plan, summary, gate)
+    raise typer.Exit(explained(gate) if floors else gate.status)

@@ -9,13 +9,18 @@ from venire.evidence.reports.comparison import Comparison, Difference, ShareChan
 from venire.evidence.stats.estimates import Interval
 
 
-def print_comparison(comparison: Comparison) -> None:
+def what_was_read(comparison: Comparison) -> Iterator[str]:
     on, read = comparison.paired_on, comparison.read
     how = f"paired on {on}" if on else "not paired, as they share too few cases, ids or prompts"
-    say(f"Read {read['a']:,} records of A and {read['b']:,} of B, {how}.")
+    yield f"Read {read['a']:,} records of A and {read['b']:,} of B, {how}."
     if any(lost := comparison.unreadable.values()):
-        say("Unreadable: {:,} rows of A and {:,} of B.".format(*lost))
-    say(f"This run cost {format_usd(comparison.spent_usd)}.")
+        yield "Unreadable: {:,} rows of A and {:,} of B.".format(*lost)
+    yield f"This run cost {format_usd(comparison.spent_usd)}."
+
+
+def print_comparison(comparison: Comparison) -> None:
+    on = comparison.paired_on
+    say("\n".join(what_was_read(comparison)))
     for name, result in comparison.evaluators.items():
         say(f"\n{name} (version {result.eval_ver}, {result.basis})")
         header = ["", "sampled", "pass", "fail", "pass rate (95% CI)", "no verdict", "unpaired"]
@@ -36,12 +41,14 @@ def print_comparison(comparison: Comparison) -> None:
 
 def _share_row(name: str, it: ShareChange) -> list[str]:
     change = (
-        "-" if it.difference is None or not it.interval else _points(it.difference, it.interval)
+        "-"
+        if it.difference is None or not it.interval
+        else shown_points(it.difference, it.interval)
     )
     return [name, f"{it.a:.1%}", f"{it.b:.1%}", change]
 
 
-def _points(difference: float, interval: Interval) -> str:
+def shown_points(difference: float, interval: Interval) -> str:
     value, low, high = (f"{100 * x:+.1f}" for x in (difference, *interval))
     return f"{value} points ({low} to {high})"
 
@@ -75,7 +82,7 @@ def _findings(result: Difference, max_drop: float) -> Iterator[str]:
     if result.difference is None or result.interval is None:
         yield f"The data cannot tell: {result.why_not}."
         return
-    yield f"B minus A: {_points(result.difference, result.interval)}"
+    yield f"B minus A: {shown_points(result.difference, result.interval)}"
     if result.bounds:
         least, most = (f"{100 * x:+.1f}" for x in result.bounds)
         yield f"With the rows that have no verdict, it could be from {least} to {most}."

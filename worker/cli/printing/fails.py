@@ -11,7 +11,8 @@ SHOWN = 3
 _READ = 50  # among which to find different reasons
 
 
-def print_some_fails(plan: Plan, summary: Summary) -> None:
+def print_some_fails(plan: Plan, summary: Summary, flags: str) -> None:
+    """`flags` lead the suggested commands to the same store."""
     counts = {
         name: it.scored - it.passed
         for name, it in summary.evaluators.items()
@@ -29,8 +30,8 @@ def print_some_fails(plan: Plan, summary: Summary) -> None:
         for it in shown:
             say(f"  {one_line(it.req_id)}{f': {one_line(it.reason)}' if it.reason else ''}")
     name, run = max(counts, key=counts.__getitem__), summary.run.id
-    say(f"\nWhere they gather: venire failures {name} --run {run}")
-    say(f"All of them: venire outcomes --verdict fail --run {run}")
+    say(f"\nWhere they gather: venire failures {name} --run {run}{flags}")
+    say(f"All of them: venire outcomes --verdict fail --run {run}{flags}")
 
 
 def one_line(text: str, most: int = 200) -> str:

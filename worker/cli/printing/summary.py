@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, shown_bounds, shown_rate, warn
+from venire.evidence.gate import floor_of
 from venire.evidence.stats.stopping import Precision
 from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
@@ -46,7 +47,8 @@ def print_precision(summary: Summary, evaluators: Sequence[Evaluator], wanted: P
         reach = max((abs(end - (it.pass_rate or 0)) for end in it.interval or ()), default=0)
         is_short = reach > wanted.within
         if it.covers < evaluator.sample_rate:
-            goal = "settle --fail-under" if is_short and wanted.floor else "reach --precision"
+            has_floor = floor_of(summary.fail_under, evaluator.id)
+            goal = "settle --fail-under" if is_short and has_floor else "reach --precision"
             say(
                 f"{evaluator.id}: {it.sampled:,} of {it.eligible:,} rows were enough to {goal}. "
                 "The rest count as not sampled."
@@ -172,7 +174,8 @@ def warn_of_unused(columns: list[str]) -> None:
     warn(f"Columns not used: {listing(columns)}. To use one, name it with --map FIELD=COLUMN.")
 
 
-def warn_of_trouble(summary: Summary) -> None:
+def warn_of_trouble(summary: Summary, flags: str = "") -> None:
+    """`flags` lead the suggested commands to the same store."""
     warn_of_unreadable(summary)
     for name, result in summary.evaluators.items():
         if result.stopped:
@@ -182,12 +185,12 @@ def warn_of_trouble(summary: Summary) -> None:
                 f"{name}: this input may overlap what an earlier run or the daemon took in:"
                 f" {result.overlap:,} or more of its texts are there too. Rows with no id or time"
                 " count in both. If they are the same requests, take one run out with"
-                " `venire runs remove`."
+                f" `venire runs remove{flags}`."
             )
         if count := result.labelled_with_other_text:
             warn(
                 f"warning: {name}: {count:,} labelled ids have come back with other text. If those "
-                f"labels are for this input, run: venire label FILE --run {summary.run.id}"
+                f"labels are for this input, run: venire label FILE --run {summary.run.id}{flags}"
             )
         if not result.sampled:
             why = "no row was eligible" if not result.eligible else "no row fell in the sample"
@@ -201,7 +204,7 @@ def warn_of_trouble(summary: Summary) -> None:
         held = format_usd(sum(batch.held_usd for batch in waiting))
         warn(
             f"{calls:,} calls are in batches that go on at the provider, holding {held} of the cap."
-            " Run the same command later to collect them; `venire batches` lists them."
+            f" Run the same command later to collect them; `venire batches{flags}` lists them."
         )
 
 

@@ -1,11 +1,21 @@
 """Compares two runs: pairs their rows, and tests whether B passes less often than A."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from venire.evidence.reports.pairing import PairedOn, RowKeys, are_row_numbers, choose_pairing
+from venire.core import SetupError
+from venire.evidence.gate import (
+    CANNOT_TELL,
+    CAP_REACHED,
+    CAPPED,
+    TOO_LOW,
+    UNRELIABLE,
+    Finding,
+    Gate,
+)
+from venire.evidence.reports.pairing import PairedOn, Pairing, RowKeys, pairing_of
 from venire.evidence.reports.runs import RunRows
 from venire.evidence.reports.slices import MovedSlice, moved_slices
 from venire.evidence.stats.differences import (
@@ -18,16 +28,18 @@ from venire.evidence.stats.differences import (
     paired_difference,
 )
 from venire.evidence.stats.estimates import Estimate, Interval, TooFew
-from venire.evidence.stats.rates import bounds, design_effect, wilson
+from venire.evidence.stats.rates import MAX_UNSCORED, bounds, design_effect, wilson
 from venire.evidence.validation.measures import value_and_interval
 from venire.judges.scales import split_choice
 from venire.outcome import KEPT, Basis
 from venire.store.db.database import Database
+from venire.store.judging.identity import hash_number
 from venire.store.judging.runs import StoredRun
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.covered_runs import ComparedRow, compared_rows
 
 REGRESSIONS_SHOWN = 20
+_NO_QUESTION = hash_number([])
 
 
 class Side(msgspec.Struct, frozen=True):
@@ -106,37 +118,56 @@ class Comparison(msgspec.Struct, frozen=True):
     cut_off: dict[str, int]
     spent_usd: float
     evaluators: dict[str, Difference]
+    row_numbers: bool = False  # the shared ids are only row numbers, so nothing is paired
+    capped: bool = False  # a cap stopped the judging
+    stopped: dict[str, str] = {}  # why a judge could not go on
 
-    def why_unreliable(self, max_unscored: float) -> str | None:
-        """Why the comparison cannot be trusted. The rows that B loses may be its worst."""
-        for name, read in self.read.items():
-            sides: list[Side] = [getattr(result, name) for result in self.evaluators.values()]
-            if not any(side.sampled for side in sides):
-                return f"No row of {name.upper()} was judged."
-            if self.cut_off[name]:
-                return f"{name.upper()} is cut off, so an unknown number of its rows is missing."
-            unreadable = self.unreadable[name] / max(1, read + self.unreadable[name])
-            # An unreadable row of B is likely to be one of its missing cases too.
-            lost = max(
-                max(unreadable, side.missing / rows)
-                + (side.failed + side.refused + side.not_reached) / rows
-                for side in sides
-                if (rows := side.rows)
-            )
-            if lost > max_unscored:
-                return (
-                    f"{lost:.1%} of {name.upper()}'s rows were missing, unreadable, failed or "
-                    f"refused, which is over --max-unscored ({max_unscored:.1%})."
-                )
-        return None
+    def exit_status(self, *, max_unscored: float = MAX_UNSCORED) -> int:
+        return self.gate(max_unscored=max_unscored).status
 
-    def exit_status(self) -> int:
-        """4 if B is worse. 5 if `max_drop` is set and B is not shown to be within it. Else 0."""
-        results = [it for it in self.evaluators.values() if not it.has_no_pass]
-        found = {result.conclusion for result in results if result.a.sampled or result.b.sampled}
-        if "worse" in found:
-            return 4
-        return 5 if found != {"not_worse"} and self.max_drop is not None else 0
+    def gate(self, *, max_unscored: float = MAX_UNSCORED) -> Gate:
+        findings = [Finding(CAPPED, CAP_REACHED)] * self.capped
+        findings += self._losses(max_unscored)
+        findings += (Finding(UNRELIABLE, f"stopped. {why}", it) for it, why in self.stopped.items())
+        judged = {
+            name: it.conclusion
+            for name, it in self.evaluators.items()
+            if not it.has_no_pass and (it.a.sampled or it.b.sampled)
+        }
+        margin = f" by more than {100 * self.max_drop:g} points" if self.max_drop else ""
+        worse, unknown = f"B is worse than A{margin}.", "the data cannot tell whether"
+        findings += (Finding(TOO_LOW, worse, it) for it in judged if judged[it] == "worse")
+        if self.max_drop is not None:
+            open_ = [name for name, it in judged.items() if it not in ("worse", "not_worse")]
+            findings += (Finding(CANNOT_TELL, f"{unknown} {worse}", name) for name in open_)
+            if not judged:
+                findings.append(Finding(CANNOT_TELL, "No pass rate to hold against --max-drop."))
+        return Gate(findings)
+
+    def _losses(self, max_unscored: float) -> Iterator[Finding]:
+        """The rows that B loses may be its worst."""
+        for key, read in self.read.items():
+            label = key.upper()
+            sides: dict[str, Side] = {n: getattr(it, key) for n, it in self.evaluators.items()}
+            if not any(side.sampled for side in sides.values()):
+                yield Finding(UNRELIABLE, f"No row of {label} was judged.")
+                continue
+            if self.cut_off[key]:
+                why = f"{label} is cut off, so an unknown number of its rows is missing."
+                yield Finding(UNRELIABLE, why)
+            unreadable = self.unreadable[key] / max(1, read + self.unreadable[key])
+            for name, side in sides.items():
+                if not side.rows:
+                    continue
+                # An unreadable row of B is likely to be one of its missing cases too.
+                lost = max(unreadable, side.missing / side.rows)
+                lost += (side.failed + side.refused + side.not_reached) / side.rows
+                if lost > max_unscored:
+                    why = (
+                        f"{lost:.1%} of {label}'s rows were missing, unreadable, failed or "
+                        f"refused, which is over --max-unscored ({max_unscored:.1%})."
+                    )
+                    yield Finding(UNRELIABLE, why, name)
 
 
 class _Results:
@@ -149,7 +180,8 @@ class _Results:
         self.causes: Counter[str] = Counter()
         self.cases: defaultdict[str, list[bool]] = defaultdict(list)
         self.categories: defaultdict[str, list[str]] = defaultdict(list)  # by case
-        self.failing: dict[str, str] = {}  # a row's id for each case
+        self.passing: dict[str, ComparedRow] = {}  # the first of each case
+        self.failing: dict[str, ComparedRow] = {}
         self.answers: Counter[tuple[str, str]] = Counter()  # by case and content hash
         self.draws: dict[str, float] = {}
         self.reported = False
@@ -167,8 +199,7 @@ class _Results:
         if row.passed is not None:
             self.cases[case].append(bool(row.passed))
             self.reported |= row.basis == "reported"
-            if not row.passed:
-                self.failing.setdefault(case, row.req_id)
+            (self.passing if row.passed else self.failing).setdefault(case, row)
         elif row.status not in KEPT:
             self.causes[row.cause or row.status] += 1
 
@@ -214,30 +245,67 @@ class _Results:
         )
 
 
-def stored_pairing(
-    db: Database, runs: Sequence[StoredRun], names: Sequence[str]
-) -> tuple[PairedOn | None, bool]:
-    """For two runs that were not sampled for each other, and whether their ids are in doubt."""
-    a, b = (
-        [_keys(row) for name in names for row in compared_rows(db, run.samples[name])]
-        for run in runs
+def shared_evaluators(
+    runs: Sequence[StoredRun], configured: Mapping[str, str] | None = None
+) -> list[str]:
+    """Those that judged, or will judge, both sides at one version. `configured` has versions."""
+    versions = [{name: it.eval_ver for name, it in run.samples.items() if it.rate} for run in runs]
+    configured = versions[0] if configured is None else configured
+    a, b, *_ = *versions, configured, configured
+    names = [name for name in configured if name in a and name in b]
+    if changed := [name for name in names if a[name] != b[name]]:
+        raise SetupError(
+            f"The two sides are not judged by one version of {', '.join(changed)}. Compare the "
+            "files instead, or choose another --evaluator."
+        )
+    if runs and not names:
+        raise SetupError("No evaluator has judged both sides. Compare the files instead.")
+    return names
+
+
+def compare_stored(
+    db: Database,
+    a: StoredRun,
+    b: StoredRun,
+    max_drop: float | None = None,
+    names: Sequence[str] | None = None,
+) -> Comparison:
+    """Two runs that were not sampled for each other. By default, by all that judged both."""
+    names = shared_evaluators([a, b]) if names is None else names
+    keys = (
+        {_keys(row) for name in names for row in compared_rows(db, run.samples[name])}
+        for run in (a, b)
     )
-    paired_on = choose_pairing(a, b, has_system_prompts=True)
-    return paired_on, paired_on == "id" and are_row_numbers(a, b)
+    pairing = pairing_of(*keys)
+    return compare_runs(db, {"a": a, "b": b}, names, pairing, is_aligned=False, max_drop=max_drop)
+
+
+def regressed_rows(
+    db: Database, a: StoredRun, b: StoredRun, evaluator: str, on: PairedOn | None
+) -> list[tuple[ComparedRow, ComparedRow]]:
+    """A's passing row and B's failing row, of each case that got worse in a paired comparison."""
+    return _regressed(_Results(db, a, evaluator, on), _Results(db, b, evaluator, on))
+
+
+def _regressed(a: _Results, b: _Results) -> list[tuple[ComparedRow, ComparedRow]]:
+    return [
+        (a.passing[case], b.failing[case])
+        for case, tries in b.cases.items()
+        if case in a.cases and _rate(tries) < _rate(a.cases[case])
+    ]
 
 
 def compare_runs(
     db: Database,
     sides: Mapping[str, StoredRun],
     names: Sequence[str],
-    paired_on: PairedOn | None,
+    pairing: Pairing,
     *,
     is_aligned: bool,
     max_drop: float | None,
-    spent_usd: float,
 ) -> Comparison:
     """`sides` are "a" and "b". If `is_aligned`, their `case` already holds what they pair on."""
-    found = {}
+    found, paired_on = {}, pairing.on
     cut_off = {side: run.counts.cut_off for side, run in sides.items()}
     for name in names:
         a, b = (_Results(db, sides[it], name, None if is_aligned else paired_on) for it in "ab")
@@ -254,13 +322,15 @@ def compare_runs(
         read={side: run.counts.read for side, run in sides.items()},
         unreadable={side: run.counts.unreadable for side, run in sides.items()},
         cut_off=cut_off,
-        spent_usd=spent_usd,
+        spent_usd=0,
         evaluators=found,
+        row_numbers=pairing.row_numbers,
     )
 
 
 def _keys(row: ComparedRow) -> RowKeys:
-    return RowKeys(row.case_id, row.req_id, str(row.prompt_hash))
+    asked = row.question_hash or row.prompt_hash
+    return RowKeys(row.case_id, row.req_id, None if asked == _NO_QUESTION else str(asked))
 
 
 def _difference(
@@ -269,7 +339,7 @@ def _difference(
     shared = [case for case in b.cases if case in a.cases] if paired else []
     tries_a, tries_b = ([side.cases[case] for case in shared] for side in (a, b))
     changes = [_rate(new) - _rate(old) for old, new in zip(tries_a, tries_b, strict=True)]
-    worse = [b.failing[case] for case, change in zip(shared, changes, strict=True) if change < 0]
+    worse = [new.req_id for _, new in _regressed(a, b)] if paired else []
     if paired:
         estimate, p_value = _paired(tries_a, tries_b)
         side_a = a.side(a.unpaired(b))

@@ -8,7 +8,7 @@ from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.reports.figures import grouped
 from venire.plan import Evaluator
 from venire.store.db.database import Database
-from venire.store.judging.runs import Sample, StoredRun
+from venire.store.judging.runs import Sample, StoredRun, find_run
 from venire.store.reporting.counts import Scope, StoredVersion, stored_versions
 
 
@@ -37,6 +37,21 @@ class KnownEvaluator:
     def can_be_validated(self) -> bool:
         """False for a code check, and for one of our judges that is no longer configured."""
         return self.external or self.can_be_labelled
+
+
+def chosen_evaluators(
+    db: Database,
+    configured: Sequence[Evaluator],
+    only: str | None,
+    eval_ver: str | None,
+    run: str | None,
+) -> list[KnownEvaluator]:
+    """Those of the run with this id or name, or else of the pooled traffic."""
+    if run is None:
+        return known_evaluators(db, configured, only, eval_ver)
+    if eval_ver:
+        raise SetupError("A run has its own versions, so --run takes no --eval-ver.")
+    return evaluators_of_run(find_run(db, run), configured, only)
 
 
 def known_evaluators(
@@ -86,7 +101,7 @@ def evaluators_of_run(
     current = {(it.id, it.version): it for it in configured}
     found = []
     for name, sample in run.samples.items():
-        if only in (None, name):
+        if only in (None, name, name.partition("/")[0]):
             it = current.get((name, sample.eval_ver))
             judge = (
                 JudgeVersion.of(it) if it else JudgeVersion(name, sample.eval_ver, sample.metric)

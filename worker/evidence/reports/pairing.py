@@ -18,6 +18,11 @@ LEAST_SHARED = 0.5  # of the smaller input's keys
 _ROW_NUMBER = re.compile(r"\D*\d+")
 
 
+class Pairing(NamedTuple):
+    on: PairedOn | None
+    row_numbers: bool  # the inputs share ids, but are not paired because those are row numbers
+
+
 class RowKeys(NamedTuple):
     """What a row could be paired on."""
 
@@ -37,13 +42,10 @@ def keys_of(record: Record) -> RowKeys:
     return RowKeys(record.case, record.id, f"prompt:{digest}" if prompt else None)
 
 
-def choose_pairing(
-    a: Iterable[RowKeys], b: Iterable[RowKeys], *, has_system_prompts: bool = False
-) -> PairedOn | None:
+def choose_pairing(a: Iterable[RowKeys], b: Iterable[RowKeys]) -> PairedOn | None:
     """`case` if the inputs share theirs, else whichever of id and prompt matches more.
 
-    An id made from a row's content matches only the answers that have not changed. Keys that
-    hold the system prompt too cannot show that ids are only row numbers.
+    An id made from a row's content matches only the answers that have not changed.
     """
     rows_a, rows_b = set(a), set(b)
     asked_a, asked_b = ({(it.id, it.prompt) for it in rows} for rows in (rows_a, rows_b))
@@ -59,9 +61,14 @@ def choose_pairing(
             shared[on] = common
     if "id" in shared and "prompt" in shared:  # ids that are row numbers match in any order
         shared["id"] = len(asked_a & asked_b)
-    if "id" in shared and not has_system_prompts and are_row_numbers(rows_a, rows_b):
+    if "id" in shared and are_row_numbers(rows_a, rows_b):
         del shared["id"]
     return "case" if "case" in shared else max(shared, key=shared.__getitem__, default=None)
+
+
+def pairing_of(a: Collection[RowKeys], b: Collection[RowKeys]) -> Pairing:
+    on = choose_pairing(a, b)
+    return Pairing(on, not on and are_row_numbers(a, b))
 
 
 def are_row_numbers(a: Collection[RowKeys], b: Collection[RowKeys]) -> bool:

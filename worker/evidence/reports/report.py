@@ -1,5 +1,6 @@
 """Builds the data of a report, for the command and the dashboard to lay out."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -7,7 +8,22 @@ from functools import cache
 
 import msgspec
 
+from venire.config.moments import moment
 from venire.config.schema.settings import Validation
+from venire.core import SetupError
+from venire.evidence.gate import (
+    UNRELIABLE,
+    FailUnder,
+    Finding,
+    Gate,
+    as_floors,
+    floor_of,
+    in_doubt,
+    no_verdict,
+    require_rated,
+    too_many_unscored,
+    under_floor,
+)
 from venire.evidence.labels.gold import GoldRow, GoldSet, blind, gold_set
 from venire.evidence.reports.coverage import Coverage, Stream, stream_in
 from venire.evidence.reports.evaluators import KnownEvaluator
@@ -35,6 +51,7 @@ from venire.store.reporting.pacing import Gap, count_gaps, weighted_counts
 
 BREAKDOWNS = ("model", "tag", "tool", "hour", "day", "week", "month")  # and `metadata.KEY`
 
+MOST_TRIES = 1000
 MOST_TAGS = 200  # the commonest
 _FINISH = "Score the whole input again, or take the run out with `venire runs remove`."
 _PERIOD_NAMES = {"hour": "%Y-%m-%dT%H:00Z", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
@@ -56,6 +73,32 @@ class ReportQuery:
         return replace(scope, since=self.since, until=self.until, model=self.model, tag=self.tag)
 
 
+def report_query(
+    now: float,
+    since: str | None,
+    until: str | None,
+    model: str | None,
+    tag: str | None,
+    by: Sequence[str] | None,
+    k: int | None,
+    *,
+    flag: str = "",
+) -> ReportQuery:
+    """Checks what a user asked for. Messages put `flag` before an option's name."""
+    for kind in by or ():
+        if kind not in BREAKDOWNS and not re.fullmatch(r"metadata\..+", kind):
+            raise SetupError(
+                f"For {flag}by, choose among {', '.join(BREAKDOWNS)} and metadata.KEY."
+            )
+    if k is not None and not 1 <= k <= MOST_TRIES:
+        raise SetupError(f"{flag}k is from 1 to {MOST_TRIES}.")
+    begin = -EVER if since is None else moment(since, now, f"{flag}since")
+    end = EVER if until is None else moment(until, now, f"{flag}until")
+    if begin >= end:
+        raise SetupError(f"{flag}since must come before {flag}until.")
+    return ReportQuery(begin, end, model, tag, by or ["model"], k)
+
+
 class Report(Figures, frozen=True, kw_only=True):
     """One evaluator's report: its overall figures and their breakdowns."""
 
@@ -74,15 +117,37 @@ class Report(Figures, frozen=True, kw_only=True):
     stream: Stream | None = None  # only if a daemon read some of the rows
 
 
+class Reports(dict[str, Report]):
+    """By evaluator."""
+
+    def exit_status(
+        self, *, fail_under: FailUnder = None, max_unscored: float | None = None
+    ) -> int:
+        return self.gate(fail_under=fail_under, max_unscored=max_unscored).status
+
+    def gate(self, *, fail_under: FailUnder = None, max_unscored: float | None = None) -> Gate:
+        """With neither limit, nothing is asked. Having no verdict fails a floor."""
+        floors = as_floors(fail_under)
+        if not floors and max_unscored is None:
+            return Gate([])
+        rated = {name: it for name, it in self.items() if it.n or not it.scored}
+        require_rated(floors, rated)
+        allowed = MAX_UNSCORED if max_unscored is None else max_unscored
+        findings = [no_verdict(None)] if floors and not rated else []
+        for name, report in rated.items():
+            findings += _shortfalls(name, report, floor_of(floors, name), allowed)
+        return Gate(sorted(findings, key=lambda it: it.status))
+
+
 def build_report(
     db: Database, evaluators: Sequence[KnownEvaluator], query: ReportQuery, validation: Validation
-) -> dict[str, Report]:
+) -> Reports:
     """A report for each evaluator that has outcomes or is configured to sample."""
     reports = {each.name: report_on(db, each, query, validation) for each in evaluators}
     expected = {each.name for each in evaluators if each.expected}
-    return {
-        name: it for name, it in reports.items() if it.outcomes or it.unscored or name in expected
-    }
+    return Reports(
+        (name, it) for name, it in reports.items() if it.outcomes or it.unscored or name in expected
+    )
 
 
 def report_on(
@@ -135,40 +200,28 @@ def report_on(
     )
 
 
-def shortfalls(
-    reports: dict[str, Report], fail_under: float | None, max_unscored: float | None
-) -> Iterable[tuple[int, str]]:
-    """The failed gates, as exit statuses with reasons. Having no verdict fails a gate."""
-    gated = {name: it for name, it in reports.items() if it.n or not it.scored}
-    if fail_under is None and max_unscored is None:
+def _shortfalls(
+    name: str, report: Report, floor: float | None, allowed: float
+) -> Iterable[Finding]:
+    unreadable = sum(run.unreadable for run in report.runs)
+    read = max(report.outcomes, sum(run.read for run in report.runs))
+    unscored = round(report.unscored + (unreadable and unreadable / (read + unreadable)), 10)
+    headline = report.headline
+    if cut_off := [run for run in report.runs if run.cut_off]:
+        yield Finding(UNRELIABLE, f"the input of {titles(cut_off)} is cut off. {_FINISH}", name)
+    if unscored > allowed:
+        yield too_many_unscored(name, unscored, allowed)
+        if unfinished := [run for run in report.runs if run.state == "unfinished"]:
+            yield Finding(UNRELIABLE, f"{titles(unfinished)} is unfinished. {_FINISH}", name)
+    if floor is None:
         return
-    if fail_under is not None and not gated:
-        yield 1, "There is no verdict to hold against --fail-under."
-    allowed = MAX_UNSCORED if max_unscored is None else max_unscored
-    for name, report in gated.items():
-        unreadable = sum(run.unreadable for run in report.runs)
-        read = max(report.outcomes, sum(run.read for run in report.runs))
-        unscored = round(report.unscored + (unreadable and unreadable / (read + unreadable)), 10)
-        headline = report.headline
-        if cut_off := [run for run in report.runs if run.cut_off]:
-            yield 1, f"{name}: the input of {titles(cut_off)} is cut off. {_FINISH}"
-        if unscored > allowed:
-            over = f"over --max-unscored ({allowed:.2%})"
-            yield 1, f"{name}: {unscored:.2%} failed or were refused, or are missing, {over}."
-            if unfinished := [run for run in report.runs if run.state == "unfinished"]:
-                yield 1, f"{name}: {titles(unfinished)} is unfinished. {_FINISH}"
-        if fail_under is None:
-            continue
-        kind = "corrected" if report.corrected else "pass"
-        if headline is None:
-            yield 1, f"{name}: no verdict to hold against --fail-under."
-        elif headline.rate < fail_under:
-            yield 4, f"{name}: the {kind} rate, {headline.rate:.2%}, is under {fail_under:.2%}."
-        elif could_overturn(headline.bounds, fail_under, allowed):
-            yield (
-                1,
-                f"{name}: rows with no verdict could put the {kind} rate under {fail_under:.2%}.",
-            )
+    kind = "corrected" if report.corrected else "pass"
+    if headline is None:
+        yield no_verdict(name)
+    elif headline.rate < floor:
+        yield under_floor(name, headline.rate, floor, kind)
+    elif could_overturn(headline.bounds, floor, allowed):
+        yield in_doubt(name, floor, kind)
 
 
 def _within(scope: Scope, row: GoldRow) -> bool:

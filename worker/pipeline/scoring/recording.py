@@ -5,7 +5,7 @@ Each commit of outcomes carries the run's progress, so nothing is left to correc
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import repeat
 from secrets import token_hex
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from venire.budget.refusals import TOO_DEAR
 from venire.core import SetupError
+from venire.evidence.gate import Floors
 from venire.evidence.stats.stopping import Precision
 from venire.outcome import Outcome
 from venire.pipeline.committer import Committer, Finished
@@ -66,6 +67,7 @@ class RunOptions:
     raw: RawRows | None = None  # what the reader hashes the rows into; a rerun is known by it
     listed: bool = True  # False for a trial that only buys verdicts for other runs
     precision: Precision | None = None  # stop paying once a rate is known well enough
+    floors: Floors = field(default_factory=dict)  # with a precision: or its side of these is
 
     def __post_init__(self) -> None:
         name = self.name

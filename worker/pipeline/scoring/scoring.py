@@ -13,6 +13,7 @@ from anyio.lowlevel import checkpoint
 from msgspec.structs import replace
 
 from venire.budget import Nanos, to_usd
+from venire.evidence.gate import Floors, floor_of
 from venire.evidence.stats.stopping import FIRST_LOOK, Precision
 from venire.outcome import Outcome
 from venire.pipeline.bulk_queue import BulkQueue
@@ -73,7 +74,7 @@ async def score(
         closing(Selector(pipeline.plan.evaluators, pipeline.store, run.raw)) as selector,
     ):
         recorder = RunRecorder(run, pipeline.committer, selector, spool)
-        parts = pipeline, spool, selector, recorder
+        parts = pipeline, spool, selector, recorder, run.floors
         scoring = Scoring(*parts, run.precision, batch, streaming, fail_fast, on_outcomes, notify)
         if not isinstance(items, BulkQueue):
             await scoring.read(items)
@@ -98,6 +99,7 @@ class Scoring:
     _spool: RunSpool
     _selector: Selector
     _recorder: RunRecorder
+    _floors: Floors
     _precision: Precision | None
     _batch: bool
     _streaming: bool
@@ -203,8 +205,8 @@ class Scoring:
         with self._pipeline.store.reading() as db:
             sample = load_run(db, self._recorder.number).samples[evaluator.id]
             rate, verdicts = rate_so_far(db, sample)
-        if not evaluator.judge.scale.has_pass:  # no gate reads it
-            precision = Precision(precision.within)
+        if evaluator.gives_pass_rate:
+            precision = Precision(precision.within, floor_of(self._floors, evaluator.id))
         growth = precision.growth(rate, verdicts)
         if growth is None:
             self._recorder.end_sample(evaluator.id)
@@ -279,6 +281,7 @@ class Scoring:
             summary = stored_summary(db, run)
         return replace(
             summary,
+            fail_under=dict(self._floors),
             open_batches=self._open_batches(),
             waves=self._batches.waves if self._batches else 0,
             evaluators={  # the store may be set to keep no reasons

@@ -1,10 +1,28 @@
 """A run's summary: counts, pass rates and spend."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from venire.evidence.gate import (
+    CAP_REACHED,
+    CAPPED,
+    UNRELIABLE,
+    WAS_INTERRUPTED,
+    FailUnder,
+    Finding,
+    Floors,
+    Gate,
+    as_floors,
+    floor_of,
+    in_doubt,
+    is_named,
+    no_verdict,
+    require_rated,
+    too_many_unscored,
+    under_floor,
+)
 from venire.evidence.stats.estimates import Estimate
 from venire.evidence.stats.rates import (
     MAX_UNSCORED,
@@ -92,34 +110,62 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     cut_off: int = 0  # of `unreadable`: files whose rest, of unknown size, could not be read
     waves: int = 0  # of batches that this run submitted
     open_batches: list[OpenBatch] = []
+    fail_under: dict[str, float] = {}  # the floors that the run was given; "*" is for all
 
     def exit_status(
-        self, *, max_unscored: float = MAX_UNSCORED, fail_under: float | None = None
+        self, *, max_unscored: float = MAX_UNSCORED, fail_under: FailUnder = None
     ) -> int:
-        results = self.evaluators.values()
-        sampled = [result for result in results if result.sampled]
-        if self.interrupted:
-            return 130
-        if any("budget" in result.causes for result in results):
-            return 3
+        return self.gate(max_unscored=max_unscored, fail_under=fail_under).status
+
+    def gate(self, *, max_unscored: float = MAX_UNSCORED, fail_under: FailUnder = None) -> Gate:
+        """`fail_under` is one floor, or floors by id. By default, those that the run was given."""
+        floors = self.fail_under if fail_under is None else as_floors(fail_under)
+        findings = [WAS_INTERRUPTED] * self.interrupted
+        findings += (
+            Finding(CAPPED, CAP_REACHED, name)
+            for name, it in self.evaluators.items()
+            if "budget" in it.causes
+        )
+        findings += self._losses(max_unscored)
+        return Gate(findings + self._under(floors, max_unscored) if floors else findings)
+
+    def _losses(self, max_unscored: float) -> Iterator[Finding]:
         lost = self.unreadable / max(1, self.read + self.unreadable)
-        unscored = max(((r.failed + r.refused + r.left) / r.sampled for r in sampled), default=0)
-        if lost + unscored > max_unscored or any(result.stopped for result in results):
-            return 1
-        if self.cut_off or not any(result.eligible for result in results):
-            return 1
-        if fail_under is None:
-            return 0
-        # An evaluator with no pass rate fails the gate, unless its sample rate is 0.
+        over = f"over --max-unscored ({max_unscored:.2%})"
+        if lost > max_unscored:
+            yield Finding(UNRELIABLE, f"{lost:.2%} of the rows are unreadable, {over}.")
+        for name, it in self.evaluators.items():
+            unscored = (it.failed + it.refused + it.left) / max(1, it.sampled)
+            if it.stopped:
+                yield Finding(UNRELIABLE, f"stopped. {it.stopped}", name)
+            if unscored and lost + unscored > max_unscored:
+                yield too_many_unscored(name, lost + unscored, max_unscored)
+        if self.cut_off:
+            yield Finding(UNRELIABLE, "The input is cut off, and the rest of it is missing.")
+        if not any(it.eligible for it in self.evaluators.values()):
+            yield Finding(UNRELIABLE, "No row was eligible.")
+
+    def _under(self, floors: Floors, max_unscored: float) -> list[Finding]:
         # Categories of which none is said to pass are no quality measure, and are left out.
-        rated = [it for it in results if it.pass_rate is not None or not it.categories]
-        rates = [result.pass_rate for result in rated if result.covers]
-        known = [rate for rate in rates if rate is not None]
-        if not known or len(known) < len(rates):
-            return 1
-        if min(known) < fail_under:
-            return 4
-        return int(any(could_overturn(r.bounds, fail_under, max_unscored) for r in results))
+        results = self.evaluators.items()
+        rated = {name: it for name, it in results if it.pass_rate is not None or not it.categories}
+        require_rated(floors, rated)
+        unknown, low, doubtful = [], [], []
+        gated = [
+            (name, it, floor)
+            for name, it in rated.items()
+            if (floor := floor_of(floors, name)) is not None
+            # One that samples nothing is left out, unless it has a floor of its own.
+            and (it.covers or is_named(floors, name))
+        ]
+        for name, it, floor in gated:
+            if it.pass_rate is None:
+                unknown.append(no_verdict(name))
+            elif it.pass_rate < floor:
+                low.append(under_floor(name, it.pass_rate, floor))
+            elif could_overturn(it.bounds, floor, max_unscored):
+                doubtful.append(in_doubt(name, floor))
+        return unknown + low + doubtful if gated else [no_verdict(None)]
 
 
 def stored_summary(db: Database, run: StoredRun) -> Summary:

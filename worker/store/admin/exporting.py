@@ -80,6 +80,7 @@ class Belonging(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     response_id: str | None = None
     cluster: str | None = None
     session_id: str | None = None
+    question_hash: Hash | None = None
     position: Natural | None = None
     draw: Proportion | None = None
     facets: Facets | None = None

@@ -118,5 +118,6 @@ class ImportedRuns:
             cluster=of.cluster and as_key(of.cluster),
             facets=of.facets,
             session_id=of.session_id and as_key(of.session_id),
+            question_hash=of.question_hash,
         )
         return replace(line, outcome=replace(line.outcome, inclusion_p=of.sampled_p)), identity

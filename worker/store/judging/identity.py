@@ -81,6 +81,7 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
     facets: Facets | None = None  # they are redacted as they are stored
     session_id: str | None = None
     undecoded: Sequence[tuple[str, str]] = ()  # ids and hashes that 0.1.0 may have given its row
+    question_hash: int | None = None
 
 
 def identify(record: Record, content_hash: str) -> Identity:
@@ -114,6 +115,7 @@ def identify(record: Record, content_hash: str) -> Identity:
         can_grow=can_grow,
         only_timed=only_timed,
         facets=facets_of(record),
+        question_hash=question_hash(record),
     )
 
 
@@ -142,6 +144,16 @@ def hash_prompt(record: Record) -> int:
     if record.unit == "session":  # it stays one request as it grows
         return hash_number(next((step.text for step in record.steps if step.kind == "user"), ""))
     return hash_number([(turn.role, turn.text) for turn in record.turns])
+
+
+def question_hash(record: Record) -> int | None:
+    """What `hash_prompt` would be with only the user's turns. None if it is that already."""
+    if record.original and record.original.prompt_hash:
+        return record.original.question_hash
+    if not record.messages or record.unit == "session":
+        return None
+    asked = [(turn.role, turn.text) for turn in record.messages if turn.role == "user"]
+    return hash_number(asked) if len(asked) < len(record.messages) else None
 
 
 def answer_hash(record: Record) -> int:

@@ -17,7 +17,7 @@ from venire.store.store import Store
 # Of a request's standing outcomes, under whatever evaluators, the latest names its text.
 _PAGE = f"""
     SELECT req_id, content_hash, prompt_hash, request, chance, ts, model, case_id, tags,
-        {{facets}}, (
+        question_hash, {{facets}}, (
         SELECT record FROM bodies
         WHERE bodies.req_id = outcomes.req_id AND bodies.content_hash = outcomes.content_hash
             AND whole = 1 AND captured_at >= ?
@@ -54,7 +54,8 @@ def stored_requests(store: Store) -> Iterator[StoredRequest]:
 
 
 def _request(row: Row) -> StoredRequest:
-    req_id, content_hash, prompt_hash, request, chance, ts, model, case, tags, facets, body = row
+    req_id, content_hash, prompt_hash, request, chance, ts, model, case, tags = row[:9]
+    question_hash, facets, body = row[9:]
     text = msgspec.json.decode(body, type=Record) if body else Record(req_id)
     # Requests with one id and text share a body, so the rest comes from the outcome.
     when = datetime.fromtimestamp(ts, UTC)
@@ -63,4 +64,5 @@ def _request(row: Row) -> StoredRequest:
         record = replace(record, case=case)
     session = session_of(record)
     identity = Identity(prompt_hash, request, facets=facets_from(facets), session_id=session)
+    identity.question_hash = question_hash
     return StoredRequest(record, content_hash, identity, chance, bool(body))

@@ -37,7 +37,7 @@ from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_
 _INSERT = f"""
     INSERT INTO outcomes (
         seq, judged_at, run, request, standing, open_run, announced, sampled_p, draw, position,
-        prompt_hash, answer_hash, response_id, cluster, facets, session_id, {STORED}
+        prompt_hash, answer_hash, response_id, cluster, facets, session_id, question_hash, {STORED}
     ) VALUES {{values}}
 """
 _EXTEND = """
@@ -111,7 +111,7 @@ def save_outcomes(
                 *(seq, times.get(id(row), db.now), it.run, row.request or None),
                 *(standing, open_run, int(announced), chance, it.draw, it.position),
                 *(it.prompt_hash, it.answer_hash, it.response_id, row.cluster, own_facets),
-                it.session_id,
+                *(it.session_id, it.question_hash),
                 *values_of(o, reasons),
             )
         )

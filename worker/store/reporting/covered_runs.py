@@ -102,9 +102,11 @@ def _own_share(run: StoredRun, sample: Sample) -> float:
 
 
 class ComparedRow(NamedTuple):
+    seq: int
     req_id: str
     case_id: str | None
     prompt_hash: int
+    question_hash: int | None
     content_hash: str
     draw: float
     status: str

@@ -122,3 +122,6 @@ INSERT INTO counters
 SELECT 'unknown_prompts', 1 WHERE EXISTS (SELECT 1 FROM outcomes WHERE source = 'venire');
 
 DROP TABLE duties;
+
+-- Of the user's turns alone, where the prompt has other turns too. `compare` pairs runs on it.
+ALTER TABLE outcomes ADD COLUMN question_hash BIGINT;

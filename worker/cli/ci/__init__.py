@@ -1,0 +1,1 @@
+"""The files that CI systems show: JUnit XML and Markdown."""
