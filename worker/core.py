@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 import traceback
+from importlib.util import find_spec
 from pathlib import PurePath
 
 import anyio
@@ -17,6 +18,13 @@ class VenireError(Exception):
 
 class SetupError(VenireError):
     """Bad usage or configuration. Nothing was sent."""
+
+
+def require_files_extra(name: object) -> None:
+    if not (find_spec("pyarrow") and find_spec("openpyxl")):
+        raise SetupError(
+            f'{name} needs the `files` extra: pip install ".[files]" in Venire\'s folder.'
+        )
 
 
 def ungrouped(error: BaseException) -> BaseException:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +11,11 @@ from venire.outcome import Outcome
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _encode = msgspec.json.Encoder().encode
+
+
+class Sheet(NamedTuple):
+    header: Sequence[str]
+    rows: Iterable[Iterable[object]]
 
 
 def without_reasons(outcome: Outcome) -> Outcome:
@@ -25,9 +30,9 @@ def write_jsonl(outcomes: Iterable[Outcome], stream: TextIO) -> None:
         stream.write(_encode(outcome).decode() + "\n")
 
 
-def write_csv(outcomes: Iterable[Outcome], stream: TextIO) -> None:
+def as_sheet(outcomes: Iterable[Outcome]) -> Sheet:
     rows = (msgspec.to_builtins(outcome).values() for outcome in outcomes)
-    write_sheet(Outcome.__struct_encode_fields__, rows, stream)
+    return Sheet(Outcome.__struct_encode_fields__, rows)
 
 
 def write_sheet(header: Sequence[str], rows: Iterable[Iterable[object]], stream: TextIO) -> None:

@@ -135,6 +135,7 @@ class Plan:
     total_cap: Nanos | None = None
     capture: Capture = field(default_factory=Capture)
     retention: float = 0  # seconds that outcomes are kept; 0 is for ever
+    hosts: tuple[str, ...] | None = None  # `egress.hosts`, for the buckets that are read
 
     @property
     def units(self) -> frozenset[Unit]:

@@ -181,7 +181,8 @@ async def test_a_file_that_left_the_folder_while_it_was_down_is_named(project, l
         log.rename(log.with_name(name))
 
 
-async def test_a_folder_cannot_be_followed(project):
+async def test_a_pipe_cannot_be_followed(project, log):
+    os.mkfifo(log)
     with pytest.raises(SetupError, match="plain file"):
-        async with in_process(project, follow=[project.folder]):
+        async with in_process(project, follow=[log]):
             pass

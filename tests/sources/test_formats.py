@@ -88,9 +88,9 @@ def test_a_stray_byte_far_down_a_table_is_not_misread(read):
     assert "UTF-8" in items[-1].why
 
 
-def test_a_workbook_is_refused_with_the_cure(read):
-    with pytest.raises(SetupError, match=r"workbook.*CSV"):
-        read(b"PK\x03\x04....", "a.xlsx")
+def test_an_old_workbook_is_refused_with_the_cure(read):
+    with pytest.raises(SetupError, match=r"workbook.*xlsx"):
+        read(b"\xd0\xcf\x11\xe0....", "a.xls")
 
 
 def test_a_cut_gzip_keeps_what_it_can_and_says_so(read):

@@ -30,8 +30,8 @@ from venire.pipeline.scoring.listing import ListedRun, listed_runs, remove_named
 from venire.pipeline.scoring.recording import RunOptions
 from venire.plan import Evaluator, Plan, Postgres
 from venire.sources.columns import with_named_columns
-from venire.sources.formats import name_of
 from venire.sources.hints import python_hints
+from venire.sources.locations import name_of, permitted
 from venire.sources.raw_rows import RawRows
 from venire.store import Store
 
@@ -119,7 +119,9 @@ class Venire:
         _check_records(records)
         if batch:
             require_batch_api(self._plan)
-        source = name_of(Path(records)) if isinstance(records, str | os.PathLike) else "Python"
+        if isinstance(records, str):
+            [records] = permitted([records], self._plan.hosts)
+        source = name_of(os.fspath(records)) if isinstance(records, str | os.PathLike) else "Python"
         recorded = RunOptions(run, source, trial, RawRows(), precision=_precision(precision))
         task = RunTask(_run_cap(max_usd), batch, recorded)
         return Run(task, self._start, records, self._mapping, self._plan.units)
@@ -151,6 +153,8 @@ class Venire:
         if not isinstance(records, Iterable | os.PathLike):
             raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
+        if isinstance(records, str):
+            [records] = permitted([records], plan.hosts)
         with python_hints():
             items = read_items(records, self._mapping, plan.units)
             return estimate(plan, options, items, batch=batch, precision=_precision(precision))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC
 from itertools import count
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -65,7 +64,7 @@ def read_all(
 
     with python_hints(), suppress(_NoLongerWanted):
         if isinstance(source, str | os.PathLike):
-            items = read_records([Path(source)], mapping, raw=raw, units=units)
+            items = read_records([os.fspath(source)], mapping, raw=raw, units=units)
         else:
             items = Reader(mapping, units).read_many(documents(source))
         for item in items:
@@ -77,7 +76,7 @@ def read_items(
 ) -> Iterable[Input]:
     """A file is read lazily. Rows from an iterable are all held in memory."""
     if isinstance(source, str | os.PathLike):
-        return read_records([Path(source)], mapping, units=units)
+        return read_records([os.fspath(source)], mapping, units=units)
     items: list[Input] = []
     read_all(source, mapping, units, items.extend)
     return items

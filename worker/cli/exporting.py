@@ -13,12 +13,13 @@ from typing import IO, NamedTuple, TextIO
 
 import msgspec
 
-from venire.core import SetupError
-from venire.export import without_reasons, write_csv, write_jsonl
+from venire.core import SetupError, require_files_extra
+from venire.export import Sheet, as_sheet, without_reasons, write_jsonl, write_sheet
 from venire.outcome import Outcome
 
 _HEAD = 2**20  # bytes of a file that are read to tell its kind
 _STREAMS = (Path("/dev"), Path("/dev/fd"))  # /dev/stdout may lead to a file that the shell opened
+_PARQUET, _WORKBOOK = ".parquet", ".xlsx"
 
 
 class Kind(NamedTuple):
@@ -26,6 +27,7 @@ class Kind(NamedTuple):
 
     otherwise: str  # what is said of any other file
     matches: Callable[[bytes], bool]
+    is_table: bool = False  # so it can be Parquet or a workbook
 
 
 def _holds_outcomes(head: bytes) -> bool:
@@ -36,9 +38,9 @@ def _holds_outcomes(head: bytes) -> bool:
     return {"req_id", "eval_ver", "votes", "basis"} <= set(names) <= set(fields)
 
 
-OUTCOMES = Kind("is not an earlier file of outcomes", _holds_outcomes)
+OUTCOMES = Kind("is not an earlier file of outcomes", _holds_outcomes, is_table=True)
 HTML_REPORT = Kind("is not an earlier report", lambda it: "<title>Report · Venire<".encode() in it)
-SHEET = Kind("may hold someone's labels", lambda _: False)
+SHEET = Kind("may hold someone's labels", lambda _: False, is_table=True)
 
 
 class OutputFile:
@@ -46,10 +48,15 @@ class OutputFile:
 
     def __init__(self, path: Path, kind: Kind, inputs: Iterable[object]) -> None:
         self.path = path
+        self.suffix = path.suffix.lower()
         self.is_stdout = str(path) == "-"
         self._kind = kind
         if self.is_stdout:
             return
+        if self.suffix in (_PARQUET, _WORKBOOK):
+            if not kind.is_table:
+                raise SetupError(f"{path}: this output is no table. Choose another suffix.")
+            require_files_extra(path)
         target = path.resolve()
         sources = [Path(it).resolve() for it in inputs if isinstance(it, str | Path)]
         if any(target.is_relative_to(source) for source in sources):
@@ -96,7 +103,14 @@ class OutputFile:
             return
         with suppress(OSError, EOFError, ValueError, zlib.error), self.path.open("rb") as file:
             is_gzip = file.peek().startswith(b"\x1f\x8b")
-            if self._kind.matches((gzip.GzipFile(fileobj=file) if is_gzip else file).read(_HEAD)):
+            head = (gzip.GzipFile(fileobj=file) if is_gzip else file).read(_HEAD)
+            if head.startswith((b"PAR1", b"PK")) and self.suffix in (_PARQUET, _WORKBOOK):
+                from venire.export_tables import headings_of
+
+                head = ",".join(
+                    headings_of(self.path, is_parquet=head.startswith(b"PAR1"))
+                ).encode()
+            if self._kind.matches(head):
                 return
         raise SetupError(
             f"{self.path} exists and {self._kind.otherwise}. Choose another path, or delete it."
@@ -107,6 +121,26 @@ def write_outcomes(
     out: OutputFile, outcomes: Iterable[Outcome], *, reasons: bool, as_csv: bool = False
 ) -> None:
     """`reasons` is `capture.reasons`."""
-    write = write_csv if as_csv or out.path.suffix.lower() == ".csv" else write_jsonl
-    with out.open_text() as stream:
-        write(outcomes if reasons else map(without_reasons, outcomes), stream)
+    outcomes = outcomes if reasons else map(without_reasons, outcomes)
+    if out.suffix == _PARQUET:
+        from venire.export_tables import write_parquet_outcomes
+
+        with out.open() as file:
+            write_parquet_outcomes(outcomes, file)
+    elif as_csv or out.suffix in (".csv", _WORKBOOK):
+        save_sheet(out, as_sheet(outcomes))
+    else:
+        with out.open_text() as stream:
+            write_jsonl(outcomes, stream)
+
+
+def save_sheet(out: OutputFile, sheet: Sheet) -> None:
+    """As CSV, unless the file's suffix says otherwise."""
+    if out.suffix in (_PARQUET, _WORKBOOK):
+        from venire.export_tables import write_parquet_sheet, write_workbook
+
+        with out.open() as file:
+            (write_parquet_sheet if out.suffix == _PARQUET else write_workbook)(*sheet, file)
+    else:
+        with out.open_text() as stream:
+            write_sheet(*sheet, stream)

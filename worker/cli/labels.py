@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from venire.cli.exporting import SHEET, OutputFile
+from venire.cli.exporting import SHEET, OutputFile, save_sheet
 from venire.cli.loading import open_store
 from venire.cli.output import print_json, say, warn
 from venire.config import Config
@@ -14,7 +14,7 @@ from venire.evidence.labels.importing import Imported, import_labels, infer_judg
 from venire.judges import Record, Unit
 from venire.pipeline.selection import draw
 from venire.plan import Plan
-from venire.sources import read_records
+from venire.sources import permitted, read_records
 
 _MOST_SHOWN = 10
 
@@ -30,6 +30,7 @@ def import_files(
 ) -> Imported:
     units = {it.unit for it in config.plan.evaluators if metric in (None, it.metric, it.id)}
     unit: Unit = units.pop() if len(units) == 1 else "call"
+    files = permitted(files, config.plan.hosts)
     rows = [row for file in files for row in read_label_rows(file, mapping, unit)]
     with open_store(config, create=True) as store:
         done = import_labels(store, config.plan, rows, metric, annotator, run)
@@ -77,7 +78,7 @@ def export_sheet(
         with store.reading() as db:
             judge = find_judge(db, plan, metric) if metric else infer_judge(judges_of(plan), {})
         if files:
-            records = _marked_if_sampled(plan, judge, files, mapping)
+            records = _marked_if_sampled(plan, judge, permitted(files, plan.hosts), mapping)
             items = sheet.from_log(store, judge, count, segment, records)
         else:
             items = sheet.from_store(store, judge, count, segment)
@@ -87,8 +88,7 @@ def export_sheet(
             f"{judge.evaluator} has no unlabelled row{where}, demo data aside. Score more first."
         )
     if not (as_json and file.is_stdout):
-        with file.open_text() as stream:
-            sheet.write_items(items, judge.scale.levels, stream)
+        save_sheet(file, sheet.sheet_of(items, judge.scale.levels))
     if as_json:
         print_json({"items": items} if file.is_stdout else {"rows": len(items), "out": str(out)})
     warn(

@@ -21,7 +21,7 @@ from venire.service.dashboard.sessions import ViewState
 from venire.service.dashboard.texts import LogIndex
 from venire.service.logs import log_to_stderr
 from venire.service.server import HttpServer, listen, url_of
-from venire.sources import read_records
+from venire.sources import permitted, read_records
 from venire.store import Database
 from venire.store.admin.retention import expire_text
 
@@ -43,7 +43,7 @@ def show(
         for store in (service.store, service.reader):
             expire_text(store, config.settings.dashboard.capture.stated_ttl)
         with service.reader.reading() as db:
-            viewing = ViewState(_read_log(db, files, mapping))
+            viewing = ViewState(_read_log(db, permitted(files, config.plan.hosts), mapping))
         server = HttpServer(service)
         cast(Any, server.config.app).state.viewing = viewing
         warm_up()
@@ -75,7 +75,7 @@ def write_html(
     if str(out) == "-":
         raise SetupError("--html takes the name of a file, such as report.html.")
     file = OutputFile(out, HTML_REPORT, [*files, config, storage.store])
-    log = _read_log(db, files, mapping)
+    log = _read_log(db, permitted(files, storage.settings.egress.hosts), mapping)
     page = html_report(db, evaluators, query, storage.settings.evals, log, storage.capture.reasons)
     with file.open() as stream:
         stream.write(page)

@@ -119,7 +119,12 @@ def _compile(
     return Config(
         settings=settings,
         plan=Plan(
-            evaluators, storage.store, total_cap, storage.capture, settings.evals.outcomes.retention
+            evaluators,
+            storage.store,
+            total_cap,
+            storage.capture,
+            settings.evals.outcomes.retention,
+            settings.egress.hosts,
         ),
         state_dir=storage.state_dir,
         warnings=tuple(map(str, in_file_order(findings.warnings))),

@@ -2,6 +2,7 @@
 
 from venire.sources.files import read_records, read_rows
 from venire.sources.items import BadInput, CutOff, Item, Skipped, TooLarge, Unreadable
+from venire.sources.locations import permitted
 from venire.sources.parsing import MAX_DEPTH, MAX_RECORD_BYTES, parse_json
 from venire.sources.reader import Reader
 from venire.sources.values import as_id
@@ -18,6 +19,7 @@ __all__ = [
     "Unreadable",
     "as_id",
     "parse_json",
+    "permitted",
     "read_records",
     "read_rows",
 ]

@@ -1,7 +1,5 @@
-"""Records and rows from files, folders and standard input."""
+"""Records and rows from files, folders, buckets and standard input."""
 
-import os
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -13,19 +11,17 @@ from venire.core import SetupError
 from venire.judges import Unit
 from venire.sources.columns import FieldMap, field_of, heads_of
 from venire.sources.dates import AmbiguousDate, Dates
-from venire.sources.formats import STDIN, name_of, read_file
+from venire.sources.formats import read_file
 from venire.sources.fragments import Span
 from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, Item, Parsed, UnknownSchema, Unreadable
+from venire.sources.locations import files_in, is_stored, name_of
 from venire.sources.raw_rows import RawRows
 from venire.sources.reader import ReadScope
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
 from venire.sources.tracing.calls import TraceMemory
 from venire.sources.values import folded, listing
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
-# Beside its log, Bedrock keeps each large request or response as a file. Those are no records.
-_BEDROCK_BODY = re.compile(r"(?:^|/)data/[0-9a-f-]{36}_(?:in|out)put\.json(?:\.gz)?$")
 _LOOKAHEAD_IN_FILE = 10_000
 _LOOKAHEAD_IN_PIPE = 200  # these have to be kept in memory
 _SHEET_COLUMNS = ("id", "label", "annotator", "metric")
@@ -54,7 +50,7 @@ def read_records(
         rows_path=field_map.rows,
     )
     lookahead = Lookahead(field_map)
-    sources = [_checked(file, read, lookahead) for path in paths for file in _files(path)]
+    sources = [_checked(file, read, lookahead) for path in paths for file in files_in(path)]
     lookahead.check_mapping()
     if raw is None:
         return _items(sources, field_map, on_unused, units)
@@ -64,7 +60,7 @@ def read_records(
 
 def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
     """A sheet's rows, whatever they hold. `Req ID` becomes `req_id`; a table's cells are text."""
-    for file in _files(path):
+    for file in files_in(path):
         for row in read_file(file, lambda key: folded(key) in _SHEET_COLUMNS):
             if isinstance(row, Unreadable):
                 yield row
@@ -84,34 +80,10 @@ def _row(place: str, value: object) -> Row | Unreadable:
     return place, row
 
 
-def _files(path: str | Path) -> list[str | Path]:
-    if str(path) == STDIN or not os.path.isdir(path):  # noqa: PTH112 (never raises)
-        return [path]
-    files = sorted(
-        file
-        for file in Path(path).rglob("*")
-        if _is_a_log(file)
-        and not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
-        and not _BEDROCK_BODY.search(file.as_posix())
-        and file.is_file()
-    )
-    if not files:
-        raise SetupError(
-            f"{name_of(path)}: no {', '.join(_SUFFIXES)} file in this folder; name the files."
-        )
-    return [*files]
-
-
-def _is_a_log(file: Path) -> bool:
-    if file.suffix == ".eval":  # Inspect's is refused with its cure, unless it has been converted
-        return not file.with_suffix(".json").exists()
-    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
-
-
 def _checked(
     file: str | Path, read: Callable[[str | Path], Any], lookahead: "Lookahead"
 ) -> tuple[Iterable[Parsed], Dates]:
-    if str(file) != STDIN and os.path.isfile(file):  # noqa: PTH113 (never raises)
+    if is_stored(file):
         with closing(read(file)) as rows:
             return read(file), lookahead.check_file(name_of(file), islice(rows, _LOOKAHEAD_IN_FILE))
     pipe = read(file)

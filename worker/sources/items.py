@@ -16,6 +16,11 @@ class CutOff(Unreadable, frozen=True):
     """The rest of a file cannot be read, so an unknown number of records is lost."""
 
 
+def damaged(name: str) -> CutOff:
+    why = "the file is cut off or damaged from here on; copy, download or write it again"
+    return CutOff(f"{name}:end", why)
+
+
 class Skipped(msgspec.Struct, frozen=True, omit_defaults=True):
     why: str  # a short stable code
     parts: tuple[Record, ...] = ()  # as in `Unreadable`

@@ -15,7 +15,8 @@ from venire.sources.undecoded import Undecoded
 T = TypeVar("T")
 Positions = tuple[int, int]  # of items: after the first, up to the second
 
-_FEW_ROWS = 10  # files this short may be equal by chance, as when each holds one canned error
+FEW_ROWS = 10  # files this short may be equal by chance, as when each holds one canned error
+_RESPELLED = frozenset((int, float, bool))
 _encode = msgspec.msgpack.Encoder(enc_hook=str).encode
 
 
@@ -34,12 +35,19 @@ class _File:
 
     def marks(self) -> str:
         """Checksums at steps of at most a sixteenth. They begin with those of a shorter copy."""
-        if not (first := self.digest(_FEW_ROWS)):
+        if not (first := self.digest(FEW_ROWS)):
             return ""
-        rows, marks = _FEW_ROWS, [first, ":"]
+        rows, marks = FEW_ROWS, [first, ":"]
         while (rows := rows + max(1, rows // 16)) <= len(self.starts):
             marks.append(f"{self.checksums[rows - 1] & 0xFFFF:04x}")
         return "".join(marks)
+
+
+def _as_cell(value: object) -> object:
+    """A table spells 12 and 12.0 alike, and cannot tell a null from an absent key."""
+    if type(value) is float and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if type(value) in _RESPELLED else value
 
 
 def _spelled(row: object) -> bytes:
@@ -51,7 +59,7 @@ def _spelled(row: object) -> bytes:
 
 
 class RawRows:
-    """Rows are hashed once parsed, so compression, spacing and line endings do not matter."""
+    """Rows are hashed once parsed, so the format, compression and spacing do not matter."""
 
     def __init__(self) -> None:
         self.items = 0  # that have been made of the rows so far
@@ -66,6 +74,10 @@ class RawRows:
             self._files.append(file)
             self._starts.append(self.items)
         try:
+            if isinstance(row, dict) and not (
+                all(values := row.values()) and _RESPELLED.isdisjoint(map(type, values))
+            ):
+                row = {key: _as_cell(it) for key, it in row.items() if it is not None and it != ""}
             data = _encode(row)
         except (TypeError, ValueError, OverflowError, RecursionError):
             data = _spelled(row)
@@ -112,8 +124,8 @@ class RawRows:
         """The items that repeat an earlier file, where one of the two begins with the other."""
         spans, alike = [], defaultdict[str, list[_File]](list)
         for index, file in enumerate(self._files):
-            if len(file.starts) >= _FEW_ROWS:
-                earlier = alike[file.digest(_FEW_ROWS)]
+            if len(file.starts) >= FEW_ROWS:
+                earlier = alike[file.digest(FEW_ROWS)]
                 shared = [(min(len(it.starts), len(file.starts)), it) for it in earlier]
                 if rows := [n for n, it in shared if it.digest(n) == file.digest(n)]:
                     spans.append(self._span(index, max(rows)))

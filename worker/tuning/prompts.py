@@ -41,7 +41,7 @@ class Row(NamedTuple):
     note: str | None  # the labeller's
 
 
-def read_notes(path: Path) -> dict[str, str]:
+def read_notes(path: str | Path) -> dict[str, str]:
     """The labellers' notes in a sheet, by the id of their row."""
     notes: dict[str, str] = {}
     for row in read_rows(path):

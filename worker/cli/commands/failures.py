@@ -62,6 +62,7 @@ def command(
     from venire.cli.reading_fails import FailedText, only_one
     from venire.config import load_storage
     from venire.evidence.reports.failures import failures_in, read_verdicts
+    from venire.sources import permitted
     from venire.store.judging.rollups import EVER
 
     if not themes and (save or saved or dry_run):
@@ -78,6 +79,7 @@ def command(
             rows, fails, unscored = read_verdicts(db, scope, reasons=reasons)
         text = FailedText(opened.store, fails)
         if logs:
+            logs = permitted(logs, load_storage(config, store=store).settings.egress.hosts)
             rows = text.read_logs(logs, parse_map(mapping), rows, opened.settings)
     found, status = failures_in(chosen.name, scope.eval_ver, rows, fails, unscored), 0
     if themes and not fails:

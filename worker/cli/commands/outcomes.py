@@ -39,7 +39,7 @@ def command(
         Literal["jsonl", "csv"], typer.Option("--format", help="For stdout.")
     ] = "jsonl",
     out: Annotated[
-        Path | None, typer.Option(help="Write them here: JSON Lines, or CSV if it ends so.")
+        Path | None, typer.Option(help="Write them here: JSON Lines, .csv, .parquet or .xlsx.")
     ] = None,
     mapping: MapOption = None,
     config: ConfigOption = DEFAULT_CONFIG,
@@ -53,7 +53,7 @@ def command(
     from venire.cli.output import warn
     from venire.config import load_config, load_storage
     from venire.evidence.reports.evaluators import known_evaluators
-    from venire.sources import read_records
+    from venire.sources import permitted, read_records
     from venire.store.judging.outcomes import all_outcomes, current_outcomes, run_outcomes
     from venire.store.judging.runs import find_run
 
@@ -62,8 +62,9 @@ def command(
     if with_text and (form == "csv" or (out and out.suffix.lower() == ".csv")):
         raise typer.BadParameter("--with-text writes JSON Lines, not CSV.")
     storage = load_storage(config, store=store)
+    logs = permitted(logs or (), storage.settings.egress.hosts)
     kind = ROWS_WITH_TEXT if with_text else OUTCOMES
-    file = OutputFile(out or Path("-"), kind, [config, storage.store, *(logs or ())])
+    file = OutputFile(out or Path("-"), kind, [config, storage.store, *logs])
     is_current = not (run or everything)
     with open_store(storage) as opened:
         if run:

@@ -70,7 +70,7 @@ def command(
     from venire.cli.printing.report import print_report
     from venire.config import load_storage
     from venire.evidence.reports.report import build_report, report_query
-    from venire.sources import read_records
+    from venire.sources import permitted, read_records
 
     ci = CiFiles("report", junit, markdown, [*(log or ()), config, store, html])
     floors = parse_floors(fail_under)
@@ -92,6 +92,8 @@ def command(
     (print_json if as_json else print_report)(reports)
     if ci.are_wanted:
         scopes = {it.name: query.narrow(it.scope) for it in opened.evaluators}
+        storage = load_storage(config, store=store)
+        log = permitted(log or (), storage.settings.egress.hosts)
         logged = read_records(log, parse_map(mapping), units=("trace", "session")) if log else ()
-        ci.write_report(load_storage(config, store=store), scopes, reports, floors, logged, gate)
+        ci.write_report(storage, scopes, reports, floors, logged, gate)
     raise typer.Exit(explained(gate))

@@ -29,13 +29,14 @@ from venire.cli.options import (
 def command(
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="FILE", help="Log files or folders; - is stdin."),
+        typer.Argument(metavar="FILE", help="Files, folders, globs, s3:// or gs://; - is stdin."),
     ] = None,
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the traffic that the store has captured.")
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(help="Write the outcomes here: JSON Lines, or CSV if it ends so.")
+        Path | None,
+        typer.Option(help="For the outcomes: JSON Lines, .csv, .parquet or .xlsx."),
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="NAME", help="Name this run.")] = None,
     trial: Annotated[
@@ -88,7 +89,7 @@ def command(
     from venire.evidence.stats.stopping import Precision
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
-    from venire.sources import read_records
+    from venire.sources import permitted, read_records
     from venire.sources.columns import with_named_columns
     from venire.sources.formats import name_of
     from venire.sources.raw_rows import RawRows
@@ -105,6 +106,7 @@ def command(
     unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
     plan = None if unconfigured else load_for_judging(config, store).plan
     paths = with_named_columns(paths, plan.metadata_keys if plan else ())
+    files = permitted(files or (), plan.hosts if plan else None)
     items = (
         read_records(files, paths, warn_of_unused, recorded.raw, units=plan.units if plan else ())
         if files

@@ -23,7 +23,9 @@ def command(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8787,
     follow: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="A JSON Lines log to read as it grows. May be repeated."),
+        typer.Option(
+            metavar="PATH", help="A log or a folder to read as it grows. May be repeated."
+        ),
     ] = None,
     mapping: MapOption = None,
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,

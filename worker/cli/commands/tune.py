@@ -46,7 +46,10 @@ def command(
     ] = False,
     skip: Annotated[list[Kind] | None, typer.Option(help="A kind of change not to try.")] = None,
     notes: Annotated[
-        Path | None, typer.Option(help="A label sheet with the labellers' `note` for each `id`.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="A label sheet with the labellers' `note` for each `id`."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what it would cost, and send nothing.")
@@ -66,7 +69,7 @@ def command(
     from venire.cli.output import print_json, warn
     from venire.cli.printing.tuning import print_outlook, print_tuned, remark, warn_of_changes
     from venire.cli.running import run_options, score_items
-    from venire.sources import read_records
+    from venire.sources import permitted, read_records
     from venire.sources.columns import with_named_columns
     from venire.tuning.candidates import Candidates
     from venire.tuning.prompts import read_notes
@@ -81,7 +84,8 @@ def command(
     plan = candidates.config.plan
     kind = exporting.Kind("was not written by `tune`", lambda it: it.startswith(MARK.encode()))
     file = out and exporting.OutputFile(out, kind, [*files, config, others, notes, plan.store])
-    noted = read_notes(notes) if notes else {}
+    files = permitted(files, plan.hosts)
+    noted = read_notes(*permitted([notes], plan.hosts)) if notes else {}
     trials = Trials(candidates, run_options(concurrency, max_usd, retry_failed), score_items)
     with open_store(candidates.config) as opened:
         tuner = Tuner(candidates, given, trials, opened, skip or ())

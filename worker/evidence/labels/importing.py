@@ -1,6 +1,5 @@
 """Imports human labels: parses a file, checks its rows against the judges, and saves them."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +21,7 @@ from venire.judges.checks.text import label_level, label_passes
 from venire.plan import Plan
 from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
+from venire.sources.locations import is_stored
 from venire.sources.units import alone, unit_id_of
 from venire.sources.values import ABSENT, as_name, as_tags, folded, listing, lookup
 from venire.store import Store
@@ -128,7 +128,7 @@ def _read_contents(
 ) -> None:
     """In a labelled log, identify each row by its text, as `score` did."""
     unsure = [row for row in rows if isinstance(row, LabelRow) and not row.content_hash]
-    if not unsure or not os.path.isfile(path):  # noqa: PTH113 (never raises)
+    if not unsure or not is_stored(path):
         return
     try:
         items = read_records([path], mapping)

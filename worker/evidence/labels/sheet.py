@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
-from typing import TextIO
 from uuid import uuid4
 
 from venire.evidence.judge_version import JudgeVersion
 from venire.evidence.labels.annotation_queue import AnnotationItem, claim, with_text_of
 from venire.evidence.labels.gold import is_demo
 from venire.evidence.labels.importing import levels_cell
-from venire.export import write_sheet
+from venire.export import Sheet
 from venire.judges import Record
 from venire.store import Store
 from venire.store.evidence.labels import stored_labels
@@ -81,7 +80,7 @@ def from_log(
     return items
 
 
-def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: TextIO) -> None:
+def sheet_of(items: Sequence[AnnotationItem], levels: Sequence[int]) -> Sheet:
     """Neither the judge's verdict nor the judged model is shown, since both sway people."""
     pairs = any(item.output_b is not None for item in items)
     texts = {"context": "context", "prompt": "instruction", "reference": "reference"}
@@ -94,7 +93,7 @@ def write_items(items: Sequence[AnnotationItem], levels: Sequence[int], stream: 
         for it, cells in zip(items, truncated, strict=True)
     )
     header = ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"]
-    write_sheet(header, rows, stream)
+    return Sheet(header, rows)
 
 
 def _truncated(text: str | None) -> str | None:

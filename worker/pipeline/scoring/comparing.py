@@ -27,6 +27,7 @@ from venire.plan import Plan
 from venire.sources import Item, read_records
 from venire.sources.columns import with_named_columns
 from venire.sources.hints import map_hint
+from venire.sources.locations import is_stored, permitted
 from venire.store import Store
 from venire.store.judging.runs import StoredRun, find_run, list_runs
 from venire.store.store import store_exists
@@ -65,7 +66,7 @@ class _Log:
             return
         self.name = source
         self._read = partial(read_records, [source], mapping, units=units)
-        if source == "-" or not (Path(source).is_file() or Path(source).is_dir()):
+        if not is_stored(source):
             self._kept = list(self._read())
 
     def __iter__(self) -> Iterator[Item]:
@@ -95,6 +96,10 @@ def compare_sides(
     warn: Callable[[str], None],
 ) -> Compared:
     """`sides` give "a" and "b", each as rows, or the name of a file or a run."""
+    sides = {
+        side: permitted([it], plan.hosts)[0] if isinstance(it, str) else it
+        for side, it in sides.items()
+    }
     runs = _stored_runs(plan, sides)
     configured = {it.id: it.version for it in plan.evaluators if it.sample_rate}
     names = shared_evaluators(list(runs.values()), configured)

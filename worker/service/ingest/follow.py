@@ -1,21 +1,22 @@
-"""Follows a log file through rotations and restarts."""
+"""Follows a log file, or a folder of them, through rotations and restarts."""
 
 import logging
 import os
 import re
-import zlib
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 
-from venire.core import SetupError
+from venire.core import SetupError, require_files_extra
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
+from venire.service.ingest.follow_folder import FolderFollower
 from venire.service.ingest.intake import Intake
-from venire.service.ingest.tail import Tail, digest
+from venire.service.ingest.tail import LINGER_SECONDS, UNREADABLE_FILE, ParquetTail, Tail, digest
 from venire.service.workers.queue_source import until_store_answers
+from venire.sources.locations import names_below, refuse_a_table
 from venire.store import StoreUnavailable
 from venire.store.daemon.checkpoints import (
     Checkpoint,
@@ -27,19 +28,26 @@ from venire.store.daemon.checkpoints import (
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
-LINGER_SECONDS = 60.0  # a writer may go on for a while with a file that has been renamed
-
-_UNREADABLE_FILE = (OSError, EOFError, zlib.error)
 
 
 class Follower:
     def __init__(self, service: ServiceContext, intake: Intake, path: Path) -> None:
-        if str(path) == "-" or path.suffix == ".gz" or (path.exists() and not path.is_file()):
-            raise SetupError(f"--follow {path}: name a plain file of JSON Lines.")
+        if str(path).startswith(("s3:", "gs:")):
+            raise SetupError("--follow takes no bucket. Sync it to a folder, or `score` it daily.")
+        is_special = str(path) == "-" or (path.exists() and not path.is_file())
+        if not path.is_dir() and (is_special or path.suffix in (".gz", ".parquet", ".xlsx")):
+            raise SetupError(f"--follow {path}: name a plain file of JSON Lines, or a folder.")
+        if "*" in str(path) and not path.exists():
+            raise SetupError(f"--follow {path}: name the folder, and no pattern.")
+        if path.is_dir():
+            refuse_a_table(path, names := names_below(path))
+            if any(name.endswith(".parquet") for name in names):
+                require_files_extra(f"--follow {path}")
         self._service = service
         self._intake = intake
         self._path = path.absolute()
         self._path_hash = digest(os.fsencode(self._path))
+        self._folder = FolderFollower(service, self._path, self._read)
         self._live: Tail | None = None
         self._rotated: dict[Tail, float] = {}  # with when each last gave a line, the oldest first
         self._must_catch_up = True
@@ -47,15 +55,17 @@ class Follower:
 
     async def run(self) -> None:
         try:
-            await self._warn_of_a_lost_file()
+            if not self._path.is_dir():
+                await self._warn_of_a_lost_file()
             while True:
                 try:
-                    await self._poll()
+                    await (self._folder.poll() if self._path.is_dir() else self._poll())
                     self._last_error = None
-                except _UNREADABLE_FILE as error:
+                except UNREADABLE_FILE as error:
                     self._warn_once(getattr(error, "strerror", None) or "It is damaged")
                 await anyio.sleep(POLL_SECONDS)
         finally:
+            self._folder.close()
             for tail in filter(None, (self._live, *self._rotated)):
                 tail.close()
 
@@ -74,7 +84,7 @@ class Follower:
     def _can_find(self, checkpoint: Checkpoint) -> bool:
         with suppress(OSError):
             for path in (self._path, *self._siblings()):
-                with suppress(*_UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
+                with suppress(*UNREADABLE_FILE), closing(Tail(path, self._path_hash)) as tail:
                     if tail.key() == checkpoint.file and (
                         tail.is_gzipped or tail.resume(checkpoint)
                     ):
@@ -111,7 +121,7 @@ class Follower:
         try:
             while await self._read(tail, last=is_finished):
                 self._rotated[tail] = anyio.current_time()
-        except _UNREADABLE_FILE:
+        except UNREADABLE_FILE:
             self._warn_once(f"Its rotated copy {tail.name} is damaged, and is left unread")
             is_finished = True
         if is_finished:
@@ -125,7 +135,7 @@ class Follower:
             missed.append(path)
             try:
                 tail, is_known = await self._open(path)
-            except _UNREADABLE_FILE:
+            except UNREADABLE_FILE:
                 continue
             tail.close()
             if is_known:
@@ -138,7 +148,7 @@ class Follower:
             if not any(os.path.samestat(path.stat(), tail.stat()) for tail in self._rotated):
                 try:
                     tail, _ = await self._open(path)
-                except _UNREADABLE_FILE:
+                except UNREADABLE_FILE:
                     continue
                 self._rotated[tail] = anyio.current_time()
                 await self._read_rotated(tail)
@@ -166,7 +176,7 @@ class Follower:
             tail.close()
             raise
 
-    async def _read(self, tail: Tail, *, last: bool = False) -> bool:
+    async def _read(self, tail: Tail | ParquetTail, last: bool = False) -> bool:
         if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
             return False
         pieces = self._intake.pieces()

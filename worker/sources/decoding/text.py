@@ -20,6 +20,18 @@ _MASK = re.compile(
     r"|<fully masked due to .{1,60}>|<not serializable .{1,100}>|\[Scrubbed due to .{1,100}\]"
     r"|\[Filtered\]"
 )
+# What the readers of files put where a cell's text is lost. Only a column that is used is refused.
+LOST_CELL_END = "<the workbook cut this cell>"
+LOST_FORMULA = "<this cell's formula has no result>"
+LOST_BINARY = "<this cell's bytes are no text>"
+_LOST_CELLS = {
+    LOST_CELL_END: Cut(
+        "A workbook's cell holds 32,767 characters, and this text was cut there. "
+        "Save the log as Parquet or JSON Lines."
+    ),
+    LOST_FORMULA: Cut("The cell's formula gives an error. Correct it, or format the cell as text."),
+    LOST_BINARY: Cut("The cell holds bytes that are not UTF-8 text. Save it as a string."),
+}
 _SIZE_NOTE = "<truncated due to size exceeding limit>"
 _LITELLM_GAP = "(litellm_truncated skipped "
 _LITELLM_END = "...truncated by litellm, this logger does not support large content"
@@ -91,6 +103,8 @@ def loss_in(text: str, *, is_answer: bool = False) -> Cut | None:
     """A general note of truncation counts only in an answer: in an input, the model saw it too."""
     if len(text) < 150 and _MASK.fullmatch(text.strip()):
         return REDACTED
+    if text.endswith(">") and (lost := _LOST_CELLS.get(text[text.rfind("<") :])):
+        return lost
     if text.endswith((_SIZE_NOTE, _LITELLM_END)) or ("_" in text and _LITELLM_GAP in text):
         return TRUNCATED
     return TRUNCATED if is_answer and _LOGGERS_END.search(text[-50:]) else None

@@ -4,41 +4,50 @@ import codecs
 import gzip
 import io
 import re
+import shutil
 import sys
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
-from venire.core import SetupError
+from venire.core import SetupError, require_files_extra
 from venire.sources.formats.documents import read_documents
 from venire.sources.formats.lines import read_lines
 from venire.sources.formats.tables import read_table
-from venire.sources.items import CutOff, Parsed, Unreadable
+from venire.sources.items import Parsed, Unreadable, damaged
+from venire.sources.locations import (
+    STDIN,
+    BucketPath,
+    folders_above,
+    name_of,
+    open_file,
+    split_sheet,
+)
 from venire.sources.parsing import NOT_UTF8
 
-STDIN = "-"
+__all__ = ["name_of", "read_file"]
 
 _HEAD_BYTES = 2**16
-_EXPORT_IT = "export it as JSON Lines or as CSV in UTF-8"
+_DOWNLOAD_BYTES = 2**22  # each read of an object is a request
+_PARQUET = re.compile(rb"PAR1(?:[\0-\x1f]|$)")
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_BINARY = re.compile(_PARQUET.pattern + rb"|ARROW1\0|\xff{4}|PK\x03\x04")
 _REFUSED = {
     rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|(?:[^\0]\0){2}|(?:\0[^\0]){2}|[^\0]\0\0\0": NOT_UTF8,
     rb"(?s)PK\x03\x04.{26}(?:_journal/|header\.json|samples/)": (
         "an Inspect .eval log; run `inspect log convert FILE --to json --output-dir DIR`"
     ),
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": f"a workbook or a zip archive; {_EXPORT_IT}",
-    rb"PAR1[\0-\x1f]|SQLite format 3\0|ARROW1\0": f"a binary table; {_EXPORT_IT}",
+    rb"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as a plain .xlsx",
+    rb"PARE[\0-\x1f]|SQLite format 3\0": "a database or an encrypted table; export it as Parquet",
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",
 }
 _ARRAY = re.compile(rb'\[\s*(?:[\[\]{"]|$)')
 _DOCUMENT = re.compile(rb"\{\r?\n|.*\}\r\{")  # indented, or with no line feeds
 # An object on a line of its own. In a table's cell, its quotes would be doubled.
 _JSON_LINE = re.compile(rb'^\{ ?"[^"][^\r\n]*\}[ \t\r]*\n(?!\s*[\],}])', re.MULTILINE)
-
-
-def name_of(path: str | Path) -> str:
-    return "stdin" if str(path) == STDIN else str(path).encode(errors="replace").decode()
 
 
 def read_file(
@@ -51,10 +60,27 @@ def read_file(
     name = name_of(path)
     with ExitStack() as stack:
         try:
-            source = _open(path, stack)
+            file = sys.stdin.buffer if str(path) == STDIN else stack.enter_context(open_file(path))
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
+        source = _Peekable(file, _DOWNLOAD_BYTES if isinstance(path, BucketPath) else 0)
+        if is_gzip := source.head.startswith(b"\x1f\x8b"):
+            unpacked = gzip.GzipFile(fileobj=io.BufferedReader(source))
+            packed, source = source, _Peekable(stack.enter_context(unpacked))
         stream = stack.enter_context(io.BufferedReader(source, 2**18))
+        for signature, why in _REFUSED.items():
+            if re.match(signature, source.head):
+                raise SetupError(f"{name}: {why}.")
+        if _BINARY.match(source.head):
+            require_files_extra(name)
+            if is_gzip or not file.seekable():  # these formats are read from their end
+                shutil.copyfileobj(stream, file := stack.enter_context(TemporaryFile()))
+            file.seek(0)
+            yield from _parse_binary(source.head, file, path, is_column)
+            return
+        if len(source.head) < 4 and name.lower().endswith((".parquet", ".xlsx")):
+            yield damaged(name)
+            return
         broken = None  # waits for the next row: if the file was cut, the last one broke there
         for row in _parse(source.head, stream, name, is_column, rows_path):
             if broken:
@@ -62,19 +88,23 @@ def read_file(
             broken = row if source.damaged and isinstance(row, Unreadable) else None
             if not broken:
                 yield row
-        if source.damaged:
-            why = "the file is cut off or damaged from here on; copy or compress it again"
-            yield CutOff(f"{name}:end", why)
+        if source.damaged or (is_gzip and packed.damaged):
+            yield damaged(name)
 
 
-def _open(path: str | Path, stack: ExitStack) -> "_Peekable":
-    if str(path) == STDIN:
-        source = _Peekable(sys.stdin.buffer)
-    else:
-        source = _Peekable(stack.enter_context(Path(path).open("rb")))  # noqa: SIM115
-    if source.head.startswith(b"\x1f\x8b"):
-        source = _Peekable(stack.enter_context(gzip.GzipFile(fileobj=io.BufferedReader(source))))
-    return source
+def _parse_binary(
+    head: bytes, file: BinaryIO, path: str | Path, is_column: Callable[[str], bool]
+) -> Iterator[Parsed]:
+    """The imports are slow, and need the extra."""
+    if head.startswith(b"PK"):
+        from venire.sources.formats.workbooks import read_workbook
+
+        return read_workbook(file, name_of(path), split_sheet(path)[1], is_column)
+    from venire.sources.formats.parquet import read_arrow, read_parquet
+
+    if _PARQUET.match(head):
+        return read_parquet(file, name_of(path), folders_above(path))
+    return read_arrow(file, name_of(path), is_stream=head.startswith(_ARROW_STREAM))
 
 
 def _parse(
@@ -86,9 +116,6 @@ def _parse(
         from venire.sources.formats.protobuf import read_protobuf  # slow to import
 
         return read_protobuf(stream, name)
-    for signature, why in _REFUSED.items():
-        if re.match(signature, head):
-            raise SetupError(f"{name}: {why}.")
     text = head.removeprefix(codecs.BOM_UTF8).lstrip()
     if _ARRAY.match(text):
         return read_documents(stream, name, rows_path)
@@ -106,8 +133,9 @@ def _parse(
 class _Peekable(io.RawIOBase):
     """A stream whose head can be looked at before it is read. Damage ends it early."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: Any, least: int = 0) -> None:
         self._stream = stream
+        self._least = least  # bytes to ask for at a time, after the head
         self.damaged = False
         self.head = b""
         # A slow pipe of JSON Lines need not fill the head: its first line says enough.
@@ -115,14 +143,15 @@ class _Peekable(io.RawIOBase):
             if not (more := self._read(_HEAD_BYTES)):
                 break
             self.head += more
-        self._unread = self.head
+        self._unread = memoryview(self.head)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         size = len(buffer)
-        data, self._unread = self._unread[:size] or self._read(size), self._unread[size:]
+        unread = self._unread or memoryview(self._read(max(size, self._least)))
+        data, self._unread = unread[:size], unread[size:]
         buffer[: len(data)] = data
         return len(data)
 

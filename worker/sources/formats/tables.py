@@ -3,20 +3,23 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec, module_from_spec
 from itertools import compress, islice
 from typing import Any, BinaryIO
 
 from venire.core import SetupError
+from venire.sources.columns import field_of
 from venire.sources.items import Cells, Parsed, TooLarge, Unreadable
 from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE, valid_unicode
+
+MAX_TITLE_LINES = 100
+ROUNDED_ID = "its {!r} was saved as a number too long to keep its last digits; save ids as text"
 
 _DELIMITERS = "\t;|,"
 _DELIMITER = re.compile(f"[{_DELIMITERS}]")
 _QUOTED = re.compile(r'"[^"]*"')
-_MAX_TITLE_LINES = 100
 _BAD_QUOTE = 'a quoted cell is not closed properly; write a quote inside a cell as ""'
 
 
@@ -35,8 +38,8 @@ def _csv() -> Any:
 def read_table(
     stream: BinaryIO, name: str, head: str, is_column: Callable[[str], bool]
 ) -> Iterator[Parsed]:
-    top = list(islice(io.StringIO(head, newline=None), _MAX_TITLE_LINES))
-    if not (header_line := max(top, key=partial(_header_score, is_column), default="")).strip():
+    top = list(islice(io.StringIO(head, newline=None), MAX_TITLE_LINES))
+    if not (header_line := max(top, key=partial(_line_score, is_column), default="")).strip():
         return
     delimiter = max(_DELIMITERS, key=_QUOTED.sub("", header_line).count)
     if delimiter not in header_line:
@@ -45,7 +48,7 @@ def read_table(
     number, header = next(rows)
     if isinstance(header, str):
         raise SetupError(f"{name}:{number}: {header}.")
-    keys = _distinct(header)
+    keys = distinct(header)
     for number, cells in rows:
         place = f"{name}:{number}"
         if isinstance(cells, str):
@@ -65,10 +68,17 @@ def read_table(
             yield place, Cells(compress(zip(keys, cells, strict=False), keys))
 
 
-def _header_score(is_column: Callable[[str], bool], line: str) -> tuple[int, int]:
-    """The header is the line with most known names, or else the first with several cells."""
+def holds_ids(key: str) -> bool:
+    return field_of(key) in ("id", "case", "session", "trace_id")
+
+
+def _line_score(is_column: Callable[[str], bool], line: str) -> tuple[int, int]:
     # A doubled quote is inside a cell, such as JSON that lists the names `id` and `date`.
-    cells = (cell for cell in _DELIMITER.split(line) if '""' not in cell)
+    return header_score(is_column, (cell for cell in _DELIMITER.split(line) if '""' not in cell))
+
+
+def header_score(is_column: Callable[[str], bool], cells: Iterable[str]) -> tuple[int, int]:
+    """The header is the row with most known names, or else the first with several cells."""
     names = [name for cell in cells if (name := _heading(cell))]
     known = len({name for name in names if len(name) < 100 and is_column(name)})
     return known, 0 if known else min(len(names), 2)
@@ -78,7 +88,7 @@ def _heading(cell: str) -> str:
     return cell.strip().strip('\ufeff"').strip()
 
 
-def _distinct(names: list[str]) -> list[str]:
+def distinct(names: list[str]) -> list[str]:
     """A repeated heading becomes `name#2`, so that neither column hides the other."""
     seen: Counter[str] = Counter()
     keys = []
