@@ -19,6 +19,7 @@ from functools import partial
 from pathlib import Path
 
 import aiohttp
+import grpc
 import harness
 import psycopg
 from fleet import STORE, database
@@ -32,6 +33,7 @@ BATCH = 100
 STAMP = b"@" * 8  # each batch puts its own number here, in every id and prompt
 SENDERS = 4
 LOG = "followed.jsonl"
+GRPC = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Job:
     body: Callable[[], bytes]
     sample_rate: float
     requests: int
-    path: str = "/v1/requests"  # or LOG
+    path: str = "/v1/requests"  # or LOG, or GRPC
     content_type: str = "application/json"
     evaluators: int = 1
     unit: str = "call"
@@ -106,6 +108,7 @@ JOBS = {
         *SPANS,
         batch=500,
     ),
+    "grpc": Job("the same over gRPC", partial(as_spans, count=500), 0.01, 200_000, GRPC, batch=500),
     "busy": Job("ten spans a call, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, spans=10),
     "traces": Job(
         "ten spans a trace, 1%", partial(as_spans, 9), 0.01, 50_000, *SPANS, unit="trace", spans=10
@@ -130,15 +133,15 @@ def evaluators(job: Job) -> list[dict[str, object]]:
 
 
 @contextmanager
-def daemon(folder: Path, mock: harness.Mock) -> Iterator[str]:
+def daemon(folder: Path, mock: harness.Mock, job: Job) -> Iterator[dict[str, str]]:
     command = [*harness.VENIRE, "serve", "--port", "0", "--json", "--concurrency", "256"]
     (folder / LOG).touch()
-    command += ["--follow", LOG]
+    command += ["--follow", LOG, *(["--grpc-port", "0"] if job.path == GRPC else [])]
     env = {**os.environ, **mock.environment, "VENIRE_ADMIN_TOKEN": TOKEN, "NO_PROXY": "*"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=folder, env=env, **pipes) as process:
         try:
-            yield json.loads(process.stdout.readline())["url"]
+            yield json.loads(process.stdout.readline())
         finally:
             process.terminate()
 
@@ -149,7 +152,7 @@ async def metrics(client: aiohttp.ClientSession) -> dict[str, float]:
     return {family.name: sum(sample.value for sample in family.samples) for family in families}
 
 
-async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
+async def drive(urls: dict[str, str], folder: Path, job: Job, requests: int) -> None:
     body, numbers = job.body(), iter(range(requests // job.batch))
     headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": job.content_type}
     megabytes, counted = [], requests * job.spans
@@ -158,6 +161,9 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
         if job.path == LOG:
             with (folder / LOG).open("ab") as log:
                 log.write(batch)
+            return
+        if job.path == GRPC:
+            await channel.unary_unary(GRPC)(batch, metadata=[("authorization", f"Bearer {TOKEN}")])
             return
         while True:
             async with client.post(job.path, data=batch) as reply:
@@ -173,7 +179,11 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
             if (number + 1) * job.batch % (requests // 5) == 0:
                 megabytes.append((await metrics(client))["process_resident_memory_bytes"] / 2**20)
 
-    async with aiohttp.ClientSession(url, headers=headers) as client:
+    address = (urls["grpc_url"] or urls["url"]).removeprefix("http://")  # connects on first use
+    async with (
+        aiohttp.ClientSession(urls["url"], headers=headers) as client,
+        grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
         before, began = await metrics(client), time.perf_counter()
         await asyncio.gather(*(send() for _ in range(SENDERS)))
         while (after := await metrics(client))["venire_backlog"] or after[
@@ -181,7 +191,7 @@ async def drive(url: str, folder: Path, job: Job, requests: int) -> None:
         ] < counted:
             await asyncio.sleep(0.1)
         seconds = time.perf_counter() - began
-        if job.path == SPANS[0]:  # closing the last traces is part of the cost
+        if job.path in (SPANS[0], GRPC):  # closing the last traces is part of the cost
             await asyncio.sleep(ROOT_WAIT + 2)
             while (after := await metrics(client))["venire_backlog"]:
                 await asyncio.sleep(0.1)
@@ -214,8 +224,8 @@ def main() -> None:
                 os.environ["STORE_URL"], settings["store"] = url, STORE
             mock = stack.enter_context(harness.mock("--latency", 0.05))
             folder = stack.enter_context(harness.project(*evaluators(job), **settings))
-            url = stack.enter_context(daemon(folder, mock))
-            asyncio.run(drive(url, folder, job, options.requests or job.requests))
+            urls = stack.enter_context(daemon(folder, mock, job))
+            asyncio.run(drive(urls, folder, job, options.requests or job.requests))
 
 
 if __name__ == "__main__":

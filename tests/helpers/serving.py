@@ -38,6 +38,7 @@ class InProcess:
     client: httpx.AsyncClient  # with the admin's token
     url: str
     project: Project
+    grpc_url: str | None
 
     async def post(self, records):
         return await self.client.post("/v1/requests", json={"requests": records})
@@ -57,7 +58,7 @@ class InProcess:
 
 @asynccontextmanager
 async def in_process(
-    project, config=None, provider=None, *, env=None, haste=None, follow=(), **options
+    project, config=None, provider=None, *, env=None, haste=None, follow=(), grpc=False, **options
 ):
     """On a real port. Judges reach `provider` directly, and its clock is the daemon's."""
     provider = provider or MockProvider()
@@ -74,10 +75,11 @@ async def in_process(
         ) as service,
     ):
         daemon, url = Daemon(service, follow), url_of(listener)
+        grpc_url = daemon.listen_for_grpc("127.0.0.1", 0) if grpc else None
         async with anyio.create_task_group() as tasks, _client(httpx.AsyncClient, url) as client:
             tasks.start_soon(daemon.run, listener)
             await daemon.ready.wait()
-            yield InProcess(daemon, service, provider, client, url, project)
+            yield InProcess(daemon, service, provider, client, url, project, grpc_url)
             daemon.stop()
 
 
@@ -87,6 +89,7 @@ class Command:
     client: httpx.Client  # with the admin's token
     url: str
     log_file: Path
+    grpc_url: str | None
 
     def log(self):
         return [json.loads(line) for line in self.log_file.read_text().split("\n")[:-1]]
@@ -112,7 +115,7 @@ def as_command(project, *arguments, url="http://127.0.0.1:9", env=None, **popen)
             assert started, log_file.read_text()
             address = json.loads(started)["url"]
             with _client(httpx.Client, address) as client:
-                yield Command(process, client, address, log_file)
+                yield Command(process, client, address, log_file, json.loads(started)["grpc_url"])
         finally:
             process.kill()
 

@@ -43,8 +43,11 @@ def play(python, name, folder):
     with upstream() as server:
         env = _environment(folder, server.url, "app") | env
         if name == "gateway":
-            with _gateway(python, folder, server) as url:
+            both = {"litellm_settings": {"callbacks": ["generic_api", "otel"]}}
+            sends_to = {"GENERIC_LOGGER_ENDPOINT": f"{server.url}/generic_api/v1/requests"}
+            with gateway(python, folder, server, both, sends_to) as url:
                 _run(python, words, env | {"OPENAI_BASE_URL": url})
+                time.sleep(12)  # both callbacks send every 5 seconds
         else:
             _run(python, words, env)
         return server.asked, server.exports
@@ -75,8 +78,8 @@ def _environment(folder, url, sender):
 
 
 @contextmanager
-def _gateway(python, folder, server):
-    """A LiteLLM proxy with both callbacks."""
+def gateway(python, folder, server, additions, env):
+    """A LiteLLM proxy in front of `server`, with `additions` to its configuration."""
     route = {"api_base": f"{server.url}/model/v1", "api_key": "sk-made-up", "max_retries": 0}
     config = {
         "model_list": [
@@ -87,15 +90,14 @@ def _gateway(python, folder, server):
             }
             for name in CONVERSATIONS
         ],
-        "litellm_settings": {"callbacks": ["generic_api", "otel"], "telemetry": False},
         "router_settings": {"num_retries": 0, "disable_cooldowns": True},
         "general_settings": {"master_key": "sk-made-up"},
+        **additions,
+        "litellm_settings": {"telemetry": False, **additions["litellm_settings"]},
     }
     (folder / "litellm.yaml").write_text(json.dumps(config))
-    env = _environment(folder, server.url, "otel") | {
-        "CONFIG_FILE_PATH": str(folder / "litellm.yaml"),
-        "GENERIC_LOGGER_ENDPOINT": f"{server.url}/generic_api/v1/requests",
-    }
+    env = _environment(folder, server.url, "otel") | env
+    env["CONFIG_FILE_PATH"] = str(folder / "litellm.yaml")
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         (folder / "litellm.log").open("w") as log,
@@ -112,6 +114,5 @@ def _gateway(python, folder, server):
         listener.close()
         try:
             yield url
-            time.sleep(12)  # both callbacks send every 5 seconds
         finally:
             process.kill()

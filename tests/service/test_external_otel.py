@@ -1,5 +1,6 @@
 import anyio
 import pytest
+from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.common.log_encoder import encode_logs
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
@@ -87,7 +88,8 @@ async def test_protobuf_is_answered_in_protobuf(project):
     partial = ExportLogsServiceResponse.FromString(reply.content).partial_success
     assert partial.rejected_log_records == 1
     assert "finite" in partial.error_message
-    assert (cut.status_code, cut.json()["code"]) == (400, "malformed_body")
+    assert (cut.status_code, cut.headers["content-type"]) == (400, headers["content-type"])
+    assert Status.FromString(cut.content).message.startswith("malformed_body: ")
     assert [o.evaluator for o in project.outcomes()] == ["otel/x"]
 
 

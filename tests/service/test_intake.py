@@ -237,3 +237,14 @@ async def test_outcomes_are_filtered_and_paged(project, location):
         twice = {"req_id": ["r0", "r1"]}
         for bad in ({"limit": 0}, {"cursor": "x"}, {"cursor": 2**70}, {"evaluater": JUDGE}, twice):
             assert (await get(**bad))["code"] == "bad_parameter"
+
+
+async def test_litellm_is_told_to_wait_with_a_status_that_it_retries(project):
+    config = settings(judge(), backlog={"max_requests": 1})
+    async with in_process(project, config, MockProvider(Failure(503))) as daemon:
+        await daemon.post(rows(1))
+        daemon.client.headers["User-Agent"] = "litellm/1.108.36"
+        deferred = await daemon.post(rows(1, 1))
+        assert (deferred.status_code, deferred.json()["code"]) == (503, "backlog_full")
+        daemon.provider.script(True)
+        daemon.reload(config)  # which probes at once

@@ -45,7 +45,7 @@ async def test_each_rejected_body_is_counted_and_the_log_is_not_flooded(project,
         for _ in range(50):
             await daemon.client.post("/v1/traces", json={}, headers=bearer("mistyped"))
         await daemon.client.post("/v1/requests", content=b"{}\n" * 10_001)
-        await daemon.client.post("/v1/metrics", content=b"{}")
+        await daemon.client.post("/v1/profiles", content=b"{}")
         url = daemon.client.base_url
         async with await anyio.connect_tcp(url.host, url.port) as stream:
             await stream.send(b"\x16\x03\x01 a TLS client")

@@ -4,16 +4,20 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from itertools import permutations
 
 import pytest
 from clocks import StoppedClock
+from google.protobuf.json_format import Parse, ParseDict
+from google.rpc.code_pb2 import INVALID_ARGUMENT
+from google.rpc.status_pb2 import Status
 from otlp_exports import CALL, CHAT, CONTENT, DETAILS, LABELS, MESSAGES, WRAPPER, span
 from serving import as_command, in_process, until
 from support import wait_for
 
 from venire.mock import MockProvider
-from venire.service.ingest.otlp import PROTOBUF
+from venire.service.ingest.otlp import METRICS, PROTOBUF
 from venire.service.ingest.span_join import SPAN_WAIT
 from venire.store.admin.purge import purge
 
@@ -142,9 +146,9 @@ async def test_a_saved_export_is_pointed_to_the_route_that_reads_it(project):
     path, export = span(CALL, LABELS | CONTENT)
     async with in_process(project) as daemon:
         for saved in ([export], {"batches": export["resourceSpans"]}):
-            assert "/v1/requests" in (await daemon.client.post(path, json=saved)).json()["detail"]
+            assert "/v1/requests" in (await daemon.client.post(path, json=saved)).json()["message"]
             assert (await daemon.client.post("/v1/requests", json=saved)).json()["accepted"] == 1
-        assert "/v1/requests" not in (await daemon.client.post(path, json=[1])).json()["detail"]
+        assert "/v1/requests" not in (await daemon.client.post(path, json=[1])).json()["message"]
 
 
 @pytest.mark.asyncio
@@ -163,5 +167,40 @@ async def test_a_bad_export_is_named_and_an_empty_one_is_fine(project):
     async with in_process(project) as daemon:
         for body, headers, status in cases:
             answer = await daemon.client.post("/v1/traces", content=body, headers=headers)
-            kind = headers["Content-Type"] if status == 200 else "application/problem+json"
+            kind = "application/problem+json" if status == 415 else headers["Content-Type"]
             assert (answer.status_code, answer.headers["Content-Type"]) == (status, kind)
+            if status in (400, 413):
+                said = status_in(answer)
+                assert said.code == INVALID_ARGUMENT
+                assert said.message.startswith(("malformed_body: The", "too_many", "body_too"))
+
+
+def status_in(answer):
+    """Strictly, as an exporter reads it."""
+    if answer.headers["Content-Type"] == PROTOBUF:
+        return Status.FromString(answer.content)
+    return Parse(answer.text, Status())
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("kind", [PROTOBUF, "application/json"])
+async def test_an_exporter_is_told_a_wrong_token_from_none(project, kind):
+    async with in_process(project) as daemon:
+        for offered, why in (("", "no token"), ("Bearer mistyped", "not known")):
+            headers = {"Authorization": offered, "Content-Type": kind}
+            answer = await daemon.client.post("/v1/logs", headers=headers)
+            assert (answer.status_code, answer.headers["Content-Type"]) == (401, kind)
+            assert why in status_in(answer).message
+
+
+@pytest.mark.asyncio
+async def test_metrics_are_counted_and_dropped(project):
+    export = {"resourceMetrics": [{"scopeMetrics": [{"metrics": [{"name": "a"}, {"name": "b"}]}]}]}
+    packed = ParseDict(export, METRICS.request()).SerializeToString()
+    async with in_process(project) as daemon:
+        post = partial(daemon.client.post, "/v1/metrics")
+        assert (await post(json=export)).json() == {}
+        assert (await post(content=packed, headers={"Content-Type": PROTOBUF})).status_code == 200
+        assert (await post(json=span(CALL, LABELS | CONTENT)[1])).status_code == 400
+        counters = (await daemon.client.get("/metrics")).text
+    assert 'venire_requests_total{door="metrics",result="not_a_model_call"} 4.0' in counters

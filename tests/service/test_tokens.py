@@ -43,8 +43,6 @@ def test_a_401_tells_a_wrong_token_from_none(tmp_path, header, takes_basic, said
     problem = refused.value
     assert (problem.status, problem.code) == (401, "unauthorized")
     assert ("invalid_token" in problem.headers["WWW-Authenticate"]) == bool(header)
-    assert problem.members["type"].startswith("/tt/api/problems/")
-    assert problem.members["request_id"]
 
 
 def test_no_token_of_the_admin_may_have_another_role(tmp_path):

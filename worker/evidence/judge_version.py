@@ -72,12 +72,16 @@ class JudgeVersion:
             more["user_satisfaction"] = self.user_satisfaction
         return msgspec.json.encode(keys | more, order="sorted").decode()
 
+    @property
+    def asks_satisfaction(self) -> bool:
+        if self.user_satisfaction is not None:
+            return self.user_satisfaction
+        built_in = self.criteria == RUBRICS["user-satisfaction"].criteria
+        return built_in or means_user_satisfaction(self.metric)
+
     def gold_sources(self, settings: Validation) -> tuple[str, ...]:
         """End users' feedback says only whether they were satisfied."""
-        asks_that = self.user_satisfaction
-        if asks_that is None:
-            built_in = self.criteria == RUBRICS["user-satisfaction"].criteria
-            asks_that = built_in or means_user_satisfaction(self.metric)
+        asks_that = self.asks_satisfaction
         return tuple(it for it in settings.gold_sources if it != "feedback" or asks_that)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
@@ -31,6 +32,9 @@ from venire.store import StoreUnavailable
 from venire.store.daemon.queue import rewrite_queued_text
 from venire.transports.http.environment import read_headers
 from venire.transports.pool import ClientPool
+
+if TYPE_CHECKING:
+    from venire.service.grpc_server import GrpcServer
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +60,18 @@ class Daemon:
         self._supervisor = Supervisor(service, service.config)
         self._followers = [Follower(service, intake, path) for path in follow]
         self._server = HttpServer(service, intake, self._span_joiner)
+        self._grpc: GrpcServer | None = None
         self._stopping = asyncio.Event()
         self._stop_deadline = anyio.CancelScope()
         self._workers: TaskGroup | None = None
         self._apply(service.config)
+
+    def listen_for_grpc(self, host: str, port: int) -> str:
+        """Before `run`. Gives the URL, or raises `SetupError`."""
+        from venire.service.grpc_server import GrpcServer
+
+        self._grpc = GrpcServer(self.service, self._span_joiner, self._server.uploads, host, port)
+        return self._grpc.url
 
     async def run(self, listener: socket.socket) -> None:
         with plain_errors():
@@ -80,6 +92,8 @@ class Daemon:
         async with anyio.create_task_group() as self._workers:
             self._start_supervisor()
             self._workers.start_soon(self._server.serve, [listener])
+            if self._grpc:
+                self._workers.start_soon(self._grpc.serve, self._stopping)
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(run_tasks, self.service, self._span_joiner, self._closer)
                 for follower in self._followers:

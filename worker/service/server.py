@@ -14,12 +14,15 @@ from venire.service.context import ServiceContext
 from venire.service.http.bodies import Uploads
 from venire.service.http.connections import KEEP_ALIVE_SECONDS, Connection, IdleConnections
 from venire.service.http.problems import answer_errors
+from venire.service.http.tokens import needs
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.routes import (
     analysis_pages,
     health,
     labelling,
+    langfuse,
+    otlp,
     outcomes,
     pages,
     requests,
@@ -27,7 +30,7 @@ from venire.service.routes import (
 )
 
 _SECONDS_TO_FINISH_UPLOADS = 2
-_SECONDS_TO_FINISH_ANSWERS = 10
+SECONDS_TO_FINISH_ANSWERS = 10
 
 
 def build_app(service: ServiceContext) -> FastAPI:
@@ -42,20 +45,21 @@ def build_app(service: ServiceContext) -> FastAPI:
     app.state.service = service
     app.state.uploads = Uploads()
     answer_errors(app)
-    for module in (requests, outcomes, health, pages, analysis_pages, labelling, sign_in):
+    app.include_router(otlp.router, dependencies=[needs("ingest")])
+    for module in (requests, langfuse, outcomes, health, pages, analysis_pages, labelling, sign_in):
         app.include_router(module.router)
     app.include_router(pages.open_router)
     return app
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, option: str = "--port") -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise SetupError(
-            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or {option}."
         ) from error
 
 
@@ -87,7 +91,7 @@ class HttpServer(uvicorn.Server):
             access_log=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH_ANSWERS,
+            timeout_graceful_shutdown=SECONDS_TO_FINISH_ANSWERS,
         )
         super().__init__(config)
 

@@ -21,6 +21,10 @@ from venire.transports import RetryPolicy
 def command(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8787,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="Take OTLP over gRPC too. Exporters expect 4317."),
+    ] = None,
     follow: Annotated[
         list[Path] | None,
         typer.Option(
@@ -51,17 +55,20 @@ def command(
     options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED)
     with listen(host, port) as listener, ServiceContext.open(loaded, options) as service:
 
-        def announce() -> None:
+        def announce(grpc_url: str | None) -> None:
             url, token_file = url_of(listener), service.tokens.file
             if as_json:
-                text = json.dumps({"url": url, "token_file": token_file and str(token_file)})
+                file = token_file and str(token_file)
+                text = json.dumps({"url": url, "grpc_url": grpc_url, "token_file": file})
             else:
                 kept = f"\nThe admin token is in {token_file}" if token_file else ""
-                text = f"Listening on {url}{kept}"
+                grpc = f", and for gRPC on {grpc_url}" if grpc_url else ""
+                text = f"Listening on {url}{grpc}{kept}"
             print(text, flush=True)
 
         async def main() -> None:
             daemon = Daemon(service, list(dict.fromkeys(follow or ())), paths)
-            await run_with_signals(daemon, listener, load, announce)
+            grpc_url = None if grpc_port is None else daemon.listen_for_grpc(host, grpc_port)
+            await run_with_signals(daemon, listener, load, partial(announce, grpc_url))
 
         run_async(main)

@@ -29,13 +29,19 @@ class Uploads:
         self.one_large_body = anyio.Lock()  # is read at a time
 
     @contextmanager
-    def deadline(self) -> Iterator[anyio.CancelScope]:
+    def deadline(self) -> Iterator[None]:
+        """Raises if the body that is read within it is too slow, or the daemon stops first."""
         with anyio.move_on_at(min(self.cut_at, anyio.current_time() + MOST_SECONDS)) as scope:
             self.arriving.add(scope)
             try:
-                yield scope
+                yield
             finally:
                 self.arriving.remove(scope)
+        if scope.cancelled_caught:
+            if scope.deadline == self.cut_at:
+                raise draining()
+            detail = f"Send the whole body within {MOST_SECONDS} seconds."
+            raise HttpProblem(408, "body_too_slow", detail)
 
     def cut_after(self, seconds: float) -> None:
         self.cut_at = anyio.current_time() + seconds
@@ -68,21 +74,11 @@ async def spooled_body(request: Request, limit: int) -> AsyncIterator[SealedSpoo
 
 async def _receive(request: Request, body: SealedSpool, limit: int) -> None:
     uploads: Uploads = request.app.state.uploads
-    with uploads.deadline() as deadline:
+    with uploads.deadline():
         async for chunk in request.stream():
             body.write(chunk)
             if body.size > limit:
                 raise _too_large(limit)
-    if deadline.cancelled_caught:
-        if deadline.deadline == uploads.cut_at:
-            raise draining()
-        raise HttpProblem(
-            408, "body_too_slow", f"Send the whole body within {MOST_SECONDS} seconds."
-        )
-
-
-def media_type(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def malformed(detail: str) -> HttpProblem:

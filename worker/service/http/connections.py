@@ -13,7 +13,7 @@ from venire.service.losses import Losses
 FIRST_REQUEST_SECONDS = 10.0
 KEEP_ALIVE_SECONDS = 75  # longer than the 60 after which most proxies close theirs
 _MOST_OPEN = 4096
-_NOT_HTTP = "This is not plain HTTP/1.1. TLS and gRPC are not served: use OTLP's http/protobuf."
+_NOT_HTTP = "This is not plain HTTP/1.1. TLS is not served, and gRPC only on `serve --grpc-port`."
 
 # uvicorn logs this each time. `Losses` logs it once a minute.
 logging.getLogger("uvicorn.error").addFilter(

@@ -1,20 +1,46 @@
-"""Errors, as problem+json (RFC 9457) with a stable `code`."""
+"""Errors with a stable `code`: as problem+json (RFC 9457), or for OTLP as a google.rpc.Status."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
+from uuid import uuid4
 
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from google.rpc import code_pb2, status_pb2
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from venire.service.losses import Losses
 from venire.store import StoreUnavailable
 
 RETRY_LATER = {"Retry-After": "5"}
+PROTOBUF = "application/x-protobuf"
+PROTOBUF_TYPES = (PROTOBUF, "application/protobuf")
+LANGFUSE_OTLP = "/api/public/otel"
+
+_OTLP_DOORS = {
+    f"{prefix}/v1/{door}": door
+    for prefix in ("", LANGFUSE_OTLP)
+    for door in ("traces", "logs", "metrics")
+}
 _DOORS = {
-    **{f"/v1/{door}": door for door in ("requests", "traces", "logs")},
-    **dict.fromkeys(("/tt/api/v1/outcomes", "/tt/api/v1/outcomes/otel"), "outcomes"),
+    **_OTLP_DOORS,
+    "/v1/requests": "requests",
+    **{f"/tt/api/v1/{path}": "outcomes" for path in ("outcomes", "outcomes/otel", "feedback")},
+}
+# Exporters retry UNAVAILABLE and DEADLINE_EXCEEDED, and none of the others here.
+_RPC_CODES = {
+    400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    404: code_pb2.UNIMPLEMENTED,
+    405: code_pb2.UNIMPLEMENTED,
+    408: code_pb2.DEADLINE_EXCEEDED,
+    413: code_pb2.INVALID_ARGUMENT,
+    415: code_pb2.INVALID_ARGUMENT,
+    429: code_pb2.UNAVAILABLE,
+    503: code_pb2.UNAVAILABLE,
 }
 
 
@@ -36,11 +62,21 @@ class HttpProblem(Exception):
         self.headers = headers
         self.members = members
 
-    def response(self) -> Response:
+    def response(self, **members: object) -> Response:
         title = HTTPStatus(self.status).phrase
         body = {"title": title, "status": self.status, "code": self.code, "detail": str(self)}
-        content = msgspec.json.encode(body | self.members)
+        content = msgspec.json.encode(body | members | self.members)
         return Response(content, self.status, self.headers, "application/problem+json")
+
+    def rpc_status(self) -> status_pb2.Status:
+        code = _RPC_CODES.get(self.status, code_pb2.INTERNAL)
+        return status_pb2.Status(code=code, message=f"{self.code}: {self}")
+
+    def count(self, losses: Losses, door: str) -> None:
+        # Elsewhere, a detail may quote what was sent.
+        is_safe = door not in ("outcomes", "other") or self.status in (401, 403, 404, 413)
+        message = f"Rejected a body with {self.status}. {self if is_safe else ''}"
+        losses.reject(door, self.code, message)
 
 
 def feature_absent(key: str) -> HttpProblem:
@@ -51,6 +87,10 @@ def feature_absent(key: str) -> HttpProblem:
 def draining() -> HttpProblem:
     detail = "The daemon is stopping. Send this again later."
     return HttpProblem(503, "draining", detail, headers=RETRY_LATER)
+
+
+def media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
 def json_response(result: object, status: int = 200) -> Response:
@@ -71,17 +111,37 @@ def answer_errors(app: FastAPI) -> None:
 
 
 async def _answer(request: Request, error: Exception) -> Response:
-    problem = _as_problem(error)
-    if request.method in ("POST", "PUT"):
-        door = _DOORS.get(request.scope["path"], "other")
-        # Elsewhere, a detail may quote what was sent.
-        is_safe = door in ("requests", "traces", "logs") or problem.status in (401, 403, 404, 413)
-        message = f"Rejected a body with {problem.status}. {problem if is_safe else ''}"
-        request.app.state.service.losses.reject(door, problem.code, message)
+    problem, path, kind = as_problem(error), request.scope["path"], media_type(request)
+    if request.method in ("POST", "PUT") and not _is_probe(request, problem):
+        problem.count(request.app.state.service.losses, _DOORS.get(path, "other"))
+    if kind in PROTOBUF_TYPES:
+        content = problem.rpc_status().SerializeToString()
+        return Response(content, problem.status, problem.headers, PROTOBUF)
+    if kind == "application/json" and path in _OTLP_DOORS:
+        status = problem.rpc_status()
+        content = msgspec.json.encode({"code": status.code, "message": status.message})
+        return Response(content, problem.status, problem.headers, kind)
+    if path.startswith("/tt/"):
+        # The `tokentriage` SDK sends its token only after a 401 with such a `type` and
+        # `request_id`. `error.message` is what it shows.
+        type_ = f"/tt/api/problems/{problem.code}"
+        return problem.response(type=type_, request_id=uuid4().hex, error={"message": str(problem)})
+    if problem.status == 429 and request.headers.get("user-agent", "").startswith("litellm/"):
+        problem.status = 503  # LiteLLM sends a body again after a 5xx, and drops it after a 429
     return problem.response()
 
 
-def _as_problem(error: Exception) -> HttpProblem:
+def _is_probe(request: Request, problem: HttpProblem) -> bool:
+    """The `tokentriage` SDK sends `{}` with no token before each real body."""
+    return (
+        problem.status == 401
+        and request.scope["path"].startswith("/tt/")
+        and "authorization" not in request.headers
+        and request.headers.get("content-length") == "2"
+    )
+
+
+def as_problem(error: Exception) -> HttpProblem:
     match error:
         case HttpProblem():
             return error

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
-from uuid import uuid4
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -89,10 +88,7 @@ def _token_in(authorization: str, basic: bool) -> str:
 
 
 def _unauthorized(detail: str, challenge: str) -> HttpProblem:
-    # The `tokentriage` SDK sends its token only to a server whose 401 has these two members.
-    members = {"type": "/tt/api/problems/unauthenticated", "request_id": uuid4().hex}
-    headers = {"WWW-Authenticate": challenge}
-    return HttpProblem(401, "unauthorized", detail, headers=headers, **members)
+    return HttpProblem(401, "unauthorized", detail, headers={"WWW-Authenticate": challenge})
 
 
 def _read_or_create_token(file: Path) -> str:

@@ -1,4 +1,4 @@
-"""OTLP/HTTP bodies and answers, in protobuf or JSON."""
+"""OTLP's exports and answers, in protobuf or JSON."""
 
 from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
@@ -9,22 +9,29 @@ from fastapi import Request, Response
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
-from venire.service.http.bodies import MOST_BYTES, malformed, media_type, read_body
-from venire.service.http.problems import HttpProblem, json_response
+from venire.service.http.bodies import MOST_BYTES, malformed, read_body
+from venire.service.http.problems import (
+    PROTOBUF,
+    PROTOBUF_TYPES,
+    HttpProblem,
+    json_response,
+    media_type,
+)
 from venire.service.ingest.unsampled import Dropped, Glance, glance_at, glances_at_protobuf
 from venire.sources import BadInput, parse_json
 from venire.sources.formats.protobuf import MAX_PROTOBUF_BYTES
 from venire.sources.schemas import otlp
 from venire.sources.tracing.protobuf import events_in, spans_in
 
-PROTOBUF = "application/x-protobuf"
 MOST_ENTRIES = 100_000
 
 
 @dataclass(frozen=True, slots=True)
 class Signal:
+    name: str
     request: Any
     response: Any
     keys: tuple[str, str]  # of the export's one field
@@ -34,6 +41,7 @@ class Signal:
 
 
 TRACES = Signal(
+    "traces",
     traces.ExportTraceServiceRequest,
     traces.ExportTraceServiceResponse,
     ("resourceSpans", "resource_spans"),
@@ -42,12 +50,22 @@ TRACES = Signal(
     otlp.TRACES.read,
 )
 LOGS = Signal(
+    "logs",
     logs.ExportLogsServiceRequest,
     logs.ExportLogsServiceResponse,
     ("resourceLogs", "resource_logs"),
     "rejected_log_records",
     lambda export: events_in(export.resource_logs),
     otlp.LOGS.read,
+)
+METRICS = Signal(
+    "metrics",
+    metrics.ExportMetricsServiceRequest,
+    metrics.ExportMetricsServiceResponse,
+    ("resourceMetrics", "resource_metrics"),
+    "rejected_data_points",
+    lambda _: (),  # nothing in them can be judged
+    lambda _: (),
 )
 
 
@@ -56,7 +74,7 @@ class Export:
     signal: Signal
     body: bytes
     is_protobuf: bool
-    entries: int = 0  # its spans or log records, once it is decoded
+    entries: int = 0  # its spans, log records or metrics, once it is decoded
     dropped: Dropped = field(default_factory=Dropped)
 
     def decode(self) -> dict[str, Any]:
@@ -137,9 +155,9 @@ def _values(node: object) -> Iterable[Any]:
 
 async def read_export(request: Request, signal: Signal) -> Export:
     kind = media_type(request)
-    is_protobuf = kind in (PROTOBUF, "application/protobuf")
+    is_protobuf = kind in PROTOBUF_TYPES
     if not (is_protobuf or kind == "application/json"):
-        detail = f"Send `Content-Type: {PROTOBUF}` or `application/json`. gRPC is not served."
+        detail = f"Send `Content-Type: {PROTOBUF}` or `application/json`."
         raise HttpProblem(415, "unsupported_media_type", detail)
     body = await read_body(request, MAX_PROTOBUF_BYTES if is_protobuf else MOST_BYTES)
     return Export(signal, body, is_protobuf)

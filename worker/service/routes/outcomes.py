@@ -15,12 +15,12 @@ from venire.outcome import Basis
 from venire.service.context import CurrentService
 from venire.service.dashboard.sessions import Caller, page_or
 from venire.service.http.bodies import malformed, read_body, takes
-from venire.service.http.problems import HttpProblem, feature_absent, json_response
+from venire.service.http.problems import PROTOBUF, HttpProblem, feature_absent, json_response
 from venire.service.http.tokens import needs
 from venire.service.ingest.external.otel import read_events
-from venire.service.ingest.external.typed import MOST_ITEMS, write_outcomes
+from venire.service.ingest.external.typed import MOST_ITEMS, write_feedback, write_outcomes
 from venire.service.ingest.external.writing import write_entries
-from venire.service.ingest.otlp import LOGS, PROTOBUF, read_export
+from venire.service.ingest.otlp import LOGS, read_export
 from venire.sources import BadInput, parse_json
 from venire.store import Database
 from venire.store.db.counters import read_counter
@@ -73,12 +73,43 @@ async def take_evaluation_events(request: Request, service: CurrentService) -> R
     return json_response(msgspec.structs.asdict(receipt) | msgspec.json.decode(answer.body))
 
 
-def _items(body: bytes) -> list[object]:
+@router.post(
+    "/tt/api/v1/feedback",
+    dependencies=[needs("ingest")],
+    openapi_extra=takes(example={"req_id": "r1", "verdict": "up"}),
+)
+async def take_feedback(request: Request, service: CurrentService) -> Response:
+    """An end user's thumb, `up` or `down`, on one request. A later one replaces it."""
+    if not service.config.settings.evals.outcomes.api_enabled:
+        raise feature_absent("evals.outcomes.api_enabled")
+    fields = _fields(await read_body(request, _MOST_TYPED_BYTES))
+    if (verdict := fields.get("verdict")) not in ("up", "down"):
+        raise malformed('Send {"req_id": ID, "verdict": "up" or "down"}.')
+    for result in (await write_feedback(service, fields.get("req_id"), verdict == "up")).results:
+        if refusal := result.refusal:
+            raise HttpProblem(400, refusal.code, refusal.detail)
+    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    feedback = {"verdict": verdict, "actor": "", "source": "api", "ts": now}
+    return json_response({"accepted": True, "req_id": fields["req_id"], "feedback": feedback})
+
+
+@router.get("/tt/api/v1/fleet", include_in_schema=False)
+async def ask_for_a_token() -> Response:
+    """`tokentriage.management` sends its token only after this route has asked for one."""
+    detail = "Send `Authorization: Bearer TOKEN`. /openapi.json lists the routes."
+    raise HttpProblem(401, "unauthenticated", detail, headers={"WWW-Authenticate": "Bearer"})
+
+
+def _fields(body: bytes) -> dict[str, object]:
     try:
         parsed = parse_json(body)
     except BadInput as error:
         raise malformed(f"The body is {error}.") from None
-    items = parsed.get("outcomes") if isinstance(parsed, dict) else None
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def _items(body: bytes) -> list[object]:
+    items = _fields(body).get("outcomes")
     if not isinstance(items, list):
         raise malformed('The body has no list `outcomes`. Send `{"outcomes": [...]}`.')
     if len(items) > MOST_ITEMS:

@@ -1,4 +1,4 @@
-"""Routes that accept requests to judge: as records, or as OpenTelemetry spans and log events."""
+"""The route that accepts requests to judge, as records."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,9 +18,7 @@ from venire.service.http.bodies import malformed, spooled_body, takes
 from venire.service.http.problems import HttpProblem, draining, json_response
 from venire.service.http.tokens import needs
 from venire.service.ingest.intake import Intake
-from venire.service.ingest.otlp import LOGS, PROTOBUF, TRACES, Signal, read_export
 from venire.service.ingest.parsing import Parser
-from venire.service.ingest.span_join import SpanJoiner
 from venire.sources import (
     MAX_RECORD_BYTES,
     BadInput,
@@ -68,7 +66,7 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
     `id` and `sampled` (the evaluators that will give it an outcome), or `skipped`, or `refusal`.
     To retry safely, give each record an `id`, or send an `Idempotency-Key` header.
     """
-    _check_accepting(request, service)
+    check_accepting(request, service)
     intake: Intake = request.app.state.intake
     key = request.headers.get("Idempotency-Key")
     async with spooled_body(request, MOST_LIST_BYTES) as body:
@@ -190,40 +188,14 @@ def _too_many() -> HttpProblem:
     return HttpProblem(413, "too_many_records", detail, limit=MOST_RECORDS)
 
 
-@router.post("/v1/traces", openapi_extra=takes(PROTOBUF, example={"resourceSpans": []}))
-async def take_traces(request: Request, service: CurrentService) -> Response:
-    """OTLP/HTTP. Each span of a model call becomes a record."""
-    return await _take(request, service, TRACES)
-
-
-@router.post("/v1/logs", openapi_extra=takes(PROTOBUF, example={"resourceLogs": []}))
-async def take_logs(request: Request, service: CurrentService) -> Response:
-    """OTLP/HTTP. The `gen_ai` events of a model call become a record."""
-    return await _take(request, service, LOGS)
-
-
-async def _take(request: Request, service: ServiceContext, signal: Signal) -> Response:
-    _check_accepting(request, service)
-    joiner: SpanJoiner = request.app.state.span_joiner
-    export = await read_export(request, signal)
-    try:
-        items = await joiner.admit(export)
-    except HttpProblem as problem:
-        if problem.status == 400 and not export.is_protobuf and await _has_records(export.body):
-            raise malformed(f"{problem} To send a saved file, POST it to /v1/requests.") from None
-        raise
-    faults = [item.why for item in items if isinstance(item, Unreadable)]
-    return export.answer(len(faults), faults[0]) if faults else export.answer()
-
-
-def _check_accepting(request: Request, service: ServiceContext) -> None:
+def check_accepting(request: Request, service: ServiceContext) -> None:
     if request.app.state.intake is None:
         raise HttpProblem(404, "feature_absent", "Nothing is judged here. Run `venire serve`.")
     if service.draining:
         raise draining()
 
 
-async def _has_records(body: bytes) -> bool:
+async def has_records(body: bytes) -> bool:
     try:
         items = await Parser().items(partial(documents, body), len(body), MOST_RECORDS)
     except HttpProblem:

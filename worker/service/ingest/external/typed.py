@@ -28,6 +28,7 @@ MOST_ITEMS = 200
 
 _LABEL_SOURCES: dict[str, Source] = {"human": "outcomes", "feedback": "feedback"}
 _MOST_NUMBER = 1_000_000
+_SATISFACTION = "satisfied"  # the metric, where no judge asks that
 
 
 async def write_outcomes(
@@ -48,6 +49,14 @@ async def write_outcomes(
         except _Refused as refused:
             entries.append(Refusal(*refused.args))
     return await write_entries(service, entries)
+
+
+async def write_feedback(service: ServiceContext, req_id: object, is_satisfied: bool) -> Receipt:
+    """A thumb names no metric, so it labels each one that asks whether the user was satisfied."""
+    asking = [it.metric for it in judges_of(service.config.plan) if it.asks_satisfaction]
+    item = {"req_id": req_id, "source": "feedback", "pass": is_satisfied}
+    items = [item | {"metric": metric} for metric in dict.fromkeys(asking or [_SATISFACTION])]
+    return await write_outcomes(service, items, admin=False)
 
 
 class _Refused(Exception):
