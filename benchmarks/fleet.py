@@ -27,6 +27,10 @@ from harness import (
     write_jsonl,
 )
 
+from venire.plan import Postgres
+from venire.store import Store
+from venire.transports import Egress
+
 STORE = {"external": "allow", "url_env": "STORE_URL"}
 FLEETS = (
     ("score", 1, 256, 0.05),
@@ -53,7 +57,7 @@ def database(url: str) -> Iterator[tuple[psycopg.Connection, str]]:
 
 
 def watch(server: psycopg.Connection, name: str, done: Callable[[], bool]) -> tuple[float, float]:
-    """The server's CPU seconds, and the seconds for which someone held the write lock."""
+    """The server's CPU seconds, and the seconds for which someone held the lock on the results."""
     cpu, locked, last = {}, 0.0, time.monotonic()
     for sample in itertools.count():
         if sample % 25 == 0 and done():
@@ -78,6 +82,7 @@ def run(url: str, command: str, processes: int, in_flight: int, latency: float, 
     ):
         store = {"STORE_URL": psycopg.conninfo.make_conninfo(url, dbname=name)}
         env = {**os.environ, **store, **provider.environment, "NO_PROXY": "*"}
+        Store(Postgres(Egress("allow"), "STORE_URL", store)).close()  # its migrations take the lock
         rows, fleet = list(records(count)), []
         for n in range(processes):
             log = str(write_jsonl(folder / f"{n}.jsonl", rows[n::processes]))
@@ -98,6 +103,7 @@ def run(url: str, command: str, processes: int, in_flight: int, latency: float, 
     print_row(
         *(f"{processes} × `{command}`", in_flight, f"{latency} s", f"{count / seconds:,.0f}"),
         *(f"{1000 * cpu / count:.2f}", f"{1000 * locked / count:.2f}", f"{locked / seconds:.0%}"),
+        f"{round(count / locked, -2):,.0f}" if locked else "",
     )
 
 
@@ -106,9 +112,12 @@ def main() -> None:
     parser.add_argument("url")
     parser.add_argument("--seconds", type=float, default=10, help="roughly, for each row")
     options = parser.parse_args()
+    with psycopg.connect(options.url) as server:
+        if server.execute("SHOW fsync").fetchone() != ("on",):
+            print("This server has `fsync` off, so a real one holds the lock for longer.\n")
     print_header(
         *("processes", "in flight, each", "judge's latency", "judgments a second"),
-        *("server CPU, ms each", "lock held, ms each", "lock busy"),
+        *("server CPU, ms each", "lock held, ms each", "lock busy", "lock is full at"),
     )
     for command, processes, in_flight, latency in FLEETS:
         count = int(min(2000, processes * in_flight / latency) * options.seconds)

@@ -6,7 +6,7 @@ after a crash for the cap to stay hard.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
@@ -55,7 +55,7 @@ class Ledger(Protocol):
     def put(self, entry: Entry) -> None:
         """Replace this process's entry, and renew its lease."""
 
-    def balances(self, day: str) -> Mapping[str, Balance]:
+    def balances_later(self, day: str) -> Callable[[], Mapping[str, Balance]]:
         """By evaluator, over all processes."""
 
 
@@ -98,12 +98,17 @@ class Grants(NamedTuple):
     by_evaluator: Mapping[str, Grant]
 
 
-def reconcile(ledger: Ledger, statement: Statement) -> Grants:
-    """Record a statement, and grant as much of each demand as every cap allows."""
+def reconcile_later(ledger: Ledger, statement: Statement) -> Callable[[], Grants]:
+    """Record a statement. Call the result to grant as much of each demand as every cap allows."""
     for entry in statement.entries:
         ledger.put(entry)
+    today = ledger.balances_later(day_of(ledger.now))
+    return lambda: _grant_all(ledger, statement, today())
+
+
+def _grant_all(ledger: Ledger, statement: Statement, today: Mapping[str, Balance]) -> Grants:
     day = day_of(ledger.now)
-    balances = defaultdict(Balance, ledger.balances(day))
+    balances = defaultdict(Balance, today)
     total = Balance(
         sum(balance.used for balance in balances.values()),
         sum(balance.held for balance in balances.values()),
@@ -133,7 +138,8 @@ def rooms_for_batch(
     ledger: Ledger, evaluator: str, cap: Nanos | None, total_cap: Nanos | None
 ) -> list[Room]:
     """A batch outlives its process, so it may hold all that each cap has left."""
-    taken = {name: s.used + s.held for name, s in ledger.balances(day_of(ledger.now)).items()}
+    balances = ledger.balances_later(day_of(ledger.now))()
+    taken = {name: s.used + s.held for name, s in balances.items()}
     limits = (
         ("max_usd_per_day", cap, taken.get(evaluator, 0)),
         ("evals.max_usd_per_day", total_cap, sum(taken.values())),

@@ -9,7 +9,7 @@ import pytest
 from clocks import StoppedClock
 
 from venire.budget import BudgetManager, OverBudget
-from venire.budget.ledger import DAY, day_of, reconcile
+from venire.budget.ledger import DAY, day_of, reconcile_later
 from venire.store import Store
 from venire.store.judging.ledger import StoredLedger, spend_by_day
 from venire.transports import Usage
@@ -35,7 +35,7 @@ class Process:
     async def reconcile(self, meanwhile=None, lose_the_answer=False):
         async def commit(statement):
             with self.store.writing() as db:
-                grants = reconcile(StoredLedger(db, self.name, LEASE), statement)
+                grants = reconcile_later(StoredLedger(db, self.name, LEASE), statement)()
             if meanwhile:
                 await meanwhile()
             if lose_the_answer:

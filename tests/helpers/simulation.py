@@ -62,7 +62,7 @@ class FlakyDatabase(SQLite):
         self.world, self.last_receipt = world, 0
 
     @contextmanager
-    def transaction(self, *, write, exclusive=True, receipt=0):
+    def transaction(self, *, write, lock="store", receipt=0):
         with super().transaction(write=write):
             yield
             self._maybe_fail(receipt)
@@ -90,7 +90,9 @@ class SlowStore(Store):
             await anyio.sleep(self.chance.choice((0.001, 0.001, 0.02, 0.3)))
         if self.crashed:
             raise Crash
-        return self._change(True, change, arguments)
+        return self._change("store", change, arguments)
+
+    write_concurrently = write
 
 
 class World(httpx.AsyncBaseTransport):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import count
 from threading import Event
 
+import anyio
 import psycopg
 import pytest
 from support import rows, wait_for
@@ -156,41 +157,49 @@ async def test_lost_answers_double_no_cost_and_strand_no_claim(project, relay, e
 
 
 @pytest.mark.asyncio
-async def test_no_write_takes_more_than_a_few_round_trips(project, relay):
+async def test_a_commit_holds_the_fleets_lock_for_two_round_trips(project, relay):
     sync, sent = b"S\0\0\0\x04", bytearray()
     Store(project.store).close()
     # The client waits after each Sync. The same bytes can also occur among the parameters.
     relay.fault = lambda data: sent.extend(data + b"<waits>" * data.endswith(sync))
     await project.score(MockProvider(), rows(300))
     judging = [part for part in sent.split(b"BEGIN ISOLATION") if b"INTO owners" in part]
-    assert max(part.count(b"<waits>") for part in judging) == 4
+    assert max(part.count(b"<waits>") for part in judging) == 5
+    turn = f"pg_advisory_xact_lock({driver._LOCK}, 0)".encode()
+    assert not any(turn in part for part in judging if b"INTO claims" in part)
+    saving = [part.partition(turn)[2] for part in judging if b"INTO outcomes" in part]
+    assert {part.count(b"<waits>") for part in saving} == {2}
 
 
-@pytest.mark.parametrize("where", ["between statements", "within a statement"])
+@pytest.mark.parametrize("where", ["between statements", "within a statement", "in its turn"])
 def test_a_frozen_writer_loses_the_lock(cluster, relay, own_postgres, short_waits, where):
     holding, thawed = Event(), Event()
 
-    def freeze(store):
+    def write(store, change):
+        if where == "in its turn":  # then others wait for it in the middle of their transactions
+            return anyio.run(store.write_concurrently, lambda db: db.lock_results() or change(db))
         with store.writing() as db:
-            next_numbers(db, "test", 100)
-            if where == "within a statement":
-                relay.fault = once(b"frozen", "stall")
-                holding.set()
-                db.query("SELECT 'frozen'")
+            return change(db)
+
+    def freeze(db):
+        next_numbers(db, "test", 100)
+        if where != "between statements":
+            relay.fault = once(b"frozen", "stall")
             holding.set()
-            thawed.wait(60)
+            db.query("SELECT 'frozen'")
+        holding.set()
+        thawed.wait(60)
 
     def take_a_number(store):
         try:
-            with store.writing() as db:
-                return taken.extend(next_numbers(db, "test", 1)) or True
+            return taken.extend(write(store, lambda db: next_numbers(db, "test", 1))) or True
         except StoreUnavailable:
             return False
 
     taken = []
     direct = replace(own_postgres, environ={"STORE_URL": cluster.url})
     with Store(own_postgres) as slow, Store(direct) as other, ThreadPoolExecutor(1) as thread:
-        frozen = thread.submit(freeze, slow)
+        frozen = thread.submit(write, slow, freeze)
         assert holding.wait(60)
         wait_for(lambda: take_a_number(other), 20)
         thawed.set()

@@ -15,7 +15,7 @@ from venire.plan import Evaluator
 from venire.store import Database
 from venire.store.evidence.promotions import Promoted, promoted_segments_later
 from venire.store.judging.batches import batches_buying
-from venire.store.judging.votes import claim, claimed_later, find_votes, renew_owner
+from venire.store.judging.votes import claim_free, claimed_later, find_votes, renew_owner
 
 IN_BATCH = Verdict(
     "refused",
@@ -36,7 +36,7 @@ async def admit(
     evaluator: Evaluator, jobs: Sequence[Job], committer: Committer, options: Options
 ) -> Admission:
     transaction = partial(_claim_votes, evaluator, jobs, committer, options)
-    admission, undecided = await committer.persist(transaction)
+    admission, undecided = await committer.persist(transaction, concurrently=True)
     # A step can run a user's check, which must not hold the store's write lock.
     for job, blocked_by in undecided:
         if evaluator.sharers > 1:
@@ -73,10 +73,11 @@ def _claim_votes(
             job.claims = wanted
             undecided.append((job, None))
         else:
+            job.claims = []  # it may have had some in a try that was rolled back
             undecided.append((job, {in_batches[key] for key in wanted if key in in_batches}))
     if ours:
         renew_owner(db, committer.owner, options.lease)
-        claim(db, committer.owner, ours)
+        claim_free(db, committer.owner, ours)
     return admission, undecided
 
 

@@ -12,7 +12,7 @@ from uuid import uuid4
 import anyio
 
 from venire.budget import BudgetManager, Nanos
-from venire.budget.ledger import Grants, Statement, reconcile
+from venire.budget.ledger import Grants, Statement, reconcile_later
 from venire.outcome import Outcome
 from venire.pipeline.shared_votes import SharedVotes
 from venire.pipeline.work import Options, Work, identity_of
@@ -198,12 +198,13 @@ class Committer:
         self._closing = True
         self._due.set()
 
-    async def persist(self, change: Callable[[Database], T]) -> T:
+    async def persist(self, change: Callable[[Database], T], *, concurrently: bool = False) -> T:
         """Write, retrying while the store is unavailable. Nothing is spent in the meantime."""
         deadline = self._options.clock.monotonic() + self._options.store_timeout
+        write = self._store.write_concurrently if concurrently else self._store.write
         while True:
             try:
-                result = await self._store.write(change)
+                result = await write(change)
             except StoreUnavailable as error:
                 self.budget_manager.suspend()
                 bounded = self._options.retry is RetryPolicy.BOUNDED or self._closing
@@ -228,7 +229,9 @@ class Committer:
         if self.recorder and not group.progress:
             group.progress = self.recorder.note(group.finished)
         await self.budget_manager.reconcile(
-            lambda statement: self.persist(partial(self._write, group, statement)),
+            lambda statement: self.persist(
+                partial(self._write, group, statement), concurrently=True
+            ),
             closing=self._closed,
         )
         self._uncommitted_votes -= len(group.votes)
@@ -237,21 +240,24 @@ class Committer:
 
     def _write(self, group: _Writes, statement: Statement, db: Database) -> Grants:
         save_votes(db, group.votes, reasons=self.capture.reasons)
+        bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
+        save_bodies(db, bodies, self.capture)
+        release_claims(db, self.owner, group.released)
+        if not self._closed:
+            self.renew_lease(db)
         outcomes = [done.outcome for done in group.finished]
         identities = [identity_of(done.work) for done in group.finished]
+        # A whole fleet takes turns from here on, so keep this to two round trips.
+        db.lock_results()
+        grants = reconcile_later(StoredLedger(db, self.owner, self._options.lease), statement)
         if self.recorder and group.progress:
             self.recorder.save(db, outcomes, identities)
             group.progress(db)
         else:
             save_outcomes(db, outcomes, identities, reasons=self.capture.reasons)
-        bodies = ((done.work.record, done.work.content_hash) for done in group.finished)
-        save_bodies(db, bodies, self.capture)
         save_versions(db, group.versions)
-        release_claims(db, self.owner, group.released)
         for key, margin in group.margins.items():
             save_margin(db, *key, margin)
         if self._closed:
             retire_owners(db, self.owner)
-        else:
-            self.renew_lease(db)
-        return reconcile(StoredLedger(db, self.owner, self._options.lease), statement)
+        return grants()

@@ -13,7 +13,14 @@ import anyio
 
 from venire.core import Clock, SetupError
 from venire.plan import Postgres
-from venire.store.db.database import Database, StoreError, StoreUnavailable, migrate
+from venire.store.db.database import (
+    Database,
+    LockScope,
+    NeedsLock,
+    StoreError,
+    StoreUnavailable,
+    migrate,
+)
 from venire.store.db.sqlite import open_sqlite
 
 T = TypeVar("T")
@@ -66,6 +73,7 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[Database]:
+        """Every other writer waits, in every process."""
         with self._lock, self._db.transaction(write=True):
             yield self._db
 
@@ -81,20 +89,22 @@ class Store:
     async def write(self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments) -> T:
         """Run `change` in a transaction, off the event loop. Returns once that is durable.
 
+        Such writes take turns, under the lock on the results.
+
         After `StoreUnavailable`, it is safe to repeat the call with the same `change` and equal
         arguments. If only the commit's answer was lost, that gives the first call's result.
         """
-        run = partial(self._change, True, change, arguments)
+        run = partial(self._change, "results", change, arguments)
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
 
     async def write_concurrently(
         self, change: Callable[[Database, *Arguments], T], *arguments: *Arguments
     ) -> T:
-        """Like `write`, but without the store-wide lock. Pick rows with `db.skip_locked`."""
-        run = partial(self._change, False, change, arguments)
+        """Like `write`, but beside other writers. Lock rows in order, or use `db.skip_locked`."""
+        run = partial(self._change, "rows", change, arguments)
         return await anyio.to_thread.run_sync(run, limiter=self._one_thread)
 
-    def _change(self, exclusive: bool, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    def _change(self, lock: LockScope, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         call = (change, *arguments)
         with self._lock:
             try:
@@ -105,17 +115,23 @@ class Store:
                     if commit.call == call and self._db.now < commit.confirmed_at + _RETRY_WINDOW:
                         del self._confirmed[index]
                         return cast(T, commit.result)
-                receipt = next(self._receipts)
-                with self._db.transaction(write=True, exclusive=exclusive, receipt=receipt):
-                    if self._in_outage:
-                        self._in_outage, self._db.recovered_at = False, self._db.now
-                    result = change(self._db, *arguments)
-                    self._in_doubt = _UncertainWrite(receipt, call, result)
-                self._in_doubt = None
-                return result
+                try:
+                    return self._attempt(lock, change, arguments)
+                except NeedsLock:
+                    return self._attempt("store", change, arguments)
             except StoreUnavailable:
                 self._in_outage = True
                 raise
+
+    def _attempt(self, lock: LockScope, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        receipt = next(self._receipts)
+        with self._db.transaction(write=True, lock=lock, receipt=receipt):
+            if self._in_outage:
+                self._in_outage, self._db.recovered_at = False, self._db.now
+            result = change(self._db, *arguments)
+            self._in_doubt = _UncertainWrite(receipt, (change, *arguments), result)
+        self._in_doubt = None
+        return result
 
     @cached_property
     def _one_thread(self) -> anyio.CapacityLimiter:

@@ -3,23 +3,19 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from zlib import crc32
 
 import msgspec
-from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
-from venire.outcome import Outcome
 from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
-from venire.pipeline.selection import draw, why_left_out
 from venire.pipeline.work import Work
-from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.holding import Holder
 from venire.service.ingest.parsing import Parser
+from venire.service.ingest.queueing import Delivery, queue_deliveries
 from venire.service.ingest.sampling import (
     Offer,
     Pick,
@@ -35,21 +31,17 @@ from venire.sources import Item
 from venire.sources.columns import with_named_columns
 from venire.sources.reader import Pieces
 from venire.sources.tracing.pieces import Piece
-from venire.store import Database
-from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
+from venire.store.daemon.checkpoints import Checkpoint
 from venire.store.daemon.open_units import (
     Closing,
     Part,
     add_parts,
     are_open,
     drop_units,
-    finish,
     key_of,
 )
-from venire.store.daemon.queue import Arrival, QueueEntry, enqueue
+from venire.store.daemon.queue import Arrival, QueueEntry
 from venire.store.daemon.stream import StreamCounts
-from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
-from venire.store.judging.standing import raise_chances
 
 _encode = msgspec.json.Encoder().encode
 _NO_ROOM = Verdict(
@@ -59,23 +51,13 @@ _NO_ROOM = Verdict(
 )
 
 
-@dataclass(slots=True, eq=False)
-class _Delivery:
-    checkpoint: Checkpoint | None
-    counts: StreamCounts = field(default_factory=StreamCounts)
-    closing: Closing | None = None  # the open units that its records come from
-    arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
-    refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
-    withdrawn: list[tuple[Evaluator, Record]] = field(default_factory=list)
-
-
 class Intake:
     def __init__(self, service: ServiceContext, mapping: Mapping[str, str]) -> None:
         self._mapping = mapping
         self._parser = service.config, Parser(self._named_columns(service))
         self.redact = service.redact
         self._service = service
-        self._commits = GroupCommit[list[_Delivery]](list, self._commit)
+        self._commits = GroupCommit[list[Delivery]](list, self._commit)
         self._parts = GroupCommit[list[Part]](list, self._commit_parts)
         self.holder = Holder(service, maps_case="case" in mapping)
         self._rules = service.config, _rules_of(service)
@@ -127,7 +109,7 @@ class Intake:
                 self.holder.check_room()
             self._parts.pending += parts
             await self._parts.commit()
-        taken_by = await self._take(offers, picks, shed, _Delivery(checkpoint))
+        taken_by = await self._take(offers, picks, shed, Delivery(checkpoint))
         self._service.losses.count_items(route, items)
         self._count_unsampled(unsampled_in(rules, items, pieces))
         return taken_by
@@ -136,7 +118,7 @@ class Intake:
         """Queues the records of complete units, in the transaction that marks those closed."""
         picks = [full_sample(offer.items, offer.queues) for offer in offers]
         shed = self._without_room({pick.queue for some in picks for pick in some}, "units", 0)
-        await self._take(offers, picks, shed, _Delivery(None, closing=closing))
+        await self._take(offers, picks, shed, Delivery(None, closing=closing))
 
     async def pass_unsampled(self, route: str, dropped: Dropped) -> None:
         service = self._service
@@ -164,7 +146,7 @@ class Intake:
         offers: Sequence[Offer],
         picks: Sequence[list[Pick]],
         shed: set[QueueState],
-        delivery: _Delivery,
+        delivery: Delivery,
     ) -> dict[int, list[str]]:
         taken_by: dict[int, list[str]] = {}
         results: Counter[tuple[str, str]] = Counter()
@@ -216,7 +198,7 @@ class Intake:
         self,
         picks: list[Pick],
         shed: set[QueueState],
-        delivery: _Delivery,
+        delivery: Delivery,
         counts: StreamCounts,
         taken_by: dict[int, list[str]],
         results: Counter[tuple[str, str]],
@@ -255,7 +237,7 @@ class Intake:
             )
             delivery.arrivals.append((it, arrival))
 
-    async def _deliver(self, delivery: _Delivery) -> None:
+    async def _deliver(self, delivery: Delivery) -> None:
         counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)
         self._commits.pending.append(delivery)
         with ExitStack() as stack:
@@ -266,9 +248,9 @@ class Intake:
     async def _commit_parts(self, parts: list[Part]) -> None:
         await self._service.store.write_concurrently(add_parts, parts)
 
-    async def _commit(self, group: list[_Delivery]) -> None:
-        added = await self._service.store.write(
-            _write, group, self._service.config.plan.capture.reasons
+    async def _commit(self, group: list[Delivery]) -> None:
+        added = await self._service.store.write_concurrently(
+            queue_deliveries, group, self._service.config.plan.capture.reasons
         )
         for name in added.keys() & self._service.queues.keys():
             self._service.queues[name].enqueued(added[name])
@@ -276,46 +258,3 @@ class Intake:
 
 def _rules_of(service: ServiceContext) -> UnitRules:
     return UnitRules([it for it in service.config.plan.evaluators if it.sample_rate])
-
-
-def _write(db: Database, group: list[_Delivery], facets: bool) -> Counter[str]:
-    group = [it for it in group if it.closing is None or finish(db, it.closing)]
-    counts = StreamCounts()
-    for delivery in group:
-        if delivery.checkpoint:
-            save_checkpoint(db, delivery.checkpoint)
-        for evaluator, call in delivery.withdrawn:
-            version = evaluator.id, evaluator.version
-            bucket = "sampled" if withdraw(db, version, call) else "thinned"
-            counts.uncount(version, call, why_left_out(evaluator, call, draw(call)) or bucket)
-    save_in_stream(
-        db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
-    )
-    arrivals = [pair for delivery in group for pair in delivery.arrivals]
-    added = enqueue(db, _not_yet_judged(db, arrivals))
-    for delivery in group:
-        counts.update(delivery.counts)
-    for index, (record, arrival) in enumerate(arrivals):
-        for entry in arrival.entries:
-            if (index, entry.evaluator) not in added:
-                counts.count_repeat(entry[:2], record)
-    counts.save(db)
-    return Counter(evaluator for _, evaluator in added)
-
-
-def _not_yet_judged(db: Database, arrivals: Sequence[tuple[Record, Arrival]]) -> list[Arrival]:
-    """Drops the entries that the stream has judged already. A refusal is tried again."""
-    found = find_in_stream(db, [(record, it.content_hash) for record, it in arrivals])
-    again: dict[int, float] = {}
-    left = []
-    for (_, arrival), outcomes in zip(arrivals, found, strict=True):
-        entries = []
-        for entry in arrival.entries:
-            stored = outcomes.get(entry[:2])
-            if stored and stored.status != "refused":
-                again[stored.seq] = max(entry.inclusion_p, again.pop(stored.seq, 0))
-            else:
-                entries.append(entry)
-        left.append(replace(arrival, entries=entries) if outcomes else arrival)
-    raise_chances(db, again)
-    return left

@@ -59,7 +59,7 @@ class Heartbeat:
         had_intake, service.had_intake = service.had_intake, False
         counts, service.unsaved = service.unsaved, StreamCounts()
         try:
-            await service.store.write(_report, reports, had_intake, counts)
+            await service.store.write_concurrently(_report, reports, had_intake, counts)
             counts = StreamCounts()
             self._fleet = fleet = await service.store.read(_read_fleet)
         except StoreUnavailable:

@@ -73,7 +73,7 @@ class QueueSource:
     async def acknowledge(self, done: Sequence[tuple[Work, Outcome]]) -> None:
         outcomes = {work.ticket.seq: (work.record, outcome) for work, outcome in done}
         await until_store_answers(
-            partial(self._service.store.write, _dequeue, self._evaluator, outcomes)
+            partial(self._service.store.write_concurrently, _dequeue, self._evaluator, outcomes)
         )
         metrics, now = self._service.metrics, self._service.clock.time()
         observe = metrics.latency.labels(self._evaluator).observe
@@ -124,6 +124,9 @@ def _dequeue(db: Database, evaluator: str, outcomes: Mapping[int, tuple[Record, 
     """A repeat delivery may have raised a request's chance while it was being judged."""
     chances = dequeue(db, evaluator, list(outcomes))
     raised = [(*outcomes[seq], p) for seq, p in chances.items() if p > outcomes[seq][1].inclusion_p]
+    if not raised:
+        return
+    db.require_lock()
     found = find_in_stream(db, [(record, o.content_hash) for record, o, _ in raised])
     pairs = zip(raised, found, strict=True)
     stored = [(some.get((o.evaluator, o.eval_ver)), chance) for (_, o, chance), some in pairs]

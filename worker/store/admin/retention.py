@@ -104,6 +104,7 @@ def _steps(plan: Plan) -> Iterator[RetentionStep]:
 
 
 def _drop_old(retention: float, db: Database) -> int:
+    db.require_lock()  # other writers change votes, bodies and counts without a turn
     before = db.now - retention
     seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
     old = db.find("SELECT req_id, request FROM outcomes WHERE seq", seqs)
@@ -124,6 +125,7 @@ def _drop_old(retention: float, db: Database) -> int:
 
 
 def _expire_text(ttl: float, db: Database) -> int:
+    db.require_lock()
     before = db.now - ttl
     bodies, votes, outcomes, facets, themes = (_oldest(db, sql, before) for sql in _OLD_TEXT)
     db.each("DELETE FROM bodies WHERE captured_at < ? AND req_id", bodies, before)

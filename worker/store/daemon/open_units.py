@@ -1,6 +1,6 @@
 """Traces and sessions that wait for their end. Any process may add to one, or close it.
 
-Adding and claiming need no store-wide lock. Rows are locked in the order of their keys.
+Processes add, claim and close side by side. Rows are locked in the order of their keys.
 """
 
 from collections import defaultdict
@@ -208,18 +208,15 @@ def earlier_of(db: Database, unit_ids: Sequence[str], evaluators: Collection[Row
 def finish(db: Database, closing: Closing) -> bool:
     """Changes nothing, and says so, if a purge or another process has taken one of the units."""
     keys = sorted(it.key for it in closing.units)
-    sql = "SELECT unit_key FROM open_units WHERE claim = ? AND unit_key"
+    sql = "SELECT unit_key, parts FROM open_units WHERE claim = ? AND unit_key"
     if len(db.find(sql, keys, closing.claim)) < len(keys):
         return False
     add_parts(db, closing.for_sessions)
     for among, part in db.among(keys):
-        locking = db.skip_locked.removesuffix(" SKIP LOCKED")
-        db.defer(
-            f"SELECT 1 FROM open_units WHERE unit_key {among} ORDER BY unit_key{locking}", part
-        )
-    now: dict[str, int] = dict(
-        db.find("SELECT unit_key, parts FROM open_units WHERE unit_key", keys)
-    )
+        db.lock_rows(f"SELECT 1 FROM open_units WHERE unit_key {among} ORDER BY unit_key", part)
+    now: dict[str, int] = dict(db.find(sql, keys, closing.claim))
+    if len(now) < len(keys):  # taken just now; the write is repeated, and ends at the check above
+        db.require_lock()
     done = {it.key for it in closing.units if not it.keep_until and now.get(it.key) == it.parts}
     drop_units(db, list(done))
     for it in closing.units:

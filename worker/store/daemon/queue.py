@@ -1,11 +1,13 @@
-"""Sampled requests that wait to be judged. A claim on one lapses unless it is renewed."""
+"""Sampled requests that wait to be judged. A claim on one lapses unless it is renewed.
 
-from collections.abc import Sequence
+Processes add, claim and remove side by side, and lock only their rows.
+"""
+
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_json, as_key
 
@@ -37,6 +39,7 @@ class Claimed(NamedTuple):
     record: bytes
 
 
+_ADD = "INSERT INTO queue VALUES {values} ON CONFLICT DO NOTHING"
 _WAITING = (
     "SELECT req_id, content_hash, metadata, evaluator, seq, inclusion_p FROM queue WHERE req_id"
 )
@@ -61,36 +64,55 @@ _FORGET = """
 """
 
 
-def enqueue(db: Database, arrivals: Sequence[Arrival]) -> set[tuple[int, str]]:
+def enqueue(
+    db: Database,
+    arrivals: Sequence[Arrival],
+    find_judged: Callable[[], Container[tuple[int, str]]] = set,
+) -> set[tuple[int, str]]:
     """Returns the new entries: each an arrival's index and an evaluator.
 
-    A repeat only raises its entry's `inclusion_p`.
+    A repeat only raises its entry's `inclusion_p`. `find_judged` gives the entries that have an
+    outcome. It is called after the insert: an entry outlasts the saving of its outcome, so a repeat
+    meets one or the other, whatever other processes do meanwhile.
     """
+    if not arrivals:
+        return set()
     keys = [as_key(arrival.req_id) for arrival in arrivals]
-    known = {row[:4]: row[4:] for row in db.find(_WAITING, keys)}
-    raised: dict[tuple[str, int], float] = {}
-    records: list[Row] = []
-    rows: list[Row] = []
-    numbers = next_numbers(db, "queue", len(arrivals))
-    for seq, key, arrival in zip(numbers, keys, arrivals, strict=True):
-        before = len(rows)
+    numbers, now = db.queue_numbers(len(arrivals)), db.now
+    rows: dict[Row, Row] = {}
+    first: dict[Row, int] = {}  # the index of the arrival that brought it
+    for index, (key, arrival) in enumerate(zip(keys, arrivals, strict=True)):
         request = key, arrival.content_hash, arrival.metadata
-        ts = db.now if arrival.ts is None else arrival.ts
+        ts = now if arrival.ts is None else arrival.ts
         group = ts, as_key(arrival.model or ""), as_json(arrival.tags) if arrival.tags else ""
         for evaluator, _, chance in arrival.entries:
-            if (waiting := known.get((*request, evaluator))) is None:
-                known[*request, evaluator] = seq, chance
-                rows.append((evaluator, seq, *request, chance, 0.0, *group))
-            elif chance > waiting[1]:
-                known[*request, evaluator] = waiting[0], chance
-                raised[evaluator, waiting[0]] = chance
-        if len(rows) > before:
-            records.append((seq, key, db.now, arrival.record))
-    db.insert("INSERT INTO queued_records VALUES {values}", records)
-    db.insert("INSERT INTO queue VALUES {values}", rows)
-    for entry, chance in raised.items():
-        db.defer(_RAISE, [chance, *entry])
-    return {(row[1] - numbers.start, row[0]) for row in rows}
+            entry = *request, evaluator
+            if entry not in rows or chance > rows[entry][5]:
+                seq = numbers[first.setdefault(entry, index)]
+                rows[entry] = evaluator, seq, *request, chance, 0.0, *group
+    db.insert(_ADD, [rows[entry] for entry in sorted(rows)])
+    waiting = db.find_later(_WAITING, list(set(keys)))
+    judged, added = find_judged(), set()
+    for *entry_, seq, its_chance in waiting():
+        if (row := rows.get(entry := tuple(entry_))) is None:
+            continue
+        new = first[entry], row[0]
+        if seq != row[1]:
+            if row[5] > its_chance:
+                db.require_lock()
+                db.defer(_RAISE, [row[5], row[0], seq])
+        elif new in judged:
+            db.defer("DELETE FROM queue WHERE evaluator = ? AND seq = ?", row[:2])
+        else:
+            added.add(new)
+    db.insert(
+        "INSERT INTO queued_records VALUES {values}",
+        [
+            (numbers[at], keys[at], now, arrivals[at].record)
+            for at in sorted({it[0] for it in added})
+        ],
+    )
+    return added
 
 
 def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:
@@ -118,6 +140,8 @@ def dequeue(db: Database, evaluator: str, seqs: Sequence[int]) -> dict[int, floa
     """Gives each one's latest `inclusion_p`. A request's text goes with its last entry."""
     chances: dict[int, float] = {}
     for among, part in db.among(seqs):
+        # Or two processes that remove a request's last two entries would each leave its text.
+        db.lock_rows(f"SELECT 1 FROM queued_records WHERE seq {among} ORDER BY seq", part)
         sql = f"DELETE FROM queue WHERE evaluator = ? AND seq {among} RETURNING seq, inclusion_p"
         chances.update(db.query(sql, [evaluator, *part]))
         db.defer(_FORGET.format(among=among), part)

@@ -75,7 +75,7 @@ class _Table:
             f" THEN excluded.first_ts ELSE {name}.first_ts END,"
             f" last_ts = CASE WHEN excluded.last_ts > {name}.last_ts"
             f" THEN excluded.last_ts ELSE {name}.last_ts END, counted_at = excluded.counted_at",
-            [(*key, *row, db.now) for key, row in timed.rows.items()],
+            [(*key, *row, db.now) for key, row in sorted(timed.rows.items())],  # in lock order
         )
 
 

@@ -38,6 +38,7 @@ class TrafficReport(NamedTuple):
 
 def report_traffic(db: Database, reports: Sequence[TrafficReport]) -> None:
     period = int(db.now // _PERIOD)
+    reports = sorted(reports)  # every process locks the rows in this order
     db.insert(_MARK_RUNNING, [(*s[:3], db.now, db.now if s.progressed else 0.0) for s in reports])
     db.insert(_ADD, [(s.evaluator, period, *s[4:]) for s in reports if any(s[4:])])
 

@@ -4,11 +4,14 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from venire.core import VenireError
 
 Row = tuple[Any, ...]
+# What a write locks on PostgreSQL: only its rows; also the results (outcomes, the ledger, counters
+# and whatever else is read and then changed); or the whole store. SQLite always locks the store.
+LockScope = Literal["rows", "results", "store"]
 
 LOCK_WAIT = 5.0
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -22,11 +25,16 @@ class StoreUnavailable(StoreError):
     """The store cannot be used now, but may be later."""
 
 
+class NeedsLock(Exception):
+    """From `require_lock`. The store rolls the write back, and repeats it with no other writer."""
+
+
 class Database(Protocol):
     """Parameters are written `?`. Pass integers for booleans."""
 
     now: float = 0  # the store's own time, as of the start of the transaction
     skip_locked: str = ""  # ends a SELECT of rows to change, to skip those that others have locked
+    is_alone: bool = True  # no other writer runs beside this transaction
     recovered_at: float = 0  # when a write last succeeded after the store had been unavailable
     ttl: float = 0  # seconds after which reads leave out judged text, erased or not; 0 is never
 
@@ -36,9 +44,24 @@ class Database(Protocol):
         return self.now - self.ttl if self.ttl else 0
 
     def transaction(
-        self, *, write: bool, exclusive: bool = True, receipt: int = 0
-    ) -> AbstractContextManager[None]:
-        """An exclusive writing transaction excludes every other, in any process."""
+        self, *, write: bool, lock: LockScope = "store", receipt: int = 0
+    ) -> AbstractContextManager[None]: ...
+
+    def lock_rows(self, select: str, parameters: Sequence[object]) -> None:
+        """Deferred. Writers that lock the same rows must do so in the same order."""
+        return
+
+    def lock_results(self) -> None:
+        """Deferred. A write that began with only its rows now takes its turn at the results."""
+        return
+
+    def require_lock(self) -> None:
+        """For a rare step that no other writer may run beside. It may raise `NeedsLock`."""
+        if not self.is_alone:
+            raise NeedsLock
+
+    def queue_numbers(self, count: int) -> Sequence[int]:
+        """Rising numbers that have never been given out."""
 
     def committed(self, receipt: int) -> bool:
         """Whether the last transaction with a receipt took effect, though its commit raised."""

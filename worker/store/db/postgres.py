@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from uuid import uuid4
 
@@ -12,6 +12,8 @@ from venire.store.db.connection import Connection, LockTimeout, read_parameters
 from venire.store.db.database import (
     LOCK_WAIT,
     Database,
+    LockScope,
+    NeedsLock,
     Row,
     StoreUnavailable,
     placeholders,
@@ -37,8 +39,9 @@ _WRITING = f"""{_SCHEMA},
         THEN set_config('synchronous_commit', 'on', true) END
 """
 _NOW = "SELECT date_part('epoch', clock_timestamp())"
-_NOW_EXCLUSIVE = f"{_NOW} FROM pg_advisory_xact_lock({_LOCK}, 0)"
-_NOW_SHARED = f"{_NOW} FROM pg_advisory_xact_lock_shared({_LOCK}, 1)"
+_LOCK_STORE = f"pg_advisory_xact_lock({_LOCK}, 1)"
+_SHARE_STORE = f"pg_advisory_xact_lock_shared({_LOCK}, 1)"
+_LOCK_RESULTS = f"pg_advisory_xact_lock({_LOCK}, 0)"
 # The idle timeout misses a client that stops in the middle of sending or receiving.
 _EVICT = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -62,32 +65,47 @@ class PostgreSQL(Database):
         self._simulated = None if type(clock) is Clock else clock
         self._writer = uuid4().hex
         self._open: Connection | None = None
+        self._met_stall = False  # so the next transaction first evicts any stalled writer
 
     @contextmanager
     def transaction(
-        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+        self, *, write: bool, lock: LockScope = "store", receipt: int = 0
     ) -> Iterator[None]:
         was_open = self._open is not None
         try:
             try:
-                self._begin(write, exclusive, receipt)
+                self._begin(write, lock, receipt)
             except StoreUnavailable as error:
                 # A connection can die unnoticed between transactions.
                 if not (was_open or isinstance(error, LockTimeout)):
                     raise
                 self.close()
-                self._open = Connection(self._parameters, _WRITE_TIMEOUT)
-                self.query(_EVICT, [LONGEST_STALL])
-                self._begin(write, exclusive, receipt)
+                self._met_stall = True
+                self._begin(write, lock, receipt)
             yield
             self.execute("COMMIT")
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, NeedsLock):
+                with suppress(StoreUnavailable):
+                    self.execute("ROLLBACK")
+                    raise
+            self._met_stall |= isinstance(error, LockTimeout)
             self.close()  # which rolls back, whatever state the pipeline is in
             raise
 
+    def lock_rows(self, select: str, parameters: Sequence[object]) -> None:
+        self.defer(f"{select} FOR UPDATE", parameters)
+
+    def lock_results(self) -> None:
+        self.defer(f"SELECT {_LOCK_RESULTS}")
+
+    def queue_numbers(self, count: int) -> Sequence[int]:
+        sql = "SELECT nextval('queue_numbers') FROM generate_series(1, CAST(? AS BIGINT))"
+        return [number for (number,) in self.query(sql, [count])]
+
     def committed(self, receipt: int) -> bool:
         # The transaction in doubt locked this row, so the answer waits for its end.
-        with self.transaction(write=True, exclusive=False, receipt=-1):
+        with self.transaction(write=True, lock="rows", receipt=-1):
             ((last,),) = self.query("SELECT receipt FROM receipts WHERE writer = ?", [self._writer])
         return bool(last == receipt)
 
@@ -124,6 +142,7 @@ class PostgreSQL(Database):
         # Even with IF NOT EXISTS, this would need a right that the schema's owner may lack.
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'venire'"):
             self.defer("CREATE SCHEMA venire")
+        sql = sql.replace("-- PostgreSQL: ", "")
         # Text sorts and integers range as they do in SQLite.
         sql = re.sub(r"(?<!AS) TEXT\b", ' TEXT COLLATE "C"', sql)
         for statement in statements(re.sub(r"\bINTEGER\b", "BIGINT", sql)):
@@ -139,16 +158,23 @@ class PostgreSQL(Database):
         assert self._open, "a statement needs a transaction"
         return self._open
 
-    def _begin(self, write: bool, exclusive: bool, receipt: int) -> None:
+    def _begin(self, write: bool, lock: LockScope, receipt: int) -> None:
         self._open = self._open or Connection(self._parameters, _WRITE_TIMEOUT)
         self._connection.timeout = _WRITE_TIMEOUT
+        if self._met_stall:
+            self._met_stall = False
+            self.query(_EVICT, [LONGEST_STALL])
         if write:
             # Each statement must see what the last holder of the lock committed.
             self.defer("BEGIN ISOLATION LEVEL READ COMMITTED")
             self.defer(_WRITING, [f"{LOCK_WAIT}s", f"{LONGEST_STALL}s"])
             if receipt:
                 self.defer(_RECEIPT, [self._writer, receipt])
-            ((now,),) = self.query(_NOW_EXCLUSIVE if exclusive else _NOW_SHARED)
+            self.is_alone = lock == "store"
+            first = _LOCK_STORE if lock == "store" else _SHARE_STORE
+            if lock != "rows":
+                self.defer(f"SELECT {first}")
+            ((now,),) = self.query(f"{_NOW} FROM {first if lock == 'rows' else _LOCK_RESULTS}")
         else:
             self.defer("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             self.defer(_SCHEMA)

@@ -13,9 +13,11 @@ from typing import TypeVar
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
 from venire.core import Clock, require_sqlite
+from venire.store.db.counters import next_numbers
 from venire.store.db.database import (
     LOCK_WAIT,
     Database,
+    LockScope,
     Row,
     StoreError,
     StoreUnavailable,
@@ -89,7 +91,7 @@ class SQLite(Database):
 
     @contextmanager
     def transaction(
-        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+        self, *, write: bool, lock: LockScope = "store", receipt: int = 0
     ) -> Iterator[None]:
         if write:
             self._check_file()
@@ -124,6 +126,9 @@ class SQLite(Database):
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         for part in _in_powers_of_two(values):
             yield f"IN {placeholders(len(part))}", part
+
+    def queue_numbers(self, count: int) -> Sequence[int]:
+        return next_numbers(self, "queue", count)
 
     def tables(self) -> set[str]:
         sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
@@ -193,7 +198,7 @@ class _Snapshot(SQLite):
 
     @contextmanager
     def transaction(
-        self, *, write: bool, exclusive: bool = True, receipt: int = 0
+        self, *, write: bool, lock: LockScope = "store", receipt: int = 0
     ) -> Iterator[None]:
         self._check_unchanged()
         with super().transaction(write=write):

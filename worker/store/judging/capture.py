@@ -39,7 +39,7 @@ def save_bodies(db: Database, records: Iterable[tuple[Record, str]], capture: Ca
         " whole = excluded.whole, record = excluded.record WHERE bodies.whole < excluded.whole",
         [
             (*key, int(not blanks), db.now, as_json(replace(_without_checks(record), **blanks)))
-            for key, record in unique.items()
+            for key, record in sorted(unique.items())  # in lock order
         ],
     )
 

@@ -1,5 +1,6 @@
 """The ledger's storage, and what `spend` reads from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
@@ -46,14 +47,22 @@ class DaySpend:
 
 
 def spend_by_day(db: Database, first: str, last: str) -> list[DaySpend]:
+    return _spend_later(db, first, last)()
+
+
+def _spend_later(db: Database, first: str, last: str) -> Callable[[], list[DaySpend]]:
     batched = db.query_later(_BATCHED)
-    rows = db.query(_DAYS, [db.now, db.now, db.now, first, last])
-    spends = {(day, name): DaySpend(day, name, *map(int, sums)) for day, name, *sums in rows}
-    if first <= (today := day_of(db.now)) <= last:
-        for name, held in batched():
-            spend = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
-            spends[today, name] = replace(spend, batched=int(held))
-    return [spends[key] for key in sorted(spends)]
+    rows = db.query_later(_DAYS, [db.now, db.now, db.now, first, last])
+
+    def spend() -> list[DaySpend]:
+        spends = {(day, name): DaySpend(day, name, *map(int, sums)) for day, name, *sums in rows()}
+        if first <= (today := day_of(db.now)) <= last:
+            for name, held in batched():
+                own = spends.get((today, name)) or DaySpend(today, name, 0, 0, 0, 0, 0, 0, 0)
+                spends[today, name] = replace(own, batched=int(held))
+        return [spends[key] for key in sorted(spends)]
+
+    return spend
 
 
 def read_margin(db: Database, evaluator: str, day: str, model: str) -> Nanos:
@@ -93,8 +102,9 @@ class StoredLedger:
         key = (entry.day, entry.evaluator, self.owner)
         self.db.defer(_PUT, (*key, *money, *counts, self.now + self.lease))
 
-    def balances(self, day: str) -> dict[str, Balance]:
-        return {
+    def balances_later(self, day: str) -> Callable[[], dict[str, Balance]]:
+        spends = _spend_later(self.db, day, day)
+        return lambda: {
             spend.evaluator: Balance(spend.used + spend.batched, spend.held, spend.holders)
-            for spend in spend_by_day(self.db, day, day)
+            for spend in spends()
         }

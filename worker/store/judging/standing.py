@@ -84,6 +84,12 @@ def challenge(db: Database, seqs: Sequence[int]) -> None:
     _choose(db, [*holders, *(by_seq[seq] for seq in dict.fromkeys(seqs))], weighed)
 
 
+def any_contested(db: Database, seqs: Sequence[int]) -> bool:
+    """Whether `challenge` could change anything for these outcomes."""
+    sql = f"SELECT 1 FROM outcomes WHERE (standing != {STANDING} OR {_IS_CONTESTED}) AND seq"
+    return bool(db.find(sql, seqs))
+
+
 def raise_chances(db: Database, chances: Mapping[int, float]) -> None:
     """These outcomes of the stream, by `seq`, were offered again, with these chances."""
     for chance in set(chances.values()):

@@ -45,7 +45,7 @@ def save_votes(db: Database, votes: Sequence[StoredVote], *, reasons: bool) -> N
         )
         for stored in votes
     }
-    db.insert(_SAVE, list(rows.values()))
+    db.insert(_SAVE, [rows[key] for key in sorted(rows)])  # in lock order
 
 
 def vote_from(vote: str, reason: str | None) -> Vote:
@@ -73,8 +73,10 @@ def renew_owner(db: Database, owner: str, lease: float) -> None:
 
 def retire_owners(db: Database, owner: str) -> None:
     """Drop this owner's claims, and those of every owner that has died."""
-    db.defer("DELETE FROM owners WHERE owner = ? OR expires <= ?", [owner, _lapsed_by(db)])
-    db.defer("DELETE FROM claims WHERE owner NOT IN (SELECT owner FROM owners)")
+    gone = f"SELECT owner FROM owners WHERE owner = ? OR expires <= ?{db.skip_locked}"
+    db.defer(f"DELETE FROM owners WHERE owner IN ({gone})", [owner, _lapsed_by(db)])
+    ownerless = "SELECT vote_key FROM claims WHERE owner NOT IN (SELECT owner FROM owners)"
+    db.defer(f"DELETE FROM claims WHERE vote_key IN ({ownerless}{db.skip_locked})")
 
 
 def claimed_later(db: Database, keys: Sequence[bytes]) -> Callable[[], set[bytes]]:
@@ -89,6 +91,19 @@ def claim(db: Database, owner: str, keys: Sequence[bytes]) -> None:
         " ON CONFLICT (vote_key) DO UPDATE SET owner = excluded.owner",
         [(key, owner) for key in keys],
     )
+
+
+def claim_free(db: Database, owner: str, keys: Sequence[bytes]) -> None:
+    """Claim votes that were just seen to be unclaimed, beside other processes."""
+    if not db.is_alone:
+        sql = "INSERT INTO claims VALUES {values} ON CONFLICT DO NOTHING"
+        db.insert(sql, [(key, owner) for key in sorted(keys)])
+        won = db.find_later("SELECT 1 FROM claims WHERE owner = ? AND vote_key", keys, owner)
+        bought = db.find("SELECT 1 FROM votes WHERE vote_key", keys)
+        if len(won()) == len(keys) and not bought:
+            return
+    db.require_lock()  # another process came first, or a dead one's claim is in the way
+    claim(db, owner, keys)
 
 
 def release_claims(db: Database, owner: str, keys: Sequence[bytes]) -> None:

@@ -1,0 +1,79 @@
+"""The transaction that queues what the intake took. Processes run it side by side.
+
+Each locks rows in one order: open units, checkpoints, the queue, and last the counts.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from venire.judges import Record
+from venire.outcome import Outcome
+from venire.pipeline.selection import draw, why_left_out
+from venire.plan import Evaluator
+from venire.store import Database
+from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
+from venire.store.daemon.open_units import Closing, finish
+from venire.store.daemon.queue import Arrival, enqueue
+from venire.store.daemon.stream import StreamCounts
+from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
+from venire.store.judging.standing import any_contested, raise_chances
+
+
+@dataclass(slots=True, eq=False)
+class Delivery:
+    checkpoint: Checkpoint | None
+    counts: StreamCounts = field(default_factory=StreamCounts)
+    closing: Closing | None = None  # the open units that its records come from
+    arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
+    refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
+    withdrawn: list[tuple[Evaluator, Record]] = field(default_factory=list)
+
+
+def queue_deliveries(db: Database, group: list[Delivery], facets: bool) -> Counter[str]:
+    """Returns how many entries each evaluator's queue gained."""
+    if any(it.refusals or it.withdrawn for it in group):
+        db.require_lock()
+    group = [it for it in group if it.closing is None or finish(db, it.closing)]
+    for checkpoint in sorted(
+        (it.checkpoint for it in group if it.checkpoint), key=lambda c: c.file
+    ):
+        save_checkpoint(db, checkpoint)
+    counts = StreamCounts()
+    for delivery in group:
+        counts.update(delivery.counts)
+        for evaluator, call in delivery.withdrawn:
+            version = evaluator.id, evaluator.version
+            bucket = "sampled" if withdraw(db, version, call) else "thinned"
+            counts.uncount(version, call, why_left_out(evaluator, call, draw(call)) or bucket)
+    save_in_stream(
+        db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
+    )
+    arrivals = [pair for delivery in group for pair in delivery.arrivals]
+    added = enqueue(db, [it for _, it in arrivals], partial(_already_judged, db, arrivals))
+    for index, (record, arrival) in enumerate(arrivals):
+        for entry in arrival.entries:
+            if (index, entry.evaluator) not in added:
+                counts.count_repeat(entry[:2], record)
+    counts.save(db)
+    return Counter(evaluator for _, evaluator in added)
+
+
+def _already_judged(
+    db: Database, arrivals: Sequence[tuple[Record, Arrival]]
+) -> set[tuple[int, str]]:
+    """The entries that the stream has an outcome for. A refusal is tried again."""
+    found = find_in_stream(db, [(record, it.content_hash) for record, it in arrivals])
+    judged, is_raised = set(), False
+    again: dict[int, float] = {}
+    for index, outcomes in enumerate(found):
+        for entry in arrivals[index][1].entries if outcomes else ():
+            if (stored := outcomes.get(entry[:2])) and stored.status != "refused":
+                judged.add((index, entry.evaluator))
+                again[stored.seq] = max(entry.inclusion_p, again.pop(stored.seq, 0))
+                is_raised |= entry.inclusion_p > stored.sampled_p
+    if is_raised or any_contested(db, list(again)):  # a plain repeat changes no outcome
+        db.require_lock()
+        raise_chances(db, again)
+    return judged
