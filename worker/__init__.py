@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from venire.api.runtime import Stopped
     from venire.config import ConfigError
     from venire.core import SetupError, VenireError
+    from venire.evidence.reports.comparison import Comparison
+    from venire.evidence.reports.report import Report, Reports
     from venire.judges import Ballot, Record, ToolCall, Turn
     from venire.outcome import Outcome
     from venire.pipeline.scoring.estimate import CostEstimate
@@ -18,10 +20,13 @@ if TYPE_CHECKING:
 __all__ = [
     "BadInput",
     "Ballot",
+    "Comparison",
     "ConfigError",
     "CostEstimate",
     "Outcome",
     "Record",
+    "Report",
+    "Reports",
     "Run",
     "SetupError",
     "Stopped",
@@ -37,6 +42,7 @@ __all__ = [
 _MODULES = (
     *("core", "judges", "outcome", "sources", "config", "pipeline.scoring.summary"),
     *("pipeline.scoring.estimate", "api.runtime", "api.run", "api.client"),
+    *("evidence.reports.comparison", "evidence.reports.report"),
 )
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

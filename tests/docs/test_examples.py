@@ -19,6 +19,7 @@ JOURNEYS = {
     "local-model": ({"LOCAL_URL": "http://127.0.0.1:9/v1"}, [r"reference +3 +2 +1 .*\$0\.00"]),
     "rubric-and-pairwise": (KEYS, [r"tone +3 +2 +1 ", r"3 tie"]),
     "python-api": (KEYS, ["chat-2 fits.* 198 characters", "completion: 67% pass", "more: True"]),
+    "github-actions": (KEYS, [r"completion +6 +5 +1 ", "Worse in B: australia"]),
     "pytest-suite": ({}, ["4 passed"]),
     "validation": ({}, [r"(?s)needs more labels.*\): promoted.*20 measured", "seat gpt-6-luna"]),
 }

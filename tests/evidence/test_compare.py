@@ -172,6 +172,9 @@ def test_runs_are_paired_as_their_files_are(location, project, redact, system, p
     for side in "b", "b.jsonl":
         ran = venire(project, "compare", "a", side, "--json")
         assert (ran.json, "row numbers" in ran.stderr) == (files, not on)
+    venire(project, "store", "export", "export.jsonl")
+    venire(project, "store", "import", "export.jsonl", "--store", "copy.db")
+    assert venire(project, "compare", "a", "b", "--json", "--store", "copy.db").json == files
     assert (files["paired_on"], files["evaluators"][JUDGE]["worse"]) == (on, on and 2)
 
 

@@ -5,21 +5,24 @@ import logging
 import math
 import os
 import weakref
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from threading import RLock
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
+from venire.api.frames import DataFrame, as_frame
 from venire.api.judging import Caller, JudgeQueue
-from venire.api.reading import File, Row, SingleReader, read_items
-from venire.api.run import Records, Run, RunTask
+from venire.api.reading import File, Row, SingleReader, read_items, snapshot
+from venire.api.run import Records, Run, RunTask, Source
 from venire.api.runtime import Runtime, Task, overridden
 from venire.budget import Nanos, to_nanos
 from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
 from venire.core import SetupError
+from venire.evidence.gate import FailUnder, as_floors, require_rated
 from venire.evidence.stats.stopping import Precision
 from venire.judges import Record
 from venire.outcome import Outcome
@@ -38,9 +41,27 @@ from venire.store import Store
 if TYPE_CHECKING:
     import httpx
 
+    from venire.api.comparing import Comparer
+    from venire.evidence.reports.comparison import Comparison
+    from venire.evidence.reports.report import Reports
+
 log = logging.getLogger("venire")
 
 CheckFunction = Callable[..., bool | tuple[bool, str | None]]
+
+
+class ReportOptions(TypedDict, total=False):
+    """Those of `venire report`. `since` and `until` may also be dates or times."""
+
+    evaluator: str | None
+    run: str | None
+    since: str | date | None
+    until: str | date | None
+    by: str | Sequence[str] | None
+    model: str | None
+    tag: str | None
+    k: int | None
+    eval_ver: str | None
 
 
 class Venire:
@@ -83,6 +104,7 @@ class Venire:
             raise SetupError("The configuration has no `evals.evaluators`. Add one.")
         for warning in loaded.warnings:
             log.warning("%s", warning, extra={"action": "config_warning"})
+        self._validation = loaded.settings.evals.validation
         self._plan = plan = loaded.plan
         if isinstance(plan.store, Postgres):
             self._plan = replace(plan, store=replace(plan.store, environ=environ))
@@ -108,23 +130,91 @@ class Venire:
         run: str | None = None,
         trial: bool = False,
         precision: float | None = None,
+        fail_under: FailUnder = None,
     ) -> Run:
-        """Sample and judge dicts, Records, or a log file. `max_usd` caps this run alone.
+        """Sample and judge dicts, Records, a frame or a log. `max_usd` caps this run alone.
 
         `batch` uses the providers' batch APIs: half the price, but it can take hours.
         `run` names the run, and a `trial` stays out of reports, drift and alerts.
         With a `precision`, such as 0.02, it stops paying once each rate is known that closely.
+        `fail_under` is a floor, or floors by id, for the summary's `exit_status`.
         Nothing happens until you loop over the run or ask for its summary.
         """
-        _check_records(records)
+        records, floors = _checked(records), as_floors(fail_under)
+        require_rated(floors, [it.id for it in self._plan.evaluators if it.gives_pass_rate])
         if batch:
             require_batch_api(self._plan)
         if isinstance(records, str):
             [records] = permitted([records], self._plan.hosts)
         source = name_of(os.fspath(records)) if isinstance(records, str | os.PathLike) else "Python"
-        recorded = RunOptions(run, source, trial, RawRows(), precision=_precision(precision))
+        recorded = RunOptions(
+            run, source, trial, RawRows(), precision=_precision(precision), floors=floors
+        )
         task = RunTask(_run_cap(max_usd), batch, recorded)
         return Run(task, self._start, records, self._mapping, self._plan.units)
+
+    async def compare(
+        self,
+        a: Records | Run,
+        b: Records | Run,
+        *,
+        max_drop: float | None = None,
+        evaluator: str | None = None,
+        max_usd: float | None = None,
+    ) -> "Comparison":
+        """Whether B passes less often than A. A side is records, a `Run`, or a run's id or name.
+
+        Records are judged first, as trials. Cancelling it sends nothing more.
+        """
+        comparer = self._comparer(max_drop, evaluator, max_usd)
+        sides = [it if isinstance(it, Run) else _checked(it) for it in (a, b)]
+        try:
+            return await asyncio.to_thread(comparer.run, *[await _collected(it) for it in sides])
+        finally:
+            comparer.stop()
+
+    def compare_sync(
+        self,
+        a: Records | Run,
+        b: Records | Run,
+        *,
+        max_drop: float | None = None,
+        evaluator: str | None = None,
+        max_usd: float | None = None,
+    ) -> "Comparison":
+        """`compare` for code that does not await."""
+        sides = [it if isinstance(it, Run) else _checked(it) for it in (a, b)]
+        return self._comparer(max_drop, evaluator, max_usd).run(*sides)
+
+    async def report(self, **options: Unpack[ReportOptions]) -> "Reports":
+        """Each evaluator's figures over the stored traffic, or over one `run`. Nothing is sent."""
+        return await asyncio.to_thread(self.report_sync, **options)
+
+    def report_sync(self, **options: Unpack[ReportOptions]) -> "Reports":
+        """`report` for code that does not await."""
+        from venire.evidence.reports.evaluators import chosen_evaluators
+        from venire.evidence.reports.report import build_report, report_query
+
+        if unknown := options.keys() - ReportOptions.__optional_keys__:
+            raise TypeError(f"`report` has no argument `{min(unknown)}`.")
+        since, until = _as_text(options.get("since")), _as_text(options.get("until"))
+        by = [kind] if isinstance(kind := options.get("by"), str) else kind
+        filters = since, until, options.get("model"), options.get("tag"), by, options.get("k")
+        chosen = options.get("evaluator"), options.get("eval_ver"), options.get("run")
+        with self._store() as store, store.reading() as db:
+            query = report_query(db.now, *filters)
+            evaluators = chosen_evaluators(db, self._plan.evaluators, *chosen)
+            return build_report(db, evaluators, query, self._validation)
+
+    def _comparer(
+        self, max_drop: float | None, evaluator: str | None, max_usd: float | None
+    ) -> "Comparer":
+        from venire.api.comparing import Comparer
+        from venire.pipeline.scoring.comparing import narrowed_plan
+
+        plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
+        plan = narrowed_plan(plan, evaluator)
+        return Comparer(plan, options, self._mapping, max_drop, self._start)
 
     def runs(self) -> list[ListedRun]:
         """The stored runs, oldest first."""
@@ -142,21 +232,21 @@ class Venire:
 
     def estimate(
         self,
-        records: Iterable[Row] | File,
+        records: Iterable[Row] | File | DataFrame,
         *,
         max_usd: float | None = None,
         batch: bool = False,
         precision: float | None = None,
     ) -> CostEstimate:
         """A dry run: what `score` would cost. It needs no key, and sends nothing."""
-        _check_records(records)
-        if not isinstance(records, Iterable | os.PathLike):
+        source = _checked(records)
+        if not isinstance(source, Iterable | os.PathLike):
             raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
-        if isinstance(records, str):
-            [records] = permitted([records], plan.hosts)
+        if isinstance(source, str):
+            [source] = permitted([source], plan.hosts)
         with python_hints():
-            items = read_items(records, self._mapping, plan.units)
+            items = read_items(source, self._mapping, plan.units)
             return estimate(plan, options, items, batch=batch, precision=_precision(precision))
 
     async def judge(self, record: Row, evaluator: str | None = None) -> Outcome:
@@ -268,11 +358,24 @@ def _endings(runtime: Runtime, queues: list[JudgeQueue]) -> Iterator[ThreadEvent
         yield runtime.ended
 
 
-def _check_records(records: object) -> None:
+def _checked(given: Records) -> Source:
+    records: Source = as_frame(given)
     if isinstance(records, Mapping | Record):
         raise SetupError("This takes many records. Put this one in a list, or use `judge`.")
     if not isinstance(records, Iterable | AsyncIterable | os.PathLike):
         raise SetupError("This takes an iterable or async iterable of records, or a path.")
+    return records
+
+
+async def _collected(side: Source | Run) -> object:
+    """What a thread can read."""
+    if isinstance(side, Run):
+        return (await side.summary()).run.id
+    return [snapshot(row) async for row in side] if isinstance(side, AsyncIterable) else side
+
+
+def _as_text(when: str | date | None) -> str | None:
+    return when.isoformat() if isinstance(when, date) else when
 
 
 def _precision(within: float | None) -> Precision | None:

@@ -39,12 +39,14 @@ def read_all(
     units: Collection[Unit],
     put: Callable[[list[Input]], object],
     raw: RawRows | None = None,
+    *,
+    quiet: bool = False,
 ) -> None:
     """Hand over each item as soon as its row has come, until `put` returns False."""
     unreadable = count(1)
 
     def hand_over(item: Item) -> None:
-        if isinstance(item, Unreadable) and next(unreadable) <= UNREADABLE_SHOWN:
+        if isinstance(item, Unreadable) and not quiet and next(unreadable) <= UNREADABLE_SHOWN:
             log.warning("%s: %s", item.place, item.why, extra={"action": "unreadable"})
         if raw and not isinstance(source, str | os.PathLike):
             raw.items += 1

@@ -16,7 +16,9 @@ from contextvars import copy_context
 from dataclasses import replace
 from os import PathLike
 from threading import Thread
+from typing import Any
 
+from venire.api.frames import DataFrame, Frame
 from venire.api.reading import File, Row, read_all, snapshot
 from venire.api.runtime import Runtime, Stopped, Task
 from venire.budget import Nanos
@@ -28,8 +30,12 @@ from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.scoring import Scoring, score
 from venire.pipeline.scoring.selector import Input
 from venire.pipeline.scoring.summary import Summary
+from venire.plan import Plan
+from venire.store import Store
+from venire.store.judging.runs import find_run
 
-Records = Iterable[Row] | AsyncIterable[Row] | File
+Records = Iterable[Row] | AsyncIterable[Row] | File | DataFrame
+Source = Iterable[Row] | AsyncIterable[Row] | File  # with a frame as its rows
 
 _THREAD_BOUND = (
     "Venire reads an iterator on another thread while you loop over outcomes. Open the "
@@ -40,6 +46,8 @@ _THREAD_BOUND = (
 class RunTask(Task):
     """The runtime's side of a `Run`: items come in by one queue, and outcomes go out by another."""
 
+    plan: Plan  # once it has begun
+
     def __init__(self, run_cap: Nanos | None, batch: bool, recorded: RunOptions) -> None:
         self.recorded = recorded
         super().__init__()
@@ -47,13 +55,19 @@ class RunTask(Task):
         self.outbox: BulkQueue[Outcome] = BulkQueue(QUEUED)
         self.batch = batch
         self.streaming = False
+        self.only: set[str] | None = None  # the ids of the evaluators to run, if not all
+        self.retry_failed = True  # where the runtime's options ask for that
         self.summary: Summary | None = None
         self.error: BaseException | None = None
         self._run_cap = run_cap
 
     async def run(self, runtime: Runtime) -> None:
-        options = replace(runtime.options, run_cap=self._run_cap)
-        with runtime.pipeline(runtime.plan, options) as pipeline:
+        plan, retry_failed = runtime.plan, runtime.options.retry_failed and self.retry_failed
+        if (only := self.only) is not None:
+            plan = replace(plan, evaluators=tuple(it for it in plan.evaluators if it.id in only))
+        options = replace(runtime.options, run_cap=self._run_cap, retry_failed=retry_failed)
+        self.plan = plan
+        with runtime.pipeline(plan, options) as pipeline:
             self.summary = summary = await score(
                 pipeline,
                 self.inbox,
@@ -95,7 +109,7 @@ class Run:
         self,
         task: RunTask,
         start: Callable[[Task], object],
-        records: Records,
+        records: Source,
         mapping: Mapping[str, str],
         units: frozenset[Unit],
     ) -> None:
@@ -147,6 +161,20 @@ class Run:
         finally:
             self._task.stopping.set()
         return self._summary()
+
+    def to_frame(self) -> Any:
+        """The frame that was scored, with columns such as `ID.pass` for each evaluator.
+
+        Like `summary_sync`, it scores the whole input first, unless that has been done.
+        """
+        from venire.api.joining import outcome_columns
+
+        if not isinstance(frame := self._records, Frame):
+            raise SetupError("`to_frame` is for the run of a pandas or polars frame.")
+        run_id, plan = self.summary_sync().run.id, self._task.plan
+        with Store(plan.store) as store, store.reading() as db:
+            columns = outcome_columns(db, find_run(db, run_id), frame, self._mapping, plan)
+        return frame.with_columns(columns)
 
     def _start(self, *, looped: bool) -> None:
         if self._started:
@@ -228,7 +256,7 @@ class _Outcomes:
         self._run._stop()
 
 
-def sync_records(records: Records) -> Iterable[Row] | File:
+def sync_records(records: Source) -> Iterable[Row] | File:
     if not isinstance(records, Iterable | PathLike):
         raise SetupError("These records are async. Use `async for`, or `await run.summary()`.")
     return records

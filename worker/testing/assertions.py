@@ -1,8 +1,9 @@
 """Assertions that fail with the judge's reason, and tell its errors from a failing answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from venire.core import VenireError
+from venire.evidence.gate import TOO_LOW, Floors
 from venire.outcome import Outcome
 from venire.pipeline.scoring.summary import Summary
 
@@ -25,13 +26,15 @@ def assert_fails(outcomes: Outcome | Iterable[Outcome]) -> None:
     _expect(False, outcomes)
 
 
-def assert_pass_rate(summary: Summary, at_least: float, *, max_unscored: float = 0.01) -> None:
-    """The gate of `venire score --fail-under`, for every evaluator."""
+def assert_pass_rate(
+    summary: Summary, at_least: float | Floors, *, max_unscored: float = 0.01
+) -> None:
+    """The gate of `venire score --fail-under`, with one floor or floors by id."""
     __tracebackhide__ = True
-    if not 0 <= at_least <= 1:
+    if not isinstance(at_least, Mapping) and not 0 <= at_least <= 1:
         raise ValueError("`at_least` is a share from 0 to 1, such as 0.9.")
-    status = summary.exit_status(max_unscored=max_unscored, fail_under=at_least)
-    if not status:
+    gate = summary.gate(max_unscored=max_unscored, fail_under=at_least)
+    if not gate.status:
         return
     lines = [f"{summary.read} records read, {summary.unreadable} unreadable"]
     for name, result in summary.evaluators.items():
@@ -44,8 +47,10 @@ def assert_pass_rate(summary: Summary, at_least: float, *, max_unscored: float =
             rate += "; {:.1%}-{:.1%} with the rows that have no verdict".format(*result.bounds)
         lines.append(f"{name}: {rate}")
         lines += (f"  {n} {why}: {result.examples.get(why)}" for why, n in result.causes.items())
-    if status == 4:
-        raise AssertionError("\n".join([f"The pass rate is under {at_least:.1%}.", *lines]))
+    if gate.status == TOO_LOW:
+        floor = "its floor" if isinstance(at_least, Mapping) else f"{at_least:.1%}"
+        which = [str(it) for it in gate.findings if isinstance(at_least, Mapping)]
+        raise AssertionError("\n".join([f"The pass rate is under {floor}.", *which, *lines]))
     raise NoVerdict("\n".join(["Too little was judged to tell.", *lines]))
 
 

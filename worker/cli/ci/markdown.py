@@ -25,6 +25,8 @@ def as_markdown(result: Result) -> str:
     turns = zip_longest(*([(it, q) for q in it.quotes[:_MOST_QUOTES]] for it in sections))
     shown: dict[str, list[str]] = {}
     for section, quote in filter(None, chain.from_iterable(turns)):
+        if room < _RESERVED:
+            break
         block = _quote(quote)
         size = _size(block) + (section.evaluator not in shown) * _size(_heading(section, result))
         if size <= room:

@@ -60,6 +60,11 @@ def reasons_of(db: Database, seqs: list[int]) -> dict[int, str]:
     return dict(db.find(sql, seqs, db.text_since))
 
 
+def outcomes_by_position(db: Database, sample: Sample) -> dict[int, Outcome]:
+    rows = db.query(f"SELECT position, {COLUMNS} FROM outcomes WHERE {sampled_rows(sample)}")
+    return {row[0]: outcome_from(row[1:], db.text_since) for row in rows}
+
+
 def first_fails(db: Database, sample: Sample, most: int) -> list[Outcome]:
     sql = f"SELECT {COLUMNS} FROM outcomes WHERE {sampled_rows(sample)} AND passed = 0"
     rows = db.query(f"{sql} ORDER BY seq LIMIT ?", [most])
