@@ -25,21 +25,18 @@ async def streamed(records):
         yield record
 
 
-@pytest.mark.asyncio
-async def test_they_give_what_the_commands_print(project, build):
+def test_they_give_what_the_commands_print(project, build):
     project.configure(settings(GOOD))
     venire, files = build(GOOD), (project.log(A, "a.jsonl"), project.log(B, "b.jsonl"))
-    ran = await asyncio.to_thread(command, project, "compare", *files, "--max-drop", 0.02, "--json")
+    ran = command(project, "compare", *files, "--max-drop", 0.02, "--json")
     run = venire.score(B, run="new")
     for sides in files, (pandas.DataFrame(A), streamed(B)), (A, run), (iter(A), "new"):
-        found = await venire.compare(*sides, max_drop=0.02)
+        found = asyncio.run(venire.compare(*sides, max_drop=0.02))
         assert (as_json(found), found.exit_status()) == (ran.json, ran.returncode)
     assert venire.compare_sync(A, run, max_drop=0.02).exit_status() == ran.returncode == 4
 
-    ran = await asyncio.to_thread(
-        command, project, "report", "--by", "day", "--since", "2020-01-01", "--json"
-    )
-    reports = await venire.report(by="day", since=date(2020, 1, 1))
+    ran = command(project, "report", "--by", "day", "--since", "2020-01-01", "--json")
+    reports = asyncio.run(venire.report(by="day", since=date(2020, 1, 1)))
     assert (as_json(reports), reports["good"].n) == (ran.json, 40)  # trials do not count
     assert [reports.exit_status(fail_under={"good": it}) for it in (0.75, 0.76)] == [0, 4]
     assert venire.report_sync(run="new")["good"].passed == 30

@@ -114,6 +114,7 @@ def test_a_cap_is_no_pass(project, provider, command):
     assert venire(project, *command.split(), "--max-usd", 0.01, *FILES).returncode == 3
     xml, markdown = written(project)
     assert results(xml)[2] and "stopped by a cap (exit 3)" in markdown
+    assert "budget" in markdown  # the cause of the missing verdicts
 
 
 def test_each_regression_has_its_reason_and_both_answers(project, provider, monkeypatch):

@@ -5,19 +5,19 @@ import logging
 import math
 import os
 import weakref
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from threading import RLock
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
+from venire.api.dispatcher import Dispatcher
 from venire.api.frames import DataFrame, as_frame
-from venire.api.judging import Caller, JudgeQueue
+from venire.api.judging import Caller
 from venire.api.reading import File, Row, SingleReader, read_items, snapshot
 from venire.api.run import Records, Run, RunTask, Source
-from venire.api.runtime import Runtime, Task, overridden
+from venire.api.runtime import Task, overridden
 from venire.budget import Nanos, to_nanos
 from venire.config import load_config, parse_config
 from venire.config.load import DEFAULT_NAME
@@ -27,11 +27,10 @@ from venire.evidence.stats.stopping import Precision
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options
-from venire.pipeline.bulk_queue import ThreadEvent
 from venire.pipeline.scoring.estimate import CostEstimate, estimate, require_batch_api
 from venire.pipeline.scoring.listing import ListedRun, listed_runs, remove_named_run
 from venire.pipeline.scoring.recording import RunOptions
-from venire.plan import Evaluator, Plan, Postgres
+from venire.plan import Evaluator, Postgres
 from venire.sources.columns import with_named_columns
 from venire.sources.hints import python_hints
 from venire.sources.locations import name_of, permitted
@@ -113,7 +112,7 @@ class Venire:
         )
         self._mapping = with_named_columns(mapping or {}, plan.metadata_keys)
         self._reader = SingleReader(self._mapping, plan.units)
-        self._dispatcher = _Dispatcher(self._plan, self._options)
+        self._dispatcher = Dispatcher(self._plan, self._options)
         weakref.finalize(self, self._dispatcher.close)
 
     @property
@@ -299,63 +298,6 @@ class Venire:
             raise SetupError(f"{name or 'Every evaluator'} has `sample_rate: 0`. Raise that.")
         fault = f"No evaluator has the id `{name}`" if name else "There are several evaluators"
         raise SetupError(f"{fault}. Name one of {', '.join(e.id for e in active)}.")
-
-
-class _Dispatcher:
-    """Hands work to a `Venire`'s runtime, and starts one when there is none."""
-
-    def __init__(self, plan: Plan, options: Options) -> None:
-        self._plan, self._options = plan, options
-        seats = [seat for evaluator in plan.evaluators for seat in evaluator.judge.seats]
-        self._names = list({name for seat in seats for name in seat.variables})
-        self._values: list[str | None] = []  # of those variables, when the runtime started
-        self._runtime: Runtime | None = None
-        self._queues: dict[str, JudgeQueue] = {}
-        self._lock = RLock()
-
-    def start(self, task: Task) -> None:
-        with self._lock:
-            while not self._open_runtime().start(task):
-                pass
-
-    def submit(self, evaluator: str, record: Record, caller: Caller) -> None:
-        with self._lock:
-            queue = self._queues.get(evaluator)
-            is_open = self._runtime and self._runtime.is_open
-            if not (queue and is_open and queue.submit(record, caller)):
-                queue = JudgeQueue(evaluator)
-                queue.submit(record, caller)
-                self.start(queue)
-                self._queues[evaluator] = queue
-
-    def close(self) -> Iterator[ThreadEvent]:
-        """Returns what to wait for. Takes no lock, so that a finaliser can call it."""
-        runtime, queues = self._runtime, list(self._queues.values())
-        if not runtime or runtime.is_inherited:
-            return iter(())
-        runtime.close()
-        for queue in queues:
-            queue.stopping.set()
-        return _endings(runtime, queues)
-
-    def _open_runtime(self) -> Runtime:
-        """A changed key or endpoint needs new clients, and so a new runtime."""
-        values = [self._options.environ.get(name) for name in self._names]
-        if self._runtime and self._runtime.is_open and values == self._values:
-            return self._runtime
-        if self._runtime and not self._runtime.is_inherited:
-            self._runtime.close()
-            for queue in self._queues.values():
-                queue.close()
-        self._queues = {}
-        self._runtime, self._values = Runtime(self._plan, self._options), values
-        return self._runtime
-
-
-def _endings(runtime: Runtime, queues: list[JudgeQueue]) -> Iterator[ThreadEvent]:
-    yield from (queue.ended for queue in queues)
-    if not runtime.is_busy:  # a run may be waiting for the very thread that closes
-        yield runtime.ended
 
 
 def _checked(given: Records) -> Source:

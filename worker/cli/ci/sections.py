@@ -5,8 +5,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from venire.cli.ci.quoting import MOST_QUOTES, Failed
-from venire.cli.output import shown_rate
-from venire.cli.printing.comparison import shown_points
+from venire.cli.output import counted, shown_rate
+from venire.cli.printing.comparison import shown_points, without_verdict
 from venire.evidence.gate import Floors, floor_of
 from venire.evidence.reports.comparison import Difference, regressed_rows
 from venire.evidence.reports.report import Reports
@@ -36,7 +36,8 @@ def of_summary(db: Database, summary: Summary) -> dict[str, Draft]:
         fails = [row for row in compared_rows(db, samples[name]) if row.passed == 0]
         rate = _rate(it.pass_rate, it.interval, it.basis)
         floor = floor_of(summary.fail_under, name)
-        figures = _figures(rate, floor, it.passed, len(fails), it.sampled - it.scored)
+        causes = it.causes | {"abstained": it.abstained, "not reached": it.left}
+        figures = _figures(rate, floor, it.passed, len(fails), counted(causes, "0"))
         rows = [Failed(row.seq, (row.req_id, row.content_hash)) for row in fails[:MOST_QUOTES]]
         drafts[name] = Draft(figures, len(fails), rows)
     return drafts
@@ -59,7 +60,9 @@ def of_reports(
         rate = _rate(head.rate, head.interval, basis) if head else "-"
         unscored = it.outcomes - it.scored + it.not_covered
         unscored += sum(run.not_reached for run in it.runs)
-        figures = _figures(rate, floor_of(floors, name), it.passed, it.n - it.passed, unscored)
+        figures = _figures(
+            rate, floor_of(floors, name), it.passed, it.n - it.passed, f"{unscored:,}"
+        )
         drafts[name] = Draft(figures, it.n - it.passed, list(islice(fails, MOST_QUOTES)))
     return drafts
 
@@ -79,21 +82,22 @@ def of_comparison(db: Database, compared: Compared) -> dict[str, Draft]:
             "B minus A": _change(it),
             "better": "-" if it.better is None else f"{it.better:,}",
             "worse": "-" if it.worse is None else f"{it.worse:,}",
-            "no verdict in A, B": f"{it.a.rows - it.a.scored:,} and {it.b.rows - it.b.scored:,}",
+            "no verdict in A": without_verdict(it.a),
+            "no verdict in B": without_verdict(it.b),
         }
         drafts[name] = Draft(figures, len(pairs), rows)
     return drafts
 
 
 def _figures(
-    rate: str, floor: float | None, passed: int, failed: int, unscored: int
+    rate: str, floor: float | None, passed: int, failed: int, unscored: str
 ) -> dict[str, str]:
     return {
         "pass rate (95% CI)": rate,
         "floor": "-" if floor is None else f"{100 * floor:g}%",
         "pass": f"{passed:,}",
         "fail": f"{failed:,}",
-        "no verdict": f"{unscored:,}",
+        "no verdict": unscored,
     }
 
 

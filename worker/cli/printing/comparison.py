@@ -53,19 +53,22 @@ def shown_points(difference: float, interval: Interval) -> str:
     return f"{value} points ({low} to {high})"
 
 
-def _row(name: str, side: Side) -> list[str]:
-    counts = (f"{count:,}" for count in (side.rows, side.passed, side.scored - side.passed))
+def without_verdict(side: Side) -> str:
     causes = side.causes | {
         "abstained": side.abstained,
         "not reached": side.not_reached,
         "missing": side.missing,
     }
-    unscored = ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count) or "0"
+    return ", ".join(f"{count:,} {cause}" for cause, count in causes.items() if count) or "0"
+
+
+def _row(name: str, side: Side) -> list[str]:
+    counts = (f"{count:,}" for count in (side.rows, side.passed, side.scored - side.passed))
     return [
         name,
         *counts,
         shown_rate(side.pass_rate, side.interval),
-        unscored,
+        without_verdict(side),
         f"{side.unpaired:,}",
     ]
 
