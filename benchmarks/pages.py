@@ -75,6 +75,7 @@ def paths(client: httpx.Client, req_id: str) -> Iterator[str]:
     older = re.search(r'rel="next" href="\.([^"]+)"', client.get("/outcomes?cause=timeout").text)
     yield unescape(older[1])
     yield from (f"/request?id={req_id}", "/judge", "/judge?evaluator=satisfaction", "/label")
+    yield from ("/labels", "/label-rows?second=1&person=Second")
     yield from ("/label-progress", "/label-rows", "/label-rows?strategy=hard_cases")
     yield "/label-rows?evaluator=satisfaction&model=model-small"
     yield "/label-rows?evaluator=satisfaction&model=model-small&strategy=hard_cases"
@@ -82,7 +83,7 @@ def paths(client: httpx.Client, req_id: str) -> Iterator[str]:
 
 def milliseconds(client: httpx.Client, path: str) -> float:
     began = time.perf_counter()
-    wish = {"evaluator": JUDGE, **httpx.URL(path).params}
+    wish = {"evaluator": JUDGE, "holder": "1", **httpx.URL(path).params}
     reply = client.post(path, json=wish) if path.startswith("/label-") else client.get(path)
     reply.raise_for_status()
     return 1000 * (time.perf_counter() - began)

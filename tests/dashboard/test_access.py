@@ -11,13 +11,16 @@ from venire.mock import MockProvider
 from venire.store import Store
 from venire.store.evidence.labels import gold_revision
 
-PAGES = ("/", "/outcomes", "/request?id=r1", "/label", "/judge")
+PAGES = ("/", "/outcomes", "/request?id=r1", "/label", "/labels", "/judge")
 DOOR = "/tt/api/v1/outcomes"
 LABEL = {"req_id": "r1", "metric": JUDGE, "source": "human", "pass": True}
+WISH = {"evaluator": JUDGE, "holder": "1"}
 WRITES = {
     DOOR: {"outcomes": [LABEL]},
     f"/validate?evaluator={JUDGE}": {},
-    **{f"/label-{it}": {"evaluator": JUDGE} for it in ("rows", "progress", "return")},
+    **{f"/label-{it}": WISH for it in ("rows", "progress", "renew", "return")},
+    "/name": {},
+    f"/correct?evaluator={JUDGE}&id=r1": {},
 }
 
 

@@ -113,7 +113,8 @@ def test_nothing_sent_for_labelling_depends_on_the_verdict(project, view, visito
         project.folder = tmp_path / str(flipped)
         project.folder.mkdir()
         score(project, records, lambda n, _, f=flipped: truth(n) != f, settings() | CAPTURE)
-        client, wish = visitor(view()["url"]), {"evaluator": JUDGE}
+        client, wish = visitor(view()["url"]), {"evaluator": JUDGE, "holder": "1"}
+        client.post("/name", data={"name": "Ann"})
         labelling = client.get("/label").text
         leased = client.post("/label-rows", json=wish).text
         keys = [json.loads(it) for it in re.findall(r"data-row='(.*?)'", leased)]
@@ -140,15 +141,18 @@ def test_rows_go_to_one_person_until_they_are_handed_back(project, location, vie
     edited = records[30] | {"response": "Changed since it was judged"}
     client = visitor(view(project.log([*records[:25], *records[:3], edited, *rows(5, 100)]))["url"])
 
-    def deal(**wish):
-        leased = client.post("/label-rows", json={"evaluator": JUDGE, **wish}).text
+    def deal(holder, **wish):
+        leased = client.post(
+            "/label-rows", json={"evaluator": JUDGE, "holder": holder, **wish}
+        ).text
         return [json.loads(it) for it in re.findall(r"data-row='(.*?)'", leased)]
 
-    hands = [deal(model="m1"), deal(), deal(), deal()]
+    hands = [deal("0", model="m1"), deal("1"), deal("2"), deal("3")]
     assert all(int(req_id[1:]) % 2 for req_id, _ in hands[0])
     assert sorted(int(req_id[1:]) for hand in hands for req_id, _ in hand) == list(range(25))
-    client.post("/label-return", json={"evaluator": JUDGE, "rows": hands[1]})
-    assert sorted(deal()) == sorted(hands[1])
+    client.post("/label-return", json={"evaluator": JUDGE, "holder": "1"})
+    client.post("/label-return", json={"evaluator": JUDGE, "holder": "1", "rows": hands[2]})
+    assert sorted(deal("4")) == sorted(hands[1])
     assert "Answer 24" in read(client, "/request?id=r24")
     assert "was not captured" in read(client, "/request?id=r30")
 
@@ -175,7 +179,7 @@ def test_odd_outcomes_and_addresses(project, location, view, visitor):
     assert "All 1 Pass 1" in read(client, "/outcomes?version=older&model=&since=")
     assert "All 1 Pass 0 Fail 1" in read(client, "/outcomes?until=1970-01-01")
     assert "0.250" in read(client, "/outcomes?evaluator=theirs")
-    assert "No labels yet" in read(client, "/judge?evaluator=theirs")
+    assert "No labelled row has tested" in read(client, "/judge?evaluator=theirs")
     assert re.search(r"this id too: [^.]*, other content", read(client, "/request?id=twice"))
     assert "Cause: timeout" in read(client, "/request?id=twice&content=first")
     for query in ("tag=%00'%25", "model=%ED%A0%80", "since=9999-12-31&until=0001-01-01"):

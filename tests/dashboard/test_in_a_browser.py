@@ -31,6 +31,12 @@ def sign_in(page, url, path="/"):
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
+def give_name(page, name):
+    page.get_by_label("Your name").fill(name)
+    page.keyboard.press("Enter")
+    expect(page.locator("#person")).to_be_visible()
+
+
 def on_show(page):
     """The number of the row that waits for an answer."""
     expect(page.locator("#labelling")).to_have_attribute("aria-busy", "false")
@@ -64,8 +70,9 @@ def test_sign_in_filter_label_twenty_rows_and_see_the_validation_change(project,
         expect(page.locator(".vote")).to_contain_text("claude-haiku-4-5")
 
         page.get_by_role("link", name="Judge", exact=True).click()
-        expect(page.get_by_role("heading", name="No labels yet")).to_be_visible()
+        expect(page.locator("#summary")).to_contain_text("No labelled row has tested")
         page.get_by_role("link", name="Label rows here").click()
+        give_name(page, "Ann")
         expect(page.locator("#progress b")).to_have_text("0 labels")
 
         mistaken = on_show(page)
@@ -109,12 +116,10 @@ def test_a_batch_user_labels_from_the_log(project, page, view, method, said, key
     started = view(project.log(records))
     page.goto(started["sign_in"], wait_until="commit")
     page.get_by_role("link", name="Label rows").click()
-    on_show(page)
-    page.reload()  # which hands its rows back
-    on_show(page)
-
     page.get_by_label("Your name").press_sequentially("bus 2")  # keys that would otherwise answer
     page.keyboard.press("Enter")
+    on_show(page)
+    page.reload()  # which hands its rows back
     skipped = on_show(page)
     judged = ["Left", "Right"] if field == "winner" else [f"Answer {skipped}"]
     expect(page.locator("#row .judged .text")).to_have_text(judged)
@@ -157,13 +162,22 @@ def test_markup_in_a_log_stays_text_on_every_page(marked_up, page, view):
     page.set_viewport_size({"width": 360, "height": 700})
     sign_in(page, view()["url"])
     assert_inert_and_narrow(page)
-    for link in (".breakdown a", ".rows a", "nav >> text=Judge", "nav >> text=Label"):
+    for link in (".breakdown a", ".rows a", "nav >> text=Judge"):
         page.locator(link).first.click()
         page.wait_for_load_state()
         assert_inert_and_narrow(page)
+    page.get_by_role("link", name="Label", exact=True).click()
+    give_name(page, MARKUP[:100])
     on_show(page)
+    assert_inert_and_narrow(page)
+    page.get_by_label("Note").fill(MARKUP)
+    page.keyboard.press("Enter")
     page.keyboard.press("p")
     expect(page.locator("#progress b")).to_have_text("26 labels")
+    for link in ("nav >> text=Labels so far", ".rows a"):
+        page.locator(link).first.click()
+        page.wait_for_load_state()
+        assert_inert_and_narrow(page)
 
 
 def test_the_report_is_one_inert_file(marked_up, project, page):

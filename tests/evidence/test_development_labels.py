@@ -98,6 +98,19 @@ def test_opening_shows_every_dispute_and_keeps_the_promotion(project, location):
     assert found["promoted"]
 
 
+def test_labels_stay_open_though_they_are_undone_and_imported_again(project, location):
+    score(project, 100, wrong_every(5))
+    label(project, range(60))
+    validate(project, "--open")
+    label(project, range(60), said=lambda _: "undo")
+    label(project, range(60, 100))
+    assert validate(project)["tuned"] == "tuning"
+    label(project, range(60), annotator="another")
+    found = validate(project)
+    assert (found["tuned"], found["n"]) == ("tuning", sum(60 <= n < 100 for n in TEST))
+    assert disputed(found) >= set(range(1, 60, 5))
+
+
 def test_a_renamed_judge_is_the_same_version(project):
     worded = judge(criteria="Other words") | {"metric": JUDGE}
     score(project, 400, wrong_every(20), settings(worded))

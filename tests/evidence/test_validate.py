@@ -54,7 +54,12 @@ def test_a_judge_that_always_passes_has_high_accuracy_and_no_kappa(project):
     text = project.run("validate").stdout
     assert "not good enough" in text
     assert "kappa       0.000" in text
-    assert "accuracy    0.900" in text
+    assert text.splitlines()[1:3] == [
+        "  The judge agrees with people on 90% of 100 labelled rows, which is not enough, since "
+        "guessing would get 90%.",
+        "  Do not rely on its rates: read the disputed rows, then reword its criteria or try "
+        "another model.",
+    ]
 
 
 def test_too_few_labels_give_a_need_and_no_number(project):

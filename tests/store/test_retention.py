@@ -37,6 +37,7 @@ OPEN_UNITS = {"open_units", "unit_parts"}  # the daemon erases them within a day
 PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"} | OPEN_UNITS
 PURGED |= {"themes"}
 SWEPT = {
+    "labels",
     "themes",
     *SECOND_LOGS,
     "strata",
@@ -68,7 +69,9 @@ NOT_EXPORTED = (
 NAME_NO_REQUEST = (
     LOCAL | COUNTS | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}
 )
-NOT_SWEPT = LOCAL | OPEN_UNITS | {*QUEUE_TABLES, "halves", "labels", "picks", "attempts", "ledger"}
+NOT_SWEPT = LOCAL | OPEN_UNITS | {*QUEUE_TABLES, "halves", "picks", "attempts", "ledger"}
+NAME_NO_REQUEST |= {"opened_questions"}
+NOT_SWEPT |= {"opened_questions"}
 
 
 def test_every_table_is_covered_or_exempt_on_purpose(tmp_path):

@@ -54,7 +54,9 @@ async def test_a_baseline_arrives_whole_once_and_is_not_paid_for_again(source, p
     with Store(source.store) as store, store.writing() as db:
         save_labels(db, [Label(f"r{n}", JUDGE, "ann", passed=n % 2 == 0) for n in range(30)])
         save_attempts(db, JUDGE, {(JUDGE, "old"): 1, (JUDGE, "new"): 2})
-        db.execute("INSERT INTO picks VALUES (?, 'r1', 'h', 'margin', 0.25, 9, 0, 5)", [JUDGE])
+        db.execute(
+            "INSERT INTO picks VALUES (?, 'r1', 'h', 'margin', 0.25, 9, 0, 5, NULL)", [JUDGE]
+        )
     file = source.folder / "baseline.jsonl.gz"
     assert source.run("store", "export", file, "--bodies").returncode == 0
     assert stat.S_IMODE(file.stat().st_mode) == 0o600

@@ -297,9 +297,10 @@ def test_criteria_are_rewritten_from_development_disputes_and_notes(tuning):
     tuning.says["dear"] = says
     config = tuning.project.folder / "venire.yaml"
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | CAPTURE))
-    notes = "".join(f"r{n},note {n}.\n" for n in range(COUNT))
-    (tuning.project.folder / "sheet.csv").write_text(f"ID,Note\n{notes}")
-    found = tuning.result("--best", "--notes", "sheet.csv", skip=PROMPT_CHANGES[:3])
+    notes = "".join(f"r{n},{truth(n)},note {n}.\n" for n in range(COUNT))
+    (tuning.project.folder / "sheet.csv").write_text(f"ID,Label,Note\n{notes}")
+    assert venire(tuning.project, "label", "sheet.csv").returncode == 0
+    found = tuning.result("--best", skip=PROMPT_CHANGES[:3])
     assert tuning.written()["judge"]["criteria"] == "Multiples of three fail."
     (request,) = [it for it in tuning.provider.calls if "Rewrite" in it.instructions]
     shown = [f"r{n}" for n in range(COUNT) if f"note {n}." in request.text]

@@ -45,12 +45,16 @@ def import_files(
             f"warning: {done.replaced_unnamed:,} labels replaced others that had no annotator. If "
             "they are a second person's, import both files again, each with --annotator NAME."
         )
+    if done.notes_not_kept:
+        warn(f"{done.notes_not_kept:,} notes were not kept, since `capture.reasons` is off.")
     if as_json:
         print_json(done)
         return done
     counts = {name: getattr(done, name) for name in ("replaced", "unchanged", "removed", "blank")}
     counts["refused"] = len(done.refused)
     say(f"Labels: {done.added:,} added{''.join(f', {n:,} {k}' for k, n in counts.items() if n)}.")
+    if done.notes:
+        say(f"Notes: {done.notes:,} kept with them.")
     for it in done.runs[-_MOST_SHOWN:]:
         say(f"{it.labels:,} are for rows of run {it.name or it.id} ({it.source}).")
     if done.runs and not run:

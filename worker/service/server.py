@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
+from urllib.parse import quote
 
 import uvicorn
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 
 from venire.core import SetupError
 from venire.service.context import ServiceContext
@@ -39,6 +41,7 @@ def build_app(service: ServiceContext) -> FastAPI:
         version=version("venire"),
         docs_url=None,  # these two pages load scripts from a CDN
         redoc_url=None,
+        redirect_slashes=False,
         # OTEL_* variables meant for another program must not open a way out.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
@@ -49,7 +52,14 @@ def build_app(service: ServiceContext) -> FastAPI:
     for module in (requests, langfuse, outcomes, health, pages, analysis_pages, labelling, sign_in):
         app.include_router(module.router)
     app.include_router(pages.open_router)
+    app.add_route("/{path:path}/", _without_slash, ["GET", "POST"], include_in_schema=False)
     return app
+
+
+async def _without_slash(request: Request) -> Response:
+    """The framework's own redirect is absolute, and so would leave a proxy's path prefix."""
+    last, query = request.path_params["path"].rpartition("/")[2], request.url.query
+    return RedirectResponse(f"../{quote(last)}{'?' * bool(query)}{query}", 307)
 
 
 def listen(host: str, port: int, option: str = "--port") -> socket.socket:

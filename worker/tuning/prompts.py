@@ -3,29 +3,23 @@
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from itertools import chain, zip_longest
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from venire.core import SetupError
 from venire.evidence.labels.gold import GoldRow
 from venire.evidence.validation.measures import label_text
-from venire.export import unescaped
 from venire.judges import Ballot, Method, Record, Verdict, Vote, replies
 from venire.judges.methods.base import framed
 from venire.judges.scales import Scale
 from venire.judges.sections import truncate
 from venire.outcome import Outcome
 from venire.pipeline.work import size_of
-from venire.sources import Unreadable, as_id, read_rows
-from venire.sources.values import folded
 from venire.tuning.candidates import Keys
 
 EXAMPLES = 6
 _LONGEST_EXAMPLE = 6000  # bytes
 _FEWEST_DISPUTES, _MOST_DISPUTES, _DISPUTE_CHARS = 3, 12, 1200
-_NOTE_COLUMNS = ("note", "notes", "comment")
 _REWRITE = (
     "A model grades responses by the criteria below, and people disagreed with it on the cases "
     "that follow. The people are right. Rewrite the criteria so that the model would agree with "
@@ -41,19 +35,9 @@ class Row(NamedTuple):
     note: str | None  # the labeller's
 
 
-def read_notes(path: str | Path) -> dict[str, str]:
-    """The labellers' notes in a sheet, by the id of their row."""
-    notes: dict[str, str] = {}
-    for row in read_rows(path):
-        if isinstance(row, Unreadable):
-            raise SetupError(f"{path} has a row that cannot be read. `venire label` names it.")
-        cells = {folded(key): it for key, it in row[1].items()}
-        name = as_id(cells.get("id"))
-        if name and (note := next(filter(None, map(cells.get, _NOTE_COLUMNS)), None)):
-            notes[unescaped(name)] = str(note)
-    if not notes:
-        raise SetupError(f"{path} has no notes. It needs the columns `id` and `note`.")
-    return notes
+def note_on(row: GoldRow) -> str | None:
+    """What those who gave the row's label wrote. One who was outvoted argues for another label."""
+    return " ".join(dict.fromkeys(it.note for it in row.agreeing if it.note)) or None
 
 
 def pick_examples(rows: Sequence[Row], scale: Scale) -> list[int]:

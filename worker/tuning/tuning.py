@@ -118,7 +118,6 @@ class Tuner:
     def tune(
         self,
         records: Sequence[Record],
-        notes: Mapping[str, str],
         notify: Callable[[str], None],
         *,
         best: bool,
@@ -148,10 +147,8 @@ class Tuner:
             return found, None
         with self.store.writing() as db:
             open_development(db, current.evaluator.metric, gold)
-        notes = _without_test_rows(notes, gold)
         rows = [
-            prompts.Row(by_key[key_of(it.outcome)], it, notes.get(it.outcome.req_id))
-            for it in development
+            prompts.Row(by_key[key_of(it.outcome)], it, prompts.note_on(it)) for it in development
         ]
         redact = RedactionStep([current.evaluator], self.store)
         search = Search(self.candidates, self.trials, rows, classes, redact, self.skipped, notify)
@@ -201,8 +198,8 @@ class Tuner:
         with self.store.writing() as db:  # it counts as a version, validated or not
             save_attempts(db, new.metric, assess(db, new, settings).attempts)
         with self.store.reading() as db:
-            against = compare_versions(db, new, old, settings)
-            results = [assess(db, it, settings).result for it in (old, new)]
+            was, now = (assess(db, it, settings) for it in (old, new))
+        against, results = compare_versions(now.gold, old, was.gold), (was.result, now.result)
         before, after = (
             Tested(
                 *(it.eval_ver, it.n, it.kappa, it.kappa_interval),
@@ -252,12 +249,6 @@ class Tuner:
             calls=sum(it.calls for it in parts),
             likely_usd=round(sum(it.likely_usd for it in parts), 9),
         )
-
-
-def _without_test_rows(notes: Mapping[str, str], gold: GoldSet) -> dict[str, str]:
-    """Two logs may use one id, and then the note on it could be about the test row."""
-    test = {it.outcome.req_id for it in gold.rows if not it.development}
-    return {name: note for name, note in notes.items() if name not in test}
 
 
 def _order(row: GoldRow) -> bytes:

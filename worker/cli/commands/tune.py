@@ -45,12 +45,6 @@ def command(
         bool, typer.Option("--best", help="Pick the most accurate, whatever it costs.")
     ] = False,
     skip: Annotated[list[Kind] | None, typer.Option(help="A kind of change not to try.")] = None,
-    notes: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE", help="A label sheet with the labellers' `note` for each `id`."
-        ),
-    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what it would cost, and send nothing.")
     ] = False,
@@ -72,7 +66,6 @@ def command(
     from venire.sources import permitted, read_records
     from venire.sources.columns import with_named_columns
     from venire.tuning.candidates import Candidates
-    from venire.tuning.prompts import read_notes
     from venire.tuning.trials import Stopped, Trials
     from venire.tuning.tuning import Tuner
     from venire.tuning.writing import MARK, tuned_text
@@ -83,9 +76,8 @@ def command(
     given = candidates.read(others) if others else []
     plan = candidates.config.plan
     kind = exporting.Kind("was not written by `tune`", lambda it: it.startswith(MARK.encode()))
-    file = out and exporting.OutputFile(out, kind, [*files, config, others, notes, plan.store])
+    file = out and exporting.OutputFile(out, kind, [*files, config, others, plan.store])
     files = permitted(files, plan.hosts)
-    noted = read_notes(*permitted([notes], plan.hosts)) if notes else {}
     trials = Trials(candidates, run_options(concurrency, max_usd, retry_failed), score_items)
     with open_store(candidates.config) as opened:
         tuner = Tuner(candidates, given, trials, opened, skip or ())
@@ -96,7 +88,7 @@ def command(
             (print_json if as_json else print_outlook)(tuner.forecast(records))
             return
         try:
-            result, winner = tuner.tune(records, noted, warn, best=best)
+            result, winner = tuner.tune(records, warn, best=best)
         except Stopped as stop:
             spent = format_usd(to_usd(trials.spent))
             warn(f"{stop}\nNothing was written. {spent} was spent, and a rerun reuses its votes.")

@@ -24,16 +24,15 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Test judges against human labels, and promote those that have earned it."""
-    from msgspec.structs import replace
-
     from venire.cli.loading import open_store
-    from venire.cli.output import print_json, warn
-    from venire.cli.printing.validation import print_results, warn_of_opening
+    from venire.cli.output import warn
+    from venire.cli.printing.validation import print_as_json, print_results, warn_of_opening
     from venire.config import load_config
     from venire.core import SetupError
     from venire.evidence.judge_version import find_judge, judges_of
+    from venire.evidence.labels.gold import gold_set
     from venire.evidence.validation.against import compare_versions, find_version
-    from venire.evidence.validation.assessment import assess, validate
+    from venire.evidence.validation.assessment import assess, recorded
     from venire.store.evidence.labels import mark_tuned_on
 
     loaded = load_config(config, store=store)
@@ -45,17 +44,21 @@ def command(
             if (against or open_labels) and len(judges) != 1:
                 raise SetupError("--against and --open are for one judge. Give its id.")
             other = find_version(db, judges[0], against) if against else None
-            comparison = other and compare_versions(db, judges[0], other, settings)
-            results = {it.evaluator: assess(db, it, settings).result for it in judges if dry_run}
-            if open_labels:
-                warn_of_opening(assess(db, judges[0], settings).result, dry_run)
-        if not dry_run:
-            if open_labels:
-                with opened.writing() as db:
-                    mark_tuned_on(db, judges[0].metric)
-            results = {it.evaluator: validate(opened, it, settings) for it in judges}
-    results = {name: replace(it, against=comparison) for name, it in results.items()}
-    (print_json if as_json else print_results)(results)
+            needed = judges if dry_run or against or open_labels else []
+            found = {it.evaluator: assess(db, it, settings) for it in needed}
+            comparison = None
+            if other:
+                gold = found[judges[0].evaluator].gold
+                comparison = compare_versions(gold, other, gold_set(db, other, settings))
+        if open_labels:
+            warn_of_opening(found[judges[0].evaluator].result, dry_run)
+        if open_labels and not dry_run:
+            with opened.writing() as db:
+                mark_tuned_on(db, judges[0].metric)
+            found.clear()
+        for it in () if dry_run else judges:
+            found[it.evaluator] = recorded(opened, it, settings, found.get(it.evaluator))
+    (print_as_json if as_json else print_results)(found, comparison)
     if not judges:
         warn("No judge is configured. Code checks are measured without labels.")
     elif dry_run:

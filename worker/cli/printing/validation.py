@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, warn
+from venire.cli.output import print_json, print_table, say, warn
 from venire.evidence.stats.estimates import Interval
 from venire.evidence.validation.against import VersionComparison
-from venire.evidence.validation.assessment import ValidationResult
+from venire.evidence.validation.assessment import Assessment, ValidationResult
 from venire.evidence.validation.components import Component
 from venire.evidence.validation.measures import BiasTest
-from venire.evidence.validation.segments import Segment
-from venire.evidence.validation.wording import EFFECTS, LEFT_OUT, NO_MODEL, STATUS, TUNED, figure
+from venire.evidence.validation.summary import sentences, standing
+from venire.evidence.validation.wording import EFFECTS, EXPLAINED, LEFT_OUT, NO_MODEL, TUNED, figure
 
 _MOST_DISPUTES = 20
 _CONCLUSIONS = {
@@ -21,13 +23,19 @@ _CONCLUSIONS = {
 }
 
 
-def print_results(results: Mapping[str, ValidationResult]) -> None:
-    for at, (name, result) in enumerate(results.items()):
+def print_as_json(found: Mapping[str, Assessment], against: VersionComparison | None) -> None:
+    print_json({name: replace(it.result, against=against) for name, it in found.items()})
+
+
+def print_results(found: Mapping[str, Assessment], against: VersionComparison | None) -> None:
+    unexplained = dict(EXPLAINED)
+    for at, (name, assessment) in enumerate(found.items()):
         if at:
             say()
-        _print_result(name, result)
-        if result.against:
-            print_against(result.against)
+        _print_result(name, assessment, unexplained)
+    if against:
+        print_against(against)
+    results = {name: it.result for name, it in found.items()}
     for metric in dict.fromkeys(result.metric for result in results.values()):
         components = [c for it in results.values() if it.metric == metric for c in it.costs]
         if len(components) > 1:
@@ -42,53 +50,65 @@ def warn_of_opening(before: ValidationResult, dry_run: bool) -> None:
     )
 
 
-def _print_result(name: str, it: ValidationResult) -> None:
-    promoted = sum(segment.promoted for segment in it.segments)
-    part = f" in {promoted} of {len(it.segments)} segments" * (0 < promoted < len(it.segments))
-    say(f"{name} (version {it.eval_ver}): {STATUS[it.status]}{part}")
-    if len(it.segments) == 1:
-        for reason in it.reasons:
-            say(f"  {reason}")
-    left_out = [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]
-    left_out += [f"{it.abstained:,} on which it abstained"] * bool(it.abstained)
-    say(f"  labels      {it.n:,}, gold set revision {it.gold_revision}")
+def _print_result(name: str, assessment: Assessment, unexplained: dict[str, str]) -> None:
+    def line(title: str, text: str, *terms: str) -> None:
+        """A term is explained the first time that it comes up."""
+        say(f"  {title:<11} {text}")
+        for term in terms:
+            if term in unexplained:
+                say(f"{'':16}{unexplained.pop(term)}")
+
+    it = assessment.result
+    say(f"{name} (version {it.eval_ver}): {standing(assessment).words}")
+    for sentence in sentences(assessment):
+        say(f"  {sentence}")
+    say()
+    undecided = {
+        "on pairs that flipped": it.flipped,
+        "on which it abstained": it.abstained - it.flipped,
+    }
+    among = "".join(f", {count:,} {why}" for why, count in undecided.items() if count)
+    line("labels", f"{it.labelled:,}{among}; gold set revision {it.gold_revision}")
     if it.tuned:
-        say(f"  test only   {it.development_labels:,} labels are left out: {TUNED[it.tuned]}")
-    if left_out:
-        say(f"  left out    {', '.join(left_out)}")
-    if not it.n:
+        line("test only", f"{it.development_labels:,} labels are left out: {TUNED[it.tuned]}")
+    if left_out := [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]:
+        line("left out", ", ".join(left_out))
+    for reason in it.reasons if len(it.segments) == 1 else ():
+        line("why not", reason)
+    if not (it.n or it.abstained):
         say(f"  For a sheet to fill in: venire label --export 200 --metric {it.metric} LOG")
         _print_disputes(it)
         return
     if it.kappa is not None:
-        kind = "weighted, " * it.weighted
-        say(f"  kappa       {_figure(it.kappa, it.kappa_interval)}; {kind}floor {it.kappa_floor:g}")
-    if orders := [f"{_figure(k)} with {order[0]} first" for order, k in it.kappa_by_order.items()]:
-        say(f"  one order   kappa {', '.join(orders)}")
-    if it.accuracy is not None:
-        say(f"  accuracy    {it.accuracy:.3f}")
-        say(f"  TPR         {_figure(it.tpr, it.tpr_interval)}")
-        say(f"  TNR         {_figure(it.tnr, it.tnr_interval)}")
+        kind = ("kappa", "weighted") if it.weighted else ("kappa",)
+        line("kappa", f"{figure(it.kappa)}{', weighted' * it.weighted}", *kind)
+        bound = "by judged model, below" if len(it.segments) > 1 else "needs more labels"
+        bound = bound if it.kappa_bound is None else figure(it.kappa_bound)
+        terms = ("bound", "kept") if it.promoted else ("bound",)
+        line("lower bound", f"{bound}; the floor is {it.kappa_floor:g}", *terms)
+    if orders := [f"{figure(k)} with {order[0]} first" for order, k in it.kappa_by_order.items()]:
+        line("one order", ", ".join(orders), "orders")
+    if it.tpr is not None or it.tnr is not None:
+        line("TPR", _figure(it.tpr, it.tpr_interval), "tpr")
+        line("TNR", _figure(it.tnr, it.tnr_interval), "tnr")
     too_few = "unmeasured (need 10 rows of both classes that two people labelled)"
     iaa = too_few if it.iaa is None else f"alpha {_figure(it.iaa, it.iaa_interval)}"
-    say(f"  annotators  {iaa}")
+    line("annotators", iaa, "iaa")
     for test_name, test in it.bias.items():
-        say(f"  bias        {test_name.replace('_', '-')}: {_bias(test_name, test)}")
-    say(f"  selective   {it.selective.advice()}")
+        line("bias", f"{test_name.replace('_', '-')}: {_bias(test_name, test)}", "bias")
+    line("selective", it.selective.advice(), "selective")
     related = ", ".join(s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted)
     if related:
         say(f"  The judge is of the same family as {related}, as `same_family` allows.")
     if it.unlabelled_judge_model:
         say(f"  Replies now name {it.unlabelled_judge_model}, which no label has tested.")
     say()
-    header = ["people \\ judge", *it.confusion.classes]
-    rows = zip(it.confusion.classes, it.confusion.counts, strict=True)
-    print_table(header, ([label, *counts] for label, counts in rows))
+    _print_confusion(it)
     if len(it.segments) > 1:
-        _print_segments(it.segments)
+        _print_segments(assessment)
     for segment in it.earlier_segments:
-        judge = ", ".join(segment.judge_models)
-        say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {STATUS[segment.status]}")
+        judge, words = ", ".join(segment.judge_models), standing(assessment, segment).words
+        say(f"As judged earlier by {judge}, {segment.model or NO_MODEL}: {words}")
     _print_disputes(it)
 
 
@@ -106,16 +126,27 @@ def print_against(it: VersionComparison) -> None:
         say(f"  {title:<11} {len(ids):,} development rows{': ' * bool(ids)}{shown}")
 
 
-def _print_segments(segments: Sequence[Segment]) -> None:
+def _print_confusion(it: ValidationResult) -> None:
+    last = [it.undecided_title] * bool(it.abstained)
+    rows = zip(it.confusion.classes, it.confusion.counts, it.abstained_by_label, strict=True)
+    print_table(
+        ["people \\ judge", *it.confusion.classes, *last],
+        ([label, *counts, *[undecided] * len(last)] for label, counts, undecided in rows),
+    )
+
+
+def _print_segments(assessment: Assessment) -> None:
     say()
+    segments = assessment.result.segments
     rows = (
         [
-            *(it.model or NO_MODEL, f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
-            *(_figure(it.tpr), _figure(it.tnr), STATUS[it.status]),
+            *(it.model or NO_MODEL, f"{it.n + it.abstained:,}"),
+            *map(figure, (it.kappa, it.kappa_bound, it.tpr, it.tnr)),
+            standing(assessment, it).words,
         ]
         for it in segments
     )
-    print_table(["judged model", "labels", "kappa", "TPR", "TNR", ""], rows)
+    print_table(["judged model", "labels", "kappa", "lower bound", "TPR", "TNR", ""], rows)
     for it in segments:
         if it.reasons:
             say(f"{it.model or NO_MODEL}: {'; '.join(it.reasons)}")
@@ -139,7 +170,7 @@ def _print_costs(metric: str, components: Sequence[Component]) -> None:
     rows = (
         [
             it.name if it.kind == "whole" else f"  {it.kind} {it.name}",
-            *(f"{it.asked:.0%}", f"{it.n:,}", _figure(it.kappa, it.kappa_interval)),
+            *(f"{it.asked:.0%}", f"{it.n:,}", figure(it.kappa)),
             format_usd(it.usd_per_1000),
         ]
         for it in components

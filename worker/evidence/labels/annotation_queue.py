@@ -72,6 +72,7 @@ def claim(
     seconds: float = LEASE_SECONDS,
     with_text: bool = True,
     rng: Random | None = None,
+    holder: str | None = None,
 ) -> LeasedItems:
     """Lease up to `k` unlabelled rows. Nobody else is given them until the lease ends."""
     pool = pool_of(judge, segment, with_text)
@@ -82,7 +83,7 @@ def claim(
             drawn = draw(db, pool, k - len(items), strategy, rng or Random())
         with store.writing() as db:
             until = until or db.now + seconds
-            won = lease(db, judge.metric, list(drawn), until)
+            won = lease(db, judge.metric, list(drawn), until, holder)
         items += [drawn[pick] for pick in won]
         if len(won) == len(drawn) or not seconds:
             return LeasedItems(items, datetime.fromtimestamp(until, UTC))

@@ -21,10 +21,12 @@ from venire.store.evidence.labels import (
     gold_revision,
     labels_undone,
     mark_tuned_on,
+    opened_questions,
     stored_labels,
 )
 from venire.store.evidence.picks import Key, Pick, stored_picks
 from venire.store.evidence.promotions import Version
+from venire.store.judging.identity import hash_number
 
 DEMO_TAG = "demo"
 _MAX_DEPLETION = 0.05
@@ -45,6 +47,7 @@ class GoldRow:
     first_revision: int
     changed: bool  # a label was replaced, or a later annotator differed from an earlier one
     labels: list[StoredLabel]
+    agreeing: list[StoredLabel]  # those of them that say `label`
     question: str  # its case, or else its prompt's hash
     development: bool  # its disputes are shown, and anything may be tuned on it; else a test row
     is_traffic: bool = True  # else it validates the judge, but corrects no pooled rate
@@ -64,6 +67,7 @@ class GoldSet:
     tuned: TunedBy | None  # why only the test rows can measure this version
     annotations: list[list[Value]]  # the annotators' labels of each request, judged or not
     in_doubt: list[StoredLabel]  # left out, since they may be meant for another run's rows
+    stored: list[StoredLabel]  # all of the metric's, whether they count or not
 
 
 def blind(rows: Iterable[GoldRow], tuned: TunedBy | None) -> list[GoldRow]:
@@ -115,7 +119,7 @@ def gold_set(
         usable = [label for label in group if label.fits(scale)]
         rescaled = len(usable) < len(group)
         group = _from_gold_sources(usable, sources)
-        values = [it for label in group if (it := _label_value(judge, label)) is not None]
+        values = [it for label in group if (it := label_value(judge, label)) is not None]
         if found and not real:
             left_out["demo"] += 1
             continue
@@ -133,11 +137,13 @@ def gold_set(
     _set_weights([(row, picks.get(key)) for key, row in newest_first])
     gold = [row for _, row in rows]
     opened = {row.question for row in gold if row.development}
+    if undone := opened_questions(db, judge.metric):
+        opened |= {row.question for row in gold if hash_number(row.question) in undone}
     for row in gold:
         row.development = row.question in opened
     first_labelled_at = min((label.labelled_at for label in labels), default=0)
     attempts = number_versions(db, judge, sorted(untuned), first_labelled_at)
-    is_opened = any(it.tuned_on for it in labels)
+    is_opened = bool(undone) or any(it.tuned_on for it in labels)
     return GoldSet(
         rows=gold,
         revision=gold_revision(db, judge.metric),
@@ -147,6 +153,7 @@ def gold_set(
         tuned="tuning" if is_opened else _tuned_by(db, judge, gold, attempts[judge.key]),
         annotations=annotations,
         in_doubt=doubted,
+        stored=labels,
     )
 
 
@@ -154,6 +161,13 @@ def open_development(db: Database, metric: str, gold: GoldSet) -> None:
     """Record that the development rows have been tuned on. Needs a write transaction."""
     labels = [it for row in gold.rows if row.development for it in row.labels if not it.tuned_on]
     mark_tuned_on(db, metric, labels)
+
+
+def is_development(copies: Sequence[Copy], labels: Iterable[StoredLabel]) -> bool:
+    """Going by one row alone. In the gold set, another row of its question can open it too."""
+    copy = _with_prompt(copies[0], copies)
+    was_shown = (it.tuned_on or (it.tuned_on is None and copy.in_old_quarter) for it in labels)
+    return any(was_shown) or copy.in_development_half
 
 
 def _with_prompt(copy: Copy, others: Sequence[Copy]) -> Copy:
@@ -188,7 +202,7 @@ def _take_doubted(
         key: bool(judge.scale.passes(value))
         for key, group in groups.items()
         for label in group
-        if label.by_id and (value := _label_value(judge, label)) is not None
+        if label.by_id and (value := label_value(judge, label)) is not None
     }
     doubted = []
     for key in in_doubt(db, judge, said, copies):
@@ -228,7 +242,6 @@ def _row(
         values = [bool(judge.scale.passes(it)) for it in values]
     label = _consensus(values, outcome.req_id)
     differed = len(set(values)) > 1 and len({it.labelled_at for it in labels}) > 1
-    was_shown = any(it.tuned_on or (it.tuned_on is None and copy.in_old_quarter) for it in labels)
     return GoldRow(
         outcome,
         copy.seq,
@@ -238,13 +251,14 @@ def _row(
         min(it.first_revision for it in labels),
         differed or any(it.revision > it.first_revision for it in labels),
         labels,
+        labels if len(labels) == 1 else [it for it in labels if label_value(judge, it) == label],
         copy.question,
-        was_shown or copy.in_development_half,
+        is_development([copy], labels),
         bool(copy.is_traffic),
     )
 
 
-def _label_value(judge: JudgeVersion, label: StoredLabel) -> Value | None:
+def label_value(judge: JudgeVersion, label: StoredLabel) -> Value | None:
     passed = None if label.passed is None else bool(label.passed)
     return judge.scale.label_value(passed, label.winner, label.score, label.value)
 

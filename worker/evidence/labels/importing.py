@@ -15,6 +15,7 @@ from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels.binding import are_many
 from venire.evidence.labels.gold import gold_set, is_demo
 from venire.evidence.labels.model_scores import why_not_gold
+from venire.evidence.labels.notes import with_notes_as_kept
 from venire.export import unescaped
 from venire.judges import Record, Unit
 from venire.judges.checks.text import label_level, label_passes
@@ -22,6 +23,7 @@ from venire.plan import Plan
 from venire.sources import Unreadable, as_id, read_records, read_rows
 from venire.sources.columns import Columns, field_of
 from venire.sources.locations import is_stored
+from venire.sources.parsing import as_text
 from venire.sources.units import alone, unit_id_of
 from venire.sources.values import ABSENT, as_name, as_tags, folded, listing, lookup
 from venire.store import Store
@@ -36,7 +38,8 @@ from venire.store.evidence.labels import (
 from venire.store.evidence.picks import stored_picks
 from venire.store.judging.runs import StoredRun, find_run, runs_where
 
-OWN_COLUMNS = ("label", "annotator", "metric", "content_hash")
+_NAME_COLUMNS = ("label", "annotator", "metric", "content_hash")
+OWN_COLUMNS = (*_NAME_COLUMNS, "note")
 _HUMAN_SOURCES = ("", "human", "outcomes", "feedback")
 _MODEL_SOURCES = ("model", "judge", "llm", "venire", "sidecar")
 UNDO = "undo"
@@ -61,6 +64,7 @@ class LabelRow:
     content_hash: str
     feedback: bool
     levels: str = ""  # of the rubric that its sheet was made for
+    note: str = ""
     own_content: str = ""  # the hash of the row's own text, if the file is a labelled log
 
 
@@ -100,7 +104,9 @@ def _parse(
         return None if not path or (value := lookup(row, path)) is ABSENT else value
 
     found = dict(Columns(tuple(row), {}).pairs)
-    label, annotator, metric, content_hash = (as_name(cell(paths[it])) or "" for it in OWN_COLUMNS)
+    label, annotator, metric, content_hash = (
+        as_name(cell(paths[it])) or "" for it in _NAME_COLUMNS
+    )
     source = folded(as_name(cell("source")) or "")
     if label and is_demo(as_tags(cell(of_record.get("tags", found.get("tags"))))):
         return Unreadable(place, "it is tagged `demo`, and demo data is never gold")
@@ -112,7 +118,12 @@ def _parse(
     feedback = source == "feedback"
     levels = as_name(cell("rubric_levels")) or ""
     names = unescaped(annotator), metric, content_hash.lower()
-    return LabelRow(place, req_id, unescaped(label).lower(), *names, feedback, levels)
+    # A column that `--map` gives to the record holds the judged text, whatever it is called.
+    taken = set(map(folded, of_record.values()))
+    columns = [paths["note"], "notes"] if paths["note"] == "note" else [paths["note"]]
+    notes = (as_text(it) for at in columns if folded(at) not in taken and (it := cell(at)))
+    note = unescaped(next(notes, "")).strip()
+    return LabelRow(place, req_id, unescaped(label).lower(), *names, feedback, levels, note)
 
 
 def _key(record: Record, unit: Unit) -> tuple[str, str]:
@@ -166,6 +177,8 @@ class Imported(msgspec.Struct):
     unchanged: int = 0
     removed: int = 0
     blank: int = 0
+    notes: int = 0  # that came with the labels and are kept
+    notes_not_kept: int = 0  # since `capture.reasons` is off
     not_judged_yet: int = 0  # of those saved; they count once their request is judged
     replaced_unnamed: int = 0  # of those replaced: they had no annotator
     runs: list[BoundRun] = []
@@ -214,7 +227,7 @@ def import_labels(
     usable = _if_fair(list(_without_conflicts(labels.values(), result)), named, result)
     judged_by = {it.metric: it for it in by_metric.values() if isinstance(it, JudgeVersion)}
     misplaced = _misplaced(store, judged_by.values(), [label for _, label in usable])
-    _save(store, [*usable, *(("", label) for label in misplaced)], named, result)
+    _save(store, plan, [*usable, *(("", label) for label in misplaced)], named, result)
     return result
 
 
@@ -301,7 +314,9 @@ def _label(
             return f"run {run.id} has no outcome with this id{' and text' * bool(content_hash)}"
         content_hash = found[0].content_hash
     source: Source = "feedback" if row.feedback else "outcomes"
-    return Label(req_id, judge.metric, row.annotator, source, content_hash, **fields)
+    return Label(
+        req_id, judge.metric, row.annotator, source, content_hash, note=row.note or None, **fields
+    )
 
 
 def _without_conflicts(
@@ -361,13 +376,17 @@ def _misplaced(store: Store, judges: Iterable[JudgeVersion], labels: list[Label]
 
 
 def _save(
-    store: Store, labels: list[tuple[str, Label]], named: Mapping[str, list[Copy]], result: Imported
+    store: Store,
+    plan: Plan,
+    labels: list[tuple[str, Label]],
+    named: Mapping[str, list[Copy]],
+    result: Imported,
 ) -> None:
     bound: Counter[int] = Counter()
     for start in range(0, len(labels), _CHUNK):
         chunk = labels[start : start + _CHUNK]
         with store.writing() as db:
-            saved = save_labels(db, [label for _, label in chunk])
+            saved = save_labels(db, with_notes_as_kept(db, plan, [label for _, label in chunk]))
             for metric in dict.fromkeys(label.metric for _, label in chunk):
                 result.revisions[metric] = gold_revision(db, metric)
         for (place, label), how in zip(chunk, saved, strict=True):
@@ -379,6 +398,8 @@ def _save(
                 found = candidates(_with_text(named.get(label.req_id, ()), label.content_hash))
                 bound.update(copy.run for copy in found[:1])
                 result.not_judged_yet += not found
+                result.notes += bool(label.note) and plan.capture.reasons
+                result.notes_not_kept += bool(label.note) and not plan.capture.reasons
             result.replaced_unnamed += how == "replaced" and not label.annotator
     with store.reading() as db:
         runs = [run for number in sorted(bound) for run in runs_where(db, "number = ?", number)]

@@ -78,6 +78,13 @@ def decide(
     return result
 
 
+def lower_bound(table: Confusion, rules: Validation, attempt: int, segments: int) -> float | None:
+    """The bound on kappa that `decide` holds against the floor. None if the labels are too few."""
+    if table.effective_n < rules.min_labels or isinstance(kappa(table), TooFew):
+        return None
+    return _KappaPosterior.of(table, rules).lower(false_promotion_level(attempt) / segments)
+
+
 def false_promotion_level(attempt: int) -> float:
     """The nth version's share of the 5% chance of a false promotion (alpha spending)."""
     if attempt == 1:

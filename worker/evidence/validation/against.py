@@ -5,10 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from venire.config.schema.settings import Validation
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion
-from venire.evidence.labels.gold import GoldRow, gold_set, one_per_label
+from venire.evidence.labels.gold import GoldRow, GoldSet, one_per_label
 from venire.evidence.stats.differences import conclude, paired_accuracy
 from venire.evidence.stats.estimates import Estimate, Interval
 from venire.evidence.validation.measures import agrees, value_and_interval
@@ -47,12 +46,10 @@ def find_version(db: Database, judge: JudgeVersion, name: str) -> JudgeVersion:
     )
 
 
-def compare_versions(
-    db: Database, judge: JudgeVersion, other: JudgeVersion, settings: Validation
-) -> VersionComparison:
+def compare_versions(gold: GoldSet, other: JudgeVersion, their_gold: GoldSet) -> VersionComparison:
     """An abstention counts as wrong, or a judge could win by leaving out the hard rows."""
-    theirs = {_key(row): row for row in one_per_label(gold_set(db, other, settings).rows)}
-    own = one_per_label(gold_set(db, judge, settings).rows)
+    theirs = {_key(row): row for row in one_per_label(their_gold.rows)}
+    own = one_per_label(gold.rows)
     rows = [row for row in own if _key(row) in theirs]
     test = [row for row in rows if not row.development]
     difference = paired_accuracy(

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -30,6 +30,8 @@ from venire.evidence.validation.measures import (
     annotator_agreement,
     biases,
     decided,
+    flip_rate,
+    flipped,
     kappa_by_order,
     label_text,
     measure_agreement,
@@ -80,9 +82,13 @@ class ValidationResult(Agreement, frozen=True, kw_only=True):
     promoted: bool  # in at least one segment
     reasons: list[str]  # why no segment is promoted
     more_labels: int | None  # for the segment nearest to promotion
+    kappa_bound: float | None  # if only one segment has labels; else see each
     kappa_floor: float
     weighted: bool  # kappa is quadratic, over a rubric's levels
     kappa_by_order: dict[str, float | None]  # of a pairwise judge
+    flipped: int  # of `abstained`: pairs on which its answer changed with their order
+    too_many_flips: bool
+    abstained_by_label: list[int]  # for each of the confusion matrix's classes
     iaa: float | None
     iaa_interval: Interval | None
     segments: list[Segment]
@@ -91,7 +97,7 @@ class ValidationResult(Agreement, frozen=True, kw_only=True):
     bias: dict[str, BiasTest]
     selective: SelectiveResult
     costs: list[Component]
-    disputes: int
+    disputes: int  # for a rubric, rows with any other level
     disputed: list[Dispute]  # all of those on development rows
     development_labels: int
     test_labels: int
@@ -102,13 +108,23 @@ class ValidationResult(Agreement, frozen=True, kw_only=True):
     left_out: dict[str, int]
     against: VersionComparison | None = None  # with `--against`
 
+    @property
+    def labelled(self) -> int:
+        """Unlike `n`, it counts development labels, and rows on which the judge abstained."""
+        return self.development_labels + self.test_labels
+
+    @property
+    def undecided_title(self) -> str:
+        return "flipped" if self.flipped == self.abstained else "no verdict"
+
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
     """A validation that is not yet recorded: its result, and what `record` would store."""
 
     result: ValidationResult
-    pending: bool  # recording it would promote or withdraw something
+    promotes: list[str | None]  # the judged models for which recording it would do that
+    withdraws: list[str | None]
     version: Version
     settings: str
     attempts: dict[Version, int]
@@ -116,15 +132,27 @@ class Assessment:
     gold: GoldSet
     previous_seqs: list[int]  # the latest stored validation, if any, to detect a concurrent one
 
+    @property
+    def pending(self) -> bool:
+        return bool(self.promotes or self.withdraws)
+
 
 def validate(store: Store, judge: JudgeVersion, settings: Validation) -> ValidationResult:
-    """Assess and record. The store is not locked while the figures are worked out."""
+    return recorded(store, judge, settings).result
+
+
+def recorded(
+    store: Store, judge: JudgeVersion, settings: Validation, assessment: Assessment | None = None
+) -> Assessment:
+    """Assess, if that is not done, and record. The store is locked only for the recording."""
     while True:
-        with store.reading() as db:
-            assessment = assess(db, judge, settings)
+        if assessment is None:
+            with store.reading() as db:
+                assessment = assess(db, judge, settings)
         with store.writing() as db:
             if record(db, assessment):
-                return assessment.result
+                return replace(assessment, promotes=[], withdraws=[])
+        assessment = None
 
 
 def record(db: Database, assessment: Assessment) -> bool:
@@ -178,13 +206,19 @@ def assess(
     forecasts = [it.more_labels for it in segments if it.status == "more_labels" and it.more_labels]
     named = {name for it in segments for name in it.judge_models}
     latest_judge_model = recent[-1][0] if recent and rows else None
-    wrong = [row for row, verdict in decided(rows) if not agrees(row, verdict)]
+    wrong = [row for row, _ in decided(rows) if classes.differ(row)]
+    wrong.sort(key=lambda row: agrees(row, row.outcome))  # a level that fails a pass comes first
     counted, development = blind(rows, tuned), sum(row.development for row in rows)
     risk = settings.selective_risk
     left_out = Counter(gold.left_out) + Counter(
         other_kind=len(one_per_label(gold.rows)) - len(fitting),
         earlier_judge_model=len(fitting) - len(rows),
     )
+    undecided = Counter(map(classes.label, counted))
+    undecided.subtract(classes.label(row) for row, _ in decided(counted))
+    flips = map(flip_rate, groups.values()) if classes.scale.is_pair else ()
+    bounds = [it.kappa_bound for it in segments if it.n]
+    was, will_be = _active(validator.promotions), _active(after)
     iaa, iaa_interval = value_and_interval(validator.iaa)
     result = ValidationResult(
         **msgspec.structs.asdict(measure_agreement(classes, counted)),
@@ -194,9 +228,13 @@ def assess(
         promoted=status == "promoted",
         reasons=[] if status == "promoted" else _reasons(segments),
         more_labels=None if status == "promoted" else min(forecasts, default=None),
+        kappa_bound=bounds[0] if len(bounds) == 1 else None,
         kappa_floor=settings.min_kappa,
         weighted=classes.graded,
         kappa_by_order=kappa_by_order(counted) if classes.scale.is_pair else {},
+        flipped=sum(flipped(row.outcome) for row in counted),
+        too_many_flips=any(it and it.value > settings.max_flip_rate for it in flips),
+        abstained_by_label=[undecided[value] for value in classes.values],
         iaa=iaa,
         iaa_interval=iaa_interval,
         segments=segments,
@@ -219,7 +257,8 @@ def assess(
     )
     return Assessment(
         result=result,
-        pending=_active(after) != _active(validator.promotions),
+        promotes=_judged_models(will_be - was),
+        withdraws=_judged_models(was - will_be),
         version=key,
         settings=judge.fingerprint(settings),
         attempts=attempts if len(fitting) >= MIN_LABELS else {},
@@ -231,6 +270,10 @@ def assess(
 
 def _active(promotions: Sequence[StoredPromotion]) -> set[tuple[str | None, str | None]]:
     return {(it.judge_model, it.model) for it in promotions if not it.withdrawn}
+
+
+def _judged_models(promotions: set[tuple[str | None, str | None]]) -> list[str | None]:
+    return sorted({model for _, model in promotions}, key=lambda model: model or "")
 
 
 def _reasons(segments: Sequence[Segment]) -> list[str]:

@@ -40,6 +40,7 @@ class Agreement(msgspec.Struct, frozen=True, kw_only=True):
     tnr: float | None
     tnr_interval: Interval | None
     accuracy: float | None
+    pass_accuracy: float | None  # on pass or fail alone, where the classes are finer
     confusion: ConfusionCounts
 
 
@@ -103,6 +104,10 @@ class Classes:
     def verdict(self, verdict: Verdict | Outcome) -> Value | None:
         return self.scale.value_of(verdict) if self.graded or self.scale.choices else verdict.passed
 
+    def differ(self, row: GoldRow) -> bool:
+        """Whether the row lies off the diagonal of the confusion matrix."""
+        return self.label(row) != self.verdict(row.outcome)
+
     def table(self, judged: Sequence[Judged]) -> Confusion:
         return confusion(
             [self.label(row) for row, _ in judged],
@@ -158,6 +163,9 @@ def measure_agreement(classes: Classes, rows: Sequence[GoldRow]) -> Agreement:
         tnr=tnr[0],
         tnr_interval=tnr[1],
         accuracy=accuracy[0],
+        pass_accuracy=value_and_interval(agreement.accuracy(passing))[0]
+        if classes.graded
+        else None,
         confusion=ConfusionCounts(list(map(label_text, classes.values)), table.counts),
     )
 
@@ -175,7 +183,7 @@ def annotator_agreement(judge: JudgeVersion, annotations: list[list[Value]]) -> 
 
 def flip_rate(rows: Sequence[GoldRow]) -> Estimate | None:
     """The share of pairs left undecided because their order swayed the judge."""
-    sums = WeightedSums.of([_flipped(row.outcome) for row in rows], [row.weight for row in rows])
+    sums = WeightedSums.of([flipped(row.outcome) for row in rows], [row.weight for row in rows])
     found = weighted_rate(sums)
     return found if isinstance(found, Estimate) and len(rows) >= bias.MIN_ROWS else None
 
@@ -249,7 +257,7 @@ def selective(
     )
 
 
-def _flipped(outcome: Outcome) -> bool:
+def flipped(outcome: Outcome) -> bool:
     return outcome.status == "abstained" and "flipped" in outcome.flags
 
 
@@ -257,7 +265,7 @@ def _position(rows: Sequence[GoldRow]) -> bias.BiasEffect | TooFew:
     """Noise flips pairs too, so the test is of the flips' direction: a sign test."""
     if (flips := flip_rate(rows)) is None:
         return TooFew("pairs judged in both orders", bias.MIN_ROWS, len(rows))
-    leads = [_first_position_lead(row.outcome) for row in rows if _flipped(row.outcome)]
+    leads = [_first_position_lead(row.outcome) for row in rows if flipped(row.outcome)]
     first, second = sum(lead > 0 for lead in leads), sum(lead < 0 for lead in leads)
     return bias.BiasEffect(flips, sign_test(first, second), len(rows))
 

@@ -37,7 +37,7 @@ class Segment(Agreement, frozen=True, kw_only=True):
     status: SegmentStatus
     promoted: bool
     reasons: list[str]
-    kappa_bound: float | None  # while a promotion is being earned
+    kappa_bound: float | None  # the lower bound that must clear the floor to earn a promotion
     more_labels: int | None
 
 
@@ -115,15 +115,19 @@ class SegmentValidator:
             after = [earned._replace(judge_model=name) for name in judge_models]
         elif active:
             status = "withdrawn"
+        counted, bound = blind(rows, self.tuned), result.bound
+        if bound is None:
+            table = self.classes.table(decided(counted))
+            bound = promotion.lower_bound(table, self.rules, self.attempt, self.segments)
         segment = Segment(
-            **msgspec.structs.asdict(measure_agreement(self.classes, blind(rows, self.tuned))),
+            **msgspec.structs.asdict(measure_agreement(self.classes, counted)),
             model=model,
             judge_models=sorted(_models(judge_models)),
             same_family=same_family,
             status=status,
             promoted=result.promoted,
             reasons=list(result.reasons),
-            kappa_bound=result.bound,
+            kappa_bound=bound,
             more_labels=result.more_labels,
         )
         return segment, after

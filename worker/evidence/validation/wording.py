@@ -30,6 +30,22 @@ EFFECTS = {
     "length": "odds ratio for twice the length",
     "self_preference": "odds ratio for its own family",
 }
+EXPLAINED = {
+    "kappa": "Agreement beyond chance: 0 is guessing, and 1 is perfect.",
+    "weighted": "A near miss counts for more than a far one.",
+    "bound": "The least that kappa could well be. Promotion needs it to reach the floor.",
+    "kept": "Once promoted, a judge stays so while kappa itself is over the floor.",
+    "orders": "Kappa with each pair shown in one order only, so that flipped pairs count too.",
+    "tpr": "Of the rows that people passed, the share that the judge passed.",
+    "tnr": "Of the rows that people failed, the share that the judge failed.",
+    "iaa": "How far people agree with each other, on the scale of kappa (Krippendorff's alpha).",
+    "bias": "Whether something other than quality sways the judge.",
+    "selective": "Whether it errs less if only its surer verdicts are kept.",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def figure(value: float | None) -> str:

@@ -18,7 +18,7 @@ from markupsafe import Markup
 
 from venire.budget import format_usd
 from venire.evidence.reports import runs
-from venire.evidence.validation import wording
+from venire.evidence.validation import summary, wording
 from venire.judges import Record
 from venire.judges.sections import Section, answer, conversation, references
 from venire.outcome import Outcome
@@ -112,7 +112,9 @@ _templates = Environment(
 _templates.globals.update(
     link=link, charts=charts, runs=runs, wording=wording, assets=_ASSETS_VERSION
 )
-_templates.globals.update(stylesheet=_stylesheet, script=_script, timeline=timeline)
+_templates.globals.update(
+    stylesheet=_stylesheet, script=_script, timeline=timeline, summary=summary
+)
 _templates.filters.update(
     percent=_percent,
     figure=wording.figure,

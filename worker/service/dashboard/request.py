@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from venire.evidence.reports.figures import grouped
 from venire.outcome import Outcome
 from venire.plan import Plan
+from venire.service.dashboard.labels import labels_on
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.http.problems import HttpProblem
 from venire.store import Database
@@ -58,6 +59,7 @@ def one_request(
         "first": first,
         "chosen": chosen,
         "record": texts_of(db, log, [first.req_id]).get((first.req_id, first.content_hash)),
+        "labelled": labels_on(db, plan, first.req_id, first.content_hash),
         "current": [it.outcome for it in judged if not it.is_earlier],
         "cards": list(grouped(judged, lambda it: [_card(it)]).values()),
         "others": list(others.values())[::-1][:_MOST_OTHERS],

@@ -3,17 +3,23 @@
 import secrets
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from fastapi import Depends, Request, Response
 
+from venire.evidence.labels.people import is_persons_name
 from venire.service.context import CurrentService, ServiceContext
 from venire.service.dashboard.texts import LogIndex
+from venire.service.http.bodies import read_body
 from venire.service.http.problems import HttpProblem, feature_absent
 from venire.service.http.tokens import VARIABLES, Offered, Role, needs
 from venire.store.daemon.sign_ins import begin_session, end_sessions, live_sessions
 
 SESSION_SECONDS = 14 * 86_400
+_NAME_SECONDS = 400 * 86_400  # the longest that browsers keep a cookie
+_NAME_COOKIE = "venire-name"  # it has no port, since `view` takes a new one at each start
+_MOST_FORM_BYTES = 2**15
+_MOST_COOKIES = 4  # of one name
 
 
 @dataclass(slots=True)
@@ -53,16 +59,28 @@ async def sign_in(
 ) -> None:
     secret = secrets.token_urlsafe(32)
     digest = next(iter(service.tokens.digests(secret, offered)))
+    await service.store.write(end_sessions, list(_digests(request, service)))
     await service.store.write(begin_session, digest, SESSION_SECONDS)
-    secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
-    response.set_cookie(
-        _cookie(request), secret, SESSION_SECONDS, httponly=True, samesite="lax", secure=secure
-    )
+    _set_cookie(request, response, _cookie(request), secret, SESSION_SECONDS)
 
 
 async def sign_out(request: Request, service: ServiceContext, response: Response) -> None:
     await service.store.write(end_sessions, list(_digests(request, service)))
-    response.delete_cookie(_cookie(request))
+    _set_cookie(request, response, _cookie(request), "", 0)
+
+
+def remember_name(request: Request, response: Response, name: str) -> None:
+    _set_cookie(request, response, _NAME_COOKIE, quote(name, safe=""), _NAME_SECONDS)
+
+
+def name_of(request: Request) -> str:
+    """The labeller's, or "" if this browser has not been asked for it."""
+    return next(filter(is_persons_name, map(unquote, _cookie_values(request, _NAME_COOKIE))), "")
+
+
+async def read_form(request: Request) -> dict[str, str]:
+    body = (await read_body(request, _MOST_FORM_BYTES)).decode(errors="replace")
+    return dict(parse_qsl(body, keep_blank_values=True))
 
 
 async def signed_in(request: Request, service: CurrentService) -> Role:
@@ -104,8 +122,22 @@ def page_or(role: Role) -> Any:
 
 def _digests(request: Request, service: ServiceContext) -> dict[str, Role]:
     """The session's digest under each token, so that it ends when its own token is removed."""
-    secret = request.cookies.get(_cookie(request))
-    return service.tokens.digests(secret) if secret else {}
+    offered = _cookie_values(request, _cookie(request))
+    return {digest: role for it in offered for digest, role in service.tokens.digests(it).items()}
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    """With no path, a browser keeps it to the folder of this address: the proxy's prefix."""
+    secure = urlsplit(request.headers.get("origin", "")).scheme == "https"
+    response.set_cookie(
+        name, value, seconds, path=None, httponly=True, samesite="lax", secure=secure
+    )
+
+
+def _cookie_values(request: Request, name: str) -> list[str]:
+    """The nearest path's first. `request.cookies` would keep only the whole host's."""
+    pairs = (it.strip().partition("=") for it in request.headers.get("cookie", "").split(";"))
+    return [value for key, _, value in pairs if key == name and value][:_MOST_COOKIES]
 
 
 def _cookie(request: Request) -> str:

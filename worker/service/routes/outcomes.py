@@ -49,7 +49,9 @@ async def take_outcomes(
         isinstance(i, dict) and i.get("source") == "human" for i in items
     ):
         raise HttpProblem(403, "forbidden", "A signed-in page writes only labels. Send a token.")
-    return json_response(await write_outcomes(service, items, admin=role != "ingest"))
+    # A page labels only rows that it was shown. One that is gone has been purged, id and all.
+    admin, is_page = role != "ingest", role == "page"
+    return json_response(await write_outcomes(service, items, admin=admin, known_only=is_page))
 
 
 @router.post(

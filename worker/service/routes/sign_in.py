@@ -1,7 +1,6 @@
 """Signing in to the dashboard, and out."""
 
 import re
-from urllib.parse import parse_qsl
 
 from fastapi import BackgroundTasks, Depends, Request, Response
 from fastapi.responses import RedirectResponse
@@ -14,13 +13,11 @@ from venire.service.dashboard.rendering import (
     view_state,
     warm_up,
 )
-from venire.service.dashboard.sessions import from_our_page, sign_in, sign_out
-from venire.service.http.bodies import read_body
+from venire.service.dashboard.sessions import from_our_page, read_form, sign_in, sign_out
 
 router = page_router()
 
-_MOST_FORM_BYTES = 2**14
-_A_PAGE = re.compile(r"[a-z]*(\?[!-~]*)?")
+_A_PAGE = re.compile(r"[a-z-]*(\?[!-~]*)?")
 _SAME_ORIGIN = [Depends(from_our_page)]
 
 
@@ -34,7 +31,7 @@ async def sign_in_page(
 
 @router.post("/sign-in", dependencies=_SAME_ORIGIN)
 async def submit_token(request: Request, service: CurrentService, next: str = "") -> Response:
-    form = dict(parse_qsl((await read_body(request, _MOST_FORM_BYTES)).decode(errors="replace")))
+    form = await read_form(request)
     offered, viewing = form.get("token", "").strip(), view_state(request)
     roles = service.tokens.roles(offered)
     invited = viewing is not None and viewing.redeems(offered)

@@ -145,10 +145,22 @@ class LabelLine(Line, frozen=True, tag="label"):
     scale: str | None = None
     by_id: Flag = 0
     tuned_on: Flag | None = None
+    note: str | None = None
+    noted_at: Time | None = None
 
     def __post_init__(self) -> None:
         if (self.passed, self.winner, self.score, self.value) == (None,) * 4:
             raise ValueError("a label needs `passed`, `winner`, `score` or `value`")
+        if self.note is not None and self.noted_at is None:
+            raise ValueError("a `note` needs `noted_at`")
+
+    def without_note(self) -> "LabelLine":
+        return replace(self, note=None, noted_at=None)
+
+
+class OpenedLine(Line, frozen=True, tag="opened_question"):
+    metric: Name
+    question: Hash
 
 
 class PickLine(Line, frozen=True, tag="pick"):
@@ -240,6 +252,7 @@ AnyLine = (
     | UnsampledLine
     | BodyLine
     | LabelLine
+    | OpenedLine
     | PickLine
     | AttemptLine
     | VersionLine
@@ -252,6 +265,7 @@ AnyLine = (
 # Each line that is a plain row: its table, and how many of its first fields are the key.
 ROWS: dict[type[Line], tuple[str, int]] = {
     LabelLine: ("labels", 5),
+    OpenedLine: ("opened_questions", 2),
     PickLine: ("picks", 3),
     OtherNameLine: ("other_names", 2),
     AttemptLine: ("attempts", 3),
@@ -266,11 +280,14 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
     """One reading transaction around this makes the lines a snapshot."""
     if reasons and (secret := stored_key(db)):  # without reasons, it may be passed around
         yield KeyLine(secret.hex())
+    since = db.text_since if reasons else math.inf
     for kind, (table, key_length) in ROWS.items():
         fields = kind.__struct_fields__
-        yield from (kind(*row) for row in _rows(db, table, fields, key_length))
+        for line in (kind(*row) for row in _rows(db, table, fields, key_length)):
+            if isinstance(line, LabelLine) and (line.noted_at or 0) < since:
+                line = line.without_note()
+            yield line
     columns = ("vote_key", "vote", "reason", "content_hash", "bought_at", "failed_at_limit")
-    since = db.text_since if reasons else math.inf
     for key, vote, reason, content_hash, at, limit in _rows(db, "votes", columns, 1):
         quoted = reason if at >= since else None
         yield VoteLine(key.hex(), vote_from(vote, quoted), content_hash, at, limit)

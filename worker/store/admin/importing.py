@@ -19,6 +19,7 @@ from venire.store.admin.exporting import (
     KeyLine,
     LabelLine,
     Line,
+    OpenedLine,
     OtherNameLine,
     OutcomeLine,
     PickLine,
@@ -44,6 +45,12 @@ from venire.store.store import Store
 L = TypeVar("L", bound=Line)
 
 _STEP = 1000  # lines in one transaction
+# A note can change while its label stays as it is.
+_NEWER_NOTE = """
+    UPDATE labels SET note = ?, noted_at = ?
+    WHERE metric = ? AND req_id = ? AND content_hash = ? AND annotator = ? AND source = ?
+        AND labelled_at = ? AND COALESCE(noted_at, 0) < ?
+"""
 
 
 class Import:
@@ -62,6 +69,7 @@ class Import:
             "outcome": self._outcomes,
             "body": self._bodies,
             "label": self._labels,
+            "opened_question": partial(_new_rows, OpenedLine),
             "other_name": partial(_new_rows, OtherNameLine),
             "unsampled": self._runs.add_unsampled,
             "pick": partial(_new_rows, PickLine),
@@ -152,13 +160,19 @@ class Import:
 
     def _labels(self, db: Database, lines: Sequence[LabelLine]) -> int:
         """The later of two labels wins. Revisions keep their order, after the store's own."""
+        lines = lines if self._capture.reasons else [line.without_note() for line in lines]
         new = _by_key(sorted(lines, key=lambda line: line.labelled_at))
         key_columns = "metric, req_id, content_hash, annotator, source"
         for metric in {key[0] for key in new}:
             sql = f"SELECT {key_columns}, labelled_at FROM labels WHERE metric = ? AND req_id"
             for row in db.find(sql, list({key[1] for key in new if key[0] == metric}), metric):
                 if row[:5] in new and new[row[:5]].labelled_at <= row[5]:
-                    del new[row[:5]]
+                    line = new.pop(row[:5])
+                    if line.noted_at:
+                        db.defer(
+                            _NEWER_NOTE,
+                            [line.note, line.noted_at, *row[:5], line.labelled_at, line.noted_at],
+                        )
         for metric in {key[0] for key in new}:
             current = read_counter(db, f"labels:{metric}")
             shift = self._revisions_before.setdefault(metric, current)
@@ -169,7 +183,17 @@ class Import:
                 for key, line in new.items()
                 if key[0] == metric
             ]
-            changes = ("passed", "winner", "score", "value", "scale", "revision", "labelled_at")
+            changes = (
+                "passed",
+                "winner",
+                "score",
+                "value",
+                "scale",
+                "revision",
+                "labelled_at",
+                "note",
+                "noted_at",
+            )
             db.insert(_upsert(LabelLine, changes), _rows(shifted))
             set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
         return len(new)

@@ -12,20 +12,16 @@ import msgspec
 from venire.store.db.counters import next_numbers, read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.evidence.copies import Copy, candidates, copies_named
+from venire.store.evidence.copies import candidates, copies_named
+from venire.store.judging.identity import hash_number
 from venire.store.judging.outcomes import IS_KEPT
 
 Source = Literal["outcomes", "feedback"]  # as `gold_sources` names them
-LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous"]
+LabelChange = Literal["added", "replaced", "unchanged", "removed", "ambiguous", "unknown"]
 
 AMBIGUOUS = "This id has been seen with different contents. Say which one with `content_hash`."
 
 _KEY = "metric, req_id, content_hash, annotator, source"
-_COLUMNS = f"""
-    {_KEY}, passed, winner, score, value, scale, revision, first_revision, labelled_at, tuned_on,
-    by_id
-"""
-_STORED = f"SELECT {_COLUMNS} FROM labels"
 _ONE = " AND ".join(f"{column} = ?" for column in _KEY.split(", "))
 _RECENT = 20_000
 
@@ -43,6 +39,7 @@ class Label(msgspec.Struct, frozen=True, gc=False):
     score: float | None = None  # on a rubric's own scale
     value: float | None = None  # 0 to 1; read only where the field that the judge needs is absent
     scale: str | None = None  # of `score`, as `levels_text` writes it
+    note: str | None = None  # "" removes it. None keeps it, unless the label changes
 
     @property
     def said(self) -> Row:
@@ -50,37 +47,117 @@ class Label(msgspec.Struct, frozen=True, gc=False):
         return passed, self.winner, self.score, self.value, self.scale
 
 
-def save_labels(db: Database, labels: Sequence[Label]) -> list[LabelChange]:
+class _Entry(NamedTuple):
+    """The columns of a stored label that follow its key."""
+
+    passed: int | None
+    winner: str | None
+    score: float | None
+    value: float | None
+    scale: str | None
+    revision: int
+    first_revision: int
+    labelled_at: float
+    tuned_on: int | None
+    by_id: int
+    note: str | None = None
+    noted_at: float | None = None
+
+
+_COLUMNS = f"{_KEY}, {', '.join(_Entry._fields)}"
+
+
+def save_labels(
+    db: Database, labels: Sequence[Label], known_only: bool = False
+) -> list[LabelChange]:
     """Add, replace or undo each label, in order, and say what became of it.
 
-    The request need not be known yet. An `ambiguous` label is not saved.
+    The request need not be known yet, unless `known_only`. An `ambiguous` or `unknown` label is
+    not saved.
     """
-    names = {as_key(label.req_id) for label in labels}
-    named = copies_named(db, names)
-    req_ids = list(names | {copy.req_id for copies in named.values() for copy in copies})
-    metrics = {as_key(label.metric) for label in labels}
-    revisions = {metric: gold_revision(db, metric) for metric in metrics}
-    before = {
-        row[:5]: row[5:]
-        for metric in metrics
-        for row in db.find(f"{_STORED} WHERE metric = ? AND req_id", req_ids, metric)
-    }
-    after = dict(before)
-    saved = [_apply(after, label, named, revisions, db.now) for label in labels]
-    for key, rest in before.items():
-        if after.get(key) != rest:
-            db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
-    changed = [key + rest for key, rest in after.items() if before.get(key) != rest]
-    db.insert(f"INSERT INTO labels ({_COLUMNS}) VALUES {{values}}", changed)
-    for (metric, development), count in Counter(
-        (as_key(label.metric), named[as_key(label.req_id)][0].in_development_half)
-        for label, change in zip(labels, saved, strict=True)
-        if change == "removed" and as_key(label.req_id) in named
-    ).items():
-        next_numbers(db, _undone(metric, development), count)
-    for metric, revision in revisions.items():
-        set_counter(db, f"labels:{metric}", revision)
+    changes = _Changes(db, labels, known_only)
+    saved = [changes.apply(label) for label in labels]
+    changes.write()
     return saved
+
+
+class _Changes:
+    """Applies labels to a copy of the stored ones, and then writes the difference."""
+
+    def __init__(self, db: Database, labels: Sequence[Label], known_only: bool) -> None:
+        self._db, self._known_only = db, known_only
+        names = {as_key(label.req_id) for label in labels}
+        self._named = copies_named(db, names)
+        req_ids = list(names | {it.req_id for copies in self._named.values() for it in copies})
+        metrics = {as_key(label.metric) for label in labels}
+        self._revisions = {metric: gold_revision(db, metric) for metric in metrics}
+        sql = f"SELECT {_COLUMNS} FROM labels WHERE metric = ? AND req_id"
+        rows = (row for metric in metrics for row in db.find(sql, req_ids, metric))
+        self._before = {row[:5]: _Entry._make(row[5:]) for row in rows}
+        self._after = dict(self._before)
+        self._opened = {(metric, it) for metric in metrics for it in opened_questions(db, metric)}
+        self._newly_opened: set[tuple[str, int]] = set()
+        self._undone: Counter[str] = Counter()
+
+    def apply(self, label: Label) -> LabelChange:
+        stored, now = self._after, self._db.now
+        metric, name, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
+        content_hash = as_key(label.content_hash)
+        copies = [it for it in self._named.get(name, ()) if content_hash in ("", it.content_hash)]
+        found = candidates(copies)
+        if len(found) > 1 and not content_hash:
+            return "ambiguous"
+        key = (metric, *(found[0].key if found else (name, content_hash)), annotator, label.source)
+        unbound = (metric, name, "", annotator, label.source)
+        by_id = int(bool(found) and not content_hash)
+        if key not in stored and unbound in stored:
+            stored[key] = stored.pop(unbound)._replace(by_id=by_id)
+        old = stored.get(key)
+        questions = {(metric, hash_number(it.question)) for it in copies if it.key == key[1:3]}
+        if all(part is None for part in label.said):
+            if old is None:
+                return "unchanged"
+            del stored[key]
+            self._revisions[metric] += 1
+            self._undone.update(_undone(metric, it.in_development_half) for it in copies[:1])
+            self._newly_opened |= questions if old.tuned_on else set()
+            return "removed"
+        if self._known_only and not (found or old):
+            return "unknown"
+        if old and old[:5] == label.said:
+            entry = old._replace(by_id=0) if content_hash else old
+        else:
+            self._revisions[metric] += 1
+            revision = self._revisions[metric]
+            was_opened = not questions.isdisjoint(self._newly_opened) or questions & self._opened
+            first, tuned_on = (old.first_revision, old.tuned_on) if old else (revision, 0)
+            tuned_on = 1 if was_opened else tuned_on
+            entry = _Entry._make((*label.said, revision, first, now, tuned_on, by_id, None, None))
+        if label.note is not None and (label.note or None) != entry.note:
+            entry = entry._replace(note=label.note or None, noted_at=now)
+        stored[key] = entry
+        return "added" if old is None else "unchanged" if old[:5] == label.said else "replaced"
+
+    def write(self) -> None:
+        db, before, after = self._db, self._before, self._after
+        for key, entry in before.items():
+            if after.get(key) != entry:
+                db.defer(f"DELETE FROM labels WHERE {_ONE}", key)
+        changed = [key + entry for key, entry in after.items() if before.get(key) != entry]
+        db.insert(f"INSERT INTO labels ({_COLUMNS}) VALUES {{values}}", changed)
+        db.insert(
+            "INSERT INTO opened_questions VALUES {values}", [*self._newly_opened - self._opened]
+        )
+        for counter, count in self._undone.items():
+            next_numbers(db, counter, count)
+        for metric, revision in self._revisions.items():
+            set_counter(db, f"labels:{metric}", revision)
+
+
+def opened_questions(db: Database, metric: str) -> set[int]:
+    """The `hash_number` of each question that lost a label which had been tuned on."""
+    sql = "SELECT question FROM opened_questions WHERE metric = ?"
+    return {question for (question,) in db.query(sql, [metric])}
 
 
 def gold_revision(db: Database, metric: str) -> int:
@@ -105,37 +182,6 @@ def mark_tuned_on(db: Database, metric: str, labels: Sequence["StoredLabel"] | N
         db.defer(f"{sql} {_ONE}", [metric, *label[:4]])
 
 
-def _apply(
-    stored: dict[Row, Row],
-    label: Label,
-    named: dict[str, list[Copy]],
-    revisions: dict[str, int],
-    now: float,
-) -> LabelChange:
-    metric, name, annotator = map(as_key, (label.metric, label.req_id, label.annotator))
-    content_hash = as_key(label.content_hash)
-    found = candidates([it for it in named.get(name, ()) if content_hash in ("", it.content_hash)])
-    if len(found) > 1 and not content_hash:
-        return "ambiguous"
-    key = (metric, *(found[0].key if found else (name, content_hash)), annotator, label.source)
-    unbound = (metric, name, "", annotator, label.source)
-    by_id = int(bool(found) and not content_hash)
-    if key not in stored and unbound in stored:
-        stored[key] = (*stored.pop(unbound)[:-1], by_id)
-    old, undone = stored.get(key), all(part is None for part in label.said)
-    if old[:5] == label.said if old else undone:
-        if old and content_hash:
-            stored[key] = (*old[:-1], 0)
-        return "unchanged"
-    revisions[metric] += 1
-    if undone:
-        del stored[key]
-        return "removed"
-    first_revision, tuned_on = (old[6], old[8]) if old else (revisions[metric], 0)
-    stored[key] = (*label.said, revisions[metric], first_revision, now, tuned_on, by_id)
-    return "replaced" if old else "added"
-
-
 class StoredLabel(NamedTuple):
     req_id: str
     content_hash: str
@@ -151,6 +197,7 @@ class StoredLabel(NamedTuple):
     labelled_at: float
     tuned_on: int | None  # None: it is from before labels were split by question
     by_id: int  # nothing but its id said which text it is for
+    note: str | None
 
     @property
     def said(self) -> Row:
@@ -161,9 +208,13 @@ class StoredLabel(NamedTuple):
         return not (self.scale and scale) or self.scale == scale
 
 
-def stored_labels(db: Database, metric: str) -> list[StoredLabel]:
-    sql = f"SELECT {', '.join(StoredLabel._fields)} FROM labels WHERE metric = ?"
-    return list(map(StoredLabel._make, db.query(sql, [metric])))
+def stored_labels(db: Database, metric: str, req_id: str | None = None) -> list[StoredLabel]:
+    """All of a metric's, or those of one request."""
+    columns = f"{', '.join(StoredLabel._fields[:-1])}, CASE WHEN noted_at >= ? THEN note END"
+    sql, values = f"SELECT {columns} FROM labels WHERE metric = ?", [db.text_since, metric]
+    if req_id is not None:
+        sql, values = f"{sql} AND req_id = ?", [*values, as_key(req_id)]
+    return list(map(StoredLabel._make, db.query(sql, values)))
 
 
 def versions_judging(

@@ -80,9 +80,10 @@ _DEMO = ('%"demo"%', '%"demo:true"%')
 _BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
 _FEW_BODIES = 50_000
 _LEASE = """
-    INSERT INTO picks VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (metric, req_id, content_hash)
+    INSERT INTO picks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (metric, req_id, content_hash)
     DO UPDATE SET strategy = excluded.strategy, pick_p = excluded.pick_p, pool = excluded.pool,
-        one_segment = excluded.one_segment, lease_expires = excluded.lease_expires
+        one_segment = excluded.one_segment, lease_expires = excluded.lease_expires,
+        holder = excluded.holder
     WHERE picks.lease_expires <= ?
 """
 
@@ -104,9 +105,27 @@ def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> li
     return list(map(Candidate._make, db.find(f"{sql} AND seq", seqs, *values)))
 
 
-def lease(db: Database, metric: str, picks: Sequence[Pick], until: float) -> list[Pick]:
+def lease(
+    db: Database, metric: str, picks: Sequence[Pick], until: float, holder: str | None = None
+) -> list[Pick]:
     """Record and return the picks, except those that someone else has leased meanwhile."""
-    return [pick for pick in picks if db.execute(_LEASE, [metric, *pick, until, db.now])]
+    return [pick for pick in picks if db.execute(_LEASE, [metric, *pick, until, holder, db.now])]
+
+
+def renew_leases(db: Database, metric: str, holder: str, seconds: float) -> list[Key]:
+    """Returns the rows that it still holds. One that lapsed may have gone to someone else."""
+    held = "WHERE metric = ? AND holder = ?"
+    db.defer(f"UPDATE picks SET lease_expires = ? {held}", [db.now + seconds, metric, holder])
+    return db.query(f"SELECT req_id, content_hash FROM picks {held}", [metric, holder])
+
+
+def end_leases(db: Database, metric: str, holder: str, keys: Sequence[Key] | None = None) -> None:
+    """The holder's leases on these rows, or else all of them."""
+    sql = "UPDATE picks SET lease_expires = 0, holder = NULL WHERE metric = ? AND holder = ?"
+    if keys is None:
+        db.defer(sql, [metric, holder])
+    for key in keys or ():
+        db.defer(f"{sql} AND req_id = ? AND content_hash = ?", [metric, holder, *key])
 
 
 def stored_picks(db: Database, metric: str) -> dict[Key, Pick]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
-from venire.store.evidence.picks import Key
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import (
     DAY,
@@ -69,13 +68,6 @@ def _newest_first(db: Database, rows: list[Row]) -> list[Outcome]:
 def judgments(db: Database, req_ids: Sequence[str]) -> list[Row]:
     sql = "SELECT req_id, content_hash, evaluator, eval_ver, COALESCE(model, ''), seq FROM outcomes"
     return db.find(f"{sql} WHERE req_id", list({as_key(req_id) for req_id in req_ids}))
-
-
-def release_picks(db: Database, metric: str, keys: Sequence[Key]) -> None:
-    """End these leases early."""
-    sql = "UPDATE picks SET lease_expires = 0 WHERE metric = ? AND req_id = ? AND content_hash = ?"
-    for key in keys:
-        db.defer(sql, [metric, *key])
 
 
 def _seq_ranges(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from venire.evidence.judge_version import judges_of
 from venire.evidence.labels.gold import is_demo
+from venire.evidence.labels.people import is_persons_name
 from venire.judges.scales import WINNERS, levels_text
 from venire.service.context import ServiceContext
 from venire.service.ingest.external.writing import (
@@ -32,7 +33,7 @@ _SATISFACTION = "satisfied"  # the metric, where no judge asks that
 
 
 async def write_outcomes(
-    service: ServiceContext, items: Sequence[object], *, admin: bool
+    service: ServiceContext, items: Sequence[object], *, admin: bool, known_only: bool = False
 ) -> Receipt:
     """Items are as in the route's body. The caller has checked the token or the signed-in page.
 
@@ -48,7 +49,7 @@ async def write_outcomes(
             entries.append(_read(_Fields(item), own, rubrics, admin, now))
         except _Refused as refused:
             entries.append(Refusal(*refused.args))
-    return await write_entries(service, entries)
+    return await write_entries(service, entries, known_only)
 
 
 async def write_feedback(service: ServiceContext, req_id: object, is_satisfied: bool) -> Receipt:
@@ -175,6 +176,7 @@ def _label(
         score = fields.number("score", -_MOST_NUMBER, _MOST_NUMBER)
         result_fields = _with_a_result(fields.verdict() | {"score": score})
         result_fields["winner"] = result_fields.pop("category") or result_fields["winner"]
+        result_fields["note"] = fields.of_type("note", str, "text")
     content_hash = fields.name("content_hash") or ""
     return Label(req_id, metric, _annotator(fields, own), source, content_hash, **result_fields)
 
@@ -185,7 +187,11 @@ def _annotator(fields: _Fields, own: Collection[str]) -> str:
     evaluator = fields.name("evaluator") or ""
     # One person who labels for two judges must not pass for two people who agree.
     fallback = "" if evaluator.casefold() in own else evaluator
-    return fields.name("annotator") or in_labels or fallback
+    # People's names hold characters that other names may not, such as joiners and wide spaces.
+    named = fields.get("annotator")
+    if not (isinstance(named, str) and is_persons_name(named := named.strip())):
+        named = fields.name("annotator")
+    return named or in_labels or fallback
 
 
 def _tags(fields: _Fields) -> tuple[str, ...]:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from venire.evidence.labels.notes import with_notes_as_kept
 from venire.outcome import Basis, Outcome
+from venire.plan import Plan
 from venire.service.context import ServiceContext
 from venire.store import Database
 from venire.store.evidence.labels import AMBIGUOUS, Label, save_labels
@@ -49,6 +51,9 @@ class Receipt(msgspec.Struct):
 
 _NOT_SAVED = {
     "ambiguous": Refusal("ambiguous_request", "req_id", AMBIGUOUS),
+    "unknown": Refusal(
+        "unknown_request", "req_id", "That row is no longer in the store, so no label was saved."
+    ),
     "conflict": Refusal(
         "conflict",
         "value",
@@ -92,14 +97,15 @@ def outside_outcome(
     )
 
 
-async def write_entries(service: ServiceContext, entries: Sequence[Entry | Refusal]) -> Receipt:
-    """Returns once all that was accepted is durable."""
+async def write_entries(
+    service: ServiceContext, entries: Sequence[Entry | Refusal], known_only: bool = False
+) -> Receipt:
+    """Returns once all that was accepted is durable. `known_only` is as in `save_labels`."""
     contents = [(n, it.content) for n, it in enumerate(entries) if isinstance(it, Entry)]
-    reasons = service.config.plan.capture.reasons
     saved: dict[int, Result] = {}
     for start in range(0, len(contents), _MOST_AT_ONCE):
         part = dict(contents[start : start + _MOST_AT_ONCE])
-        saved |= await service.store.write(_save, part, reasons)
+        saved |= await service.store.write(_save, part, service.config.plan, known_only)
     results = [
         saved[n] if isinstance(it, Entry) else Result(n, False, None, it)
         for n, it in enumerate(entries)
@@ -113,7 +119,9 @@ async def write_entries(service: ServiceContext, entries: Sequence[Entry | Refus
     return Receipt(accepted, len(results) - accepted, coerced, results)
 
 
-def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> dict[int, Result]:
+def _save(
+    db: Database, contents: dict[int, Outcome | Label], plan: Plan, known_only: bool
+) -> dict[int, Result]:
     promoted = cache(partial(promoted_external, db))
 
     def with_basis(o: Outcome) -> Outcome:
@@ -124,9 +132,10 @@ def _save(db: Database, contents: dict[int, Outcome | Label], reasons: bool) -> 
     labels = {n: it for n, it in contents.items() if isinstance(it, Label)}
     outcomes = {n: with_basis(it) for n, it in contents.items() if isinstance(it, Outcome)}
     results = {}
-    for (n, label), effect in zip(labels.items(), save_labels(db, [*labels.values()]), strict=True):
+    changes = save_labels(db, with_notes_as_kept(db, plan, [*labels.values()]), known_only)
+    for (n, label), effect in zip(labels.items(), changes, strict=True):
         results[n] = _result(n, effect, "measured" if label.source == "outcomes" else "reported")
-    effects = save_external(db, [*outcomes.values()], reasons=reasons)
+    effects = save_external(db, [*outcomes.values()], reasons=plan.capture.reasons)
     for (n, outcome), saved in zip(outcomes.items(), effects, strict=True):
         results[n] = _result(n, saved, outcome.basis)
     return results
