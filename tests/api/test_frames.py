@@ -152,3 +152,21 @@ def test_what_cannot_be_joined_is_refused(build):
         venire.score(rows(1)).to_frame()
     with pytest.raises(SetupError, match="Row 0 has several outcomes"):
         venire.score(pandas.DataFrame({"requests": [rows(2)]})).to_frame()
+
+
+def test_polars_own_types(build):
+    asked = [{"role": "user", "content": "?"}]
+    frame = polars.DataFrame(
+        {
+            "id": [1.0, float("nan")],
+            "messages": [[*asked, {"role": "assistant", "content": it}] for it in ("good", "bad")],
+            "model": polars.Series(["m", None], dtype=polars.Categorical),
+            "ts": polars.Series(["2027-01-01T09:00:00Z", None]).str.to_datetime(time_zone="UTC"),
+            "price": polars.Series([1, None], dtype=polars.Decimal(4, 2)),
+            "wait": polars.Series([1, None], dtype=polars.Duration),
+        }
+    )
+    run = build(GOOD).score(frame)
+    second, first = sorted(run, key=lambda it: it.passed)
+    assert (first.req_id, first.model, first.ts.hour, second.model) == ("1", "m", 9, None)
+    assert column(run.to_frame(), "good.req_id") == ["1", second.req_id] != ["1", "nan"]
