@@ -102,13 +102,13 @@ def fill(
     while batch := list(islice(numbered, max(count // runs, 1) if runs else 20_000)):
         with store.writing() as db:
             outcomes = [outcome for _, (outcome, _) in batch]
-            save_outcomes(db, outcomes, _as_a_run(db, plan, outcomes) if runs else ())
+            save_outcomes(db, outcomes, as_a_run(db, plan, outcomes) if runs else ())
         said += [row for n, row in batch if labels and n % every == 0]
     with store.writing() as db:
         save_labels(db, [Label(o.req_id, o.metric, "scripted", passed=truth) for o, truth in said])
 
 
-def _as_a_run(db: Database, plan: Plan, outcomes: list[Outcome]) -> list[Identity]:
+def as_a_run(db: Database, plan: Plan, outcomes: list[Outcome]) -> list[Identity]:
     """Records a finished run for these outcomes."""
     (number,), rate = next_numbers(db, "runs", 1), max(o.inclusion_p for o in outcomes)
     read = round(len(outcomes) / rate)

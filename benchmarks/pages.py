@@ -16,26 +16,33 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from html import unescape
+from itertools import islice
 from pathlib import Path
 from statistics import median
 
 import httpx
-from evidence import build
+from evidence import as_a_run, build, scripted
 from harness import VENIRE, print_header, print_row, records
+from msgspec.structs import replace
 
 from venire.judges import Record
-from venire.plan import Capture
+from venire.plan import Capture, Plan
 from venire.store import Store
 from venire.store.judging.capture import save_bodies
+from venire.store.judging.runs import list_runs
+from venire.store.judging.saving import save_outcomes
 
 JUDGE = "judge-task-completion"
 REPEATS = 7
 CAPTURED = 100_000
+RUNS, RUN_ROWS = 20, 5000
 
 
 def prepare(folder: Path, count: int, postgres: bool) -> str:
     """The latest outcomes get their text, as `capture.ttl` would leave it. Returns an id."""
-    with Store(build(folder, count, postgres=postgres).store) as store:
+    plan = build(folder, count, postgres=postgres)
+    with Store(plan.store) as store:
+        add_runs(store, plan)
         with store.reading() as db:
             has_text = db.query("SELECT 1 FROM bodies LIMIT 1")
             sql = "SELECT req_id, content_hash FROM outcomes ORDER BY seq DESC LIMIT ?"
@@ -47,6 +54,18 @@ def prepare(folder: Path, count: int, postgres: bool) -> str:
             with store.writing() as db:
                 save_bodies(db, bodies, Capture(True, True))
     return keys[0][0]
+
+
+def add_runs(store: Store, plan: Plan) -> None:
+    """One suite, again and again. Each run has other verdicts on the same ids."""
+    with store.reading() as db:
+        if list_runs(db):
+            return
+    outcomes = (it for it, _ in scripted(plan, RUNS * RUN_ROWS, days=RUNS))
+    for _ in range(RUNS):
+        suite = [replace(it, req_id=f"case-{n}") for n, it in enumerate(islice(outcomes, RUN_ROWS))]
+        with store.writing() as db:
+            save_outcomes(db, suite, as_a_run(db, plan, suite))
 
 
 @contextmanager
@@ -76,17 +95,21 @@ def paths(client: httpx.Client, req_id: str) -> Iterator[str]:
     yield unescape(older[1])
     yield from (f"/request?id={req_id}", "/judge", "/judge?evaluator=satisfaction", "/label")
     yield from ("/labels", "/label-rows?second=1&person=Second")
+    yield from ("/runs", "/run?id=run-2", "/compare?a=run-1&b=run-2", "/versions")
+    yield from ("/failures?run=run-2", f"/failures?since={first}&until={last}", "/failures")
     yield from ("/label-progress", "/label-rows", "/label-rows?strategy=hard_cases")
     yield "/label-rows?evaluator=satisfaction&model=model-small"
     yield "/label-rows?evaluator=satisfaction&model=model-small&strategy=hard_cases"
 
 
-def milliseconds(client: httpx.Client, path: str) -> float:
+def milliseconds(client: httpx.Client, path: str) -> list[float]:
+    """Of each answer, until one has the figures."""
     began = time.perf_counter()
     wish = {"evaluator": JUDGE, "holder": "1", **httpx.URL(path).params}
     reply = client.post(path, json=wish) if path.startswith("/label-") else client.get(path)
     reply.raise_for_status()
-    return 1000 * (time.perf_counter() - began)
+    taken = 1000 * (time.perf_counter() - began)
+    return [taken, *(milliseconds(client, path) if reply.status_code == 202 else ())]
 
 
 def main() -> None:
@@ -98,11 +121,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         req_id = prepare(folder, options.outcomes, options.postgres)
-        print_header("page", "first, ms", "median, ms", "least, ms")
+        print_header("page", "first, ms", "to its figures, ms", "median, ms", "least, ms")
         with signed_in(folder) as client:
             for path in paths(client, req_id):
-                times = [milliseconds(client, path) for _ in range(REPEATS)]
-                print_row(path, *(f"{it:.0f}" for it in (times[0], median(times), min(times))))
+                visits = [milliseconds(client, path) for _ in range(REPEATS)]
+                times = [answers[0] for answers in visits]
+                figures = times[0], sum(visits[0]), median(times), min(times)
+                print_row(path, *(f"{it:.0f}" for it in figures))
 
 
 if __name__ == "__main__":

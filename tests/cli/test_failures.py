@@ -1,17 +1,20 @@
 """From a rate to a cause: stored metadata, `failures`, its themes and `outcomes --with-text`."""
 
 import json
+import re
 import time
 
 import pytest
 import yaml
 from agent_runs import run
+from reporting import venire
 from support import JUDGE, judge, rows, settings
 
 from venire.cli.judged_text import as_row
 from venire.mock import Answer, MockProvider
 from venire.sources import Reader
 from venire.store import Store
+from venire.store.admin.purge import purge
 from venire.store.admin.retention import expire_text
 from venire.store.db.text import as_json
 
@@ -214,6 +217,43 @@ def test_themes_are_counted_paid_once_and_saved_as_an_evaluator(project, judged)
     provider.script(Answer("no-failure"))
     result = as_data(project.run("score", "log.jsonl", "--json", url=url))["evaluators"]
     assert result[f"{JUDGE}-themes"]["passed"] == 50
+
+
+def test_the_purge_of_a_fail_erases_the_themes_and_that_of_a_pass_leaves_them(project, judged):
+    _, themes, _ = judged
+
+    def stored():
+        with Store(project.store) as store, store.reading() as db:
+            return {table: str(db.query(f"SELECT * FROM {table}")) for table in db.tables()}
+
+    assert themes().returncode == 0
+    assert venire(project, "purge", "--id", "r45").returncode == 0
+    kept = stored()["themes"]
+    assert "It gives the wrong refund." in kept and "Bad refund" not in kept
+    erased = venire(project, "purge", "--id", "r3", "--json").json["erased"]
+    assert erased == {"votes": 42, "outcomes": 42, "themes": 1}
+    assert not re.search("wrong.refund|rude.tone", str(stored()), re.I)
+    assert venire(project, "report", "--json").json[JUDGE]["n"] == 48
+
+
+def test_themes_expire_and_are_not_kept_if_a_fail_is_purged_meanwhile(project, judged):
+    provider, themes, _ = judged
+    with Store(project.store) as store:
+
+        def purge_one(_):
+            purge(store, ["r3"])
+
+        provider.script(purge_one, containing="Odd 39")
+        done = themes()
+        assert done.returncode == 1 and "purged in the meantime" in done.stderr
+        with store.reading() as db:
+            assert not db.query("SELECT 1 FROM themes")
+            assert "wrong-refund" not in str(db.query("SELECT * FROM votes"))
+        assert themes().returncode == 0
+        for ttl, left in ((3600, 1), (1e-9, 0)):
+            expire_text(store, ttl)
+            with store.reading() as db:
+                assert len(db.query("SELECT 1 FROM themes")) == left
 
 
 def test_themes_stop_at_the_evaluators_cap(project, judged):

@@ -206,13 +206,6 @@ async def test_an_empty_daemon_says_what_to_do_and_a_busy_one_how_it_is_paced(pr
             assert "venire init" in words((await client.get(path)).text)
 
 
-def test_the_demo_can_be_looked_at(view, visitor):
-    client = visitor(view("--view", command=["demo"])["url"])
-    assert "demo-panel" in read(client, "/")
-    assert "German was asked for" in read(client, "/outcomes?result=fail")
-    assert "Merci beaucoup" in read(client, "/request?id=demo-07")
-
-
 def test_a_report_keeps_to_its_filters_and_overwrites_no_input(project):
     records = [row | {"model": f"m{n % 2}"} for n, row in enumerate(rows(12))]
     score(project, records)

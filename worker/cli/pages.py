@@ -29,7 +29,14 @@ Files = Sequence[str | Path]
 
 
 def show(
-    config: Config, host: str, port: int, files: Files, mapping: Mapping[str, str], as_json: bool
+    config: Config,
+    host: str,
+    port: int,
+    files: Files,
+    mapping: Mapping[str, str],
+    as_json: bool,
+    *,
+    scripted: bool = False,
 ) -> None:
     """Serve the pages until stopped. Nothing is judged, and nothing is sent."""
     if not config.settings.dashboard.enabled:
@@ -44,6 +51,7 @@ def show(
             expire_text(store, config.settings.dashboard.capture.stated_ttl)
         with service.reader.reading() as db:
             viewing = ViewState(_read_log(db, permitted(files, config.plan.hosts), mapping))
+        viewing.scripted = scripted
         server = HttpServer(service)
         cast(Any, server.config.app).state.viewing = viewing
         warm_up()

@@ -24,14 +24,19 @@ def command(
     from venire.config import load_config
     from venire.outcome import Outcome
     from venire.pipeline import Options
+    from venire.pipeline.scoring.recording import RunOptions
+    from venire.plan import Capture
     from venire.sources import read_records
 
     warn("This is a demo: the verdicts are scripted, nothing leaves this process, nothing is paid.")
     options = Options(transport=demo.scripted_provider().transport(), environ=demo.ENVIRONMENT)
     outcomes: list[Outcome] = []
     with TemporaryDirectory() as folder:
-        loaded = load_config(demo.CONFIG, store=store or Path(folder, "demo.db"))
-        summary = score_items(loaded.plan, options, read_records([demo.TRAFFIC]), outcomes.extend)
+        path = store or Path(folder, "demo.db")
+        plan = replace(load_config(demo.CONFIG, store=path).plan, capture=Capture(view, view))
+        # These rows take no labels. Pooled with those of --view, they would stop any correction.
+        run = RunOptions(name="demo", source="scripted traffic", trial=view)
+        summary = score_items(plan, options, read_records([demo.TRAFFIC]), outcomes.extend, run=run)
         if not as_json:
             print_summary(summary)
             say("\nWhat the panel failed:")
@@ -44,6 +49,7 @@ def command(
             print_json(summary)
         if view:
             from venire.cli.pages import show
+            from venire.cli.showcase import stage
 
-            kept_here = replace(loaded, state_dir=Path(folder))
-            show(kept_here, "127.0.0.1", port, [demo.TRAFFIC], {}, as_json)
+            warn("Adding three weeks of scripted traffic, for the pages.")
+            show(stage(Path(folder), path), "127.0.0.1", port, [], {}, as_json, scripted=True)

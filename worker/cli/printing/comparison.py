@@ -83,7 +83,7 @@ def _findings(result: Difference, max_drop: float) -> Iterator[str]:
         yield "No category is said to pass, so neither side is worse, and --max-drop leaves it out."
         return
     if result.difference is None or result.interval is None:
-        yield f"The data cannot tell: {result.why_not}."
+        yield result.in_words()
         return
     yield f"B minus A: {shown_points(result.difference, result.interval)}"
     if result.bounds:
@@ -96,23 +96,4 @@ def _findings(result: Difference, max_drop: float) -> Iterator[str]:
     if result.regressions:
         more = ", ..." if len(result.regressions) < (result.worse or 0) else ""
         yield f"Worse in B: {', '.join(result.regressions)}{more}"
-    yield _conclusion(result, result.interval, max_drop)
-
-
-def _conclusion(result: Difference, interval: Interval, max_drop: float) -> str:
-    """Says first what the test of no difference found, and then how that stands to the margin."""
-    (low, high), points = interval, f"{100 * max_drop:g} points"
-    if result.identical:
-        return "B is not worse than A: their answers are the same."
-    if low > 0:
-        return "B is not worse than A: it is better."
-    if result.conclusion == "worse":
-        return f"B is WORSE than A by more than {points}." if max_drop else "B is WORSE than A."
-    if high < 0 and result.conclusion == "not_worse":
-        return f"B is worse than A, but by less than {points}."
-    if high < 0:
-        return f"B is worse than A. The data cannot tell whether by more than {points}."
-    margin = f" by more than {points}" if max_drop else ""
-    if result.conclusion == "not_worse":
-        return f"B is not worse than A{margin}."
-    return f"The data cannot tell whether B is worse than A{margin}."
+    yield result.in_words(max_drop)

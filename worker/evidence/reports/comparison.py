@@ -107,6 +107,26 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
         """It only sorts into categories, so neither side can be worse."""
         return bool(self.categories) and self.a.pass_rate is self.b.pass_rate is None
 
+    def in_words(self, max_drop: float = 0) -> str:
+        """What the test of no difference found, and then how that stands to the margin."""
+        if self.interval is None:
+            return f"The data cannot tell: {self.why_not}."
+        (low, high), points = self.interval, f"{100 * max_drop:g} points"
+        if self.identical:
+            return "B is not worse than A: their answers are the same."
+        if low > 0:
+            return "B is not worse than A: it is better."
+        if self.conclusion == "worse":
+            return f"B is WORSE than A by more than {points}." if max_drop else "B is WORSE than A."
+        if high < 0 and self.conclusion == "not_worse":
+            return f"B is worse than A, but by less than {points}."
+        if high < 0:
+            return f"B is worse than A. The data cannot tell whether by more than {points}."
+        margin = f" by more than {points}" if max_drop else ""
+        if self.conclusion == "not_worse":
+            return f"B is not worse than A{margin}."
+        return f"The data cannot tell whether B is worse than A{margin}."
+
 
 class Comparison(msgspec.Struct, frozen=True):
     """The result of `compare`."""

@@ -145,6 +145,7 @@ def warm_up() -> None:
     for name in _templates.list_templates():
         _templates.get_template(name)
     import_module("venire.service.dashboard.overview")
+    import_module("venire.service.dashboard.compare")
     import_module("scipy.special")
 
 
@@ -159,6 +160,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
         role=getattr(request.state, "role", None),
         judging=viewing is None,
         log=viewing and viewing.log,
+        scripted=viewing and viewing.scripted,
         **values,
     )
     return Response(html, status, media_type="text/html")

@@ -27,6 +27,7 @@ class ViewState:
     """The state of `venire view`: the log that it was given, and its one-time sign-in code."""
 
     log: LogIndex | None = None
+    scripted: bool = False  # it shows the demo
     # It works only once, so unlike a token it is harmless in a terminal's history.
     ticket: str = field(default_factory=lambda: secrets.token_urlsafe(18))
 

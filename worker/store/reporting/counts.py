@@ -156,6 +156,29 @@ def stored_versions(db: Database) -> list[StoredVersion]:
     ]
 
 
+def judging_times(db: Database, scope: Scope) -> dict[str, tuple[float, ...]]:
+    """When each version of the scope's evaluator judged first and last."""
+    conditions, names = conditions_of(scope)
+    conditions, names = conditions.replace(" AND eval_ver = ?", ""), [names[0], *names[2:]]
+    spans = db.query(
+        "SELECT eval_ver, MIN(first_seq), MAX(last_seq) FROM ("
+        f"SELECT eval_ver, first_seq, last_seq FROM tallies WHERE grain = 'day' AND {conditions}"
+        f" UNION ALL SELECT eval_ver, seq, seq FROM {_UNROLLED.rows} AND {conditions}"
+        ") AS every GROUP BY eval_ver",
+        names * 2,
+    )
+    sql = (
+        "SELECT judged_at FROM outcomes WHERE evaluator = ? AND eval_ver = ?"
+        " AND seq BETWEEN ? AND ? ORDER BY seq {} LIMIT 1"
+    )
+    return {
+        span[0]: tuple(
+            db.query(sql.format(order), [scope.evaluator, *span])[0][0] for order in ("ASC", "DESC")
+        )
+        for span in spans
+    }
+
+
 def count_cases(
     db: Database,
     scope: Scope,
