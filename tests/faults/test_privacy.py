@@ -46,6 +46,7 @@ EVERY_COMMAND = [
     "spend",
     "store export export.jsonl --bodies",
     "store import export.jsonl",
+    "pull phoenix --out pulled.jsonl",
     "purge --id r0",
     "serve --port 0",
 ]
@@ -88,7 +89,10 @@ def test_without_consent_no_command_reaches_out(project):
     for command in EVERY_COMMAND:
         status, output = run_watched(project, command, environment())
         assert "OUTBOUND" not in output, command
-        assert status == (2 if command.startswith(("label", "tune")) else 0), (command, output)
+        assert status == (2 if command.startswith(("label", "tune", "pull")) else 0), (
+            command,
+            output,
+        )
 
 
 def test_a_judge_that_lacks_consent_is_never_called(project):

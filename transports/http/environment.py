@@ -21,8 +21,8 @@ _HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _METADATA_HOSTS = ("metadata.google.internal", "fd00:ec2::254", "fd00:ec2::23")
 
 
-def read_key(environ: Mapping[str, str], name: str) -> str:
-    shown = shown_variable(name, "api_key_env")
+def read_key(environ: Mapping[str, str], name: str, named_by: str = "api_key_env") -> str:
+    shown = shown_variable(name, named_by)
     key = _read(environ, name, shown, "the key")
     if not (key.isascii() and key.isprintable()):
         raise SetupError(

@@ -14,6 +14,7 @@ COMMANDS = (
     *("init", "label"),
     *(
         "outcomes",
+        "pull",
         "purge",
         "report",
         "runs",

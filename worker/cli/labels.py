@@ -10,11 +10,17 @@ from venire.config import Config
 from venire.core import SetupError
 from venire.evidence.judge_version import JudgeVersion, find_judge, judges_of
 from venire.evidence.labels import sheet
-from venire.evidence.labels.importing import Imported, import_labels, infer_judge, read_label_rows
+from venire.evidence.labels.importing import (
+    Imported,
+    LabelRow,
+    import_labels,
+    infer_judge,
+    read_label_rows,
+)
 from venire.judges import Record, Unit
 from venire.pipeline.selection import draw
 from venire.plan import Plan
-from venire.sources import permitted, read_records
+from venire.sources import Unreadable, permitted, read_records
 
 _MOST_SHOWN = 10
 
@@ -32,10 +38,22 @@ def import_files(
     unit: Unit = units.pop() if len(units) == 1 else "call"
     files = permitted(files, config.plan.hosts)
     rows = [row for file in files for row in read_label_rows(file, mapping, unit)]
+    return import_rows(config, rows, ", ".join(files), metric, annotator, run, as_json)
+
+
+def import_rows(
+    config: Config,
+    rows: Sequence[LabelRow | Unreadable],
+    source: str,
+    metric: str | None,
+    annotator: str | None,
+    run: str | None,
+    as_json: bool,
+) -> Imported:
     with open_store(config, create=True) as store:
         done = import_labels(store, config.plan, rows, metric, annotator, run)
     if done.blank == len(rows):
-        raise SetupError(f"No row has a label in {', '.join(files)}.")
+        raise SetupError(f"No row has a label in {source}.")
     for refusal in done.refused[:_MOST_SHOWN]:
         warn(f"{refusal.place}: {refusal.why}")
     if len(done.refused) > _MOST_SHOWN:

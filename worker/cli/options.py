@@ -24,6 +24,14 @@ ConcurrencyOption = Annotated[
     int, typer.Option(min=1, max=10_000, help="The most calls in flight at one endpoint.")
 ]
 DEFAULT_CONCURRENCY = 32
+FromOption = Annotated[
+    str | None, typer.Option("--from", metavar="ID", help="Read this one of `evals.sources`.")
+]
+SinceOption = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="The source's traces from then on: 24h, 7d or 2027-01-31."),
+]
+UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Its traces before then.")]
 RetryFailedOption = Annotated[
     bool, typer.Option("--retry-failed", help="Ask again where the same failure is likely.")
 ]

@@ -14,6 +14,7 @@ from venire.budget import to_nanos
 from venire.config.compile.egress import EgressAudit, EgressPath
 from venire.config.compile.evaluators import Checks, compile_evaluators
 from venire.config.compile.rules import check_settings
+from venire.config.compile.tracing_tools import audit_tools
 from venire.config.document import Document, read_document
 from venire.config.messages import explain
 from venire.config.problems import Abandoned, ConfigError, Findings, in_file_order
@@ -111,6 +112,7 @@ def _compile(
     with suppress(Abandoned):
         evaluators = tuple(compile_evaluators(settings, base_dir, checks, audit, findings))
     _audit_other_paths(settings, audit, own_store=store is None)
+    audit_tools(settings, audit, findings)
     if findings.errors:
         raise ConfigError(source, in_file_order(findings.errors))
     storage = _storage(settings, base_dir, store)

@@ -30,6 +30,7 @@ from venire.service.workers.heartbeat import Heartbeat
 from venire.service.workers.supervisor import Supervisor
 from venire.store import StoreUnavailable
 from venire.store.daemon.queue import rewrite_queued_text
+from venire.tracing_tools.connection import Connection
 from venire.transports.http.environment import read_headers
 from venire.transports.pool import ClientPool
 
@@ -54,7 +55,7 @@ class Daemon:
         self.service = service
         self.ready = asyncio.Event()
         self.heartbeat = Heartbeat(service)
-        intake = Intake(service, mapping)
+        self._intake = intake = Intake(service, mapping)
         self._span_joiner = SpanJoiner(intake, service.store, service.losses)
         self._closer = UnitCloser(service, intake)
         self._supervisor = Supervisor(service, service.config)
@@ -95,7 +96,9 @@ class Daemon:
             if self._grpc:
                 self._workers.start_soon(self._grpc.serve, self._stopping)
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(run_tasks, self.service, self._span_joiner, self._closer)
+                tasks.start_soon(
+                    run_tasks, self.service, self._intake, self._span_joiner, self._closer
+                )
                 for follower in self._followers:
                     tasks.start_soon(follower.run)
                 self.ready.set()
@@ -166,7 +169,7 @@ def _can_drain(queue: QueueState) -> bool:
 
 
 def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
-    """Raise `SetupError` now for a sink that could never be sent to. Opens no connection."""
+    """Raise `SetupError` now for a sink or source that is unusable. Opens no connection."""
     alerts, export = config.settings.evals.alerts, config.settings.evals.otel_export
     pool = ClientPool(concurrency=1, clock=Clock(), environ=environ)
     for block in (alerts, export):
@@ -174,6 +177,8 @@ def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
             pool.endpoint(config.settings.egress_for(block), block.endpoint_env)
     if export and export.headers_env:
         read_headers(environ, export.headers_env)
+    for tool in (*config.settings.evals.sources, *config.settings.evals.sinks):
+        Connection(tool, config, pool, environ, Clock())
 
 
 async def run_with_signals(

@@ -19,6 +19,7 @@ from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
 from venire.service.ingest.closing import UnitCloser
+from venire.service.ingest.intake import Intake
 from venire.service.ingest.span_join import SpanJoiner
 from venire.service.sinks.alerts import (
     Webhook,
@@ -28,6 +29,7 @@ from venire.service.sinks.alerts import (
 )
 from venire.service.sinks.collector import Collector
 from venire.service.sinks.outbox import client_pool, deliver
+from venire.service.tool_tasks import tool_tasks
 from venire.store import Database, StoreUnavailable
 from venire.store.admin.retention import sweep
 from venire.store.daemon.leases import acquire_lease, release_lease
@@ -61,7 +63,9 @@ class PeriodicTask:
     once_per_fleet: bool = False
 
 
-async def run_tasks(service: ServiceContext, span_joiner: SpanJoiner, closer: UnitCloser) -> None:
+async def run_tasks(
+    service: ServiceContext, intake: Intake, span_joiner: SpanJoiner, closer: UnitCloser
+) -> None:
     tasks = (
         PeriodicTask("flush_events", lambda _: _flush_events(span_joiner), 0.5),
         PeriodicTask("close_units", lambda _: _close_units(closer), 0.5),
@@ -78,6 +82,12 @@ async def run_tasks(service: ServiceContext, span_joiner: SpanJoiner, closer: Un
     async with anyio.create_task_group() as group:
         for task in tasks:
             group.start_soon(repeat, service, task)
+        started: set[str] = set()
+        while True:  # a reload may add a source or a sink
+            for it in tool_tasks(service, intake, started):
+                task = PeriodicTask(it.name, it.run, it.interval, it.once_per_fleet)
+                group.start_soon(repeat, service, task)
+            await anyio.sleep(1)
 
 
 async def repeat(service: ServiceContext, task: PeriodicTask) -> None:

@@ -59,7 +59,7 @@ class Reader:
 
     def read_many(self, documents: Iterable[Parsed]) -> Iterator[Item]:
         """Pairs of place and document, such as the lines of one request."""
-        return self.read_parsed(map(_as_json, documents))
+        return self.read_parsed(map(as_plain, documents))
 
     def read_parsed(
         self,
@@ -75,7 +75,7 @@ class Reader:
             yield from scope.finish(dates)
 
 
-def _as_json(row: Parsed) -> Parsed:
+def as_plain(row: Parsed) -> Parsed:
     if isinstance(row, Unreadable) or isinstance(row[1], Record):
         return row
     try:

@@ -7,7 +7,7 @@ from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOp
 
 def command(
     live: Annotated[
-        bool, typer.Option("--live", help="Also make one tiny call to each seat, under the cap.")
+        bool, typer.Option("--live", help="Also call each seat, under the cap, and each tool.")
     ] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
@@ -15,7 +15,12 @@ def command(
 ) -> None:
     """Validate the configuration, and list every way that data can leave."""
     from venire.cli.output import print_json, warn
-    from venire.cli.printing.check import describe, print_description, print_probes
+    from venire.cli.printing.check import (
+        describe,
+        print_description,
+        print_probes,
+        print_tool_probes,
+    )
     from venire.config import ConfigError, load_config
 
     try:
@@ -37,6 +42,13 @@ def command(
         result["ok"] = all(probe.ok for probe in probes)
         if not as_json:
             print_probes(probes)
+        if loaded.settings.evals.sources or loaded.settings.evals.sinks:
+            from venire.cli.tracing_tools import probe_tools
+
+            result["live_tools"] = tools = [it._asdict() for it in probe_tools(loaded)]
+            result["ok"] = result["ok"] and all(it["ok"] for it in tools)
+            if not as_json:
+                print_tool_probes(tools)
     if as_json:
         print_json(result)
     raise typer.Exit(0 if result["ok"] else 1)

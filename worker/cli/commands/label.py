@@ -6,9 +6,12 @@ import typer
 from venire.cli.options import (
     DEFAULT_CONFIG,
     ConfigOption,
+    FromOption,
     JsonOption,
     MapOption,
+    SinceOption,
     StoreOption,
+    UntilOption,
     parse_map,
 )
 
@@ -20,6 +23,12 @@ def command(
             metavar="FILE",
             help="Rows with `id` and `label`; - is stdin. With --export, the log to draw from.",
         ),
+    ] = None,
+    tool: FromOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    annotation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --from: take annotations of this name.")
     ] = None,
     metric: Annotated[
         str | None, typer.Option(metavar="NAME", help="For rows that name no metric.")
@@ -46,10 +55,14 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Import human labels, or export a sheet to fill in."""
-    from venire.cli.labels import export_sheet, import_files
+    from venire.cli.labels import export_sheet, import_files, import_rows
     from venire.config import load_config
 
-    if not (files or export):
+    if tool and (files or export or mapping):
+        raise typer.BadParameter("--from takes no file, --export or --map. See `venire pull`.")
+    if not tool and (since or until or annotation):
+        raise typer.BadParameter("--since, --until and --annotation go with --from.")
+    if not (files or export or tool):
         raise typer.BadParameter(
             "name a file of labels, or pass --export N for a sheet to fill in."
         )
@@ -60,6 +73,12 @@ def command(
     loaded = load_config(config, store=store)
     if export:
         export_sheet(loaded, files or [], parse_map(mapping), metric, export, segment, out, as_json)
+    elif tool:
+        from venire.cli.tracing_tools import Period
+
+        rows = Period.of(loaded, tool, since or "7d", until).labels(metric, annotation)
+        if import_rows(loaded, rows, tool, metric, annotator, run, as_json).refused:
+            raise typer.Exit(1)
     elif import_files(
         loaded, files or [], parse_map(mapping), metric, annotator, run, as_json
     ).refused:

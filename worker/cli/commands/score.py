@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,16 @@ from venire.cli.options import (
     ConcurrencyOption,
     ConfigOption,
     FailUnderOption,
+    FromOption,
     JsonOption,
     JunitOption,
     MapOption,
     MarkdownOption,
     MaxUsdOption,
     RetryFailedOption,
+    SinceOption,
     StoreOption,
+    UntilOption,
     parse_floors,
     parse_map,
     rate_option,
@@ -34,6 +38,9 @@ def command(
     stored: Annotated[
         bool, typer.Option("--stored", help="Score the traffic that the store has captured.")
     ] = False,
+    tool: FromOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     out: Annotated[
         Path | None,
         typer.Option(help="For the outcomes: JSON Lines, .csv, .parquet or .xlsx."),
@@ -69,7 +76,7 @@ def command(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge the requests in log files."""
+    """Judge the requests in log files, or in a tracing tool."""
     from venire.cli.ci.files import CiFiles, explained
     from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import captured_traffic, load_for_judging
@@ -89,29 +96,40 @@ def command(
     from venire.evidence.stats.stopping import Precision
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
+    from venire.pipeline.scoring.selector import Input
     from venire.sources import permitted, read_records
     from venire.sources.columns import with_named_columns
     from venire.sources.formats import name_of
     from venire.sources.raw_rows import RawRows
 
-    if bool(files) == stored:
-        raise typer.BadParameter("name the files to score, or pass --stored; not both.")
-    source = ", ".join(map(name_of, files)) if files else "the store"
+    if bool(files) + stored + bool(tool) != 1:
+        raise typer.BadParameter("name the files to score, or pass --stored or --from; only one.")
+    if not tool and (since or until):
+        raise typer.BadParameter("--since and --until go with --from.")
     asked = (None, None) if dry_run or preview else (junit, markdown)
     ci = CiFiles("score", *asked, [*(files or ()), config, store, out])
     floors, flags = parse_floors(fail_under), store_flags(config, store)
-    enough = None if precision is None else Precision(precision)
-    recorded = RunOptions(run, source, trial, RawRows(), precision=enough, floors=floors)
     paths = parse_map(mapping)
-    unconfigured = preview and config == DEFAULT_CONFIG and not config.exists()
-    plan = None if unconfigured else load_for_judging(config, store).plan
+    unconfigured = preview and not tool and config == DEFAULT_CONFIG and not config.exists()
+    loaded = None if unconfigured else load_for_judging(config, store)
+    plan, period = loaded.plan if loaded else None, None
+    has_sinks = loaded and loaded.settings.evals.sinks and not (preview or dry_run or trial)
+    if loaded and (tool or has_sinks):
+        from venire.cli.tracing_tools import Period, check_sinks, send_scores
+
+        period = Period.of(loaded, tool, since or "24h", until) if tool else None
+        if has_sinks:
+            check_sinks(loaded)
+    source = ", ".join(map(name_of, files)) if files else str(period or "the store")
+    enough, raw = None if precision is None else Precision(precision), RawRows()
+    recorded = RunOptions(run, source, trial, raw, precision=enough, floors=floors)
     paths = with_named_columns(paths, plan.metadata_keys if plan else ())
     files = permitted(files or (), plan.hosts if plan else None)
-    items = (
-        read_records(files, paths, warn_of_unused, recorded.raw, units=plan.units if plan else ())
-        if files
-        else captured_traffic(config, store)
-    )
+    items: Iterable[Input]
+    if files:
+        items = read_records(files, paths, warn_of_unused, raw, units=plan.units if plan else ())
+    else:
+        items = period.items(paths, raw) if period else captured_traffic(config, store)
     if preview or not plan:
         print_preview(items, preview or 0, plan, as_json=as_json)
         return
@@ -134,4 +152,5 @@ def command(
             print_some_fails(plan, summary, flags)
     gate = summary.gate(max_unscored=max_unscored)
     ci.write_summary(plan, summary, gate)
-    raise typer.Exit(explained(gate) if floors else gate.status)
+    is_unsent = loaded and has_sinks and not summary.interrupted and not send_scores(loaded)
+    raise typer.Exit((explained(gate) if floors else gate.status) or int(bool(is_unsent)))

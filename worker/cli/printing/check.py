@@ -23,6 +23,12 @@ def print_probes(probes: "list[SeatProbe]") -> None:
     print_table(("evaluator", "seat", "live", "cost", "detail"), rows)
 
 
+def print_tool_probes(probes: list[dict[str, Any]]) -> None:
+    say()
+    rows = ((p["path"], p["id"], "ok" if p["ok"] else "FAILED", p["detail"]) for p in probes)
+    print_table(("tracing tool", "id", "live", "detail"), rows)
+
+
 def describe(config: Config) -> dict[str, Any]:
     plan = config.plan
     return {

@@ -12,7 +12,10 @@ from venire.transports import Egress, Seat, shown_variable
 from venire.transports.clouds import CLOUDS, missing_extra
 from venire.transports.providers import provider_for
 
-_VARIABLE_KEYS = ("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env")
+_VARIABLE_KEYS = (
+    *("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env"),
+    *("public_key_env", "secret_key_env"),
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from venire.config.problems import Findings, KeyPath, suggest
 from venire.config.schema.evaluators import Grader, RubricBlock
 from venire.config.schema.settings import Detector, Settings
+from venire.config.schema.tracing_tools import ToolBlock
 from venire.plan import means_user_satisfaction
 
 BUILT_IN_DETECTORS = ("robust-seasonal-v1", "psi-window-v1")
@@ -23,7 +24,7 @@ def check_settings(settings: Settings, findings: Findings) -> None:
 
 
 def check_unique(
-    entries: Sequence[Grader | RubricBlock | Detector], at: KeyPath, findings: Findings
+    entries: Sequence[Grader | RubricBlock | Detector | ToolBlock], at: KeyPath, findings: Findings
 ) -> None:
     seen: dict[str, int] = {}
     for index, entry in enumerate(entries):

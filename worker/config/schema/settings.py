@@ -9,6 +9,7 @@ from venire.budget.pacing import MIN_RATE
 from venire.config.schema.block import Block, Gated, blocks_in, empty
 from venire.config.schema.evaluators import EvaluatorBlock, RubricBlock
 from venire.config.schema.redaction import Redact
+from venire.config.schema.tracing_tools import SinkBlock, SourceBlock
 from venire.config.schema.values import (
     CalibrationRows,
     Count,
@@ -154,6 +155,8 @@ class Evals(Block):
     backlog: Backlog = empty(Backlog)
     alerts: Alerts | None = None
     otel_export: OtelExport | None = None
+    sources: tuple[SourceBlock, ...] = ()
+    sinks: tuple[SinkBlock, ...] = ()
 
 
 class Shared(Block):

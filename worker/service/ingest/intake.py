@@ -185,7 +185,7 @@ class Intake:
         full = {queue for queue in wanted if queue.depth >= most}
         for queue in full:
             all_stalled = all(each.state.stalled for each in self._service.queues.values())
-            if route == "follow" or not queue.state.stalled or all_stalled:
+            if route in ("follow", "source") or not queue.state.stalled or all_stalled:
                 self._service.metrics.requests.labels(route, "deferred").inc(count)
                 detail = (
                     f"{queue.evaluator.id} has reached `evals.backlog.max_requests` ({most:,}). "

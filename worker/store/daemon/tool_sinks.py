@@ -1,0 +1,98 @@
+"""The scores that wait for each tracing tool. A score has one row, for its latest verdict."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from venire.outcome import Outcome
+from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.database import Database
+from venire.store.judging.outcomes import COLUMNS, outcome_from
+from venire.store.judging.rollups import last_seq
+
+PATIENCE = 3600  # seconds for which a score that the tool did not take is offered again
+_REMEMBERED = 60 * 24 * 3600  # seconds for which a delivered score is not sent again
+_LEAST_WAIT = 10
+_STEP = 1000
+
+# Not `announced`: a rerun that goes back to an earlier judge must bring its scores back too.
+_IS_SENT = """source = 'venire' AND status = 'scored' AND (run = 0 OR EXISTS (
+    SELECT 1 FROM samples
+    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
+))"""
+_STAGE = """
+    INSERT INTO sink_scores AS old VALUES {values} ON CONFLICT (sink, score_id) DO UPDATE SET
+        seq = excluded.seq, digest = excluded.digest, staged_at = excluded.staged_at,
+        due_at = CASE WHEN old.due_at IS NULL AND old.digest = excluded.digest
+            THEN NULL ELSE excluded.due_at END
+"""
+_DUE = "FROM sink_scores WHERE sink = ? AND due_at <= ?"
+_ONE = "sink = ? AND score_id = ?"
+
+
+class Entry(NamedTuple):
+    score_id: str
+    ts: float
+    seq: int
+    digest: int
+
+
+def has_work(db: Database, sink: str) -> bool:
+    is_behind = last_seq(db) > read_counter(db, sink)
+    return is_behind or bool(db.query(f"SELECT 1 {_DUE} LIMIT 1", [sink, db.now]))
+
+
+def next_verdicts(db: Database, sink: str) -> list[tuple[int, Outcome]]:
+    """Moves the sink's cursor past some outcomes. `stage` them in the same transaction."""
+    after, last = read_counter(db, sink), last_seq(db)
+    if after >= last:
+        return []
+    sql = f"SELECT seq, {_IS_SENT}, {COLUMNS} FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
+    rows = db.query(sql, [after, _STEP])
+    set_counter(db, sink, rows[-1][0] if rows else last)
+    old = "SELECT score_id FROM sink_scores WHERE sink = ? AND due_at IS NULL AND staged_at < ?"
+    db.defer(
+        f"DELETE FROM sink_scores WHERE sink = ? AND score_id IN ({old} LIMIT {_STEP})",
+        [sink, sink, db.now - _REMEMBERED],
+    )
+    return [(row[0], outcome_from(row[2:], db.text_since)) for row in rows if row[1]]
+
+
+def stage(db: Database, sink: str, entries: Sequence[Entry]) -> None:
+    latest = {entry.score_id: entry for entry in entries}
+    db.insert(_STAGE, [(sink, *entry, db.now, db.now) for entry in latest.values()])
+
+
+def due_scores(db: Database, sink: str, most: int) -> list[tuple[Entry, Outcome | None]]:
+    """With no outcome, if that has been purged or replaced."""
+    sql = f"SELECT {', '.join(Entry._fields)} {_DUE} ORDER BY due_at LIMIT ?"
+    entries = list(map(Entry._make, db.query(sql, [sink, db.now, most])))
+    rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", [it.seq for it in entries])
+    outcomes = {row[0]: outcome_from(row[1:], db.text_since) for row in rows}
+    return [(entry, outcomes.get(entry.seq)) for entry in entries]
+
+
+def mark_delivered(db: Database, sink: str, entries: Collection[Entry]) -> None:
+    """If another process has staged a newer verdict meanwhile, that is due, perhaps again."""
+    sql = "UPDATE sink_scores SET due_at = CASE WHEN digest = ? THEN NULL ELSE staged_at END"
+    for entry in entries:
+        db.defer(f"{sql} WHERE {_ONE}", [entry.digest, sink, entry.score_id])
+
+
+def put_off(db: Database, sink: str, entries: Collection[Entry]) -> int:
+    """Each waits as long again as it has waited. Returns how many were given up instead."""
+    sql = "SELECT score_id, staged_at FROM sink_scores WHERE sink = ? AND score_id"
+    waited = {key: db.now - at for key, at in db.find(sql, [it.score_id for it in entries], sink)}
+    given_up = [it for it in entries if waited.get(it.score_id, 0) > PATIENCE]
+    for entry in entries:
+        due_at = db.now + max(_LEAST_WAIT, waited.get(entry.score_id, 0))
+        sql = f"UPDATE sink_scores SET due_at = ? WHERE {_ONE} AND seq = ?"
+        db.defer(sql, [due_at, sink, entry.score_id, entry.seq])
+    drop(db, sink, given_up)
+    return len(given_up)
+
+
+def drop(db: Database, sink: str, entries: Collection[Entry]) -> None:
+    """The row stays, for its `ts`. No verdict has its digest, so the next one is sent."""
+    for entry in entries:
+        sql = f"UPDATE sink_scores SET due_at = NULL, digest = 0 WHERE {_ONE} AND seq = ?"
+        db.defer(sql, [sink, entry.score_id, entry.seq])
