@@ -151,7 +151,7 @@ def imported(project, metric, numbers, said=truth, **more):
 def test_a_key_stores_the_answer_that_its_button_shows(team, page):
     enter(page, team.url, "label?evaluator=tens", "Ann")
     cases = {
-        "tens": ("score", {"7": 7, "0": 0, "a": 10}),
+        "tens": ("score", {"7": 7, "0": 0, "a": 10, "10": 10, "1": 1}),
         "signed": ("score", {"1": 1, "0": 0, "a": -2, "b": -1, "-2": -2}),
         "topic": ("winner", {"2": "delivery", "1": "billing"}),
         "list/brief": ("passed", {"f": 0}),
@@ -370,13 +370,13 @@ def test_nothing_is_promoted_or_withdrawn_until_it_is_recorded(team, page):
 
     imported(team, "models", range(101, 260, 2), lambda n: n % 4 == 1)
     page.reload()
-    expect(standing).to_have_text("due for withdrawal in 1 of 2 segments")
+    expect(standing).to_have_text("due for withdrawal for 1 of 2 models")
     expect(standing).not_to_have_class(re.compile("good"))
-    expect(sentences.first).to_contain_text("enough to rely on it for m0, but not for m1.")
+    expect(sentences.first).to_contain_text("for m0 (100%), but not for m1 (50%).")
     expect(sentences.last).to_contain_text("withdraws the judge's promotion for m1.")
     expect(page.locator("main .badge", has_text="withdrawn")).to_have_count(0)
     page.get_by_role("button", name="Record it").click()
-    expect(standing).to_have_text("promoted in 1 of 2 segments")
+    expect(standing).to_have_text("promoted for 1 of 2 models")
     expect(page.get_by_role("row", name="m1")).to_contain_text("not good enough")
 
 
@@ -384,7 +384,7 @@ def test_near_misses_and_flipped_pairs_are_counted(team, page):
     imported(team, "graded", range(100, 260), lambda n: (5 if n % 4 else 4) if truth(n) else 1)
     near = [n for n in range(100, 260, 4) if truth(n)]
     enter(page, team.url, "judge?evaluator=graded")
-    same = f"same level as people on {1 - len(near) / 160:.0%} of 160 labelled rows, and the same"
+    same = f"same level as people on {1 - len(near) / 160:.0%} of 160 labelled rows (and the same"
     expect(page.locator("#summary")).to_contain_text(f"{same} pass or fail on 100%")
     expect(page.locator("#disputed")).to_contain_text(f"differ on {len(near)} rows")
     expect(page.locator("#disputed tbody tr")).to_have_count(sum(map(is_development, near)))

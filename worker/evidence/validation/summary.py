@@ -41,7 +41,7 @@ def standing(assessment: Assessment, segment: Segment | None = None) -> Standing
 
 def _part(models: list[str | None], result: ValidationResult, segment: Segment | None) -> str:
     is_part = segment is None and len(models) < len(result.segments)
-    return f" in {len(models)} of {len(result.segments)} segments" * is_part
+    return f" for {len(models)} of {len(result.segments)} models" * is_part
 
 
 def _change(assessment: Assessment) -> str:
@@ -78,8 +78,8 @@ def _finding(it: ValidationResult) -> str:
     agrees = f"The judge agrees with people on {_percent(it.accuracy)} of {rows}"
     if it.weighted and it.pass_accuracy is not None:
         agrees = (
-            f"The judge gives the same level as people on {_percent(it.accuracy)} of {rows}, and "
-            f"the same pass or fail on {_percent(it.pass_accuracy)}"
+            f"The judge gives the same level as people on {_percent(it.accuracy)} of {rows} (and "
+            f"the same pass or fail on {_percent(it.pass_accuracy)})"
         )
     return f"{agrees}{_undecided(it)}, {_enough(it)}."
 
@@ -95,9 +95,11 @@ def _enough(it: ValidationResult) -> str:
         case "promoted":
             if all(segment.promoted for segment in it.segments):
                 return "which is enough to rely on it"
-            good = _names(s.model for s in it.segments if s.promoted)
-            rest = _names(s.model for s in it.segments if not s.promoted)
-            return f"which is enough to rely on it for {good}, but not for {rest}"
+            good = _listed([_with_accuracy(s) for s in it.segments if s.promoted])
+            rest = [s for s in it.segments if not s.promoted]
+            yet = " yet" * all(s.status == "more_labels" for s in rest)
+            others = _listed(list(map(_with_accuracy, rest)))
+            return f"and can be relied on for {good}, but not{yet} for {others}"
         case "more_labels" if it.kappa is not None and it.kappa > it.kappa_floor:
             return "which looks good enough, but the labels are too few to be sure"
         case "more_labels":
@@ -158,7 +160,15 @@ def labels_needed(result: ValidationResult) -> int:
 
 
 def _names(models: Iterable[str | None]) -> str:
-    names = [model or NO_MODEL for model in models]
+    return _listed([model or NO_MODEL for model in models])
+
+
+def _with_accuracy(segment: Segment) -> str:
+    name = segment.model or NO_MODEL
+    return name if segment.accuracy is None else f"{name} ({_percent(segment.accuracy)})"
+
+
+def _listed(names: list[str]) -> str:
     if len(names) > _MOST_NAMED:
         names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} other models"]
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

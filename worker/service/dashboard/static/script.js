@@ -2,6 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const RENEW_EVERY = 60_000; // milliseconds, while someone is at work
+const SECOND_DIGIT = 600; // milliseconds to wait after 1, where 10 is a level too
 
 function signInByLink(form) {
   if (!location.hash || location.hash === "#main") return;
@@ -120,6 +121,7 @@ function label(labelling) {
 
   let busy = false;
   let undosToCome = 0;
+  let typed = ""; // the start of a level, such as the minus of -2
 
   function showFault(text) {
     byId("fault").textContent = text;
@@ -133,6 +135,7 @@ function label(labelling) {
       return;
     }
     busy = true;
+    typed = "";
     labelling.ariaBusy = "true";
     byId("undo").disabled = false;
     showFault("");
@@ -180,7 +183,29 @@ function label(labelling) {
       act(() => release({ ...about, rows: waiting.splice(0).map(keyOf) }));
     });
   }
-  let afterMinus = false; // a minus and a digit are one level
+
+  const levels = buttons.filter(({ dataset }) => /^-?\d+$/.test(dataset.value));
+  const startingWith = (text) => levels.filter(({ dataset }) => dataset.value.startsWith(text));
+  const typedLevel = () => levels.find(({ dataset }) => dataset.value === typed);
+  let timer;
+
+  function press(key) {
+    clearTimeout(timer);
+    const matches = busy || !waiting.length ? [] : startingWith(typed + key);
+    if (!matches.length) {
+      const isOfNumber = typed && /^\d$/.test(key);
+      typedLevel()?.click();
+      typed = "";
+      if (!isOfNumber) buttons.find(({ dataset }) => dataset.key === key)?.click();
+      return;
+    }
+    typed += key;
+    if (!typedLevel()) return;
+    labelling.ariaBusy = "true";
+    if (matches.length === 1) typedLevel().click();
+    else timer = setTimeout(() => typedLevel()?.click(), SECOND_DIGIT);
+  }
+
   addEventListener("keydown", (event) => {
     const key = event.key.toLowerCase();
     if (event.isComposing || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -193,9 +218,7 @@ function label(labelling) {
       event.preventDefault();
       note.focus();
     } else if (!event.repeat && key !== "shift") {
-      const [field, wanted] = afterMinus && /^\d$/.test(key) ? ["value", `-${key}`] : ["key", key];
-      afterMinus = key === "-";
-      buttons.find((button) => button.dataset[field] === wanted)?.click();
+      press(key);
     }
   });
   for (const kind of second ? [] : ["keydown", "pointermove", "scroll"]) {
