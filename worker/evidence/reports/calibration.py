@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from venire.config.schema.settings import Evals, QualityCalibration
-from venire.evidence.labels.gold import GoldRow, blind, gold_set, one_per_label
+from venire.evidence.labels.gold import GoldRow, GoldSet, blind, gold_set, one_per_label
 from venire.evidence.reports.drift import WINDOW, DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.figures import grouped
@@ -75,7 +75,7 @@ def raw_score(outcome: Outcome) -> float | None:
 
 
 def review_calibration(
-    db: Database, evaluator: KnownEvaluator, settings: Evals
+    db: Database, evaluator: KnownEvaluator, settings: Evals, labels: GoldSet | None = None
 ) -> CalibrationReview:
     """Refit what is due, in memory only, so that a reader never sees a stale calibration."""
     quality, judge = settings.calibration.quality, evaluator.judge_version
@@ -83,7 +83,7 @@ def review_calibration(
         return CalibrationReview({}, {}, False)
     stored = stored_fits(db, *judge.key)
     scan = scan_drift(db, evaluator.scope, settings.drift)
-    labels = gold_set(db, judge, settings.validation)
+    labels = labels or gold_set(db, judge, settings.validation)
     gold = blind(labels.rows, labels.tuned)
     scored = (row for row in gold if row.outcome.status == "scored")
     labelled = grouped(scored, lambda row: [row.outcome.model or ""])

@@ -37,7 +37,7 @@ def judge_page(db: Database, config: Config, log: LogIndex | None, name: str) ->
         "evaluator": evaluator,
         "evaluators": evaluators,
         "assessment": assessment,
-        "review": review_calibration(db, evaluator, evals) if calibrates else None,
+        "review": review_calibration(db, evaluator, evals, assessment.gold) if calibrates else None,
         "disputed": disputed,
         "texts": texts_of(db, log, [row.req_id for row in disputed]),
     }
