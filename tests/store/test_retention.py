@@ -56,6 +56,7 @@ SWEPT = {
 # Any other table must be named below, under the reason that it is left alone.
 WORK_UNDER_WAY = {"batches", "batch_calls", "batch_costs", "turns", "alerts"}
 BOOKKEEPING = {"migrations", "counters", "tallied", "attended", "traffic", "bookmarks", "sessions"}
+BOOKKEEPING |= {"source_positions", "source_seen", "sink_scores"}  # hashes, pruned as they are used
 CONFIGURATION = {"versions"}
 MADE_AGAIN_FROM_LABELS = {"promotions", "validations", "calibrations"}
 LOCAL = WORK_UNDER_WAY | BOOKKEEPING | MADE_AGAIN_FROM_LABELS
