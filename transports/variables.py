@@ -11,14 +11,13 @@ _MOST_BYTES = 65_536
 
 
 class Variables(Mapping[str, str]):
-    """An environment that reads each file once, so a value changes only with `reread`."""
+    """An environment that reads each file once. Wrap it in a new one to read them again."""
 
     def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
-        self._environ = environ
+        self._environ: Mapping[str, str] = (
+            environ._environ if isinstance(environ, Variables) else environ
+        )
         self._from_files: dict[str, str] = {}
-
-    def reread(self) -> "Variables":
-        return Variables(self._environ)
 
     def __getitem__(self, name: str) -> str:
         # The file wins, since a container's entry point often copies it to the variable.

@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import Popen
 from uuid import uuid4
@@ -22,6 +23,7 @@ from venire.service.daemon import Daemon
 from venire.service.server import listen, url_of
 from venire.store.daemon.queue import backlogs
 from venire.transports import RetryPolicy
+from venire.transports.variables import Variables
 
 TOKENS = {f"VENIRE_{role.upper()}_TOKEN": f"{role}-token" for role in ("admin", "ingest", "read")}
 
@@ -53,7 +55,13 @@ class InProcess:
 
     def reload(self, config):
         environ, complete = self.service.environ, self.project.complete(config)
-        self.daemon.reload(parse_config(complete, base_dir=self.project.folder, environ=environ))
+        loaded = parse_config(complete, base_dir=self.project.folder, environ=environ)
+        self.daemon.reload(loaded, environ)
+
+    async def reread(self):
+        """What SIGHUP does, with the default configuration."""
+        load = partial(parse_config, self.project.complete(), base_dir=self.project.folder)
+        await self.daemon.reread(load)
 
 
 @asynccontextmanager
@@ -64,7 +72,7 @@ async def in_process(
     provider = provider or MockProvider()
     if haste:
         provider.clock = HastyClock(haste)
-    environ = {**environment(), **TOKENS, **(env or {})}
+    environ = Variables({**environment(), **TOKENS, **(env or {})})
     options = {"clock": provider.clock, "transport": provider.transport(), **options}
     loaded = parse_config(project.complete(config), base_dir=project.folder, environ=environ)
     with (

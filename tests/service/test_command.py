@@ -64,9 +64,11 @@ def test_sighup_reloads_and_sigterm_keeps_the_calls_in_flight(project):
         project.configure(settings(judge(rate=1)))
         daemon.process.send_signal(signal.SIGHUP)
         wait_for(lambda: "reloaded" in actions(daemon))
+        assert "venire_reload_refused 0.0" in daemon.client.get("/metrics").text
         (project.folder / "venire.yaml").write_text("evals: {evaluators: [{id: x}]}")
         daemon.process.send_signal(signal.SIGHUP)
         wait_for(lambda: "reload_refused" in actions(daemon))
+        assert "venire_reload_refused 1.0" in daemon.client.get("/metrics").text
         post(daemon, rows(200))
         wait_for(lambda: provider.in_flight)
         assert daemon.stop() == 0

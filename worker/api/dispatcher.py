@@ -9,6 +9,7 @@ from venire.judges import Record
 from venire.pipeline import Options
 from venire.pipeline.bulk_queue import ThreadEvent
 from venire.plan import Plan
+from venire.transports.variables import read_variable
 
 
 class Dispatcher:
@@ -50,7 +51,7 @@ class Dispatcher:
 
     def _open_runtime(self) -> Runtime:
         """A changed key or endpoint needs new clients, and so a new runtime."""
-        values = [self._options.environ.get(name) for name in self._names]
+        values = [read_variable(self._options.environ, name) for name in self._names]
         if self._runtime and self._runtime.is_open and values == self._values:
             return self._runtime
         if self._runtime and not self._runtime.is_inherited:

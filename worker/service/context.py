@@ -1,6 +1,6 @@
 """The state that routes, workers and background tasks share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +24,8 @@ from venire.store.daemon.stream import StreamCounts
 class ServiceContext:
     """One for each process of `venire serve` or `venire view`."""
 
-    config: Config  # a reload replaces it, so do not keep a copy
+    # A reload replaces these three, so do not keep a copy.
+    config: Config
     options: Options
     tokens: Tokens
     store: Store  # shared with the pipeline: for writes and quick reads
@@ -42,9 +43,12 @@ class ServiceContext:
 
     def __post_init__(self) -> None:
         self.clock = self.options.clock
-        self.environ = self.options.environ
         self.losses = Losses(self.metrics)
         self.started = self.clock.time()
+
+    @property
+    def environ(self) -> Mapping[str, str]:
+        return self.options.environ
 
     @property
     def max_backlog(self) -> int:

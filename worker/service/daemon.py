@@ -7,9 +7,11 @@ import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,6 +21,7 @@ from venire.core import Clock, SetupError, VenireError
 from venire.pipeline.pipeline import plain_errors
 from venire.service.context import ServiceContext
 from venire.service.http.problems import HttpProblem
+from venire.service.http.tokens import Tokens
 from venire.service.ingest.closing import UnitCloser
 from venire.service.ingest.follow import Follower
 from venire.service.ingest.intake import Intake
@@ -33,6 +36,7 @@ from venire.store.daemon.queue import rewrite_queued_text
 from venire.tracing_tools.connection import Connection
 from venire.transports.http.environment import read_headers
 from venire.transports.pool import ClientPool
+from venire.transports.variables import Variables
 
 if TYPE_CHECKING:
     from venire.service.grpc_server import GrpcServer
@@ -44,6 +48,10 @@ BACKLOG_SECONDS = 3.0
 STOP_SECONDS = 25.0
 
 _NEED_A_RESTART = ("evals.validation", "evals.redact", "store", "dashboard.state_dir")
+
+
+class Load(Protocol):
+    def __call__(self, *, environ: Mapping[str, str]) -> Config: ...
 
 
 class Daemon:
@@ -58,7 +66,7 @@ class Daemon:
         self._intake = intake = Intake(service, mapping)
         self._span_joiner = SpanJoiner(intake, service.store, service.losses)
         self._closer = UnitCloser(service, intake)
-        self._supervisor = Supervisor(service, service.config)
+        self._supervisor = Supervisor(service, service.config, service.options)
         self._followers = [Follower(service, intake, path) for path in follow]
         self._server = HttpServer(service, intake, self._span_joiner)
         self._grpc: GrpcServer | None = None
@@ -130,17 +138,33 @@ class Daemon:
         self._stop_deadline.deadline = anyio.current_time() + STOP_SECONDS
         self._stopping.set()
 
-    def reload(self, config: Config) -> None:
+    async def reread(self, load: Load) -> None:
+        """Take the configuration and secrets as they are now. If one is bad, change nothing."""
+        service, environ = self.service, Variables(self.service.environ)
+        config = await anyio.to_thread.run_sync(partial(load, environ=environ))
+        sign_ins = [
+            await anyio.to_thread.run_sync(store.prepare_sign_in, environ)
+            for store in (service.store, service.reader)
+        ]
+        self.reload(config, environ)
+        for sign_in in sign_ins:
+            sign_in()
+
+    def reload(self, config: Config, environ: Mapping[str, str]) -> None:
         """Raises `SetupError`, and changes nothing, if this configuration cannot take over."""
-        if self.service.draining or not self.ready.is_set():
+        service = self.service
+        if service.draining or not self.ready.is_set():
             raise SetupError("The daemon is starting or stopping.")
         for key in _NEED_A_RESTART:
             setting = attrgetter(key)
-            if setting(config.settings) != setting(self.service.config.settings):
+            if setting(config.settings) != setting(service.config.settings):
                 raise SetupError(f"A change to `{key}` needs a restart.")
-        check_sinks(config, self.service.environ)
-        old, self._supervisor = self._supervisor, Supervisor(self.service, config)
+        check_sinks(config, environ)
+        tokens = Tokens(environ, config.state_dir)
+        options = replace(service.options, environ=environ)
+        old, self._supervisor = self._supervisor, Supervisor(service, config, options)
         old.stop()
+        service.options, service.tokens = options, tokens
         self._apply(config)
         self._start_supervisor()
 
@@ -184,10 +208,10 @@ def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
 async def run_with_signals(
     daemon: Daemon,
     listener: socket.socket,
-    load: Callable[[], Config],
+    load: Load,
     announce: Callable[[], None],
 ) -> None:
-    """SIGTERM and Ctrl-C stop the daemon. SIGHUP reloads its configuration."""
+    """SIGTERM and Ctrl-C stop the daemon. SIGHUP reloads its configuration and secrets."""
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
     # A handler runs in whatever context it interrupts, so it only wakes a task.
     stops = asyncio.Semaphore(0)
@@ -221,17 +245,20 @@ async def run_with_signals(
         signal.signal(number, signal.SIG_IGN)  # the loop is about to close
 
 
-async def _reload(daemon: Daemon, load: Callable[[], Config]) -> None:
+async def _reload(daemon: Daemon, load: Load) -> None:
     refused = {"action": "reload_refused"}
+    kept = "The old configuration, keys and tokens stay in force."
+    is_refused = True
     try:
-        config = await anyio.to_thread.run_sync(load)
-        daemon.reload(config)
+        await daemon.reread(load)
     except VenireError as error:
-        log.error("The old configuration stays in force. %s", error, extra=refused)
+        log.error("%s %s", kept, error, extra=refused)
     except Exception:
-        log.exception("The old configuration stays in force.", extra=refused)
+        log.exception(kept, extra=refused)
     else:
-        _log_config(config, "reloaded", "Reloaded")
+        is_refused = False
+        _log_config(daemon.service.config, "reloaded", "Reloaded")
+    daemon.service.metrics.reload_refused.set(is_refused)
 
 
 def _log_config(config: Config, action: str, message: str) -> None:

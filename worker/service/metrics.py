@@ -30,6 +30,9 @@ class Metrics:
         self.open_units = Gauge(
             "venire_open_units", "Traces and sessions that the store holds.", registry=self.registry
         )
+        self.reload_refused = Gauge(
+            "venire_reload_refused", "1 if the last reload was refused.", registry=self.registry
+        )
         self.latency = Histogram(
             "venire_latency_seconds",
             "From a request's acceptance to its stored outcome.",

@@ -1,7 +1,7 @@
 """An open store. Its queries are functions of a `Database`, in the folders beside this file."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import count
@@ -136,6 +136,10 @@ class Store:
     @cached_property
     def _one_thread(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(1)
+
+    def prepare_sign_in(self, environ: Mapping[str, str]) -> Callable[[], None]:
+        """Check the credentials that `environ` has now. Call the result to switch to them."""
+        return self._db.prepare_sign_in(environ)
 
     def hide_text_after(self, ttl: float) -> None:
         self._db.ttl = ttl

@@ -27,6 +27,7 @@ from venire.store.judging.ledger import spend_by_day
 from venire.testing.sandbox import Sandbox, TurnableClock
 from venire.transports import Call, CallError, CallErrorKind, Reply
 from venire.transports.client import ProviderClient
+from venire.transports.variables import read_variable
 
 _PermanentError = Literal["TOO_LONG", "REFUSED", "REJECTED"]
 
@@ -102,7 +103,7 @@ class Replay(Sandbox):
             unused = httpx.AsyncBaseTransport()
             return plan, replace(options, clock=TurnableClock(), transport=unused)
         names = [seat.api_key_env for e in plan.evaluators for seat in e.judge.seats]
-        self._keys.update(options.environ.get(name, "").strip() for name in names if name)
+        self._keys.update(read_variable(options.environ, name) for name in names if name)
         self._keeps_reasons &= plan.capture.reasons
         spent = _spent_on_recording
         evaluators = tuple(replace(e, cap=_less(e.cap, spent[e.account])) for e in plan.evaluators)

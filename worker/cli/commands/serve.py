@@ -41,19 +41,21 @@ def command(
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
-    from venire.service.context import ServiceContext
     from venire.service.daemon import Daemon, run_with_signals
     from venire.service.logs import log_to_stderr
     from venire.service.server import listen, url_of
+    from venire.service.starting import open_when_up
+    from venire.transports.variables import Variables
 
     if not host.strip():
         raise typer.BadParameter("name an address; 0.0.0.0 is all of them.", param_hint="--host")
     paths = parse_map(mapping)
     load = partial(load_config, config, store=store)
-    loaded = load()
+    environ = Variables()
+    loaded = load(environ=environ)
     log_to_stderr()
-    options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED)
-    with listen(host, port) as listener, ServiceContext.open(loaded, options) as service:
+    options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED, environ=environ)
+    with listen(host, port) as listener, open_when_up(loaded, options, listener) as service:
 
         def announce(grpc_url: str | None) -> None:
             url, token_file = url_of(listener), service.tokens.file

@@ -11,6 +11,7 @@ from venire.core import SetupError
 from venire.transports import Egress, Seat, shown_variable
 from venire.transports.clouds import CLOUDS, missing_extra
 from venire.transports.providers import provider_for
+from venire.transports.variables import read_variable
 
 _VARIABLE_KEYS = (
     *("api_key_env", "endpoint_env", "sidecar_endpoint_env", "url_env", "headers_env"),
@@ -37,14 +38,21 @@ class EgressAudit:
         self._findings = findings
 
     def value(self, name: str | None) -> str | None:
-        return (name and self._environ.get(name, "").strip()) or None
+        with suppress(SetupError):  # `note_unset` reports it
+            return read_variable(self._environ, name) or None
+        return None
 
     def note_unset(self, block: Block, at: KeyPath) -> None:
         for key in filter(block.given, _VARIABLE_KEYS):
-            if not self.value(name := getattr(block, key)):
-                shown = shown_variable(name, key)
-                message = f"{shown} is not set. Export it before you send anything."
-                self.unset.warn((*at, key), message[0].upper() + message[1:])
+            try:
+                if read_variable(self._environ, name := getattr(block, key)):
+                    continue
+                message = (
+                    f"{shown_variable(name, key)} is not set. Export it before you send anything."
+                )
+            except SetupError as error:
+                message = str(error)
+            self.unset.warn((*at, key), message[0].upper() + message[1:])
 
     def to_variable(self, egress: Egress, block: Block, at: KeyPath, key: str) -> str:
         """Check the host that a variable holds, if it is set, and describe the destination."""

@@ -8,6 +8,7 @@ from venire.plan import Evaluator
 from venire.store.judging.batches import Batch
 from venire.transports import Seat
 from venire.transports.providers import BATCH_APIS
+from venire.transports.variables import read_variable
 
 FAILURES_TO_HALT = 5
 
@@ -25,7 +26,7 @@ class BatchEndpoint:
         self._too_large: list[int] = []
         self._failures = 0
         self._secrets = [
-            pipeline.options.environ.get(name or "", "").strip()
+            read_variable(pipeline.options.environ, name)
             for name in (seat.api_key_env, seat.endpoint_env)
         ]
         if seat.workspace_id:  # another workspace does not see this one's batches

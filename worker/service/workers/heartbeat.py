@@ -1,5 +1,6 @@
 """Once a second, reports this process's traffic to the store, and reads the whole fleet's."""
 
+import asyncio
 import logging
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from venire.store.judging.ledger import spend_by_day
 
 log = logging.getLogger(__name__)
 
+SILENT_SECONDS = 5.0  # without an answer, after which the store counts as away
 _USED_UP = "What is left of today's cap covers no judgment. Raise `max_usd_per_day`, and reload."
 _NO_TRAFFIC = (Traffic(BURST_SECONDS), Traffic(BURST_SECONDS))
 
@@ -58,14 +60,18 @@ class Heartbeat:
         reports = [queue.take_report() for queue in service.queues.values()]
         had_intake, service.had_intake = service.had_intake, False
         counts, service.unsaved = service.unsaved, StreamCounts()
+        # A pooler in front of a dead server neither answers nor fails.
+        silent = asyncio.get_running_loop().call_later(SILENT_SECONDS, self._note_store_away)
         try:
             await service.store.write_concurrently(_report, reports, had_intake, counts)
             counts = StreamCounts()
             self._fleet = fleet = await service.store.read(_read_fleet)
         except StoreUnavailable:
             service.unsaved.update(counts)
-            service.store_is_up = False
+            self._note_store_away()
             return
+        finally:
+            silent.cancel()
         service.store_is_up = True
         service.last_intake = max(service.last_intake or 0, fleet.last_intake) or None
         for name, queue in service.queues.items():
@@ -76,6 +82,9 @@ class Heartbeat:
             )
         self.update_pacing()
         self._log_new_conditions(day_of(fleet.now))
+
+    def _note_store_away(self) -> None:
+        self._service.store_is_up = False
 
     def _log_new_conditions(self, today: str) -> None:
         conditions = {}

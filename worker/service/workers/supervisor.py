@@ -9,7 +9,7 @@ import anyio
 from venire.budget.ledger import day_of
 from venire.config import Config
 from venire.judges import Verdict
-from venire.pipeline import Pipeline
+from venire.pipeline import Options, Pipeline
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.pipeline import plain_errors
 from venire.plan import Evaluator
@@ -34,10 +34,10 @@ _CURES = {
 class Supervisor:
     """A reload starts a new one, while the old one finishes its calls in flight."""
 
-    def __init__(self, service: ServiceContext, config: Config) -> None:
+    def __init__(self, service: ServiceContext, config: Config, options: Options) -> None:
         """Raises `SetupError` if a seat could not be called."""
         self._service = service
-        self._pipeline = Pipeline(config.plan, service.store, service.options)
+        self._pipeline = Pipeline(config.plan, service.store, options)
         self._stopping = asyncio.Event()
 
     async def run(self, queues: list[tuple[Evaluator, QueueState]]) -> None:

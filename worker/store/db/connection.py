@@ -19,8 +19,9 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from venire.plan import Postgres
-from venire.store.db.database import Row, StoreError, StoreUnavailable
+from venire.store.db.database import Row, SignInRefused, StoreError, StoreUnavailable
 from venire.store.db.text import storable_values
+from venire.transports.variables import read_variable
 
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -30,14 +31,30 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
 }
 _CHECK_URL = "Check the URL in the variable that `store.url_env` names."
-_CONNECT_ERRORS = {
-    "password|authentication": f"refused the user or password. {_CHECK_URL}",
-    "pg_hba": "does not admit this user from this host. Add them to its pg_hba.conf.",
-    "does not exist": f"has no such database or user. Create it. {_CHECK_URL}",
-    "too many|slots": "has no connection to spare. Raise its max_connections.",
-    "SSL|certificate": "could not be reached over TLS. Check `sslmode` and the certificates.",
-    "starting up|shutting down|recovery|not yet accepting": "is starting or stopping.",
-    "": f"cannot be reached. Is it running? {_CHECK_URL}",
+_UNREACHABLE = StoreUnavailable, f"cannot be reached. Is it running? {_CHECK_URL}"
+# By libpq's message. The first that matches holds.
+_CONNECT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
+    "password|authentication": (SignInRefused, f"refused the user or password. {_CHECK_URL}"),
+    "pg_hba": (SignInRefused, "does not admit this user from this host. Add them to pg_hba.conf."),
+    "does not exist|no such (database|user)": (
+        SignInRefused,
+        f"has no such database or user. Create it. {_CHECK_URL}",
+    ),
+    "too many|slots": (StoreUnavailable, "has no connection to spare. Raise its max_connections."),
+    "SYSCALL|closed|reset by peer|unexpected eof": _UNREACHABLE,  # a proxy with no server behind it
+    "SSL|certificate": (
+        SignInRefused,
+        "could not be reached over TLS. Check `sslmode` and the certificates.",
+    ),
+    "starting up|shutting down|recovery|not yet accepting": (
+        StoreUnavailable,
+        "is starting or stopping.",
+    ),
+    r"invalid .*(value|port)": (
+        SignInRefused,
+        f"was given an option that is not valid. {_CHECK_URL}",
+    ),
+    "": _UNREACHABLE,
 }
 # By the start of the SQLSTATE.
 _STATEMENT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
@@ -59,7 +76,7 @@ class LockTimeout(StoreUnavailable):
 
 def read_parameters(location: Postgres) -> dict[str, Any]:
     """What to connect with, once every host that libpq might try has passed the egress check."""
-    url = location.environ.get(location.url_env, "").strip()
+    url = read_variable(location.environ, location.url_env)
     if not url:
         raise StoreError(
             "The variable that `store.url_env` names is unset or empty. Set it to a PostgreSQL URL."
@@ -100,16 +117,16 @@ class Connection:
     """
 
     def __init__(self, parameters: dict[str, Any], timeout: float) -> None:
-        self.timeout = timeout
+        self.parameters, self.timeout = parameters, timeout
         self._queued = 0
         self._results: list[PGresult] = []  # of the queued statements, once they have gone
         try:
             self._connection = psycopg.connect(**parameters, autocommit=True)
         except (psycopg.Error, UnicodeError) as error:
-            why = next(
-                why for pattern, why in _CONNECT_ERRORS.items() if re.search(pattern, str(error))
+            kind, why = next(
+                it for sign, it in _CONNECT_ERRORS.items() if re.search(sign, str(error))
             )
-            raise StoreUnavailable(f"The PostgreSQL store {why}") from None
+            raise kind(f"The PostgreSQL store {why}") from None
         self._pq = self._connection.pgconn
         if self._pq.parameter_status(b"server_encoding") not in (b"UTF8", b"SQL_ASCII"):
             self._connection.close()

@@ -1,7 +1,7 @@
 """The interface of both databases, and migrations. Queries are in SQL that both accept."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -23,6 +23,15 @@ class StoreError(VenireError):
 
 class StoreUnavailable(StoreError):
     """The store cannot be used now, but may be later."""
+
+
+class SignInRefused(StoreUnavailable):
+    """The server is up, and turned this user or database away. Someone has to act."""
+
+
+def may_pass(error: BaseException | None) -> bool:
+    """Whether waiting may be enough."""
+    return isinstance(error, StoreUnavailable) and not isinstance(error, SignInRefused)
 
 
 class NeedsLock(Exception):
@@ -102,6 +111,9 @@ class Database(Protocol):
         """`execute`, with `sql` and `values` as in `find`."""
         parts = self.among(values)
         return sum(self.execute(f"{sql} {among}", [*before, *part]) for among, part in parts)
+
+    def prepare_sign_in(self, environ: Mapping[str, str]) -> Callable[[], None]:
+        return lambda: None  # a file has no credentials
 
     def tables(self) -> set[str]: ...
 

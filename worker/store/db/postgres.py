@@ -1,8 +1,10 @@
 """The store as the schema `venire` of a PostgreSQL database, which many hosts can share."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from uuid import uuid4
 
@@ -15,7 +17,9 @@ from venire.store.db.database import (
     LockScope,
     NeedsLock,
     Row,
+    StoreError,
     StoreUnavailable,
+    may_pass,
     placeholders,
     statements,
 )
@@ -26,6 +30,7 @@ LONGEST_STALL = 4.0
 # Seconds to wait for an answer from the server: in a write, and in a read or migration.
 _WRITE_TIMEOUT, _LONG_TIMEOUT = 30.0, 3600.0
 _MAX_PARAMETERS = 8192
+_WHERE = ("host", "hostaddr", "port", "dbname", "service")
 _LOCK = int.from_bytes(b"Vnre")
 
 # Set for each transaction, not for the session, which a pooler may hand to another program.
@@ -60,7 +65,7 @@ class PostgreSQL(Database):
     skip_locked = " FOR UPDATE SKIP LOCKED"
 
     def __init__(self, location: Postgres, clock: Clock) -> None:
-        self._parameters = read_parameters(location)
+        self._location, self._parameters = location, read_parameters(location)
         # Hosts disagree about the time, so the server's clock is used, except in a simulation.
         self._simulated = None if type(clock) is Clock else clock
         self._writer = uuid4().hex
@@ -71,6 +76,8 @@ class PostgreSQL(Database):
     def transaction(
         self, *, write: bool, lock: LockScope = "store", receipt: int = 0
     ) -> Iterator[None]:
+        if self._open and self._open.parameters != self._parameters:
+            self.close()
         was_open = self._open is not None
         try:
             try:
@@ -132,6 +139,18 @@ class PostgreSQL(Database):
     def among(self, values: Sequence[object]) -> Iterator[tuple[str, Sequence[object]]]:
         if values:
             yield "= ANY(?)", [storable_values(values)]
+
+    def prepare_sign_in(self, environ: Mapping[str, str]) -> Callable[[], None]:
+        new = read_parameters(replace(self._location, environ=environ))
+        if any(new.get(key) != self._parameters.get(key) for key in _WHERE):
+            raise StoreError("A change to the store's host, port or database needs a restart.")
+        if new != self._parameters:
+            try:
+                Connection(new, _WRITE_TIMEOUT).close()
+            except StoreError as error:
+                if not may_pass(error):
+                    raise
+        return partial(setattr, self, "_parameters", new)
 
     def tables(self) -> set[str]:
         sql = "SELECT tablename FROM pg_tables WHERE schemaname = 'venire'"
