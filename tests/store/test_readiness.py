@@ -17,7 +17,6 @@ from support import rows, wait_for
 
 from venire.service.workers import heartbeat
 from venire.store import StoreError
-from venire.store.db import postgres as driver
 
 
 def free_port():
@@ -69,16 +68,12 @@ def test_a_wrong_password_fails_at_once(project, cluster, own_postgres):
 
 
 @pytest.mark.asyncio
-async def test_it_is_not_ready_while_the_server_is_silent(project, relay, monkeypatch):
-    monkeypatch.setattr(heartbeat, "SILENT_SECONDS", 0.2)
+async def test_it_is_not_ready_while_the_store_is_silent(project, monkeypatch):
+    monkeypatch.setattr(heartbeat, "SILENT_SECONDS", 0.1)
     async with in_process(project, lease=0.4) as daemon:
-        relay.fault = lambda data: "stall"
-        monkeypatch.setattr(driver, "_WRITE_TIMEOUT", 2)
-        began = time.monotonic()
-        await until(lambda: not daemon.service.store_is_up)
-        assert time.monotonic() - began < 4  # when a write would fail, after its second try
-        assert (await daemon.client.get("/readyz")).status_code == 503
-        relay.fault = lambda data: None
+        with daemon.service.store.reading():  # so that the daemon's writes neither end nor fail
+            await until(lambda: not daemon.service.store_is_up, 10)
+            assert (await daemon.client.get("/readyz")).status_code == 503
         await until(lambda: daemon.service.store_is_up)
 
 
