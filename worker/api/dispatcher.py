@@ -19,7 +19,7 @@ class Dispatcher:
         self._plan, self._options = plan, options
         seats = [seat for evaluator in plan.evaluators for seat in evaluator.judge.seats]
         self._names = list({name for seat in seats for name in seat.variables})
-        self._values: list[str | None] = []  # of those variables, when the runtime started
+        self._values: list[str] = []  # of those variables, when the runtime started
         self._runtime: Runtime | None = None
         self._queues: dict[str, JudgeQueue] = {}
         self._lock = RLock()
