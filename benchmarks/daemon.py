@@ -97,6 +97,7 @@ def as_spans(others: int = 0, sessions: bool = False, count: int = BATCH) -> byt
 SPANS = "/v1/traces", "application/x-protobuf"
 JOBS = {
     "intake": Job("records, 1%", as_records, 0.01, 1_000_000),
+    "single": Job("one record a body, 1%", partial(as_records, count=1), 0.01, 20_000, batch=1),
     "large": Job("100 KB records, 1%", partial(as_records, prompt=99_000), 0.01, 20_000),
     "follow": Job("a followed file, 1%", as_lines, 0.01, 500_000, LOG),
     "otlp": Job("protobuf spans, 1%", as_spans, 0.01, 200_000, *SPANS),

@@ -200,6 +200,17 @@ async def test_the_port_is_not_shared(project):
 
 
 @pytest.mark.asyncio
+async def test_connections_cannot_use_up_the_open_files(project, monkeypatch):
+    monkeypatch.setattr("venire.service.grpc_server.most_connections", lambda: 2)
+    async with connected(project) as (daemon, channel):
+        await TraceServiceStub(channel).Export(call(), metadata=TOKEN)
+        port = int(daemon.grpc_url.rpartition(":")[2])
+        async with await anyio.connect_tcp("127.0.0.1", port) as second:
+            with pytest.raises((anyio.EndOfStream, anyio.BrokenResourceError)):
+                await second.receive()  # one that is let in gets the server's settings
+
+
+@pytest.mark.asyncio
 async def test_a_missing_extra_is_named(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
     monkeypatch.delitem(sys.modules, "venire.service.grpc_server", raising=False)

@@ -14,7 +14,11 @@ from google.rpc.error_details_pb2 import RetryInfo
 from venire.core import SetupError
 from venire.service.context import ServiceContext
 from venire.service.http.bodies import Uploads, malformed
-from venire.service.http.connections import FIRST_REQUEST_SECONDS, KEEP_ALIVE_SECONDS
+from venire.service.http.connections import (
+    FIRST_REQUEST_SECONDS,
+    KEEP_ALIVE_SECONDS,
+    most_connections,
+)
 from venire.service.http.problems import HttpProblem, as_problem, draining
 from venire.service.ingest.otlp import LOGS, METRICS, TRACES, Export, Signal
 from venire.service.ingest.span_join import SpanJoiner
@@ -66,7 +70,8 @@ class GrpcServer:
             )
             for name, it in _SERVICES.items()
         ]
-        self._server = grpc.aio.server(handlers=handlers, options=list(_OPTIONS.items()))
+        options = _OPTIONS | {"grpc.max_allowed_incoming_connections": most_connections() // 2}
+        self._server = grpc.aio.server(handlers=handlers, options=list(options.items()))
         with listen(host, port, "--grpc-port") as trial:  # gRPC would not say why it cannot bind
             address = url_of(trial).removeprefix("http://").rpartition(":")[0]
         self.url = f"http://{address}:{self._server.add_insecure_port(f'{address}:{port}')}"

@@ -21,6 +21,16 @@ logging.getLogger("uvicorn.error").addFilter(
 )
 
 
+def most_connections() -> int:
+    if sys.platform != "win32":
+        import resource
+
+        # The other half is for the store and the judges' calls.
+        if (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
+            return min(_MOST_OPEN, files // 2)
+    return _MOST_OPEN
+
+
 class IdleConnections:
     """The connections that have no request under way, each since when, the oldest first."""
 
@@ -28,13 +38,7 @@ class IdleConnections:
         self.losses = losses
         self.unused: dict[Connection, float] = {}
         self.used: dict[Connection, float] = {}
-        self.most_open = _MOST_OPEN
-        if sys.platform != "win32":
-            import resource
-
-            # The other half is for the store and the judges' calls.
-            if (files := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) > 0:
-                self.most_open = min(_MOST_OPEN, files // 2)
+        self.most_open = most_connections()
 
     def close_expired(self) -> None:
         now = monotonic()
