@@ -57,6 +57,8 @@ def main() -> None:
         install()
         stamp.write_text(wanted)
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+    # Many containers set this. Each command would then compile the checkout anew, at twice the CPU.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     try:
         os.execvp(sys.argv[1], sys.argv[1:])
     except FileNotFoundError:
