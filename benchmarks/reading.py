@@ -2,9 +2,11 @@
 
     python3 run.py python benchmarks/reading.py [RECORDS] [FORMAT...]
     python3 run.py python benchmarks/reading.py score [RECORDS] [FORMAT...]
+    python3 run.py python benchmarks/reading.py parquet [RECORDS]
 
 The first times the reader alone; its ratio is to `json.loads` on the plain file's lines, timed in
 the same run. The second times a whole `venire score` whose judge samples 1%, start-up included.
+The third reads the same rows as JSON Lines and as Parquet, each in a process of its own.
 """
 
 import csv
@@ -14,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections import deque
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from harness import VENIRE, evaluator, measure, mock, project
@@ -121,6 +124,26 @@ def table(path, count):
         writer.writerows(map(plain, range(count)))
 
 
+def parquet(make):
+    """With pyarrow's defaults, as pandas writes it: Snappy, and a million rows to a group."""
+
+    def write(path, count):
+        import pyarrow as pa
+        from pyarrow.parquet import write_table
+
+        parts = (range(start, min(start + 10_000, count)) for start in range(0, count, 10_000))
+        write_table(pa.concat_tables(pa.Table.from_pylist([*map(make, it)]) for it in parts), path)
+
+    return write
+
+
+def workbook(path, count):
+    from venire.export_tables import write_workbook
+
+    with path.open("wb") as file:
+        write_workbook([*plain(0)], (plain(number).values() for number in range(count)), file)
+
+
 FORMATS = {
     "plain": lines(plain),
     "labelled": lines(labelled),
@@ -136,6 +159,10 @@ FORMATS = {
     "gzip": lines(plain, gzip.open),
     "array": array,
     "csv": table,
+    "parquet": parquet(plain),
+    "parquet-labelled": parquet(labelled),
+    "parquet-messages": parquet(chat),
+    "xlsx": workbook,
     "openai-pairs": lines(exchange),
     "otlp": lines(otlp),
     "otlp-10-spans": lines(busy_otlp),
@@ -185,8 +212,36 @@ def time_the_command(count=300_000, *names):
                 print(f"{name:18}{rows:10,}{speed}{cost.megabytes:9.0f}")
 
 
+COUNT_RECORDS = """
+import sys
+from venire.judges import Record
+from venire.sources import read_records
+assert sum(type(item) is Record for item in read_records(["log"])) == int(sys.argv[1])
+"""
+
+
+def write_log(name, path, count):
+    FORMATS[name](path, count)
+
+
+def compare_parquet(count=1_000_000):
+    print(f"{'format':18}{'records':>10}{'CPU s':>7}{'peak MB':>9}{'ratio':>7}")
+    for rows in (int(count) // 10, int(count)):
+        costs = []
+        for name in ("plain", "parquet"):
+            with tempfile.TemporaryDirectory() as folder:
+                # Elsewhere, since a child's peak memory starts from its parent's.
+                with ProcessPoolExecutor(1) as pool:
+                    pool.submit(write_log, name, Path(folder, "log"), rows).result()
+                costs.append(cost := measure([sys.executable, "-c", COUNT_RECORDS, rows], folder))
+            ratio = cost.cpu / costs[0].cpu
+            print(f"{name:18}{rows:10,}{cost.cpu:7.2f}{cost.megabytes:9.0f}{ratio:7.2f}")
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["score"]:
         time_the_command(*sys.argv[2:])
+    elif sys.argv[1:2] == ["parquet"]:
+        compare_parquet(*sys.argv[2:])
     else:
         time_the_reader(*sys.argv[1:])

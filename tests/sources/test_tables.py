@@ -16,7 +16,7 @@ import pytest
 
 from venire.core import SetupError
 from venire.judges import Record
-from venire.sources import CutOff, Unreadable, read_records, read_rows
+from venire.sources import MAX_RECORD_BYTES, CutOff, Unreadable, read_records, read_rows
 from venire.sources.formats.arrow import rows_of
 from venire.sources.raw_rows import RawRows
 
@@ -123,13 +123,17 @@ NANOSECONDS = 1_769_851_800_123_456_789
         (b"\x00\xff", pa.binary(2), "00ff"),
         (uuid.UUID(int=1).bytes, pa.uuid(), str(uuid.UUID(int=1))),
         ([(1, "a"), (2, None)], pa.map_(pa.int8(), pa.string()), {"1": "a", "2": None}),
+        ([1, 2], pa.list_(pa.int8(), 2), [1, 2]),
         ("a", pa.dictionary(pa.int8(), pa.string()), "a"),
         ('{"a": 1}', pa.json_(), '{"a": 1}'),
     ],
 )
 def test_each_type_gives_its_json_value(value, kind, expected):
     table = pa.table({"x": pa.array([value, None], kind)})
-    assert json.dumps(rows_of(table)) == json.dumps([{"x": expected}, {"x": None}])
+    wanted = [{"x": expected}, {"x": None}]
+    assert json.dumps(rows_of(table)) == json.dumps(wanted)
+    longer = pa.concat_tables([table] * 2).combine_chunks()
+    assert rows_of(longer.slice(1)) == [*wanted[1:], *wanted]
 
 
 def test_an_index_counts_only_if_it_has_a_name(tmp_path):
@@ -154,6 +158,12 @@ def test_a_bad_cell_costs_only_its_row_and_only_if_it_is_used(tmp_path):
     assert (rounded.place[-2:], "save ids as text" in rounded.why) == (":2", True)
     assert (latin.place[-2:], "UTF-8" in latin.why) == (":3", True)
     assert binary.refused[0] == "incomplete"
+
+
+def test_only_the_row_past_the_limit_is_unreadable(tmp_path):
+    answers = pa.array(["r", "r" * (MAX_RECORD_BYTES + 1)]).dictionary_encode()
+    small, large = records(parquet(tmp_path / "a.parquet", PAIR | {"response": answers}))
+    assert (small.response, "16 MiB" in large.why) == ("r", True)
 
 
 def test_partition_keys_are_columns_however_the_files_are_named(tmp_path, write):

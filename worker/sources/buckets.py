@@ -24,8 +24,8 @@ _SIGN_IN = {
 _DENIED = re.compile(
     r"(?i)ACCESS_DENIED|ACCESS_KEY|SIGNATURE|TOKEN|PERMISSION_DENIED|UNAUTHENTICATED|credential"
 )
+_NOT_FOUND = re.compile(r"NO_SUCH|NOT_FOUND|No such file")
 _REGION = re.compile(r"bucket is located in '([\w-]+)'")
-_MISSING = "no such bucket or object; check the name, and its case"
 
 
 class Bucket:
@@ -68,8 +68,8 @@ class Bucket:
             text = str(error).replace(self._name, "").replace(url.split("/", 3)[-1], "")
             if region := _REGION.search(str(error)):
                 why = f"the bucket is in another region; set AWS_REGION={region[1]}"
-            elif isinstance(error, FileNotFoundError) or re.search("NO_SUCH|NOT_FOUND", text):
-                why = _MISSING
+            elif isinstance(error, FileNotFoundError) or _NOT_FOUND.search(text):
+                why = "no such bucket or object; check the name, and its case"
             elif isinstance(error, PermissionError) or _DENIED.search(text):
                 why = f"access was denied. {_SIGN_IN[self._scheme]}, with rights to list and read"
             else:

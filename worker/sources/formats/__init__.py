@@ -73,8 +73,13 @@ def read_file(
                 raise SetupError(f"{name}: {why}.")
         if _BINARY.match(source.head):
             require_files_extra(name)
-            if is_gzip or not file.seekable():  # these formats are read from their end
+            # These are read out of order. Of a bucket's objects, only Parquet does that well.
+            is_far = isinstance(path, BucketPath) and not _PARQUET.match(source.head)
+            if is_gzip or is_far or not file.seekable():
                 shutil.copyfileobj(stream, file := stack.enter_context(TemporaryFile()))
+            if source.damaged:
+                yield damaged(name)
+                return
             file.seek(0)
             yield from _parse_binary(source.head, file, path, is_column)
             return

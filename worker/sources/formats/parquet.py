@@ -13,7 +13,7 @@ from venire.core import SetupError
 from venire.sources.formats.arrow import as_rows, values_of
 from venire.sources.formats.tables import ROUNDED_ID, distinct, holds_ids
 from venire.sources.items import BadInput, Parsed, Unreadable, damaged
-from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE
+from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE, as_text
 from venire.sources.values import mapping_of, objects_in
 
 _MOST_ROWS = 256
@@ -97,14 +97,12 @@ class _Table:
         return zip([f"{prefix}{n}" for n in range(first, first + count)], rows, strict=False)
 
     def _converted(self, batch: Any) -> list[dict[str, Any]]:
-        if batch.nbytes > MAX_RECORD_BYTES:
-            raise BadInput(TOO_LARGE.partition(", or")[0])
         try:
             columns = {key: values_of(batch.column(at), key) for key, at in self._stored.items()}
         except UnicodeDecodeError:
             raise BadInput(NOT_UTF8.partition(" (")[0]) from None
         except (OverflowError, ValueError):
-            raise BadInput("a time in it is out of range; correct it") from None
+            raise BadInput("a value in it, such as a date, is out of range; correct it") from None
         for key in self._float_ids:
             if any(abs(it) >= 2**53 for it in columns[key] if it):
                 raise BadInput(ROUNDED_ID.format(key))
@@ -112,10 +110,14 @@ class _Table:
             columns[key] = [*map(self._classes[key].get, columns[key])]
         start, end = self._read, self._read + len(batch)
         added = {
-            key: it[start:end] if isinstance(it, range) else repeat(it, len(batch))
+            key: it[start:end] if isinstance(it, range) else repeat(it)
             for key, it in self._added.items()
         }
-        return as_rows([*columns, *added], [*columns.values(), *added.values()])
+        rows = as_rows([*columns, *added], [*columns.values(), *added.values()], len(batch))
+        may_be_large = batch.get_total_buffer_size() > MAX_RECORD_BYTES
+        if may_be_large and any(len(as_text(row)) > MAX_RECORD_BYTES for row in rows):
+            raise BadInput(TOO_LARGE.partition(", or")[0])
+        return rows
 
 
 def _partition_keys(folders: Iterable[str]) -> dict[str, Any]:
