@@ -75,12 +75,11 @@ def read_file(
             require_files_extra(name)
             # These are read out of order. Of a bucket's objects, only Parquet does that well.
             is_far = isinstance(path, BucketPath) and not _PARQUET.match(source.head)
-            if is_gzip or is_far or not file.seekable():
+            if is_gzip or is_far or source.damaged or not file.seekable():
                 shutil.copyfileobj(stream, file := stack.enter_context(TemporaryFile()))
             if source.damaged:
                 yield damaged(name)
                 return
-            file.seek(0)
             yield from _parse_binary(source.head, file, path, is_column)
             return
         if len(source.head) < 4 and name.lower().endswith((".parquet", ".xlsx")):
@@ -101,6 +100,8 @@ def _parse_binary(
     head: bytes, file: BinaryIO, path: str | Path, is_column: Callable[[str], bool]
 ) -> Iterator[Parsed]:
     """The imports are slow, and need the extra."""
+    if not _PARQUET.match(head):
+        file.seek(0)
     if head.startswith(b"PK"):
         from venire.sources.formats.workbooks import read_workbook
 
@@ -163,6 +164,6 @@ class _Peekable(io.RawIOBase):
     def _read(self, size: int) -> bytes:
         try:
             return b"" if self.damaged else self._stream.read1(size)
-        except (OSError, EOFError, zlib.error):
+        except (OSError, EOFError, zlib.error, ValueError):  # a failed download closes itself
             self.damaged = True
             return b""

@@ -38,7 +38,7 @@ def read_parquet(file: Any, name: str, folders: Iterable[str]) -> Iterator[Parse
                 yield from table.rows(batch)
     except pa.ArrowNotImplementedError as error:
         raise SetupError(f"{name}: {error}. Write it again without that.") from None
-    except (OSError, pa.ArrowException):
+    except (OSError, ValueError, pa.ArrowException):  # a failed download closes its file
         yield damaged(name)
 
 
