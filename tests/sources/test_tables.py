@@ -10,6 +10,7 @@ from decimal import Decimal
 
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -81,6 +82,31 @@ def test_the_same_rows_are_the_same_records_and_the_same_input_in_any_format(wri
         read.append((list(read_records([lines.with_suffix(suffix)], raw=raw)), raw.files()))
     assert [it.response for it in read[0][0]] == [row["response"] for row in ROWS]
     assert all(each == read[0] for each in read[1:])
+
+
+def test_polars_categories_are_text(write, tmp_path):
+    frame = pl.DataFrame(ROWS).with_columns(pl.col("model").cast(pl.Categorical))
+    frame.write_parquet(tmp_path / "a.parquet")
+    frame.write_ipc(tmp_path / "a.arrow")
+    assert records(tmp_path / "a.parquet") == records(tmp_path / "a.arrow") == records(write(ROWS))
+
+
+def test_a_frame_of_phoenix_spans_gives_its_call(tmp_path):
+    start = pd.Timestamp(NANOSECONDS, tz="UTC")
+    common = {"context.trace_id": "cc", "start_time": start, "end_time": start}
+    root = {"context.span_id": "aa", "span_kind": "AGENT", "attributes.input.value": "Size?"}
+    call = {"context.span_id": "bb", "parent_id": "aa", "span_kind": "LLM"} | {
+        "attributes.llm.token_count.total": 9,
+        "attributes.llm.input_messages": [{"message.role": "user", "message.content": "Size?"}],
+        "attributes.llm.output_messages": [
+            {"message.role": "assistant", "message.content": "Big."}
+        ],
+    }
+    frame = pd.DataFrame([common | root, common | call]).set_index("context.span_id", drop=False)
+    frame.to_parquet(tmp_path / "spans.parquet")
+    [record] = records(tmp_path / "spans.parquet")
+    assert (record.id, record.prompt, record.response) == ("bb", "Size?", "Big.")
+    assert (record.trace_id, record.ts) == ("cc", start.floor("us"))
 
 
 def test_structs_lose_the_keys_that_only_other_rows_had(write, tmp_path):

@@ -36,7 +36,10 @@ def values_of(column: Any, name: str) -> list[Any]:
         return [value for chunk in column.chunks for value in values_of(chunk, name)]
     kind = column.type
     if types.is_dictionary(kind):
-        return values_of(column.dictionary_decode(), name)
+        known = column.dictionary
+        if types.is_string_view(known.type):  # as polars has them; Arrow cannot pick from those
+            known = known.cast(pa.large_string())
+        return values_of(known.take(column.indices), name)
     if types.is_struct(kind):
         return _with_nulls(_structs(column), column)
     if types.is_map(kind):

@@ -12,13 +12,14 @@ from pyarrow.parquet import ParquetFile
 from venire.core import SetupError
 from venire.sources.formats.arrow import as_rows, values_of
 from venire.sources.formats.tables import ROUNDED_ID, distinct, holds_ids
-from venire.sources.items import BadInput, Parsed, Unreadable, damaged
+from venire.sources.items import BadInput, CutOff, Parsed, Unreadable, damaged
 from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE, as_text
 from venire.sources.values import mapping_of, objects_in
 
 _MOST_ROWS = 256
 _BATCH_BYTES = 2**22
 _BUFFER_BYTES = 2**20  # for each column. Without a buffer, a whole row group is read at once
+_FAILURES = (OSError, pa.ArrowException, ValueError)  # a failed download closes its file
 _UNNAMED_INDEX = "__index_level_"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -36,10 +37,8 @@ def read_parquet(file: Any, name: str, folders: Iterable[str]) -> Iterator[Parse
             size = min(max(fitting, 1), _MOST_ROWS)
             for batch in parquet.iter_batches(size, [index], use_threads=False):
                 yield from table.rows(batch)
-    except pa.ArrowNotImplementedError as error:
-        raise SetupError(f"{name}: {error}. Write it again without that.") from None
-    except (OSError, ValueError, pa.ArrowException):  # a failed download closes its file
-        yield damaged(name)
+    except _FAILURES as error:
+        yield _loss(name, error)
 
 
 def read_arrow(file: Any, name: str, *, is_stream: bool) -> Iterator[Parsed]:
@@ -55,8 +54,14 @@ def read_arrow(file: Any, name: str, *, is_stream: bool) -> Iterator[Parsed]:
             batch.validate(full=True)  # unlike Parquet's, its offsets are used as they are stored
             for start in range(0, len(batch), _MOST_ROWS):
                 yield from table.rows(batch.slice(start, _MOST_ROWS))
-    except (OSError, pa.ArrowException):
-        yield damaged(name)
+    except _FAILURES as error:
+        yield _loss(name, error)
+
+
+def _loss(name: str, error: Exception) -> CutOff:
+    if isinstance(error, pa.ArrowNotImplementedError):
+        raise SetupError(f"{name}: {error}. Write it again without that.") from None
+    return damaged(name)
 
 
 class _Table:
