@@ -49,7 +49,7 @@ assert threading.active_count() == 1
 assert judge.judge_sync({"response": "Yes"}).passed
 assert state() == before
 assert judge.score([{"response": "Yes"}]).summary_sync().read == 1
-assert not {"aiohttp", "pandas", "polars"} & set(sys.modules)
+assert not {"aiohttp", "openpyxl", "pandas", "polars", "pyarrow"} & set(sys.modules)
 """
     command = [sys.executable, "-W", "error", "-c", script]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
