@@ -67,6 +67,14 @@ def test_a_session_is_read_whole_and_its_score_is_replaced_as_it_grows(tool, pro
     assert [it[3] for it in tool.scores if it[0] == "session"] == [False]
 
 
+def test_a_category_is_sent_by_its_name(tool, project, venire, provider):
+    call, topics = tool.add(), {"billing": "About money", "other": "All else"}
+    provider.script(Answer(text='{"reason": "Money.", "category": "billing"}'))
+    project.configure(both_ways(tool, judge(id="topic", method="classify", categories=topics)))
+    assert venire("score --from tool").status == 0
+    assert tool.scores == [("span", call.id, "topic", "billing", None)]
+
+
 def test_the_latest_judges_verdict_stands_and_a_failure_is_no_score(
     tool, project, venire, provider
 ):

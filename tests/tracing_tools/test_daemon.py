@@ -72,6 +72,19 @@ async def test_what_arrives_late_is_taken_and_nothing_twice(tool, project, locat
         assert await poll() == await poll() == []
 
 
+async def test_another_services_span_may_come_after_its_trace_has_ended(tool, project):
+    for _ in range(30):  # so that sweeps are rare
+        tool.add(ago=2 * OVERLAP)
+    first = tool.add(ago=1)
+    with polling(project, tool, clock_of(0)) as poll:
+        assert first.id in await poll(0)
+        for after in (40, HOUR):
+            late = tool.add(root=False)
+            late.trace, late.parent = first.trace, first.parent
+            late.start, late.end = first.start, first.end
+            assert await poll(after) == [late.id]
+
+
 @pytest.mark.parametrize("tool", ["mlflow", "langfuse"], indirect=True)
 async def test_most_polls_do_not_list_the_whole_day(tool, project):
     for _ in range(30):

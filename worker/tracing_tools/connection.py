@@ -50,7 +50,7 @@ class Connection:
         self.metadata_keys = config.plan.metadata_keys
         self.retries = True  # off where the caller has a back-off of its own
         self.timeout = TIMEOUT
-        self._block, self._clock = block, clock
+        self._block, self.clock = block, clock
         egress = config.settings.egress_for(block)
         self._endpoint = pool.endpoint(egress, block.endpoint_env, api_key_env=block.api_key_env)
         url = read_url(environ, block.endpoint_env)
@@ -101,7 +101,7 @@ class Connection:
                 if error.kind is CallErrorKind.FATAL:
                     raise SetupError(self.says(str(error))) from None
                 failures += error.kind is not CallErrorKind.RATE_LIMITED
-                wait = _BACKOFF.seconds(attempt, self._clock, error.retry_after)
+                wait = _BACKOFF.seconds(attempt, self.clock, error.retry_after)
                 waited += wait
                 if not self.retries or failures >= ATTEMPTS or waited > RATE_LIMIT_SECONDS:
                     raise CallError(
@@ -109,7 +109,7 @@ class Connection:
                         self.says(str(error)),
                         retry_after=error.retry_after,
                     ) from None
-            await self._clock.sleep(wait)
+            await self.clock.sleep(wait)
 
     async def _send(self, method: str, target: str, data: bytes) -> HttpResponse:
         try:
@@ -128,7 +128,7 @@ class Connection:
 
     def _read(self, response: HttpResponse) -> Any:
         """No error quotes the body: it can echo a key or a reason."""
-        status, now = response.status, self._clock.time()
+        status, now = response.status, self.clock.time()
         if status in (408, 429) or status >= 500:
             asked = error_from_response(status, response.headers, b"", now, ()).retry_after
             if status == 429:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
@@ -27,6 +28,7 @@ _TRACES = "/api/3.0/mlflow/traces"
 _SESSION = "mlflow.trace.session"
 _SCORE_ID = "venire.id"
 _PAGE = 500
+_SETTLED = 30  # seconds; exporters send every 5
 
 
 class MLflow:
@@ -102,7 +104,9 @@ class MLflow:
 
     async def arrivals(self, since: float, cursor: str | None) -> AsyncIterator[Arrivals]:
         async for page in self._search(f"attributes.end_time_ms >= {_ms(since)}"):
-            yield Arrivals(traces={_version(info): info["trace_id"] for info in page})
+            now = self.connection.clock.time()
+            traces = {_version(info, now): info["trace_id"] for info in page}
+            yield Arrivals(traces=traces, hides_growth=True)
 
     async def _info(self, trace_id: str) -> Info:
         name = trace_id if trace_id.startswith("tr-") else f"tr-{trace_id}"  # as it came by OTLP
@@ -189,8 +193,11 @@ def _bare(info: Info) -> Info:
     return {"trace_id": info["trace_id"], "trace_metadata": dict(sorted(_metadata(info).items()))}
 
 
-def _version(info: Info) -> str:
-    return json.dumps([_bare(info), info.get("state"), info.get("execution_duration")])
+def _version(info: Info, now: float) -> str:
+    """A late span may change nothing here. So it also changes once every exporter has had time."""
+    seconds = float(info.get("execution_duration", "0s").removesuffix("s"))
+    age = now - datetime.fromisoformat(info["request_time"]).timestamp() - seconds
+    return json.dumps([_bare(info), info.get("state"), seconds, age > _SETTLED])
 
 
 def _as_exported(span: dict[str, Any]) -> dict[str, Any]:

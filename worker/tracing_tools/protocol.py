@@ -29,6 +29,7 @@ class Arrivals(NamedTuple):
     spans: Sequence[SpanRow] = ()
     traces: Mapping[str, str] = {}  # their ids, each under a key that is new if the trace has grown
     cursor: str | None = None
+    hides_growth: bool = False  # a trace may grow under the same key, so sweeps fetch it again
 
 
 class Target(NamedTuple):

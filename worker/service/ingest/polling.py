@@ -2,7 +2,7 @@
 
 A span is stored when it ends, or much later if its exporter was held up. So polls overlap, and
 hashes of what was read keep anything from being taken twice. Most polls look back a little way.
-A sweep looks back over all of `late`, as often as one request a poll allows.
+A sweep looks back over all of `late`. Sweeps are spaced to cost about one request a poll.
 """
 
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ from venire.tracing_tools.protocol import Arrivals, SpanRow, Tool, batches
 
 DOOR = "source"
 OVERLAP = 120  # seconds
-_CLOCKS_DIFFER = 3600  # by at most this many seconds
+_REMEMBERED = 24 * 3600  # seconds past a sweep's reach, for the early spans of a long trace
 _LARGE = 2**30  # so that spans are read in a thread
 
 
@@ -56,26 +56,29 @@ class Poller:
                 since, cursor = at.swept_at - max(block.late, block.backfill), at.sweep_cursor
             else:
                 since, cursor = at.polled_at - OVERLAP, at.cursor
-            done, pages = replace(at, polled_at=now), 0
+            done, requests = replace(at, polled_at=now), 0
             async for page in tool.arrivals(max(since, at.floor), cursor):
-                await self._take(tool, block.id, page)
-                done, pages = replace(done, cursor=page.cursor), pages + 1
+                requests += 1 + await self._take(tool, block.id, page, is_sweep)
+                done = replace(done, cursor=page.cursor)
                 if service.config is not config:  # a reload may withdraw consent
                     return
         if is_sweep:
             # The next sweep reads these spans again: a tool may commit them out of order.
             again = done.cursor if at.cursor is None else at.cursor
-            due = now + pages * block.poll
+            due = now + min(requests * block.poll, block.late)
             done = replace(done, swept_at=now, sweep_due=due, sweep_cursor=again)
         await store.write(save_position, source, done)
-        while is_sweep and await store.write(forget_seen, source, since - _CLOCKS_DIFFER):
+        while is_sweep and await store.write(forget_seen, source, since - _REMEMBERED):
             pass
 
-    async def _take(self, tool: Tool, name: str, page: Arrivals) -> None:
+    async def _take(self, tool: Tool, name: str, page: Arrivals, is_sweep: bool) -> int:
+        """Returns how often it had to fetch."""
         source = tool.connection.key
         await self._admit(source, name, page.spans)
         changed = await self._unseen(source, "trace", page.traces)
-        for trace_ids in batches(list(dict.fromkeys(page.traces[key] for key in changed))):
+        wanted = page.traces if is_sweep and page.hides_growth else changed
+        fetches = list(batches(list(dict.fromkeys(page.traces[key] for key in wanted))))
+        for trace_ids in fetches:
             fetched = await fetch(tool, trace_ids)
             await self._admit(source, name, [span for it in fetched.traces for span in it.spans])
             given = {trace.id for trace in fetched.traces}
@@ -83,6 +86,7 @@ class Poller:
             if missing := await self._unseen(source, "missing", fetched.missing):
                 self._service.losses.pass_over(DOOR, "no_spans", len(missing))
                 await self._mark(source, "missing", missing)
+        return len(fetches)
 
     async def _admit(self, source: str, name: str, spans: Sequence[SpanRow]) -> None:
         by_key = {span.key: span.row for span in spans}
@@ -105,5 +109,5 @@ class Poller:
         return [key for number, key in by_hash.items() if number not in seen]
 
     async def _mark(self, source: str, kind: str, keys: Sequence[str]) -> None:
-        hashes = [hash_number(source, kind, key) for key in keys]
-        await self._service.store.write(mark_seen, source, hashes)
+        if hashes := [hash_number(source, kind, key) for key in keys]:
+            await self._service.store.write(mark_seen, source, hashes)
