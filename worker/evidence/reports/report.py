@@ -159,10 +159,8 @@ def report_on(
 ) -> Report:
     """One evaluator's report. Pass `labels` if the gold set has been read already."""
     scope = with_other_names(db, query.narrow(evaluator.scope))
-    counts, gaps = weighted_counts(db, scope), count_gaps(db, scope)
-    inflation = design_effect_in(db, scope, counts)
     runs = covered_runs(db, scope)
-    counts += count_unseen(db, scope, runs)
+    gaps, counts, inflation = _counted(db, scope, runs)
     if scope.sample or not labels:
         run = scope.sample.run if scope.sample else None
         labels = gold_set(db, evaluator.judge_version, validation, run)
@@ -222,6 +220,19 @@ def _shortfalls(
         yield under_floor(name, headline.rate, floor, kind)
     elif could_overturn(headline.bounds, floor, allowed):
         yield in_doubt(name, floor, kind)
+
+
+def uncorrected_figures(db: Database, scope: Scope) -> Figures:
+    """A report's overall figures without its labels, which take most of the time to read."""
+    return figures_with(*_counted(db, scope, covered_runs(db, scope)))
+
+
+def _counted(
+    db: Database, scope: Scope, runs: Sequence[StoredRun]
+) -> tuple[list[Gap], list[Count], float]:
+    counts = weighted_counts(db, scope)
+    inflation = design_effect_in(db, scope, counts)
+    return count_gaps(db, scope), counts + count_unseen(db, scope, runs), inflation
 
 
 def _within(scope: Scope, row: GoldRow) -> bool:

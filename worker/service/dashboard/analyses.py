@@ -22,7 +22,7 @@ from venire.store import Database, Store, StoreUnavailable
 
 T = TypeVar("T")
 
-WAIT = 0.15  # seconds that a request waits. A result that took more CPU time than this is reused
+WAIT = 0.2  # seconds that a request waits. A result that took more CPU time than this is reused
 REUSED_FOR = 60.0  # seconds
 _AT_ONCE = 2
 _MOST_KEPT = 16

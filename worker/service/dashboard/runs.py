@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from venire.config import Config
 from venire.evidence.reports.evaluators import evaluators_of_run
-from venire.evidence.reports.report import Report, ReportQuery, report_on
+from venire.evidence.reports.figures import Figures
+from venire.evidence.reports.report import Report, ReportQuery, report_on, uncorrected_figures
 from venire.pipeline.scoring.listing import listed_runs
 from venire.plan import Plan
 from venire.service.http.problems import HttpProblem
@@ -17,13 +18,13 @@ _MOST_OFFERED = 200  # runs, in the form that compares two
 
 
 def run_list(db: Database, config: Config, name: str, start: int) -> dict[str, Any]:
-    """Newest first, each with its rate under one evaluator."""
+    """Newest first, each with the judge's own rate under one evaluator."""
     runs = listed_runs(db)[::-1]
     names = judges_first(config.plan, [it for run in runs for it in run.evaluators])
     name, shown = _chosen(names, name), runs[start : start + RUNS_ON_A_PAGE]
     return {
         "listed": [
-            (it, _reports(db, config, it.id, name)[name] if name in it.evaluators else None)
+            (it, _figures(db, config.plan, it.id, name) if name in it.evaluators else None)
             for it in shown
         ],
         "offered": list({it.id: it for it in (*runs[:_MOST_OFFERED], *shown)}.values()),
@@ -46,9 +47,14 @@ def one_run(db: Database, config: Config, name: str) -> dict[str, Any]:
     }
 
 
-def _reports(db: Database, config: Config, run: str, only: str | None = None) -> dict[str, Report]:
+def _figures(db: Database, plan: Plan, run: str, name: str) -> Figures:
+    (evaluator,) = evaluators_of_run(find_run(db, run), plan.evaluators, name)
+    return uncorrected_figures(db, evaluator.scope)
+
+
+def _reports(db: Database, config: Config, run: str) -> dict[str, Report]:
     """As `report --run` gives them."""
-    evaluators = evaluators_of_run(find_run(db, run), config.plan.evaluators, only)
+    evaluators = evaluators_of_run(find_run(db, run), config.plan.evaluators)
     query, validation = ReportQuery(by=()), config.settings.evals.validation
     return {it.name: report_on(db, it, query, validation) for it in evaluators}
 
