@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from venire.judges.methods.base import Method
 from venire.judges.protocol import Ballot, Slot, Verdict, Vote
 from venire.judges.replies import short
+from venire.judges.swapped import in_logged_order
 
 
 class Voter(Protocol):
@@ -39,6 +40,7 @@ class Sample:
         return replace(verdict, flags=("conflict",)) if votes[self.slots[0]].conflict else verdict
 
     def _ballot(self, slot: Slot, vote: Vote) -> Ballot:
+        reason = in_logged_order(vote.reason) if slot.order == "ba" else vote.reason
         return Ballot(
             slot.model,
             self.method.shown(slot, vote),
@@ -46,7 +48,7 @@ class Sample:
             slot.sample,
             None,
             vote.cause,
-            short(vote.reason) if vote.cause else vote.reason,
+            short(vote.reason) if vote.cause else reason,
             vote.confidence,
             vote.answered_by,
             vote.cost_usd,

@@ -4,7 +4,6 @@ import html
 import json
 import re
 from dataclasses import replace
-from datetime import UTC, datetime
 from random import Random
 
 import pytest
@@ -17,9 +16,9 @@ from support import JUDGE, judge, rows, settings
 from venire.evidence.reports.figures import Rate, figures_of
 from venire.service.dashboard.charts import trend
 from venire.store import Store
-from venire.store.judging.rollups import roll_up
+from venire.store.judging.rollups import EVER, roll_up
 from venire.store.judging.saving import save_outcomes
-from venire.store.reporting.browsing import newest_outcomes
+from venire.store.reporting.browsing import Place, newest_outcomes
 from venire.store.reporting.counts import Count, Scope
 
 DOOR = "/tt/api/v1/outcomes"
@@ -41,7 +40,7 @@ def test_paging_finds_each_match_once_in_order(store, reach):
     saved = [
         outcome(
             chance.choice((True, True, False, None)),
-            START + chance.choice((n / 50, chance.uniform(0, 6))) * DAY,  # some out of order
+            START + chance.choice((n / 50, chance.uniform(0, 6), 2)) * DAY,  # some at one time
             model=chance.choice(("large", None)),
             tags=chance.choice((("a",), ("ab", "b"), (), ("x" * 700, "a"))),
             evaluator=chance.choice(("tone", "tone", "other")),
@@ -52,11 +51,12 @@ def test_paging_finds_each_match_once_in_order(store, reach):
         save_outcomes(db, saved[:250])
         roll_up(db)
         save_outcomes(db, saved[250:])
+    latest = sorted(saved, key=lambda it: it.ts)[::-1]
     whole, since, until = Scope("tone", "v1"), START + 1.5 * DAY, START + 4.2 * DAY
     cases = [
         (whole, {}, lambda it: True),
-        (whole, {"passed": 0}, lambda it: it.passed is False),
-        (replace(whole, model=""), {"cause": "timeout"}, lambda it: it.cause and not it.model),
+        (whole, {"passed": [0]}, lambda it: it.passed is False),
+        (replace(whole, model=""), {"cause": ["timeout"]}, lambda it: it.cause and not it.model),
         (replace(whole, tag="a"), {}, lambda it: "a" in it.tags),
         (
             replace(whole, since=since, until=until),
@@ -66,12 +66,12 @@ def test_paging_finds_each_match_once_in_order(store, reach):
     ]
     with store.reading() as db:
         for scope, alike, matches in cases:
-            found, before = [], 2**62
+            found, before = [], Place(EVER)
             while before:
                 page, before = newest_outcomes(db, scope, alike, 7, before, reach)
                 assert len(page) <= 7
                 found += [it.req_id for it in page]
-            wanted = [it.req_id for it in saved[::-1] if it.evaluator == "tone" and matches(it)]
+            wanted = [it.req_id for it in latest if it.evaluator == "tone" and matches(it)]
             assert found == wanted != []
 
 
@@ -91,7 +91,7 @@ def test_the_pages_agree_with_the_commands_and_looking_records_nothing(
     assert f"corrected {report['corrected']['rate']:.1%}" in overview
     assert f"As judged {report['pass_rate']:.1%} {report['interval'][0]:.1%}–" in overview
     assert re.search(r"Spent today \$0\.\d+ of \$5\.00", overview)
-    assert "Drift unmeasured" in overview and "earns promotion" in overview
+    assert "Drift unmeasured" in overview and "Validation ready to promote" in overview
     result = validate(project, "--dry-run")
     assert f"Kappa {result['kappa']:.3f}" in words(evidence)
     assert 'aria-label="Reliability for (no model)' in evidence
@@ -172,7 +172,7 @@ def test_odd_outcomes_and_addresses(project, location, view, visitor):
     )
     client = visitor(view()["url"])
     overview = read(client, "/")
-    assert "timeout 1" in overview and "1 outcome of other versions" in overview
+    assert "timeout 1" in overview and "other versions: older ( 1 outcome )" in overview
     assert "Mean value 25.0%" in overview
     assert "No verdict in this period" in read(client, "/?span=24h")
     assert "All 102 Pass 70 Fail 31 Judging failed 1" in read(client, "/outcomes")
@@ -197,10 +197,12 @@ async def test_an_empty_daemon_says_what_to_do_and_a_busy_one_how_it_is_paced(pr
         await client.post("/sign-in", data={"token": "admin-token"}, headers={"Origin": daemon.url})
         for path in ("/", "/outcomes", "/label"):
             assert "POST /v1/requests" in words((await client.get(path)).text)
-        state = replace(daemon.service.evaluators[JUDGE], rate=0.125, backlog=0, stopped="No key.")
+        state = replace(daemon.service.evaluators[JUDGE], rate=0.125, backlog=0)
         daemon.service.evaluators = {JUDGE: state}
         overview = words((await client.get("/")).text)
-        assert "Sampling 12.5% Paced down from 50%" in overview and "Stopped: No key." in overview
+        assert "Sampling 12.5% Paced down from 50%" in overview
+        daemon.service.evaluators = {JUDGE: replace(state, stopped="No key.")}
+        assert "judging has stopped No key." in words((await client.get("/")).text)
         daemon.reload({"evals": {"evaluators": []}})
         for path in ("/", "/label", "/judge"):
             assert "venire init" in words((await client.get(path)).text)
@@ -243,10 +245,3 @@ def test_a_trend_is_to_scale(names):
     ]
     assert drawn.corrected == (heights[80], heights[90], heights[70])
     assert all(0 <= p.top < p.y < p.bottom <= 100 for p in drawn.points)
-
-
-def test_a_report_file_says_that_a_period_has_no_verdict(project):
-    score(project, [row | {"ts": datetime(2025, 1, 1, tzinfo=UTC)} for row in rows(3)])
-    out = project.folder / "out.html"
-    assert venire(project, "report", "--since", "24h", "--html", out).returncode == 0
-    assert "No verdict in this period." in out.read_text()

@@ -62,8 +62,8 @@ def test_sign_in_filter_label_twenty_rows_and_see_the_validation_change(project,
 
         page.get_by_role("link", name="Read 40 fails").click()
         expect(page.locator(".rows tbody .badge")).to_have_text(["fail"] * 40)
-        page.get_by_label("Tag").fill("t0")
-        page.keyboard.press("Enter")
+        page.get_by_label("Tag").select_option("t0")
+        page.get_by_role("button", name="Filter").click()
         expect(page.locator(".rows tbody .badge")).to_have_text(["fail"] * 20)
         page.get_by_role("link", name="Question <114>").click()
         expect(page.locator(".turn.judged")).to_contain_text("Answer 114")

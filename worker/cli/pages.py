@@ -15,10 +15,10 @@ from venire.evidence.reports.evaluators import KnownEvaluator
 from venire.evidence.reports.report import ReportQuery
 from venire.pipeline import Options
 from venire.service.context import ServiceContext
+from venire.service.dashboard.following import FollowedConfig, FollowedLog
 from venire.service.dashboard.overview import html_report
 from venire.service.dashboard.rendering import warm_up
 from venire.service.dashboard.sessions import ViewState
-from venire.service.dashboard.texts import LogIndex
 from venire.service.logs import log_to_stderr
 from venire.service.server import HttpServer, listen, url_of
 from venire.sources import permitted, read_records
@@ -35,6 +35,7 @@ def show(
     files: Files,
     mapping: Mapping[str, str],
     as_json: bool,
+    followed: FollowedConfig | None = None,
     *,
     scripted: bool = False,
 ) -> None:
@@ -50,10 +51,12 @@ def show(
         for store in (service.store, service.reader):
             expire_text(store, config.settings.dashboard.capture.stated_ttl)
         with service.reader.reading() as db:
-            viewing = ViewState(_read_log(db, permitted(files, config.plan.hosts), mapping))
+            log = _read_log(db, permitted(files, config.plan.hosts), mapping)
+        viewing = ViewState(log.index if log else None)
         viewing.scripted = scripted
         server = HttpServer(service)
-        cast(Any, server.config.app).state.viewing = viewing
+        state = cast(Any, server.config.app).state
+        state.viewing, state.followed = viewing, (followed, log)
         warm_up()
         log_to_stderr()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -84,19 +87,20 @@ def write_html(
         raise SetupError("--html takes the name of a file, such as report.html.")
     file = OutputFile(out, HTML_REPORT, [*files, config, storage.store])
     log = _read_log(db, permitted(files, storage.settings.egress.hosts), mapping)
-    page = html_report(db, evaluators, query, storage.settings.evals, log, storage.capture.reasons)
+    evals, reasons = storage.settings.evals, storage.capture.reasons
+    page = html_report(db, evaluators, query, evals, log.index if log else None, reasons)
     with file.open() as stream:
         stream.write(page)
     warn(f"Wrote {out}. It may quote the judged text, so share it with care.")
 
 
-def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> LogIndex | None:
+def _read_log(db: Database, files: Files, mapping: Mapping[str, str]) -> FollowedLog | None:
     if not files:
         return None
-    log = LogIndex(db, read_records(files, mapping, units=("trace", "session")))
-    if log.is_empty:
+    log = FollowedLog(db, files, lambda: read_records(files, mapping, units=("trace", "session")))
+    if log.index.is_empty:
         raise SetupError(
-            f"None of the {log.read:,} rows of {', '.join(map(str, files))} has an outcome in this "
-            "store. Score them first, or give the --map that `score` was given."
+            f"None of the {log.index.read:,} rows of {', '.join(map(str, files))} has an outcome "
+            "in this store. Score them first, or give the --map that `score` was given."
         )
     return log

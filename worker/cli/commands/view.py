@@ -27,12 +27,15 @@ def command(
 ) -> None:
     """Look at a store in the browser, and label its rows. Nothing is judged."""
     from venire.cli.pages import show
-    from venire.config import load_config, parse_config
+    from venire.config import Config, load_config, parse_config
+    from venire.service.dashboard.following import FollowedConfig
 
     if not host.strip():
         raise typer.BadParameter("name an address; 0.0.0.0 is all of them.", param_hint="--host")
-    if store and config == DEFAULT_CONFIG and not config.exists():
-        loaded = parse_config({}, base_dir=Path(), store=store)
-    else:
-        loaded = load_config(config, store=store)
-    show(loaded, host, port, files or [], parse_map(mapping), as_json)
+
+    def load() -> Config:
+        if store and config == DEFAULT_CONFIG and not config.exists():
+            return parse_config({}, base_dir=Path(), store=store)
+        return load_config(config, store=store)
+
+    show(load(), host, port, files or [], parse_map(mapping), as_json, FollowedConfig(config, load))

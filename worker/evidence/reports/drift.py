@@ -23,7 +23,7 @@ from venire.evidence.stats.drift import (
 from venire.evidence.stats.estimates import TooFew
 from venire.evidence.stats.rates import MAX_UNSCORED
 from venire.judges.scales import split_choice
-from venire.model_names import merged_names, without_route
+from venire.model_names import merged_names, names_of, without_route
 from venire.outcome import KEPT
 from venire.store.db.database import Database
 from venire.store.judging.rollups import DAY, HOUR
@@ -71,6 +71,17 @@ class DriftScan(msgspec.Struct, frozen=True):
     def state_of(self, model: str) -> DriftState:
         states = {without_route(name): it.state for name, it in self.segments.items()}
         return states.get(without_route(model), "unmeasured")
+
+    def only(self, model: str) -> "DriftScan":
+        """Of one model and its snapshots, as a report's `model` selects them."""
+        own = {
+            name: it for name, it in self.segments.items() if without_route(model) in names_of(name)
+        }
+        state = worst_state([it.state for it in own.values()])
+        why = self.why_unmeasured or "this model has too few recent verdicts"
+        return msgspec.structs.replace(
+            self, state=state, segments=own, why_unmeasured=why if state == "unmeasured" else None
+        )
 
 
 def scan_drift(db: Database, scope: Scope, settings: Drift, at: float | None = None) -> DriftScan:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 
 import msgspec
 
@@ -235,6 +235,10 @@ def _counted(
     return count_gaps(db, scope), counts + count_unseen(db, scope, runs), inflation
 
 
+def period_name(kind: str, ts: float) -> str:
+    return datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind])
+
+
 def _within(scope: Scope, row: GoldRow) -> bool:
     outcome = row.outcome
     return (
@@ -275,7 +279,7 @@ def _break_down(
         found += count_unseen(db, scope, runs, by_tags=True)
         by_value = grouped(found, lambda count: set(facets_from(count.tags).get(kind) or [""]))
         return by_value, grouped(gaps, lambda _: [""]), {}  # only outcomes have facets
-    name = cache(lambda ts: datetime.fromtimestamp(ts, UTC).strftime(_PERIOD_NAMES[kind]))
+    name = cache(partial(period_name, kind))
     period = HOUR if kind == "hour" else DAY
     timed = weighted_counts(db, scope, period=period)
     timed += count_unseen(db, scope, runs, period=period)

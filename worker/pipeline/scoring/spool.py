@@ -132,8 +132,11 @@ class RunSpool:
         sql = "SELECT evaluator, waits, COUNT(*) FROM superseded GROUP BY 1, 2"
         return dropped + self._db.execute(sql).fetchall()
 
-    def waiting(self, evaluator: str) -> Iterator[Work]:
-        """In the order of the sampling hash, so that any first part is a uniform sample."""
+    def waiting(self, evaluator: str, arrived: float | None = None) -> Iterator[Work]:
+        """In the order of the sampling hash, so that any first part is a uniform sample.
+
+        Rows with no time all get `arrived`, so that their times do not follow that order.
+        """
         self._db.execute(_IN_ORDER)
         rows = self._db.execute(
             "SELECT draw, position, request, content_hash, inclusion_p, identity, body"
@@ -144,7 +147,7 @@ class RunSpool:
             identity = _decode_identity(encoded)
             identity.request = request
             record, place = _decode_record(body), Place(draw, position)
-            yield Work(record, content_hash, chance, place, identity=identity, size=len(body))
+            yield Work(record, content_hash, chance, place, arrived, identity, size=len(body))
 
     def waiting_places(self, evaluator: str) -> Iterator[tuple[float, int]]:
         """The draws and positions of `waiting`."""

@@ -48,6 +48,7 @@ class SpoolSource:
         self.broke_off_at = math.inf  # from this draw on, the cap refused every paid row
         self.edge = math.inf
         self._spool = spool
+        self._began = now
         self._on_done = acknowledge
         self._finished = bytearray(positions + 1)  # by position in the input
         self._untaken = self.unfinished()
@@ -60,7 +61,7 @@ class SpoolSource:
         self._untaken = self.unfinished()
 
     def unfinished(self) -> Iterator[Work]:
-        for work in self._spool.waiting(self.evaluator.id):
+        for work in self._spool.waiting(self.evaluator.id, self._began):
             if work.ticket.draw >= self.edge:
                 return
             if not self._finished[work.ticket.position]:

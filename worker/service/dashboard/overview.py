@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any, Literal
@@ -12,14 +12,12 @@ from markupsafe import Markup
 from venire.budget import to_usd
 from venire.budget.ledger import day_of
 from venire.config.schema.settings import Evals
-from venire.evidence.labels.gold import gold_set
-from venire.evidence.reports.drift import DriftScan, scan_drift
 from venire.evidence.reports.evaluators import KnownEvaluator, known_evaluators
-from venire.evidence.reports.report import Report, ReportQuery, report_on
-from venire.evidence.validation.assessment import Assessment, assess
+from venire.evidence.reports.report import ReportQuery
 from venire.export import without_reasons
 from venire.service.context import ServiceContext
-from venire.service.dashboard.charts import Trend, trend
+from venire.service.dashboard.cards import by_checklist, card_of
+from venire.service.dashboard.notices import Notice, merged, run_notices, stoppages
 from venire.service.dashboard.rendering import ASSETS, render
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.service.queue_state import EvaluatorState
@@ -28,7 +26,7 @@ from venire.store.daemon.queue import backlogs
 from venire.store.judging.ledger import spend_by_day
 from venire.store.judging.rollups import DAY, EVER, HOUR
 from venire.store.reporting.browsing import newest_outcomes
-from venire.store.reporting.counts import count_outcomes
+from venire.store.reporting.counts import with_other_names
 
 MOST_EXAMPLES = 25
 TimeRange = Literal["24h", "7d", "30d", "all"]
@@ -39,19 +37,6 @@ _TIME_RANGES: dict[TimeRange, tuple[str, int, int]] = {
     "30d": ("30 days", 30, DAY),
     "all": ("All time", 0, DAY),
 }
-_LONGEST_DAYS: dict[str, int] = {"hour": 2, "day": 120, "week": 800}
-
-
-@dataclass(frozen=True, slots=True)
-class Card:
-    """One evaluator's card on the overview."""
-
-    evaluator: KnownEvaluator
-    report: Report
-    period: str
-    trend: Trend | None
-    drift: DriftScan
-    assessment: Assessment | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,28 +50,7 @@ class DailyUsage:
     sample_rate: float
     backlog: int
     state: EvaluatorState | None  # only in a process that judges
-
-
-def card_of(db: Database, evaluator: KnownEvaluator, query: ReportQuery, evals: Evals) -> Card:
-    scope = replace(evaluator.scope, since=query.since, until=query.until)
-    days = [count.start // DAY for count in count_outcomes(db, scope, period=DAY)] or [0]
-    fitting = (name for name, most in _LONGEST_DAYS.items() if max(days) - min(days) <= most)
-    period = next(fitting, "month")
-    by = list(dict.fromkeys([*query.by, period]))
-    gold = gold_set(db, evaluator.judge_version, evals.validation)
-    report = report_on(db, evaluator, replace(query, by=by), evals.validation, gold)
-    return Card(
-        evaluator,
-        report,
-        period,
-        trend(report.by[period], report.corrected),
-        scan_drift(
-            db, replace(evaluator.scope, sample=None), evals.drift, min(query.until, db.now)
-        ),
-        assess(db, evaluator.judge_version, evals.validation, gold)
-        if evaluator.can_be_validated
-        else None,
-    )
+    stoppage: Notice | None
 
 
 def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str, Any]:
@@ -97,7 +61,8 @@ def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str
     evaluators = sorted(known_evaluators(db, plan.evaluators), key=lambda it: it.is_check)
     today, waiting = day_of(db.now), backlogs(db)
     spends = {spend.evaluator: spend for spend in spend_by_day(db, today, today)}
-    running = {}
+    used = {name: it.used + it.batched for name, it in spends.items()}
+    stopped, running = stoppages(db, service, waiting, used), {}
     for evaluator in plan.evaluators:
         it = spends.get(evaluator.account)
         spent, forfeited, batched = (it.used, it.forfeited, it.batched) if it else (0, 0, 0)
@@ -107,15 +72,20 @@ def overview(db: Database, service: ServiceContext, span: TimeRange) -> dict[str
             evaluator.sample_rate,
             waiting.get(evaluator.id, 0),
             service.evaluators.get(evaluator.id),
+            stopped.get(evaluator.id),
         )
+    cards = [card_of(db, each, ReportQuery(since), evals) for each in evaluators]
+    start = datetime.fromtimestamp(since, UTC).isoformat() if periods else ""
     return {
-        "cards": [card_of(db, each, ReportQuery(since), evals) for each in evaluators],
+        "groups": by_checklist(cards),
+        "notices": merged([*stopped.items(), *run_notices(db, cards)]),
+        "now": datetime.fromtimestamp(db.now, UTC),
         "running": running,
         "spent": to_usd(sum(spend.used for spend in spends.values())),
         "total_cap": None if plan.total_cap is None else to_usd(plan.total_cap),
         "span": span,
         "spans": {name: title for name, (title, _, _) in _TIME_RANGES.items()},
-        "since": datetime.fromtimestamp(since, UTC).date() if periods else None,
+        "since": start[:16] if seconds == HOUR else start[:10],
     }
 
 
@@ -127,19 +97,21 @@ def html_report(
     log: LogIndex | None,
     reasons: bool,
 ) -> bytes:
-    sections = []
+    cards, examples = [], {}
     for each in sorted(evaluators, key=lambda it: it.is_check):
-        scope = query.narrow(each.scope)
-        failing = newest_outcomes(db, scope, {"passed": 0}, MOST_EXAMPLES, reach=2**62).outcomes
+        scope = with_other_names(db, query.narrow(each.scope))
+        failing = newest_outcomes(db, scope, {"passed": [0]}, MOST_EXAMPLES, reach=2**62).outcomes
         failing = failing if reasons else list(map(without_reasons, failing))
-        texts = texts_of(db, log, [it.req_id for it in failing])
-        sections.append((card_of(db, each, query, evals), failing, texts))
+        examples[each.name] = failing, texts_of(db, log, [it.req_id for it in failing])
+        cards.append(card_of(db, each, query, evals))
     style = ASSETS["style.css"][0] + ASSETS["timeline.css"][0]
     style = style.replace(b"\r\n", b"\n")  # browsers hash it with LF line ends
     return render(
         "report",
         role=None,
-        sections=sections,
+        groups=by_checklist(cards),
+        examples=examples,
+        notices=merged(list(run_notices(db, cards))),
         query=query,
         moments={
             name: datetime.fromtimestamp(moment, UTC)

@@ -14,7 +14,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from venire.budget import format_usd
 from venire.evidence.reports import runs
@@ -22,7 +22,9 @@ from venire.evidence.validation import summary, wording
 from venire.judges import Record
 from venire.judges.sections import Section, answer, conversation, references
 from venire.outcome import Outcome
+from venire.service.context import CurrentService
 from venire.service.dashboard import charts, timeline
+from venire.service.dashboard.following import FollowedConfig, FollowedLog
 from venire.service.dashboard.sessions import ViewState, pages_are_on
 from venire.service.dashboard.texts import LogIndex
 from venire.service.http.problems import HttpProblem
@@ -64,6 +66,11 @@ def _percent(share: float | None, digits: int = 1) -> str:
 
 def _usd(usd: float) -> str:
     return re.sub(r"(\.\d\d+?)0+$", r"\1", format_usd(usd))
+
+
+def _with_code(text: str) -> Markup:
+    """A message as the terminal has it, with what is in backticks set as code."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _when(moment: datetime) -> str:
@@ -121,6 +128,7 @@ _templates.filters.update(
     number="{:,}".format,
     usd=_usd,
     when=_when,
+    with_code=_with_code,
     verdict=_verdict,
     asked=_asked,
     answered=_answered,
@@ -153,6 +161,10 @@ def view_state(request: Request) -> ViewState | None:
     return getattr(request.app.state, "viewing", None)
 
 
+def _followed(request: Request) -> tuple[FollowedConfig | None, FollowedLog | None]:
+    return getattr(request.app.state, "followed", (None, None))
+
+
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
     viewing = view_state(request)
     html = render(
@@ -161,6 +173,7 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
         judging=viewing is None,
         log=viewing and viewing.log,
         scripted=viewing and viewing.scripted,
+        faults=[it.fault for it in _followed(request) if it and it.fault],
         **values,
     )
     return Response(html, status, media_type="text/html")
@@ -212,12 +225,19 @@ def _error_page(request: Request, error: Exception) -> Response:
 
 
 def page_router(*dependencies: Callable[..., Any]) -> APIRouter:
-    needed = [Depends(each) for each in (pages_are_on, *dependencies)]
+    needed = [Depends(_follow_config), Depends(pages_are_on), *map(Depends, dependencies)]
     return APIRouter(route_class=PageRoute, dependencies=needed, include_in_schema=False)
 
 
-async def _log(request: Request) -> LogIndex | None:
-    viewing = view_state(request)
+async def _follow_config(request: Request, service: CurrentService) -> None:
+    if config := _followed(request)[0]:
+        await config.refresh(service)
+
+
+async def _log(request: Request, service: CurrentService) -> LogIndex | None:
+    viewing, log = view_state(request), _followed(request)[1]
+    if viewing and log:
+        viewing.log = await service.reader.read(log.refresh)
     return viewing.log if viewing else None
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from venire.budget.money import NANOS_PER_USD
 from venire.judges import Ballot
 from venire.judges.scales import split_choice
+from venire.judges.swapped import in_logged_order
 from venire.outcome import KEPT, Outcome
 from venire.store.db.counters import read_counter_later
 from venire.store.db.database import Database, Row
@@ -153,6 +154,12 @@ def values_of(o: Outcome, reasons: bool) -> Row:
     )
 
 
+def _with_reason(ballot: Ballot, reason: str | None) -> Ballot:
+    """0.1.0 stored a swapped pair's reason in the judge's own letters."""
+    is_swapped = ballot.order == "ba" and not ballot.cause
+    return replace(ballot, reason=in_logged_order(reason) if is_swapped else reason)
+
+
 def outcome_from(row: Row, text_since: float) -> Outcome:
     """Without its reasons, if it was judged before `text_since`."""
     req_id, evaluator, eval_ver, content_hash, metric, source, status, cause = row[:8]
@@ -164,7 +171,7 @@ def outcome_from(row: Row, text_since: float) -> Outcome:
     ballots = _decode_ballots(votes) if votes else ()
     if vote_reasons:
         pairs = zip(ballots, msgspec.json.decode(vote_reasons), strict=True)
-        ballots = tuple([replace(ballot, reason=text) for ballot, text in pairs])
+        ballots = tuple([_with_reason(ballot, text) for ballot, text in pairs])
     winner, category = split_choice(choice)  # they share the column `winner`
     return Outcome(
         req_id=req_id,

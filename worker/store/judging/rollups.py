@@ -72,7 +72,8 @@ def shaped(where: str, inclusion: str = "inclusion_p", more: str = "") -> str:
     """A query for some outcomes, each in the shape of a rollup."""
     each = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
     each = each.replace("inclusion_p", inclusion)
-    return f"SELECT {each}, seq, ts, judged_at, facets{more} FROM outcomes WHERE {where}"
+    own = "seq, ts, judged_at, facets, run, position"
+    return f"SELECT {each}, {own}{more} FROM outcomes WHERE {where}"
 
 
 _AFTER_WATERMARK = "seq > (SELECT seq FROM tallied) AND seq <= (SELECT MAX(seq) FROM outcomes)"
