@@ -12,14 +12,14 @@ import pytest
 from labelling import CAPTURE, is_development, label, number, truth, venire
 from playwright.sync_api import expect
 from serving import TOKENS
-from support import Project, judge, rows, settings
+from support import Project, judge, rows, settings, wait_for
 
 from venire.mock import MockProvider
 from venire.sources import read_records
 from venire.store import Store
 from venire.store.evidence.labels import stored_labels
 
-SAVE = "**/tt/api/v1/outcomes"
+SAVE = "./tt/api/v1/outcomes"
 RUBRICS = {"tens": range(11), "signed": range(-2, 3), "graded": range(1, 6)}
 CHECKLIST = {"brief": "It is brief.", "kind": "It is kind."}
 CATEGORIES = {"billing": "About money.", "delivery": "About parcels."}
@@ -134,6 +134,21 @@ def press(page, *keys):
     return row
 
 
+def hold_up(page, path, fails=False):
+    """The next request to `path` fails, or waits until the page calls `resume()`."""
+    script = """([path, fails]) => {
+      const real = window.fetch;
+      window.fetch = async (url, options) => {
+        if (url !== path) return real(url, options);
+        window.fetch = real;
+        if (fails) throw new TypeError("Failed to fetch");
+        await new Promise((resume) => (window.resume = resume));
+        return real(url, options);
+      };
+    }"""
+    page.evaluate(script, [path, fails])
+
+
 def labels(project, metric):
     with Store(project.store) as store, store.reading() as db:
         return {(it.req_id, it.annotator): it for it in stored_labels(db, metric)}
@@ -181,8 +196,7 @@ def test_two_people_never_hold_one_row_and_work_renews_a_lease(team, page, colle
     held = "SELECT req_id FROM picks WHERE metric = 'leases' AND lease_expires > {}"
     enter(page, team.url, "label?evaluator=leases", "Ann")
     page.get_by_role("link", name="Judge", exact=True).click()
-    while sql(team, held.format(1)):  # until her rows are back
-        page.wait_for_timeout(10)
+    wait_for(lambda: not sql(team, held.format(1)))  # her rows are back
     enter(colleague, team.url, "label?evaluator=leases", "Bo")
     his = set(sql(team, held.format(1)))
     page.goto(f"{team.url}/label?evaluator=leases")
@@ -211,15 +225,10 @@ def test_two_people_never_hold_one_row_and_work_renews_a_lease(team, page, colle
 def test_quick_hands_and_a_bad_connection_lose_nothing(team, page):
     enter(page, team.url, "label?evaluator=clicks", "Ann")
     first = on_show(page)
-    held = []
-    page.route(SAVE, lambda route: held.append(route), times=1)
-    with page.expect_request(SAVE):
-        page.keyboard.press("p")
-    page.keyboard.press("f")
-    page.keyboard.press("u")
-    while not held:
-        page.wait_for_timeout(10)
-    held[0].continue_()
+    hold_up(page, SAVE)
+    for key in "pfu":
+        page.keyboard.press(key)
+    page.evaluate("resume()")
     expect(page.locator("#last")).to_have_text("Undone")
     assert (on_show(page), labels(team, "clicks")) == (first, {})
 
@@ -230,10 +239,10 @@ def test_quick_hands_and_a_bad_connection_lose_nothing(team, page):
         on_show(page)
     assert list(labels(team, "clicks")) == [(first, "Ann")]
 
-    page.route(SAVE, lambda route: route.abort(), times=1)
+    hold_up(page, SAVE, fails=True)
     assert press(page, "p") == on_show(page)
     expect(page.get_by_role("alert")).to_contain_text("press it again")
-    page.route("**/label-rows", lambda route: route.abort(), times=1)
+    hold_up(page, "./label-rows", fails=True)
     for _ in range(9):
         press(page, "p")
     expect(page.get_by_role("alert")).to_contain_text("Your answers are saved")
