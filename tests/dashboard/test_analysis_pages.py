@@ -82,6 +82,11 @@ def test_two_runs_are_compared_with_the_rows_that_got_worse(demo, page):
     expect(page.locator(".heading")).to_contain_text("run suite-before")
     expect(page.locator(".turn.judged")).to_contain_text("free for 30 days")
 
+    visit(page, demo.url, "/compare?a=suite-before&b=suite-after")
+    page.get_by_role("link", name="returns", exact=True).click()
+    fails = result["moved"][0]["after"]["fails"]
+    expect(page.locator(".rows tbody .badge")).to_have_text(["fail"] * fails)
+
     visit(page, demo.url, "/compare?a=week-1&b=week-2")
     expect(page.locator("main")).to_contain_text(f"another version judged each run: {PANEL}")
     visit(page, demo.url, "/compare?a=agent&b=week-2")
