@@ -17,6 +17,8 @@ from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.open_units import Closing, finish
 from venire.store.daemon.queue import Arrival, enqueue
 from venire.store.daemon.stream import StreamCounts
+from venire.store.db.text import as_key
+from venire.store.judging.identity import one_with
 from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
 from venire.store.judging.standing import any_contested, raise_chances
 
@@ -64,11 +66,15 @@ def _already_judged(
     db: Database, arrivals: Sequence[tuple[Record, Arrival]]
 ) -> set[tuple[int, str]]:
     """The entries that the stream has an outcome for. A refusal is tried again."""
-    found = find_in_stream(db, [(record, it.content_hash) for record, it in arrivals])
+    # Few ids are known, and working out a request's number costs more than this look-up.
+    keys = [(as_key(record.id),) for record, _ in arrivals]
+    known = set(one_with(db, "req_id", "req_id", keys))
+    likely = {index: arrivals[index] for index, key in enumerate(keys) if key in known}
+    found = find_in_stream(db, [(record, it.content_hash) for record, it in likely.values()])
     judged, is_raised = set(), False
     again: dict[int, float] = {}
-    for index, outcomes in enumerate(found):
-        for entry in arrivals[index][1].entries if outcomes else ():
+    for (index, (_, arrival)), outcomes in zip(likely.items(), found, strict=True):
+        for entry in arrival.entries:
             if (stored := outcomes.get(entry[:2])) and stored.status != "refused":
                 judged.add((index, entry.evaluator))
                 again[stored.seq] = max(entry.inclusion_p, again.pop(stored.seq, 0))

@@ -72,8 +72,8 @@ def enqueue(
     """Returns the new entries: each an arrival's index and an evaluator.
 
     A repeat only raises its entry's `inclusion_p`. `find_judged` gives the entries that have an
-    outcome. It is called after the insert: an entry outlasts the saving of its outcome, so a repeat
-    meets one or the other, whatever other processes do meanwhile.
+    outcome. Beside other writers, the insert comes before that: an entry outlasts the saving of its
+    outcome, so a repeat meets one or the other.
     """
     if not arrivals:
         return set()
@@ -90,29 +90,29 @@ def enqueue(
             if entry not in rows or chance > rows[entry][5]:
                 seq = numbers[first.setdefault(entry, index)]
                 rows[entry] = evaluator, seq, *request, chance, 0.0, *group
-    db.insert(_ADD, [rows[entry] for entry in sorted(rows)])
-    waiting = db.find_later(_WAITING, list(set(keys)))
-    judged, added = find_judged(), set()
-    for *entry_, seq, its_chance in waiting():
-        if (row := rows.get(entry := tuple(entry_))) is None:
-            continue
-        new = first[entry], row[0]
+    if is_shared := not db.is_alone:
+        db.insert(_ADD, [rows[entry] for entry in sorted(rows)])
+    read_waiting = db.find_later(_WAITING, list(set(keys)))
+    judged = find_judged()
+    waiting = {row[:4]: row[4:] for row in read_waiting()}
+    added: dict[tuple[int, str], Row] = {}
+    for entry, row in rows.items():
+        # If it is missing after the insert, it met an entry that has since been judged.
+        seq, chance = waiting.get(entry) or (None if is_shared else row[1], 1)
         if seq != row[1]:
-            if row[5] > its_chance:
+            if row[5] > chance:
                 db.require_lock()
                 db.defer(_RAISE, [row[5], row[0], seq])
-        elif new in judged:
+        elif (first[entry], row[0]) not in judged:
+            added[first[entry], row[0]] = row
+        elif is_shared:
             db.defer("DELETE FROM queue WHERE evaluator = ? AND seq = ?", row[:2])
-        else:
-            added.add(new)
-    db.insert(
-        "INSERT INTO queued_records VALUES {values}",
-        [
-            (numbers[at], keys[at], now, arrivals[at].record)
-            for at in sorted({it[0] for it in added})
-        ],
-    )
-    return added
+    if not is_shared:
+        db.insert(_ADD, list(added.values()))
+    taken = sorted({index for index, _ in added})
+    records = [(numbers[at], keys[at], now, arrivals[at].record) for at in taken]
+    db.insert("INSERT INTO queued_records VALUES {values}", records)
+    return set(added)
 
 
 def claim_waiting(db: Database, evaluator: str, most: int, lease: float) -> list[Claimed]:
