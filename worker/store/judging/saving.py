@@ -72,6 +72,12 @@ def save_outcomes(
     if not outcomes:
         return 0
     rows = list(map(as_new, outcomes, identities or map(unknown_prompt, outcomes)))
+    # Before the first look-up, with which a commit takes the fleet's lock.
+    facets = as_columns(db, [row.identity.facets if reasons else None for row in rows])
+    prepared = {
+        id(row): (row.outcome, values_of(row.outcome, reasons), own)
+        for row, own in zip(rows, facets, strict=True)
+    }
     if grown := [it for it in rows if it.identity.can_grow and it.identity.run == STREAM]:
         _replace_shorter(db, grown)
     # These share a round trip with the first look-ups of the matching.
@@ -94,9 +100,9 @@ def save_outcomes(
     seqs = take_seqs(len(rows))
     values, contested = [], []
     spans: dict[Row, list[int]] = {}  # each sample's last and first `seq`
-    facets = as_columns(db, [row.identity.facets if reasons else None for row in rows])
-    for seq, row, own_facets in zip(seqs, rows, facets, strict=True):
+    for seq, row in zip(seqs, rows, strict=True):
         o, it = row.outcome, row.identity
+        as_given, columns, own_facets = prepared[id(row)]
         sample = samples.get((it.run, o.evaluator))
         standing, chance, open_run = first_state(sample, it.position, o.inclusion_p)
         is_copy = it.reused and (row.has_copy or standing == HIDDEN)
@@ -112,7 +118,7 @@ def save_outcomes(
                 *(standing, open_run, int(announced), chance, it.draw, it.position),
                 *(it.prompt_hash, it.answer_hash, it.response_id, row.cluster, own_facets),
                 *(it.session_id, it.question_hash),
-                *values_of(o, reasons),
+                *(columns if o is as_given else values_of(o, reasons)),
             )
         )
     db.insert(_INSERT, values)
