@@ -1,6 +1,8 @@
 """Four processes on one PostgreSQL store. One is killed, and the server crashes midway."""
 
 import os
+import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from functools import partial
@@ -14,6 +16,7 @@ from venire.store import Store
 
 IN_FLIGHT = 16
 WAITING = "Waiting for the store"
+CAPTURE = {"dashboard": {"capture": {"request": True, "response": True}}}
 AMPLE, TIGHT = 50, 0.5
 
 on_request = pytest.mark.skipif(not os.environ.get("VENIRE_LONG"), reason="set VENIRE_LONG=1")
@@ -117,3 +120,34 @@ def past_the_break(project):
 def count(location, table):
     with Store(location) as store, store.reading() as db:
         return db.query(f"SELECT COUNT(*) FROM {table}")[0][0]
+
+
+@on_request
+def test_daemons_that_get_the_same_traffic_never_deadlock(project, postgres):
+    """Each gets every row, in its own order, so that their writes meet on the same rows."""
+    project.postgres, provider = postgres, MockProvider(latency=0.01)
+    sessions = judge(AMPLE, id="sessions", criteria="Solved?") | {"unit": "session", "idle": "3s"}
+    evaluators = judge(AMPLE), judge(AMPLE, id="polite", criteria="Polite?"), sessions
+    project.configure(settings(*evaluators, pacing={"enabled": False}) | CAPTURE)
+    records = [row | {"session": f"s{n % 100}"} for n, row in enumerate(rows(600))]
+
+    def send(daemon):
+        for start in range(0, len(records), 50):
+            some = random.sample(records[start : start + 50], 50)
+            daemon.client.post("/v1/requests", json={"requests": some}).raise_for_status()
+
+    with provider.serve() as url, ExitStack() as stack, ThreadPoolExecutor(3) as threads:
+        fleet = [stack.enter_context(as_command(project, url=url)) for _ in range(3)]
+        list(threads.map(send, fleet))
+        wait_for(lambda: count(postgres, "outcomes") >= 1300 and not count(postgres, "queue"), 120)
+        assert [daemon.stop() for daemon in fleet] == [0] * 3
+    keys = [(o.evaluator, o.req_id) for o in project.outcomes() if o.status == "scored"]
+    assert len(keys) == len(set(keys)) == 1300
+    calls = [call.text for call in provider.calls]
+    assert len(calls) == len(set(calls))
+    with Store(postgres) as store, store.reading() as db:
+        sql = "SELECT bucket, SUM(n) FROM stream_counts WHERE evaluator = 'polite' GROUP BY bucket"
+        assert dict(db.query(sql)) == {"not_sampled": 0, "sampled": 600, "repeated": 1200}
+        assert db.query("SELECT req_id FROM queued_records WHERE req_id LIKE 'r%'") == []
+        sql = "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()"
+        assert db.query(sql) == [(0,)]

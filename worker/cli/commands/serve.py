@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +17,9 @@ from venire.cli.options import (
     parse_map,
 )
 from venire.transports import RetryPolicy
+
+# A fleet's commits take turns, and one for many judgments takes little longer than one for a few.
+_FLEET_LINGER = 0.25
 
 
 def command(
@@ -41,6 +45,7 @@ def command(
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
+    from venire.plan import Postgres
     from venire.service.daemon import Daemon, run_with_signals
     from venire.service.logs import log_to_stderr
     from venire.service.server import listen, url_of
@@ -55,6 +60,8 @@ def command(
     loaded = load(environ=environ)
     log_to_stderr()
     options = Options(concurrency=concurrency, retry=RetryPolicy.UNTIL_RECOVERED, environ=environ)
+    if isinstance(loaded.plan.store, Postgres):
+        options = replace(options, linger=_FLEET_LINGER)
     with listen(host, port) as listener, open_when_up(loaded, options, listener) as service:
 
         def announce(grpc_url: str | None) -> None:
