@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 
 import pytest
+from labelling import CAPTURE
 from serving import as_command
 from support import judge, rows, settings, wait_for
 
@@ -16,7 +17,6 @@ from venire.store import Store
 
 IN_FLIGHT = 16
 WAITING = "Waiting for the store"
-CAPTURE = {"dashboard": {"capture": {"request": True, "response": True}}}
 AMPLE, TIGHT = 50, 0.5
 
 on_request = pytest.mark.skipif(not os.environ.get("VENIRE_LONG"), reason="set VENIRE_LONG=1")
@@ -143,8 +143,7 @@ def test_daemons_that_get_the_same_traffic_never_deadlock(project, postgres):
         assert [daemon.stop() for daemon in fleet] == [0] * 3
     keys = [(o.evaluator, o.req_id) for o in project.outcomes() if o.status == "scored"]
     assert len(keys) == len(set(keys)) == 1300
-    calls = [call.text for call in provider.calls]
-    assert len(calls) == len(set(calls))
+    assert sum("[[step" not in call.text for call in provider.calls) == 1200
     with Store(postgres) as store, store.reading() as db:
         sql = "SELECT bucket, SUM(n) FROM stream_counts WHERE evaluator = 'polite' GROUP BY bucket"
         assert dict(db.query(sql)) == {"not_sampled": 0, "sampled": 600, "repeated": 1200}
