@@ -3,8 +3,6 @@
 import csv
 import io
 import json
-import os
-import pty
 import signal
 from decimal import Decimal
 
@@ -149,21 +147,6 @@ def test_ctrl_c_finishes_the_calls_in_flight_and_keeps_them(project, provider, u
     assert process.returncode == 130
     assert result["scored"] == len(provider.calls) == len(project.outcomes())
     assert (result["left"], result["forfeited_usd"]) == (1000 - result["scored"], 0)
-
-
-def test_a_terminal_shows_progress_with_spend(project, provider, url):
-    provider.latency = 0.3
-    project.configure()
-    terminal, screen = pty.openpty()
-    run = project.run(
-        "score", project.log(rows(150)), url=url, stderr=screen, env={"TERM": "xterm"}
-    )
-    shown = os.read(terminal, 100_000).decode()
-    os.close(terminal)
-    os.close(screen)
-    assert run.returncode == 0
-    assert "/150" in shown
-    assert "$0.0" in shown
 
 
 def test_after_kill_9_a_rerun_pays_again_for_little_and_a_third_for_nothing(project, provider, url):

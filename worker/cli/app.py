@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from venire.cli.progress_line import progress_line
+
 # Each is the module of that name in commands/.
 COMMANDS = (
     *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "failures"),
@@ -70,7 +72,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # results are UTF-8, whatever the locale
     try:
         wanted = next(iter(sys.argv[1:] if arguments is None else arguments), None)
-        build_app(wanted)(arguments, prog_name="venire")
+        with progress_line(f"venire {wanted}"):
+            build_app(wanted)(arguments, prog_name="venire")
     except Exception as error:
         if os.environ.get("VENIRE_TRACEBACK"):
             raise

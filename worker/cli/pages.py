@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from venire.cli.exporting import HTML_REPORT, OutputFile
 from venire.cli.output import warn
+from venire.cli.progress_line import end_progress
 from venire.cli.running import run_async
 from venire.config import Config, Storage
 from venire.core import SetupError
@@ -69,6 +70,7 @@ def show(
         else:
             token = f"the token in {token_file}" if token_file else "your token"
             text = f"Open {link}\nThat link signs in once; after that, use {token}. Ctrl-C stops."
+        end_progress()
         print(text, flush=True)
         run_async(lambda: server.serve([listener]))
 

@@ -1,4 +1,4 @@
-"""Runs the pipeline in a terminal: the event loop, Ctrl-C and the progress bar."""
+"""Runs the pipeline in a terminal: the event loop, Ctrl-C and progress."""
 
 import gc
 import signal
@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import anyio
 
+from venire import progress
 from venire.budget import format_usd, to_nanos, to_usd
 from venire.cli.output import warn
 from venire.cli.printing.summary import announce_new_readings, announce_waves
@@ -45,7 +46,7 @@ def score_items(
     run: RunOptions | None = None,
     batch: bool = False,
 ) -> Summary:
-    """`score`, with a progress bar and Ctrl-C."""
+    """`score`, with progress and Ctrl-C."""
 
     async def watch(scoring: Scoring) -> None:
         if scoring.replaces_old_readings:
@@ -56,7 +57,7 @@ def score_items(
             if sys.platform != "win32":
                 tasks.start_soon(_stop_on_signals, scoring)
             if sys.stderr.isatty() and scoring.total:
-                tasks.start_soon(_show_progress, scoring)
+                tasks.start_soon(_report_progress, scoring)
 
     if batch:
         require_batch_api(plan)
@@ -113,21 +114,8 @@ async def _stop_on_signals(scoring: Scoring) -> None:
                 scoring.interrupt()
 
 
-async def _show_progress(scoring: Scoring) -> None:
-    await anyio.sleep(0.3)  # the first calls go out before the slow import
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = ("Judging", BarColumn(), MofNCompleteColumn(), "{task.description}")
-    with Progress(
-        *columns,
-        TimeRemainingColumn(),
-        console=Console(stderr=True),
-        auto_refresh=False,
-        transient=True,
-    ) as progress:
-        bar = progress.add_task("", total=scoring.total)
+async def _report_progress(scoring: Scoring) -> None:
+    with progress.task("Judging", scoring.total) as task:
         while True:
-            spent = format_usd(to_usd(scoring.spent))
-            progress.update(bar, completed=scoring.done, description=spent, refresh=True)
             await anyio.sleep(0.25)
+            task.done, task.note = scoring.done, format_usd(to_usd(scoring.spent))

@@ -17,6 +17,7 @@ from venire.evidence.labels.importing import LabelRow
 from venire.judges import Record
 from venire.pipeline.redacting import RedactionStep
 from venire.plan import Evaluator
+from venire.progress import task
 from venire.sources import Item, Reader
 from venire.sources.items import Parsed
 from venire.sources.raw_rows import RawRows
@@ -53,8 +54,7 @@ class Period(NamedTuple):
 
     def fetch(self) -> Iterator[Fetched]:
         """Raises if it ends early, since nobody could say how much is missing."""
-        count = 0
-        with asyncio.Runner() as runner:
+        with asyncio.Runner() as runner, task(f"Pulling {self.source.id}", unit="traces") as pull:
             pages = self._pages()
 
             async def next_page() -> Fetched | None:
@@ -62,14 +62,14 @@ class Period(NamedTuple):
 
             try:
                 while fetched := runner.run(next_page()):
-                    count += len(fetched.traces) + len(fetched.missing)
+                    pull.done += len(fetched.traces) + len(fetched.missing)
                     yield fetched
             except CallError as error:
                 raise VenireError(
-                    f"{error} The pull ended after {count:,} traces, of an unknown number, so none "
-                    "was used. Run the command again."
+                    f"{error} The pull ended after {pull.done:,} traces, of an unknown number, "
+                    "so none was used. Run the command again."
                 ) from None
-        if not count:
+        if not pull.done:
             raise VenireError(f"There is no trace in {self}. Give an earlier --since.")
 
     async def _pages(self) -> AsyncGenerator[Fetched, None]:

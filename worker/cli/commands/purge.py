@@ -16,11 +16,13 @@ def command(
     """Erase requests from the store: their text, votes, outcomes and labels."""
     from venire.cli.loading import existing_store
     from venire.cli.output import counted, print_json, say, warn
+    from venire.progress import task
     from venire.store.admin.purge import purge
 
     with existing_store(config, store) as opened:
         purged = purge(opened, ids)
-        opened.scrub()  # even if nothing was found: an earlier purge may have been cut short
+        with task("Rewriting the store"):
+            opened.scrub()  # even if nothing was found: an earlier purge may have been cut short
     if as_json:
         left = {"not_found": purged.not_found, "being_judged": purged.being_judged}
         print_json({"erased": dict(purged.rows), **left})

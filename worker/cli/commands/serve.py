@@ -42,6 +42,7 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Judge live traffic, until stopped."""
+    from venire.cli.progress_line import end_progress
     from venire.cli.running import run_async
     from venire.config import load_config
     from venire.pipeline import Options
@@ -63,6 +64,7 @@ def command(
     if isinstance(loaded.plan.store, Postgres):
         options = replace(options, linger=_FLEET_LINGER)
     with listen(host, port) as listener, open_when_up(loaded, options, listener) as service:
+        end_progress()
 
         def announce(grpc_url: str | None) -> None:
             url, token_file = url_of(listener), service.tokens.file

@@ -27,6 +27,7 @@ from venire.pipeline.scoring.spool_source import SpoolSource, StreamSource
 from venire.pipeline.scoring.summary import OpenBatch, Summary, rate_so_far, stored_summary
 from venire.pipeline.work import Source, Work
 from venire.plan import Evaluator
+from venire.progress import counting
 from venire.store.judging.batches import has_batch_work
 from venire.store.judging.runs import load_run
 
@@ -139,7 +140,8 @@ class Scoring:
         await self._recorder.begin(streaming=False, is_read=self._is_read)
         if self._is_read:
             for counts in self._selector.counts:
-                rows = self._spool.decided(counts.evaluator.id)
+                decided = self._spool.decided(counts.evaluator.id)
+                rows = counting("Saving", decided, counts.sampled - counts.waiting, "outcomes")
                 while some := list(islice(rows, _SAVED_AT_ONCE)):
                     await self._save_decided(counts.evaluator.id, some)
             await self._recorder.catch_up()

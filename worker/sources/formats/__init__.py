@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import shutil
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
+from venire import progress
 from venire.core import SetupError, require_files_extra
 from venire.sources.formats.documents import read_documents
 from venire.sources.formats.lines import read_lines
@@ -63,7 +65,9 @@ def read_file(
             file = sys.stdin.buffer if str(path) == STDIN else stack.enter_context(open_file(path))
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
-        source = _Peekable(file, _DOWNLOAD_BYTES if isinstance(path, BucketPath) else 0)
+        reading = progress.task(f"Reading {Path(name).name}", _size_of(file), progress.BYTES)
+        task = stack.enter_context(reading)
+        source = _Peekable(file, _DOWNLOAD_BYTES if isinstance(path, BucketPath) else 0, task)
         if is_gzip := source.head.startswith(b"\x1f\x8b"):
             unpacked = gzip.GzipFile(fileobj=io.BufferedReader(source))
             packed, source = source, _Peekable(stack.enter_context(unpacked))
@@ -80,7 +84,8 @@ def read_file(
             if source.damaged:
                 yield damaged(name)
                 return
-            yield from _parse_binary(source.head, file, path, is_column)
+            rows = _parse_binary(source.head, file, path, is_column)
+            yield from progress.counting(task.name, rows, unit="rows")
             return
         if len(source.head) < 4 and name.lower().endswith((".parquet", ".xlsx")):
             yield damaged(name)
@@ -94,6 +99,14 @@ def read_file(
                 yield row
         if source.damaged or (is_gzip and packed.damaged):
             yield damaged(name)
+
+
+def _size_of(file: BinaryIO) -> int:
+    """0 for a pipe, or an object in a bucket."""
+    try:
+        return os.fstat(file.fileno()).st_size if file.seekable() else 0
+    except OSError:
+        return 0
 
 
 def _parse_binary(
@@ -139,7 +152,8 @@ def _parse(
 class _Peekable(io.RawIOBase):
     """A stream whose head can be looked at before it is read. Damage ends it early."""
 
-    def __init__(self, stream: Any, least: int = 0) -> None:
+    def __init__(self, stream: Any, least: int = 0, task: progress.Task | None = None) -> None:
+        self._task = task
         self._stream = stream
         self._least = least  # bytes to ask for at a time, after the head
         self.damaged = False
@@ -163,7 +177,10 @@ class _Peekable(io.RawIOBase):
 
     def _read(self, size: int) -> bytes:
         try:
-            return b"" if self.damaged else self._stream.read1(size)
+            data: bytes = b"" if self.damaged else self._stream.read1(size)
         except (OSError, EOFError, zlib.error, ValueError):  # a failed download closes itself
             self.damaged = True
             return b""
+        if self._task:
+            self._task.done += len(data)
+        return data

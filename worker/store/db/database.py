@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from venire.core import VenireError
+from venire.progress import counting
 
 Row = tuple[Any, ...]
 # What a write locks on PostgreSQL: only its rows; also the results (outcomes, the ledger, counters
@@ -131,24 +132,26 @@ def placeholders(count: int) -> str:
 
 
 def statements(script: str) -> Iterator[str]:
-    statement = ""
+    """Of a migration."""
+    whole, statement = [], ""
     for line in script.splitlines(True):
         statement += line
         if sqlite3.complete_statement(statement):
-            yield statement
+            whole.append(statement)
             statement = ""
+    return counting("Upgrading the store", whole, len(whole), "steps")
 
 
 def migrate(db: Database) -> None:
-    """Run each file in migrations/ that has not run yet, in the order of their names."""
+    """Run each file in migrations/ that has not run yet, in name order and in one transaction."""
     with db.transaction(write=False):
         if not pending_migrations(db):
             return
     with db.transaction(write=True):
         db.run_script("CREATE TABLE IF NOT EXISTS migrations (name TEXT PRIMARY KEY);")
-        for script in pending_migrations(db):  # another process may have got here first
-            db.run_script(script.read_text("utf-8"))
-            db.execute("INSERT INTO migrations VALUES (?)", [script.stem])
+        scripts = pending_migrations(db)  # another process may have got here first
+        db.run_script("\n".join(script.read_text("utf-8") for script in scripts))
+        db.insert("INSERT INTO migrations VALUES {values}", [(it.stem,) for it in scripts])
 
 
 def pending_migrations(db: Database) -> list[Path]:
