@@ -59,14 +59,18 @@ def test_score(project, cluster, own_postgres, provider, url, cap):
     with ExitStack() as stack:
         fleet = []
         for log in logs:
-            process = project.start(*command, url=url, stderr=stack.enter_context(log.open("w")))
+            stderr = stack.enter_context(log.open("w"))
+            process = project.start(*command, "--run", f"n{log.stem}", url=url, stderr=stderr)
             fleet.append(stack.enter_context(process))
             stack.callback(process.kill)
         wait_for(lambda: provider.bill.calls > 100 and count(own_postgres, "owners") == 4)
-        fleet[0].kill()
-        with outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs[1:])):
+        with Store(own_postgres) as store, store.reading() as db:
+            ((earliest,),) = db.query("SELECT name FROM runs ORDER BY number LIMIT 1")
+        fleet.pop(killed := int(earliest[1:])).kill()  # the latest run is the one that counts
+        del logs[killed]
+        with outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs)):
             pass
-        assert [process.wait() for process in fleet[1:]] == [0 if cap == AMPLE else 3] * 3
+        assert [process.wait() for process in fleet] == [0 if cap == AMPLE else 3] * 3
     assert_the_promises(project, provider, records, cap)
 
 
