@@ -13,7 +13,7 @@ COPY transports transports
 COPY budget budget
 COPY judges judges
 COPY worker worker
-RUN python -m venv /opt/venire && /opt/venire/bin/pip install --no-cache-dir ".[postgres]"
+RUN python -m venv /opt/venire && /opt/venire/bin/pip install --no-cache-dir ".[postgres,grpc]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/venire /opt/venire
