@@ -87,7 +87,13 @@ def paths(client: httpx.Client, req_id: str) -> Iterator[str]:
     yield from ("/", "/?span=24h", "/?span=7d", "/?span=30d", "/outcomes")
     filters = [
         *("result=fail", "result=failed", "result=refused", "cause=timeout", "model=model-small"),
-        *("tag=paid", "tag=absent", f"since={first}&until={last}", "evaluator=satisfaction"),
+        *(
+            "tag=paid",
+            "tag=absent",
+            "tool=absent",
+            f"since={first}&until={last}",
+            "evaluator=satisfaction",
+        ),
         f"evaluator=satisfaction&cause=timeout&model=model-small&tag=search&since={first}",
     ]
     yield from (f"/outcomes?{each}" for each in filters)
