@@ -1,8 +1,8 @@
 """An incident that arrives while pacing thins the sample must show in every figure."""
 
+import asyncio
 import random
 from dataclasses import replace
-from datetime import UTC, datetime
 from statistics import median
 
 import pytest
@@ -21,9 +21,9 @@ from venire.judges import Record
 from venire.mock import Answer, Failure, MockProvider
 from venire.pipeline.selection import draw
 from venire.service.sinks.alerts import observe_pass_rates
-from venire.store.daemon.stream import StreamCounts
-from venire.store.judging import rollups
+from venire.store.judging import paced, rollups
 from venire.store.judging.saving import save_outcomes
+from venire.store.judging.stream import Offered, StreamCounts
 from venire.store.reporting.counts import Scope, count_outcomes
 from venire.transports import Usage
 
@@ -109,24 +109,84 @@ async def test_a_verdict_stands_for_the_requests_that_came(project, store, rolle
         assert found["interval"][1] > 0.9  # one verdict tells little of 200 requests
 
 
+POLITE = {"id": JUDGE, "use": "code-regex", "params": {"pattern": "Rude", "must_match": False}}
+
+
+def figures(project):
+    found = report(project)
+    return found["n"], pytest.approx(found["pass_rate"]), found["not_covered"]
+
+
 @pytest.mark.asyncio
-async def test_a_report_says_when_thinned_requests_may_count_twice(project):
-    config = settings(
-        {"id": JUDGE, "use": "code-regex", "params": {"pattern": "A"}, "sample_rate": 1}
-    )
-    project.configure(config)
-    bad = incident(50, 0, 0.001)
+async def test_a_request_that_is_sent_again_counts_once(project, location):
+    project.configure(config := settings(POLITE | {"sample_rate": 1}))
+    good, bad = rows(100), incident(200, 0, 0.01)
+    drawn = sum(draw(Record(row["id"])) < 0.2 for row in bad)
     async with in_process(project, config) as daemon:
-        await daemon.post(rows(10))
-        pace(daemon, 0.001)
-        await daemon.post(bad)
-        await daemon.drained()
-        assert "warning" not in venire(project, "report").stdout
-        pace(daemon, 1)
-        await daemon.post(rows(10))
-    assert "requests were sent again" in venire(project, "report").stdout
-    assert project.run("score", project.log(bad)).returncode == 0
-    assert "stay not covered even if a run" in venire(project, "report").stdout
+        for rate, sent, right in [
+            (1, good, (100, 1, 0)),
+            (0.001, bad + bad[:50], (100, 1, 200)),
+            (0.001, good + bad, (100, 1, 200)),
+            (0.01, bad[:70], (100, 1, 200)),
+            (0.2, bad, (100 + drawn, 1 / 3, 0)),
+            (0.001, bad, (100 + drawn, 1 / 3, 0)),
+            (1, bad[:120], None),
+            (1, bad, (300, 1 / 3, 0)),
+        ]:
+            pace(daemon, rate)
+            await daemon.post(sent)
+            await daemon.drained()
+            assert figures(project) == right or (not right and figures(project)[1:] == (1 / 3, 0))
+    assert report(project)["interval"] == pytest.approx(wilson(100, 300))
+
+
+def post_paced(project, config, sent, rate=0.001):
+    async def post():
+        async with in_process(project, config) as daemon:
+            pace(daemon, rate)
+            await daemon.post(sent)
+            await daemon.drained()
+
+    project.configure(config)
+    asyncio.run(post())
+
+
+@pytest.mark.parametrize("rate", [1, 0.5])
+def test_scoring_the_log_covers_what_pacing_left_out(project, location, rate):
+    config, bad = settings(POLITE | {"sample_rate": rate}), incident(200, 0, 0.001)
+    first, rest = (sum(draw(Record(it["id"])) < rate for it in x) for x in (bad[:80], bad[80:]))
+    post_paced(project, config, bad)
+    for log, options, left in (bad, ["--trial"], first + rest), (bad[:80], [], rest):
+        assert venire(project, "score", project.log(log), *options).returncode == 0
+        assert report(project)["not_covered"] == left / rate
+    venire(project, "score", project.log(bad), "--run", "all")
+    assert figures(project) == (first + rest, 0, 0)
+    assert report(project)["bounds"] is None
+    venire(project, "runs", "remove", "all")
+    assert figures(project) == (first, 0, rest / rate)
+
+
+def test_a_run_keeps_the_weights_of_the_requests_that_it_lacks(project):
+    config = settings(POLITE | {"sample_rate": 1})
+    good, bad = rows(100), incident(200, 2, 0.1)
+    project.configure(config)
+    venire(project, "score", project.log(good[:50]))
+    post_paced(project, config, good + bad, 0.1)
+    venire(project, "score", project.log(good))
+    assert figures(project) == (102, 1 / 3, 0)
+
+
+def test_a_paced_request_has_its_tags_redacted_and_is_forgotten(project, monkeypatch, store):
+    bad = [row | {"tags": ["ann@example.com"]} for row in incident(20, 0, 0.001)]
+    post_paced(project, settings(POLITE | {"sample_rate": 1}, redact=True), bad)
+    assert "ann@" not in venire(project, "report", "--by", "tag").stdout
+    venire(project, "score", project.log(bad[:5]))
+    (tagged,) = report(project, "--by", "tag")["by"]["tag"].values()
+    assert (tagged["n"], tagged["not_covered"]) == (5, 15)
+    monkeypatch.setattr(paced, "REMEMBERED", 8)
+    venire(project, "score", project.log(bad[:5]))
+    with store.reading() as db:
+        assert db.query("SELECT COUNT(*) FROM paced") == [(8,)]
 
 
 @pytest.mark.asyncio
@@ -182,9 +242,9 @@ def keep_paced(db, requests):
     """Each is (time, model, chance, taken, passed). Saves what intake and the judge would."""
     counts, outcomes, like = StreamCounts(), [], outcome(True)
     for ts, model, chance, taken, passed in requests:
-        when = datetime.fromtimestamp(ts, UTC)
-        record = Record("", model=model, ts=when)
-        counts.count_offer((like.evaluator, like.eval_ver), record, 1, chance, taken)
+        if chance < 1:
+            version = like.evaluator, like.eval_ver
+            counts.add_to_stratum(Offered(*version, ts, model or "", "", 1, chance, int(taken)))
         if taken:
             outcomes.append(outcome(passed, ts=ts, model=model, inclusion_p=chance))
     counts.save(db)

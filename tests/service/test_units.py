@@ -142,6 +142,20 @@ async def test_late_and_repeated_spans_leave_a_run_one_answer(project, location,
     assert buckets(location, "answer") == {"sampled": 1, "where.step": 2}
 
 
+@pytest.mark.asyncio
+async def test_a_withdrawn_call_leaves_its_paced_stratum(project, location):
+    spans = run("a", tools=2)
+    async with served(project, judge()) as it:
+        (queue,) = it.daemon.service.queues.values()
+        queue.offer = lambda *_: 1e-9
+        await it.send([*spans[:4], spans[5]])
+        await it.after(WAIT)
+        await it.send([spans[4]])
+        await it.after(IDLE)
+    with Store(location) as store, store.reading() as db:
+        assert db.query("SELECT SUM(eligible) FROM strata") == [(1,)]
+
+
 def buckets(location, evaluator):
     sql = "SELECT bucket, SUM(n) FROM stream_counts WHERE evaluator = ? GROUP BY bucket"
     with Store(location) as store, store.reading() as db:

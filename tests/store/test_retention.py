@@ -31,7 +31,7 @@ EXPORTED = {table for table, _ in ROWS.values()} | {
     "unsampled",
 }
 SECOND_LOGS = {"other_names", "unsampled"}
-COUNTS = {"strata", "stream_counts"}
+COUNTS = {"strata", "stream_counts", "paced"}
 QUEUE_TABLES = ("queue", "queued_records")
 OPEN_UNITS = {"open_units", "unit_parts"}  # the daemon erases them within a day
 PURGED = {*SECOND_LOGS, *RESULT_TABLES, *QUEUE_TABLES, "votes", "tallies", "halves"} | OPEN_UNITS
@@ -41,6 +41,7 @@ SWEPT = {
     "themes",
     *SECOND_LOGS,
     "strata",
+    "paced",
     "stream_counts",
     "runs",
     "samples",
@@ -65,7 +66,7 @@ NOT_EXPORTED = (
     LOCAL
     | OPEN_UNITS
     | MADE_AGAIN_FROM_VOTES
-    | {*QUEUE_TABLES, "halves", "tallies", "receipts", "owners", "claims"}
+    | {*QUEUE_TABLES, "halves", "paced", "tallies", "receipts", "owners", "claims"}
 )
 NAME_NO_REQUEST = (
     LOCAL | COUNTS | {"receipts", "owners", "claims", "ledger", "attempts", "runs", "samples"}

@@ -17,7 +17,7 @@ from venire.service.losses import Losses
 from venire.service.metrics import Metrics
 from venire.service.queue_state import EvaluatorState, QueueState
 from venire.store import Store
-from venire.store.daemon.stream import StreamCounts
+from venire.store.judging.stream import StreamCounts
 
 
 @dataclass(eq=False)

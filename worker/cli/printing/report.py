@@ -11,11 +11,6 @@ from venire.evidence.reports.tries import PassAtK
 from venire.evidence.stats.estimates import Interval
 from venire.evidence.validation.wording import LEFT_OUT
 
-_SCORED_AFTER_PACING = (
-    "those stay not covered even if a run below has judged them; for its figure, pass --run"
-)
-_SENT_AGAIN = "requests were sent again, and those that came during pacing weigh once for each time"
-
 
 def print_report(reports: Mapping[str, Report]) -> None:
     if not reports:
@@ -79,12 +74,8 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield "no verdict", causes
     if report.not_covered:
         yield "not covered", f"{report.not_covered:,} requests that pacing left out; see --by hour"
-    if report.not_covered and report.runs:
-        yield "warning", _SCORED_AFTER_PACING
     if report.stream:
         yield "daemon", _stream(report.stream)
-    if report.stream and report.stream.thinned and report.stream.repeated:
-        yield "warning", _SENT_AGAIN
     yield from _runs(report.runs)
     if report.other_versions:
         others = [f"{name} ({count:,})" for name, count in report.other_versions.items()][-5:]

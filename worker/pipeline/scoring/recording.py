@@ -27,7 +27,6 @@ from venire.pipeline.scoring.selector import (
 from venire.pipeline.scoring.spool import Decided, RunSpool
 from venire.sources.raw_rows import RawRows
 from venire.store import Database
-from venire.store.daemon.stream import texts_in_stream
 from venire.store.db.counters import next_numbers
 from venire.store.db.text import as_key
 from venire.store.judging.identity import Identity
@@ -53,6 +52,7 @@ from venire.store.judging.runs import (
 )
 from venire.store.judging.saving import save_outcomes
 from venire.store.judging.standing import STEP, settle_step
+from venire.store.judging.stream import texts_in_stream
 from venire.store.reporting.run_counts import buckets_of
 
 _LONGEST_NAME = 200

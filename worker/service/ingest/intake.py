@@ -6,11 +6,13 @@ from contextlib import ExitStack
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 
 from venire.judges import Record, Verdict
 from venire.pipeline.committer import GroupCommit
 from venire.pipeline.outcomes import OutcomeMaker
 from venire.pipeline.work import Work
+from venire.plan import Evaluator
 from venire.service.context import ServiceContext
 from venire.service.http.problems import RETRY_LATER, HttpProblem
 from venire.service.ingest.holding import Holder
@@ -41,7 +43,9 @@ from venire.store.daemon.open_units import (
     key_of,
 )
 from venire.store.daemon.queue import Arrival, QueueEntry
-from venire.store.daemon.stream import StreamCounts
+from venire.store.db.text import as_json, as_key
+from venire.store.judging.identity import identify
+from venire.store.judging.stream import Offered
 
 _encode = msgspec.json.Encoder().encode
 _NO_ROOM = Verdict(
@@ -151,13 +155,13 @@ class Intake:
         taken_by: dict[int, list[str]] = {}
         results: Counter[tuple[str, str]] = Counter()
         for offer, some in zip(offers, picks, strict=True):
-            counts = delivery.counts if offer.is_counted else StreamCounts()
-            counts.update(count_read(offer.items, offer.queues))
+            if offer.is_counted:
+                delivery.counts.update(count_read(offer.items, offer.queues))
             delivery.withdrawn += [
                 (q.evaluator, it) for q in offer.queues for it in offer.withdrawn
             ]
-            self._pace(some, shed, delivery, counts, taken_by, results)
-        if taken_by or delivery.checkpoint or delivery.closing or delivery.counts.bear_on_figures:
+            self._pace(some, shed, delivery, offer.is_counted, taken_by, results)
+        if taken_by or delivery.checkpoint or delivery.closing or delivery.paced:
             await self._deliver(delivery)
         else:  # not worth a commit of their own
             self._service.unsaved.update(delivery.counts)
@@ -199,7 +203,7 @@ class Intake:
         picks: list[Pick],
         shed: set[QueueState],
         delivery: Delivery,
-        counts: StreamCounts,
+        is_counted: bool,
         taken_by: dict[int, list[str]],
         results: Counter[tuple[str, str]],
     ) -> None:
@@ -208,8 +212,9 @@ class Intake:
         for index, record, drawn, queue in picks:
             evaluator = queue.evaluator
             chance = queue.offer(record, drawn, now)
-            is_taken, version = drawn < chance, (evaluator.id, evaluator.version)
-            counts.count_offer(version, record, evaluator.sample_rate, chance, is_taken)
+            is_taken = drawn < chance
+            if is_counted:
+                self._count_offer(delivery, evaluator, record, chance, is_taken)
             results[evaluator.id, "taken" if is_taken else "thinned"] += 1
             if not is_taken:
                 continue
@@ -236,6 +241,31 @@ class Intake:
                 it.tags,
             )
             delivery.arrivals.append((it, arrival))
+
+    def _count_offer(
+        self, delivery: Delivery, evaluator: Evaluator, record: Record, chance: float, taken: bool
+    ) -> None:
+        delivery.counts.count_offer((evaluator.id, evaluator.version), record, taken)
+        if chance >= 1:
+            return
+        is_paced = chance < evaluator.sample_rate
+        if self.redact.redactor and (record.model or record.tags):
+            model, tags = self.redact.data((record.model, record.tags))
+            record = replace(record, model=model, tags=tags)
+        offered = Offered(
+            as_key(evaluator.id),
+            evaluator.version,
+            record.ts.timestamp() if record.ts else None,
+            as_key(record.model or ""),
+            as_json(record.tags) if record.tags and is_paced else "",
+            evaluator.sample_rate,
+            chance,
+            int(taken),
+        )
+        if is_paced:
+            delivery.paced.append((identify(record, record.content_hash()).request, offered))
+        else:
+            delivery.counts.add_to_stratum(offered)
 
     async def _deliver(self, delivery: Delivery) -> None:
         counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)

@@ -1,6 +1,6 @@
 """The transaction that queues what the intake took. Processes run it side by side.
 
-Each locks rows in one order: open units, checkpoints, the queue, and last the counts.
+Each locks rows in one order: open units, checkpoints, paced requests, the queue, and the counts.
 """
 
 from collections import Counter
@@ -16,11 +16,12 @@ from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.open_units import Closing, finish
 from venire.store.daemon.queue import Arrival, enqueue
-from venire.store.daemon.stream import StreamCounts
 from venire.store.db.text import as_key
-from venire.store.judging.identity import one_with
+from venire.store.judging.identity import identify, one_with
+from venire.store.judging.paced import count_paced, uncount_paced
 from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
 from venire.store.judging.standing import any_contested, raise_chances
+from venire.store.judging.stream import Offered, StreamCounts
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +30,7 @@ class Delivery:
     counts: StreamCounts = field(default_factory=StreamCounts)
     closing: Closing | None = None  # the open units that its records come from
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
+    paced: list[tuple[int, Offered]] = field(default_factory=list)  # with each request's number
     refusals: list[tuple[Record, Outcome]] = field(default_factory=list)
     withdrawn: list[tuple[Evaluator, Record]] = field(default_factory=list)
 
@@ -49,10 +51,13 @@ def queue_deliveries(db: Database, group: list[Delivery], facets: bool) -> Count
             version = evaluator.id, evaluator.version
             bucket = "sampled" if withdraw(db, version, call) else "thinned"
             counts.uncount(version, call, why_left_out(evaluator, call, draw(call)) or bucket)
+            uncount_paced(db, counts, [(identify(call, call.content_hash()).request, *version)])
     save_in_stream(
         db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
     )
     arrivals = [pair for delivery in group for pair in delivery.arrivals]
+    paced = [offer for delivery in group for offer in delivery.paced]
+    _count_in_strata(db, counts, paced, arrivals)
     added = enqueue(db, [it for _, it in arrivals], partial(_already_judged, db, arrivals))
     for index, (record, arrival) in enumerate(arrivals):
         for entry in arrival.entries:
@@ -60,6 +65,24 @@ def queue_deliveries(db: Database, group: list[Delivery], facets: bool) -> Count
                 counts.count_repeat(entry[:2], record)
     counts.save(db)
     return Counter(evaluator for _, evaluator in added)
+
+
+def _count_in_strata(
+    db: Database,
+    counts: StreamCounts,
+    paced: Sequence[tuple[int, Offered]],
+    arrivals: Sequence[tuple[Record, Arrival]],
+) -> None:
+    count_paced(db, counts, paced)
+    are_paced = {(request, *it[:2], it.chance) for request, it in paced}
+    entries = (
+        (request, *entry)
+        for record, arrival in arrivals
+        for request in [identify(record, arrival.content_hash).request]
+        for entry in arrival.entries
+    )
+    if arrivals:  # those that came unpaced this time
+        uncount_paced(db, counts, (it[:3] for it in entries if it not in are_paced))
 
 
 def _already_judged(

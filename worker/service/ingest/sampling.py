@@ -13,8 +13,8 @@ from venire.service.ingest.unit_rules import UnitRules, is_from_a_span
 from venire.service.queue_state import QueueState
 from venire.sources import Item, Skipped
 from venire.sources.units import alone, unit_id_of
-from venire.store.daemon.stream import Hour, StreamCounts, by_hour
 from venire.store.judging.rollups import HOUR
+from venire.store.judging.stream import Hour, StreamCounts, by_hour
 
 _ANY, _ANSWERS = Where(), Where(tool_steps=False)
 _NANOSECONDS = re.compile("[0-9]{19}")

@@ -18,7 +18,6 @@ from venire.budget.pacing import (
 from venire.service.context import ServiceContext
 from venire.store import Database, StoreUnavailable
 from venire.store.daemon.queue import backlogs
-from venire.store.daemon.stream import StreamCounts
 from venire.store.daemon.traffic import (
     TrafficReport,
     report_traffic,
@@ -27,6 +26,7 @@ from venire.store.daemon.traffic import (
 )
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.judging.ledger import spend_by_day
+from venire.store.judging.stream import StreamCounts
 
 log = logging.getLogger(__name__)
 

@@ -11,6 +11,7 @@ from venire.budget.ledger import DAY
 from venire.plan import Capture, Plan
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, StoreError
+from venire.store.judging.paced import forget_old_paced
 from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.store import Store
@@ -97,11 +98,16 @@ def _in_ms(ttl: float) -> int:
 
 
 def _steps(plan: Plan) -> Iterator[RetentionStep]:
+    yield partial(_forget_paced, plan.retention)  # before the strata that count them
     if plan.retention:
         yield partial(_drop_old, plan.retention)
     if plan.capture.ttl:
         yield partial(_expire_text, plan.capture.ttl)
     yield partial(_tidy, plan.capture.ttl)
+
+
+def _forget_paced(retention: float | None, db: Database) -> int:
+    return forget_old_paced(db, db.now - retention if retention else 0, STEP)
 
 
 def _drop_old(retention: float, db: Database) -> int:

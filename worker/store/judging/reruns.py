@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from venire.store.db.database import Database
 from venire.store.judging.labelled import move_labels
+from venire.store.judging.paced import recount_paced
 from venire.store.judging.runs import (
     POOLED,
     InputFile,
@@ -136,6 +137,8 @@ def replace_earlier(
         review(db, old, f"NOT {has_copy}" if is_reviewed else "TRUE")
     if settling and sample.pooled and not is_reviewed:
         review(db, sample, f"(standing != {STANDING} OR open_run IS NOT NULL)")
+    for it in {it.run: it for it in (*replaced, *changed, *[sample] * settling)}.values():
+        recount_paced(db, it)
 
 
 def update_counted_earlier(db: Database, like: Sample) -> list[Sample]:
@@ -205,6 +208,7 @@ def remove_run(db: Database, number: int) -> list[int]:
         hide(db, sample)
         for it in changed + update_counted_earlier(db, sample):
             review(db, it)
+            recount_paced(db, it)
     return sorted(restored)
 
 

@@ -103,7 +103,7 @@ def raise_chances(db: Database, chances: Mapping[int, float]) -> None:
 def settle_step(db: Database, sample: Sample, start: int) -> None:
     """Fix the weights of `STEP` outcomes that have no other copy. No figure changes by it."""
     covers = sample.covers
-    where = f"{rows_of(_part(sample, start))} AND draw < {covers!r}"
+    where = f"{rows_of(part_of(sample, start))} AND draw < {covers!r}"
     with recounted_where(db, where):
         db.defer(
             f"UPDATE outcomes SET standing = {STANDING}, open_run = NULL,"
@@ -129,7 +129,7 @@ def review(db: Database, sample: Sample, where: str = "TRUE") -> None:
         _set_standing(db, sample, STANDING, own_inclusion(sample))
         where = f"(draw >= {sample.covers!r} OR {_IS_CONTESTED})"
     for start in range(sample.first_seq, sample.last_seq + 1, STEP):
-        sql = f"SELECT request FROM outcomes WHERE {rows_of(_part(sample, start))} AND {where}"
+        sql = f"SELECT request FROM outcomes WHERE {rows_of(part_of(sample, start))} AND {where}"
         choose_standing(db, [request for (request,) in db.query(sql)])
     sql = "SELECT request FROM unsampled WHERE run = ? AND evaluator = ?"
     unsampled = [request for (request,) in db.query(sql, [sample.run, sample.evaluator])]
@@ -147,7 +147,7 @@ def _set_standing(db: Database, sample: Sample, standing: int, chance: str) -> N
         )
 
 
-def _part(sample: Sample, start: int) -> Sample:
+def part_of(sample: Sample, start: int) -> Sample:
     return replace(sample, first_seq=start, last_seq=min(sample.last_seq, start + STEP - 1))
 
 

@@ -32,6 +32,23 @@ CREATE TABLE strata (
     PRIMARY KEY (evaluator, eval_ver, tag, start, band, model)
 );
 
+-- The latest requests that came during pacing, taken or not, and what each adds to `strata`.
+CREATE TABLE paced (
+    number BIGINT PRIMARY KEY,
+    request BIGINT NOT NULL,  -- as in `outcomes`
+    evaluator TEXT NOT NULL,
+    eval_ver TEXT NOT NULL,
+    is_counted SMALLINT NOT NULL,  -- 0 while an outcome of the full sample stands for it
+    ts DOUBLE PRECISION NOT NULL,
+    model TEXT NOT NULL,
+    tags TEXT NOT NULL,
+    sample_rate DOUBLE PRECISION NOT NULL,
+    chance DOUBLE PRECISION NOT NULL,
+    taken SMALLINT NOT NULL,
+    counted_at DOUBLE PRECISION NOT NULL,
+    UNIQUE (request, evaluator, eval_ver)
+);
+
 CREATE INDEX paced_strata ON strata (evaluator, eval_ver, start) WHERE paced > 0;
 CREATE INDEX strata_by_age ON strata (counted_at);
 CREATE INDEX stream_counts_by_age ON stream_counts (counted_at);

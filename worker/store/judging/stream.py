@@ -6,10 +6,17 @@ from typing import NamedTuple, Self
 
 from venire.judges import Record
 from venire.store.db.database import Database, Row
-from venire.store.db.text import as_key
+from venire.store.db.text import as_key, tags_from
 from venire.store.judging.rollups import HOUR, band_of
 
 Version = tuple[str, str]  # an evaluator and its `eval_ver`
+
+# Subtraction leaves rounding errors where a sum should be zero.
+_AFTER_REMOVAL = (
+    "DELETE FROM strata WHERE n <= 0",
+    "UPDATE strata SET w = 0 WHERE taken = 0 AND w != 0",
+    "UPDATE strata SET thinned = 0 WHERE taken = n AND thinned != 0",
+)
 
 
 class Hour(NamedTuple):
@@ -18,6 +25,19 @@ class Hour(NamedTuple):
     start: int | None = None
     first: float = 0
     last: float = 0
+
+
+class Offered(NamedTuple):
+    """A request of the full sample, whose `chance` pacing may have put under `sample_rate`."""
+
+    evaluator: str
+    eval_ver: str
+    ts: float | None
+    model: str
+    tags: str  # as JSON; only a paced request's are counted
+    sample_rate: float
+    chance: float
+    taken: int
 
 
 def by_hour(records: Iterable[Record]) -> dict[Hour, list[Record]]:
@@ -32,10 +52,11 @@ def by_hour(records: Iterable[Record]) -> dict[Hour, list[Record]]:
 
 
 def _hour_of(record: Record) -> Hour:
-    if record.ts is None:
-        return _UNTIMED
-    ts = record.ts.timestamp()
-    return Hour(int(ts // HOUR) * HOUR, ts, ts)
+    return _hour_at(record.ts.timestamp() if record.ts else None)
+
+
+def _hour_at(ts: float | None) -> Hour:
+    return _UNTIMED if ts is None else Hour(int(ts // HOUR) * HOUR, ts, ts)
 
 
 _UNTIMED = Hour()
@@ -90,10 +111,7 @@ class StreamCounts:
             (*keys, "band", "model", "tag"),
             ("n", "paced", "taken", "eligible", "thinned", "w"),
         )
-
-    @property
-    def bear_on_figures(self) -> bool:
-        return bool(self._strata.rows)
+        self._has_removed = False
 
     def count(self, version: Version, hour: Hour, buckets: Mapping[str, int]) -> None:
         for bucket, n in buckets.items():
@@ -108,19 +126,20 @@ class StreamCounts:
     def uncount(self, version: Version, record: Record, bucket: str) -> None:
         self.count(version, _hour_of(record), {bucket: -1})
 
-    def count_offer(
-        self, version: Version, record: Record, sample_rate: float, chance: float, taken: bool
-    ) -> None:
-        """A request of the full sample, whose `chance` pacing may have put under `sample_rate`."""
-        hour = _hour_of(record)
-        self.count(version, hour, {"not_sampled": -1, "sampled" if taken else "thinned": 1})
-        if chance >= 1:
-            return
-        is_paced, stands_for = chance < sample_rate, 1 / sample_rate
-        sums = 1, int(is_paced), int(taken), stands_for, stands_for * (not taken), taken / chance
-        key = hour.start, *map(as_key, version), band_of(chance), as_key(record.model or "")
-        for tag in {"", *record.tags} if is_paced else ("",):
+    def count_offer(self, version: Version, record: Record, taken: bool) -> None:
+        self.count(
+            version, _hour_of(record), {"not_sampled": -1, "sampled" if taken else "thinned": 1}
+        )
+
+    def add_to_stratum(self, it: Offered, sign: int = 1) -> None:
+        """A `sign` of -1 takes it out again, in a transaction that has no other writer."""
+        hour, each, taken = _hour_at(it.ts), sign / it.sample_rate, sign * it.taken
+        paced = sign * (it.chance < it.sample_rate)
+        sums = sign, paced, taken, each, each * (not taken), taken / it.chance
+        key = hour.start, it.evaluator, it.eval_ver, band_of(it.chance), it.model
+        for tag in {"", *tags_from(it.tags)}:
             self._strata.add((*key, as_key(tag)), (hour.first, hour.last, *sums))
+        self._has_removed |= sign < 0
 
     def update(self, other: Self) -> None:
         for ours, theirs in (self._buckets, other._buckets), (self._strata, other._strata):
@@ -130,6 +149,8 @@ class StreamCounts:
     def save(self, db: Database) -> None:
         self._buckets.save(db)
         self._strata.save(db)
+        for sql in _AFTER_REMOVAL if self._has_removed else ():
+            db.defer(sql)
 
 
 def texts_in_stream(db: Database, version: Version, content_hashes: Sequence[str]) -> int:
