@@ -3,19 +3,24 @@
 import json
 import stat
 from dataclasses import replace
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
+from msgspec import structs
 from support import JUDGE, Project, judge, rows, settings, write_log
 
 from venire.mock import Answer, MockProvider
 from venire.plan import Capture
 from venire.store import Store
+from venire.store.admin import importing
 from venire.store.admin.exporting import export_lines
 from venire.store.admin.importing import Import
 from venire.store.evidence.labels import Label, gold_revision, save_labels
 from venire.store.evidence.promotions import save_attempts, stored_attempts
 from venire.store.judging.ledger import correct_spend
+from venire.store.judging.rollups import roll_up
+from venire.store.judging.saving import save_outcomes
 
 pytestmark = pytest.mark.asyncio
 
@@ -73,6 +78,54 @@ async def test_a_baseline_arrives_whole_once_and_is_not_paid_for_again(source, p
     assert exported(project) == exported(source)
     await project.score(provider, rows(2100), config)
     assert provider.bill.calls == 2100
+
+
+async def test_a_new_store_is_loaded_as_a_used_one_is_merged(source, tmp_path, monkeypatch):
+    config = settings(judge(), CHECK)
+    timed = [
+        row | {"ts": datetime(2027, 1, 1, tzinfo=UTC), "case": row["id"][:2]} for row in rows(60)
+    ]
+    answered_again = [row | {"response": "Another"} for row in timed[20:40]]
+    for log in (timed, timed, answered_again + rows(10, 100)):
+        await source.score(MockProvider(one_in_ten_unreadable), log, config)
+    with Store(source.store) as store, store.writing() as db:
+        some = [structs.replace(o, req_id=f"s{o.req_id}") for o in source.last_outcomes[:9]]
+        save_outcomes(db, some + [structs.replace(o, source="llm_judge") for o in some])
+    lines = exported(source)
+    outcomes = [line for line in lines if line.kind == "outcome"]
+
+    def imported(name):
+        with Store(tmp_path / name) as store:
+            merge = Import(store, Capture())
+            merge.run(lines + outcomes[::7])
+            with store.writing() as db:
+                roll_up(db)
+                stored = db.query("SELECT * FROM outcomes ORDER BY seq")
+                schema = set(db.query("SELECT name, sql FROM sqlite_master"))
+                counted = db.query("SELECT grain, evaluator, SUM(n) FROM tallies GROUP BY 1, 2")
+        return merge.read, merge.added, stored, schema, counted
+
+    loaded = imported("loaded.db")
+    monkeypatch.setattr(importing, "can_load", lambda db: False)
+    assert loaded == imported("merged.db")
+    assert loaded[1]["outcome"] == len(outcomes) == 318
+
+
+async def test_an_import_that_breaks_off_keeps_the_indexes_and_can_be_repeated(source, project):
+    def breaking_off(lines):
+        yield from lines[:-1]
+        raise KeyboardInterrupt
+
+    await source.score(MockProvider(), rows(5))
+    with Store(project.store) as store:
+        with store.reading() as db:
+            schema = db.query("SELECT sql FROM sqlite_master")
+        with pytest.raises(KeyboardInterrupt):
+            Import(store, Capture()).run(breaking_off(exported(source)))
+        with store.reading() as db:
+            assert db.query("SELECT sql FROM sqlite_master") == schema
+    move(source, project)
+    assert exported(project) == exported(source)
 
 
 async def test_a_move_gives_no_second_cap_and_a_round_trip_counts_once(source, project, location):

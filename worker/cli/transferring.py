@@ -14,10 +14,12 @@ from venire.cli.output import warn
 from venire.core import SetupError
 from venire.sources import Unreadable
 from venire.sources.formats import name_of, read_file
+from venire.sources.parsing import MAX_RECORD_BYTES, parse_json
 from venire.store.admin.exporting import AnyLine, EndLine, Line
 
 _MAX_REPORTED = 20
 _FOREIGN = "not a line of `venire store export`"
+_decode = msgspec.json.Decoder(AnyLine | EndLine).decode
 
 
 class _Converted(msgspec.Struct):
@@ -26,6 +28,14 @@ class _Converted(msgspec.Struct):
 
 def _as_line(value: object) -> Line:
     return msgspec.convert({"line": value}, _Converted, strict=False).line
+
+
+def _parse_line(data: bytes) -> object:
+    """A `Line` in one pass, if it is as an export wrote it. Otherwise its JSON."""
+    try:
+        return _decode(data) if len(data) <= MAX_RECORD_BYTES else parse_json(data)
+    except (ValueError, RecursionError):
+        return parse_json(data)
 
 
 def _is_export(head: bytes) -> bool:
@@ -56,7 +66,7 @@ class LineReader:
     def __init__(self, path: Path) -> None:
         self.unreadable = 0
         self.is_whole = False  # known once it has been read
-        items = read_file(path, lambda _: False)
+        items = read_file(path, lambda _: False, parse_line=_parse_line)
         head = list(islice(items, _MAX_REPORTED))
         if head and not any(not isinstance(i, Unreadable) and _has_kind(i[1]) for i in head):
             raise SetupError(f"{name_of(path)} is not a file that `venire store export` wrote.")
@@ -71,7 +81,7 @@ class LineReader:
                 continue
             place, value = item
             try:
-                line = _as_line(value)
+                line = value if isinstance(value, Line) else _as_line(value)
             except msgspec.ValidationError as error:
                 why = str(error).replace(" - at `$.line`", "").replace("$.line.", "")
                 self._report(place, why[:200] if _has_kind(value) else _FOREIGN)
@@ -89,4 +99,4 @@ class LineReader:
 
 
 def _has_kind(value: object) -> bool:
-    return isinstance(value, dict) and "kind" in value
+    return isinstance(value, Line) or (isinstance(value, dict) and "kind" in value)

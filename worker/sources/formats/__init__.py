@@ -28,7 +28,7 @@ from venire.sources.locations import (
     open_file,
     split_sheet,
 )
-from venire.sources.parsing import NOT_UTF8
+from venire.sources.parsing import NOT_UTF8, parse_json
 
 __all__ = ["name_of", "read_file"]
 
@@ -53,7 +53,10 @@ _JSON_LINE = re.compile(rb'^\{ ?"[^"][^\r\n]*\}[ \t\r]*\n(?!\s*[\],}])', re.MULT
 
 
 def read_file(
-    path: str | Path, is_column: Callable[[str], bool], rows_path: str = ""
+    path: str | Path,
+    is_column: Callable[[str], bool],
+    rows_path: str = "",
+    parse_line: Callable[[bytes], object] = parse_json,
 ) -> Generator[Parsed, None, None]:
     """`is_column` tells a table's header from the titles above it.
 
@@ -91,7 +94,7 @@ def read_file(
             yield damaged(name)
             return
         broken = None  # waits for the next row: if the file was cut, the last one broke there
-        for row in _parse(source.head, stream, name, is_column, rows_path):
+        for row in _parse(source.head, stream, name, is_column, rows_path, parse_line):
             if broken:
                 yield broken
             broken = row if source.damaged and isinstance(row, Unreadable) else None
@@ -127,7 +130,12 @@ def _parse_binary(
 
 
 def _parse(
-    head: bytes, stream: BinaryIO, name: str, is_column: Callable[[str], bool], rows_path: str
+    head: bytes,
+    stream: BinaryIO,
+    name: str,
+    is_column: Callable[[str], bool],
+    rows_path: str,
+    parse_line: Callable[[bytes], object],
 ) -> Iterator[Parsed]:
     """Goes by the content, as pipes have no name and `.json` files often hold JSON Lines."""
     suffix = Path(name.lower().removesuffix(".gz")).suffix
@@ -139,7 +147,7 @@ def _parse(
     if _ARRAY.match(text):
         return read_documents(stream, name, rows_path)
     if _JSON_LINE.search(text) or (suffix in (".jsonl", ".ndjson") and not _DOCUMENT.match(text)):
-        return read_lines(stream, name)
+        return read_lines(stream, name, parse_line)
     if text.startswith(b"{") or suffix == ".json":
         return read_documents(stream, name, rows_path)
     try:

@@ -104,7 +104,8 @@ class OutcomeLine(Line, frozen=True, tag="outcome"):
             raise ValueError("`value` must be from 0 to 1, and `cost_usd` a real cost")
         if abs(o.score or 0) + abs(o.length or 0) > _LARGEST or len(o.content_hash) > 128:
             raise ValueError("`score`, `length` or `content_hash` is too large")
-        if o.status == "scored" and (o.passed, o.value, o.choice, o.score) == (None,) * 4:
+        is_undecided = o.passed is None and (o.value, o.choice, o.score) == (None,) * 3
+        if is_undecided and o.status == "scored":
             raise ValueError("a scored outcome needs a verdict")
         if o.ts.tzinfo is None or not 1 < o.ts.year < 9999:
             raise ValueError("`ts` must be a real time with its zone")

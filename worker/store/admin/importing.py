@@ -1,10 +1,10 @@
 """Merges lines into a store. What the store already has is kept, so a repeat changes nothing."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 from msgspec.structs import astuple, replace
@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 from venire.budget.ledger import Entry
 from venire.outcome import Outcome
 from venire.plan import Capture
+from venire.store.admin.bulk_loading import Batch, can_load, load
 from venire.store.admin.exporting import (
     ROWS,
     AttemptLine,
@@ -36,6 +37,7 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.promotions import promoted_segments, save_attempts, stored_attempts
 from venire.store.judging.capture import save_bodies
+from venire.store.judging.identity import Identity
 from venire.store.judging.ledger import StoredLedger, spend_by_day
 from venire.store.judging.redaction_key import ensure_key, stored_key
 from venire.store.judging.saving import save_outcomes
@@ -44,7 +46,7 @@ from venire.store.store import Store
 
 L = TypeVar("L", bound=Line)
 
-_STEP = 1000  # lines in one transaction
+_STEP = 1024  # lines in one transaction
 # A note can change while its label stays as it is.
 _NEWER_NOTE = """
     UPDATE labels SET note = ?, noted_at = ?
@@ -79,27 +81,37 @@ class Import:
             "stream_count": partial(_counts, StreamCountLine),
             "redaction_key": _redaction_key,
         }
-        source = self._without_runs(lines)
         spend: list[Line] = []  # a correction must arrive with what it corrects
-        while some := list(islice(source, _STEP)):
-            by_kind = defaultdict[str, list[Line]](list)
-            for line in some:
-                by_kind[line.kind].append(line)
-            spend += by_kind.pop("spend", [])
-            for kind, of_kind in by_kind.items():
-                self._merge(merges[kind], of_kind)
+        for some in self._in_steps(lines):
+            if some[0].kind == "spend":
+                spend += some
+            else:
+                self._merge(merges[some[0].kind], some)
         if spend:
             self._merge(_spend, spend)
         with self._store.writing() as db:
             self._runs.replace_equal_runs(db)
 
-    def _without_runs(self, lines: Iterable[Line]) -> Iterator[Line]:
-        """An export's runs refer to each other, so they are merged at once."""
-        for is_run, some in groupby(lines, lambda line: isinstance(line, RunLine)):
-            if is_run:
+    def _in_steps(self, lines: Iterable[Line]) -> Iterator[list[Line]]:
+        """Each is of one kind. It leaves out the lines that it has merged at once."""
+        for kind, some in groupby(lines, type):
+            if kind is RunLine:  # an export's runs refer to each other
                 self._merge(self._runs.add, list(some))
-            else:
-                yield from some
+            elif kind is OutcomeLine:
+                self._load(cast(Iterator[OutcomeLine], some))
+            yield from _chunks(some)
+
+    def _load(self, lines: Iterator[OutcomeLine]) -> None:
+        """All of them if the store has no outcomes, or else none."""
+
+        def batches() -> Iterator[Batch]:
+            for some in _chunks(lines):
+                self.read["outcome"] += len(some)
+                yield self._batch(db, list(map(self._runs.identified, some)))
+
+        with self._store.writing() as db:
+            if can_load(db):
+                self.added["outcome"] += load(db, batches(), reasons=self._capture.reasons)
 
     def _merge(self, merge: Callable[[Database, Any], int], of_kind: Sequence[Line]) -> None:
         with self._store.writing() as db:
@@ -120,15 +132,13 @@ class Import:
         return len(votes)
 
     def _outcomes(self, db: Database, lines: Sequence[OutcomeLine]) -> int:
-        new = self._runs.missing(db, lines)
-        outcomes = self._with_own_basis(db, [line.outcome for line, _ in new])
-        return save_outcomes(
-            db,
-            outcomes,
-            [identity for _, identity in new],
-            reasons=self._capture.reasons,
-            judged_at=[line.judged_at for line, _ in new],
-        )
+        outcomes, identities, times = self._batch(db, self._runs.missing(db, lines))
+        reasons = self._capture.reasons
+        return save_outcomes(db, outcomes, identities, reasons=reasons, judged_at=times)
+
+    def _batch(self, db: Database, rows: Sequence[tuple[OutcomeLine, Identity]]) -> Batch:
+        outcomes = self._with_own_basis(db, [line.outcome for line, _ in rows])
+        return Batch(outcomes, [it for _, it in rows], [line.judged_at for line, _ in rows])
 
     def _with_own_basis(self, db: Database, outcomes: list[Outcome]) -> list[Outcome]:
         """An outcome stays `measured` only if this store has promoted its judge."""
@@ -197,6 +207,10 @@ class Import:
             db.insert(_upsert(LabelLine, changes), _rows(shifted))
             set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
         return len(new)
+
+
+def _chunks(lines: Iterator[L]) -> Iterator[list[L]]:
+    return iter(lambda: list(islice(lines, _STEP)), [])
 
 
 def _redaction_key(db: Database, lines: Sequence[KeyLine]) -> int:

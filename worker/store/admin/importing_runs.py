@@ -80,7 +80,7 @@ class ImportedRuns:
         self, db: Database, lines: Sequence[OutcomeLine]
     ) -> list[tuple[OutcomeLine, Identity]]:
         """Leaves out what a run here has already. Saving finds the stream's own repeats."""
-        rows = [self._identified(line) for line in lines]
+        rows = [self.identified(line) for line in lines]
         wanted = [
             (as_key(line.outcome.req_id), it.prompt_hash, line.outcome.content_hash, it.run)
             for line, it in rows
@@ -102,13 +102,14 @@ class ImportedRuns:
                 have.update([key] if it.run else [])
         return new
 
-    def _identified(self, line: OutcomeLine) -> tuple[OutcomeLine, Identity]:
-        of, identity = line.of, unknown_prompt(line.outcome)
+    def identified(self, line: OutcomeLine) -> tuple[OutcomeLine, Identity]:
+        of, o = line.of, line.outcome
         if of is None or of.run not in self._numbers:  # the line of its run could not be read
-            return line, identity
+            return line, unknown_prompt(o)
         identity = Identity(
             of.prompt_hash,
-            of.request if of.request > 0 else identity.request,  # a migration's are not portable
+            # A migration's numbers mean nothing in another store.
+            of.request if of.request > 0 else unknown_prompt(o).request,
             answer_hash=of.answer_hash,
             response_id=of.response_id and as_key(of.response_id),
             run=self._numbers[of.run],
@@ -120,4 +121,6 @@ class ImportedRuns:
             session_id=of.session_id and as_key(of.session_id),
             question_hash=of.question_hash,
         )
-        return replace(line, outcome=replace(line.outcome, inclusion_p=of.sampled_p)), identity
+        if o.inclusion_p != of.sampled_p:
+            line = replace(line, outcome=replace(o, inclusion_p=of.sampled_p))
+        return line, identity

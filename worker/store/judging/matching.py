@@ -36,8 +36,12 @@ class NewOutcome(msgspec.Struct, gc=False):
 
 
 def as_new(o: Outcome, identity: Identity) -> NewOutcome:
+    return NewOutcome(o, identity, as_key(o.req_id), identity.request, cluster_of(o))
+
+
+def cluster_of(o: Outcome) -> str | None:
     cluster = o.case or (o.trace_id and f"trace:{o.trace_id}")
-    return NewOutcome(o, identity, as_key(o.req_id), identity.request, cluster and as_key(cluster))
+    return cluster and as_key(cluster)
 
 
 def match(db: Database, rows: Sequence[NewOutcome], ids: InputIds | None) -> None:

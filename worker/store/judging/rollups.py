@@ -14,6 +14,7 @@ HOUR, DAY = 3600, 86_400
 EVER = DAY * 10**7  # further from the epoch than any date
 STEP = 4096  # outcomes between two runs of `roll_up`
 LONG_TAGS = "*"  # stands in for a list that is too long for a key
+BEFORE_STRATA = "before_strata"  # a counter: no stratum counts the outcomes up to this `seq`
 
 
 def _floor(number: str) -> str:
@@ -88,7 +89,7 @@ UNROLLED_ROWS = f"""(
 # The daemon's outcomes are also summed by band of chances, each four times the next: see `strata`.
 _BAND_LIMITS = [4.0**-power for power in range(10)]
 BAND = f"""CASE WHEN run = 0 AND inclusion_p < 1 AND seq > (
-    SELECT COALESCE(MAX(value), 0) FROM counters WHERE name = 'before_strata'
+    SELECT COALESCE(MAX(value), 0) FROM counters WHERE name = '{BEFORE_STRATA}'
 ) THEN {" + ".join(f"CASE WHEN inclusion_p < {it!r} THEN 1 ELSE 0 END" for it in _BAND_LIMITS)}
 ELSE 0 END"""
 BANDED_ROWS = f"({shaped(_ROLLED, more=f', {BAND} AS band')}) AS outcome_rows"

@@ -34,13 +34,13 @@ from venire.store.judging.rollups import delete_outcomes, roll_up_if_due
 from venire.store.judging.runs import samples_of_later
 from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_chances
 
-_INSERT = f"""
+INSERT_OUTCOMES = f"""
     INSERT INTO outcomes (
         seq, judged_at, run, request, standing, open_run, announced, sampled_p, draw, position,
         prompt_hash, answer_hash, response_id, cluster, facets, session_id, question_hash, {STORED}
     ) VALUES {{values}}
 """
-_EXTEND = """
+EXTEND_SAMPLE = """
     UPDATE samples SET last_seq = ?, first_seq = CASE WHEN first_seq = 0 THEN ? ELSE first_seq END
     WHERE run = ? AND evaluator = ?
 """
@@ -121,9 +121,9 @@ def save_outcomes(
                 *(columns if o is as_given else values_of(o, reasons)),
             )
         )
-    db.insert(_INSERT, values)
+    db.insert(INSERT_OUTCOMES, values)
     for sample_key, span in spans.items():
-        db.defer(_EXTEND, [*span, *sample_key])
+        db.defer(EXTEND_SAMPLE, [*span, *sample_key])
     raise_chances(db, repeats)
     challenge(db, contested)
     if seqs:
