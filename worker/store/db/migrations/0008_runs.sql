@@ -1,3 +1,7 @@
+-- A server goes on with a long statement after its client is killed, and keeps the store locked.
+-- PostgreSQL: SELECT set_config(name, '500', true) FROM pg_settings
+-- PostgreSQL: WHERE name = 'client_connection_check_interval' AND version() LIKE '%linux%';
+
 -- One `score`, one side of `compare`, or one `Venire.score`.
 CREATE TABLE runs (
     number BIGINT PRIMARY KEY,
@@ -44,6 +48,26 @@ CREATE TABLE samples (
     PRIMARY KEY (run, evaluator)
 );
 
+-- The ids under which a call came again in one run. That second log has no outcome to hold them.
+CREATE TABLE other_names (
+    request BIGINT NOT NULL,
+    name TEXT NOT NULL,
+    PRIMARY KEY (request, name)
+);
+
+CREATE INDEX other_names_by_name ON other_names (name);
+
+-- Calls that a run read but did not sample, and that have an outcome under another draw.
+CREATE TABLE unsampled (
+    request BIGINT NOT NULL,
+    evaluator TEXT NOT NULL,
+    run BIGINT NOT NULL,
+    draw DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (request, evaluator, run)
+);
+
+CREATE INDEX unsampled_by_run ON unsampled (run);
+
 ALTER TABLE outcomes RENAME TO outcomes_before_runs;
 
 CREATE TABLE outcomes (
@@ -58,10 +82,12 @@ CREATE TABLE outcomes (
     draw DOUBLE PRECISION,
     position BIGINT,  -- in its run's input
     prompt_hash BIGINT NOT NULL,  -- 0 where the prompt is not known, as before there were runs
+    question_hash BIGINT,  -- of the user's turns, if there are others; `compare` pairs runs on it
     claimed_by BIGINT,  -- the run that found the prompt of such a row
     answer_hash BIGINT,  -- only beside a response id or a span id
     response_id TEXT,
     cluster TEXT,  -- rows that share it are one case, for intervals
+    session_id TEXT,  -- that a call or a trace was part of
     req_id TEXT NOT NULL,
     content_hash TEXT NOT NULL,
     evaluator TEXT NOT NULL,
@@ -89,27 +115,44 @@ CREATE TABLE outcomes (
     trace_id TEXT,
     span_id TEXT,
     votes TEXT,
-    -- These two can quote the judged text, so they expire.
+    -- These can quote the judged text, so they expire.
     reason TEXT,
-    vote_reasons TEXT
+    vote_reasons TEXT,
+    facets TEXT  -- JSON: the tools that were called, and short, redacted metadata values
 );
 
-INSERT INTO outcomes
-SELECT seq, judged_at, 0,
-    CASE WHEN source = 'venire'
-        THEN -MIN(seq) OVER (PARTITION BY req_id, content_hash, model, tags) END,
-    1, NULL, 1, inclusion_p, NULL, NULL, 0, NULL, NULL, NULL, case_id,
+-- Outcomes that agree in id, text, model and tags are of one request, which the first one numbers.
+CREATE TABLE later_copies (copy BIGINT PRIMARY KEY, first BIGINT NOT NULL);
+
+INSERT INTO later_copies
+SELECT seq, first FROM (
+    SELECT seq, MIN(seq) OVER (PARTITION BY req_id, content_hash, model, tags) AS first
+    FROM outcomes_before_runs
+    WHERE req_id IN (SELECT req_id FROM outcomes_before_runs GROUP BY req_id HAVING COUNT(*) > 1)
+) AS copies WHERE seq > first ORDER BY seq;
+
+INSERT INTO outcomes (
+    seq, judged_at, request, run, standing, announced, sampled_p, prompt_hash, cluster,
     req_id, content_hash, evaluator, eval_ver, metric, source, status, cause, passed, value, winner,
     score, margin, basis, cost, inclusion_p, ts, model, judge_model, case_id, tags, flags, stage,
     length, trace_id, span_id, votes, reason, vote_reasons
-FROM outcomes_before_runs ORDER BY seq;
+)
+SELECT seq, judged_at, CASE WHEN source = 'venire' THEN -COALESCE(first, seq) END,
+    0, 1, 1, inclusion_p, 0, case_id,
+    req_id, content_hash, evaluator, eval_ver, metric, source, status, cause, passed, value, winner,
+    score, margin, basis, cost, inclusion_p, ts, model, judge_model, case_id, tags, flags, stage,
+    length, trace_id, span_id, votes, reason, vote_reasons
+FROM outcomes_before_runs LEFT JOIN later_copies ON copy = seq ORDER BY seq;
 
+DROP TABLE later_copies;
 DROP TABLE outcomes_before_runs;
 
 CREATE INDEX outcomes_by_text ON outcomes (req_id, prompt_hash, content_hash, seq);
 CREATE INDEX outcomes_by_request ON outcomes (request, seq);
 CREATE INDEX outcomes_by_open_run ON outcomes (open_run) WHERE open_run IS NOT NULL;
 CREATE INDEX outcomes_by_span ON outcomes (span_id, answer_hash) WHERE span_id IS NOT NULL;
+CREATE INDEX outcomes_by_trace ON outcomes (trace_id) WHERE trace_id IS NOT NULL;
+CREATE INDEX outcomes_by_session ON outcomes (session_id) WHERE session_id IS NOT NULL;
 CREATE INDEX outcomes_by_response ON outcomes (response_id, answer_hash)
     WHERE response_id IS NOT NULL;
 CREATE INDEX outcomes_by_cluster ON outcomes (evaluator, eval_ver, cluster, model)
@@ -117,11 +160,10 @@ CREATE INDEX outcomes_by_cluster ON outcomes (evaluator, eval_ver, cluster, mode
 CREATE INDEX outcomes_by_age ON outcomes (judged_at);
 CREATE INDEX outcome_reasons_by_age ON outcomes (judged_at)
     WHERE reason IS NOT NULL OR vote_reasons IS NOT NULL;
+CREATE INDEX outcome_facets_by_age ON outcomes (judged_at) WHERE facets IS NOT NULL;
+-- For the pages, which list the latest requests first. The version is written as an expression so
+-- that no other query picks this index: those are faster by `seq`.
+CREATE INDEX outcomes_by_time ON outcomes ((eval_ver || ''), ts, (COALESCE(position, 0)), seq);
 
 INSERT INTO counters
 SELECT 'unknown_prompts', 1 WHERE EXISTS (SELECT 1 FROM outcomes WHERE source = 'venire');
-
-DROP TABLE duties;
-
--- Of the user's turns alone, where the prompt has other turns too. `compare` pairs runs on it.
-ALTER TABLE outcomes ADD COLUMN question_hash BIGINT;

@@ -62,5 +62,45 @@ UPDATE queue SET ts = COALESCE(
     (SELECT accepted_at FROM queued_records WHERE queued_records.seq = queue.seq), 0
 );
 
+-- Processes add to the queue side by side, so the table itself must turn a repeat away.
+-- PostgreSQL: CREATE UNIQUE INDEX queue_once ON queue (req_id, content_hash, metadata, evaluator);
+-- PostgreSQL: DROP INDEX queue_by_request;
+
+-- A counter's row would stay locked until the commit.
+-- PostgreSQL: CREATE SEQUENCE queue_numbers;
+-- PostgreSQL: SELECT setval('queue_numbers', value + 1, false) FROM counters WHERE name = 'queue';
+
 -- No stratum counts the outcomes up to here, so no rollup by band holds them.
 INSERT INTO counters SELECT 'before_strata', seq FROM outcomes ORDER BY seq DESC LIMIT 1;
+
+-- The traces and sessions that the daemon is still gathering, or has lately judged.
+CREATE TABLE open_units (
+    unit_key TEXT PRIMARY KEY,  -- the kind of unit, and a hash of its id
+    unit TEXT NOT NULL,
+    session_key TEXT,  -- of a trace's session
+    opened_at DOUBLE PRECISION NOT NULL,
+    touched_at DOUBLE PRECISION NOT NULL,
+    quiet DOUBLE PRECISION NOT NULL,  -- seconds without a new part after which it is complete
+    due_at DOUBLE PRECISION NOT NULL,  -- to be closed or, with no new part, deleted
+    parts INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    lost TEXT,  -- why it lacks text
+    closed_parts INTEGER NOT NULL DEFAULT 0,
+    judged_steps INTEGER NOT NULL DEFAULT 0,
+    claim TEXT,
+    claimed_until DOUBLE PRECISION NOT NULL DEFAULT 0
+);
+CREATE INDEX open_units_due ON open_units (unit, due_at);
+CREATE INDEX open_units_sessions ON open_units (session_key) WHERE session_key IS NOT NULL;
+
+-- What one body brought of one unit.
+CREATE TABLE unit_parts (
+    unit_key TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    place INTEGER NOT NULL,
+    ids TEXT NOT NULL,  -- a JSON list of the ids by which a purge finds it
+    content BYTEA NOT NULL,
+    PRIMARY KEY (unit_key, digest)
+);
+
+DROP TABLE duties;
