@@ -94,7 +94,8 @@ class Import:
 
     def _in_steps(self, lines: Iterable[Line]) -> Iterator[list[Line]]:
         """Each is of one kind. It leaves out the lines that it has merged at once."""
-        for kind, some in groupby(lines, type):
+        for kind, group in groupby(lines, type):
+            some = iter(group)  # what is left of it goes in steps
             if kind is RunLine:  # an export's runs refer to each other
                 self._merge(self._runs.add, list(some))
             elif kind is OutcomeLine:
