@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from venire.core import SetupError, VenireError
 from venire.judges.account import Entry, as_text, entries
-from venire.judges.checks.base import Params, Result
+from venire.judges.checks.base import MissingField, Params, Result
 from venire.judges.checks.structure import schema_validator
 from venire.judges.record import Record, TraceStep
 
@@ -146,7 +146,7 @@ class ToolArguments(_OnSteps, frozen=True):
         schemas = {tool.name: tool.parameters for tool in record.tools} | self.schemas
         for number, step in _calls(record):
             if not schemas:
-                raise VenireError("The log has no tools on offer. Give them in `params.schemas`.")
+                raise MissingField("The log has no tools on offer. Give them in `params.schemas`.")
             if step.name not in schemas:
                 # A sub-agent's model calls, and so its tools, may not be in the log.
                 if record.tools and not step.depth:

@@ -30,6 +30,10 @@ _TOO_LATE = CheckResult(
 )
 
 
+class MissingField(VenireError):
+    """The record lacks something that only the test can tell it needs."""
+
+
 class Params(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A built-in check's `params`, and the test that they describe."""
 
@@ -92,6 +96,8 @@ class Check:
             return CheckResult("refused", refusal.cause, reason=refusal.reason)
         try:
             result = self._test(record)
+        except MissingField as error:
+            return CheckResult("refused", "missing_field", reason=str(error))
         except VenireError as error:
             return _failed(mask(str(error)))
         except Exception as error:  # one bad record must not end a run

@@ -140,7 +140,8 @@ def test_fails_with_their_text_are_a_log_that_score_reads(project):
     lacking = project.run("outcomes", "--verdict", "fail", "--with-text")
     assert (lacking.returncode, lacking.stdout) == (1, "")
     project.run("outcomes", "--verdict", "fail", "--with-text", log, "--out", "fails.jsonl")
-    result = as_data(project.run("score", "fails.jsonl", "--trial", "--json"))["evaluators"][CHECK]
+    result = as_data(project.run("score", "fails.jsonl", "--json"))["evaluators"][CHECK]
+    assert [it["trial"] for it in venire(project, "runs", "--json").json][-1] is True
     assert (result["scored"], result["passed"], result["judged_earlier"]) == (5, 0, 5)
 
 

@@ -189,9 +189,12 @@ def test_the_free_checks(name, params, steps, wrong_at):
 def test_arguments_with_no_usable_schema_get_no_score():
     record = trace(ASKED, *used(), ANSWERED, tools=())
     remote = replace(record, tools=(Tool("order", "", {"$ref": "other.json"}),))
-    for each, cure in (record, "params.schemas"), (remote, "schema of order"):
+    for each, cause, cure in [
+        (record, "missing_field", "params.schemas"),
+        (remote, "check_error", "schema of order"),
+    ]:
         found = verdict(check(ARGUMENTS), record=each)
-        assert found.status == "failed" and cure in found.reason
+        assert (found.passed, found.cause) == (None, cause) and cure in found.reason
     with pytest.raises(SetupError, match="invalid"):
         check(ARGUMENTS, {"schemas": {"order": {"type": "thing"}}})
 

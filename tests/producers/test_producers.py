@@ -50,8 +50,7 @@ EXPECTED = {
     "openllmetry": CHAINED_UNMARKED | refused("chat-broken-stream"),
     "otel-spans": CHAT_ONLY,
     "pydantic-ai": CHAINED_UNMARKED,
-    "langfuse": CHAINED_UNMARKED
-    | {"chat-broken-stream": ["part of the answer"], "responses-broken-stream": ["missing_field"]},
+    "langfuse": CHAINED_UNMARKED | refused("chat-broken-stream", "responses-broken-stream"),
 }
 TOO_BIG = LONG | refused(*(name for name in CONVERSATIONS if "big" in name))
 EXPECTED |= {f"{name}-limited": TOO_BIG | found for name, found in EXPECTED.items()}
@@ -159,8 +158,6 @@ def known_fault(name, result):
         script = calls(CONVERSATIONS[name])
         if result in script:
             return "twice"
-        if result[0] == script[0][0] and result[1] and script[0][1].startswith(result[1]):
-            return "part of the answer"
     return result
 
 

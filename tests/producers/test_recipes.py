@@ -103,7 +103,9 @@ async def test_the_langfuse_sdk_logs_nothing_and_its_calls_are_judged(project, c
             app = await anyio.run_process([PYTHON, "-c", LANGFUSE_APP], env=env, check=False)
         assert (app.returncode, app.stderr.decode()) == (0, "")
         await daemon.drained()
-    outcomes = sorted((o.trace_id, o.status) for o in project.outcomes())
-    assert outcomes == [(it, "scored") for it in sorted(app.stdout.decode().split())]
-    assert "langfuse_score" in caplog.text
+    assert sorted((o.trace_id, o.evaluator, o.value) for o in project.outcomes()) == [
+        (it, evaluator, 1)
+        for it in sorted(app.stdout.decode().split())
+        for evaluator in ("code-output-nonempty", "langfuse/thumb")
+    ]
     assert "Rejected" not in caplog.text

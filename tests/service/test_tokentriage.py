@@ -46,6 +46,7 @@ async def test_feedback_is_gold_for_the_judge_that_asks_about_satisfaction(proje
             ack = await sdk(daemon, ledger.feedback, req_id, is_ok, "A note.")
         service = daemon.service
         labels = await service.reader.read(lambda db: stored_labels(db, "happy"))
+        notes = await service.reader.read(lambda db: db.query("SELECT note FROM labels"))
         validation = service.config.settings.evals.validation
         gold = [
             await service.reader.read(gold_set, it, validation)
@@ -56,6 +57,7 @@ async def test_feedback_is_gold_for_the_judge_that_asks_about_satisfaction(proje
         "r0": ("feedback", True),
         "r1": ("feedback", False),
     }
+    assert notes == [("A note.",)] * 2
     assert [len(it.rows) for it in gold] == [0, 2]
 
 

@@ -105,6 +105,31 @@ def test_a_stream_that_never_finished_is_refused(finish, cause):
     assert causes(read(span(CHAT | CONTENT | more))) == [cause]
 
 
+@pytest.mark.parametrize(
+    ("version", "name", "more", "cause"),
+    [
+        ("5.4.0", "OpenAI-generation", {}, "incomplete"),
+        ("5.4.0", "OpenAI-generation", {"metadata.finish_reason": '"stop"'}, None),
+        ("5.4.0", "OpenAI-generation", {"usage_details": "{}"}, None),
+        ("5.4.0", "ChatOpenAI", {}, None),  # LangChain's handler logs no finish reason
+        ("3.9.0", "OpenAI-generation", {}, None),  # nor did this version
+    ],
+)
+def test_a_stream_that_langfuse_did_not_see_end_is_refused(version, name, more, cause):
+    logged = {"type": "generation", "input": "Why?", "output": "Bec", "completion_start_time": "1"}
+    call = span({f"langfuse.observation.{key}": it for key, it in (logged | more).items()})
+    scope = {"scope": {"version": version}, "spans": [call | {"name": name}]}
+    export = {"resourceSpans": [{"scopeSpans": [scope]}]}
+    assert causes(Reader().read(export, "here")) == [cause]
+
+
+@pytest.mark.parametrize("role", ["narrator", "", None])
+def test_messages_of_an_unknown_role_are_never_judged_as_json(role):
+    asked, answered = ({f"gen_ai.{it}.messages": said(role, "Hi.")} for it in ("input", "output"))
+    assert causes(read(span(CHAT | CONTENT | asked))) == ["not_understood"]
+    assert [it.response for it in read(span(CHAT | CONTENT | answered))] == ["Hi."]
+
+
 def test_a_choice_event_that_ends_in_an_error_is_a_failed_call():
     asked = event("gen_ai.user.message", {"content": "Why?"})
     choice = event("gen_ai.choice", {"finish_reason": "error", "message": {"content": "Bec"}})

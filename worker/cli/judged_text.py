@@ -11,12 +11,12 @@ from venire.export import without_reasons
 from venire.judges import Record, ToolCall, Turn
 from venire.outcome import Outcome
 from venire.sources import Item
+from venire.sources.raw_rows import VERDICTS
 from venire.store import Store
 from venire.store.db.text import as_json, as_key
 
 Key = tuple[str, str]  # an id as the store has it, and a content hash
 
-_VERDICTS = "venire_verdicts"
 _CHUNK = 200
 _CAPTURED = "SELECT req_id, content_hash, record FROM bodies WHERE whole = 1 AND captured_at >= ?"
 
@@ -56,14 +56,14 @@ def write_with_text(
     with out.open_text() as stream:
         for source in logged(log, wanted), captured(store, wanted):
             for key, record in source:
-                stream.write(as_json(as_row(record) | {_VERDICTS: wanted.pop(key)}) + "\n")
+                stream.write(as_json(as_row(record) | {VERDICTS: wanted.pop(key)}) + "\n")
     if wanted:
         warn(
             f"The text of {len(wanted):,} of {count:,} rows was not found, so they are left out. "
             "Name the logs that were scored, with the same --map."
         )
     elif count:
-        warn(f"Wrote {count:,} rows. Score them with --trial, or they may tilt your reports.")
+        warn(f"Wrote {count:,} rows.")
     return not wanted
 
 

@@ -18,7 +18,7 @@ _CURES = {
     "no_content": "Unless its text follows in log events, turn on content capture in the tracer.",
     "late": "These spans came after their trace had been judged and erased. Raise `idle`.",
     "expired": "These traces or sessions could not be queued within a day.",
-    "langfuse_score": "Langfuse's scores are not kept. Send them to /tt/api/v1/outcomes.",
+    "langfuse_score": "These scores are free text, lack a name or target, or change a stored one.",
     "no_spans": "The tool lists these traces without all their spans. They are asked for again.",
     "no_answer": "The log event of the answer never came.",
 }

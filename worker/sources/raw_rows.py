@@ -15,6 +15,7 @@ from venire.sources.undecoded import Undecoded
 T = TypeVar("T")
 Positions = tuple[int, int]  # of items: after the first, up to the second
 
+VERDICTS = "venire_verdicts"  # a key of the rows that `outcomes --with-text` writes
 FEW_ROWS = 10  # files this short may be equal by chance, as when each holds one canned error
 _RESPELLED = frozenset((int, float, bool))
 _encode = msgspec.msgpack.Encoder(enc_hook=str).encode
@@ -64,6 +65,7 @@ class RawRows:
     def __init__(self) -> None:
         self.items = 0  # that have been made of the rows so far
         self.undecoded: Undecoded | None = Undecoded()  # None once it is known not to be needed
+        self.is_picked = False  # a file's rows were chosen by their verdicts, and are no sample
         self._files: list[_File] = []
         self._starts: list[int] = []
         self._file: _File | None = None  # the one being read, once it has a row
@@ -73,6 +75,7 @@ class RawRows:
             file = self._file = _File()
             self._files.append(file)
             self._starts.append(self.items)
+            self.is_picked |= isinstance(row, dict) and VERDICTS in row
         try:
             if isinstance(row, dict) and not (
                 all(values := row.values()) and _RESPELLED.isdisjoint(map(type, values))

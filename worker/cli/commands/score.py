@@ -80,7 +80,7 @@ def command(
     from venire.cli.ci.files import CiFiles, explained
     from venire.cli.exporting import OUTCOMES, OutputFile, write_outcomes
     from venire.cli.loading import captured_traffic, load_for_judging
-    from venire.cli.output import print_json
+    from venire.cli.output import print_json, warn
     from venire.cli.printing.fails import print_some_fails
     from venire.cli.printing.preview import print_preview
     from venire.cli.printing.summary import (
@@ -144,6 +144,8 @@ def command(
     export = partial(write_outcomes, file, reasons=plan.capture.reasons) if file else None
     summary = score_items(plan, options, ci.noting(plan, items), export, run=recorded, batch=batch)
     warn_of_trouble(summary, flags)
+    if raw.is_picked and not trial:
+        warn("This run is a trial, in no report: `outcomes` chose its rows, so they are no sample.")
     with redirect_stdout(sys.stderr if str(out) == "-" else sys.stdout):
         (print_json if as_json else print_summary)(summary)
         if not as_json:

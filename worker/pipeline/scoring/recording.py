@@ -147,6 +147,7 @@ class RunRecorder:
     async def begin(self, *, streaming: bool, is_read: bool) -> None:
         """Record the run. Unless it is `streaming`, its input has been read, or never will be."""
         self._is_read = is_read
+        self._run.trial |= self._raw.is_picked
         if is_read and len(self._raw.first_rows()) > 1:
             for name, waits, count in self._spool.merge_files(self._raw.copied()):
                 counts = self._counts[name]

@@ -1,7 +1,9 @@
 """What the Langfuse SDK calls. Its secret key is the ingest token."""
 
+from datetime import UTC, datetime
 from typing import TypeVar
 
+import anyio
 import msgspec
 from fastapi import APIRouter, Request, Response
 
@@ -9,7 +11,10 @@ from venire.service.context import CurrentService
 from venire.service.http.bodies import malformed, read_body
 from venire.service.http.problems import LANGFUSE_OTLP, json_response
 from venire.service.http.tokens import needs
+from venire.service.ingest.external.otel import read_langfuse_score
+from venire.service.ingest.external.writing import write_entries
 from venire.service.routes import otlp
+from venire.sources.values import mapping_of
 
 T = TypeVar("T")
 
@@ -39,11 +44,16 @@ async def decline_media(request: Request) -> Response:
 
 
 @router.post("/api/public/scores")
-async def pass_over_scores(request: Request, service: CurrentService) -> Response:
-    """A score does not say whether a person or a model gave it, so none is kept."""
+async def take_scores(request: Request, service: CurrentService) -> Response:
+    """A score does not say whether a person gave it, so it is an outcome and never a label."""
     scores = await _read(request, object)
-    count = len(scores) if isinstance(scores, list) else 1
-    service.losses.pass_over("outcomes", "langfuse_score", count)
+    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    listed = scores if isinstance(scores, list) else [scores]
+    entries = await anyio.to_thread.run_sync(
+        lambda: [read_langfuse_score(mapping_of(it), now) for it in listed]
+    )
+    receipt = await write_entries(service, entries)
+    service.losses.pass_over("outcomes", "langfuse_score", receipt.refused)
     return json_response({"message": "Accepted"}, 202)
 
 

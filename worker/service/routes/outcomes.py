@@ -87,7 +87,10 @@ async def take_feedback(request: Request, service: CurrentService) -> Response:
     fields = _fields(await read_body(request, _MOST_TYPED_BYTES))
     if (verdict := fields.get("verdict")) not in ("up", "down"):
         raise malformed('Send {"req_id": ID, "verdict": "up" or "down"}.')
-    for result in (await write_feedback(service, fields.get("req_id"), verdict == "up")).results:
+    receipt = await write_feedback(
+        service, fields.get("req_id"), verdict == "up", fields.get("note")
+    )
+    for result in receipt.results:
         if refusal := result.refusal:
             raise HttpProblem(400, refusal.code, refusal.detail)
     now = datetime.fromtimestamp(service.clock.time(), UTC)

@@ -14,6 +14,9 @@ _SETTINGS = ("max_tokens", "max_gen_len", "max_tokens_to_sample", "textGeneratio
 _UNKNOWN_REQUEST = Unknown(
     "The prompt is an API's body in an unknown form. Name its text with --map prompt=PATH."
 )
+_UNKNOWN_ROLE = Unknown(
+    "The prompt's messages have an unknown role. Log them as system, user, assistant or tool."
+)
 
 # A refusal. It is no part of a message, since other calls in the log may hold those turns.
 LACKS_HISTORY = (
@@ -61,6 +64,8 @@ def _request(value: Any, as_messages: bool) -> Decoded:
         decoder.add(inner, "user")
     elif isinstance(inner, Cut):
         decoder.begin("user", inner)
+    elif not as_messages and type(inner) is list and inner and all(map(_has_a_speaker, inner)):
+        decoder.begin("user", _UNKNOWN_ROLE)
     elif not as_messages and _is_unknown_body(inner):
         decoder.begin("user", _UNKNOWN_REQUEST)
     elif as_messages and type(inner) is str and inner.startswith(('[{"', "[{'")):
@@ -77,6 +82,10 @@ def _is_unknown_body(value: Any) -> bool:
     if type(value) is dict and "model" in value and not value.keys().isdisjoint(_SETTINGS):
         return True
     return type(value) in (dict, list) and holds_a_body(value)
+
+
+def _has_a_speaker(item: Any) -> bool:
+    return type(item) is dict and "role" in item and ("parts" in item or "content" in item)
 
 
 def _add_system(decoder: MessageDecoder, system: Any) -> None:

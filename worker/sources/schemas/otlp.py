@@ -23,11 +23,12 @@ def _read_traces(export: dict[str, Any]) -> Iterator[Fragment] | None:
     if not objects_in(resources) and export.keys().isdisjoint(_TRACE_KEYS[:2]):
         return None
     return (
-        _span(span)
+        _span(span, version)
         for resource in objects_in(resources)
         for scope in objects_in(
             first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
         )
+        for version in [as_name(mapping_of(scope.get("scope")).get("version")) or ""]
         for span in objects_in(scope.get("spans"))
     )
 
@@ -40,7 +41,7 @@ def _read_logs(export: dict[str, Any]) -> Iterator[Fragment]:
                     yield found
 
 
-def _span(span: dict[str, Any]) -> Span:
+def _span(span: dict[str, Any], tracer_version: str) -> Span:
     events = objects_in(span.get("events"))
     return span_of(
         Span(
@@ -56,6 +57,7 @@ def _span(span: dict[str, Any]) -> Span:
         ),
         first(span, "startTimeUnixNano", "start_time_unix_nano"),
         [(event.get("name"), attributes_of(event)) for event in events],
+        tracer_version,
     )
 
 

@@ -9,6 +9,7 @@ from venire.sources.decoding import (
     response_id_in,
     stored_as_json,
 )
+from venire.sources.decoding.kinds import stated_role
 from venire.sources.decoding.requests import continues
 from venire.sources.decoding.text import TRUNCATED
 from venire.sources.fragments import Fields, MessageEvent, Span
@@ -58,15 +59,14 @@ _INPUTS = (
     *("gen_ai.input.messages", "gen_ai.prompt", "ai.prompt.messages"),
     *("langfuse.observation.input", "gcp.vertex.agent.llm_request"),
 )
-_OUTPUTS = (
-    *("gen_ai.output.messages", "gen_ai.completion"),
-    *("langfuse.observation.output", "gcp.vertex.agent.llm_response"),
-)
+_OUTPUTS = ("gen_ai.completion", "langfuse.observation.output", "gcp.vertex.agent.llm_response")
 _MODELS = (
     *("gen_ai.response.model", "llm.model_name", "langfuse.observation.model.name"),
     *("gen_ai.request.model", "ai.model.id"),
 )
-_ALWAYS_JSON = frozenset((*_INPUTS, *_OUTPUTS, "gen_ai.system_instructions")) - {
+_ALWAYS_JSON = frozenset(
+    (*_INPUTS, *_OUTPUTS, "gen_ai.output.messages", "gen_ai.system_instructions")
+) - {
     "gen_ai.prompt",
     "gen_ai.completion",
 }
@@ -81,7 +81,7 @@ _BROKEN_STREAM = Cut("The stream ended, or the application left it, before the a
 Events = list[tuple[Any, dict[str, Any]]]
 
 
-def span_of(span: Span, time: Any, events: Events) -> Span:
+def span_of(span: Span, time: Any, events: Events, tracer_version: str = "") -> Span:
     """Completes a span from its attributes, which are in `source`, and its events."""
     attributes = span.source
     for name, more in events:
@@ -121,7 +121,7 @@ def span_of(span: Span, time: Any, events: Events) -> Span:
         span.continues = _continues(attributes)
         if _blanks_items(attributes):
             asked = [_BLANKED]
-        if _stream_broke(attributes):
+        if _stream_broke(attributes) or _langfuse_stream_broke(span, tracer_version):
             answer = [_BROKEN_STREAM]
     else:
         if span.name == "raw_gen_ai_request":  # LiteLLM's child of a call, as llm.PROVIDER.KEY
@@ -153,6 +153,19 @@ def _stream_broke(attributes: dict[str, Any]) -> bool:
         return False
     answers = objects_in(embedded(attributes.get("gen_ai.output.messages")))
     return bool(answers) and answers[0].get("finish_reason") == ""
+
+
+def _langfuse_stream_broke(span: Span, version: str) -> bool:
+    """From version 4, its OpenAI client logs a finish reason or usage for each whole stream."""
+    keys, prefix = span.source.keys(), "langfuse.observation."
+    if "langfuse.observation.completion_start_time" not in keys:
+        return False
+    settings = as_text(span.source.get(f"{prefix}model.parameters"))
+    is_its_client = span.name == "OpenAI-generation" or '"max_tokens": "Infinity"' in settings
+    ends = ("metadata.finish_reason", "usage_details", "metadata")  # the last, if it was masked
+    major = version.partition(".")[0]
+    is_recent = major.isdecimal() and major not in ("0", "1", "2", "3")
+    return is_its_client and is_recent and keys.isdisjoint(prefix + it for it in ends)
 
 
 def _error(span: Span, events: Events) -> str | None:
@@ -212,6 +225,8 @@ def _content(span: Span, events: Events) -> tuple[list[Any], list[Any]]:
         answer.append(with_content([each for each, is_answer in logged if is_answer]))
     asked += [_json(attributes, key) for key in _INPUTS if key in attributes]
     answer.append(_vercel_answer(attributes))
+    if "gen_ai.output.messages" in attributes:
+        answer.append(unless_cut(_as_answers(_json(attributes, "gen_ai.output.messages"))))
     answer += [unless_cut(_json(attributes, key)) for key in _OUTPUTS if key in attributes]
     asked, answer = ([copy for copy in copies if copy is not None] for copies in (asked, answer))
     return asked, answer
@@ -226,6 +241,15 @@ def _json(attributes: dict[str, Any], key: str) -> Any:
     if key in _ALWAYS_JSON and value.startswith(("[{", '{"')):
         return TRUNCATED if (inner := embedded(value)) is value else inner
     return value
+
+
+def _as_answers(messages: Any) -> Any:
+    """The model wrote these, even if their role is missing or is an agent's name."""
+    if type(messages) is not list or any(map(stated_role, objects_in(messages))):
+        return messages
+    return [
+        it | {"role": "assistant"} if type(it) is dict and "parts" in it else it for it in messages
+    ]
 
 
 def _output_tools(attributes: dict[str, Any]) -> list[Any]:

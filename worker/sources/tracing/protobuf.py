@@ -24,6 +24,7 @@ def spans_in(resources: Iterable[ResourceSpans], but: Container[str] = ()) -> It
     """`but` has the ids of traces to leave out."""
     for resource in resources:
         for scope in resource.scope_spans:
+            version = scope.scope.version
             for span in scope.spans:
                 if (trace_id := _hex(span.trace_id)) in but:
                     continue
@@ -39,7 +40,7 @@ def spans_in(resources: Iterable[ResourceSpans], but: Container[str] = ()) -> It
                     source=_pairs(span.attributes),
                 )
                 events = [(event.name, _pairs(event.attributes)) for event in span.events[:]]
-                yield span_of(found, span.start_time_unix_nano, events)
+                yield span_of(found, span.start_time_unix_nano, events, version)
 
 
 def events_in(resources: Iterable[ResourceLogs]) -> Iterator[Span | MessageEvent]:

@@ -1,4 +1,4 @@
-"""Reads OpenTelemetry's `gen_ai.evaluation.result` events as reported outcomes."""
+"""Reads OpenTelemetry's `gen_ai.evaluation.result` events, and Langfuse's scores, as outcomes."""
 
 import math
 from contextlib import suppress
@@ -45,6 +45,27 @@ def read_events(export: Json, now: datetime) -> list[Entry | Refusal]:
                 ) == EVENT:
                     entries.append(_read(event, attributes, producer, version, now))
     return entries
+
+
+def read_langfuse_score(score: Json, now: datetime) -> Entry | Refusal:
+    """It names no scale, nor who gave it, and so is read as an event is."""
+    value = score.get("value")
+    is_label = isinstance(value, str)
+    if is_label and not (score.get("dataType") in (None, "CATEGORICAL") and is_name(str(value))):
+        return Refusal("invalid_field", "value", "Free text is no score.")
+    span_id = score.get("observationId")
+    event = {
+        "traceId": score.get("traceId"),
+        "spanId": span_id,
+        "timeUnixNano": score.get("timestamp"),
+    }
+    attributes = {
+        _NAME: score.get("name"),
+        _LABEL if is_label else _SCORE: value,
+        "gen_ai.evaluation.explanation": score.get("comment"),
+        "gen_ai.response.id": None if span_id else first(score, "traceId", "sessionId"),
+    }
+    return _read(event, attributes, "langfuse", "unversioned", now)
 
 
 def _read(

@@ -52,10 +52,12 @@ async def write_outcomes(
     return await write_entries(service, entries, known_only)
 
 
-async def write_feedback(service: ServiceContext, req_id: object, is_satisfied: bool) -> Receipt:
+async def write_feedback(
+    service: ServiceContext, req_id: object, is_satisfied: bool, note: object
+) -> Receipt:
     """A thumb names no metric, so it labels each one that asks whether the user was satisfied."""
     asking = [it.metric for it in judges_of(service.config.plan) if it.asks_satisfaction]
-    item = {"req_id": req_id, "source": "feedback", "pass": is_satisfied}
+    item = {"req_id": req_id, "source": "feedback", "pass": is_satisfied, "note": note}
     items = [item | {"metric": metric} for metric in dict.fromkeys(asking or [_SATISFACTION])]
     return await write_outcomes(service, items, admin=False)
 

@@ -101,7 +101,9 @@ async def write_entries(
     service: ServiceContext, entries: Sequence[Entry | Refusal], known_only: bool = False
 ) -> Receipt:
     """Returns once all that was accepted is durable. `known_only` is as in `save_labels`."""
-    contents = [(n, it.content) for n, it in enumerate(entries) if isinstance(it, Entry)]
+    contents = [
+        (n, _redacted(service, it.content)) for n, it in enumerate(entries) if isinstance(it, Entry)
+    ]
     saved: dict[int, Result] = {}
     for start in range(0, len(contents), _MOST_AT_ONCE):
         part = dict(contents[start : start + _MOST_AT_ONCE])
@@ -117,6 +119,13 @@ async def write_entries(
     )
     accepted = sum(result.accepted for result in results)
     return Receipt(accepted, len(results) - accepted, coerced, results)
+
+
+def _redacted(service: ServiceContext, it: Outcome | Label) -> Outcome | Label:
+    if isinstance(it, Label) or not service.redact.redactor:
+        return it
+    reason, tags = service.redact.data((it.reason, it.tags))
+    return replace(it, reason=reason, tags=tags)
 
 
 def _save(
