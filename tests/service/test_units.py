@@ -258,6 +258,32 @@ async def test_rows_join_their_session_and_a_row_with_none_is_judged_at_once(pro
         assert all(text in it.provider.calls[1].text for text in ("Q0", "A0", "Q1", "A1"))
 
 
+@pytest.mark.asyncio
+@pytest.mark.parametrize("others", [[], [GOAL]])
+async def test_rows_that_end_on_a_request_for_tools_are_judged_as_in_a_file(
+    project, location, others
+):
+    def row(trace, number, answer=None):
+        asks = {"id": "c", "function": {"name": "order", "arguments": f'{{"id": {number}}}'}}
+        said = {"content": answer} if answer else {"content": None, "tool_calls": [asks]}
+        ids = {"id": f"{trace}{number}", "trace_id": trace, "ts": 1_799_000_000 + number}
+        return ids | {"prompt": "Mail a@example.com", "response": {"role": "assistant", **said}}
+
+    rows = [row("good", 1), row("good", 2), row("good", 3, "Done."), row("lone", 1)]
+    rows += [row("stuck", 2), row("stuck", 1), row("plain", 1, "Hello.")]
+    check = {"id": "code-output-nonempty", "sample_rate": 1, "where": {"step": "answer"}}
+    async with served(project, check, *others, redact=True) as it:
+        for one in rows:
+            await it.daemon.post([one])
+        assert "a@example" not in it.held()
+        assert others or not ("plain" in it.held() or "Done." in it.held())
+        outcomes = [o for o in await it.after(IDLE) if o.evaluator == check["id"]]
+        assert it.held() == ""
+    in_a_file = [it.id for it in Reader(units=()).read(rows, "here") if not it.tool_step]
+    assert sorted(in_a_file) == ["good3", "plain1", "stuck2"]
+    assert {o.req_id: o.status for o in outcomes} == dict.fromkeys(in_a_file, "scored")
+
+
 def as_protobuf(spans):
     ids = ("traceId", "spanId", "parentSpanId")
     spans = [it | {key: b64encode(bytes.fromhex(it[key])).decode() for key in ids} for it in spans]

@@ -50,7 +50,7 @@ class LastCalls:
             for call in (call for batch in batches for call in _decode_batch(batch)):
                 self._traces.add(call.trace_id, _encode(call))
         for _, calls in self._traces:
-            yield from _steps(sorted(map(_decode, calls), key=lambda call: call.order))
+            yield from _steps(map(_decode, calls))
 
     def close(self) -> None:
         self._traces.close()
@@ -58,13 +58,12 @@ class LastCalls:
 
     def _holds(self, item: Item) -> bool:
         for part in unit_parts(item):
-            if not part.trace_id or part.span_id or part.unit != "call":
+            if not is_traced_row(part):
                 continue
-            time, turns = (part.ts.timestamp(), len(part.messages)) if part.ts else (0.0, 0)
-            call = _Call(part.trace_id, (time, turns, next(self._numbers)), is_gap(part))
-            if part.tool_step:
-                call.step, self._has_steps = part, True
-                self._traces.add(part.trace_id, _encode(call))
+            call = _call(part, next(self._numbers))
+            if call.step:
+                self._has_steps = True
+                self._traces.add(call.trace_id, _encode(call))
                 return True
             self._others.append(call)
             if len(self._others) >= _BATCH:
@@ -76,8 +75,24 @@ class LastCalls:
         self._others = []
 
 
-def _steps(calls: list[_Call]) -> Iterator[Record]:
+def is_traced_row(part: Record) -> bool:
+    return bool(part.trace_id) and not part.span_id and part.unit == "call"
+
+
+def steps_among(rows: Iterable[Record]) -> Iterator[Record]:
+    """Of one trace's rows, as they came: those that only ask for tools."""
+    return _steps(_call(row, number) for number, row in enumerate(rows) if is_traced_row(row))
+
+
+def _call(row: Record, number: int) -> _Call:
+    time, turns = (row.ts.timestamp(), len(row.messages)) if row.ts else (0.0, 0)
+    step = row if row.tool_step else None
+    return _Call(row.trace_id or "", (time, turns, number), is_gap(row), step)
+
+
+def _steps(found: Iterable[_Call]) -> Iterator[Record]:
     """The last of several calls is its run's answer. A line that is logged twice is one call."""
+    calls = sorted(found, key=lambda call: call.order)
     has_gap = any(call.is_gap for call in calls)
     calls = [call for call in calls if not call.is_gap]
     is_run = len({call.step.content_hash() if call.step else None for call in calls}) > 1

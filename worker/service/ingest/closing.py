@@ -17,6 +17,7 @@ from venire.service.ingest.intake import Intake
 from venire.service.ingest.sampling import Offer
 from venire.service.ingest.unit_rules import UnitRules
 from venire.sources.gaps import is_gap
+from venire.sources.last_calls import steps_among
 from venire.sources.tracing.pieces import Piece
 from venire.sources.tracing.traces import Trace, read_trace
 from venire.sources.units import alone, join
@@ -184,8 +185,9 @@ class UnitCloser:
         if rules.samples(unit, record.id) or rules.samples(unit, record.case or record.id):
             offered.append(record)  # the others were counted as they came
         is_wanted = unit == "session" or not read.from_spans
-        if read.from_spans:
+        if read.calls or read.closed_calls:
             batch.traces.append(read)
+        if read.from_spans:
             self._pass_to_session(read, record, rules, batch, offered)
             name = record.case or record.id
             is_wanted = not read.is_bare and rules.wants_text(name, record.session or name)
@@ -238,6 +240,9 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
         read.is_run = has_agent or any(is_step for _, is_step in read.calls)
         read.record, read.from_spans = trace.record(), True
         read.has_root = any(it.is_root or it.span.is_entry for it in pieces)
+    if unit == "trace":
+        read.calls += _steps_in(parts)
+        read.closed_calls += _steps_in(parts[: due.closed_parts])
     if parts and not read.record:
         records = [record for part in parts for record in part.records]
         latest = {it.id: it for it in records if it.unit == "trace"}  # spans may have come late
@@ -250,6 +255,10 @@ def _put_together(unit: Unit, due: DueUnit) -> _Read:
 def _calls(trace: Trace, pieces: list[Piece]) -> list[tuple[Record, bool]]:
     steps = {it.span.span_id for it in pieces if it.record and it.record.tool_step}
     return [(it, it.span_id in steps) for it in trace.calls if type(it) is Record]
+
+
+def _steps_in(parts: list[Held]) -> list[tuple[Record, bool]]:
+    return [(it, True) for it in steps_among(row for part in parts for row in part.records)]
 
 
 def _has_history(due: DueUnit) -> bool:

@@ -20,7 +20,7 @@ from venire.sources import Item
 from venire.sources.gaps import unit_parts
 from venire.sources.tracing.pieces import Piece
 from venire.sources.units import unit_id_of
-from venire.store.daemon.open_units import Part
+from venire.store.daemon.open_units import Part, are_open, key_of
 
 # Past these, a new unit is kept without its text and refused. At twice these, senders must wait.
 MAX_UNITS = 200_000
@@ -57,6 +57,31 @@ class Holder:
         found = (self._of_spans(rules, trace_id, some) for trace_id, some in traces.items())
         return [*filter(None, found), *(self._of_rows(rules, items) if rules.units else ())]
 
+    async def for_last_calls(self, rules: UnitRules, items: Sequence[Item]) -> list[Part]:
+        """Rows that ask for tools wait, and the others of their trace show which is its last.
+
+        A trace with no sign of tools is not opened, so that most logs cost no more than a look-up.
+        """
+        traces: defaultdict[str, list[Record]] = defaultdict(list)
+        for item in items:
+            for row in unit_parts(item) if type(item) is not Record or item.trace_id else ():
+                name = row.trace_id or ""
+                if rules.holds(row) and not rules.samples("trace", row.case or name):
+                    traces[name].append(row)
+        plain = {
+            key_of("trace", it) for it, rows in traces.items() if not any(map(_has_tools, rows))
+        }
+        if plain:
+            plain.difference_update(await self._service.store.read(are_open, list(plain)))
+        parts = []
+        for name, rows in traces.items():
+            if key_of("trace", name) not in plain:
+                kept = [self._row(it if it.tool_step else _without_text(it), rules) for it in rows]
+                parts.append(
+                    self.of_records("trace", name, kept, rules.idle["trace"], is_bare=True)
+                )
+        return parts
+
     def check_room(self) -> None:
         """Raises if even parts without text no longer fit."""
         if self.fullness >= 2:
@@ -66,13 +91,22 @@ class Holder:
             )
             raise HttpProblem(429, "open_units_full", detail, headers=RETRY_LATER)
 
-    def of_records(self, unit: Unit, unit_id: str, records: list[Record], quiet: float) -> Part:
+    def of_records(
+        self,
+        unit: Unit,
+        unit_id: str,
+        records: list[Record],
+        quiet: float,
+        *,
+        is_bare: bool = False,
+    ) -> Part:
         """The records must be redacted already."""
         ids = [unit_id, *(name for record in records for name in _ids(record))]
         bare = None
         if self.fullness >= 1:
             bare = _encode(Held(unit_id, records=list(map(_without_text, records)), is_bare=True))
-        return Part(unit, unit_id, _encode(Held(unit_id, records=records)), ids, quiet, bare=bare)
+        content = _encode(Held(unit_id, records=records, is_bare=is_bare))
+        return Part(unit, unit_id, content, ids, quiet, bare=bare)
 
     def _of_rows(self, rules: UnitRules, items: Sequence[Item]) -> Iterator[Part]:
         groups: defaultdict[tuple[Unit, str], list[Record]] = defaultdict(list)
@@ -80,9 +114,13 @@ class Holder:
             if not is_from_a_span(row):
                 for unit in rules.units:
                     if (name := unit_id_of(unit, row)) and rules.samples(unit, row.case or name):
-                        groups[unit, name].append(self._service.redact.before_joining(row, ()))
+                        groups[unit, name].append(self._row(row, rules))
         for (unit, name), rows in groups.items():
             yield self.of_records(unit, name, rows, rules.idle[unit])
+
+    def _row(self, row: Record, rules: UnitRules) -> Record:
+        checked = [it for it in rules.evaluators if it.unit == "call"] if row.tool_step else []
+        return self._service.redact.before_joining(row, checked)
 
     def _of_spans(self, rules: UnitRules, trace_id: str, pieces: list[Piece]) -> Part | None:
         session = next(filter(None, (piece.span.session for piece in pieces)), None)
@@ -122,6 +160,10 @@ def _wait_after(piece: Piece) -> float:
 
 def _is_step(piece: Piece) -> bool:
     return bool(piece.record and piece.record.tool_step)
+
+
+def _has_tools(row: Record) -> bool:
+    return bool(row.tool_step or row.tools) or any(turn.role == "tool" for turn in row.messages)
 
 
 def _is_whole_answer(piece: Piece) -> bool:

@@ -107,6 +107,7 @@ class Intake:
         wanted = {pick.queue for some in picks for pick in some}
         if parts := self.holder.parts(rules, items, pieces):
             wanted |= {it for it in self._service.queues.values() if it.evaluator.unit != "call"}
+        parts += await self.holder.for_last_calls(rules, items)
         shed = set() if has_room else self._without_room(wanted, route, len(items))
         if parts:
             if not has_room:

@@ -42,8 +42,8 @@ def offers_at_once(
     items: Sequence[Item], queues: Collection[QueueState], rules: UnitRules
 ) -> list[Offer]:
     """All but what waits for the end of its trace or session."""
-    has_spans = any(type(it) is Record and it.span_id for it in items)
-    if not (has_spans or rules.units):
+    may_wait = any(type(it) is Record and (it.span_id or it.tool_step) for it in items)
+    if not (may_wait or rules.units):
         return [Offer(items, queues)]
     groups: defaultdict[tuple[Unit, bool, bool], list[QueueState]] = defaultdict(list)
     for queue in queues:
@@ -51,17 +51,18 @@ def offers_at_once(
         waits = rules.waits(evaluator, False), rules.waits(evaluator, True)
         groups[evaluator.unit, *waits].append(queue)
     return [
-        Offer([_at_once(item, unit, waits) for item in items], some)
+        Offer([_at_once(item, unit, waits, rules) for item in items], some)
         for (unit, *waits), some in groups.items()
     ]
 
 
-def _at_once(item: Item, unit: Unit, waits: Sequence[bool]) -> Item | None:
+def _at_once(item: Item, unit: Unit, waits: Sequence[bool], rules: UnitRules) -> Item | None:
     """`waits` says whether a span's answer waits, and whether its request for tools does."""
     if type(item) is not Record:
         return None if unit != "call" and isinstance(item, Skipped) else item
     if unit == "call":
-        return None if waits[item.tool_step] and is_from_a_span(item) else item
+        is_held = is_from_a_span(item) or (item.tool_step and rules.holds(item))
+        return None if waits[item.tool_step] and is_held else item
     return None if unit_id_of(unit, item) else alone(unit, item)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from venire.judges import Record, Unit
 from venire.judges.cascades import parts_of
-from venire.pipeline.selection import draw_of
+from venire.pipeline.selection import draw, draw_of
 from venire.plan import Evaluator
+from venire.sources.last_calls import is_traced_row
 
 ROOT_WAIT = 7.0  # the SDKs export spans every 5 seconds
 ENTRY_WAIT = 60.0  # after a span that a request to this service began: its caller's may follow
@@ -59,6 +60,10 @@ class UnitRules:
 
     def wants_last_call(self, trace: str) -> bool:
         return draw_of(trace) < self._step_rate
+
+    def holds(self, row: Record) -> bool:
+        """Whether it is a row of a trace whose last call some evaluator may want."""
+        return is_traced_row(row) and draw(row) < self._step_rate
 
     def _may_sample(self, session: str | None) -> bool:
         return "session" in self.units and (session is None or self.samples("session", session))

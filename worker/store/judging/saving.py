@@ -156,7 +156,8 @@ def save_in_stream(
 
 def withdraw(db: Database, version: tuple[str, str], call: Record) -> bool:
     """Deletes the stream's outcome of a traced call, and says if there was one."""
-    own = "req_id = ? AND trace_id = ? AND span_id = ? AND evaluator = ? AND eval_ver = ?"
+    own = "req_id = ? AND trace_id = ? AND COALESCE(span_id, '') = ?"
+    own += " AND evaluator = ? AND eval_ver = ?"
     keys = [as_key(it or "") for it in (call.id, call.trace_id, call.span_id, *version)]
     rows = db.query(f"SELECT seq, run FROM outcomes WHERE {own}", keys)
     return sum(delete_outcomes(db, "seq = ?", [seq]) for seq, run in rows if run == STREAM) > 0
