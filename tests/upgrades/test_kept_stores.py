@@ -1,57 +1,69 @@
-"""Each folder here has a store that a release wrote, and must never be changed."""
+"""Each folder here has a store that a release wrote. Once released, it must never be changed."""
 
 import gzip
 import json
-import shutil
+import os
 import sqlite3
+import subprocess
+import sys
+import time
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import yaml
+from serving import in_process
+from support import JUDGE, Project, rows, wait_for
+from terminal import terminal
 
+from venire.budget import to_usd
 from venire.mock import MockProvider
 from venire.store import Store
-from venire.store.db import database
+from venire.store.judging.batches import all_batches, calls_of
 
-KEPT = sorted(file.parent for file in Path(__file__).parent.glob("*/venire.db.gz"))
+HERE = Path(__file__).parent
+KEPT = sorted(file.parent.name for file in HERE.glob("*/results.json.gz"))
 LASTING = ("ledger", "votes", "outcomes", "bodies", "labels", "validations", "promotions", "queue")
 
-
-def unpack(kept, path):
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(gzip.decompress((kept / "venire.db.gz").read_bytes()))
-    return path
+from_before_runs = pytest.mark.parametrize("kept", ["0.1.0", "0.1.0-postgres"], indirect=True)
 
 
-def tables_of(path):
-    with closing(sqlite3.connect(path)) as db:
-        names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        return {name: db.execute(f"SELECT * FROM {name}").fetchall() for (name,) in names}
+def unpacked(file):
+    return gzip.decompress(file.read_bytes())
 
 
-def copy_to_postgres(tables, location, folder):
-    """As that release would have left it: with its migrations alone."""
-    folder.mkdir()
-    for (name,) in tables.pop("migrations"):
-        shutil.copy(database.MIGRATIONS / f"{name}.sql", folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "MIGRATIONS", folder)
-        with Store(location) as store, store.writing() as db:
-            for name, rows in tables.items():
-                db.execute(f"DELETE FROM {name}")
-                db.insert(f"INSERT INTO {name} VALUES {{values}}", rows)
+def settings_of(kept):
+    settings = yaml.safe_load((kept / "venire.yaml").read_text())
+    settings.pop("store", None)  # the project adds its own
+    return settings
 
 
-@pytest.fixture(params=KEPT, ids=lambda folder: folder.name)
-def kept(request, project, location):
-    kept = request.param
-    project.configure(yaml.safe_load((kept / "venire.yaml").read_text()))
-    if project.postgres:
-        tables = tables_of(unpack(kept, project.folder / "kept.db"))
-        copy_to_postgres(tables, location, project.folder / "migrations")
+def connect(project):
+    """Without Venire, which would migrate the store."""
+    if not project.postgres:
+        return closing(sqlite3.connect(project.store))
+    import psycopg
+
+    return psycopg.connect(os.environ["STORE_URL"], options="-c search_path=venire")
+
+
+def lasting_rows(project):
+    with connect(project) as db:
+        return {name: db.execute(f"SELECT * FROM {name}").fetchall() for name in LASTING}
+
+
+@pytest.fixture(params=KEPT)
+def kept(request, project):
+    kept = HERE / request.param
+    if kept.name.endswith("postgres"):
+        project.postgres = request.getfixturevalue("postgres")
+        with connect(project) as db:
+            db.execute(unpacked(kept / "dump.sql.gz"))
     else:
-        unpack(kept, location)
+        project.store.parent.mkdir()
+        project.store.write_bytes(unpacked(kept / "venire.db.gz"))
+    project.configure(settings_of(kept))
     return kept
 
 
@@ -64,20 +76,115 @@ def holds(now, then):
     return now == (pytest.approx(then, abs=0.02) if isinstance(then, float) else then)
 
 
-def test_a_store_is_kept():
-    assert KEPT
+def test_this_version_has_kept_its_stores():
+    assert {version("venire"), f"{version('venire')}-postgres"} <= set(KEPT)
 
 
-def test_no_row_is_lost(kept, project, location):
-    before = tables_of(unpack(kept, project.folder / "before.db"))
-    with Store(location) as store, store.reading() as db:
-        for table in LASTING:
-            assert db.query(f"SELECT COUNT(*) FROM {table}") == [(len(before[table]),)]
-            assert before[table]
+def assert_opens_whole(project):
+    before = lasting_rows(project)
+    Store(project.store).close()
+    for table, now in lasting_rows(project).items():
+        assert len(now) == len(before[table]) > 0
+
+
+def test_no_row_is_lost(kept, project):
+    assert_opens_whole(project)
+
+
+@from_before_runs
+def test_a_migration_shows_progress_and_a_kill_midway_loses_nothing(kept, project):
+    before = lasting_rows(project)
+    command = [sys.executable, HERE / "stalled_migration.py", "report"]
+    with (
+        terminal() as tty,
+        subprocess.Popen(command, cwd=project.folder, stderr=tty.device) as process,
+    ):
+        try:
+            wait_for((project.folder / "stalled").exists)
+            shown = len(tty.written)
+            wait_for(lambda: "Upgrading the store  [=" in tty.written[shown:])
+        finally:
+            process.kill()
+    assert project.postgres or Path(f"{project.store}-wal").stat().st_size > 50_000
+    began = time.monotonic()
+    assert lasting_rows(project) == before
+    assert_opens_whole(project)
+    assert time.monotonic() - began < 30  # the server did not go on with its minute
+
+
+@pytest.mark.asyncio
+async def test_its_backlog_is_judged_under_its_promotion(kept, project):
+    with connect(project) as db:
+        waiting = db.execute("SELECT req_id, evaluator FROM queue").fetchall()
+    assert ("r900", JUDGE) in waiting
+    async with in_process(project, settings_of(kept)) as daemon:
+        await daemon.drained()
+        await daemon.post([rows(1, 901)[0] | {"model": "llama3.1:8b"}])
+        await daemon.drained()
+    outcomes = {(o.req_id, o.evaluator): o for o in project.outcomes()}
+    assert {outcomes[key].status for key in waiting} == {"scored"}
+    # The labels were on this model's answers.
+    assert outcomes["r901", JUDGE].basis == "measured"
+    assert outcomes["r900", JUDGE].basis == "reported"
+
+
+async def provider_with(batches, settings, folder):
+    """It has the ended jobs that the same rows make today, under the ids that the store has.
+
+    `batches` gives the key of one call of each.
+    """
+    provider = MockProvider()
+    await Project(folder).score(provider, rows(4, 200), settings, batch=True)
+    jobs = []
+    for batch, key in batches.items():
+        (job,) = (it for it in provider.batches.jobs if any(key in i.id for i in it.items))
+        job.id, job.deleted = batch.remote_id, False
+        for item in job.items:
+            item.id = f"{batch.id}-{item.id.rpartition('-')[2]}"
+        jobs.append(job)
+    provider.batches.jobs = jobs
+    return provider
+
+
+@pytest.mark.asyncio
+async def test_its_open_batch_is_collected_and_not_paid_for_twice(kept, project, tmp_path_factory):
+    settings = settings_of(kept)
+    settings["evals"]["evaluators"] = [
+        it for it in settings["evals"]["evaluators"] if it["id"] == JUDGE
+    ]
+    with Store(project.store) as store, store.reading() as db:
+        opened = [it for it in all_batches(db) if it.state == "open"]
+        batches = {it: calls_of(db, it.id)[0].key.hex() for it in opened}
+    provider = await provider_with(batches, settings, tmp_path_factory.mktemp("other"))
+    whole_bill, calls = provider.bill.usd, len(provider.calls)
+    used = sum(day.used for day in project.spend())
+    assert sum(day.batched for day in project.spend()) > 0
+
+    summary = await project.score(provider, rows(4, 200), settings, batch=True)
+
+    assert summary.evaluators[JUDGE].scored == 4
+    assert len(provider.calls) - calls == calls - sum(batch.calls for batch in batches) < calls
+    assert to_usd(sum(day.used for day in project.spend()) - used) == pytest.approx(
+        float(whole_bill)
+    )
+    assert not any(day.batched for day in project.spend())
+
+
+@pytest.mark.parametrize("name", [name for name in KEPT if "postgres" not in name])
+def test_its_export_gives_the_same_figures_and_its_votes(name, project):
+    kept = HERE / name
+    project.configure(settings_of(kept))
+    assert project.run("store", "import", kept / "export.jsonl.gz").returncode == 0
+    then = json.loads(unpacked(kept / "results.json.gz"))
+    assert json.loads(project.run("validate", "--json").stdout)[JUDGE]["promoted"]
+    assert not score_again(project, kept)
+    now = json.loads(project.run("report", "--json").stdout)
+    for evaluator, figures in then["report"].items():
+        assert holds(now[evaluator], {key: figures[key] for key in ("n", "pass_rate")})
 
 
 def test_it_gives_the_same_results(kept, project):
-    then = json.loads(gzip.decompress((kept / "results.json.gz").read_bytes()))
+    then = json.loads(unpacked(kept / "results.json.gz"))
     outcomes = [json.loads(line) for line in project.run("outcomes").stdout.splitlines()]
     assert holds(outcomes, then["outcomes"])
     for command, keys in (
@@ -113,9 +220,10 @@ def figures(project):
     return {name: [it[key] for key in keys] for name, it in report.items()}
 
 
-def test_its_log_counts_once_even_when_its_votes_have_expired(kept, project, location):
+@from_before_runs
+def test_its_log_counts_once_even_when_its_votes_have_expired(kept, project):
     before = figures(project)
-    with Store(location) as store, store.writing() as db:
+    with Store(project.store) as store, store.writing() as db:
         failed = "SELECT content_hash FROM outcomes WHERE status = 'failed'"
         assert db.execute(f"DELETE FROM votes WHERE content_hash NOT IN ({failed})")
     for _ in range(2):
@@ -123,9 +231,10 @@ def test_its_log_counts_once_even_when_its_votes_have_expired(kept, project, loc
         assert figures(project) == before
 
 
-def test_a_row_that_is_read_differently_replaces_its_outcome(kept, project, location):
+@from_before_runs
+def test_a_row_that_is_read_differently_replaces_its_outcome(kept, project):
     def labelled():
-        with Store(location) as store, store.reading() as db:
+        with Store(project.store) as store, store.reading() as db:
             labels = set(db.query("SELECT metric, req_id, content_hash FROM labels"))
         return sum((o.metric, o.req_id, o.content_hash) in labels for o in project.outcomes())
 

@@ -1,23 +1,34 @@
-"""Keeps a store of this version's format, with what it holds, in a new folder beside this file.
+"""Keeps a store of this version on each database, with what it holds, in folders beside this file.
 
-python3 run.py python tests/upgrades/write_store.py NAME
+    python3 run.py python tests/upgrades/write_store.py POSTGRES_URL
+
+It replaces the version's earlier ones, so run it last before a release. It needs `pg_dump`.
 """
 
 import gzip
 import json
+import os
+import re
 import shutil
 import sqlite3
+import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from importlib.metadata import version
 from pathlib import Path
+from uuid import uuid4
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "helpers"))
+import psycopg
+
+sys.path.insert(0, "tests/helpers")  # of the checkout that runs it, which may be a release's
 
 from serving import as_command
 from support import Project, judge, panel, rows, settings, wait_for
 
 from venire.mock import Answer, Failure, MockProvider
+from venire.plan import Postgres
+from venire.transports import Egress
 
 CONFIG = settings(
     {"id": "code-output-nonempty", "sample_rate": 1},
@@ -68,18 +79,47 @@ def fill(project):
         }
 
 
-def main(name):
-    kept = Path(__file__).with_name(name)
-    with tempfile.TemporaryDirectory() as folder:
-        project = Project(Path(folder))
-        results = fill(project)
-        with closing(sqlite3.connect(project.store)) as db:
-            db.execute("VACUUM")
-        kept.mkdir()
-        (kept / "venire.db.gz").write_bytes(gzip.compress(project.store.read_bytes()))
-        (kept / "results.json.gz").write_bytes(gzip.compress(json.dumps(results).encode()))
-        for file in ("venire.yaml", "log.jsonl"):
-            shutil.copy(project.folder / file, kept)
+def keep(project, kept):
+    """Fills the project's store, and keeps all but the store itself."""
+    results = fill(project)
+    assert {batch["state"] for batch in results["batches"]} == {"open"}
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir()
+    (kept / "results.json.gz").write_bytes(gzip.compress(json.dumps(results).encode()))
+    for file in ("venire.yaml", "log.jsonl"):
+        shutil.copy(project.folder / file, kept)
+    assert project.run("store", "export", kept / "export.jsonl.gz").returncode == 0
+    (kept / "export.jsonl.gz").chmod(0o644)
+
+
+def keep_sqlite(folder, kept):
+    project = Project(folder)
+    keep(project, kept)
+    with closing(sqlite3.connect(project.store)) as db:
+        db.execute("VACUUM")
+    (kept / "venire.db.gz").write_bytes(gzip.compress(project.store.read_bytes()))
+
+
+def keep_postgres(folder, kept, server_url):
+    name = f"venire_kept_{uuid4().hex}"
+    os.environ["STORE_URL"] = url = psycopg.conninfo.make_conninfo(server_url, dbname=name)
+    with psycopg.connect(server_url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name} TEMPLATE template0 ENCODING 'UTF8'")
+        try:
+            keep(Project(folder, Postgres(Egress("allow"), "STORE_URL")), kept)
+            dump = subprocess.check_output(["pg_dump", "--no-owner", "--rows-per-insert=500", url])
+        finally:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    (kept / "export.jsonl.gz").unlink()  # it is the same on both
+    sql = re.sub(rb"(?m)^\\(un)?restrict .*", b"", dump)  # commands for psql
+    (kept / "dump.sql.gz").write_bytes(gzip.compress(sql))
+
+
+def main(server_url):
+    kept = Path(__file__).resolve().with_name(version("venire"))
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        keep_sqlite(Path(first), kept)
+        keep_postgres(Path(second), Path(f"{kept}-postgres"), server_url)
 
 
 if __name__ == "__main__":
