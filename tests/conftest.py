@@ -43,6 +43,8 @@ os.environ |= {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "BOTO_CONFIG": os.devnull,
     "NO_GCE_CHECK": "true",
+    "GCE_METADATA_HOST": "127.0.0.1:9",
+    "GCE_METADATA_IP": "127.0.0.1:9",
     "CLOUDSDK_CONFIG": os.devnull,
     "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
 }

@@ -35,7 +35,8 @@ import sys
 import venire
 assert [name for name in sys.modules if name.startswith("venire.")] == []
 
-import asyncio, gc, logging, signal, threading
+import asyncio, gc, logging, signal, threading, warnings
+warnings.filterwarnings("ignore", ".*get_event_loop_policy")
 def state():
     return (
         logging.root.handlers[:], logging.root.level, logging.getLogger("venire").handlers[:],

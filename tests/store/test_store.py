@@ -1,4 +1,5 @@
 import sqlite3
+from contextlib import closing
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,7 +54,7 @@ def test_a_migration_that_fails_leaves_nothing_half_done(tmp_path, monkeypatch):
 def test_a_file_that_is_no_store_is_refused_untouched_and_closed(tmp_path, monkeypatch):
     log, foreign = tmp_path / "log.jsonl", tmp_path / "app.db"
     log.write_text('{"prompt": "Hi"}\n' * 100)
-    with sqlite3.connect(foreign) as connection:
+    with closing(sqlite3.connect(foreign)) as connection:
         connection.execute("CREATE TABLE migrations (name)")
     connect, opened = sqlite3.connect, []
     monkeypatch.setattr(

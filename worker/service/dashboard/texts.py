@@ -1,5 +1,6 @@
 """The judged text: as the store captured it, or from the log that `view` was given."""
 
+import weakref
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,6 +33,7 @@ class LogIndex:
             "CREATE TABLE log (req_id TEXT, hash TEXT, record BLOB, UNIQUE (req_id, hash));"
             "CREATE TABLE ids (hash INTEGER PRIMARY KEY)"
         )
+        weakref.finalize(self, self._rows.close)  # a page may still be reading a replaced index
         # The numbers of their outcomes, by evaluator, version and judged model.
         self._seqs: defaultdict[tuple[str, str, str], array[int]] = defaultdict(lambda: array("q"))
         self._last_seq = last_seq(db)
