@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import re
+import time
 from datetime import UTC, datetime
 
 import pytest
@@ -11,6 +13,7 @@ from support import JUDGE, PANEL, Project, judge, panel, rows, settings
 from venire.evidence.stats.rates import wilson
 from venire.judges import Record
 from venire.mock import Answer, Failure, Limits, MockProvider
+from venire.pipeline.selection import draw_of
 from venire.store import Store
 from venire.store.admin.retention import sweep
 
@@ -242,3 +245,14 @@ async def test_many_tries_of_few_cases_do_not_narrow_the_interval(project):
     result = (await project.score(provider, records)).evaluators[JUDGE]
     assert result.pass_rate == 0.8
     assert result.interval == pytest.approx(wilson(8, 10), abs=0.02)
+
+
+async def test_no_row_is_overtaken_for_long_while_the_store_is_slow(project, monkeypatch):
+    """A run that is killed covers only the rows before its first gap."""
+    change = Store._change
+    monkeypatch.setattr(Store, "_change", lambda *it: time.sleep(0.005) or change(*it))
+    provider = MockProvider(latency=0.001)
+    await project.score(provider, rows(200), concurrency=4)
+    by_draw = sorted(range(200), key=lambda n: draw_of(f"r{n}"))
+    sent = [int(re.search(r"<(\d+)>", call.text)[1]) for call in provider.calls]
+    assert max(place - by_draw.index(n) for place, n in enumerate(sent)) < 30

@@ -133,6 +133,7 @@ class Committer:
         self._uncommitted_votes = 0
         self._noted_versions: set[tuple[str, str]] = set()
         self._due = asyncio.Event()
+        self._committed = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._delay = math.inf
         self._closing = False
@@ -180,6 +181,11 @@ class Committer:
         """Wait until all that was added before now is durable."""
         self._due.set()
         await self._writes.wait()
+
+    async def next_commit(self) -> None:
+        """Wait for any commit to end. In `flush`, calls that came later could keep going first."""
+        self._due.set()
+        await self._committed.wait()
 
     async def run(self) -> None:
         """Commit until closed. Shielded, so that a cancelled run still keeps its paid work."""
@@ -235,6 +241,8 @@ class Committer:
             closing=self._closed,
         )
         self._uncommitted_votes -= len(group.votes)
+        self._committed.set()
+        self._committed.clear()
         for work, outcome, deliver in group.finished:
             deliver(work, outcome)
 

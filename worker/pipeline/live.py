@@ -231,7 +231,7 @@ class LiveExecutor:
                 try:
                     with await client.permit(call):
                         while self._committer.behind:
-                            await self._committer.flush()
+                            await self._committer.next_commit()
                         is_stale = revision != meter.revision or not self.budget.is_current(account)
                         if is_stale or (failures.holds_rows and not request.is_test):
                             reservation.give_back(account, worst)
