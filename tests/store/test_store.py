@@ -1,7 +1,7 @@
 import sqlite3
-from contextlib import closing
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
