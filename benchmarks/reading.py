@@ -6,7 +6,8 @@
 
 The first times the reader alone; its ratio is to `json.loads` on the plain file's lines, timed in
 the same run. The second times a whole `venire score` whose judge samples 1%, start-up included.
-The third reads the same rows as JSON Lines and as Parquet, each in a process of its own.
+The third reads the same rows as JSON Lines and as Parquet: each in a process of its own, and then
+rows of three shapes in turns, with no imports.
 """
 
 import csv
@@ -236,6 +237,24 @@ def compare_parquet(count=1_000_000):
                 costs.append(cost := measure([sys.executable, "-c", COUNT_RECORDS, rows], folder))
             ratio = cost.cpu / costs[0].cpu
             print(f"{name:18}{rows:10,}{cost.cpu:7.2f}{cost.megabytes:9.0f}{ratio:7.2f}")
+    print(f"\n{'shape':18}{'JSON Lines µs':>14}{'Parquet µs':>12}{'ratio':>7}")
+    for make in (plain, labelled, chat):
+        as_lines, as_parquet = in_turns([lines(make), parquet(make)], 10_000)
+        print(f"{make.__name__:18}{as_lines:14.1f}{as_parquet:12.1f}{as_parquet / as_lines:7.2f}")
+
+
+def in_turns(writers, count):
+    """The best time for each format. They take turns, so that a busy moment slows them alike."""
+
+    def cost(path):
+        return microseconds(lambda: deque(read_records([path]), maxlen=0), count)
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, str(number)) for number in range(len(writers))]
+        for write, path in zip(writers, paths, strict=True):
+            write(path, count)
+        rounds = [[*map(cost, paths)] for _ in range(5)]
+    return map(min, zip(*rounds, strict=True))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import pytest
 from venire.core import SetupError
 from venire.judges import Record
 from venire.sources import MAX_RECORD_BYTES, CutOff, Unreadable, read_records, read_rows
-from venire.sources.formats.arrow import rows_of
+from venire.sources.formats.arrow import values_of
 from venire.sources.raw_rows import RawRows
 
 ROWS = [
@@ -137,6 +137,10 @@ NANOSECONDS = 1_769_851_800_123_456_789
             pa.list_(pa.struct({"at": pa.timestamp("ns", "+02:00")})),
             [{"at": "2026-01-31T09:30:00.123456Z"}],
         ),
+        (1_769_851_800, pa.timestamp("s", "UTC"), "2026-01-31T09:30:00Z"),
+        (1_769_851_800_123, pa.timestamp("ms"), "2026-01-31T09:30:00.123"),
+        ([{"a": "x"}], pa.list_(pa.struct({"a": pa.string()})), [{"a": "x"}]),
+        ([{"a": 1}, {"a": None}], pa.list_(pa.struct({"a": pa.int8()})), [{"a": 1}, {}]),
         (date(2026, 1, 31), pa.date32(), "2026-01-31"),
         (1_500_000_001, pa.duration("ns"), 1.5),
         (float("nan"), pa.float64(), None),
@@ -155,11 +159,9 @@ NANOSECONDS = 1_769_851_800_123_456_789
     ],
 )
 def test_each_type_gives_its_json_value(value, kind, expected):
-    table = pa.table({"x": pa.array([value, None], kind)})
-    wanted = [{"x": expected}, {"x": None}]
-    assert json.dumps(rows_of(table)) == json.dumps(wanted)
-    longer = pa.concat_tables([table] * 2).combine_chunks()
-    assert rows_of(longer.slice(1)) == [*wanted[1:], *wanted]
+    column = pa.array([value, None], kind)
+    assert json.dumps(values_of(column, "x")) == json.dumps([expected, None])
+    assert values_of(pa.concat_arrays([column] * 2).slice(1), "x") == [None, expected, None]
 
 
 def test_an_index_counts_only_if_it_has_a_name(tmp_path):

@@ -1,6 +1,6 @@
 """Arrow's columns as the values that the same rows would have in JSON."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
@@ -15,25 +15,10 @@ from venire.sources.decoding.text import LOST_BINARY
 from venire.sources.parsing import as_text, plain
 
 
-def rows_of(table: Any) -> list[dict[str, Any]]:
-    """The rows of a `RecordBatch` or a `Table`."""
-    names = table.schema.names
-    return as_rows(names, map(values_of, table.columns, names), len(table))
-
-
-def as_rows(names: list[str], columns: Iterable[Iterable[Any]], count: int) -> list[dict[str, Any]]:
-    """Filled a column at a time, which is about twice as fast as `dict(zip())` for each row."""
-    rows: list[dict[str, Any]] = [{} for _ in range(count)]
-    for name, column in zip(names, columns, strict=True):
-        for row, value in zip(rows, column, strict=False):
-            row[name] = value
-    return rows
-
-
 def values_of(column: Any, name: str) -> list[Any]:
-    """Nested values are built from whole columns, which is much faster than one at a time."""
-    if isinstance(column, pa.ChunkedArray):
-        return [value for chunk in column.chunks for value in values_of(chunk, name)]
+    """Values that need converting are converted a whole column at a time, however deep."""
+    if _is_json(column):
+        return [*column.to_pylist()]
     kind = column.type
     if types.is_dictionary(kind):
         known = column.dictionary
@@ -44,7 +29,7 @@ def values_of(column: Any, name: str) -> list[Any]:
         return _with_nulls(_structs(column), column)
     if types.is_map(kind):
         return _with_nulls(_maps(column, name), column)
-    if hasattr(kind, "value_field"):  # any of the kinds of list
+    if _is_list(kind):
         return _with_nulls(_in_lists(values_of(column.flatten(), name), column), column)
     if types.is_timestamp(kind):
         return _moments(column)
@@ -54,9 +39,24 @@ def values_of(column: Any, name: str) -> list[Any]:
         column = column.cast(pa.duration("us"), safe=False)
     elif types.is_time64(kind):
         column = column.cast(pa.time64("us"), safe=False)
-    values: list[Any] = column.to_pylist()
     convert = _converter(kind, name)
-    return [None if it is None else convert(it) for it in values] if convert else values
+    return [None if it is None else convert(it) for it in column.to_pylist()]
+
+
+def _is_json(column: Any) -> bool:
+    """Whether Arrow's own conversion, which is the fastest, gives the right values."""
+    kind = column.type
+    if types.is_struct(kind):
+        is_distinct = len({*kind.names}) == kind.num_fields
+        return is_distinct and all(not it.null_count and _is_json(it) for it in column.flatten())
+    if _is_list(kind):
+        return _is_json(column.flatten())
+    is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return bool(is_text or types.is_integer(kind) or types.is_boolean(kind))
+
+
+def _is_list(kind: Any) -> bool:
+    return hasattr(kind, "value_field") and not types.is_map(kind)
 
 
 def _with_nulls(values: list[Any], column: Any) -> list[Any]:
@@ -68,10 +68,12 @@ def _with_nulls(values: list[Any], column: Any) -> list[Any]:
 
 def _structs(column: Any) -> list[dict[str, Any]]:
     """A struct has the keys of all its rows, so a null stands for a key that this one lacked."""
-    names, children = column.type.names, column.flatten()
-    rows = as_rows(names, map(values_of, children, names), len(column))
-    if any(child.null_count for child in children):
-        return [{key: it for key, it in row.items() if it is not None} for row in rows]
+    rows: list[dict[str, Any]] = [{} for _ in range(len(column))]
+    for name, child in zip(column.type.names, column.flatten(), strict=True):
+        if child.null_count < len(child):
+            for row, value in zip(rows, values_of(child, name), strict=True):
+                if value is not None:
+                    row[name] = value
     return rows
 
 
@@ -90,13 +92,15 @@ def _in_lists(items: list[Any], column: Any) -> list[list[Any]]:
 
 def _moments(column: Any) -> list[str | None]:
     """In UTC, which is what Arrow stores under any zone, and to the microsecond."""
+    from pyarrow.compute import binary_replace_slice as replace  # slow to import
+
     unit, zone = column.type.unit, "Z" if column.type.tz else ""
-    texts = column.view(pa.timestamp(unit)).cast(pa.string()).to_pylist()
-    return [text and f"{text[:10]}T{text[11:26]}{zone}" for text in texts]
+    texts = column.view(pa.timestamp(unit)).cast(pa.string())  # 2027-01-31 09:30:00.000000000
+    return [*replace(replace(texts, 10, 11, "T"), 26, 29, zone).to_pylist()]
 
 
-def _converter(kind: Any, name: str) -> Callable[[Any], Any] | None:
-    """What to apply to each value that is not null. None if they are JSON's already."""
+def _converter(kind: Any, name: str) -> Callable[[Any], Any]:
+    """What to apply to each value that is not null."""
     if types.is_floating(kind):
         return lambda number: float(number) if isfinite(number) else None
     if types.is_decimal(kind):
@@ -105,10 +109,7 @@ def _converter(kind: Any, name: str) -> Callable[[Any], Any] | None:
         return timedelta.total_seconds
     if types.is_binary(kind) or types.is_large_binary(kind) or types.is_binary_view(kind):
         return partial(_text, is_id=name.lower().endswith("id"))
-    if types.is_fixed_size_binary(kind):
-        return bytes.hex
-    is_text = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
-    return None if is_text or types.is_integer(kind) or types.is_boolean(kind) else plain
+    return bytes.hex if types.is_fixed_size_binary(kind) else plain
 
 
 def _number(value: Decimal) -> int | float | str:

@@ -1,6 +1,6 @@
 """Parquet, and Arrow's own files, a few rows at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from venire.core import SetupError
-from venire.sources.formats.arrow import as_rows, values_of
+from venire.sources.formats.arrow import values_of
 from venire.sources.formats.tables import ROUNDED_ID, distinct, holds_ids
 from venire.sources.items import BadInput, CutOff, Parsed, Unreadable, damaged
 from venire.sources.parsing import MAX_RECORD_BYTES, NOT_UTF8, TOO_LARGE, as_text
@@ -118,11 +118,20 @@ class _Table:
             key: it[start:end] if isinstance(it, range) else repeat(it)
             for key, it in self._added.items()
         }
-        rows = as_rows([*columns, *added], [*columns.values(), *added.values()], len(batch))
+        rows = _as_rows(columns | added, len(batch))
         may_be_large = batch.get_total_buffer_size() > MAX_RECORD_BYTES
         if may_be_large and any(len(as_text(row)) > MAX_RECORD_BYTES for row in rows):
             raise BadInput(TOO_LARGE.partition(", or")[0])
         return rows
+
+
+def _as_rows(columns: Mapping[str, Iterable[Any]], count: int) -> list[dict[str, Any]]:
+    """Filled a column at a time, which is about twice as fast as `dict(zip())` for each row."""
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name, column in columns.items():
+        for row, value in zip(rows, column, strict=False):
+            row[name] = value
+    return rows
 
 
 def _partition_keys(folders: Iterable[str]) -> dict[str, Any]:
