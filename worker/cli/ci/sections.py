@@ -8,7 +8,8 @@ from venire.cli.ci.quoting import MOST_QUOTES, Failed
 from venire.cli.output import counted, shown_rate
 from venire.cli.printing.comparison import shown_points, without_verdict
 from venire.evidence.gate import Floors, floor_of
-from venire.evidence.reports.comparison import Difference, regressed_rows
+from venire.evidence.reports.compared_runs import regressed_rows
+from venire.evidence.reports.comparison import Difference
 from venire.evidence.reports.report import Reports
 from venire.evidence.stats.estimates import Interval
 from venire.model_names import names_of

@@ -11,12 +11,12 @@ from msgspec import structs
 
 from venire.budget import to_nanos
 from venire.core import SetupError
-from venire.evidence.reports.comparison import (
-    Comparison,
+from venire.evidence.reports.compared_runs import (
     compare_runs,
     compare_stored,
     shared_evaluators,
 )
+from venire.evidence.reports.comparison import Comparison
 from venire.evidence.reports.pairing import PairedOn, RowKeys, aligned, keys_of, pairing_of
 from venire.judges import Record, Unit
 from venire.pipeline import Options

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from venire.evidence.gate import UNRELIABLE
-from venire.evidence.reports.comparison import Comparison, compare_stored, regressed_rows
+from venire.evidence.reports.compared_runs import compare_stored, regressed_rows
+from venire.evidence.reports.comparison import Comparison
 from venire.judges import Record
 from venire.judges.sections import conversation
 from venire.outcome import Outcome
