@@ -132,7 +132,8 @@ async def test_a_refusal_that_a_retry_cannot_cure_says_so_and_is_counted(project
             assert (error.code(), why in error.details()) == (code, True), error.details()
             assert "google.rpc.retryinfo-bin" not in error.trailing_metadata()
         assert counted(daemon, "rejected", door="traces", code="unauthorized") == 2
-        await until(lambda: counted(daemon, "rejected", door="traces", code="malformed_body") == 2)
+        await until(lambda: counted(daemon, "rejected", door="traces", code="too_large_or_cut_off"))
+        assert counted(daemon, "rejected", door="traces", code="malformed_body") == 1
     assert project.outcomes() == []
 
 

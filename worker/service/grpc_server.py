@@ -13,7 +13,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 
 from venire.core import SetupError
 from venire.service.context import ServiceContext
-from venire.service.http.bodies import Uploads, malformed
+from venire.service.http.bodies import Uploads
 from venire.service.http.connections import (
     FIRST_REQUEST_SECONDS,
     KEEP_ALIVE_SECONDS,
@@ -110,9 +110,12 @@ class GrpcServer:
             raise draining()
         with self._uploads.deadline():
             body = await call.read()
-        if not isinstance(body, bytes):  # gRPC has told the client which, but does not tell us
-            limit = f"{MAX_PROTOBUF_BYTES:,} bytes"
-            raise malformed(f"The export was cut off, or is over {limit}. Send smaller batches.")
+        if not isinstance(body, bytes):  # gRPC reports both causes to a server in the same way
+            detail = (
+                f"The export is over the limit of {MAX_PROTOBUF_BYTES:,} bytes, or its sender gave "
+                "up before it had arrived. Send smaller batches."
+            )
+            raise HttpProblem(413, "too_large_or_cut_off", detail)
         return body
 
     async def _admit(self, export: Export) -> bytes | HttpProblem:
