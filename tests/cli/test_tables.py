@@ -74,6 +74,15 @@ def test_a_table_replaces_only_earlier_outcomes(project, provider, monkeypatch, 
     assert (ran.returncode, "`files` extra" in ran.stderr, len(provider.calls)) == (2, True, 2)
 
 
+def test_an_output_may_not_match_a_glob_of_the_input(project, provider):
+    pd.DataFrame(rows(2)).to_parquet(project.folder / "log.parquet")
+    for pattern in ("*.parquet", "**/*", f"{project.folder}/*.parquet"):
+        ran = venire(project, "score", pattern, "--out", "out.parquet")
+        assert (ran.returncode, "become, an input" in ran.stderr) == (2, True)
+    assert not provider.calls
+    assert venire(project, "score", "log*.parquet", "--out", "out.parquet").returncode == 0
+
+
 def test_a_sheet_keeps_text_as_text_and_its_labels_come_back(project, provider):
     texts = {"007": "=1+1", "=A1": "a\r\n\x1b[0m _x0041_", "12345678901234567890": "#N/A"}
     log = project.log([{"id": key, "prompt": "p", "response": it} for key, it in texts.items()])

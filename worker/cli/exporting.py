@@ -57,9 +57,10 @@ class OutputFile:
             if not kind.is_table:
                 raise SetupError(f"{path}: this output is no table. Choose another suffix.")
             require_files_extra(path)
+        from venire.sources.locations import would_read  # the readers are slow to import
+
         target = path.resolve()
-        sources = [Path(it).resolve() for it in inputs if isinstance(it, str | Path)]
-        if any(target.is_relative_to(source) for source in sources):
+        if any(would_read(it, target) for it in inputs if isinstance(it, str | Path)):
             raise SetupError(f"{path} would overwrite, or become, an input. Choose another path.")
         needed = [path] if self.is_stream else [target.parent, *[target] * target.exists()]
         is_writable = all(os.access(it, os.W_OK) for it in needed)
@@ -107,9 +108,8 @@ class OutputFile:
             if head.startswith((b"PAR1", b"PK")) and self.suffix in (_PARQUET, _WORKBOOK):
                 from venire.export_tables import headings_of
 
-                head = ",".join(
-                    headings_of(self.path, is_parquet=head.startswith(b"PAR1"))
-                ).encode()
+                headings = headings_of(self.path, is_parquet=head.startswith(b"PAR1"))
+                head = ",".join(headings).encode()
             if self._kind.matches(head):
                 return
         raise SetupError(

@@ -66,6 +66,16 @@ def is_stored(path: str | Path) -> bool:
     return name != STDIN and (os.path.isfile(name) or os.path.isdir(name))  # noqa: PTH112, PTH113
 
 
+def would_read(path: str | Path, file: Path) -> bool:
+    """Whether this name may stand for `file`, a resolved path, now or once that exists."""
+    folder, steps = split_sheet(path)[0], []
+    if _is_pattern(folder):
+        folder, pattern = _split_pattern(folder)
+        steps = pattern.rstrip("/").split("/")
+    base = Path(folder).resolve()
+    return file.is_relative_to(base) and _matches([*steps, "**"], [*file.relative_to(base).parts])
+
+
 def open_file(path: str | Path) -> Any:
     name = split_sheet(path)[0]
     if isinstance(path, BucketPath) and path.bucket:
