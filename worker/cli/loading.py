@@ -1,4 +1,4 @@
-"""Loads the configuration, opens the store and parses times, for a command."""
+"""Loads the configuration and opens the store, for a command."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from venire.cli.output import warn
 from venire.config import Config, Storage, load_config, load_storage
-from venire.config.moments import moment as moment
-from venire.config.schema.settings import Evals
 from venire.core import SetupError
 from venire.evidence.reports.evaluators import KnownEvaluator, chosen_evaluators
 from venire.store import Store
@@ -43,7 +41,7 @@ def captured_traffic(config: Path, store: Path | None) -> Iterator[StoredRequest
 
 class Opened(NamedTuple):
     store: Store
-    settings: Evals
+    storage: Storage
     evaluators: list[KnownEvaluator]
 
 
@@ -64,4 +62,4 @@ def open_evidence(
         with opened.reading() as db:
             configured = loaded.plan.evaluators if loaded else ()
             evaluators = chosen_evaluators(db, configured, only, eval_ver, run)
-        yield Opened(opened, storage.settings.evals, evaluators)
+        yield Opened(opened, storage, evaluators)

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from itertools import chain
 from typing import NamedTuple
 
-from venire.cli.loading import moment
 from venire.cli.output import warn
 from venire.config import Config
+from venire.config.moments import moment
 from venire.config.schema.tracing_tools import SinkBlock, SourceBlock, ToolBlock
 from venire.core import Clock, SetupError, VenireError
 from venire.evidence.labels.importing import LabelRow

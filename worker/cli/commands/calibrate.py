@@ -20,7 +20,8 @@ def command(
     from venire.core import SetupError
     from venire.evidence.reports.calibration import refit
 
-    with open_evidence(config, store, evaluator) as (opened, settings, evaluators):
+    with open_evidence(config, store, evaluator) as (opened, storage, evaluators):
+        settings = storage.settings.evals
         if not settings.calibration.quality.enabled:
             raise SetupError(
                 "Calibration is off. Set `evals.calibration.quality` to "

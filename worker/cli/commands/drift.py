@@ -25,14 +25,15 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether the verdicts have moved, for each evaluator and judged model."""
-    from venire.cli.loading import moment, open_evidence
+    from venire.cli.loading import open_evidence
     from venire.cli.output import print_json
     from venire.cli.printing.drift import print_scans
+    from venire.config.moments import moment
     from venire.evidence.reports.drift import scan_drift, with_moved_slices
 
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:
         when = None if at is None else moment(at, db.now, "--at")
-        settings = opened.settings.drift
+        settings = opened.storage.settings.evals.drift
         scans = {
             it.name: with_moved_slices(db, it.scope, scan_drift(db, it.scope, settings, when))
             for it in opened.evaluators

@@ -56,31 +56,26 @@ def command(
 
     import msgspec
 
-    from venire.cli.loading import moment, open_evidence
+    from venire.cli.loading import open_evidence
     from venire.cli.output import print_json, warn
     from venire.cli.printing.failures import print_failures
     from venire.cli.reading_fails import FailedText, only_one
-    from venire.config import load_storage
     from venire.evidence.reports.failures import failures_in, read_verdicts
+    from venire.evidence.reports.report import period_of
     from venire.sources import permitted
-    from venire.store.judging.rollups import EVER
 
     if not themes and (save or saved or dry_run):
         raise typer.BadParameter("--save, --from and --dry-run go with --themes.")
     with open_evidence(config, store, evaluator, run=run) as opened:
-        chosen = only_one(opened.evaluators, evaluator)
+        chosen, storage = only_one(opened.evaluators, evaluator), opened.storage
         with opened.store.reading() as db:
-            begin = -EVER if since is None else moment(since, db.now, "--since")
-            end = EVER if until is None else moment(until, db.now, "--until")
-            if begin >= end:
-                raise typer.BadParameter("--since must come before --until.")
+            begin, end = period_of(db.now, since, until, "--")
             scope = replace(chosen.scope, since=begin, until=end)
-            reasons = load_storage(config, store=store).capture.reasons
-            rows, fails, unscored = read_verdicts(db, scope, reasons=reasons)
+            rows, fails, unscored = read_verdicts(db, scope, reasons=storage.capture.reasons)
         text = FailedText(opened.store, fails)
         if logs:
-            logs = permitted(logs, load_storage(config, store=store).settings.egress.hosts)
-            rows = text.read_logs(logs, parse_map(mapping), rows, opened.settings)
+            logs = permitted(logs, storage.settings.egress.hosts)
+            rows = text.read_logs(logs, parse_map(mapping), rows, storage.settings.evals)
     found, status = failures_in(chosen.name, scope.eval_ver, rows, fails, unscored), 0
     if themes and not fails:
         warn("There are no fails, so there are no themes.")

@@ -68,9 +68,7 @@ def command(
     from venire.cli.loading import open_evidence
     from venire.cli.output import print_json
     from venire.cli.printing.report import print_report
-    from venire.config import load_storage
     from venire.evidence.reports.report import build_report, report_query
-    from venire.sources import permitted, read_records
 
     ci = CiFiles("report", junit, markdown, [*(log or ()), config, store, html])
     floors = parse_floors(fail_under)
@@ -80,19 +78,20 @@ def command(
         open_evidence(config, store, evaluator, eval_ver, run) as opened,
         opened.store.reading() as db,
     ):
+        storage = opened.storage
         query = report_query(db.now, since, until, model, tag, by, k, flag="--")
-        reports = build_report(db, opened.evaluators, query, opened.settings.validation)
+        reports = build_report(db, opened.evaluators, query, storage.settings.evals.validation)
         gate = reports.gate(fail_under=floors, max_unscored=max_unscored)
         if html:
             from venire.cli.pages import write_html
 
             shown = [each for each in opened.evaluators if each.name in reports]
-            storage, paths = load_storage(config, store=store), parse_map(mapping)
-            write_html(html, db, config, storage, shown, query, log or [], paths)
+            write_html(html, db, config, storage, shown, query, log or [], parse_map(mapping))
     (print_json if as_json else print_report)(reports)
     if ci.are_wanted:
+        from venire.sources import permitted, read_records
+
         scopes = {it.name: query.narrow(it.scope) for it in opened.evaluators}
-        storage = load_storage(config, store=store)
         log = permitted(log or (), storage.settings.egress.hosts)
         logged = read_records(log, parse_map(mapping), units=("trace", "session")) if log else ()
         ci.write_report(storage, scopes, reports, floors, logged, gate)

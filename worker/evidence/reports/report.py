@@ -73,6 +73,14 @@ class ReportQuery:
         return replace(scope, since=self.since, until=self.until, model=self.model, tag=self.tag)
 
 
+def period_of(now: float, since: str | None, until: str | None, flag: str) -> tuple[float, float]:
+    begin = -EVER if since is None else moment(since, now, f"{flag}since")
+    end = EVER if until is None else moment(until, now, f"{flag}until")
+    if begin >= end:
+        raise SetupError(f"{flag}since must come before {flag}until.")
+    return begin, end
+
+
 def report_query(
     now: float,
     since: str | None,
@@ -92,10 +100,7 @@ def report_query(
             )
     if k is not None and not 1 <= k <= MOST_TRIES:
         raise SetupError(f"{flag}k is from 1 to {MOST_TRIES}.")
-    begin = -EVER if since is None else moment(since, now, f"{flag}since")
-    end = EVER if until is None else moment(until, now, f"{flag}until")
-    if begin >= end:
-        raise SetupError(f"{flag}since must come before {flag}until.")
+    begin, end = period_of(now, since, until, flag)
     return ReportQuery(begin, end, model, tag, by or ["model"], k)
 
 
