@@ -92,7 +92,7 @@ def command(
         warn_of_unused,
     )
     from venire.cli.running import run_options, score_items
-    from venire.evidence.gate import require_rated
+    from venire.evidence.gate import UNRELIABLE, Finding, Gate, require_rated
     from venire.evidence.stats.stopping import Precision
     from venire.pipeline.scoring.estimate import estimate
     from venire.pipeline.scoring.recording import RunOptions
@@ -106,8 +106,9 @@ def command(
         raise typer.BadParameter("name the files to score, or pass --stored or --from; only one.")
     if not tool and (since or until):
         raise typer.BadParameter("--since and --until go with --from.")
-    asked = (None, None) if dry_run or preview else (junit, markdown)
-    ci = CiFiles("score", *asked, [*(files or ()), config, store, out])
+    if dry_run or preview:
+        junit = markdown = None
+    ci = CiFiles("score", junit, markdown, [*(files or ()), config, store, out])
     floors, flags = parse_floors(fail_under), store_flags(config, store)
     paths = parse_map(mapping)
     unconfigured = preview and not tool and config == DEFAULT_CONFIG and not config.exists()
@@ -153,6 +154,7 @@ def command(
                 print_precision(summary, plan.evaluators, enough)
             print_some_fails(plan, summary, flags)
     gate = summary.gate(max_unscored=max_unscored)
+    if loaded and has_sinks and not summary.interrupted and not send_scores(loaded):
+        gate = Gate([*gate.findings, Finding(UNRELIABLE, "Some scores did not reach their sink.")])
     ci.write_summary(plan, summary, gate)
-    is_unsent = loaded and has_sinks and not summary.interrupted and not send_scores(loaded)
-    raise typer.Exit((explained(gate) if floors else gate.status) or int(bool(is_unsent)))
+    raise typer.Exit(explained(gate) if floors else gate.status)
