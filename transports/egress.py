@@ -7,7 +7,10 @@ from venire.core import SetupError
 
 @dataclass(frozen=True, slots=True)
 class Egress:
-    """Permission to connect. `Settings.egress_for` makes it from one block's `external` key."""
+    """Permission to connect. `Settings.egress_for` makes it from one block's `external` key.
+
+    The one exception is for reading a bucket that the user names: `venire.sources.permitted`.
+    """
 
     external: str
     hosts: frozenset[str] | None = None

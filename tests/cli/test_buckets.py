@@ -26,6 +26,18 @@ from venire.mock import MockProvider
 from venire.sources import read_records
 
 USER, PASSWORD = "venire-test", "venire-test-password"
+NAMING_A_LOG = [
+    ["score"],
+    ["compare", "log.jsonl"],
+    ["label"],
+    ["label", "--export", 1],
+    ["outcomes", "--with-text"],
+    ["failures", JUDGE],
+    ["report", "--html", "a.html", "--log"],
+    ["report", "--markdown", "a.md", "--log"],
+    ["tune", "--dry-run", "--evaluator", JUDGE],
+    ["view"],
+]
 
 
 def objects():
@@ -160,15 +172,22 @@ def test_a_broken_download_is_a_loss_of_unknown_size(project, provider, gs):
 
 @pytest.mark.parametrize("url", ["gs://traffic/logs", "s3://traffic/logs"])
 def test_no_request_passes_the_gate(project, provider, gs, monkeypatch, url):
-    aim_at_s3(monkeypatch, f"http://{os.environ['STORAGE_EMULATOR_HOST']}")
+    address = os.environ["STORAGE_EMULATOR_HOST"]
+    aim_at_s3(monkeypatch, f"http://{address}")
     with pytest.raises(SetupError, match="cannot be read here"):  # it has no permission
         read_records([url])
-    project.configure(
-        settings({"id": "code-output-nonempty", "sample_rate": 1})
-        | {"egress": {"hosts": ["localhost"]}}
+    project.configure(settings() | {"egress": {"hosts": ["127.0.0.1"]}})
+    assert venire(project, "score", project.log(rows(2))).returncode == 0
+    monkeypatch.setenv(
+        "STORAGE_EMULATOR_HOST", elsewhere := address.replace("127.0.0.1", "localhost")
     )
-    for command in (["score", url], ["compare", url, url], ["label", url]):
-        assert "not in `egress.hosts`" in refusal(project, *command)
+    aim_at_s3(monkeypatch, f"http://{elsewhere}")
+    for command in NAMING_A_LOG:
+        assert "not in `egress.hosts`" in refusal(project, *command, url), command
+    with Venire(project.folder / "venire.yaml") as client:
+        for read in (client.estimate, lambda it: client.score(it).summary_sync()):
+            with pytest.raises(SetupError, match=r"not in `egress\.hosts`"):
+                read(url)
     project.configure()
     monkeypatch.setenv("VENIRE_OFFLINE", "1")
     assert "VENIRE_OFFLINE" in refusal(project, "score", url)

@@ -103,7 +103,7 @@ def test_a_block_with_no_external_key_gets_no_egress(load):
         settings.egress_for(Forgetful(endpoint_env="SINK_URL"))
 
 
-def test_only_the_settings_make_an_egress():
+def test_only_the_settings_and_a_named_bucket_make_an_egress():
     root = Path(__file__).parents[2]
     makers = [
         path.relative_to(root).as_posix()
@@ -111,7 +111,7 @@ def test_only_the_settings_make_an_egress():
         for path in (root / folder).rglob("*.py")
         for _ in re.findall(r"\bEgress\(", path.read_text("utf-8"))
     ]
-    assert makers == ["worker/config/schema/settings.py"]
+    assert sorted(makers) == ["worker/config/schema/settings.py", "worker/sources/locations.py"]
 
 
 @pytest.mark.parametrize(

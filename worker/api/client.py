@@ -139,12 +139,10 @@ class Venire:
         `fail_under` is a floor, or floors by id, for the summary's `exit_status`.
         Nothing happens until you loop over the run or ask for its summary.
         """
-        records, floors = _checked(records), as_floors(fail_under)
+        records, floors = self._source(records), as_floors(fail_under)
         require_rated(floors, [it.id for it in self._plan.evaluators if it.gives_pass_rate])
         if batch:
             require_batch_api(self._plan)
-        if isinstance(records, str):
-            [records] = permitted([records], self._plan.hosts)
         source = name_of(os.fspath(records)) if isinstance(records, str | os.PathLike) else "Python"
         recorded = RunOptions(
             run, source, trial, RawRows(), precision=_precision(precision), floors=floors
@@ -166,7 +164,7 @@ class Venire:
         Records are judged first, as trials. Cancelling it sends nothing more.
         """
         comparer = self._comparer(max_drop, evaluator, max_usd)
-        sides = [it if isinstance(it, Run) else _checked(it) for it in (a, b)]
+        sides = _side(a), _side(b)
         try:
             return await asyncio.to_thread(comparer.run, *[await _collected(it) for it in sides])
         finally:
@@ -182,8 +180,7 @@ class Venire:
         max_usd: float | None = None,
     ) -> "Comparison":
         """`compare` for code that does not await."""
-        sides = [it if isinstance(it, Run) else _checked(it) for it in (a, b)]
-        return self._comparer(max_drop, evaluator, max_usd).run(*sides)
+        return self._comparer(max_drop, evaluator, max_usd).run(_side(a), _side(b))
 
     async def report(self, **options: Unpack[ReportOptions]) -> "Reports":
         """Each evaluator's figures over the stored traffic, or over one `run`. Nothing is sent."""
@@ -238,12 +235,10 @@ class Venire:
         precision: float | None = None,
     ) -> CostEstimate:
         """A dry run: what `score` would cost. It needs no key, and sends nothing."""
-        source = _checked(records)
+        source = self._source(records)
         if not isinstance(source, Iterable | os.PathLike):
             raise SetupError("`estimate` takes no async iterable. Collect the records in a list.")
         plan, options = overridden(self._plan, replace(self._options, run_cap=_run_cap(max_usd)))
-        if isinstance(source, str):
-            [source] = permitted([source], plan.hosts)
         with python_hints():
             items = read_items(source, self._mapping, plan.units)
             return estimate(plan, options, items, batch=batch, precision=_precision(precision))
@@ -281,6 +276,10 @@ class Venire:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    def _source(self, records: Records) -> Source:
+        source = _checked(records)
+        return permitted([source], self._plan.hosts)[0] if isinstance(source, str) else source
+
     def _start(self, task: Task) -> None:
         """A method of this object, so that a `Run` keeps it alive."""
         self._dispatcher.start(task)
@@ -307,6 +306,10 @@ def _checked(given: Records) -> Source:
     if not isinstance(records, Iterable | AsyncIterable | os.PathLike):
         raise SetupError("This takes an iterable or async iterable of records, or a path.")
     return records
+
+
+def _side(given: Records | Run) -> Source | Run:
+    return given if isinstance(given, Run) else _checked(given)
 
 
 async def _collected(side: Source | Run) -> object:

@@ -39,13 +39,16 @@ class BucketPath(str):
 
 
 def permitted(paths: Iterable[str | os.PathLike[str]], hosts: Collection[str] | None) -> list[str]:
-    """Naming a bucket is the consent to read it. `hosts` is `egress.hosts`, which still binds."""
+    """The names that a user gave, with permission to read those that are buckets.
+
+    Naming a bucket is the consent, but `hosts` (`egress.hosts`) still applies. A reader refuses a
+    bucket whose name has not come through here.
+    """
     names = [os.fspath(path) for path in paths]
     for at, name in enumerate(names):
         if name.startswith(_BUCKETS):
             names[at] = url = BucketPath(name)
-            listed = None if hosts is None else frozenset(host.lower() for host in hosts)
-            url.egress = Egress("allow", listed)
+            url.egress = Egress("allow", None if hosts is None else frozenset(hosts))
     return names
 
 

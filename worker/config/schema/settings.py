@@ -227,7 +227,7 @@ class Settings(Shared):
     egress: EgressBlock = empty(EgressBlock)
 
     def egress_for(self, block: Gated) -> Egress:
-        """The only source of an `Egress`: the block's own `external`, and `egress.hosts`."""
+        """The only permission to send records: the block's own `external`, and `egress.hosts`."""
         if not isinstance(block, Gated):
             raise SetupError(f"{type(block).__name__} has no `external` key, so it cannot connect.")
         hosts = self.egress.hosts
