@@ -68,9 +68,11 @@ def read_file(
             file = sys.stdin.buffer if str(path) == STDIN else stack.enter_context(open_file(path))
         except OSError as error:
             raise SetupError(f"{name}: {error.strerror}; check the path and its rights.") from None
-        reading = progress.task(f"Reading {Path(name).name}", _size_of(file), progress.BYTES)
+        is_remote = isinstance(path, BucketPath)
+        size = 0 if is_remote else _size_of(file)
+        reading = progress.task(f"Reading {Path(name).name}", size, progress.BYTES)
         task = stack.enter_context(reading)
-        source = _Peekable(file, _DOWNLOAD_BYTES if isinstance(path, BucketPath) else 0, task)
+        source = _Peekable(file, _DOWNLOAD_BYTES if is_remote else 0, task)
         if is_gzip := source.head.startswith(b"\x1f\x8b"):
             unpacked = gzip.GzipFile(fileobj=io.BufferedReader(source))
             packed, source = source, _Peekable(stack.enter_context(unpacked))
@@ -80,9 +82,9 @@ def read_file(
                 raise SetupError(f"{name}: {why}.")
         if _BINARY.match(source.head):
             require_files_extra(name)
-            # These are read out of order. Of a bucket's objects, only Parquet does that well.
-            is_far = isinstance(path, BucketPath) and not _PARQUET.match(source.head)
-            if is_gzip or is_far or source.damaged or not file.seekable():
+            # These formats need to seek. In a bucket, only Parquet does so in few requests.
+            needs_download = is_remote and not _PARQUET.match(source.head)
+            if is_gzip or needs_download or source.damaged or not file.seekable():
                 shutil.copyfileobj(stream, file := stack.enter_context(TemporaryFile()))
             if source.damaged:
                 yield damaged(name)
@@ -105,7 +107,7 @@ def read_file(
 
 
 def _size_of(file: BinaryIO) -> int:
-    """0 for a pipe, or an object in a bucket."""
+    """0 for a pipe."""
     try:
         return os.fstat(file.fileno()).st_size if file.seekable() else 0
     except OSError:
