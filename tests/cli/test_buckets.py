@@ -35,7 +35,7 @@ NAMING_A_LOG = [
     ["failures", JUDGE],
     ["report", "--html", "a.html", "--log"],
     ["report", "--markdown", "a.md", "--log"],
-    ["tune", "--dry-run", "--evaluator", JUDGE],
+    ["tune", "--dry-run", JUDGE],
     ["view"],
 ]
 

@@ -76,7 +76,7 @@ def test_a_table_replaces_only_earlier_outcomes(project, provider, monkeypatch, 
 
 def test_an_output_may_not_match_a_glob_of_the_input(project, provider):
     pd.DataFrame(rows(2)).to_parquet(project.folder / "log.parquet")
-    for pattern in ("*.parquet", "**/*", f"{project.folder}/*.parquet"):
+    for pattern in ("*.parquet", "**/*.parquet", f"{project.folder}/*.parquet"):
         ran = venire(project, "score", pattern, "--out", "out.parquet")
         assert (ran.returncode, "become, an input" in ran.stderr) == (2, True)
     assert not provider.calls

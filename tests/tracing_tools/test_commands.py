@@ -202,8 +202,9 @@ def test_scores_outlast_an_outage_and_are_not_paid_for_twice(tool, project, veni
     tool.add(), tool.add()
     project.configure(both_ways(tool, judge()))
     tool.trouble = lambda it: (503, "") if b"eval_ver" in it.body else None
-    done = venire("score --from tool")
+    done = venire(f"score --from tool --markdown {(result := project.folder / 'result.md')}")
     assert done.status == 1 and "wait in the store" in done.err
+    assert "no reliable result" in result.read_text() and "their sink" in result.read_text()
     tool.trouble = lambda it: None
     assert venire("score --from tool").status == 0
     assert len(tool.scores) == len(provider.calls) == 2
