@@ -70,10 +70,8 @@ class _Pandas(Frame):
                 yield snapshot(dict(zip(self._names, cells, strict=True)))
 
     def with_columns(self, columns: Mapping[str, Column]) -> Any:
-        array, types = (
-            sys.modules["pandas"].array,
-            {bool: "boolean", float: "Float64", str: "string"},
-        )
+        array = sys.modules["pandas"].array
+        types = {bool: "boolean", float: "Float64", str: "string"}
         return self._frame.assign(
             **{name: array(values, dtype=types[kind]) for name, (kind, values) in columns.items()}
         )

@@ -61,7 +61,7 @@ class EvaluatorRunner:
         self._unacknowledged = 0
         self._unacknowledged_bytes = 0
         self._workers = 0  # those that are busy
-        self._idle: list[asyncio.Event] = []  # they wait, since a new task costs more
+        self._idle: list[asyncio.Event] = []  # waking a worker costs less than starting one
         self._closed_limit: str | None = None
         self._progress = asyncio.Event()
         self._delivered = asyncio.Event()

@@ -43,9 +43,7 @@ def command(
         int | None,
         typer.Option(min=1, max=100_000, metavar="N", help="Write a sheet of N rows to label."),
     ] = None,
-    out: Annotated[Path, typer.Option(help="Where the sheet goes: CSV, .xlsx or .parquet.")] = Path(
-        "-"
-    ),
+    out: Annotated[Path, typer.Option(help="For the sheet: CSV, .xlsx or .parquet.")] = Path("-"),
     segment: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Export only this model's answers.")
     ] = None,

@@ -67,7 +67,7 @@ class RunOptions:
     raw: RawRows | None = None  # what the reader hashes the rows into; a rerun is known by it
     listed: bool = True  # False for a trial that only buys verdicts for other runs
     precision: Precision | None = None  # stop paying once a rate is known well enough
-    floors: Floors = field(default_factory=dict)  # with a precision: or its side of these is
+    floors: Floors = field(default_factory=dict)  # a precision stops at a rate clear of its floor
 
     def __post_init__(self) -> None:
         name = self.name

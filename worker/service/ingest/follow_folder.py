@@ -61,9 +61,8 @@ class FolderFollower:
             return
         self._next_scan = start + SCAN_SECONDS
         self._note(await anyio.to_thread.run_sync(self._scan))
-        self._next_scan += 10 * (
-            anyio.current_time() - start
-        )  # a large folder is listed less often
+        # A large folder is listed less often.
+        self._next_scan += 10 * (anyio.current_time() - start)
         due = [it for it in self._files.values() if it.is_due and it.is_present]
         for file in sorted(due, key=lambda it: (it.stamp, it.path)):
             await self._guarded(self._read_changed, file)
