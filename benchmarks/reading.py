@@ -7,7 +7,7 @@
 The first times the reader alone; its ratio is to `json.loads` on the plain file's lines, timed in
 the same run. The second times a whole `venire score` whose judge samples 1%, start-up included.
 The third reads the same rows as JSON Lines and as Parquet: each in a process of its own, and then
-rows of three shapes in turns, with no imports.
+rows of four shapes in turns, with no imports.
 """
 
 import csv
@@ -74,6 +74,16 @@ def turns(number):
 
 def chat(number):
     return {"id": number, "messages": [{"role": "system", "content": "Be brief."}, *turns(number)]}
+
+
+def chat_with_tools(number):
+    """Every tenth has a tool call, so a Parquet file gives all its messages those keys."""
+    row = chat(number)
+    if number % 10 == 0:
+        call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": "c", "content": "21"}
+        row["messages"][2:2] = {"role": "assistant", "tool_calls": [call]}, result
+    return row
 
 
 def exchange(number):
@@ -238,7 +248,7 @@ def compare_parquet(count=1_000_000):
             ratio = cost.cpu / costs[0].cpu
             print(f"{name:18}{rows:10,}{cost.cpu:7.2f}{cost.megabytes:9.0f}{ratio:7.2f}")
     print(f"\n{'shape':18}{'JSON Lines µs':>14}{'Parquet µs':>12}{'ratio':>7}")
-    for make in (plain, labelled, chat):
+    for make in (plain, labelled, chat, chat_with_tools):
         as_lines, as_parquet = in_turns([lines(make), parquet(make)], 10_000)
         print(f"{make.__name__:18}{as_lines:14.1f}{as_parquet:12.1f}{as_parquet / as_lines:7.2f}")
 
