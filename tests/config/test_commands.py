@@ -61,4 +61,4 @@ def test_check_says_when_nothing_is_configured(venire, tmp_path):
     status, out, _ = venire("check")
     assert status == 0
     assert "not configured" in out
-    assert "No egress" in out
+    assert "Nothing leaves" in out

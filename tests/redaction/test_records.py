@@ -244,4 +244,4 @@ def test_only_patterns_need_their_extra(project, monkeypatch):
 
 def test_init_switches_it_on(project):
     project.run("init")
-    assert "Redacted: email, phone, card, iban, ssn, ip, api_key." in project.run("check").stdout
+    assert "stored: email, phone, card, iban, ssn, ip, api_key." in project.run("check").stdout

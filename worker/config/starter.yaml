@@ -1,7 +1,8 @@
 # yaml-language-server: $schema=venire.schema.json
 # For completion in your editor: venire schema > venire.schema.json
 
-# The models whose answers are judged. A judge of the same family is refused.
+# The models that your product uses. Models favour their own kind, so if you list yours,
+# a judge from the same maker is refused.
 # tiers: [gpt-6-luna]
 
 evals:
@@ -16,7 +17,7 @@ evals:
 
     # A model as judge.
     - id: judge-task-completion
-      sample_rate: 1 # the share of records to judge; 0.1 suits live traffic
+      sample_rate: 1 # the share of requests to judge: 1 is all, and 0.1 suits live traffic
       max_usd_per_day: 2 # a hard cap for each UTC day
       judge:
         external: allow # consent: sampled prompts and responses go to this model's vendor

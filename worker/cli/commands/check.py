@@ -2,19 +2,19 @@ from typing import Annotated
 
 import typer
 
-from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
+from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption, store_flags
 
 
 def command(
     live: Annotated[
-        bool, typer.Option("--live", help="Also call each seat, under the cap, and each tool.")
+        bool, typer.Option("--live", help="Also call each model, under the cap, and each tool.")
     ] = False,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Validate the configuration, and list every way that data can leave."""
-    from venire.cli.output import print_json, warn
+    from venire.cli.output import print_json, say, warn
     from venire.cli.printing.check import (
         describe,
         print_description,
@@ -51,4 +51,7 @@ def command(
                 print_tool_probes(tools)
     if as_json:
         print_json(result)
+    elif result["evaluators"] and not live:
+        flags = store_flags(config, store)
+        say(f"\nTo see what a log would cost: venire score FILE --dry-run{flags}")
     raise typer.Exit(0 if result["ok"] else 1)

@@ -24,4 +24,8 @@ def command(
         print_json({"config": str(config)})
         return
     option = "" if config == DEFAULT_CONFIG else f" -c {quote(str(config))}"
-    say(f"Wrote {config}. Edit it, then run: venire check{option}")
+    say(f"Wrote {config}, with a free check for empty answers and a model as judge.")
+    say("\nNext:")
+    say(f"  1. In {config}, choose the judge's model, its question and its daily cap.")
+    say("  2. Put the judge's API key in the variable that `api_key_env` names there.")
+    say(f"  3. See what would be sent, and where to: venire check{option}")

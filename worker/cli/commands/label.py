@@ -52,7 +52,11 @@ def command(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Import human labels, or export a sheet to fill in."""
+    """Import people's labels, or export a sheet to fill in.
+
+    To check a judge against people: `venire label --export 200 LOG --out sheet.csv`, fill in the
+    sheet's `label` column, `venire label sheet.csv`, and then `venire validate`.
+    """
     from venire.cli.labels import export_sheet, import_files, import_rows
     from venire.config import load_config
 

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def print_probes(probes: "list[SeatProbe]") -> None:
     say()
     if not probes:
-        say("No seat to call: there is no judge or sidecar with a sample rate above 0.")
+        say("No model to call: there is no judge or sidecar with a sample rate above 0.")
         return
     rows = (
         (p.evaluator, p.model, "ok" if p.ok else "FAILED", format_usd(p.cost_usd), p.detail)
         for p in probes
     )
-    print_table(("evaluator", "seat", "live", "cost", "detail"), rows)
+    print_table(("evaluator", "model", "live", "cost", "detail"), rows)
 
 
 def print_tool_probes(probes: list[dict[str, Any]]) -> None:
@@ -57,31 +57,33 @@ def print_description(name: str, result: dict[str, Any]) -> None:
     def cap(usd: float | None) -> str:
         return "-" if usd is None else format_usd(usd)
 
-    say(f"{name} is valid. Store: {result['store']}\n")
+    say(f"{name} is valid. Results are kept in {result['store']}\n")
     if result["evaluators"]:
         rows = (
             (
                 row["id"],
                 row["eval_ver"],
-                f"{row['sample_rate']:g}",
+                f"{100 * row['sample_rate']:g}%",
                 cap(row["max_usd_per_day"]),
                 ", ".join(row["models"]) or "code check",
             )
             for row in result["evaluators"]
         )
-        print_table(("evaluator", "version", "sample rate", "daily cap", "judged by"), rows)
+        print_table(("evaluator", "version", "sampled", "daily cap", "judged by"), rows)
     else:
         say("Evals are not configured: `evals.evaluators` is empty, so nothing will be scored.")
     if result["max_usd_per_day"] is not None:
         say(f"Daily cap over all evaluators: {cap(result['max_usd_per_day'])}")
     if result["redact"]:
-        say(f"Redacted: {', '.join(result['redact'])}. Names and street addresses are not found.")
+        say(f"\nReplaced before anything is sent or stored: {', '.join(result['redact'])}.")
+        say("Names and street addresses are not found.")
     judges = sum(bool(row["models"]) for row in result["evaluators"])
     if judges and not result["auto_validate"]:
-        say(f"`auto_validate` is off. Judges that only `venire validate` can promote: {judges}")
+        say("\nA judge is checked against people's labels when you run `venire validate`.")
+        say("The daemon will not do that by itself, since `auto_validate` is off.")
     say()
     if result["egress"]:
         paths = ((p.evaluator or p.path, p.model or "-", p.to, p.sends) for p in result["egress"])
-        print_table(("egress from", "model", "to", "sends"), paths)
+        print_table(("data leaves for", "model", "to", "what is sent"), paths)
     else:
-        say("No egress: nothing leaves this process.")
+        say("Nothing leaves this process.")

@@ -30,7 +30,7 @@ def print_some_fails(plan: Plan, summary: Summary, flags: str) -> None:
         for it in shown:
             say(f"  {one_line(it.req_id)}{f': {one_line(it.reason)}' if it.reason else ''}")
     name, run = max(counts, key=counts.__getitem__), summary.run.id
-    say(f"\nWhere they gather: venire failures {name} --run {run}{flags}")
+    say(f"\nWhat the fails have in common: venire failures {name} --run {run}{flags}")
     say(f"All of them: venire outcomes --verdict fail --run {run}{flags}")
 
 

@@ -19,8 +19,12 @@ _SAVINGS = {
     "batch": "batches",
     "early_stop": "stopping early",
     "cascade": "the cascade",
-    "reuse": "reusing votes",
+    "reuse": "reusing answers already paid for",
     "cache": "prompt caching",
+}
+_BASES = {
+    "measured": "measured: by a code check, or by a judge that agrees with people's labels.",
+    "reported": "reported: a judge's opinion, not checked against people. See venire label --help.",
 }
 _UNCERTAIN = ("early_stop", "cascade")
 
@@ -30,12 +34,17 @@ def print_summary(summary: Summary) -> None:
     say()
     header = ["evaluator", "sampled", "pass", "fail", "no verdict", "pass rate (95% CI)", "USD"]
     print_table(header, [_row(name, result) for name, result in summary.evaluators.items()])
+    if bases := sorted({it.basis for it in summary.evaluators.values() if it.interval}):
+        say("\n" + "\n".join(_BASES[basis] for basis in bases))
     for name, result in summary.evaluators.items():
         if notes := list(_notes(result)):
             say(f"\n{name}")
             for note in notes:
                 say(f"  {note}")
-    say(f"\nRun {summary.run.id}" + (f" ({summary.run.name})." if summary.run.name else "."))
+    say(
+        f"\nSaved as run {summary.run.id}"
+        + (f" ({summary.run.name})." if summary.run.name else ".")
+    )
 
 
 def print_precision(summary: Summary, evaluators: Sequence[Evaluator], wanted: Precision) -> None:
@@ -62,7 +71,15 @@ def print_precision(summary: Summary, evaluators: Sequence[Evaluator], wanted: P
 
 def print_estimate(estimate: CostEstimate) -> None:
     say(f"{_what_was_read(estimate)} This is a dry run: nothing was sent.\n")
-    header = ["evaluator", "sampled", "calls", "tokens in/out", "likely", "worst", "cap left"]
+    header = [
+        "evaluator",
+        "sampled",
+        "calls",
+        "tokens in/out",
+        "likely cost",
+        "at most",
+        "cap left",
+    ]
     rows = [
         (
             name,
@@ -123,7 +140,8 @@ def _forecast_notes(f: Forecast, *, batch: bool) -> Iterator[str]:
     if amount := f.could_save_usd.get("early_stop"):
         yield f"`panel.early_stop: true` would save up to {format_usd(amount)}."
     if (amount := f.could_save_usd.get("batch")) and f.waves:
-        yield f"--batch would save {format_usd(amount)}, in {_waves(f.waves)}."
+        waves = f" for each of {_waves(f.waves)}" * (f.waves > 1)
+        yield f"--batch would save {format_usd(amount)}, but can take hours{waves}."
     if batch and f.calls:
         yield from _batch_notes(f)
     yield from _cap_coverage(f)
@@ -236,7 +254,7 @@ def _notes(result: Verdicts) -> Iterator[str]:
         parts = (result.examples.get(cause), cure)
         yield f"{count:,} {cause}. {' '.join(filter(None, parts))}"
     if result.abstained:
-        yield f"{result.abstained:,} abstained: the votes did not settle it."
+        yield f"{result.abstained:,} abstained: the judge's answers did not agree."
     if result.in_batches:
         yield f"{result.in_batches:,} are in open batches. With --batch, `score` waits for them."
     if (unreached := result.left - result.in_batches) > 0:
