@@ -149,9 +149,6 @@ async def provider_with(batches, settings, folder):
 @pytest.mark.asyncio
 async def test_its_open_batch_is_collected_and_not_paid_for_twice(kept, project, tmp_path_factory):
     settings = settings_of(kept)
-    settings["evals"]["evaluators"] = [
-        it for it in settings["evals"]["evaluators"] if it["id"] == JUDGE
-    ]
     with Store(project.store) as store, store.reading() as db:
         opened = [it for it in all_batches(db) if it.state == "open"]
         batches = {it: calls_of(db, it.id)[0].key.hex() for it in opened}
