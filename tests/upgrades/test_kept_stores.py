@@ -128,31 +128,18 @@ async def test_its_backlog_is_judged_under_its_promotion(kept, project):
     assert outcomes["r900", JUDGE].basis == "reported"
 
 
-async def provider_with(batches, settings, folder):
-    """It has the ended jobs that the same rows make today, under the ids that the store has.
-
-    `batches` gives the key of one call of each.
-    """
-    provider = MockProvider()
-    await Project(folder).score(provider, rows(4, 200), settings, batch=True)
-    jobs = []
-    for batch, key in batches.items():
-        (job,) = (it for it in provider.batches.jobs if any(key in i.id for i in it.items))
-        job.id, job.deleted = batch.remote_id, False
-        for item in job.items:
-            item.id = f"{batch.id}-{item.id.rpartition('-')[2]}"
-        jobs.append(job)
-    provider.batches.jobs = jobs
-    return provider
-
-
 @pytest.mark.asyncio
 async def test_its_open_batch_is_collected_and_not_paid_for_twice(kept, project, tmp_path_factory):
-    settings = settings_of(kept)
+    settings, provider = settings_of(kept), MockProvider()
     with Store(project.store) as store, store.reading() as db:
-        opened = [it for it in all_batches(db) if it.state == "open"]
-        batches = {it: calls_of(db, it.id)[0].key.hex() for it in opened}
-    provider = await provider_with(batches, settings, tmp_path_factory.mktemp("other"))
+        (batch,) = (it for it in all_batches(db) if it.state == "open")
+        key = calls_of(db, batch.id)[0].key.hex()
+    # The provider gets its job from another store's run of the same rows, under this one's ids.
+    await Project(tmp_path_factory.mktemp("other")).score(provider, rows(4, 200), settings, True)
+    (job,) = (it for it in provider.batches.jobs if any(key in item.id for item in it.items))
+    job.id, job.deleted = batch.remote_id, False
+    for item in job.items:
+        item.id = f"{batch.id}-{item.id.rpartition('-')[2]}"
     whole_bill, calls = provider.bill.usd, len(provider.calls)
     used = sum(day.used for day in project.spend())
     assert sum(day.batched for day in project.spend()) > 0
@@ -160,7 +147,7 @@ async def test_its_open_batch_is_collected_and_not_paid_for_twice(kept, project,
     summary = await project.score(provider, rows(4, 200), settings, batch=True)
 
     assert summary.evaluators[JUDGE].scored == 4
-    assert len(provider.calls) - calls == calls - sum(batch.calls for batch in batches) < calls
+    assert len(provider.calls) - calls == calls - batch.calls < calls
     assert to_usd(sum(day.used for day in project.spend()) - used) == pytest.approx(
         float(whole_bill)
     )

@@ -68,9 +68,11 @@ def fill(project):
             daemon.client.post("/v1/requests", json={"requests": rows(1, 900)})
             assert daemon.stop() == 0
         provider.batches.seconds = 10**6
+        project.configure(CONFIG | settings(judge()))  # one seat, so that it is one batch
         with project.start("score", project.log(rows(4, 200), "b.jsonl"), "--batch", url=url) as p:
             wait_for(lambda: provider.batches.jobs)
             p.terminate()
+        project.configure(CONFIG)
         return {
             "outcomes": [json.loads(line) for line in run("outcomes").splitlines()],
             "report": json.loads(run("report", "--json")),
@@ -82,7 +84,7 @@ def fill(project):
 def keep(project, kept):
     """Fills the project's store, and keeps all but the store itself."""
     results = fill(project)
-    assert {batch["state"] for batch in results["batches"]} == {"open"}
+    assert [batch["state"] for batch in results["batches"]] == ["open"]
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir()
     (kept / "results.json.gz").write_bytes(gzip.compress(json.dumps(results).encode()))
