@@ -235,6 +235,34 @@ def test_a_cut_or_damaged_file_is_a_loss_of_unknown_size(write, tmp_path):
     assert [type(it) for it in records(flipped)] == [Record, CutOff]
 
 
+def test_a_wild_length_row_number_or_zip_version_is_damage(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("venire.sources.formats.workbooks._LAST_ROW", 100)
+    book = workbook(tmp_path / "a.xlsx", a=[["prompt", "response"], ["p", "r"]])
+    newer = bytearray(book.read_bytes())
+    newer[newer.index(b"PK\x01\x02") + 6] = 255
+    edit_xml(book, ('<row r="2"', '<row r="1e20"'))
+    table = pa.table({"prompt": ["p" * 1000], "response": ["r"]})
+    with pa.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
+        writer.write(table)
+    size = pa.ipc.read_message(table.to_batches()[0].serialize()).body.size.to_bytes(8, "little")
+    huge = stream.getvalue().replace(size, (2**62).to_bytes(8, "little"))
+    for path in (book, write(bytes(newer), "b.xlsx"), write(huge, "a.arrow")):
+        assert [type(it) for it in records(path)] == [CutOff]
+
+
+def test_a_writers_notes_that_do_not_fit_the_columns_are_ignored(tmp_path):
+    classes = {"_type": "ClassLabel", "names": ["a"]}
+    features = {"tags": classes, "response": json.dumps(classes)}
+    index = {"name": "id", "start": 0, "stop": 10**30, "step": 1}
+    notes = {"huggingface": {"info": {"features": features}}, "pandas": {"index_columns": [index]}}
+    table = pa.table(
+        PAIR | {"tags": [["t"], []]}, metadata={k: json.dumps(notes[k]) for k in notes}
+    )
+    pq.write_table(table, tmp_path / "a.parquet")
+    found = records(tmp_path / "a.parquet")
+    assert [(it.response, it.tags) for it in found] == [("r", ("t",)), ("s", ())]
+
+
 @pytest.mark.parametrize("content", [b"PAR1\x15", b"PK\x03\x04"])
 def test_the_missing_extra_is_named(read, monkeypatch, content):
     monkeypatch.setattr("venire.core.find_spec", lambda _: None)

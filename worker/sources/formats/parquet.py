@@ -19,7 +19,8 @@ from venire.sources.values import mapping_of, objects_in
 _MOST_ROWS = 256
 _BATCH_BYTES = 2**22
 _BUFFER_BYTES = 2**20  # for each column. Without a buffer, a whole row group is read at once
-_FAILURES = (OSError, pa.ArrowException, ValueError)  # a failed download closes its file
+# A failed download closes its file, and a damaged length asks for more memory than there is.
+_FAILURES = (OSError, pa.ArrowException, ValueError, MemoryError)
 _UNNAMED_INDEX = "__index_level_"
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -74,11 +75,15 @@ class _Table:
             key: mapping_of(value.decode(errors="replace"))
             for key, value in (schema.metadata or {}).items()
         }
-        self._classes = _class_names(notes.get(b"huggingface", {}))
         self._stored = {
             key: at
             for at, key in enumerate(distinct(schema.names))
             if key and not key.startswith(_UNNAMED_INDEX)
+        }
+        self._classes = {
+            key: names
+            for key, names in _class_names(notes.get(b"huggingface", {})).items()
+            if key in self._stored and pa.types.is_integer(schema.types[self._stored[key]])
         }
         added = _partition_keys(folders) | _range_index(notes.get(b"pandas", {}), length)
         self._added = {key: values for key, values in added.items() if key not in self._stored}
@@ -111,8 +116,8 @@ class _Table:
         for key in self._float_ids:
             if any(abs(it) >= 2**53 for it in columns[key] if it):
                 raise BadInput(ROUNDED_ID.format(key))
-        for key in self._classes.keys() & columns.keys():
-            columns[key] = [*map(self._classes[key].get, columns[key])]
+        for key, names in self._classes.items():
+            columns[key] = [*map(names.get, columns[key])]
         start, end = self._read, self._read + len(batch)
         added = {
             key: it[start:end] if isinstance(it, range) else repeat(it)
@@ -146,7 +151,7 @@ def _partition_keys(folders: Iterable[str]) -> dict[str, Any]:
 def _range_index(pandas: dict[str, Any], length: int | None) -> dict[str, Any]:
     """After `set_index("id")`, pandas stores evenly spaced ids only as a start and a step."""
     for index in objects_in(pandas.get("index_columns")):
-        with suppress(KeyError, TypeError, ValueError):
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
             ids = range(index["start"], index["stop"], index["step"])
             if index["name"] and len(ids) == length:  # else rows have been removed since
                 return {str(index["name"]): ids}
@@ -158,6 +163,6 @@ def _class_names(notes: dict[str, Any]) -> dict[str, dict[int, str]]:
     features = mapping_of(mapping_of(notes.get("info")).get("features"))
     return {
         key: dict(enumerate(feature["names"]))
-        for key, feature in features.items()
-        if mapping_of(feature).get("_type") == "ClassLabel" and type(feature.get("names")) is list
+        for key, feature in zip(features, map(mapping_of, features.values()), strict=True)
+        if feature.get("_type") == "ClassLabel" and type(feature.get("names")) is list
     }

@@ -31,8 +31,12 @@ _LONGEST_CELL = 32_767
 _EXACT_NUMBERS = 10**15  # Excel keeps 15 digits
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _NOT_CALCULATED = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
-# SyntaxError is what either XML parser raises.
-_DAMAGE = (BadZipFile, zlib.error, OSError, EOFError, SyntaxError, LookupError, ValueError)
+_LAST_ROW = 1_048_576
+# SyntaxError is what either XML parser raises, and RuntimeError is zipfile's for a wrong flag.
+_DAMAGE = (
+    *(BadZipFile, zlib.error, OSError, EOFError, RuntimeError),
+    *(SyntaxError, LookupError, ValueError, TypeError, OverflowError),
+)
 
 
 class _Header(NamedTuple):
@@ -53,7 +57,7 @@ def read_workbook(
         if title not in book.sheets:
             raise SetupError(f"{name}: no such sheet. Its sheets are {listing(book.sheets)}.")
         yield from book.rows(title, book.header(title, is_column))
-    except (*_DAMAGE, TypeError):
+    except _DAMAGE:
         yield damaged(name)
 
 
@@ -101,6 +105,8 @@ class _Workbook:
         merged = _merged_down(self.sheets[title])
         filling: dict[int, tuple[int, Any]] = {}  # for each column: to which row, and with what
         for number, cells in islice(self._cells(title), header.number, None):
+            if not cells:
+                continue
             cells = [*cells, *[None] * len(keys)][: len(keys)]
             is_blank = all(cell is None for cell in cells)
             for at, (last, value) in filling.items():
@@ -118,6 +124,8 @@ class _Workbook:
     def _cells(self, title: str) -> Iterator[tuple[int, list[Any]]]:
         results: Iterator[tuple[int, Any]] | None = None
         for number, cells in enumerate(self.sheets[title].iter_rows(), 1):
+            if number > _LAST_ROW:  # openpyxl makes up blank rows until it reaches any number
+                raise ValueError
             if self._is_calculated and any(cell.data_type == "f" for cell in cells):
                 results = results or enumerate(self._results[title].iter_rows(), 1)
                 calculated = next(row for at, row in results if at == number)
