@@ -70,6 +70,8 @@ WRAPPED = {
     "no-role": {"content": "A redwood.", "tool_calls": None},
     "langfuse": {"completion": "A redwood.", "reasoning": "hm"},
     "python-dict": repr(BODY),
+    "python-dict-as-json": json.dumps(repr(BODY)),
+    "python-infinities": repr(BODY | {"logprobs": [float("-inf"), float("inf")]}),
     "sdk-object": repr(ChatCompletion(**BODY)),
     "sdk-message": repr(ChatCompletion(**BODY).choices[0].message),
     "langchain-str": "content='A redwood.' additional_kwargs={} response_metadata={'n': -1}",

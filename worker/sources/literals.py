@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from venire.sources.items import BadInput
-from venire.sources.parsing import embedded, plain
+from venire.sources.parsing import embedded, plain, unquoted
 
 _ESCAPE = r"""\\[\\'"nrtxuU]"""  # all that `repr` writes
 _STRING = "|".join(
@@ -15,7 +15,9 @@ _STRING = "|".join(
         rf'"(?:[^"\\\n]|{_ESCAPE})*+"',
     )
 )
-_TOKEN = re.compile(rf"<[\w.]+: ({_STRING}|\d+)>|({_STRING}|-?\d+\.?\d*(?:e[+-]\d+)?|[\w.]+|\S)")
+_TOKEN = re.compile(
+    rf"<[\w.]+: ({_STRING}|\d+)>|({_STRING}|-?\d+\.?\d*(?:e[+-]\d+)?|-inf|[\w.]+|\S)"
+)
 _LIST_OR_DICT = re.compile(r"""\[*(?:[{(]'|['"]|[A-Z]\w*\()""")
 _FIELDS = re.compile(r"\w+=")
 
@@ -23,8 +25,9 @@ _FIELDS = re.compile(r"\w+=")
 def structure_in(value: Any) -> Any:
     """The list or object that a string spells as JSON or as Python; else the value itself."""
     inner = embedded(value)
-    if type(inner) is str and inner[:1] in ("[", "{") and _LIST_OR_DICT.match(inner):
-        return python_value(inner)
+    text = unquoted(inner)  # Python's spelling, logged as a JSON string
+    if type(text) is str and text[:1] in ("[", "{") and _LIST_OR_DICT.match(text):
+        return inner if (found := python_value(text)) is text else found
     return inner
 
 
@@ -57,6 +60,8 @@ def _value(node: ast.expr | None) -> Any:
             return value
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
             return -number
+        case ast.UnaryOp(ast.USub(), ast.Name("inf")):  # as a logprob may be
+            return None
         case ast.List(items) | ast.Tuple(items):
             return [_value(item) for item in items]
         case ast.Dict(keys, values):
@@ -66,6 +71,6 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Call(ast.Name(name), [], keywords):
             kind = {"type": name} if name.endswith(("Message", "MessageChunk")) else {}
             return kind | {str(each.arg): _value(each.value) for each in keywords}
-        case ast.Call() | ast.Name("object" | "nan"):  # such as a datetime
+        case ast.Call() | ast.Name("object" | "nan" | "inf"):  # such as a datetime
             return None
     raise ValueError
