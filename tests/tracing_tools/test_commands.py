@@ -146,6 +146,17 @@ def test_a_wrong_address_is_explained(tool, project, venire, answer, cure):
 
 
 @only_phoenix
+def test_pages_that_go_round_and_a_bad_time_are_explained(tool, project, venire, provider):
+    project.configure(settings(sources=[tool.block()]))
+    tool.annotate("span", tool.add(), JUDGE, "pass")
+    tool.notes[0].at = "yesterday"
+    assert "not in this tool's format" in venire("label --from tool").err
+    pages = {cursor: {"data": [], "next_cursor": to} for cursor, to in ((None, "a"), "ab", "ba")}
+    tool.trouble = lambda it: it.path.endswith("traces") and pages[it.one("cursor")]
+    assert "again and again" in venire("score --from tool").err
+
+
+@only_phoenix
 def test_a_wrong_id_or_an_empty_period_is_no_success(tool, project, venire):
     project.configure(both_ways(tool))
     done = venire("score --from tol")

@@ -72,18 +72,23 @@ class Connection:
     async def pages(
         self, path: str, cursor_in: Callable[[Any], str | None], **query: Any
     ) -> AsyncIterator[Any]:
+        used = {query.get("cursor")}
         while True:
             page = await self.get(path, **query)
             cursor = cursor_in(page)
-            self.check_progress(query.get("cursor"), cursor)
+            self.check_progress(used, cursor)
             yield page
             if not cursor:
                 return
             query["cursor"] = cursor
 
-    def check_progress(self, sent: str | None, given: str | None) -> None:
-        if given and given == sent:
-            raise VenireError(self.says("The server gives the same page again and again."))
+    def check_progress(self, used: set[str | None], cursor: str | None) -> None:
+        """Adds the next page's cursor to those that a list has used."""
+        if cursor and type(cursor) is not str:
+            raise TypeError("A cursor is text.")
+        if cursor and cursor in used:
+            raise VenireError(self.says("The server gives the same pages again and again."))
+        used.add(cursor)
 
     async def request(
         self, method: str, path: str, query: Mapping[str, Any] = {}, body: object = None
@@ -173,6 +178,6 @@ class Connection:
         """Turns an answer of the wrong shape into an error. It must never read as an empty one."""
         try:
             yield
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
             why = f"The answer is not in this tool's format. Check `kind`. {_CHECK_THE_URL}"
             raise SetupError(self.says(why)) from error

@@ -62,12 +62,13 @@ class MLflow:
             "order_by": ["timestamp_ms ASC"],
             "max_results": _PAGE,
         }
+        used: set[str | None] = set()
         while True:
             page = await self.connection.request("POST", f"{_TRACES}/search", body=body)
             infos = [it for it in page.get("traces", ()) if not _is_a_scorers(it)]
             self._in_files |= {it["trace_id"]: _bare(it) for it in infos if _is_in_files(it)}
             token = page.get("next_page_token")
-            self.connection.check_progress(body.get("page_token"), token)
+            self.connection.check_progress(used, token)
             yield infos
             if not token:
                 return
