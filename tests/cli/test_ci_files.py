@@ -228,3 +228,8 @@ def test_the_closing_hints_work_as_they_are_printed(project):
         (it.returncode, "r7" in it.stdout or "10" in it.stdout)
         for it in (venire(project, *hint) for hint in hints)
     ] == [(0, True)] * 2
+
+
+def test_a_long_finding_leaves_room_for_the_figures():
+    gate, section = Gate([Finding(4, "a" * 100_000)]), Section("judge", {"rate": "50%"}, 0, [])
+    assert "| 50% |" in as_markdown(Result("score", gate, [section]))

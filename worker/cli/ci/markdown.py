@@ -49,7 +49,8 @@ def _overview(result: Result) -> Iterator[str]:
         yield ""
     for finding in gate.findings[:_MOST_FINDINGS]:
         about = f"{_code(finding.evaluator)}: " if finding.evaluator else ""
-        yield f"- {about}{finding.why if _PLAIN.fullmatch(finding.why) else _code(finding.why)}"
+        is_plain = len(finding.why) <= _MOST_INLINE and _PLAIN.fullmatch(finding.why)
+        yield f"- {about}{finding.why if is_plain else _code(finding.why)}"
     if (more := len(gate.findings) - _MOST_FINDINGS) > 0:
         yield f"- and {more:,} more"
     for note in result.notes:
