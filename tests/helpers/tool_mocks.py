@@ -17,6 +17,7 @@ from threading import Thread
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
+import httpx
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 PROJECT, TOOL_KEY = "shop", "sk-lf-test-secret"
@@ -38,6 +39,7 @@ class MockTool(ThreadingHTTPServer):
 
     keys = (("api_key_env", "TOOL_KEY"),)
     login = f"Bearer {TOOL_KEY}"
+    now = staticmethod(time.time)
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -52,7 +54,7 @@ class MockTool(ThreadingHTTPServer):
 
     def add(self, answer="Paris.", *, session=None, ago=60, lasts=1, root=True):
         """A trace of one call. Returns the call."""
-        start, trace = time.time() - ago, f"{next(_ids):032x}"
+        start, trace = self.now() - ago, f"{next(_ids):032x}"
         common = {"trace": trace, "session": session, "start": start, "end": start + lasts}
         outer = SimpleNamespace(id=f"{next(_ids):016x}", parent=None, answer=None, **common)
         call = SimpleNamespace(id=f"{next(_ids):016x}", parent=outer.id, answer=answer, **common)
@@ -63,7 +65,7 @@ class MockTool(ThreadingHTTPServer):
     def annotate(self, kind, target, name, value, by="human", who="user-1"):
         """`target` is a span, also where its trace or session is meant."""
         note = {"kind": kind, "span": target, "name": name, "value": value, "by": by, "who": who}
-        self.notes.append(SimpleNamespace(**note, at=iso(time.time() + len(self.notes))))
+        self.notes.append(SimpleNamespace(**note, at=iso(self.now() + len(self.notes))))
 
     @property
     def scores(self):
@@ -77,6 +79,25 @@ class MockTool(ThreadingHTTPServer):
 
     def has(self, kind, name):
         return any(name == id_of(kind, span) for span in self.spans)
+
+    def respond(self, method, target, headers, body):
+        url = urlsplit(target)
+        body = gzip.decompress(body) if headers.get("content-encoding") == "gzip" else body
+        it = _Request(method=method, path=url.path, query=parse_qs(url.query), body=body)
+        self.requests.append(it)
+        if headers.get("authorization") != self.login:
+            answer = 401, f"Invalid token {headers.get('authorization')}"
+        else:
+            answer = self.trouble(it) or self.answer(it)
+        status, value, *more = answer if isinstance(answer, tuple) else (200, answer)
+        reply = (value if isinstance(value, str) else json.dumps(value)).encode()
+        usual = {"content-length": str(len(reply)), "content-type": "application/json"}
+        return status, usual | dict(*more), reply
+
+    def respond_in_process(self, request):
+        """For an httpx transport."""
+        answer = self.respond(request.method, str(request.url), request.headers, request.content)
+        return httpx.Response(answer[0], headers=answer[1], content=answer[2])
 
 
 def id_of(kind, span):
@@ -425,20 +446,10 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self):
-        tool, url = self.server, urlsplit(self.path)
         body = self.rfile.read(int(self.headers["content-length"] or 0))
-        body = gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body
-        it = _Request(method=self.command, path=url.path, query=parse_qs(url.query), body=body)
-        tool.requests.append(it)
-        if self.headers["authorization"] != tool.login:
-            answer = 401, f"Invalid token {self.headers['authorization']}"
-        else:
-            answer = tool.trouble(it) or tool.answer(it)
-        status, value, *headers = answer if isinstance(answer, tuple) else (200, answer)
-        reply = (value if isinstance(value, str) else json.dumps(value)).encode()
+        status, headers, reply = self.server.respond(self.command, self.path, self.headers, body)
         self.send_response(status)
-        usual = {"content-length": len(reply), "content-type": "application/json"}
-        for name, text in (usual | dict(*headers)).items():
+        for name, text in headers.items():
             self.send_header(name, text)
         self.end_headers()
         self.wfile.write(reply)
