@@ -1,6 +1,5 @@
-"""Runs the command line, and says on stderr whenever it reaches for the network."""
+"""Runs the command on each line of stdin, and says whenever one reaches for the network."""
 
-import atexit
 import os
 import socket
 import sys
@@ -20,12 +19,12 @@ def watch(event, arguments):
         os.write(2, f"OUTBOUND {event}\n".encode())
 
 
-@atexit.register
-def report():
-    clients = {"aiohttp", "psycopg"} & sys.modules.keys()
-    if unbound or clients:
-        os.write(2, f"OUTBOUND {len(unbound)} sockets, {clients}\n".encode())
-
-
 sys.addaudithook(watch)
-main()
+for line in sys.stdin:
+    try:
+        main(line.split())
+    except SystemExit as ended:
+        clients = {"aiohttp", "psycopg"} & sys.modules.keys()
+        if unbound or clients:
+            print(f"OUTBOUND {len(unbound)} sockets, {clients}")
+        print(f"\nEXIT {ended.code or 0}", flush=True)
