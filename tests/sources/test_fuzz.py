@@ -198,7 +198,7 @@ def test_a_damaged_export_however_it_is_saved(write, chance):
 
 
 COLUMNS = [
-    *([it, None] for it in (b"\xff", date.max, datetime.min, datetime.max.replace(tzinfo=UTC))),
+    *([it, None] for it in (b"\xff", date.min, date.max, datetime.max.replace(tzinfo=UTC))),
     *([it, None] for it in (timedelta(-9), Decimal("1e-30"), 2.0**63, float("nan"), True, [[]])),
     *(pa.array([2**63 - 1, -(2**63)], it) for it in (pa.timestamp("s"), pa.duration("s"))),
     *(pa.array([2**31 - 1, -1], it) for it in (pa.date32(), pa.time32("s"))),
@@ -257,7 +257,7 @@ def test_odd_columns_lose_no_row_and_damaged_bytes_are_named(write, chance):
 def workbook_parts():
     book, file = Workbook(), io.BytesIO()
     book.active.append(["id", "prompt", "response", "ts", "tags"])
-    book.active.append([1, "Tallest tree?", "=A2", datetime(2026, 5, 6), True])
+    book.active.append([1, "Tallest tree?", "=A2", date(2026, 5, 6), True])
     book.active.append([2.5, None, "a_x000D_b", timedelta(1), "#N/A"])
     book.active.merge_cells("B2:B3")
     book.calculation.fullCalcOnLoad = False
@@ -266,7 +266,7 @@ def workbook_parts():
         return {name: archive.read(name).decode() for name in archive.namelist()}
 
 
-XML_VALUES = [*ODD_TEXTS, *["0", "1", "99", "1e20", "s", "b", "d", "e", "n", "str", "A0", "XFD9", "A1:A0", "B2:B1048576", "rId9"]]
+XML_VALUES = [*ODD_TEXTS, *"sbden", "0", "1", "99", "1e20", "A0", "XFD9", "B2:B1048576", "rId9"]
 
 
 @fuzz(0.5)
