@@ -62,10 +62,10 @@ class MockTool(ThreadingHTTPServer):
         self.spans += [call, outer] if root else [call]
         return call
 
-    def annotate(self, kind, target, name, value, by="human", who="user-1"):
+    def annotate(self, kind, target, name, value, by="human", who="user-1", why=None):
         """`target` is a span, also where its trace or session is meant."""
         note = {"kind": kind, "span": target, "name": name, "value": value, "by": by, "who": who}
-        self.notes.append(SimpleNamespace(**note, at=iso(self.now() + len(self.notes))))
+        self.notes.append(SimpleNamespace(**note, why=why, at=iso(self.now() + len(self.notes))))
 
     @property
     def scores(self):
@@ -178,7 +178,7 @@ class Phoenix(MockTool):
                 f"{kind}_id": id_of(kind, note.span),
                 "name": note.name,
                 "annotator_kind": "HUMAN" if note.by == "human" else "LLM",
-                "result": {"label": note.value, "score": None, "explanation": None},
+                "result": {"label": note.value, "score": None, "explanation": note.why},
                 "identifier": "",
                 "user_id": note.who,
                 "updated_at": note.at,
@@ -263,6 +263,7 @@ class MLflow(MockTool):
                     "source_id": note.who,
                 },
                 "feedback": {"value": note.value},
+                **({"rationale": note.why} if note.why else {}),
                 "metadata": {"mlflow.trace.session": first.session}
                 if note.kind == "session"
                 else {},
@@ -394,7 +395,7 @@ class Langfuse(MockTool):
         for note in self.notes:  # a model fills in an annotation, but is not its author
             trace_id, who = note.span.trace, note.who if note.by == "human" else None
             about = note.kind, id_of(note.kind, note.span), trace_id
-            found.append((about, note.name, note.value, "ANNOTATION", who, note.at, None))
+            found.append((about, note.name, note.value, "ANNOTATION", who, note.at, note.why))
         for row in self.written.values():
             kind, target, name, value, why = self.plain(row)
             about = kind, target, row.get("traceId")
@@ -404,7 +405,7 @@ class Langfuse(MockTool):
                 "id": "s1",
                 "projectId": "p1",
                 "environment": "default",
-                "comment": why,
+                "comment": why if "details" in (it.one("fields") or "") else None,
                 "name": name,
                 "value": value,
                 "source": source,

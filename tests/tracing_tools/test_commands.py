@@ -261,6 +261,24 @@ def test_only_peoples_annotations_become_labels(tool, project, venire, provider)
         }
 
 
+def test_an_annotation_keeps_its_note_and_is_bound_to_its_own_text(tool, project, venire, provider):
+    noted, bare = tool.add(), tool.add()
+    project.configure(both_ways(tool, judge()))
+    assert venire("score --from tool --out judged.jsonl").status == 0
+    judged = map(json.loads, (project.folder / "judged.jsonl").read_text().splitlines())
+    hashes = {it["req_id"]: it["content_hash"] for it in judged}
+    other_text = project.log([rows(1)[0] | {"id": noted.id}])
+    assert venire(f"score {other_text}").status == 0
+    tool.annotate("span", noted, JUDGE, "fail", why="It is the wrong city.")
+    tool.annotate("span", bare, JUDGE, "pass")
+    assert venire("label --from tool").status == 0
+    with Store(project.store) as store, store.reading() as db:
+        assert set(db.query("SELECT req_id, content_hash, note FROM labels")) == {
+            (noted.id, hashes[noted.id], "It is the wrong city."),
+            (bare.id, hashes[bare.id], None),
+        }
+
+
 def test_a_pulled_file_gives_the_text_of_what_was_scored(tool, project, venire):
     call = tool.add(" ")
     project.configure(both_ways(tool))

@@ -80,5 +80,14 @@ def _row(
     else:
         return None
     place = f"{it.name} on {target.kind} {target.id}"
-    label = str(it.value)
-    return LabelRow(place, req_id, label, it.annotator, evaluator.id, "", False, "", content)
+    return LabelRow(
+        place,
+        req_id,
+        label=str(it.value),
+        annotator=it.annotator,
+        metric=evaluator.id,
+        content_hash="",
+        feedback=False,
+        note=it.note or "",
+        own_content=content,
+    )

@@ -78,7 +78,7 @@ class Langfuse:
     async def annotations(self, traces: Sequence[Trace]) -> list[Annotation]:
         queries = [{"traceId": ",".join(trace.id for trace in traces)}]
         queries += [{"sessionId": ",".join(some)} for some in batches(sessions_of(traces))]
-        fields, found = "subject,annotation", []
+        fields, found = "details,subject,annotation", []
         for query in queries:
             async for page in self._pages("v3/scores", fields=fields, limit=100, **query):
                 found += [_annotation(it) for it in page if it["subject"]["kind"] != "experiment"]
@@ -146,4 +146,5 @@ def _annotation(score: dict[str, Any]) -> Annotation:
         annotator=author,
         by_person=score["source"] == "ANNOTATION" and bool(author),
         at=score["updatedAt"],
+        note=score.get("comment"),
     )

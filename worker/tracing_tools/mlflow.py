@@ -230,4 +230,5 @@ def _annotation(assessment: dict[str, Any]) -> Annotation:
         annotator=author,
         by_person=assessment["source"]["source_type"] == "HUMAN" and author != OWN_NAME,
         at=assessment["last_update_time"],
+        note=assessment.get("rationale"),
     )

@@ -162,4 +162,5 @@ def _annotation(target: Target, row: dict[str, Any]) -> Annotation:
         annotator=row.get("user_id") or row["identifier"],
         by_person=row["annotator_kind"] == "HUMAN" and row["identifier"] != OWN_NAME,
         at=row["updated_at"],
+        note=result.get("explanation"),
     )

@@ -60,6 +60,7 @@ class Annotation(NamedTuple):
     annotator: str
     by_person: bool
     at: str  # when it was last changed, in ISO 8601
+    note: str | None
 
 
 class Tool(Protocol):
