@@ -337,6 +337,14 @@ def test_a_pydantic_ai_run_whose_only_call_fails_has_its_question_and_its_model(
     assert trace.model == "gpt-6-luna"
 
 
+@pytest.mark.parametrize("unit", ["trace", "session"])
+def test_a_failed_openinference_call_counts_against_the_model_that_was_asked(unit):
+    asked = {"openinference.span.kind": "LLM", "input.value": "Refund me"}
+    asked["llm.invocation_parameters"] = '{"model": "gpt-6-luna"}'
+    (whole,) = read(otlp(("c1", "", asked, {"status": {"code": 2, "message": "down"}})), unit)
+    assert (whole.model, whole.response) == ("gpt-6-luna", "")
+
+
 def test_a_context_that_each_call_repeats_is_told_once():
     rows = call_by_call("s", chat("s", 2))
     rows = [row | {"context": text} for row, text in zip(rows, "AABB", strict=True)]

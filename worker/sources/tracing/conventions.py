@@ -105,6 +105,9 @@ def span_of(span: Span, time: Any, events: Events, tracer_version: str = "") -> 
     span.session = as_group_id(first(attributes, *SESSION_ATTRIBUTES))
     if span.failed:
         span.error = _error(span, events)
+        # OpenInference takes the model's name from the response, which a failed call lacks.
+        settings = mapping_of(attributes.get("llm.invocation_parameters"))
+        span.fields["model"] = span.fields["model"] or settings.get("model")
     if span.is_call:
         output = whole_value(attributes, "output")
         span.fields |= {
