@@ -395,17 +395,17 @@ class Langfuse(MockTool):
         for note in self.notes:  # a model fills in an annotation, but is not its author
             trace_id, who = note.span.trace, note.who if note.by == "human" else None
             about = note.kind, id_of(note.kind, note.span), trace_id
-            found.append((about, note.name, note.value, "ANNOTATION", who, note.at, note.why))
+            found.append((about, note.name, note.value, "ANNOTATION", who, note.at, note.why, {}))
         for row in self.written.values():
             kind, target, name, value, why = self.plain(row)
             about = kind, target, row.get("traceId")
-            found.append((about, name, value, "API", None, iso(0), why))
+            found.append((about, name, value, "API", None, iso(0), why, row["metadata"]))
         return [
             {
                 "id": "s1",
                 "projectId": "p1",
                 "environment": "default",
-                "comment": why if "details" in (it.one("fields") or "") else None,
+                **({"comment": why, "metadata": meta} if "details" in it.one("fields") else {}),
                 "name": name,
                 "value": value,
                 "source": source,
@@ -416,7 +416,7 @@ class Langfuse(MockTool):
                 if kind == "span"
                 else {"kind": kind, "id": target},
             }
-            for (kind, target, trace_id), name, value, source, who, at, why in found
+            for (kind, target, trace_id), name, value, source, who, at, why, meta in found
             if (target if kind == "session" else trace_id) in ids
         ]
 

@@ -249,8 +249,9 @@ def test_only_peoples_annotations_become_labels(tool, project, venire, provider)
     tool.annotate("span", calls[4], "correctness", "fail")
     done = venire("label --from tool --json")
     assert done.status == 0 and json.loads(done.out)["not_judged_yet"] == 0
-    assert "11 scores" in done.err and "1 annotations" in done.err and "correctness" in done.err
-    assert venire(f"label --from tool --annotation correctness --metric {JUDGE}").status == 0
+    assert "out 1 scores" in done.err and "1 annotations" in done.err and "correctness" in done.err
+    named = venire(f"label --from tool --annotation correctness --metric {JUDGE}")
+    assert named.status == 0 and "--annotation" not in named.err
     with Store(project.store) as store, store.reading() as db:
         assert set(db.query("SELECT req_id, annotator, passed FROM labels")) == {
             (calls[0].id, "user-1", 0),

@@ -116,7 +116,7 @@ class Period(NamedTuple):
             warn(f"Left out {found.not_by_people:,} scores that were not marked as a person's.")
         if found.misplaced:
             warn(f"Left out {found.misplaced:,} annotations that are not on what their judge sees.")
-        if found.other_names:
+        if found.other_names and not annotation:
             names, cure = listing(found.other_names), "--annotation NAME --metric METRIC"
             warn(f"Left out annotations named {names}. To take those of one name, pass {cure}.")
         if not found.rows:

@@ -30,6 +30,7 @@ async def read_labels(
     judged: dict[tuple[Unit, str, str], Record] = {}
     async for fetched in read_period(tool, since, until):
         annotations = await tool.annotations(fetched.traces) if fetched.traces else []
+        annotations = [it for it in annotations if not it.is_own]
         found |= dict.fromkeys(it._replace(value=_text(it.value)) for it in annotations)
         annotated = {it.target.trace_id or it.target.id for it in annotations if it.by_person}
         for trace in fetched.traces:

@@ -145,6 +145,7 @@ def _annotation(score: dict[str, Any]) -> Annotation:
         score["value"],
         annotator=author,
         by_person=score["source"] == "ANNOTATION" and bool(author),
+        is_own=(score.get("metadata") or {}).get("source") == OWN_NAME,
         at=score["updatedAt"],
         note=score.get("comment"),
     )

@@ -228,7 +228,8 @@ def _annotation(assessment: dict[str, Any]) -> Annotation:
         assessment["assessment_name"],
         assessment["feedback"].get("value"),
         annotator=author,
-        by_person=assessment["source"]["source_type"] == "HUMAN" and author != OWN_NAME,
+        by_person=assessment["source"]["source_type"] == "HUMAN",
+        is_own=author == OWN_NAME,
         at=assessment["last_update_time"],
         note=assessment.get("rationale"),
     )

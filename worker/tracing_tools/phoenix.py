@@ -160,7 +160,8 @@ def _annotation(target: Target, row: dict[str, Any]) -> Annotation:
         row["name"],
         result.get("label") or result.get("score"),
         annotator=row.get("user_id") or row["identifier"],
-        by_person=row["annotator_kind"] == "HUMAN" and row["identifier"] != OWN_NAME,
+        by_person=row["annotator_kind"] == "HUMAN",
+        is_own=row["identifier"] == OWN_NAME,
         at=row["updated_at"],
         note=result.get("explanation"),
     )

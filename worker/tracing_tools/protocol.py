@@ -59,6 +59,7 @@ class Annotation(NamedTuple):
     value: object
     annotator: str
     by_person: bool
+    is_own: bool  # Venire wrote it
     at: str  # when it was last changed, in ISO 8601
     note: str | None
 
