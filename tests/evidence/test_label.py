@@ -53,6 +53,7 @@ def test_a_label_is_replaced_or_undone_only_by_its_own_annotator(project, locati
     "text",
     [
         "id,label\nr0,fail\nr1,pass\nr2,\n",
+        "id,label\nr0,Incorrect\nr1,👍\nr2,\n",
         "\ufeffMy labels\r\n\r\nRequest ID;Label \r\nr0; No\r\nr1;YES\r\nr2;\r\n",
         "req_id\tlabel\tnote\nr0\t0.0\t\nr1\t1.0\tfine\nr2\t\tunsure\n",
         '[{"id": "r0", "label": false}, {"id": "r1", "label": 1}, {"id": "r2", "label": null}]',

@@ -43,6 +43,9 @@ OWN_COLUMNS = (*_NAME_COLUMNS, "note")
 _HUMAN_SOURCES = ("", "human", "outcomes", "feedback")
 _MODEL_SOURCES = ("model", "judge", "llm", "venire", "sidecar")
 UNDO = "undo"
+# The choices that annotation screens commonly offer.
+_SYNONYMS = dict.fromkeys(("correct", "good", "👍"), "pass")
+_SYNONYMS |= dict.fromkeys(("incorrect", "bad", "👎"), "fail")
 _HASH = re.compile(r"[0-9a-f]{32}")
 _CHUNK = 2000
 _WHICH = "say which with --run RUN, or with `content_hash`"
@@ -278,7 +281,7 @@ def _label_fields(judge: JudgeVersion, label: str) -> dict[str, Any] | None:
         return {}
     if scale.levels and (level := label_level(label)) is not None:
         return scale.label_fields(level) if level in scale.levels else None
-    passed = None if scale.choices else label_passes(label)
+    passed = None if scale.choices else label_passes(_SYNONYMS.get(label, label))
     return None if passed is None else scale.label_fields(passed)
 
 
