@@ -97,7 +97,7 @@ def test_names_are_short_free_of_nul_and_still_distinct(one):
     assert all(len(name) <= 256 and "\0" not in name for name in (a.id, a.model, *a.tags))
 
 
-@pytest.mark.parametrize("tags", [["a", "b"], "a, b", "a;b", '["a","b"]', "['a', 'b']"])
+@pytest.mark.parametrize("tags", [["a", "b"], "a, b", "a;b", "[a, b]", '["a","b"]', "['a', 'b']"])
 def test_tags_come_from_a_list_or_a_cell(one, tags):
     assert one(QA | {"tags": tags}).tags == ("a", "b")
 

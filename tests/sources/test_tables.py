@@ -194,6 +194,14 @@ def test_only_the_row_past_the_limit_is_unreadable(tmp_path):
     assert (small.response, "16 MiB" in large.why) == ("r", True)
 
 
+def test_an_arrow_data_set_has_its_partition_keys_too(tmp_path):
+    (folder := tmp_path / "model=a").mkdir()
+    table = pa.table(PAIR)
+    with pa.ipc.new_file(folder / "part-0.arrow", table.schema) as writer:
+        writer.write(table)
+    assert [it.model for it in records(tmp_path)] == ["a", "a"]
+
+
 def test_partition_keys_are_columns_however_the_files_are_named(tmp_path, write):
     first = parquet(tmp_path / "t/model=a%2Fb/date=2026-01-31/part-0.snappy.parquet", PAIR)
     parquet(tmp_path / "t/model=__HIVE_DEFAULT_PARTITION__/date=2026-02-01/part-0.parquet", PAIR)

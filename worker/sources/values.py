@@ -22,6 +22,7 @@ _REPEAT_MARK = re.compile(r"#\d+$")
 _WHOLE = re.compile(r"\d+\.0")
 _NO_GROUP = re.compile(r"none|null|nan|n/a|undefined|unknown|-|[0-]{16,}", re.IGNORECASE)
 _TAG_BREAK = re.compile(r"[,;|\n]")
+_BARE_LIST = re.compile(r"\[([^\[\]]*)\]")  # as DuckDB writes one in a CSV: [a, b]
 
 
 def as_name(value: Any) -> str | None:
@@ -65,7 +66,8 @@ def _tags(value: Any) -> tuple[str, ...]:
     if type(value) is dict:
         value = [f"{key}:{as_text(item)}" for key, item in value.items() if item is not None]
     elif type(value) is str:
-        value = _TAG_BREAK.split(value)
+        listed = _BARE_LIST.fullmatch(value)
+        value = _TAG_BREAK.split(listed[1] if listed else value)
     elif type(value) is not list:
         value = [value]
     return tuple(dict.fromkeys(filter(None, map(as_name, value[:MAX_TAGS]))))

@@ -126,9 +126,10 @@ def _parse_binary(
         return read_workbook(file, name_of(path), split_sheet(path)[1], is_column)
     from venire.sources.formats.parquet import read_arrow, read_parquet
 
+    name, folders = name_of(path), folders_above(path)
     if _PARQUET.match(head):
-        return read_parquet(file, name_of(path), folders_above(path))
-    return read_arrow(file, name_of(path), is_stream=head.startswith(_ARROW_STREAM))
+        return read_parquet(file, name, folders)
+    return read_arrow(file, name, folders, is_stream=head.startswith(_ARROW_STREAM))
 
 
 def _parse(

@@ -42,7 +42,7 @@ def read_parquet(file: Any, name: str, folders: Iterable[str]) -> Iterator[Parse
         yield _loss(name, error)
 
 
-def read_arrow(file: Any, name: str, *, is_stream: bool) -> Iterator[Parsed]:
+def read_arrow(file: Any, name: str, folders: Iterable[str], *, is_stream: bool) -> Iterator[Parsed]:
     """Feather, or the stream that Hugging Face's `save_to_disk` writes."""
     try:
         if is_stream:
@@ -50,7 +50,7 @@ def read_arrow(file: Any, name: str, *, is_stream: bool) -> Iterator[Parsed]:
         else:
             reader = pa.ipc.open_file(file)
             batches = map(reader.get_batch, range(reader.num_record_batches))
-        table = _Table(name, reader.schema, (), None)
+        table = _Table(name, reader.schema, folders, None)
         for batch in batches:
             batch.validate(full=True)  # unlike Parquet's, its offsets are used as they are stored
             for start in range(0, len(batch), _MOST_ROWS):
