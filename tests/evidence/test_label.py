@@ -175,6 +175,7 @@ def test_a_sheet_shows_the_text_but_no_verdict_and_survives_a_spreadsheet(
         "id",
         "label",
         "annotator",
+        "note",
         "prompt",
         "response",
         "metric",

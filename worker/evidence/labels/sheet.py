@@ -89,10 +89,10 @@ def sheet_of(items: Sequence[AnnotationItem], levels: Sequence[int]) -> Sheet:
     truncated = ([_truncated(getattr(it, at)) for at in texts.values()] for it in items)
     scale = {"rubric_levels": levels_cell(levels)} if levels else {}
     rows = (
-        (it.req_id, "", "", *cells, it.metric, *scale.values(), it.content_hash)
+        (it.req_id, "", "", "", *cells, it.metric, *scale.values(), it.content_hash)
         for it, cells in zip(items, truncated, strict=True)
     )
-    header = ["id", "label", "annotator", *texts, "metric", *scale, "content_hash"]
+    header = ["id", "label", "annotator", "note", *texts, "metric", *scale, "content_hash"]
     return Sheet(header, rows)
 
 
