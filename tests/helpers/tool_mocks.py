@@ -154,6 +154,7 @@ class Phoenix(MockTool):
             attributes = {
                 "llm.output_messages.0.message.role": "assistant",
                 "llm.output_messages.0.message.content": span.answer,
+                **getattr(span, "attributes", {}),
                 "llm.input_messages.0.message.role": "user",
                 "llm.input_messages.0.message.content": span.question,
                 "llm.model_name": "gpt-6-luna",

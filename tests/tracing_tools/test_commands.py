@@ -280,6 +280,31 @@ def test_an_annotation_keeps_its_note_and_is_bound_to_its_own_text(tool, project
         }
 
 
+@only_phoenix
+def test_an_annotation_on_a_trace_is_for_its_one_answer_or_its_own_session(
+    tool, project, venire, provider
+):
+    step, answer, first, second = tool.add("", root=False), *(tool.add() for _ in range(3))
+    step.attributes = {"llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "map"}
+    step.trace, step.parent = answer.trace, answer.parent
+    tool.spans.remove(second.root)
+    second.trace, second.parent = first.trace, first.parent
+    project.configure(
+        both_ways(tool, judge(), judge(id="whole", criteria="Good") | {"unit": "session"})
+    )
+    assert venire("score --from tool").status == 0
+    tool.annotate("trace", answer, JUDGE, "fail")
+    tool.annotate("trace", answer, "whole", "pass")
+    tool.annotate("trace", first, JUDGE, "fail")  # it has two answers
+    done = venire("label --from tool --json")
+    assert "1 annotations" in done.err and json.loads(done.out)["not_judged_yet"] == 0
+    with Store(project.store) as store, store.reading() as db:
+        assert set(db.query("SELECT req_id, passed FROM labels")) == {
+            (answer.id, 0),
+            (answer.trace, 1),
+        }
+
+
 def test_a_pulled_file_gives_the_text_of_what_was_scored(tool, project, venire):
     call = tool.add(" ")
     project.configure(both_ways(tool))

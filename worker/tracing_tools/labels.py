@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from venire.evidence.labels.importing import LabelRow
-from venire.judges import Record, Unit
+from venire.judges import Record
 from venire.plan import Evaluator
 from venire.sources import Reader
 from venire.sources.values import as_name
 from venire.tracing_tools.periods import read_period
-from venire.tracing_tools.protocol import Annotation, Target, Tool
+from venire.tracing_tools.protocol import Annotation, Tool
+
+# What an annotation may be about, by its target's kind and id.
+Places = dict[tuple[str, str], list[Record]]
 
 
 @dataclass(slots=True)
@@ -27,7 +30,7 @@ async def read_labels(
 ) -> Annotated:
     """`evaluators` has the judge that the annotations of each name are for."""
     found: dict[Annotation, None] = {}
-    judged: dict[tuple[Unit, str, str], Record] = {}
+    judged: Places = {}
     async for fetched in read_period(tool, since, until):
         annotations = await tool.annotations(fetched.traces) if fetched.traces else []
         annotations = [it for it in annotations if not it.is_own]
@@ -36,7 +39,9 @@ async def read_labels(
         for trace in fetched.traces:
             if trace.id in annotated:
                 rows = ((trace.id, span.row) for span in trace.spans)
-                judged |= _places(trace.id, list(Reader(units=["trace"]).read_many(rows)))
+                # A trace that names no session is a session too.
+                reader = Reader(units=["trace"] if trace.session else ["trace", "session"])
+                judged |= _places(trace.id, list(reader.read_many(rows)))
     result, latest = Annotated(), {}
     for it in sorted(found, key=lambda it: datetime.fromisoformat(it.at)):
         if not it.by_person:
@@ -55,27 +60,25 @@ def _text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else (as_name(value) or "").lower()
 
 
-def _places(trace_id: str, items: Sequence[object]) -> dict[tuple[Unit, str, str], Record]:
-    """What an annotation on each span, and on the trace, is about, for a judge of each unit.
-
-    People annotate a trace or its root alike, and mean its call too if it has only one.
-    """
+def _places(trace_id: str, items: Sequence[object]) -> Places:
+    """People annotate a trace or its root alike, and may mean a call in it."""
     records = [it for it in items if isinstance(it, Record)]
-    calls = [it for it in records if it.unit == "call"]
-    places: dict[tuple[Unit, str, str], Record] = {}
+    places: Places = {}
     for whole in (it for it in records if it.unit == "trace"):
-        for record in (whole, *calls) if len(calls) == 1 else (whole,):
-            places[record.unit, "trace", trace_id] = record
-            places[record.unit, "span", whole.span_id or ""] = record
-    return places | {("call", "span", it.span_id or ""): it for it in calls}
+        places["trace", trace_id] = places["span", whole.span_id or ""] = records
+    for call in (it for it in records if it.unit == "call"):
+        place = "span", call.span_id or ""
+        places[place] = [call, *(it for it in places.get(place, ()) if it.unit != "call")]
+    return places
 
 
-def _row(
-    it: Annotation, evaluator: Evaluator, judged: dict[tuple[Unit, str, str], Record]
-) -> LabelRow | None:
-    target: Target = it.target
-    if record := judged.get((evaluator.unit, target.kind, target.id)):
-        req_id, content = record.id, record.content_hash()
+def _row(it: Annotation, evaluator: Evaluator, judged: Places) -> LabelRow | None:
+    target = it.target
+    meant = [r for r in judged.get((target.kind, target.id), ()) if r.unit == evaluator.unit]
+    if len(meant) > 1:  # such as an agent's steps, and its answer
+        meant = [record for record in meant if not evaluator.where.skips(record)]
+    if len(meant) == 1:
+        req_id, content = meant[0].id, meant[0].content_hash()
     elif evaluator.unit == target.kind == "session":
         req_id, content = target.id, ""
     else:

@@ -42,7 +42,9 @@ def read_parquet(file: Any, name: str, folders: Iterable[str]) -> Iterator[Parse
         yield _loss(name, error)
 
 
-def read_arrow(file: Any, name: str, folders: Iterable[str], *, is_stream: bool) -> Iterator[Parsed]:
+def read_arrow(
+    file: Any, name: str, folders: Iterable[str], *, is_stream: bool
+) -> Iterator[Parsed]:
     """Feather, or the stream that Hugging Face's `save_to_disk` writes."""
     try:
         if is_stream:
