@@ -105,17 +105,21 @@ async def test_a_new_store_is_loaded_as_a_used_one_is_merged(source, tmp_path, m
                 counted = db.query("SELECT grain, evaluator, SUM(n) FROM tallies GROUP BY 1, 2")
         return merge.read, merge.added, stored, schema, counted
 
+    monkeypatch.setattr(importing, "_STEP", 50)
     loaded = imported("loaded.db")
     monkeypatch.setattr(importing, "can_load", lambda db: False)
     assert loaded == imported("merged.db")
     assert loaded[1]["outcome"] == len(outcomes) == 318
 
 
-async def test_an_import_that_breaks_off_keeps_the_indexes_and_can_be_repeated(source, project):
+async def test_an_import_that_breaks_off_keeps_the_indexes_and_can_be_repeated(
+    source, project, monkeypatch
+):
     def breaking_off(lines):
         yield from lines[:-1]
         raise KeyboardInterrupt
 
+    monkeypatch.setattr(importing, "_STEP", 2)
     await source.score(MockProvider(), rows(5))
     with Store(project.store) as store:
         with store.reading() as db:

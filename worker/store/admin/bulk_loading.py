@@ -4,8 +4,8 @@ Nothing is looked up, and the indexes are built once, at the end. Only then are 
 request set against each other. The result is what `save_outcomes` would have left.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from venire.outcome import Outcome
@@ -53,12 +53,13 @@ def can_load(db: Database) -> bool:
     return isinstance(db, SQLite) and not last_seq(db)
 
 
-def load(db: Database, batches: Iterable[Batch], *, reasons: bool) -> int:
+def load(db: Database, batches: Iterator[Batch], *, reasons: bool) -> int:
     """All in the caller's transaction, so a kill leaves the indexes in place. Returns how many."""
-    indexes = db.query(_INDEXES)
+    added = sum(_append(db, batch, reasons) for batch in islice(batches, 1))
+    indexes = [(name, sql) for name, sql in db.query(_INDEXES) if _is_used(db, sql)]
     for name, _ in indexes:
         db.execute(f"DROP INDEX {name}")
-    added = sum(_append(db, batch, reasons) for batch in batches)
+    added += sum(_append(db, batch, reasons) for batch in batches)
     for _, sql in counting("Indexing", indexes, len(indexes), "steps"):
         db.execute(sql)
     added -= _delete_repeats(db, "IS NULL", ())  # of external outcomes
@@ -69,6 +70,12 @@ def load(db: Database, batches: Iterable[Batch], *, reasons: bool) -> int:
         added -= sum(_delete_repeats(db, *among) for among in db.among(some))
         choose_standing(db, some)
     return added
+
+
+def _is_used(db: Database, index: str) -> bool:
+    """A partial index that stays empty costs nothing to keep, and a whole scan to build."""
+    condition = index.partition("WHERE")[2] or "TRUE"
+    return bool(db.query(f"SELECT 1 FROM outcomes WHERE {condition} LIMIT 1"))
 
 
 def _append(db: Database, batch: Batch, reasons: bool) -> int:

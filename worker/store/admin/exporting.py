@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from venire.judges import Record, Vote
 from venire.outcome import Outcome
+from venire.progress import task
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.judging.facets import Facets, facets_from
 from venire.store.judging.outcomes import COLUMNS, outcome_from
@@ -311,7 +312,7 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
 
 def unfinished_work(db: Database) -> dict[str, int]:
     tables = {"queued requests": "queued_records", "open batches": "batches"}
-    counts = {name: db.query(f"SELECT COUNT(*) FROM {t}")[0][0] for name, t in tables.items()}
+    counts = {name: _count(db, table) for name, table in tables.items()}
     return {name: count for name, count in counts.items() if count}
 
 
@@ -322,6 +323,12 @@ def _rows(
     sql = f"SELECT {', '.join(columns)} FROM {table} {{}} ORDER BY {key} LIMIT {page}"
     following = sql.format(f"WHERE ({key}) > {placeholders(key_length)}")
     rows = db.query(sql.format(""))
-    while rows:
-        yield from rows
-        rows = db.query(following, rows[-1][:key_length])
+    with task(f"Exporting {table}", _count(db, table)) as exported:
+        while rows:
+            yield from rows
+            exported.done += len(rows)
+            rows = db.query(following, rows[-1][:key_length])
+
+
+def _count(db: Database, table: str) -> int:
+    return int(db.query(f"SELECT COUNT(*) FROM {table}")[0][0])

@@ -37,6 +37,7 @@ _PAGE = 2000
 
 _decode_ballots = msgspec.json.Decoder(tuple[Ballot, ...]).decode
 _as_name = lru_cache(256)(as_key)  # few names recur in many rows
+_as_list = lru_cache(1024)(as_json)
 
 
 class StoredVerdict(NamedTuple):
@@ -143,9 +144,9 @@ def values_of(o: Outcome, reasons: bool) -> Row:
         None if o.passed is None else int(o.passed),
         *(o.value, o.choice, o.score, o.margin, o.basis),
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
-        *(o.inclusion_p, o.ts.timestamp(), o.model and as_key(o.model), o.judge_model),
+        *(o.inclusion_p, o.ts.timestamp(), o.model and _as_name(o.model), o.judge_model),
         o.case and as_key(o.case),
-        as_json(o.tags) if o.tags else None,
+        _as_list(tuple(o.tags)) if o.tags else None,
         as_json(o.flags) if o.flags else None,
         *(o.stage, o.length, o.trace_id, o.span_id and as_key(o.span_id)),
         as_json(ballots) if ballots else None,
