@@ -199,6 +199,8 @@ class Phoenix(MockTool):
     def plain(self, row):
         kind, result = next(iter(row)).removesuffix("_id"), row["result"]
         value = {"pass": True, "fail": False}.get(result["label"], result["label"])
+        if isinstance(result["score"], int):  # a rubric's level
+            value = result["score"]
         return kind, row[f"{kind}_id"], row["name"], value, result["explanation"]
 
 
@@ -323,6 +325,7 @@ class Langfuse(MockTool):
     kind = "langfuse"
     keys = (("public_key_env", "TOOL_PUBLIC_KEY"), ("secret_key_env", "TOOL_KEY"))
     login = "Basic " + b64encode(f"pk-lf-test:{TOOL_KEY}".encode()).decode()
+    takes_lists = True
 
     def answer(self, it):
         route = it.path.removeprefix("/api/public/")
@@ -332,7 +335,9 @@ class Langfuse(MockTool):
         if route == "otel/v1/traces":
             return self._export(it.body)
         if route == "scores":
-            for row in it.json if isinstance(it.json, list) else [it.json]:
+            if isinstance(it.json, list) != self.takes_lists:
+                return 400, {"message": "Invalid request data"}
+            for row in it.json if self.takes_lists else [it.json]:
                 self.written[row["id"], row.get("timestamp")] = row
             return 202, {"message": "Accepted"}
         rows = self._observations(it) if route == "v2/observations" else self._scores(it)

@@ -10,6 +10,7 @@ from tool_mocks import TOOL_KEY
 
 from venire.mock import Answer, Failure
 from venire.store import Store
+from venire.tracing_tools.mlflow import MLflow
 
 CHECK = {"id": "code-output-nonempty", "sample_rate": 1}
 NAME = CHECK["id"]
@@ -73,6 +74,22 @@ def test_a_category_is_sent_by_its_name(tool, project, venire, provider):
     project.configure(both_ways(tool, judge(id="topic", method="classify", categories=topics)))
     assert venire("score --from tool").status == 0
     assert tool.scores == [("span", call.id, "topic", "billing", None)]
+
+
+def test_a_rubric_sends_its_level_and_a_checklist_each_criterion(tool, project, venire, provider):
+    call = tool.add()
+    tone = {"id": "tone", "criteria": "Warm?", "levels": {1: "Cold", 2: "So-so", 3: "Warm"}}
+    provider.script(Answer(2), containing="So-so")
+    rubric = judge(id="warmth", method="pointwise-rubric", rubric={"id": "tone"})
+    checklist = judge(id="list", method="checklist", criteria={"a": "Is apt", "b": "Is brief"})
+    said = {"a": {"reason": "", "pass": True}, "b": {"reason": "", "pass": False}}
+    provider.script(Answer(text=json.dumps(said)), containing="Is apt")
+    project.configure(both_ways(tool, rubric, checklist, rubrics=[tone | {"threshold": 3}]))
+    assert venire("score --from tool").status == 0
+    expected = {"list/a": True, "list/b": False, "warmth": 2}
+    assert tool.scores == [("span", call.id, *it, None) for it in expected.items()]
+    (level,) = (it for it in tool.written.values() if "warmth" in it.values())
+    assert level["metadata"]["result"] == "fail"
 
 
 def test_the_latest_judges_verdict_stands_and_a_failure_is_no_score(
@@ -221,17 +238,38 @@ def test_scores_outlast_an_outage_and_are_not_paid_for_twice(tool, project, veni
     assert len(tool.scores) == len(provider.calls) == 2
 
 
-def test_one_bad_or_deleted_span_holds_up_no_other(tool, project, venire):
+@pytest.mark.parametrize("status", [400, 500])
+def test_one_bad_or_deleted_span_holds_up_no_other(tool, project, venire, status):
     calls = [tool.add() for _ in range(5)]
     project.configure(both_ways(tool))
     assert venire("pull tool --out spans.jsonl").status == 0
     if tool.kind != "langfuse":  # it takes a score for any span
         del tool.spans[-2:], calls[-1]
     bad = calls.pop(1)
-    tool.trouble = lambda it: (400, "") if bad.id.encode() in it.body else None
+    tool.trouble = lambda it: (status, "") if bad.id.encode() in it.body else None
     done = venire("score spans.jsonl")
     assert done.status == 1 and "rejected 1 scores" in done.err
     assert [it[1] for it in tool.scores] == [it.id for it in calls]
+
+
+@pytest.mark.parametrize("tool", ["mlflow"], indirect=True)
+def test_a_whole_page_that_always_fails_holds_up_no_later_one(tool, project, venire):
+    bad = [tool.add(ago=3000).id.encode() for _ in range(MLflow.batch)]
+    project.configure(both_ways(tool))
+    tool.trouble = lambda it: (500, "") if any(name in it.body for name in bad) else None
+    assert venire("score --from tool").status == 1
+    good = tool.add()
+    for _ in range(2):  # the first try meets the old page again
+        venire("score --from tool --since 10m")
+    assert [it[1] for it in tool.scores] == [good.id]
+
+
+@pytest.mark.parametrize("tool", ["langfuse"], indirect=True)
+def test_a_langfuse_that_takes_no_lists_gets_every_score(tool, project, venire):
+    tool.add(), tool.add()
+    tool.takes_lists = False
+    project.configure(both_ways(tool))
+    assert venire("score --from tool").status == 0 and len(tool.scores) == 2
 
 
 def test_only_peoples_annotations_become_labels(tool, project, venire, provider):

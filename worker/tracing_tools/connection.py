@@ -34,6 +34,10 @@ class Rejected(VenireError):
     """The tool will not take this request, though it may take others."""
 
 
+class ServerError(CallError):
+    """HTTP 5xx with no Retry-After: an outage, or else a request that the server chokes on."""
+
+
 class Connection:
     def __init__(
         self,
@@ -95,7 +99,7 @@ class Connection:
     ) -> Any:
         """Raises `CallError` if trying again later may help."""
         given = urlencode({key: it for key, it in query.items() if it is not None}, doseq=True)
-        target = f"{self._root}{path}{'?' * bool(given)}{given}"
+        target = f"{self._root}{path}?{given}".removesuffix("?")
         data = b"" if body is None else json.dumps(body).encode()
         attempt, failures, waited = 0, 0, 0.0
         while True:
@@ -109,11 +113,9 @@ class Connection:
                 wait = _BACKOFF.seconds(attempt, self.clock, error.retry_after)
                 waited += wait
                 if not self.retries or failures >= ATTEMPTS or waited > RATE_LIMIT_SECONDS:
-                    raise CallError(
-                        CallErrorKind.TRANSIENT,
-                        self.says(str(error)),
-                        retry_after=error.retry_after,
-                    ) from None
+                    final = ServerError if isinstance(error, ServerError) else CallError
+                    why, asked = self.says(str(error)), error.retry_after
+                    raise final(CallErrorKind.TRANSIENT, why, retry_after=asked) from None
             await self.clock.sleep(wait)
 
     async def _send(self, method: str, target: str, data: bytes) -> HttpResponse:
@@ -140,7 +142,8 @@ class Connection:
                 why = "HTTP 429: the rate limit is used up."
                 raise CallError(CallErrorKind.RATE_LIMITED, why, retry_after=asked)
             why = f"HTTP {status}. Check that the server is well."
-            raise CallError(CallErrorKind.TRANSIENT, why, retry_after=asked)
+            kind = ServerError if status >= 500 and asked is None else CallError
+            raise kind(CallErrorKind.TRANSIENT, why, retry_after=asked)
         if status in (401, 403):
             raise SetupError(self.says(f"HTTP {status}. {self._key_cure()}"))
         if 300 <= status < 400:
@@ -149,7 +152,7 @@ class Connection:
             error = NotFound(self.says(f"HTTP {status}. {_CHECK_THE_URL} It may be too old."))
             error.detail = response.body.decode(errors="replace")
             raise error
-        if status > 200 and status not in (201, 202, 204):
+        if status not in (200, 201, 202, 204):  # 207 means that part of a list was rejected
             raise Rejected(self.says(f"HTTP {status}. The server's own log should say why."))
         if "html" in response.headers.get("content-type", ""):
             raise SetupError(self.says(f"A web page came in place of data. {_CHECK_THE_URL}"))

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from venire.core import SetupError
-from venire.tracing_tools.connection import Connection
+from venire.tracing_tools.connection import Connection, Rejected
 from venire.tracing_tools.protocol import (
     OWN_NAME,
     Annotation,
@@ -92,9 +92,13 @@ class Langfuse:
             unknown -= {row["sessionId"] for row in rows}
         missing = [it for it in scores if it.target.kind == "session" and it.target.id in unknown]
         if bodies := [_body(it) for it in scores if it not in missing]:
-            # A server that takes no lists rejects them, and is then sent one score at a time.
-            body = bodies if len(bodies) > 1 else bodies[0]
-            await self.connection.request("POST", f"{_API}/scores", body=body)
+            try:
+                await self.connection.request("POST", f"{_API}/scores", body=bodies)
+            except Rejected:
+                if len(bodies) > 1:
+                    raise
+                # Older servers take one score, and no list.
+                await self.connection.request("POST", f"{_API}/scores", body=bodies[0])
         return missing
 
 

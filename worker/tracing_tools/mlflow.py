@@ -32,7 +32,7 @@ _SETTLED = 30  # seconds; exporters send every 5
 
 
 class MLflow:
-    batch = 1
+    batch = 10  # each takes two requests
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection

@@ -6,6 +6,7 @@ verdict, replaces it. A crash can only cause a repeat.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -16,8 +17,10 @@ from venire.store import Database
 from venire.store.daemon import tool_sinks
 from venire.store.daemon.tool_sinks import Entry
 from venire.store.judging.identity import hash_number
-from venire.tracing_tools.connection import Rejected
+from venire.tracing_tools.connection import Rejected, ServerError
 from venire.tracing_tools.protocol import Score, Target, Tool
+
+_PROBES = 5
 
 
 @dataclass(slots=True)
@@ -25,6 +28,7 @@ class ScorePage:
     due: list[tuple[Entry, Score]]
     missing: list[Score] = field(default_factory=list)  # the tool lacks their span
     rejected: list[Score] = field(default_factory=list)
+    failed: list[Score] = field(default_factory=list)  # on a server error, so never given up
 
 
 class ScoreOutbox:
@@ -54,7 +58,7 @@ class ScoreOutbox:
         self.counts["no_target"] += len(verdicts) - len(entries)
         tool_sinks.stage(db, self._key, entries)
         page, gone = ScorePage([]), []
-        for entry, outcome in tool_sinks.due_scores(db, self._key, self._tool.batch):
+        for entry, outcome in tool_sinks.take_due(db, self._key, self._tool.batch):
             if score := outcome and self._score(outcome):
                 page.due.append((entry, score._replace(ts=entry.ts)))
             else:
@@ -65,29 +69,41 @@ class ScoreOutbox:
     async def send(self, page: ScorePage) -> None:
         # A judge that saw the true text, before `redact` was turned on, may have quoted it.
         scores = [it._replace(reason=it.reason and self._redact(it.reason)) for _, it in page.due]
-        if scores:
-            await self._write(scores, page)
+        if len(scores) > 1:
+            with suppress(Rejected, ServerError):
+                page.missing += await self._tool.write(scores)
+                return
+        await self._send_singly(scores, page)
 
-    async def _write(self, scores: Sequence[Score], page: ScorePage) -> None:
-        try:
-            page.missing += await self._tool.write(scores)
-        except Rejected:  # one bad score must not hold up the others
-            if half := len(scores) // 2:
-                await self._write(scores[:half], page)
-                await self._write(scores[half:], page)
+    async def _send_singly(self, scores: Sequence[Score], page: ScorePage) -> None:
+        """Raises if the tool fails on the first few, which means that it is down."""
+        is_up = False
+        # Ids are hashes, so the scores of one bad span or evaluator do not come in a row.
+        for score in sorted(scores, key=lambda it: it.id):
+            try:
+                missing = await self._tool.write([score])
+            except Rejected:
+                page.rejected.append(score)
+            except ServerError:
+                page.failed.append(score)
+                if not is_up and len(page.failed) == min(_PROBES, len(scores)):
+                    raise
             else:
-                page.rejected += scores
+                page.missing += missing
+                is_up = is_up or not missing
 
     def remove(self, db: Database, page: ScorePage) -> None:
-        left = {score.id for score in (*page.missing, *page.rejected)}
-        sent = [entry for entry, _ in page.due if entry.score_id not in left]
-        tool_sinks.mark_delivered(db, self._key, sent)
-        given_up = tool_sinks.put_off(db, self._key, [e for e, _ in page.due if e.score_id in left])
+        entries = {entry.score_id: entry for entry, _ in page.due}
+        declined = [entries.pop(it.id) for it in (*page.missing, *page.rejected)]
+        tool_sinks.put_off(db, self._key, [entries.pop(it.id) for it in page.failed])
+        tool_sinks.mark_delivered(db, self._key, entries.values())
+        overdue = tool_sinks.put_off(db, self._key, declined)
+        tool_sinks.drop(db, self._key, overdue)
         self.counts.update(
-            sent=len(sent),
+            sent=len(entries),
             missing=len(page.missing),
-            rejected=len(page.rejected),
-            given_up=given_up,
+            rejected=len(page.rejected) + len(page.failed),
+            given_up=len(overdue),
         )
 
     def _score(self, o: Outcome) -> Score | None:

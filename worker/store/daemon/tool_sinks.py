@@ -62,10 +62,15 @@ def stage(db: Database, sink: str, entries: Sequence[Entry]) -> None:
     db.insert(_STAGE, [(sink, *entry, db.now, db.now) for entry in latest.values()])
 
 
-def due_scores(db: Database, sink: str, most: int) -> list[tuple[Entry, Outcome | None]]:
-    """With no outcome, if that has been purged or replaced."""
-    sql = f"SELECT {', '.join(Entry._fields)} {_DUE} ORDER BY due_at LIMIT ?"
+def take_due(db: Database, sink: str, most: int) -> list[tuple[Entry, Outcome | None]]:
+    """The oldest, each with its outcome unless that has been deleted.
+
+    They stay due, but go to the back, so that a page which always fails holds up no other.
+    """
+    sql = f"SELECT {', '.join(Entry._fields)} {_DUE} ORDER BY due_at, seq DESC LIMIT ?"
     entries = list(map(Entry._make, db.query(sql, [sink, db.now, most])))
+    sql = "UPDATE sink_scores SET due_at = ? WHERE sink = ? AND score_id"
+    db.each(sql, [it.score_id for it in entries], db.now, sink)
     rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", [it.seq for it in entries])
     outcomes = {row[0]: outcome_from(row[1:], db.text_since) for row in rows}
     return [(entry, outcomes.get(entry.seq)) for entry in entries]
@@ -78,17 +83,15 @@ def mark_delivered(db: Database, sink: str, entries: Collection[Entry]) -> None:
         db.defer(f"{sql} WHERE {_ONE}", [entry.digest, sink, entry.score_id])
 
 
-def put_off(db: Database, sink: str, entries: Collection[Entry]) -> int:
-    """Each waits as long again as it has waited. Returns how many were given up instead."""
+def put_off(db: Database, sink: str, entries: Collection[Entry]) -> list[Entry]:
+    """Doubles each one's wait, up to `PATIENCE`. Returns those that have waited longer."""
     sql = "SELECT score_id, staged_at FROM sink_scores WHERE sink = ? AND score_id"
     waited = {key: db.now - at for key, at in db.find(sql, [it.score_id for it in entries], sink)}
-    given_up = [it for it in entries if waited.get(it.score_id, 0) > PATIENCE]
     for entry in entries:
-        due_at = db.now + max(_LEAST_WAIT, waited.get(entry.score_id, 0))
+        due_at = db.now + min(max(_LEAST_WAIT, waited.get(entry.score_id, 0)), PATIENCE)
         sql = f"UPDATE sink_scores SET due_at = ? WHERE {_ONE} AND seq = ?"
         db.defer(sql, [due_at, sink, entry.score_id, entry.seq])
-    drop(db, sink, given_up)
-    return len(given_up)
+    return [it for it in entries if waited.get(it.score_id, 0) > PATIENCE]
 
 
 def drop(db: Database, sink: str, entries: Collection[Entry]) -> None:
