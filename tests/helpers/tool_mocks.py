@@ -69,7 +69,8 @@ class MockTool(ThreadingHTTPServer):
 
     @property
     def scores(self):
-        return sorted(map(self.plain, self.written.values()), key=str)
+        scores = map(self.plain, self.written.values())
+        return sorted((it for it in scores if it[3:] != (None, None)), key=str)
 
     def traces(self):
         found = {}
@@ -241,6 +242,9 @@ class MLflow(MockTool):
             return self.ABSENT
         if it.method == "GET":
             return {"trace": {"trace_info": self._info(traces[route])}}
+        if it.method == "DELETE":
+            del self.written[route.rpartition("/")[2]]
+            return {}
         new = it.json["assessment"]
         if (new["assessment_id"] in self.written) != (it.method == "PATCH"):
             return 500, {"error_code": "INTERNAL_ERROR"}
@@ -334,6 +338,9 @@ class Langfuse(MockTool):
             return {"data": [{"id": "p1", "name": PROJECT, "metadata": {}, **owner}]}
         if route == "otel/v1/traces":
             return self._export(it.body)
+        if it.method == "DELETE":
+            self.written = {k: row for k, row in self.written.items() if route != f"scores/{k[0]}"}
+            return 202, {}
         if route == "scores":
             if isinstance(it.json, list) != self.takes_lists:
                 return 400, {"message": "Invalid request data"}
@@ -461,7 +468,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(reply)
 
-    do_POST = do_PATCH = do_GET
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

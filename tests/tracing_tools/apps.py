@@ -103,7 +103,7 @@ def phoenix_review(url, project, trace_id, span_id, name):
         query = {f"{kind}_ids": list(some), "limit": 100}
         found = httpx.get(f"{url}/v1/projects/{project}/{kind}_annotations", params=query).json()
         for it in found["data"]:
-            if it["annotator_kind"] != "HUMAN":
+            if it["annotator_kind"] != "HUMAN" and any((it["result"] or {}).values()):
                 result = it["result"]
                 yield it[f"{kind}_id"], it["name"], result["label"] == "pass", result["explanation"]
 

@@ -105,6 +105,40 @@ def test_the_latest_judges_verdict_stands_and_a_failure_is_no_score(
     assert not any(b"Secret" in it.body for it in tool.requests)
 
 
+def test_a_removed_runs_scores_go_back_to_what_still_counts(tool, project, venire, provider):
+    call, sink = tool.add(ago=3000), {"reasons": True}
+    provider.script(Answer(True, "Fine."))
+    project.configure(both_ways(tool, judge(id="good", criteria="Good"), sink=sink))
+    venire("score --from tool --run first")
+    tool.add()
+    provider.script(Answer(False, "Poor."))
+    project.configure(both_ways(tool, judge(id="good", criteria="Strict"), sink=sink))
+    venire("score --from tool --run second")
+    assert [it[3] for it in tool.scores] == [False, False]
+    other = project.log(rows(1))
+    venire("runs remove second")
+    assert "Withdrew 1 scores" in venire(f"score {other}").err
+    assert tool.scores == [("span", call.id, "good", True, "Fine.")]
+    venire("runs remove first"), venire(f"score {other}")
+    assert tool.scores == []
+    venire("score --from tool")
+    assert [it[3] for it in tool.scores] == [False, False]
+
+
+@only_phoenix
+def test_a_failure_withdraws_only_a_verdict_that_no_longer_counts(tool, project, venire, provider):
+    call = tool.add()
+    project.configure(both_ways(tool, judge(id="good", criteria="Good")))
+    venire("pull tool --out spans.jsonl"), venire("score spans.jsonl")
+    provider.script(Failure(400))
+    project.configure(both_ways(tool, judge(id="good", criteria="Strict")))
+    venire("score spans.jsonl")
+    assert tool.scores == [("span", call.id, "good", True, None)]  # it counts for its version
+    project.configure(both_ways(tool, judge(id="good", criteria="Good")))
+    venire("score spans.jsonl --map response=llm.model_name")  # replaces the first run
+    assert tool.scores == []
+
+
 @only_phoenix
 def test_reasons_go_if_asked_and_are_redacted_even_from_before_that_was_on(
     tool, project, venire, provider

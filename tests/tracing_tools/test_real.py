@@ -18,10 +18,11 @@ from uuid import uuid4
 import httpx
 import pytest
 from serving import as_command
-from support import JUDGE, judge, settings, wait_for
+from support import JUDGE, judge, rows, settings, wait_for
 from tool_mocks import PROJECT, Langfuse, MockTool, serving
 
 from venire.mock import Answer
+from venire.pipeline.scoring.listing import remove_named_run
 from venire.store import Store
 
 APPS = Path(__file__).with_name("apps.py")
@@ -169,6 +170,12 @@ def test_each_score_is_there_once_after_a_kill_and_a_rerun(real, project, provid
     real.configure(judge(model="gpt-6-luna"))
     assert project.run("score", "--from", "tool", url=url).returncode == 0
     assert real.scores(calls[0]) == real.expected(calls, False, "Wrong.")
+
+    with Store(project.store) as store, store.writing() as db:
+        for (run,) in db.query("SELECT id FROM runs"):
+            remove_named_run(db, run)
+    assert project.run("score", project.log(rows(1)), url=url).returncode == 0
+    assert real.scores(calls[0]) == []
 
 
 def test_the_daemon_scores_new_spans_once_across_a_kill(real, project, provider):

@@ -191,6 +191,8 @@ async def _send(block: SinkBlock, config: Config, store: Store, redact: Redactio
         )
         return False
     warn(f"Sent {counts['sent']:,} new scores to {block.id}.")
+    if counts["withdrawn"]:
+        warn(f"Withdrew {counts['withdrawn']:,} scores whose verdicts no longer count.")
     if counts["no_target"]:
         warn(f"{counts['no_target']:,} verdicts name no span, trace or session, and were not sent.")
     if counts["missing"]:

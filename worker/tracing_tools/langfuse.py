@@ -3,10 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from venire.core import SetupError
-from venire.tracing_tools.connection import Connection, Rejected
+from venire.tracing_tools.connection import Connection, NotFound, Rejected
 from venire.tracing_tools.protocol import (
     OWN_NAME,
     Annotation,
@@ -85,7 +86,11 @@ class Langfuse:
         return found
 
     async def write(self, scores: Sequence[Score]) -> list[Score]:
-        """Langfuse takes a score before its trace. But a log's row must not pass for a session."""
+        """Langfuse takes any id. Sessions are looked up, since a plain row's id may pose as one."""
+        for withdrawn in (it for it in scores if it.value is None):
+            with suppress(NotFound):
+                await self.connection.request("DELETE", f"{_API}/scores/{withdrawn.id}")
+        scores = [it for it in scores if it.value is not None]
         unknown = {it.target.id for it in scores if it.target.kind == "session"}
         for some in batches(sorted(unknown)):
             rows = await self._any_of("sessionId", some, "core,basic")
@@ -135,7 +140,7 @@ def _body(score: Score) -> dict[str, Any]:
         "value": int(score.value) if isinstance(score.value, bool) else score.value,
         "dataType": _TYPES.get(type(score.value), "NUMERIC"),
         "comment": score.reason or "",  # an absent one would leave the last verdict's
-        "metadata": score.metadata | {"source": OWN_NAME},
+        "metadata": {**score.metadata, "source": OWN_NAME},
     }
 
 

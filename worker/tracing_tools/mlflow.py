@@ -143,9 +143,14 @@ class MLflow:
         assessments = (it for info in infos for it in info.get("assessments", ()))
         old = next((it for it in assessments if _metadata(it).get(_SCORE_ID) == score.id), None)
         trace_id, target = (old or infos[0])["trace_id"], score.target
+        path = f"{_TRACES}/{trace_id}/assessments"
+        if score.value is None:
+            if old:
+                await self.connection.request("DELETE", f"{path}/{old['assessment_id']}", body={})
+            return
         session = {_SESSION: target.id} if target.kind == "session" else {}
         kind = "LLM_JUDGE" if score.by_model else "CODE"
-        # Two processes that race cannot both add it. Ids are unique across all experiments.
+        # A fixed id stops two processes from both adding it. It must be unique in all experiments.
         new_id = f"a-{sha256((trace_id + score.id).encode()).hexdigest()[:32]}"
         assessment = {
             "assessment_id": old["assessment_id"] if old else new_id,
@@ -153,11 +158,11 @@ class MLflow:
             "trace_id": trace_id,
             "source": {"source_type": kind, "source_id": OWN_NAME},
             "feedback": {"value": score.value},
-            "metadata": score.metadata | session | {_SCORE_ID: score.id},
+            "metadata": {**score.metadata, **session, _SCORE_ID: score.id},
         }
         assessment |= {"span_id": target.id} if target.kind == "span" else {}
         assessment |= {"rationale": score.reason} if score.reason else {}
-        path, body = f"{_TRACES}/{trace_id}/assessments", {"assessment": assessment}
+        body = {"assessment": assessment}
         if old:
             mask = {"update_mask": "feedback,rationale,metadata"}
             await self.connection.request(
@@ -195,7 +200,7 @@ def _bare(info: Info) -> Info:
 
 
 def _version(info: Info, now: float) -> str:
-    """A late span may change nothing here. So it also changes once every exporter has had time."""
+    """A key for the trace. A late span may not show in `info`, so it also changes with age."""
     seconds = float(info.get("execution_duration", "0s").removesuffix("s"))
     age = now - datetime.fromisoformat(info["request_time"]).timestamp() - seconds
     return json.dumps([_bare(info), info.get("state"), seconds, age > _SETTLED])

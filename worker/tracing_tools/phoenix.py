@@ -124,7 +124,10 @@ class Phoenix:
         return missing
 
     async def _post(self, kind: str, scores: Sequence[Score]) -> None:
-        """Phoenix keeps one annotation for each target, name and identifier."""
+        """Phoenix keeps one annotation for each target, name and identifier.
+
+        No route deletes just one, so a withdrawn score is left empty.
+        """
         data = [
             {
                 f"{kind}_id": it.target.id,

@@ -39,18 +39,18 @@ class Target(NamedTuple):
 
 
 class Score(NamedTuple):
-    """A verdict. One with the same `id` replaces it."""
+    """A verdict. It replaces the score with the same `id`; with no `value`, it withdraws that."""
 
     id: str
     target: Target
     name: str
-    value: bool | float | str  # pass or fail, a rubric's level, or a category
-    label: str | None
-    number: float | None
-    by_model: bool
-    metadata: dict[str, str]
-    reason: str | None
-    ts: float
+    value: bool | float | str | None = None  # pass or fail, a rubric's level, or a category
+    label: str | None = None
+    number: float | None = None
+    by_model: bool = False
+    metadata: Mapping[str, str] = {}
+    reason: str | None = None
+    ts: float = 0
 
 
 class Annotation(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from venire.store import Database
+from venire.store.daemon.tool_sinks import review_scores
 from venire.store.judging.reruns import remove_run
 from venire.store.judging.runs import StoredRun, find_run, list_runs, runs_where
 
@@ -61,4 +62,5 @@ def remove_named_run(db: Database, name: str) -> tuple[str, list[str]]:
     """Returns its id, and those of the runs that count again."""
     run = find_run(db, name)
     restored = remove_run(db, run.number)
+    review_scores(db, run.number)
     return run.id, [it.id for number in restored for it in runs_where(db, "number = ?", number)]

@@ -1,4 +1,4 @@
-"""The scores that wait for each tracing tool. A score has one row, for its latest verdict."""
+"""The scores of each tracing tool, sent or waiting. A score has one row, for its latest outcome."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database
+from venire.store.db.text import as_key
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import last_seq
 
@@ -15,10 +16,11 @@ _LEAST_WAIT = 10
 _STEP = 1000
 
 # Not `announced`: a rerun that goes back to an earlier judge must bring its scores back too.
-_IS_SENT = """source = 'venire' AND status = 'scored' AND (run = 0 OR EXISTS (
+_COUNTS = """source = 'venire' AND (run = 0 OR EXISTS (
     SELECT 1 FROM samples
     WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
 ))"""
+_IS_VERDICT = f"status = 'scored' AND {_COUNTS}"
 _STAGE = """
     INSERT INTO sink_scores AS old VALUES {values} ON CONFLICT (sink, score_id) DO UPDATE SET
         seq = excluded.seq, digest = excluded.digest, staged_at = excluded.staged_at,
@@ -36,17 +38,23 @@ class Entry(NamedTuple):
     digest: int
 
 
+class Due(NamedTuple):
+    entry: Entry
+    outcome: Outcome | None  # None if it has been deleted
+    counts: bool = False  # it is a verdict, and its run has not been removed or replaced
+
+
 def has_work(db: Database, sink: str) -> bool:
     is_behind = last_seq(db) > read_counter(db, sink)
     return is_behind or bool(db.query(f"SELECT 1 {_DUE} LIMIT 1", [sink, db.now]))
 
 
-def next_verdicts(db: Database, sink: str) -> list[tuple[int, Outcome]]:
+def next_outcomes(db: Database, sink: str) -> list[tuple[int, Outcome]]:
     """Moves the sink's cursor past some outcomes. `stage` them in the same transaction."""
     after, last = read_counter(db, sink), last_seq(db)
     if after >= last:
         return []
-    sql = f"SELECT seq, {_IS_SENT}, {COLUMNS} FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
+    sql = f"SELECT seq, {_COUNTS}, {COLUMNS} FROM outcomes WHERE seq > ? ORDER BY seq LIMIT ?"
     rows = db.query(sql, [after, _STEP])
     set_counter(db, sink, rows[-1][0] if rows else last)
     old = "SELECT score_id FROM sink_scores WHERE sink = ? AND due_at IS NULL AND staged_at < ?"
@@ -57,23 +65,41 @@ def next_verdicts(db: Database, sink: str) -> list[tuple[int, Outcome]]:
     return [(row[0], outcome_from(row[2:], db.text_since)) for row in rows if row[1]]
 
 
+def known(db: Database, sink: str, score_ids: Sequence[str]) -> set[str]:
+    sql = "SELECT score_id FROM sink_scores WHERE sink = ? AND score_id"
+    return {key for (key,) in db.find(sql, score_ids, sink)}
+
+
+def verdicts_near(db: Database, outcomes: Sequence[Outcome]) -> list[tuple[int, Outcome]]:
+    """Those that count, of the same requests and traces, oldest first."""
+    sql = f"SELECT seq, {COLUMNS} FROM outcomes WHERE {_IS_VERDICT} AND"
+    rows = db.find(f"{sql} req_id", [as_key(o.req_id) for o in outcomes])
+    rows += db.find(f"{sql} trace_id", [as_key(o.trace_id) for o in outcomes if o.trace_id])
+    by_seq = {row[0]: row[1:] for row in rows}
+    return [(seq, outcome_from(by_seq[seq], db.text_since)) for seq in sorted(by_seq)]
+
+
+def review_scores(db: Database, run: int) -> None:
+    """Makes a removed run's scores due, so that each is replaced or withdrawn."""
+    is_its = "EXISTS (SELECT 1 FROM outcomes WHERE outcomes.seq = sink_scores.seq AND run = ?)"
+    db.defer(f"UPDATE sink_scores SET due_at = ? WHERE {is_its}", [db.now, run])
+
+
 def stage(db: Database, sink: str, entries: Sequence[Entry]) -> None:
     latest = {entry.score_id: entry for entry in entries}
     db.insert(_STAGE, [(sink, *entry, db.now, db.now) for entry in latest.values()])
 
 
-def take_due(db: Database, sink: str, most: int) -> list[tuple[Entry, Outcome | None]]:
-    """The oldest, each with its outcome unless that has been deleted.
-
-    They stay due, but go to the back, so that a page which always fails holds up no other.
-    """
+def take_due(db: Database, sink: str, most: int) -> list[Due]:
+    """They stay due, but go to the back, so that a page which always fails holds up no other."""
     sql = f"SELECT {', '.join(Entry._fields)} {_DUE} ORDER BY due_at, seq DESC LIMIT ?"
     entries = list(map(Entry._make, db.query(sql, [sink, db.now, most])))
     sql = "UPDATE sink_scores SET due_at = ? WHERE sink = ? AND score_id"
     db.each(sql, [it.score_id for it in entries], db.now, sink)
-    rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", [it.seq for it in entries])
-    outcomes = {row[0]: outcome_from(row[1:], db.text_since) for row in rows}
-    return [(entry, outcomes.get(entry.seq)) for entry in entries]
+    sql = f"SELECT seq, {_IS_VERDICT}, {COLUMNS} FROM outcomes WHERE seq"
+    rows = db.find(sql, [it.seq for it in entries])
+    found = {row[0]: (outcome_from(row[2:], db.text_since), bool(row[1])) for row in rows}
+    return [Due(it, *found[it.seq]) if it.seq in found else Due(it, None) for it in entries]
 
 
 def mark_delivered(db: Database, sink: str, entries: Collection[Entry]) -> None:
@@ -95,7 +121,7 @@ def put_off(db: Database, sink: str, entries: Collection[Entry]) -> list[Entry]:
 
 
 def drop(db: Database, sink: str, entries: Collection[Entry]) -> None:
-    """The row stays, for its `ts`. No verdict has its digest, so the next one is sent."""
+    """The row stays, for its `ts`. Its digest is cleared, so any later verdict is sent."""
     for entry in entries:
         sql = f"UPDATE sink_scores SET due_at = NULL, digest = 0 WHERE {_ONE} AND seq = ?"
         db.defer(sql, [sink, entry.score_id, entry.seq])
