@@ -24,8 +24,8 @@ _IS_VERDICT = f"status = 'scored' AND {_COUNTS}"
 _STAGE = """
     INSERT INTO sink_scores AS old VALUES {values} ON CONFLICT (sink, score_id) DO UPDATE SET
         seq = excluded.seq, digest = excluded.digest, staged_at = excluded.staged_at,
-        due_at = CASE WHEN old.due_at IS NULL AND old.digest = excluded.digest
-            THEN NULL ELSE excluded.due_at END
+        due_at = CASE WHEN old.due_at IS NULL AND old.digest = excluded.digest THEN NULL
+            WHEN old.due_at < excluded.due_at THEN old.due_at ELSE excluded.due_at END
 """
 _DUE = "FROM sink_scores WHERE sink = ? AND due_at <= ?"
 _ONE = "sink = ? AND score_id = ?"
