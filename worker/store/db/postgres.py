@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -91,11 +91,13 @@ class PostgreSQL(Database):
                 self._begin(write, lock, receipt)
             yield
             self.execute("COMMIT")
+        except NeedsLock:
+            try:
+                self.execute("ROLLBACK")
+            except Exception:  # of a deferred statement too; the repeat will meet it again
+                self.close()
+            raise
         except BaseException as error:
-            if isinstance(error, NeedsLock):
-                with suppress(StoreUnavailable):
-                    self.execute("ROLLBACK")
-                    raise
             self._met_stall |= isinstance(error, LockTimeout)
             self.close()  # which rolls back, whatever state the pipeline is in
             raise
@@ -190,10 +192,10 @@ class PostgreSQL(Database):
             if receipt:
                 self.defer(_RECEIPT, [self._writer, receipt])
             self.is_alone = lock == "store"
-            first = _LOCK_STORE if lock == "store" else _SHARE_STORE
+            self.defer(f"SELECT {_LOCK_STORE if self.is_alone else _SHARE_STORE}")
             if lock != "rows":
-                self.defer(f"SELECT {first}")
-            ((now,),) = self.query(f"{_NOW} FROM {first if lock == 'rows' else _LOCK_RESULTS}")
+                self.lock_results()
+            ((now,),) = self.query(_NOW)
         else:
             self.defer("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             self.defer(_SCHEMA)
