@@ -15,7 +15,7 @@ from support import JUDGE, rows, settings, wait_for
 
 from venire.core import SetupError
 from venire.mock import MockProvider
-from venire.service.daemon import check_sinks
+from venire.service.daemon import check_destinations
 from venire.service.ingest.external.typed import write_outcomes
 from venire.service.sinks import collector as collector_module
 from venire.service.sinks.outbox import LEASE, MOST_BACKOFF
@@ -219,7 +219,7 @@ async def test_a_bad_variable_is_named_and_not_shown(project, url, headers, name
         pytest.raises(SetupError, match=named) as caught,
         idle_context(project, config, COLLECTOR_URL=url, HEADERS=headers) as service,
     ):
-        check_sinks(service.config, service.environ)
+        check_destinations(service.config, service.environ)
     assert "s3cret" not in str(caught.value)
 
 

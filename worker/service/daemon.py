@@ -59,7 +59,7 @@ class Daemon:
         self, service: ServiceContext, follow: Sequence[Path] = (), mapping: Mapping[str, str] = {}
     ) -> None:
         """Raises `SetupError` if it could not run. Nothing is sent."""
-        check_sinks(service.config, service.environ)
+        check_destinations(service.config, service.environ)
         self.service = service
         self.ready = asyncio.Event()
         self.heartbeat = Heartbeat(service)
@@ -159,7 +159,7 @@ class Daemon:
             setting = attrgetter(key)
             if setting(config.settings) != setting(service.config.settings):
                 raise SetupError(f"A change to `{key}` needs a restart.")
-        check_sinks(config, environ)
+        check_destinations(config, environ)
         tokens = Tokens(environ, config.state_dir)
         options = replace(service.options, environ=environ)
         old, self._supervisor = self._supervisor, Supervisor(service, config, options)
@@ -192,7 +192,7 @@ def _can_drain(queue: QueueState) -> bool:
     return bool(queue.depth) and not (queue.health.halted or queue.state.stalled)
 
 
-def check_sinks(config: Config, environ: Mapping[str, str]) -> None:
+def check_destinations(config: Config, environ: Mapping[str, str]) -> None:
     """Raise `SetupError` now for a sink or source that is unusable. Opens no connection."""
     alerts, export = config.settings.evals.alerts, config.settings.evals.otel_export
     pool = ClientPool(concurrency=1, clock=Clock(), environ=environ)
