@@ -124,6 +124,36 @@ async def test_a_poll_that_breaks_off_loses_nothing(tool, project, caplog):
 
 
 @only_phoenix
+async def test_a_crash_just_after_a_page_was_stored_counts_no_span_twice(tool, project, location):
+    tool.add()
+    config = settings(CHECK | {"sample_rate": 1e-9}, sources=[tool.block()])
+    with idle_context(project, config, clock_of(0)) as service:
+        daemon, intake = Daemon(service), Intake(service, {})
+        admit = intake.admit
+
+        async def crashing(*arguments, **more):
+            await admit(*arguments, **more)
+            await daemon.heartbeat.beat()
+            raise InterruptedError
+
+        intake.admit = crashing
+        with pytest.raises(InterruptedError):
+            await SourceTask(service, intake, "tool").run(service)
+        await SourceTask(service, Intake(service, {}), "tool").run(service)
+        await daemon.heartbeat.beat()
+        with service.store.reading() as db:
+            assert db.query("SELECT SUM(n) FROM stream_counts") == [(1,)]
+
+
+@only_phoenix
+async def test_a_rejected_search_is_logged_once(tool, project, caplog):
+    tool.trouble = lambda it: (422, "")
+    with polling(project, tool, clock_of(0)) as poll:
+        await poll(), await poll()
+    assert [it.action for it in caplog.records] == ["tool_failed"]
+
+
+@only_phoenix
 async def test_a_wrong_project_is_logged_once_with_its_cure(tool, project, caplog):
     with polling(project, tool, clock_of(0), {"project": "shp"}) as poll:
         await poll(), await poll(PAUSE / 2), await poll(PAUSE)

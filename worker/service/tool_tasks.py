@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from venire.config.schema.settings import Evals
 from venire.config.schema.tracing_tools import SinkBlock, SourceBlock, ToolBlock
-from venire.core import SetupError
+from venire.core import SetupError, VenireError
 from venire.service.context import ServiceContext
 from venire.service.ingest.intake import Intake
 from venire.service.ingest.polling import Poller
 from venire.service.sinks.outbox import TIMEOUT, deliver
+from venire.store import StoreUnavailable
 from venire.tracing_tools import connect
 from venire.tracing_tools.scores import ScoreOutbox
-from venire.transports import CallError
 
 Block = TypeVar("Block", bound=ToolBlock)
 
@@ -52,7 +52,9 @@ class ToolTask(ABC, Generic[Block]):
             return
         try:
             await self._work(block)
-        except (SetupError, CallError) as error:
+        except StoreUnavailable:
+            raise
+        except VenireError as error:
             if is_setup := isinstance(error, SetupError):
                 self._paused = config, clock.time() + PAUSE
             if str(error) != self._fault:

@@ -43,6 +43,7 @@ from venire.store.daemon.open_units import (
     key_of,
 )
 from venire.store.daemon.queue import Arrival, QueueEntry
+from venire.store.daemon.tool_sources import Seen
 from venire.store.db.text import as_json, as_key
 from venire.store.judging.identity import identify
 from venire.store.judging.stream import Offered
@@ -96,6 +97,7 @@ class Intake:
         checkpoint: Checkpoint | None = None,
         *,
         pieces: Sequence[Piece] = (),
+        seen: Sequence[Seen] = (),
         has_room: bool = False,
     ) -> dict[int, list[str]]:
         """Stores all of the sample, or raises. Returns the evaluators that took each index."""
@@ -114,7 +116,7 @@ class Intake:
                 self.holder.check_room()
             self._parts.pending += parts
             await self._parts.commit()
-        taken_by = await self._take(offers, picks, shed, Delivery(checkpoint))
+        taken_by = await self._take(offers, picks, shed, Delivery(checkpoint, seen=seen))
         self._service.losses.count_items(route, items)
         self._count_unsampled(unsampled_in(rules, items, pieces))
         return taken_by
@@ -162,7 +164,7 @@ class Intake:
                 (q.evaluator, it) for q in offer.queues for it in offer.withdrawn
             ]
             self._pace(some, shed, delivery, offer.is_counted, taken_by, results)
-        if taken_by or delivery.checkpoint or delivery.closing or delivery.paced:
+        if taken_by or delivery.checkpoint or delivery.seen or delivery.closing or delivery.paced:
             await self._deliver(delivery)
         else:  # not worth a commit of their own
             self._service.unsaved.update(delivery.counts)

@@ -19,6 +19,7 @@ from venire.sources.items import Parsed
 from venire.sources.reader import as_plain
 from venire.store.daemon.tool_sources import (
     Position,
+    Seen,
     find_position,
     forget_seen,
     mark_seen,
@@ -63,7 +64,7 @@ class Poller:
                 if service.config is not config:  # a reload may withdraw consent
                     return
         if is_sweep:
-            # The next sweep reads these spans again: a tool may commit them out of order.
+            # A tool may commit spans out of order, so the next sweep starts where this poll did.
             again = done.cursor if at.cursor is None else at.cursor
             due = now + min(requests * block.poll, block.late)
             done = replace(done, swept_at=now, sweep_due=due, sweep_cursor=again)
@@ -72,8 +73,8 @@ class Poller:
             pass
 
     async def _take(self, tool: Tool, name: str, page: Arrivals, is_sweep: bool) -> int:
-        """Returns how often it had to fetch."""
-        source = tool.connection.key
+        """Returns how many fetches it made."""
+        source, write = tool.connection.key, self._service.store.write_concurrently
         await self._admit(source, name, page.spans)
         changed = await self._unseen(source, "trace", page.traces)
         wanted = page.traces if is_sweep and page.hides_growth else changed
@@ -82,32 +83,28 @@ class Poller:
             fetched = await fetch(tool, trace_ids)
             await self._admit(source, name, [span for it in fetched.traces for span in it.spans])
             given = {trace.id for trace in fetched.traces}
-            await self._mark(source, "trace", [it for it in changed if page.traces[it] in given])
-            if missing := await self._unseen(source, "missing", fetched.missing):
-                self._service.losses.pass_over(DOOR, "no_spans", len(missing))
-                await self._mark(source, "missing", missing)
+            missing = await self._unseen(source, "missing", fetched.missing)
+            self._service.losses.pass_over(DOOR, "no_spans", len(missing))
+            read = [it for key, it in changed.items() if page.traces[key] in given]
+            if read or missing:
+                await write(mark_seen, [*read, *missing.values()])
         return len(fetches)
 
     async def _admit(self, source: str, name: str, spans: Sequence[SpanRow]) -> None:
         by_key = {span.key: span.row for span in spans}
-        if not (keys := await self._unseen(source, "span", by_key)):
+        if not (new := await self._unseen(source, "span", by_key)):
             return
-        rows: list[Parsed] = [(name, by_key[key]) for key in keys]
+        rows: list[Parsed] = [(name, by_key[key]) for key in new]
         pieces = self._intake.pieces()
         items = await self._parser.items(lambda: map(as_plain, rows), _LARGE, pieces=pieces)
         while True:
             try:
-                await self._intake.admit(DOOR, items, pieces=pieces.found)
-                break
+                await self._intake.admit(DOOR, items, pieces=pieces.found, seen=list(new.values()))
+                return
             except HttpProblem:  # the backlog is full, and the tool keeps the rest meanwhile
                 await anyio.sleep(0.5)
-        await self._mark(source, "span", keys)
 
-    async def _unseen(self, source: str, kind: str, keys: Iterable[str]) -> list[str]:
-        by_hash = {hash_number(source, kind, key): key for key in keys}
-        seen = await self._service.store.read(seen_among, list(by_hash)) if by_hash else ()
-        return [key for number, key in by_hash.items() if number not in seen]
-
-    async def _mark(self, source: str, kind: str, keys: Sequence[str]) -> None:
-        if hashes := [hash_number(source, kind, key) for key in keys]:
-            await self._service.store.write(mark_seen, source, hashes)
+    async def _unseen(self, source: str, kind: str, keys: Iterable[str]) -> dict[str, Seen]:
+        hashes = {key: hash_number(source, kind, key) for key in keys}
+        seen = await self._service.store.read(seen_among, list(hashes.values())) if hashes else ()
+        return {key: Seen(it, source) for key, it in hashes.items() if it not in seen}

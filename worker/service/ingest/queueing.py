@@ -1,6 +1,7 @@
 """The transaction that queues what the intake took. Processes run it side by side.
 
-Each locks rows in one order: open units, checkpoints, paced requests, the queue, and the counts.
+Each locks rows in one order: open units, checkpoints, seen spans, paced requests, the queue, and
+the counts.
 """
 
 from collections import Counter
@@ -16,6 +17,7 @@ from venire.store import Database
 from venire.store.daemon.checkpoints import Checkpoint, save_checkpoint
 from venire.store.daemon.open_units import Closing, finish
 from venire.store.daemon.queue import Arrival, enqueue
+from venire.store.daemon.tool_sources import Seen, mark_seen
 from venire.store.db.text import as_key
 from venire.store.judging.identity import identify, one_with
 from venire.store.judging.paced import count_paced, uncount_paced
@@ -28,6 +30,7 @@ from venire.store.judging.stream import Offered, StreamCounts
 class Delivery:
     checkpoint: Checkpoint | None
     counts: StreamCounts = field(default_factory=StreamCounts)
+    seen: Sequence[Seen] = ()  # the polled spans that its records come from
     closing: Closing | None = None  # the open units that its records come from
     arrivals: list[tuple[Record, Arrival]] = field(default_factory=list)
     paced: list[tuple[int, Offered]] = field(default_factory=list)  # with each request's number
@@ -44,6 +47,7 @@ def queue_deliveries(db: Database, group: list[Delivery], facets: bool) -> Count
         (it.checkpoint for it in group if it.checkpoint), key=lambda c: c.file
     ):
         save_checkpoint(db, checkpoint)
+    mark_seen(db, [seen for delivery in group for seen in delivery.seen])
     counts = StreamCounts()
     for delivery in group:
         counts.update(delivery.counts)

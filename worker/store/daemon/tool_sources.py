@@ -1,6 +1,7 @@
 """What the daemon has read from each tracing tool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -20,6 +21,13 @@ class Position(msgspec.Struct, frozen=True):
     sweep_cursor: str | None = None
 
 
+class Seen(NamedTuple):
+    """A span or trace that a source has given."""
+
+    hash: int
+    source: str
+
+
 def find_position(db: Database, source: str) -> Position | None:
     rows = db.query("SELECT position FROM source_positions WHERE source = ?", [source])
     return msgspec.json.decode(rows[0][0], type=Position) if rows else None
@@ -37,8 +45,8 @@ def seen_among(db: Database, hashes: Sequence[int]) -> set[int]:
     return {it for (it,) in db.find("SELECT hash FROM source_seen WHERE hash", hashes)}
 
 
-def mark_seen(db: Database, source: str, hashes: Sequence[int]) -> None:
-    rows = [(it, source, db.now) for it in sorted(set(hashes))]
+def mark_seen(db: Database, seen: Iterable[Seen]) -> None:
+    rows = [(*it, db.now) for it in sorted(set(seen))]  # in lock order
     db.insert("INSERT INTO source_seen VALUES {values} ON CONFLICT DO NOTHING", rows)
 
 
