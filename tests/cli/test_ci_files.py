@@ -174,6 +174,16 @@ def test_text_stays_text(text):
     assert row.text in page.code
 
 
+def test_a_rows_test_has_its_own_name_whichever_other_rows_fail():
+    def names(*ids):
+        section = Section("x", {}, len(ids), [Quote(it, "why", {}) for it in ids])
+        *_, suite = JUnitXml.fromstring(as_junit(Result("score", Gate([]), [section])).encode())
+        return [case.name for case in suite]
+
+    assert names("b") == ["gate", "row b"]
+    assert names("gate", "b", "b") == ["gate", "row gate", "row b", "row b (2)"]
+
+
 @pytest.mark.parametrize("evaluators", [3, 700])
 def test_the_markdown_fits_a_comment(evaluators):
     quotes = [Quote("id", "😀" * 2000, {"Response": "\n" * 1000})] * 200

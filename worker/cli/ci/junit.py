@@ -1,5 +1,6 @@
 """JUnit XML. It holds a failure or an error exactly when the exit status is not 0."""
 
+from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from venire.cli.ci.result import Result, Section, verdict, visible
@@ -30,9 +31,12 @@ def _add_section(root: Element, section: Section, result: Result) -> None:
     _add_gate(suite, "gate", gate, "\n".join(figures))
     # A row that the gate tolerates must not turn the build red.
     tag = "failure" if any(it.status == TOO_LOW for it in gate.findings) else "skipped"
-    for number, quote in enumerate(section.quotes, 1):
-        # Viewers merge tests that have one name, and ids may repeat.
-        case = _add(suite, "testcase", classname=section.evaluator, name=f"{number}. {quote.id}")
+    seen: Counter[str] = Counter()
+    for quote in section.quotes:
+        # Viewers follow a test from run to run by its name, and merge those that share one.
+        seen[quote.id] += 1
+        name = f"row {quote.id}" if seen[quote.id] == 1 else f"row {quote.id} ({seen[quote.id]})"
+        case = _add(suite, "testcase", classname=section.evaluator, name=name)
         _add(case, tag, quote.body, message=quote.reason or "The row failed.")
 
 
