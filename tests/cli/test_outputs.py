@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import stat
+from pathlib import Path
 
 import pytest
 from reporting import venire
@@ -87,6 +88,11 @@ def test_no_output_has_reasons_once_they_are_not_to_be_kept(project, provider):
             assert venire(project, *command, name).returncode == 0
             assert (SECRET in text_of(project.folder / name)) == reasons, name
         assert (SECRET in venire(project, "outcomes").stdout) == reasons
+
+
+def test_a_bucket_is_refused_as_an_output():
+    with pytest.raises(SetupError, match=r"no bucket.*upload"):
+        OutputFile(Path("s3://traffic/out.parquet"), OUTCOMES, [])
 
 
 def test_a_file_that_appears_during_the_run_is_kept(tmp_path):

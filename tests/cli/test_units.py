@@ -81,6 +81,12 @@ def test_runs_that_never_answer_fail_the_gate_at_every_unit(project, command):
     assert [(it["judged_earlier"], it["spent_usd"]) for it in again] == [(10, 0), (10, 0), (5, 0)]
 
 
+def test_the_summary_says_what_a_skipped_step_is(project, url):
+    project.configure(settings(judge()))
+    shown = project.run("score", project.log(day()), url=url).stdout
+    assert "Skipped: 10 where.step." in shown and "only ask for tools" in shown
+
+
 def test_each_units_rows_add_up_in_the_report(project, command):
     project.configure(settings(*(of(it, it, 0.5, where={"tool": "lookup"}) for it in UNITS)))
     command("score", project.log([*day(), {"prompt": "Hi", "response": "Hello"}]))

@@ -93,6 +93,12 @@ def test_an_old_workbook_is_refused_with_the_cure(read):
         read(b"\xd0\xcf\x11\xe0....", "a.xls")
 
 
+def test_libreoffices_own_format_is_refused_with_the_cure(read):
+    head = b"PK\x03\x04" + bytes(26) + b"mimetypeapplication/vnd.oasis.opendocument.spreadsheet"
+    with pytest.raises(SetupError, match=r"an \.ods workbook; save it as \.xlsx"):
+        read(head, "sheet")
+
+
 def test_a_cut_gzip_keeps_what_it_can_and_says_so(read):
     *records, last = read(gzip.compress(JSONL.encode())[:-4])
     assert records == RECORDS

@@ -53,6 +53,8 @@ class OutputFile:
         self._kind = kind
         if self.is_stdout:
             return
+        if str(path).startswith(("s3:", "gs:")):
+            raise SetupError("Venire writes to no bucket. Name a local file, and then upload it.")
         if self.suffix in (_PARQUET, _WORKBOOK):
             if not kind.is_table:
                 raise SetupError(f"{path}: this output is no table. Choose another suffix.")

@@ -281,6 +281,8 @@ def _notes(result: Verdicts) -> Iterator[str]:
     ):
         if counts:
             yield f"{label}: {_counts(counts)}."
+    if result.skipped.get("where.step"):
+        yield "`where.step` skips calls that only ask for tools. They are steps, not answers."
     if result.judged_earlier:
         yield f"{result.judged_earlier:,} had a verdict already and cost nothing."
     if result.saved_usd:

@@ -42,6 +42,7 @@ _REFUSED = {
     rb"(?s)PK\x03\x04.{26}(?:_journal/|header\.json|samples/)": (
         "an Inspect .eval log; run `inspect log convert FILE --to json --output-dir DIR`"
     ),
+    rb"(?s)PK\x03\x04.{26}mimetypeapplication/vnd\.oasis": "an .ods workbook; save it as .xlsx",
     rb"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as a plain .xlsx",
     rb"PARE[\0-\x1f]|SQLite format 3\0": "a database or an encrypted table; export it as Parquet",
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "compressed, but not with gzip; unpack it first",
