@@ -1,4 +1,4 @@
-"""A labeller's note is kept on the same terms as other text."""
+"""A labeller's note is redacted as other text is, and lasts as long as its label."""
 
 import json
 
@@ -8,6 +8,7 @@ from reporting import venire
 from support import JUDGE, Project, settings
 
 from venire.store import Store
+from venire.store.admin.exporting import LabelLine, export_lines
 from venire.store.admin.retention import expire_text
 from venire.store.evidence.labels import stored_labels
 
@@ -47,7 +48,7 @@ def test_notes_are_redacted_or_not_kept_as_configured(project):
     assert list(notes(project)) == ["r1"]
 
 
-def test_notes_move_with_the_store_expire_and_are_purged(project, location, tmp_path):
+def test_notes_move_with_the_store_outlast_the_ttl_and_are_purged(project, location, tmp_path):
     other = Project(tmp_path / "other")
     other.folder.mkdir()
     other.configure()
@@ -72,9 +73,8 @@ def test_notes_move_with_the_store_expire_and_are_purged(project, location, tmp_
     clock = TurnedClock()
     clock.offset = 31 * 86_400
     with Store(other.store, clock) as store:
-        store.hide_text_after(30 * 86_400)
-        with store.reading() as db:
-            assert [it.note for it in stored_labels(db, JUDGE)] == [None, None]
         expire_text(store, 30 * 86_400)
         with store.reading() as db:
-            assert db.query("SELECT note FROM labels") == [(None,), (None,)]
+            assert {it.note for it in stored_labels(db, JUDGE)} == {"First", "Second"}
+            exported = [it.note for it in export_lines(db) if isinstance(it, LabelLine)]
+            assert sorted(exported) == ["First", "Second"]

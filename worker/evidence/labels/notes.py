@@ -1,4 +1,7 @@
-"""A labeller's note can quote the judged text, so it is kept on the same terms as a reason."""
+"""A labeller's note can quote the judged text, so it is redacted or left out as a reason is.
+
+Unlike a reason it does not expire: a person wrote it, and nothing can make it again.
+"""
 
 from collections.abc import Sequence
 

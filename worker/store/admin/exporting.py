@@ -286,9 +286,7 @@ def export_lines(db: Database, *, reasons: bool = True, bodies: bool = False) ->
     for kind, (table, key_length) in ROWS.items():
         fields = kind.__struct_fields__
         for line in (kind(*row) for row in _rows(db, table, fields, key_length)):
-            if isinstance(line, LabelLine) and (line.noted_at or 0) < since:
-                line = line.without_note()
-            yield line
+            yield line.without_note() if isinstance(line, LabelLine) and not reasons else line
     columns = ("vote_key", "vote", "reason", "content_hash", "bought_at", "failed_at_limit")
     for key, vote, reason, content_hash, at, limit in _rows(db, "votes", columns, 1):
         quoted = reason if at >= since else None

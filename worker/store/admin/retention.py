@@ -29,7 +29,6 @@ _OLD_TEXT = (
     _OLD_OUTCOMES.format(_HAS_REASONS),
     _OLD_OUTCOMES.format("AND facets IS NOT NULL"),
     "SELECT found_at FROM themes WHERE found_at < ?",
-    "SELECT noted_at FROM labels WHERE note IS NOT NULL AND noted_at < ? ORDER BY noted_at",
 )
 # A label is of no use without the verdict that it tests.
 _UNLABELLED = """AND NOT EXISTS (
@@ -134,16 +133,13 @@ def _drop_old(retention: float, db: Database) -> int:
 def _expire_text(ttl: float, db: Database) -> int:
     db.require_lock()
     before = db.now - ttl
-    bodies, votes, outcomes, facets, themes, notes = (_oldest(db, it, before) for it in _OLD_TEXT)
+    bodies, votes, outcomes, facets, themes = (_oldest(db, it, before) for it in _OLD_TEXT)
     db.each("DELETE FROM bodies WHERE captured_at < ? AND req_id", bodies, before)
     db.each("UPDATE votes SET reason = NULL WHERE vote_key", votes)
     db.each("UPDATE outcomes SET reason = NULL, vote_reasons = NULL WHERE seq", outcomes)
     db.each("UPDATE outcomes SET facets = NULL WHERE seq", facets)
     db.each("DELETE FROM themes WHERE found_at", themes)
-    if notes:
-        sql = "UPDATE labels SET note = NULL WHERE note IS NOT NULL AND noted_at <= ?"
-        db.defer(sql, notes[-1:])
-    return max(len(bodies), len(votes), len(outcomes), len(facets), len(notes))
+    return max(len(bodies), len(votes), len(outcomes), len(facets))
 
 
 def _tidy(ttl: float, db: Database) -> int:

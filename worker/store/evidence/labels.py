@@ -210,8 +210,7 @@ class StoredLabel(NamedTuple):
 
 def stored_labels(db: Database, metric: str, req_id: str | None = None) -> list[StoredLabel]:
     """All of a metric's, or those of one request."""
-    columns = f"{', '.join(StoredLabel._fields[:-1])}, CASE WHEN noted_at >= ? THEN note END"
-    sql, values = f"SELECT {columns} FROM labels WHERE metric = ?", [db.text_since, metric]
+    sql, values = f"SELECT {', '.join(StoredLabel._fields)} FROM labels WHERE metric = ?", [metric]
     if req_id is not None:
         sql, values = f"{sql} AND req_id = ?", [*values, as_key(req_id)]
     return list(map(StoredLabel._make, db.query(sql, values)))

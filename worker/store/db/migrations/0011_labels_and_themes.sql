@@ -2,11 +2,9 @@
 ALTER TABLE labels ADD COLUMN by_id SMALLINT NOT NULL DEFAULT 0;
 -- 1 once the label has been tuned on. Null if it is from before labels were split by question.
 ALTER TABLE labels ADD COLUMN tuned_on SMALLINT;
--- What the labeller wrote. It can quote the judged text, so it expires as a reason does.
+-- What the labeller wrote, and when. An import keeps the later of two notes.
 ALTER TABLE labels ADD COLUMN note TEXT;
 ALTER TABLE labels ADD COLUMN noted_at DOUBLE PRECISION;
-
-CREATE INDEX labels_with_notes ON labels (noted_at) WHERE note IS NOT NULL;
 
 -- The labelling page that has the lease. Only it can renew the lease or end it early.
 ALTER TABLE picks ADD COLUMN holder TEXT;
