@@ -8,20 +8,27 @@ import re
 
 _MARK = "[Shown b first"
 _NAMED = re.compile(r"(?<![A-Za-z])(response[ _])([AB])(?![A-Za-z0-9])", re.IGNORECASE)
-_LETTER = re.compile(r"(?<![A-Za-z0-9])[AB](?![A-Za-z0-9])")
-_BY_ORDER = re.compile(r"\b(?:first|second|former|latter)\b", re.IGNORECASE)
+# Other ways to mean a response, which exchanging the names would leave behind.
+_UNNAMED = re.compile(
+    r"(?<![A-Za-z0-9])(?:[ABb]|a(?! \w))(?![A-Za-z0-9])|[^\W\x00-\x7f]"
+    r"|(?i:\b(?:first|second|1st|2nd|former|latter)\b|\b(?:last|earlier|later|left) one\b"
+    r"|\bresponse[ _#]*[ab12]\b|\bthan a\b)"
+)
+_QUOTED = re.compile(r"[\"“`].*?(?:[\"”`]|$)|(?<!\w)['‘].*?(?:['’](?!\w)|$)", re.DOTALL)
 _OTHER = {"A": "B", "B": "A"}
 
 
 def in_logged_order(reason: str | None) -> str | None:
     """For the order "ba". Applying it twice changes nothing more.
 
-    A lone letter may be an article or a quiz's answer, so such a reason only gets a note.
+    A lone letter may be an article or a quiz's answer, and a quotation must stay as it was said.
+    Such a reason keeps its words, and gets a note.
     """
     if not reason or reason.startswith(_MARK):
         return reason
     letters, rest = [it[2] for it in _NAMED.finditer(reason)], _NAMED.sub("", reason)
-    if _LETTER.search(rest) or _BY_ORDER.search(rest) or not set(letters) <= _OTHER.keys():
+    is_quoted = any(map(_NAMED.search, _QUOTED.findall(reason)))
+    if is_quoted or _UNNAMED.search(rest) or not set(letters) <= _OTHER.keys():
         return f"{_MARK}: the judge calls b “A” and a “B”.] {reason}"
     if not letters:
         return reason

@@ -25,6 +25,15 @@ EDITED, NOTED = (
         ("It is the response a user wants.", None),
         ("The first is better.", None),
         ("回答A更好。", None),
+        ("Ответ Б лучше.", None),
+        ('Response A wrongly opens with "Response B:".', None),
+        ("Response A says 'it's like Response B' twice.", None),
+        ("Response A is clearer than b.", None),
+        ("Response B is clearer than a was.", None),
+        ("Response A beats response 2.", None),
+        ("Response A beats ResponseB.", None),
+        ("Response A beats the last one.", None),
+        ('Response A gives a "no".', f'{EDITED} Response B gives a "no".'),
     ],
 )
 def test_letters_are_swapped_only_where_all_of_them_name_a_response(said, shown):
