@@ -15,6 +15,7 @@ from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.second_logs import forget_without_outcomes
+from venire.store.reporting.revision import PURGES
 from venire.store.reporting.themes import accounts_that_failed, erase_themes, theme_work
 from venire.store.store import Store
 
@@ -135,6 +136,7 @@ def _erase_queued(db: Database, keys: Sequence[str]) -> int:
 def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:
     for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
         next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
+    next_numbers(db, PURGES, 1)
     rows: Counter[str] = Counter()
     requests = _requests(db, keys)
     for among, part in db.among(keys):
