@@ -184,7 +184,13 @@ def test_odd_outcomes_and_addresses(project, location, view, visitor):
     assert "Cause: timeout" in read(client, "/request?id=twice&content=first")
     for query in ("tag=%00'%25", "model=%ED%A0%80", "since=9999-12-31&until=0001-01-01"):
         assert "Nothing matches" in read(client, f"/outcomes?{query}")
-    for path in ("/outcomes?since=soon", "/outcomes?before=-1", "/?span=x", "/request"):
+    for path in (
+        "/outcomes?since=soon",
+        "/outcomes?before=-1",
+        "/outcomes?slice=length&value=long",
+        "/?span=x",
+        "/request",
+    ):
         assert "This address is not valid" in read(client, path, 400)
     for path in ("/request?id=%00", "/outcomes?evaluator=x", "/label?evaluator=theirs"):
         assert "Go to the overview" in read(client, path, 404)

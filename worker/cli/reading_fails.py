@@ -61,7 +61,7 @@ class FailedText:
             for place in places[key]:
                 if ts is None or abs(rows[place].ts - ts) < 0.001:
                     both = facets_from(rows[place].facets) | facets
-                    found[place] = rows[place]._replace(facets=as_json(both))
+                    found[place] = replace(rows[place], facets=as_json(both))
                     places[key].remove(place)
                     break
         if missing := sum(map(len, places.values())):

@@ -5,6 +5,7 @@ import os
 import random
 
 import pytest
+from msgspec.structs import replace
 from scipy.stats import fisher_exact
 
 from venire.evidence.reports.slices import moved_between, worse_slices
@@ -82,7 +83,7 @@ def test_a_move_is_put_down_to_a_slice_only_if_the_rest_did_not_share_it():
 def test_a_slice_that_only_overlaps_the_cause_says_so():
     rng = random.Random(0)
     rows = [
-        row._replace(model="beta") if '"metadata.region": ["0"]' in row.facets or n < 250 else row
+        replace(row, model="beta") if '"metadata.region": ["0"]' in row.facets or n < 250 else row
         for n, row in enumerate(traffic(rng, 0.1, factor=8))
     ]
     found = [(it.name, it.explained_by) for it in worse_slices(rows)[0]]
@@ -91,7 +92,7 @@ def test_a_slice_that_only_overlaps_the_cause_says_so():
 
 def test_rows_whose_facets_have_expired_are_not_the_rest():
     rng = random.Random(0)
-    old = [row._replace(facets=None) for row in traffic(rng, 0.02, count=15_000)]
+    old = [replace(row, facets=None) for row in traffic(rng, 0.02, count=15_000)]
     new = traffic(rng, 0.3, factor=2)
     (found,) = worse_slices(old + new)[0]
     assert names([found]) == [PLANTED]

@@ -99,7 +99,11 @@ def sample_fails(db: Database, rows: Sequence[VerdictRow]) -> list[Fail]:
     """A uniform sample of those with a reason, or else of all. A repeat draws the same."""
     fails = [row for row in rows if not row.passed]
     fails.sort(key=lambda row: hash_number(row.req_id, row.content_hash, row.ts))
-    reasons = reasons_of(db, [row.seq for row in fails])
+    reasons: dict[int, str] = {}
+    for start in range(0, len(fails), MOST_SORTED):
+        reasons |= reasons_of(db, [row.seq for row in fails[start : start + MOST_SORTED]])
+        if len(reasons) >= MOST_SORTED:
+            break
     explained = [row for row in fails if row.seq in reasons]
     return [Fail(row, reasons.get(row.seq)) for row in (explained or fails)[:MOST_SORTED]]
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -16,6 +16,7 @@ from venire.store.db.database import Database
 from venire.store.db.text import tags_from
 from venire.store.judging.facets import TOOL, facets_from
 from venire.store.judging.rollups import DAY
+from venire.store.reporting.browsing import LENGTH, Lengths
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.verdict_rows import VerdictRow, verdict_rows
 
@@ -86,9 +87,11 @@ class _Population(NamedTuple):
 def _populations(rows: Sequence[VerdictRow], fails: Rows) -> dict[bool, _Population]:
     """By `_is_facet`. Were rows whose facets are gone the rest, a bad week would mark them all."""
     known = {place for place, row in enumerate(rows) if row.facets is not None}
+    everyone = _Population(set(range(len(rows))), fails.all)
+    is_all_known = len(known) == len(rows)
     return {
-        False: _Population(set(range(len(rows))), fails.all),
-        True: _Population(known, fails.tally(known)),
+        False: everyone,
+        True: everyone if is_all_known else _Population(known, fails.tally(known)),
     }
 
 
@@ -171,18 +174,22 @@ def moved_between(before: Sequence[VerdictRow], after: Sequence[VerdictRow]) -> 
 def _members(rows: Sequence[VerdictRow], *, days: bool) -> dict[Name, list[int]]:
     """The places of each slice's rows. No verdict has a say in which slices there are."""
     members: defaultdict[Name, list[int]] = defaultdict(list)
-    day_of = cache(lambda day: f"{datetime.fromtimestamp(day * DAY, UTC):%Y-%m-%d}")
+    names_of = lru_cache(4096)(_names)  # many rows are alike in all of these
     for place, row in enumerate(rows):
-        names = {("tag", tag) for tag in tags_from(row.tags)}
-        names.update((kind, it) for kind, some in facets_from(row.facets).items() for it in some)
-        if row.model:
-            names.add(("model", without_route(row.model)))
-        if days:
-            names.add(("day", day_of(row.ts // DAY)))
-        for name in names:
+        for name in names_of(row.tags, row.facets, row.model, row.ts // DAY if days else None):
             members[name].append(place)
     members.update(_by_length(rows))
     return {name: it for name, it in members.items() if FEWEST_ROWS <= len(it) < len(rows)}
+
+
+def _names(tags: str | None, facets: str | None, model: str | None, day: float | None) -> set[Name]:
+    names = {("tag", tag) for tag in tags_from(tags)}
+    names.update((kind, it) for kind, some in facets_from(facets).items() for it in some)
+    if model:
+        names.add(("model", without_route(model)))
+    if day is not None:
+        names.add(("day", f"{datetime.fromtimestamp(day * DAY, UTC):%Y-%m-%d}"))
+    return names
 
 
 def _by_length(rows: Sequence[VerdictRow]) -> Iterator[tuple[Name, list[int]]]:
@@ -192,11 +199,11 @@ def _by_length(rows: Sequence[VerdictRow]) -> Iterator[tuple[Name, list[int]]]:
         return
     ranks = [int(share * len(ordered)) for share in _LENGTH_TAILS]
     for edge in {0, *(ordered[rank] for rank in ranks)}:
-        name = f"up to {edge:,} characters" if edge else "0 characters"
-        yield ("length", name), [place for place, it in lengths.items() if it <= edge]
+        name = Lengths(most=edge).name
+        yield (LENGTH, name), [place for place, it in lengths.items() if it <= edge]
     for edge in {ordered[-1 - rank] for rank in ranks}:
-        name = f"{edge:,} characters or more"
-        yield ("length", name), [place for place, it in lengths.items() if it >= edge]
+        name = Lengths(least=edge).name
+        yield (LENGTH, name), [place for place, it in lengths.items() if it >= edge]
 
 
 def _shown(name: Name) -> str:

@@ -13,8 +13,8 @@ from venire.service.dashboard.failures import rows_of
 from venire.service.dashboard.runs import Paging, judges_first
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.store import Database
+from venire.store.evidence.copies import outcomes_by_seq
 from venire.store.judging.runs import StoredRun, find_run
-from venire.store.reporting.one_request import outcomes_numbered
 
 PAIRS_ON_A_PAGE = 20
 
@@ -57,7 +57,7 @@ def compared(db: Database, plan: Plan, first: str, second: str, name: str) -> Co
 
 def side_by_side(db: Database, log: LogIndex | None, it: Compared, start: int) -> dict[str, Any]:
     shown = it.worse[start : start + PAIRS_ON_A_PAGE]
-    stored = outcomes_numbered(db, [seq for pair in shown for seq in pair])
+    stored = outcomes_by_seq(db, [seq for pair in shown for seq in pair])
     texts = texts_of(db, log, list({each.req_id for each in stored.values()}))
     pairs = [(stored[a], stored[b]) for a, b in shown if a in stored and b in stored]
     findings = it.comparison.gate().findings if it.comparison else []

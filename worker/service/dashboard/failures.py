@@ -21,17 +21,17 @@ from venire.judges import Record
 from venire.judges.templates import METADATA
 from venire.outcome import Outcome
 from venire.plan import Plan
-from venire.service.dashboard.outcomes import select_evaluator
+from venire.service.dashboard.outcomes import MOST_OFFERED, select_evaluator
 from venire.service.dashboard.runs import judges_first
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.store import Database
 from venire.store.judging.rollups import DAY, EVER
 from venire.store.judging.runs import find_run, list_runs
+from venire.store.reporting.browsing import LENGTH
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.one_request import outcomes_under
 from venire.store.reporting.themes import stored_themes
 
-_MOST_OFFERED = 200  # runs
 _Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]
 
 
@@ -83,7 +83,7 @@ def failures_page(
     return it._asdict() | {
         "wanted": wanted,
         "kept": kept,
-        "offered": list_runs(db)[::-1][:_MOST_OFFERED],
+        "offered": list_runs(db)[::-1][:MOST_OFFERED],
         "slices": [(each, rows_of(each, kept)) for each in it.found.slices],
         "examples": _fails(db, log, scope, it.found.examples),
         "reasons": plan.capture.reasons,
@@ -95,11 +95,9 @@ def failures_page(
     }
 
 
-def rows_of(it: Slice | MovedSlice, within: dict[str, Any]) -> dict[str, Any] | None:
-    """The query of the Outcomes page that lists a slice's fails. It has none for a length."""
-    if it.kind == "length":
-        return None
-    if it.kind.startswith(METADATA):
+def rows_of(it: Slice | MovedSlice, within: dict[str, Any]) -> dict[str, Any]:
+    """The query of the Outcomes page that lists a slice's fails."""
+    if it.kind == LENGTH or it.kind.startswith(METADATA):
         own = {"slice": it.kind, "value": it.value}
     else:
         own = dict.fromkeys(("since", "until") if it.kind == "day" else (it.kind,), it.value)

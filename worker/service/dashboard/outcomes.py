@@ -21,7 +21,15 @@ from venire.store.db.text import as_key
 from venire.store.judging.facets import TOOL
 from venire.store.judging.rollups import DAY, EVER, last_seq
 from venire.store.judging.runs import StoredRun, find_run, runs_where
-from venire.store.reporting.browsing import Facet, Filters, Place, newest_outcomes, offered_values
+from venire.store.reporting.browsing import (
+    LENGTH,
+    Facet,
+    Filters,
+    Lengths,
+    Place,
+    newest_outcomes,
+    offered_values,
+)
 from venire.store.reporting.counts import Count, Scope, count_outcomes, with_other_names
 
 PAGE_SIZE = 50
@@ -85,7 +93,7 @@ class OutcomeFilter(BaseModel):
     category: str = ""
     model: str = ""
     tag: str = ""
-    slice: str = ""  # `tool` or `metadata.KEY`
+    slice: str = ""  # `tool`, `length` or `metadata.KEY`
     value: str = ""  # of the slice; empty for the rows that have none
     since: _Time = ""
     until: _Time = ""  # a day is included, and a moment is not
@@ -100,7 +108,15 @@ class OutcomeFilter(BaseModel):
             self.slice, self.value = TOOL, self.tool
         elif self.facet:
             self.slice, _, self.value = self.facet.partition("\t")
+        if self.slice == LENGTH:
+            Lengths.named(self.value)
         return self
+
+    @property
+    def sliced(self) -> Facet | Lengths | None:
+        if self.slice == LENGTH:
+            return Lengths.named(self.value)
+        return Facet(self.slice, self.value) if self.slice else None
 
     @property
     def times(self) -> tuple[float, float]:
@@ -160,7 +176,7 @@ def listing(
     since, until = wanted.times
     scope = replace(unfiltered, since=since, until=until, tag=wanted.tag or None)
     scope = _of_model(db, scope, model_filter(wanted.model), all_counts)
-    facet = Facet(wanted.slice, wanted.value) if wanted.slice else None
+    facet = wanted.sliced
     counts = all_counts if scope == unfiltered and not facet else _counts(db, scope, facet)
     filters = _both(wanted.filters, _RESULTS[wanted.result][1])
     found = newest_outcomes(db, scope, filters, PAGE_SIZE, wanted.place, facet=facet)
@@ -205,13 +221,13 @@ def _of_model(db: Database, scope: Scope, model: str | None, counts: Sequence[Co
     return replace(scope, other_names=tuple(same)) if same else with_other_names(db, scope)
 
 
-def _counts(db: Database, scope: Scope, facet: Facet | None) -> list[Count] | None:
+def _counts(db: Database, scope: Scope, facet: Facet | Lengths | None) -> list[Count] | None:
     if not facet:
         return count_outcomes(db, scope)
-    if not scope.sample and last_seq(db) > MOST_COUNTED:
+    if isinstance(facet, Lengths) or (not scope.sample and last_seq(db) > MOST_COUNTED):
         return None
     counts = count_outcomes(db, replace(scope, by_facets=True), by_tags=True)
-    return [count for count in counts if facet.is_among(count.tags)]
+    return [count for count in counts if facet.matches(count.tags)]
 
 
 def _offered(db: Database, scope: Scope, counts: Sequence[Count]) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from venire.evidence.reports.figures import Figures
 from venire.evidence.reports.report import Report, ReportQuery, report_on, uncorrected_figures
 from venire.pipeline.scoring.listing import listed_runs
 from venire.plan import Plan
+from venire.service.dashboard.outcomes import MOST_OFFERED
 from venire.service.http.problems import HttpProblem
 from venire.store import Database
 from venire.store.judging.runs import find_run
 
 RUNS_ON_A_PAGE = 20
-_MOST_OFFERED = 200  # runs, in the form that compares two
 
 
 def run_list(db: Database, config: Config, name: str, start: int) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def run_list(db: Database, config: Config, name: str, start: int) -> dict[str, A
             (it, _figures(db, config.plan, it.id, name) if name in it.evaluators else None)
             for it in shown
         ],
-        "offered": list({it.id: it for it in (*runs[:_MOST_OFFERED], *shown)}.values()),
+        "offered": list({it.id: it for it in (*runs[:MOST_OFFERED], *shown)}.values()),
         "names": names,
         "name": name,
         "paging": Paging(start, RUNS_ON_A_PAGE, len(runs)),
@@ -42,7 +42,7 @@ def one_run(db: Database, config: Config, name: str) -> dict[str, Any]:
     earlier = [it for it in runs[:place] if it.evaluators.keys() & reports.keys()]
     return {
         "run": runs[place],
-        "earlier": earlier[::-1][:_MOST_OFFERED],
+        "earlier": earlier[::-1][:MOST_OFFERED],
         "reports": {it: reports[it] for it in judges_first(config.plan, list(reports))},
     }
 

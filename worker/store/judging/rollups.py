@@ -73,7 +73,7 @@ def shaped(where: str, inclusion: str = "inclusion_p", more: str = "") -> str:
     """A query for some outcomes, each in the shape of a rollup."""
     each = ", ".join(f"{expression} AS {name}" for name, expression in (KEYS | SUMS).items())
     each = each.replace("inclusion_p", inclusion)
-    own = "seq, ts, judged_at, facets, run, position"
+    own = "seq, ts, judged_at, facets, length, run, position"
     return f"SELECT {each}, {own}{more} FROM outcomes WHERE {where}"
 
 

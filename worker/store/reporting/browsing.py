@@ -4,6 +4,7 @@ A listing follows the index `outcomes_by_time`, and skips the hours in which the
 match. A run's listing sorts that run's rows.
 """
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +15,8 @@ from typing import NamedTuple
 from venire.outcome import Outcome
 from venire.store.db.database import Database, Row, placeholders
 from venire.store.db.text import as_key, tags_from
+from venire.store.evidence.copies import outcomes_by_seq
 from venire.store.judging.facets import facets_from, visible_facets
-from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import (
     DAY,
     HOUR,
@@ -28,6 +29,7 @@ from venire.store.reporting.counts import Scope, conditions_of
 
 MOST_READ = 20_000  # outcomes that one page may scan
 RECENT = 5000  # outcomes whose tools and metadata a filter offers
+LENGTH = "length"
 _CHUNK = 256
 
 Filters = Mapping[str, Sequence[str | int]]  # the values that fields of a `Count` may have
@@ -38,7 +40,8 @@ _JUDGMENTS = (
 _POSITION = "COALESCE(position, 0)"
 _LATEST_FIRST = f"ORDER BY ts DESC, {_POSITION} DESC, seq DESC"
 _BEFORE = f"ts >= ? AND ts <= ? AND (ts, {_POSITION}, seq) < (?, ?, ?)"
-_BY_TIME = "outcomes WHERE eval_ver || '' = ?"
+OF_VERSION_BY_TIME = "eval_ver || '' = ?"  # spelled as in the index, so that a query uses it
+_BY_TIME = f"outcomes WHERE {OF_VERSION_BY_TIME}"
 # SQLite seeks by the whole of a place only if the time is fixed, so that case is asked apart.
 _SAME_TIME = f"""
     SELECT ts, {_POSITION}, seq FROM {_BY_TIME} AND ts = ? AND {_POSITION} <= ?
@@ -63,8 +66,34 @@ class Facet(NamedTuple):
     kind: str
     value: str
 
-    def is_among(self, facets: str | None) -> bool:
+    def matches(self, facets: str | None) -> bool:
         return self.value in (_decoded(facets).get(self.kind) or [""])
+
+
+class Lengths(NamedTuple):
+    """The shortest responses or the longest, in characters."""
+
+    least: int = 0
+    most: int | None = None
+
+    @property
+    def name(self) -> str:
+        if self.most is None:
+            return f"{self.least:,} characters or more"
+        return f"up to {self.most:,} characters" if self.most else "0 characters"
+
+    @classmethod
+    def named(cls, name: str) -> "Lengths":
+        edge = int(re.sub("[^0-9]", "", name) or 0)
+        for it in cls(least=edge), cls(most=edge):
+            if it.name == name:
+                return it
+        raise ValueError("a length is like `up to 80 characters` or `900 characters or more`")
+
+    def matches(self, length: int | None) -> bool:
+        return length is not None and (
+            self.least <= length if self.most is None else length <= self.most
+        )
 
 
 class OutcomePage(NamedTuple):
@@ -82,15 +111,16 @@ def newest_outcomes(
     most: int,
     before: Place | None = None,
     reach: int = MOST_READ,
-    facet: Facet | None = None,
+    facet: Facet | Lengths | None = None,
 ) -> OutcomePage:
     """Fewer than `most` may come with a cursor, if the matches lie far apart."""
     before = min(before or Place(scope.until), Place(scope.until))
     conditions, names = _matching(scope, filters)
-    select = f"SELECT ts, {_POSITION}, seq, {visible_facets(db) if facet else 'NULL'}"
+    column = visible_facets(db) if isinstance(facet, Facet) else "length"
+    select = f"SELECT ts, {_POSITION}, seq, {column}"
 
     def places(rows: list[Row]) -> list[Place]:
-        kept = (row for row in rows if not facet or facet.is_among(row[3]))
+        kept = (row for row in rows if not facet or facet.matches(row[3]))
         return sorted((Place(*row[:3]) for row in kept), reverse=True)
 
     found, cursor = list[Place](), None
@@ -106,8 +136,8 @@ def newest_outcomes(
                 cursor = chunk[-1]
                 break
     seqs = [place.seq for place in found[:most]]
-    rows = {row[0]: row for row in db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs)}
-    outcomes = [outcome_from(rows[seq][1:], db.text_since) for seq in seqs]
+    stored = outcomes_by_seq(db, seqs)
+    outcomes = [stored[seq] for seq in seqs]
     return OutcomePage(outcomes, found[most - 1] if len(found) > most else cursor)
 
 

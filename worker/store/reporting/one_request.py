@@ -1,6 +1,5 @@
 """All the outcomes under one id, with the request and the run that each belongs to."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from venire.outcome import Outcome
@@ -31,11 +30,6 @@ def outcomes_under(db: Database, req_id: str) -> list[LoggedOutcome]:
         [as_key(req_id)],
     )
     return [LoggedOutcome._make((*row[:6], outcome_from(row[6:], db.text_since))) for row in rows]
-
-
-def outcomes_numbered(db: Database, seqs: Sequence[int]) -> dict[int, Outcome]:
-    rows = db.find(f"SELECT seq, {COLUMNS} FROM outcomes WHERE seq", seqs)
-    return {row[0]: outcome_from(row[1:], db.text_since) for row in rows}
 
 
 def has_outcomes(db: Database, req_id: str) -> bool:

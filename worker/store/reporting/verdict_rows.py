@@ -1,6 +1,6 @@
 """Single verdicts of pass or fail, for analyses that the rollups cannot serve."""
 
-from typing import NamedTuple
+import msgspec
 
 from venire.judges.scales import WINNERS
 from venire.outcome import Outcome
@@ -9,13 +9,14 @@ from venire.store.judging.identity import UNKNOWN_PROMPT
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import BAND, HOUR, INCLUSION, STANDS
 from venire.store.judging.runs import Sample, own_inclusion, rows_of, sampled_rows
+from venire.store.reporting.browsing import OF_VERSION_BY_TIME
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.pacing import weight_factors
 
 MOST_ROWS = 200_000  # which bounds the time and memory that an analysis takes
 
 
-class VerdictRow(NamedTuple):
+class VerdictRow(msgspec.Struct, gc=False):
     seq: int
     req_id: str
     content_hash: str
@@ -31,26 +32,26 @@ class VerdictRow(NamedTuple):
 
 def verdict_rows(db: Database, scope: Scope) -> list[VerdictRow]:
     """The latest `MOST_ROWS` of those that a report counts, whatever their model and tags."""
-    counted, chance = STANDS, INCLUSION
+    counted, chance = f"{STANDS} AND {OF_VERSION_BY_TIME}", INCLUSION
     if sample := scope.sample:
-        counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
+        counted = f"{rows_of(sample)} AND draw < {sample.covers!r} AND eval_ver = ?"
+        chance = own_inclusion(sample)
     metric = [] if scope.external_metric is None else [scope.external_metric]
     origin = "source != 'venire' AND metric = ?" if metric else "source = 'venire'"
-    values = [scope.evaluator, scope.eval_ver, *metric, scope.since, scope.until]
+    values = [scope.eval_ver, scope.evaluator, *metric, scope.since, scope.until]
     rows = db.query(
         f"SELECT {BAND}, seq, req_id, content_hash, passed, 1 / {chance}, ts, cluster, model, tags,"
         f" CASE WHEN judged_at >= ? AND prompt_hash != {UNKNOWN_PROMPT} THEN COALESCE(facets, '')"
         f" END, CASE WHEN winner IN {WINNERS} THEN NULL ELSE length END"
-        f" FROM outcomes WHERE {counted} AND evaluator = ? AND eval_ver = ? AND {origin}"
+        f" FROM outcomes WHERE {counted} AND evaluator = ? AND {origin}"
         " AND status = 'scored' AND passed IS NOT NULL AND ts >= ? AND ts < ?"
         " ORDER BY ts DESC, draw, seq LIMIT ?",
         [db.text_since, *values, MOST_ROWS],
     )
-    factors, found = weight_factors(db, scope), []
-    for band, *fields in rows:
-        row = VerdictRow(*fields)
-        factor = factors.get((int(row.ts // HOUR) * HOUR, band))
-        found.append(row._replace(weight=row.weight * factor) if factor else row)
+    found = [VerdictRow(*row[1:]) for row in rows]
+    if factors := weight_factors(db, scope):
+        for it, row in zip(found, rows, strict=True):
+            it.weight *= factors.get((int(it.ts // HOUR) * HOUR, row[0])) or 1
     return found
 
 
