@@ -10,7 +10,7 @@ _MARK = "[Shown b first"
 _NAMED = re.compile(r"(?<![A-Za-z])(response[ _])([AB])(?![A-Za-z0-9])", re.IGNORECASE)
 # Other ways to mean a response, which exchanging the names would leave behind.
 _UNNAMED = re.compile(
-    r"(?<![A-Za-z0-9])(?:[ABb]|a(?! \w))(?![A-Za-z0-9])|[^\W\x00-\x7f]"
+    r"(?<![A-Za-z0-9])(?:[ABb]|a(?! \S))(?![A-Za-z0-9])|[^\W\x00-\x7f]"
     r"|(?i:\b(?:first|second|1st|2nd|former|latter)\b|\b(?:last|earlier|later|left) one\b"
     r"|\bresponse[ _#]*[ab12]\b|\bthan a\b)"
 )
