@@ -448,6 +448,22 @@ def test_runs_survive_a_move_and_are_scored_again_from_the_store(project):
     assert (again["scored"], figure(project)) == (400, (400, 0.7))
 
 
+def test_a_run_that_finishes_counts_though_a_rerun_passed_it_and_broke_off(project):
+    project.configure()
+    log, go_on = project.log([row(n, final=f"Mended {n}") for n in range(40)]), threading.Event()
+    provider = MockProvider(lambda request: "Mended" not in request.text and go_on.wait(60))
+    with provider.serve() as url, project.start("score", log, url=url) as first:
+        wait_for(lambda: provider.calls)
+        options = "--map", "response=final", "--max-usd", 0.01
+        capped = project.run("score", log, *options, url=url)
+        meanwhile = report(project, id=JUDGE)
+        go_on.set()
+        first.communicate()
+    assert (first.returncode, capped.returncode, meanwhile["pass_rate"]) == (0, 3, 0)
+    found = report(project, id=JUDGE)
+    assert (found["n"], found["outcomes"], found["pass_rate"]) == (40, 40, 1)
+
+
 def test_the_python_api_names_lists_and_removes_runs(project):
     june = datetime(2026, 6, 1, tzinfo=UTC)
     with Venire(project.folder / "venire.yaml") as api:

@@ -86,7 +86,7 @@ async def test_200_bad_answers_after_pacing_starts(project, location, tmp_path):
     gated = venire(project, "report", "--fail-under", 0.8)
     assert gated.returncode == 1 and "not covered 200 requests" in gated.stdout
     venire(project, "report", "--html", tmp_path / "report.html")
-    assert "Not covered: pacing left out 200 requests" in (tmp_path / "report.html").read_text()
+    assert "not covered, by pacing <span>200</span>" in (tmp_path / "report.html").read_text()
     assert [it.alert.kind for it in observed if it.alert] == ["not_covered"]
 
 
@@ -142,7 +142,7 @@ async def test_a_request_that_is_sent_again_counts_once(project, location):
 
 def post_paced(project, config, sent, rate=0.001):
     async def post():
-        async with in_process(project, config) as daemon:
+        async with in_process(project, config, MockProvider(grade)) as daemon:
             pace(daemon, rate)
             await daemon.post(sent)
             await daemon.drained()
@@ -174,6 +174,14 @@ def test_a_run_keeps_the_weights_of_the_requests_that_it_lacks(project):
     post_paced(project, config, good + bad, 0.1)
     venire(project, "score", project.log(good))
     assert figures(project) == (102, 1 / 3, 0)
+
+
+def test_a_run_that_its_cap_stops_covers_nothing(project):
+    post_paced(project, settings(judge()), rows(100), 1)
+    post_paced(project, settings(judge()), bad := incident(200, 0, 0.001))
+    with MockProvider(grade).serve() as url:
+        assert project.run("score", project.log(bad), "--max-usd", 1e-9, url=url).returncode == 3
+    assert figures(project) == (100, 1, 200)
 
 
 def test_a_paced_request_has_its_tags_redacted_and_is_forgotten(project, monkeypatch, store):

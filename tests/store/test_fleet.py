@@ -65,8 +65,8 @@ def test_score(project, cluster, own_postgres, provider, url, cap):
             stack.callback(process.kill)
         wait_for(lambda: provider.bill.calls > 100 and count(own_postgres, "owners") == 4)
         with Store(own_postgres) as store, store.reading() as db:
-            ((earliest,),) = db.query("SELECT name FROM runs ORDER BY number LIMIT 1")
-        fleet.pop(killed := int(earliest[1:])).kill()  # the latest run is the one that counts
+            ((latest,),) = db.query("SELECT name FROM runs ORDER BY number DESC LIMIT 1")
+        fleet.pop(killed := int(latest[1:])).kill()  # it has replaced the others by now
         del logs[killed]
         with outage(cluster, provider, lambda: all(WAITING in f.read_text() for f in logs)):
             pass

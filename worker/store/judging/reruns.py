@@ -111,6 +111,8 @@ def replace_earlier(
     """Bring the pooled figures in line with how far this run's sample has got."""
     run = load_run(db, number)
     sample = run.samples[evaluator]
+    if settling and sample.replaced_by:
+        _restore_if_ahead(db, run, sample)
     replaced = [
         old
         for old in earlier_samples(db, run, sample)
@@ -139,6 +141,17 @@ def replace_earlier(
         review(db, sample, f"(standing != {STANDING} OR open_run IS NOT NULL)")
     for it in {it.run: it for it in (*replaced, *changed, *[sample] * settling)}.values():
         recount_paced(db, it)
+
+
+def _restore_if_ahead(db: Database, run: StoredRun, sample: Sample) -> None:
+    """A rerun passed this run while both were going, and has since fallen behind or broken off."""
+    later = _successor(db, sample, {})
+    if later and not replaces(later, sample):
+        sample.pooled, sample.replaced_by = True, None
+        save_sample(db, sample)
+        _carry_labels(db, run, load_run(db, later.run), sample.evaluator, back=True)
+        for it in {it.run: it for it in (sample, *update_counted_earlier(db, sample))}.values():
+            review(db, it)
 
 
 def update_counted_earlier(db: Database, like: Sample) -> list[Sample]:
