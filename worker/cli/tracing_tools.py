@@ -79,7 +79,7 @@ class Period(NamedTuple):
                 yield fetched
 
     def items(self, mapping: Mapping[str, str], raw: RawRows) -> Iterator[Item]:
-        """The whole period has been fetched when this returns. Its spans wait on disk."""
+        """Fetches the whole period before it returns, so that a pull that fails spends nothing."""
         outside: set[str] = set()
         is_fetched = False
 
@@ -98,7 +98,7 @@ class Period(NamedTuple):
 
         read = Reader(mapping, self.config.plan.units).read_many(rows())
         items, first = raw.counted(filter(is_wanted, read)), []
-        for item in items:
+        for item in items:  # the reader keeps spans on disk until the last, so few items come early
             first.append(item)
             if is_fetched:
                 break

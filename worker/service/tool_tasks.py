@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
+from venire.config import Config
 from venire.config.schema.settings import Evals
 from venire.config.schema.tracing_tools import SinkBlock, SourceBlock, ToolBlock
 from venire.core import SetupError, VenireError
@@ -33,7 +34,8 @@ class ToolTask(ABC, Generic[Block]):
         self.name = f"{self.key}.{block_id}"
         self._service, self._id = service, block_id
         self._fault: str | None = None
-        self._paused: tuple[object, float] = None, 0  # under which configuration, and until when
+        self._paused_until = 0.0
+        self._paused_under: Config | None = None
 
     @abstractmethod
     async def _work(self, block: Block) -> None: ...
@@ -48,7 +50,7 @@ class ToolTask(ABC, Generic[Block]):
     async def run(self, service: ServiceContext) -> None:
         config, clock = service.config, service.clock
         block = self._block(config.settings.evals)
-        if not block or (self._paused[0] is config and clock.time() < self._paused[1]):
+        if not block or (self._paused_under is config and clock.time() < self._paused_until):
             return
         try:
             await self._work(block)
@@ -56,7 +58,7 @@ class ToolTask(ABC, Generic[Block]):
             raise
         except VenireError as error:
             if is_setup := isinstance(error, SetupError):
-                self._paused = config, clock.time() + PAUSE
+                self._paused_under, self._paused_until = config, clock.time() + PAUSE
             if str(error) != self._fault:
                 level, fields = logging.ERROR if is_setup else logging.WARNING, {"tool": block.id}
                 log.log(level, "%s Still trying.", error, extra={"action": "tool_failed", **fields})
@@ -85,7 +87,7 @@ class SourceTask(ToolTask[SourceBlock]):
 
 class SinkTask(ToolTask[SinkBlock]):
     key, once_per_fleet = "sinks", False  # `deliver` takes its own lease
-    _checked: object = None  # the configuration whose key and project the tool has accepted
+    _checked: Config | None = None  # the configuration whose key and project the tool has accepted
 
     def interval(self, evals: Evals) -> float | None:
         return 1 if self._block(evals) else None
