@@ -28,7 +28,7 @@ from venire.config import load_config
 from venire.core import Clock
 from venire.plan import Plan
 from venire.store import Store
-from venire.store.admin.retention import Step, sweep
+from venire.store.admin.retention import RetentionStep, sweep
 
 
 class Later(Clock):
@@ -53,7 +53,7 @@ async def sweep_steps(plan: Plan, most: int = 100) -> list[float]:
     """Seconds for each of the first steps of a sweep in which every row is due."""
     steps: list[float] = []
 
-    async def write(step: Step) -> int:
+    async def write(step: RetentionStep) -> int:
         began = time.monotonic()
         rows = await store.write(step)
         steps.append(time.monotonic() - began)
