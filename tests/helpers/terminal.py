@@ -9,12 +9,16 @@ from threading import Thread
 class Terminal:
     def __init__(self):
         self.reader, self.device = pty.openpty()
-        self.written = ""
+        self._bytes = b""
 
     def read(self):
         with suppress(OSError):  # how Linux says that the last writer has gone
             while data := os.read(self.reader, 4096):
-                self.written += data.decode()
+                self._bytes += data
+
+    @property
+    def written(self):
+        return self._bytes.decode(errors="ignore")  # a character may have half arrived
 
     @property
     def screen(self):

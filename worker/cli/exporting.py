@@ -16,6 +16,7 @@ import msgspec
 from venire.core import SetupError, require_files_extra
 from venire.export import Sheet, as_sheet, without_reasons, write_jsonl, write_sheet
 from venire.outcome import Outcome
+from venire.progress import counting
 
 _HEAD = 2**20  # bytes of a file that are read to tell its kind
 _STREAMS = (Path("/dev"), Path("/dev/fd"))  # /dev/stdout may lead to a file that the shell opened
@@ -123,6 +124,7 @@ def write_outcomes(
     out: OutputFile, outcomes: Iterable[Outcome], *, reasons: bool, as_csv: bool = False
 ) -> None:
     """`reasons` is `capture.reasons`."""
+    outcomes = counting("Writing", outcomes, unit="outcomes")
     outcomes = outcomes if reasons else map(without_reasons, outcomes)
     if out.suffix == _PARQUET:
         from venire.export_tables import write_parquet_outcomes
