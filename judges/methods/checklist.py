@@ -22,7 +22,7 @@ from venire.judges.methods.base import (
     scored,
     task_of,
 )
-from venire.judges.methods.pointwise import PASSES, YES_OR_NO
+from venire.judges.methods.pointwise import PASSES, YES_FAILS, YES_OR_NO
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.scales import Value
 from venire.transports import Instructions, Reply
@@ -36,7 +36,8 @@ class Criterion(Method):
     def __init__(
         self, name: str, text: str, instructions: Instructions, keys: Mapping[str, str]
     ) -> None:
-        terms = {"method": "checklist", "name": name, "criteria": text}
+        question = text if keys[name] == "pass" else f"{text} {YES_FAILS}"
+        terms = {"method": "checklist", "name": name, "criteria": question}
         super().__init__(terms, instructions, ("response",))
         self._name = name
         self._keys = keys  # of each criterion's verdict: "pass", or "answer" where yes fails

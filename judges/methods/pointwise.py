@@ -26,6 +26,7 @@ PASSES = (
 )
 ANSWER_IT = "Answer the question in the criteria, or say whether they are true of the response."
 YES_OR_NO = "<true for yes, false for no>"
+YES_FAILS = "(Yes is a fail.)"  # after the criteria, as labellers read them
 NO_PROBABILITY = (
     "The reply gives no probability for `threshold` to apply to. "
     "Remove that, or use a model that returns `logprobs`."
@@ -117,7 +118,7 @@ def pass_or_fail(
     question = (criteria or prompt or "").strip()
     if not yes_fails:
         return PassFail({"method": name, "criteria": question}, ask_pass(task), needs)
-    terms = {"method": name, "criteria": f"{question} (Yes is a fail.)"}  # as labellers read it
+    terms = {"method": name, "criteria": f"{question} {YES_FAILS}"}
     return YesFails(terms, instruct(task, "answer", YES_OR_NO, {"type": "boolean"}), needs)
 
 

@@ -134,7 +134,7 @@ def test_every_figure_is_the_terminals(team, page):
     expect(headline).to_contain_text(f"A wins {shown(pairs['a']['rate'], pairs['a']['interval'])}")
     for name, text in CRITERIA.items():
         it, line = report[f"style/{name}"], card(page, "style").locator("summary", has_text=text)
-        expect(line).to_contain_text(f"{it['pass_rate']:.1%}{it['interval'][0]:.1%}–")
+        expect(line).to_contain_text(f"{it['pass_rate']:.1%} pass{it['interval'][0]:.1%}–")
     expect(card(page, "style").get_by_text("Spent today")).to_have_count(1)
     for name, it in report["topic"]["categories"].items():
         line = card(page, "topic").get_by_role("row").filter(has_text=TOPICS[name])
@@ -336,6 +336,20 @@ def test_view_follows_a_stopped_run_its_rescore_and_a_new_configuration(project,
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("main")).to_contain_text("the old one stays in force")
     expect(page.locator(".big")).to_have_text("25.0%")
+
+
+def test_a_criterion_that_a_yes_fails_says_so_to_readers_and_labellers(project, page):
+    criteria = {"solved": "Is it solved?", "rude": "Is it rude?"}
+    config = settings(judge(id="c", method="checklist", criteria=criteria, yes_fails=["rude"]))
+    scored(project, rows(2), config, None)
+    with serving(project, config) as daemon:
+        sign_in(page, daemon.url)
+        asked = ["Is it solved?", "Is it rude? (Yes is a fail.)"]
+        expect(page.locator(".what .soft")).to_have_text(asked)
+        page.goto(f"{daemon.url}/label?evaluator=c/rude")
+        page.get_by_label("Your name").fill("tester")
+        page.keyboard.press("Enter")
+        expect(page.locator(".question")).to_have_text(asked[1])
 
 
 def test_an_answer_that_two_models_gave_is_credited_to_each(project, page):
