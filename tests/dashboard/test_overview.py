@@ -166,6 +166,9 @@ def test_a_count_opens_that_many_rows_the_latest_first(team, page, span):
             kinds |= set(httpx.URL(href).params)
     assert kinds >= {"result", "model", "category", "version", "since", "until"}
     assert "cause" in kinds or span == "24h"
+    fails = card(page, JUDGE).get_by_role("link", name=re.compile("^Read")).inner_text().split()[1]
+    card(page, JUDGE).get_by_role("link", name="Where it fails").click()
+    expect(page.locator("main")).to_contain_text(re.compile(rf"\b{fails} of \d+ verdicts"))
 
 
 def test_the_chart_has_models_and_marks_and_a_day_opens_its_rows(team, page):

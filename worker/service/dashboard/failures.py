@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, date, datetime, time
-from typing import Annotated, Any, NamedTuple
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
 import msgspec
-from pydantic import BaseModel, BeforeValidator
 
 from venire.evidence.reports.evaluators import KnownEvaluator, evaluators_of_run, known_evaluators
 from venire.evidence.reports.failures import (
@@ -21,25 +20,21 @@ from venire.judges import Record
 from venire.judges.templates import METADATA
 from venire.outcome import Outcome
 from venire.plan import Plan
-from venire.service.dashboard.outcomes import MOST_OFFERED, select_evaluator
+from venire.service.dashboard.outcomes import MOST_OFFERED, TimeFilter, select_evaluator
 from venire.service.dashboard.runs import judges_first
 from venire.service.dashboard.texts import LogIndex, texts_of
 from venire.store import Database
-from venire.store.judging.rollups import DAY, EVER
+from venire.store.judging.rollups import EVER
 from venire.store.judging.runs import find_run, list_runs
 from venire.store.reporting.browsing import LENGTH
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.one_request import outcomes_under
 from venire.store.reporting.themes import stored_themes
 
-_Day = Annotated[date | None, BeforeValidator(lambda text: text or None)]
 
-
-class FailureFilter(BaseModel, frozen=True):
+class FailureFilter(TimeFilter):
     evaluator: str = ""
     run: str = ""
-    since: _Day = None
-    until: _Day = None  # included
 
 
 class Analysed(NamedTuple):
@@ -63,8 +58,7 @@ def analyse(db: Database, plan: Plan, wanted: FailureFilter) -> Analysed | None:
         name = next(iter(judges_first(plan, list(run.samples))), "")
     if not (evaluator := select_evaluator(evaluators, name)):
         return None
-    since = _midnight(wanted.since) if wanted.since else -EVER
-    until = _midnight(wanted.until) + DAY if wanted.until else EVER
+    since, until = wanted.times
     scope = replace(evaluator.scope, since=since, until=until)
     verdicts = read_verdicts(db, scope, reasons=plan.capture.reasons)
     found = failures_in(evaluator.name, scope.eval_ver, *verdicts)
@@ -116,10 +110,6 @@ def _fails(
                 shown.append(ShownFail(it, texts.get((it.req_id, it.content_hash))))
                 break
     return shown
-
-
-def _midnight(day: date) -> float:
-    return datetime.combine(day, time(), UTC).timestamp()
 
 
 def _moment(seconds: float) -> datetime | None:

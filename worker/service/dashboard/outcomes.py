@@ -82,7 +82,20 @@ _Time = Annotated[str, AfterValidator(_checked_time)]
 _PLACE = r"^(-?[0-9]{1,12}(\.[0-9]+)?(e-[0-9]+)?_[0-9]{1,18}_[0-9]{1,18})?$"
 
 
-class OutcomeFilter(BaseModel):
+class TimeFilter(BaseModel):
+    since: _Time = ""
+    until: _Time = ""  # a day is included, and a moment is not
+
+    @property
+    def times(self) -> tuple[float, float]:
+        since, until = (
+            datetime.fromisoformat(it).replace(tzinfo=UTC).timestamp() if it else end
+            for it, end in ((self.since, -EVER), (self.until, EVER))
+        )
+        return since, until + DAY * (len(self.until) == _A_DAY)
+
+
+class OutcomeFilter(TimeFilter):
     """The Outcomes page's filter form. An empty field filters nothing."""
 
     evaluator: str = ""
@@ -95,8 +108,6 @@ class OutcomeFilter(BaseModel):
     tag: str = ""
     slice: str = ""  # `tool`, `length` or `metadata.KEY`
     value: str = ""  # of the slice; empty for the rows that have none
-    since: _Time = ""
-    until: _Time = ""  # a day is included, and a moment is not
     before: Annotated[str, Field(pattern=_PLACE, exclude=True)] = ""
     # Other ways to give a slice. The form's one list holds the kind and the value, with a tab.
     tool: Annotated[str, Field(exclude=True)] = ""
@@ -117,14 +128,6 @@ class OutcomeFilter(BaseModel):
         if self.slice == LENGTH:
             return Lengths.named(self.value)
         return Facet(self.slice, self.value) if self.slice else None
-
-    @property
-    def times(self) -> tuple[float, float]:
-        since, until = (
-            datetime.fromisoformat(it).replace(tzinfo=UTC).timestamp() if it else end
-            for it, end in ((self.since, -EVER), (self.until, EVER))
-        )
-        return since, until + DAY * (len(self.until) == _A_DAY)
 
     @property
     def place(self) -> Place | None:

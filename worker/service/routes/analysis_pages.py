@@ -80,7 +80,7 @@ async def failures_page(
     return await analysed_page(
         request,
         "failures",
-        wanted,
+        wanted.model_dump_json(),
         lambda db: failures.analyse(db, plan, wanted),
         lambda db, found: failures.failures_page(db, plan, log, wanted, found),
     )
