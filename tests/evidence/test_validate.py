@@ -76,6 +76,7 @@ def test_each_segment_stands_alone(project):
     models = ["gpt-good", "gpt-poor", "claude-kin"]
     log = [row | {"model": models[n // 120]} for n, row in enumerate(rows(360))]
     log.append(rows(1, 360)[0] | {"model": "gpt-unlabelled"})
+    log.append(rows(1, 361)[0] | {"model": "gpt-never-offered", "tags": ["demo"]})
     score(project, log, lambda n, _: n % 2 == 0 if n // 120 == 1 else truth(n))
     label(project, range(360))
     assert statuses(validate(project)) == {

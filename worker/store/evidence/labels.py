@@ -13,6 +13,7 @@ from venire.store.db.counters import next_numbers, read_counter, set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
 from venire.store.evidence.copies import candidates, copies_named
+from venire.store.evidence.picks import DEMO_TAGS
 from venire.store.judging.identity import hash_number
 from venire.store.judging.outcomes import IS_KEPT
 
@@ -237,9 +238,10 @@ def recent_segments(db: Database, evaluator: str, version: str) -> list[Row]:
     sql = f"""
         SELECT judge_model, model FROM outcomes
         WHERE seq > ? AND evaluator = ? AND eval_ver = ? AND {IS_KEPT}
+            AND COALESCE(tags, '') NOT LIKE ? AND COALESCE(tags, '') NOT LIKE ?
         GROUP BY judge_model, model ORDER BY MAX(seq)
     """
-    return db.query(sql, [read_counter(db, "outcomes") - _RECENT, evaluator, version])
+    return db.query(sql, [read_counter(db, "outcomes") - _RECENT, evaluator, version, *DEMO_TAGS])
 
 
 def external_judges(db: Database, name: str) -> list[Row]:

@@ -76,7 +76,7 @@ _HAS_TEXT = """ AND (
     SELECT whole FROM bodies WHERE req_id = outcomes.req_id AND content_hash = outcomes.content_hash
         AND captured_at >= ?
 ) > 0"""
-_DEMO = ('%"demo"%', '%"demo:true"%')
+DEMO_TAGS = ('%"demo"%', '%"demo:true"%')  # for LIKE. Such rows are never offered
 _BODIES = "SELECT COUNT(*) FROM (SELECT 1 FROM bodies LIMIT ?) AS counted"
 _FEW_BODIES = 50_000
 _LEASE = """
@@ -91,7 +91,13 @@ _LEASE = """
 def open_rows(db: Database, pool: Pool, seqs: Sequence[int] | None = None) -> list[Candidate]:
     """All of the pool, or its part among the outcomes with these numbers."""
     sql = _OPEN + _FIRST.format("" if pool.segment is None else _SAME_MODEL)
-    values: list[object] = [*pool[:2], *_DEMO, *[pool.metric, pool.scale] * 2, pool.metric, db.now]
+    values: list[object] = [
+        *pool[:2],
+        *DEMO_TAGS,
+        *[pool.metric, pool.scale] * 2,
+        pool.metric,
+        db.now,
+    ]
     if pool.with_text:
         sql += _HAS_TEXT
         values.append(db.text_since)
