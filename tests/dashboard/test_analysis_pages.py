@@ -156,6 +156,17 @@ def test_each_version_has_its_rate_its_date_and_its_criteria(demo, page):
     expect(page.locator(".version del")).to_have_text("If in doubt, pass a reply that is friendly.")
 
 
+def test_the_judge_page_says_why_the_better_figure_is_not_enough_and_breaks_no_word(demo, page):
+    for width in 1280, 360:
+        page.set_viewport_size({"width": width, "height": 700})
+        visit(page, demo.url, "/judge")
+        badges = page.locator("#disputed .badge").all()
+        assert badges and all(it.bounding_box()["height"] < 25 for it in badges)
+    expect(page.locator("#summary")).to_contain_text(
+        "relied on for model-small (94%), but the labels are too few to be sure for model-large"
+    )
+
+
 def test_every_page_of_the_demo_says_that_it_is_scripted_and_fits_a_phone(demo, page):
     page.set_viewport_size({"width": 360, "height": 700})
     paths = "/ /outcomes /failures /runs /run?id=week-3 /judge /versions /request?id=demo-07"

@@ -97,9 +97,11 @@ def _enough(it: ValidationResult) -> str:
                 return "which is enough to rely on it"
             good = _listed([_with_accuracy(s) for s in it.segments if s.promoted])
             rest = [s for s in it.segments if not s.promoted]
-            yet = " yet" * all(s.status == "more_labels" for s in rest)
             others = _listed(list(map(_with_accuracy, rest)))
-            return f"and can be relied on for {good}, but not{yet} for {others}"
+            but = f"not for {others}"
+            if all(s.status == "more_labels" for s in rest):
+                but = f"the labels are too few to be sure for {others}"
+            return f"and can be relied on for {good}, but {but}"
         case "more_labels" if it.kappa is not None and it.kappa > it.kappa_floor:
             return "which looks good enough, but the labels are too few to be sure"
         case "more_labels":
