@@ -192,6 +192,16 @@ def test_the_chart_has_models_and_marks_and_a_day_opens_its_rows(team, page):
     expect(page.locator(".rows tbody tr")).to_have_count(12)
 
 
+@pytest.mark.parametrize(("each", "period"), [(20, "day"), (300, "hour")])
+def test_three_days_are_drawn_by_hour_only_if_they_have_the_rows(project, each, period):
+    own = configure(project)
+    days = [verdicts(each, 1, **own | {"ts": START + n * DAY}) for n in range(3)]
+    keep(project, [it for day in days for it in day])
+    out = project.folder / "out.html"
+    beside(venire, project, "report", "--html", out)
+    assert f"As judged, by {period}" in out.read_text("utf-8")
+
+
 def test_filters_offer_what_exists(team, page):
     sign_in(page, team.url)
     page.goto(f"{team.url}/outcomes?evaluator=topic")

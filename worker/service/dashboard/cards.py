@@ -30,6 +30,7 @@ from venire.store.reporting.pacing import weighted_counts
 MOST_MODELS = 6  # that have a line, and a row that is not folded away
 MOST_VERSIONS = 4  # other ones on the chart, the latest
 _LONGEST_DAYS = {"hour": 2, "day": 120, "week": 800}
+_ENOUGH_FOR_HOURS = 720  # outcomes in three days; with fewer, an hour's rate is mostly noise
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +132,9 @@ def _counts_by_period(
     """The kind of period that suits these versions' outcomes, and each version's counts by it."""
     counts = {name: weighted_counts(db, it, period=DAY) for name, it in scopes.items()}
     days = [count.start // DAY for its in counts.values() for count in its] or [0]
-    fitting = (name for name, most in _LONGEST_DAYS.items() if max(days) - min(days) <= most)
+    is_thin = sum(count.n for its in counts.values() for count in its) < _ENOUGH_FOR_HOURS
+    longest = _LONGEST_DAYS | {"hour": 1} if is_thin else _LONGEST_DAYS
+    fitting = (name for name, most in longest.items() if max(days) - min(days) <= most)
     if (period := next(fitting, "month")) == "hour":
         counts = {name: weighted_counts(db, it, period=HOUR) for name, it in scopes.items()}
     name = cache(partial(period_name, period))
