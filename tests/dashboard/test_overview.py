@@ -365,6 +365,19 @@ def test_a_criterion_that_a_yes_fails_says_so_to_readers_and_labellers(project, 
         expect(page.locator(".question")).to_have_text(asked[1])
 
 
+def test_a_card_leads_to_its_own_runs_and_a_run_puts_idle_evaluators_last(project, page):
+    config = settings(judge(id="idle") | {"where": {"tags": "absent"}}, judge())
+    config["evals"]["evaluators"][0]["use"] = JUDGE
+    scored(project, rows(3), config)
+    with serving(project, config) as daemon:
+        sign_in(page, daemon.url)
+        card(page, JUDGE).locator("a[href*=runs]").click()
+        expect(page.locator(".listing")).to_contain_text("3 verdicts")
+        page.locator(".listing a").click()
+        expect(page.locator(".listing td:first-child b")).to_have_text([JUDGE, "idle"])
+        expect(page.locator(".listing .badge")).to_have_count(1)
+
+
 def test_an_answer_that_two_models_gave_is_credited_to_each(project, page):
     scored(project, [rows(1)[0] | {"model": name} for name in ("one", "two")], settings())
     with serving(project, settings()) as daemon:

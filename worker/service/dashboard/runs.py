@@ -40,10 +40,13 @@ def one_run(db: Database, config: Config, name: str) -> dict[str, Any]:
     place = [it.id for it in runs].index(wanted)
     reports = _reports(db, config, wanted)
     earlier = [it for it in runs[:place] if it.evaluators.keys() & reports.keys()]
+    names = sorted(
+        judges_first(config.plan, list(reports)), key=lambda it: not reports[it].outcomes
+    )
     return {
         "run": runs[place],
         "earlier": earlier[::-1][:MOST_OFFERED],
-        "reports": {it: reports[it] for it in judges_first(config.plan, list(reports))},
+        "reports": {it: reports[it] for it in names},
     }
 
 
