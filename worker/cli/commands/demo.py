@@ -5,15 +5,33 @@ import typer
 
 from venire.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, StoreOption
 
+_PRACTICE_PORT = 8900
+
 
 def command(
     view: Annotated[bool, typer.Option("--view", help="Then show it in the dashboard.")] = False,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="For --view; any by default.")] = 0,
+    practice: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            file_okay=False,
+            help="Instead, write sample files there and run a stand-in judge, until stopped.",
+        ),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="By default any for --view, and 8900 for --practice."),
+    ] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score sample traffic with scripted judges: no key, no network, no configuration."""
+    if practice:
+        if view:
+            raise typer.BadParameter("--view and --practice do not go together.")
+        return _practise(practice, _PRACTICE_PORT if port is None else port, as_json)
+
     from dataclasses import replace
     from tempfile import TemporaryDirectory
 
@@ -52,4 +70,30 @@ def command(
             from venire.cli.showcase import stage
 
             warn("Adding three weeks of scripted traffic, for the pages.")
-            show(stage(Path(folder), path), "127.0.0.1", port, [], {}, as_json, scripted=True)
+            show(stage(Path(folder), path), "127.0.0.1", port or 0, [], {}, as_json, scripted=True)
+
+
+def _practise(folder: Path, port: int, as_json: bool) -> None:
+    import json
+    import threading
+    from contextlib import ExitStack, suppress
+
+    from venire.cli.output import warn
+    from venire.cli.progress_line import end_progress
+    from venire.core import SetupError
+    from venire.demo.practice import serve_stand_in, write_files
+
+    names = write_files(folder)
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        try:
+            url = stack.enter_context(serve_stand_in(port, lambda text: warn(f"Alert: {text}")))
+        except OSError as error:
+            raise SetupError(f"cannot listen on port {port}: {error}. Pass --port.") from None
+        end_progress()
+        text = (
+            f"Wrote {', '.join(names)} in {folder}.\n"
+            "The stand-in's verdicts are scripted, and cost nothing. Ctrl-C stops it.\n"
+            f"Listening on {url}"
+        )
+        print(json.dumps({"url": url, "files": names}) if as_json else text, flush=True)
+        threading.Event().wait()
