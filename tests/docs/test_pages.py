@@ -16,6 +16,7 @@ from support import rows, write_log
 ROOT = Path(__file__).parents[2]
 DRIVER = Path(__file__).with_name("against_mock.py")
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALK_THROUGHS = {"ci", "watch", "judge"}  # test_walk_throughs.py follows these
 FREE_PORT = ("--port", "0")
 SETTINGS_BEFORE = r"```yaml\n([^`]*)```\n\n```console\n\$ "
 
@@ -58,7 +59,11 @@ def fill_in(sheet):
         writer.writerows(row | {"label": "pass"} for row in table)
 
 
-@pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if commands_of(page) and page.stem not in WALK_THROUGHS],
+    ids=lambda page: page.stem,
+)
 def test_the_commands_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=lambda *_: [".venv"])
     for name, start in (("log", 0), ("a", 100), ("b", 100), ("earlier", 200)):

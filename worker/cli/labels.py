@@ -79,8 +79,8 @@ def import_rows(
         say("If they are meant for another run, score it and import them again with --run RUN.")
     if done.not_judged_yet:
         say(f"{done.not_judged_yet:,} will count once their requests have been judged.")
-    for name, revision in done.revisions.items():
-        say(f"The gold set of {name} is at revision {revision}. Next: venire validate")
+    if done.revisions:
+        say(f"To test the judge of {', '.join(done.revisions)} against them: venire validate")
     return done
 
 

@@ -111,7 +111,8 @@ class Search:
         done, total = 0, len(self._rows)
         while running and done < total:
             upto = min(total, max(_FIRST_ROUND, 2 * done))
-            self._notify(f"Trying {what}: {len(running)}, on rows {done + 1} to {upto} of {total}.")
+            rows = f"rows {done + 1} to {upto} of {total}"
+            self._notify(f"Trying {what} on {rows}, with {len(running)} still in the running.")
             found = self._trials.try_out(running, [row.record for row in self._rows[done:upto]])
             for candidate, outcomes in found.items():
                 self.outcomes[candidate] += outcomes

@@ -30,7 +30,8 @@ def command(
     if practice:
         if view:
             raise typer.BadParameter("--view and --practice do not go together.")
-        return _practise(practice, _PRACTICE_PORT if port is None else port, as_json)
+        _practise(practice, _PRACTICE_PORT if port is None else port, as_json)
+        return
 
     from dataclasses import replace
     from tempfile import TemporaryDirectory

@@ -74,7 +74,13 @@ def command(
             else:
                 kept = f"\nThe admin token is in {token_file}" if token_file else ""
                 grpc = f", and for gRPC on {grpc_url}" if grpc_url else ""
-                text = f"Listening on {url}{grpc}{kept}"
+                text = (
+                    f"Listening on {url}{grpc}{kept}\n"
+                    "Send traffic to /v1/requests or by OpenTelemetry, with the header "
+                    "`Authorization: Bearer TOKEN`."
+                )
+                if loaded.settings.dashboard.enabled:
+                    text += "\nFor the dashboard, open that address in a browser."
             print(text, flush=True)
 
         async def main() -> None:

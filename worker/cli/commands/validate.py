@@ -64,5 +64,4 @@ def command(
     elif dry_run:
         warn("Nothing was recorded. Run it without --dry-run to promote or withdraw.")
     elif not (as_json or settings.auto_validate.enabled):
-        count = len(judges_of(plan))
-        warn(f"\n`auto_validate` is off: only this command validates. Judges seen: {count}.")
+        warn("\nRun this again after new labels: the daemon will not, as `auto_validate` is off.")

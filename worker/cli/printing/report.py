@@ -11,6 +11,12 @@ from venire.evidence.reports.tries import PassAtK
 from venire.evidence.stats.estimates import Interval
 from venire.evidence.validation.wording import LEFT_OUT
 
+_TERMS = {
+    "corrected": "the judge's rate, adjusted for the mistakes that people's labels show.",
+    "measured": "by a code check, or by a judge that agrees with people's labels.",
+    "reported": "a judge's opinion, given before `venire validate` had promoted that judge.",
+}
+
 
 def print_report(reports: Mapping[str, Report]) -> None:
     if not reports:
@@ -30,6 +36,11 @@ def print_report(reports: Mapping[str, Report]) -> None:
                 say(f"These are the {MOST_TAGS} commonest values; {more:,} are left out.")
         if report.tags_left_out:
             say(f"These are the {MOST_TAGS} commonest tags; {report.tags_left_out:,} are left out.")
+    rated = [it for it in reports.values() if it.n]
+    used = {it.basis for it in rated} | {"corrected" for it in rated if it.corrected}
+    if used:
+        say("\nIn brackets: where the true rate is likely to be (a 95% interval).")
+        say("\n".join(f"{term}: {meaning}" for term, meaning in _TERMS.items() if term in used))
 
 
 def _lines(report: Report) -> Iterator[tuple[str, str]]:

@@ -4,6 +4,7 @@ from shlex import quote
 
 from venire.budget import format_usd
 from venire.cli.output import print_table, say, warn
+from venire.evidence.validation.wording import EXPLAINED
 from venire.tuning.candidates import Candidate, judge_blocks
 from venire.tuning.tuning import MIN_LABELS, Outlook, Tested, Tuned
 
@@ -52,7 +53,8 @@ def print_tuned(result: Tuned, out: str, *, best: bool) -> None:
             for it in result.front_runners
         ),
     )
-    say("\nThese were picked on the same labels, so their figures flatter them.")
+    say(f"\nkappa: {EXPLAINED['kappa']}")
+    say("These were picked on the same labels, so their figures flatter them.")
     if any(" > " in it.name for it in result.front_runners):
         say("`A > B` is a cascade: B judges the rows that A does not settle.")
     for name, why in result.failed.items():

@@ -68,7 +68,7 @@ def _print_result(name: str, assessment: Assessment, unexplained: dict[str, str]
         "on which it abstained": it.abstained - it.flipped,
     }
     among = "".join(f", {count:,} {why}" for why, count in undecided.items() if count)
-    line("labels", f"{it.labelled:,}{among}; gold set revision {it.gold_revision}")
+    line("labels", f"{it.labelled:,}{among}")
     if it.tuned:
         line("test only", f"{it.development_labels:,} labels are left out: {TUNED[it.tuned]}")
     if left_out := [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]:
