@@ -335,12 +335,12 @@ def test_notes_second_opinions_and_corrections_keep_test_rows_blind(team, page):
     expect(page.get_by_role("row").filter(has_text=f"<{test}>")).to_contain_text("test row")
     page.get_by_role("link", name=f"Question <{test}>").click()
     assert "Scripted" not in page.content() and "request?" not in page.content()
-    page.get_by_label("Pass" if truth(test) else "Fail").check()
+    correction = page.url
     page.get_by_label("Note").fill("A slip")
     page.get_by_role("button", name="Save").click()
-    expect(page.get_by_role("link", name="People differ")).to_have_text("People differ 1")
-    mended = labels(team, "opinions")[f"r{test}", "Ann"]
-    assert (mended.passed, mended.note) == (truth(test), "A slip")
+    expect(page.get_by_role("link", name="People differ")).to_have_text("People differ 4")
+    noted = labels(team, "opinions")[f"r{test}", "Ann"]
+    assert (noted.passed, noted.note) == (not truth(test), "(Edited by Bo) A slip")
 
     def on_row(n):
         page.goto(f"{team.url}/request?id=r{n}")
@@ -355,6 +355,19 @@ def test_notes_second_opinions_and_corrections_keep_test_rows_blind(team, page):
     hers.get_by_role("link", name="Correct").click()
     page.get_by_role("button", name="Remove the label").click()
     expect(page.get_by_role("link", name="Ann")).to_have_text("Ann 1")
+
+    def corrected(passes):
+        page.get_by_label("Pass" if passes else "Fail").check()
+        page.get_by_label("Note").fill("Mended")
+        page.get_by_role("button", name="Save").click()
+        expect(page.locator("#people a")).to_have_text(["Everyone 3", "Bo 3"])
+        mended = labels(team, "opinions")[f"r{test}", "Bo"]
+        return mended.passed, mended.note
+
+    page.goto(correction)
+    assert corrected(truth(test)) == (truth(test), "Mended")  # his now, and no longer hers
+    page.goto(correction.replace("=Ann", "=Bo"))
+    assert corrected(not truth(test)) == (not truth(test), "Mended")
 
 
 def test_nothing_is_promoted_or_withdrawn_until_it_is_recorded(team, page):

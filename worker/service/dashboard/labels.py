@@ -6,8 +6,10 @@ A test row's label is never shown beside its verdict, and neither links to the o
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple
 
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from venire.config import Config
@@ -30,6 +32,7 @@ PAGE_SIZE = 50
 UNNAMED = "(no name)"
 
 _GONE = "That label is no longer there. It was undone, or its row was purged."
+_NO_NAME = "This label is someone else's. Give your own name on the Label page first."
 
 
 class ShownLabel(NamedTuple):
@@ -158,17 +161,14 @@ def labels_on(
 def _find(db: Database, config: Config, key: LabelKey) -> tuple[JudgeVersion, StoredLabel]:
     if evaluator := select_evaluator(validated_judges(db, config), key.evaluator):
         for it in stored_labels(db, evaluator.judge_version.metric, key.id):
-            if (it.content_hash, it.annotator, it.source) == (
-                key.content,
-                key.annotator,
-                "outcomes",
-            ):
+            is_wanted = (it.content_hash, it.annotator) == (key.content, key.annotator)
+            if is_wanted and it.source == "outcomes":
                 return evaluator.judge_version, it
     raise HttpProblem(404, "not_found", _GONE)
 
 
 def correction_page(
-    db: Database, config: Config, log: LogIndex | None, key: LabelKey
+    db: Database, config: Config, log: LogIndex | None, key: LabelKey, person: str
 ) -> dict[str, Any]:
     """It shows neither the verdict nor anyone else's label."""
     judge, label = _find(db, config, key)
@@ -176,6 +176,7 @@ def correction_page(
     records = [it for (_, content), it in texts.items() if label.content_hash in ("", content)]
     return {
         "key": key,
+        "person": person,
         "judge": judge,
         "label": _shown(judge, label),
         "value": _value(judge, label),
@@ -185,22 +186,35 @@ def correction_page(
     }
 
 
-def correct(db: Database, config: Config, key: LabelKey, answer: str, note: str | None) -> None:
+def correct(
+    db: Database, config: Config, key: LabelKey, person: str, answer: str, note: str | None
+) -> None:
     """`answer` is the `repr` of a choice's value, "" to leave it as it is, or `undo`."""
     judge, old = _find(db, config, key)
     values = {repr(it.value): it.value for it in judge.scale.options}
-    fields: dict[str, Any] = {}
-    if answer in ("", repr(_value(judge, old))):
-        passed = None if old.passed is None else bool(old.passed)
-        fields = {"passed": passed, "winner": old.winner, "score": old.score}
-        fields |= {"value": old.value, "scale": old.scale}
-    elif answer in values:
-        fields = judge.scale.label_fields(values[answer])
-    elif answer != "undo":
+    label = partial(Label, old.req_id, judge.metric, content_hash=old.content_hash)
+    is_same_answer = answer in ("", repr(_value(judge, old)))
+    if not (is_same_answer or answer in values or answer == "undo"):
         raise HttpProblem(400, "bad_parameter", "The judge no longer has that answer. Reload.")
-    new = Label(
-        old.req_id, judge.metric, old.annotator, "outcomes", old.content_hash, note=note, **fields
-    )
-    if save_labels(db, with_notes_as_kept(db, config.plan, [new])) == ["ambiguous"]:
+    is_anothers = old.annotator not in ("", person)
+    if is_anothers and not person:
+        raise HttpProblem(400, "bad_parameter", _NO_NAME)
+    note = note and note.replace("\r\n", "\n").strip()
+    if answer == "undo":
+        labels = [label(old.annotator)]
+    elif is_same_answer:
+        if is_anothers and note and note != old.note:
+            note = f"(Edited by {person}) {note}"
+        passed = None if old.passed is None else bool(old.passed)
+        said = label(old.annotator, passed=passed, winner=old.winner, score=old.score)
+        labels = [replace(said, value=old.value, scale=old.scale, note=note)]
+    elif is_anothers:  # nobody's name may stand over an answer that they did not give
+        if note and note == old.note:
+            note = f"(Written by {old.annotator}) {note}"
+        fields = judge.scale.label_fields(values[answer])
+        labels = [label(old.annotator), label(person, note=note or None, **fields)]
+    else:
+        labels = [label(old.annotator, note=note, **judge.scale.label_fields(values[answer]))]
+    if "ambiguous" in save_labels(db, with_notes_as_kept(db, config.plan, labels)):
         detail = "This id has had several texts. Import the label again with `label --run RUN`."
         raise HttpProblem(409, "ambiguous_request", detail)

@@ -65,9 +65,9 @@ async def correction_page(
     log: CurrentLog,
     key: Annotated[labels.LabelKey, Query()],
 ) -> Response:
-    config = service.config
+    config, person = service.config, name_of(request)
     return await page_from(
-        request, "label_correction", lambda db: labels.correction_page(db, config, log, key)
+        request, "label_correction", lambda db: labels.correction_page(db, config, log, key, person)
     )
 
 
@@ -77,8 +77,9 @@ async def correct_label(
 ) -> Response:
     form = await read_form(request)
     answer = "undo" if "undo" in form else form.get("answer", "")
-    await service.store.write(labels.correct, service.config, key, answer, form.get("note"))
-    return RedirectResponse(link("labels", evaluator=key.evaluator, by=key.annotator), 303)
+    person, note = name_of(request), form.get("note")
+    await service.store.write(labels.correct, service.config, key, person, answer, note)
+    return RedirectResponse(link("labels", evaluator=key.evaluator), 303)
 
 
 @router.get("/label")
@@ -165,7 +166,6 @@ async def progress(request: Request, service: CurrentService, body: CurrentBody)
 @router.post("/label-renew")
 async def renew(service: CurrentService, body: CurrentBody) -> Response:
     """Answers with the rows that the page still holds."""
-
     metric, seconds = await _metric(service, body), labelling.LEASE_SECONDS
     return json_response(await service.store.write(renew_leases, metric, body.holder, seconds))
 
