@@ -114,7 +114,7 @@ def _lowest_first(groups: Mapping[str, Figures]) -> list[str]:
 
 
 def _leading_models(models: Mapping[str, Figures]) -> list[str]:
-    """The worst by each reading of the word, and then the largest."""
+    """The lowest by rate, by upper bound and by corrected rate, and then the largest."""
     rates = {name: rate for name, it in models.items() if (rate := rate_of(it))}
     corrected = {name: it.corrected.rate for name, it in models.items() if it.corrected}
     wanted = [

@@ -55,7 +55,6 @@ class Line(NamedTuple):
 
 class Mark(NamedTuple):
     x: float
-    period: str
     text: str
     has_room: bool
 
@@ -147,7 +146,7 @@ def _marks(points: Sequence[TrendPoint], texts: Mapping[str, str]) -> dict[str, 
     marks: dict[str, Mark] = {}
     for p in sorted(marked, key=lambda p: not texts[p.period].startswith("version")):
         near = (it for it in marks.values() if it.has_room and abs(it.x - p.x) < _MARK_GAP)
-        marks[p.period] = Mark(p.x, p.period, texts[p.period], not any(near))
+        marks[p.period] = Mark(p.x, texts[p.period], not any(near))
     return marks
 
 

@@ -19,7 +19,7 @@ Files = Sequence[str | Path]
 
 
 class FollowedConfig:
-    """Loads the file again once it has changed, or a new run suggests that one it names has."""
+    """Loads the file again when it changes. Also after a run, in case a file that it names did."""
 
     def __init__(self, path: Path, load: Callable[[], Config]) -> None:
         self.fault: str | None = None  # why the file is not in force
@@ -72,7 +72,7 @@ class FollowedLog:
 
 
 def _stamps(db: Database, names: Files) -> list[object]:
-    """What changes when these files do. For a glob or a bucket, any new run is taken to."""
+    """Each file's time and size. A glob or a bucket has neither: the count of runs stands in."""
     stamps: list[object] = []
     for name in filter(is_stored, names):
         path = Path(name)

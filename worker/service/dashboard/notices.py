@@ -32,9 +32,10 @@ class Notice(NamedTuple):
 def stoppages(
     db: Database, service: ServiceContext, backlogs: Mapping[str, int], used: Mapping[str, Nanos]
 ) -> dict[str, Notice]:
-    """By id, why each configured evaluator that is not judging is not. `used` is by account."""
+    """A notice for each configured evaluator that is held up, by id. `used` is by account."""
     plan, found = service.config.plan, {}
-    stalled_for, unattended = seconds_without_progress(db), _unattended(db)
+    stalled_for = seconds_without_progress(db)
+    unattended = {name for name, _, _ in abandoned_evaluators(db, _NO_DAEMON_SECONDS)}
     for it in plan.evaluators:
         queue, waiting = service.queues.get(it.id), backlogs.get(it.id, 0)
         state = service.evaluators.get(it.id)
@@ -59,10 +60,6 @@ def stoppages(
             cure = "Lower `sample_rate`, or raise `evals.backlog.max_requests`."
             found[it.id] = Notice("warn", "its backlog is full", why, cure)
     return found
-
-
-def _unattended(db: Database) -> set[str]:
-    return {name for name, _, _ in abandoned_evaluators(db, _NO_DAEMON_SECONDS)}
 
 
 def _cap_notice(
