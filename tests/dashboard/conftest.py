@@ -8,6 +8,18 @@ from playwright.sync_api import expect, sync_playwright
 from serving import TOKENS
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# Each window would load the address bar's own pages, which doubles Chromium's CPU time.
+UNSEEN = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,PreloadTopChromeWebUI"
+# Our list takes the place of Playwright's, so it repeats these.
+PLAYWRIGHTS = (
+    "AimEnabled,AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,"
+    "OptimizationHints,PaintHolding,PreconnectToSearch,ThirdPartyStoragePartitioning"
+)
+CHEAP = [
+    "--disable-gpu",
+    f"--disable-features={UNSEEN},SpareRendererForSitePerProcess,RenderDocument,{PLAYWRIGHTS}",
+]
 PATIENCE = 60_000
 
 
@@ -48,7 +60,7 @@ def visitor():
 def browser(chromium):
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET + CHEAP)
 
 
 @pytest.fixture

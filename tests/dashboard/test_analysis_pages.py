@@ -2,9 +2,9 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from in_browser import beside, shown, sign_in
 from labelling import CAPTURE, score
 from playwright.sync_api import expect
 from reporting import venire
@@ -18,11 +18,6 @@ from venire.store import Store
 
 MARKUP = "\"'></div></title><script>alert(1)</script><a id=planted href=x>{{ 7 * 7 }}</a>"
 PANEL = showcase.JUDGE
-
-
-def beside(call, *arguments, **more):
-    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
-        return pool.submit(call, *arguments, **more).result()
 
 
 @pytest.fixture(scope="module")
@@ -41,23 +36,16 @@ def demo(tmp_path_factory):
 
 
 def visit(page, url, path):
-    if not page.context.cookies():
-        for to, form in (("sign-in", {"token": "admin-token"}), ("name", {"name": "Tester"})):
-            sent = page.request.post(
-                f"{url}/{to}", form=form, headers={"Origin": url}, max_redirects=0
-            )
-            assert sent.status == 303
-    page.goto(url + path)
+    if page.context.cookies():
+        page.goto(url + path)
+    else:
+        sign_in(page, url, path, "Tester")
     expect(page).not_to_have_title(re.compile("^Working"))
     page.wait_for_load_state()
 
 
 def said(project, *arguments):
     return beside(venire, project, *arguments, "--json").json
-
-
-def shown(rate, interval):
-    return "{:.1%} {:.1%}–{:.1%}".format(rate, *interval)
 
 
 def test_two_runs_are_compared_with_the_rows_that_got_worse(demo, page):

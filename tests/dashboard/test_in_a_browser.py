@@ -1,9 +1,9 @@
 """What a person does, in Chromium. The `page` fixture checks that nothing leaves the origin."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from in_browser import beside, sign_in
 from labelling import CAPTURE, score, truth, venire
 from playwright.sync_api import expect
 from serving import as_command
@@ -17,18 +17,6 @@ MARKUP = (
     "\"'></div></title></svg><script>alert(1)</script><img src=//127.0.0.1:9/x onerror=alert(2)>"
     "<a href='javascript:alert(3)' id=planted>{{ 7 * 7 }}</a>"
 )
-
-
-def scored(*arguments, **more):
-    with ThreadPoolExecutor() as beside:  # Playwright has this thread's event loop
-        beside.submit(score, *arguments, **more).result()
-
-
-def sign_in(page, url, path="/"):
-    page.goto(url + path)
-    page.get_by_label("Token").fill("admin-token")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
 def give_name(page, name):
@@ -50,13 +38,14 @@ def labels(project):
 
 def test_sign_in_filter_label_twenty_rows_and_see_the_validation_change(project, page):
     records = [row | {"model": "small", "tags": [f"t{n % 2}"]} for n, row in enumerate(rows(120))]
-    scored(project, records, config=settings() | CAPTURE)
+    beside(score, project, records, config=settings() | CAPTURE)
     with as_command(project) as daemon:
         page.goto(daemon.url)
         page.get_by_label("Token").fill("guess")
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text("not known")
-        sign_in(page, daemon.url)
+        page.get_by_label("Token").fill("admin-token")
+        page.keyboard.press("Enter")
         expect(page.locator(".big")).to_have_text("66.7%")
         assert page.evaluate("document.cookie") == ""
 
@@ -112,7 +101,7 @@ def test_sign_in_filter_label_twenty_rows_and_see_the_validation_change(project,
 )
 def test_a_batch_user_labels_from_the_log(project, page, view, method, said, key, field, saved):
     records = [row | {"response_a": "Left", "response_b": "Right"} for row in rows(3)]
-    scored(project, records, lambda *_: said, settings(judge(**method)))
+    beside(score, project, records, lambda *_: said, settings(judge(**method)))
     started = view(project.log(records))
     page.goto(started["sign_in"], wait_until="commit")
     page.get_by_role("link", name="Label rows").click()
@@ -147,7 +136,7 @@ def marked_up(project):
         | {"model": MARKUP, "tags": [MARKUP], "case": MARKUP, "context": MARKUP + "w" * 300}
         for row in rows(30)
     ]
-    scored(project, records, lambda *_: Answer(False, MARKUP), settings(panel()) | CAPTURE)
+    beside(score, project, records, lambda *_: Answer(False, MARKUP), settings(panel()) | CAPTURE)
     said = [{"id": it["id"], "label": "pass"} for it in records[:25]]
     venire(project, "label", project.log(said, "labels.jsonl"))
 

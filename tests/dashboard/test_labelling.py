@@ -3,12 +3,12 @@
 import json
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anyio
 import httpx
 import pytest
+from in_browser import beside, sign_in
 from labelling import CAPTURE, is_development, label, number, truth, venire
 from playwright.sync_api import expect
 from serving import TOKENS
@@ -72,11 +72,6 @@ def says(request):
     return True
 
 
-def beside(work, *arguments, **more):
-    with ThreadPoolExecutor() as thread:  # Playwright has this thread's event loop
-        return thread.submit(work, *arguments, **more).result()
-
-
 @pytest.fixture(scope="module")
 def team(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("team"))
@@ -102,6 +97,7 @@ def team(tmp_path_factory):
 
 
 def enter(page, url, path, name=None):
+    """Signs in by the forms."""
     page.goto(f"{url}/{path}")
     page.get_by_label("Token").fill("admin-token")
     page.keyboard.press("Enter")
@@ -164,7 +160,7 @@ def imported(project, metric, numbers, said=truth, **more):
 
 
 def test_a_key_stores_the_answer_that_its_button_shows(team, page):
-    enter(page, team.url, "label?evaluator=tens", "Ann")
+    sign_in(page, team.url, "/labels", "Ann")
     cases = {
         "tens": ("score", {"7": 7, "0": 0, "a": 10, "10": 10, "1": 1}),
         "signed": ("score", {"1": 1, "0": 0, "a": -2, "b": -1, "-2": -2}),
@@ -194,10 +190,12 @@ def test_a_key_stores_the_answer_that_its_button_shows(team, page):
 
 def test_two_people_never_hold_one_row_and_work_renews_a_lease(team, page, colleague):
     held = "SELECT req_id FROM picks WHERE metric = 'leases' AND lease_expires > {}"
-    enter(page, team.url, "label?evaluator=leases", "Ann")
+    sign_in(page, team.url, "/label?evaluator=leases", "Ann")
+    on_show(page)
     page.get_by_role("link", name="Judge", exact=True).click()
     wait_for(lambda: not sql(team, held.format(1)))  # her rows are back
-    enter(colleague, team.url, "label?evaluator=leases", "Bo")
+    sign_in(colleague, team.url, "/label?evaluator=leases", "Bo")
+    on_show(colleague)
     his = set(sql(team, held.format(1)))
     page.goto(f"{team.url}/label?evaluator=leases")
     on_show(page)
@@ -223,7 +221,7 @@ def test_two_people_never_hold_one_row_and_work_renews_a_lease(team, page, colle
 
 
 def test_quick_hands_and_a_bad_connection_lose_nothing(team, page):
-    enter(page, team.url, "label?evaluator=clicks", "Ann")
+    sign_in(page, team.url, "/label?evaluator=clicks", "Ann")
     first = on_show(page)
     hold_up(page, SAVE)
     for key in "pfu":
@@ -314,7 +312,7 @@ def test_notes_second_opinions_and_corrections_keep_test_rows_blind(team, page):
     imported(
         team, "opinions", [development, test], lambda n: not truth(n), annotator="Ann", note="Hers"
     )
-    enter(page, team.url, "label?evaluator=opinions&second=1", "Bo")
+    sign_in(page, team.url, "/label?evaluator=opinions&second=1", "Bo")
     while row := on_show(page):
         assert not re.search("Ann|Hers", page.locator("main").inner_text())
         page.keyboard.press("n")
@@ -375,7 +373,7 @@ def test_nothing_is_promoted_or_withdrawn_until_it_is_recorded(team, page):
         return beside(venire, team, "validate", "models", *options).stdout
 
     imported(team, "models", range(100, 260))
-    enter(page, team.url, "judge?evaluator=models")
+    sign_in(page, team.url, "/judge?evaluator=models")
     standing, sentences = page.locator("#standing .badge"), page.locator("#summary p")
     expect(standing).to_have_text("ready to promote")
     said = [
@@ -405,7 +403,7 @@ def test_nothing_is_promoted_or_withdrawn_until_it_is_recorded(team, page):
 def test_near_misses_and_flipped_pairs_are_counted(team, page):
     imported(team, "graded", range(100, 260), lambda n: (5 if n % 4 else 4) if truth(n) else 1)
     near = [n for n in range(100, 260, 4) if truth(n)]
-    enter(page, team.url, "judge?evaluator=graded")
+    sign_in(page, team.url, "/judge?evaluator=graded")
     same = f"same level as people on {1 - len(near) / 160:.0%} of 160 labelled rows (and the same"
     expect(page.locator("#summary")).to_contain_text(f"{same} pass or fail on 100%")
     expect(page.locator("#disputed")).to_contain_text(f"differ on {len(near)} rows")
@@ -424,7 +422,7 @@ def test_near_misses_and_flipped_pairs_are_counted(team, page):
 
 
 def test_answering_a_purged_row_does_not_write_its_id_back(team, page):
-    enter(page, team.url, "label?evaluator=purged", "Ann")
+    sign_in(page, team.url, "/label?evaluator=purged", "Ann")
     row = on_show(page)
     assert beside(venire, team, "purge", "--id", row).returncode == 0
     press(page, "p")

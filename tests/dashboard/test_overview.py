@@ -2,7 +2,6 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -11,11 +10,12 @@ import anyio
 import httpx
 import pytest
 from anyio.from_thread import start_blocking_portal
+from in_browser import beside, shown, sign_in
 from labelling import number
 from outcome_rows import DAY, START, verdicts
 from playwright.sync_api import expect
 from reporting import configure, keep, venire
-from serving import TOKENS, bearer, in_process
+from serving import bearer, in_process
 from support import JUDGE, Project, judge, rows, settings
 
 from venire import Record
@@ -57,11 +57,6 @@ def answer(request):
     return Answer(text="Hm.") if n % 45 == 7 else n % 3 != 0 and n % 100 != 51
 
 
-def beside(function, *arguments, **more):
-    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop
-        return pool.submit(function, *arguments, **more).result()
-
-
 def scored(project, records, config, respond=answer, **options):
     project.configure(config)
     beside(anyio.run, lambda: project.score(MockProvider(respond), records, config, **options))
@@ -74,13 +69,6 @@ def serving(project, config, provider=None):
         portal.wrap_async_context_manager(in_process(project, config, provider)) as daemon,
     ):
         yield daemon
-
-
-def sign_in(page, url):
-    page.goto(url)
-    page.get_by_label("Token").fill(TOKENS["VENIRE_ADMIN_TOKEN"])
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
 
 
 @pytest.fixture(scope="module")
@@ -103,10 +91,6 @@ def team(tmp_path_factory):
 
 def card(page, name):
     return page.get_by_role("region", name=name, exact=True)
-
-
-def shown(rate, interval):
-    return f"{rate:.1%} {interval[0]:.1%}–{interval[1]:.1%}"
 
 
 def ids_behind(page, href):
@@ -152,8 +136,7 @@ def test_every_figure_is_the_terminals(team, page):
 
 @pytest.mark.parametrize("span", ["24h", "all"])
 def test_a_count_opens_that_many_rows_the_latest_first(team, page, span):
-    sign_in(page, team.url)
-    page.goto(f"{team.url}/?span={span}")
+    sign_in(page, team.url, f"/?span={span}")
     links = page.locator("main a[href*=outcomes]").evaluate_all(
         "all => all.map(it => [it.getAttribute('href'), it.textContent])"
     )
@@ -203,8 +186,7 @@ def test_three_days_are_drawn_by_hour_only_if_they_have_the_rows(project, each, 
 
 
 def test_filters_offer_what_exists(team, page):
-    sign_in(page, team.url)
-    page.goto(f"{team.url}/outcomes?evaluator=topic")
+    sign_in(page, team.url, "/outcomes?evaluator=topic")
     run = venire(team.project, "runs", "--json").json[1]["id"]
     wanted = range(48, 180)
     for name, offered, pick, matches in (
@@ -226,8 +208,7 @@ def test_filters_offer_what_exists(team, page):
 
 
 def test_a_swapped_pairs_reason_names_the_response_that_won(team, page):
-    sign_in(page, team.url)
-    page.goto(f"{team.url}/outcomes?evaluator=pair&result=b")
+    sign_in(page, team.url, "/outcomes?evaluator=pair&result=b")
     page.locator(".rows a").first.click()
     expect(page.get_by_text("Response B is clearer")).to_have_count(2)
     expect(page.get_by_text("Response A is clearer")).to_have_count(0)
@@ -381,9 +362,8 @@ def test_a_card_leads_to_its_own_runs_and_a_run_puts_idle_evaluators_last(projec
 def test_an_answer_that_two_models_gave_is_credited_to_each(project, page):
     scored(project, [rows(1)[0] | {"model": name} for name in ("one", "two")], settings())
     with serving(project, settings()) as daemon:
-        sign_in(page, daemon.url)
         for name in "one", "two":
-            page.goto(daemon.url)
+            sign_in(page, daemon.url)
             page.get_by_role("row").filter(has_text=name).get_by_role("link", name="1").click()
             page.locator(".rows a").click()
             expect(page.locator(".heading")).to_contain_text(f"answered by {name}")
