@@ -93,6 +93,8 @@ def print_estimate(estimate: CostEstimate) -> None:
         for name, f in estimate.evaluators.items()
     ]
     print_table(header, rows)
+    if any(f.worst_usd for f in estimate.evaluators.values()):
+        say("\nworst: if every call ran to its token limits. A run stops at the cap all the same.")
     for name, forecast in estimate.evaluators.items():
         for note in _forecast_notes(forecast, batch=estimate.batch):
             say(f"{name}: {note}")
