@@ -414,3 +414,20 @@ def test_shuffled_over_two_daemons_of_which_one_is_killed(project, postgres, tmp
                 wait_for(lambda: _is_all_judged(store), 90)
             assert kept.stop() == 0
     assert set(outcomes(project)) == set(expected) and len(outcomes(project)) == len(expected)
+
+
+@pytest.mark.asyncio
+@pytest.mark.parametrize("is_judged", [True, False])
+async def test_a_late_span_with_no_text_does_not_count_its_trace_twice(project, is_judged):
+    *calls, entry = run("a", tools=0)
+    caller = entry | {"spanId": "ab" * 8, "attributes": [], "startTimeUnixNano": "1" + "0" * 18}
+    async with served(project, GOAL) as it:
+        it.provider.latency = 0 if is_judged else 0.2
+        await it.send([*calls, entry | {"parentSpanId": caller["spanId"], "kind": 2}])
+        it.provider.clock.offset += 61
+        await (it.after(0) if is_judged else it.daemon.daemon._closer.close_due())
+        await it.send([caller])
+        await it.after(WAIT)
+        [outcome] = await it.after(WAIT)
+    assert (outcome.span_id, len(it.provider.calls)) == (caller["spanId"], 1)
+    assert outcome.cost_usd == pytest.approx(float(it.provider.bill.usd))

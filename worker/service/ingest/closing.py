@@ -177,7 +177,7 @@ class UnitCloser:
                 record = _refused(record, _NO_HISTORY)
         elif unit == "session" and steps < 2 * due.judged_steps:
             return kept
-        replaced = [*read.changed_calls(), *([record] if is_changed else [])]
+        replaced = [*read.changed_calls(), *([record] if texts else [])]
         if any(it.id in earlier.queued for it in replaced):  # the later verdict must be stored last
             soon = self._service.clock.time() + _QUEUED_WAIT
             return closed._replace(closed_parts=due.closed_parts, keep_until=soon)

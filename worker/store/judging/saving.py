@@ -132,12 +132,17 @@ def save_outcomes(
 
 
 def _replace_shorter(db: Database, rows: Sequence[NewOutcome]) -> None:
-    """A trace or a session that went on has one outcome in the stream, which bears all its cost."""
+    """A trace or a session that went on has one outcome in the stream, which bears all its cost.
+
+    A late span with no text may still change its start or its tags, and so its request number.
+    """
     new = {(it.req_id, as_key(it.outcome.evaluator), it.outcome.eval_ver): it for it in rows}
-    sql = "SELECT req_id, evaluator, eval_ver, content_hash, run, cost, seq FROM outcomes"
+    sql = "SELECT req_id, evaluator, eval_ver, content_hash, request, run, cost, seq FROM outcomes"
     replaced = []
-    for *key, text, run, cost, seq in db.find(f"{sql} WHERE req_id", [it.req_id for it in rows]):
-        if (row := new.get(tuple(key))) and run == STREAM and text != row.outcome.content_hash:
+    found = db.find(f"{sql} WHERE req_id", [it.req_id for it in rows])
+    for *key, text, request, run, cost, seq in found:
+        row = new.get(tuple(key)) if run == STREAM else None
+        if row and (text, request) != (row.outcome.content_hash, row.identity.request):
             replaced.append(seq)
             paid = (row.outcome.cost_usd or 0) + (cost or 0) / NANOS_PER_USD
             row.outcome = replace(row.outcome, cost_usd=paid)
