@@ -199,13 +199,14 @@ def remove_run(db: Database, number: int) -> list[int]:
 
     Its rows stay, for their verdicts and labels.
     """
-    restored = set()
+    restored: set[int] = set()
     run = load_run(db, number)
     run.removed = True
     save_run(db, run)
     db.defer("UPDATE outcomes SET claimed_by = NULL WHERE claimed_by = ?", [number])
     for sample in run.samples.values():
         changed = [sample] if sample.pooled else []
+        replaced = [old for old in earlier_samples(db, run, sample) if old.replaced_by]
         for whole in _wholes(db, run, sample) if sample.pooled else ():
             _carry_labels(db, run, whole, sample.evaluator, back=False)
         where = "evaluator = ? AND replaced_by = ?"
@@ -214,7 +215,6 @@ def remove_run(db: Database, number: int) -> list[int]:
             save_sample(db, old)
             if old.pooled:
                 changed.append(old)
-                restored.add(old.run)
                 _carry_labels(db, load_run(db, old.run), run, sample.evaluator, back=True)
         sample.pooled, sample.replaced_by = False, None
         save_sample(db, sample)
@@ -222,6 +222,12 @@ def remove_run(db: Database, number: int) -> list[int]:
         for it in changed + update_counted_earlier(db, sample):
             review(db, it)
             recount_paced(db, it)
+        # What counts again may have passed another run, which then got further.
+        for old in sorted(replaced, key=lambda it: -it.covers):
+            if old.settled:
+                replace_earlier(db, old.run, old.evaluator, settling=True)
+        now = samples_of(db, {it.run for it in (*changed, *replaced)}).values()
+        restored |= {it.run for it in now if it.pooled and it.evaluator == sample.evaluator}
     return sorted(restored)
 
 
