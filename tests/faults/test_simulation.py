@@ -103,11 +103,11 @@ async def poll_and_deliver(world):
 
 
 def tune_and_resume(world):
-    for _ in range(world.chance.randint(1, 3)):
-        most, before = world.chance.choice((None, 0.05, 0.15)), world.provider.bill.usd
+    for endings in [*[("halt", "crash")] * world.chance.randint(0, 2), ()]:
+        before = world.provider.bill.usd
         with suppress(Crash, Stopped):
-            world.tune(most)
-        assert most is None or float(world.provider.bill.usd - before) <= most
+            world.tune(*endings)
+        assert float(world.provider.bill.usd - before) <= (world.most_usd or 100)
     # The mock cannot tell for which of the evaluators a panel or a cascade asks.
     billed, recorded = world.provider.bill.by_day, Counter()
     for spend in spent(world):

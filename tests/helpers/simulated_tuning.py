@@ -1,6 +1,7 @@
 """The real `tune` in virtual time, with trials that are interrupted or crash."""
 
 import os
+from functools import partial
 from unittest.mock import patch
 
 import yaml
@@ -15,6 +16,7 @@ from venire.tuning.trials import Trials
 from venire.tuning.tuning import Tuner
 
 ROWS = 90
+USD_A_CALL = {0: 0.0026, 1: 0.00045}  # by the price of input
 CHANGES = ("cascades", "panels", "examples", "reasons", "thresholds", "criteria")
 
 
@@ -28,13 +30,19 @@ class TuningWorld(World):
         if chance.random() < 0.5:
             del self.methods["second"]
         self.units["second"] = "call"
-        self.caps = {name: chance.choice((0.05, 0.1, 0.2, 100)) for name in self.methods}
-        self.total_cap = chance.choice((0.15, 100))
+        # One of the three limits binds, soon after the current judge has been asked about each row.
+        self.caps, self.total_cap, self.most_usd = dict.fromkeys(self.methods, 100), 100, None
+        limit = round(ROWS * USD_A_CALL[self.input_price] * chance.uniform(1.1, 1.3), 4)
+        if seed % 3 == 0:
+            self.most_usd = limit
+        elif seed % 3 == 1:
+            self.total_cap = limit
+        else:
+            self.caps = dict.fromkeys(self.methods, limit / len(self.methods))
         self.faults = [it for it in self.faults if it is not OVERBILLED] or [None]
         self.fault_rate = min(self.fault_rate, 0.05)
         self.rows = [self.row(n, n * 4) for n in range(ROWS)]
-        self.skipped = ["checks", *chance.sample(CHANGES, 3)]
-        self.endings = ("finish", "finish", "halt", "crash")
+        self.skipped = ["checks", *chance.sample(CHANGES, 2)]
         labels = [
             Label(it["id"], "first", passed=is_good(self.number_of(it["id"]))) for it in self.rows
         ]
@@ -44,23 +52,23 @@ class TuningWorld(World):
 
     def calm_down(self):
         super().calm_down()
-        self.endings = ("finish",)
+        self.most_usd = None
 
-    def tune(self, most_usd=None):
+    def tune(self, *endings):
         whole, own, others = self.settings(), self.folder / "own.yaml", self.folder / "others.yaml"
         given = whole["evals"]["evaluators"][1:]
         del whole["evals"]["evaluators"][1:]
         own.write_text(yaml.safe_dump(whole))
         others.write_text(yaml.safe_dump(settings(*given)))
         candidates = Candidates(own, self.folder / "venire.db", "first")
-        options = self.options(run_cap=most_usd and to_nanos(most_usd), retry_failed=True)
+        options = self.options(run_cap=self.most_usd and to_nanos(self.most_usd), retry_failed=True)
         with self.store() as store:
-            trials = Trials(candidates, options, self._trial)
+            trials = Trials(candidates, options, partial(self._trial, endings))
             given = candidates.read(others) if given else []
             tuner = Tuner(candidates, given, trials, store, self.skipped)
             records = tuner.labelled(Reader().read(self.rows, "log"), print)
             return tuner.tune(records, print, best=False)[0]
 
-    def _trial(self, plan, options, items, export, *, run):
-        ending = self.chance.choice(self.endings)
+    def _trial(self, endings, plan, options, items, export, *, run):
+        ending = self.chance.choice(("finish", *endings))
         return self.run(self.score(ending, plan, options, items, export=export, run=run))
