@@ -93,6 +93,12 @@ def test_each_segment_stands_alone(project):
     assert basis_of_next(project, 410, model="claude-kin") == "reported"  # no longer allowed
 
 
+def test_the_next_step_names_the_model_that_lacks_labels(project):
+    score(project, [row | {"model": f"m{n // 120}"} for n, row in enumerate(rows(130))])
+    label(project, range(120))
+    assert "Label about 50 more rows from m1 to find out." in venire(project, "validate").stdout
+
+
 def test_a_new_model_behind_the_same_name_earns_its_own_promotion(project):
     def newer(n, _):
         return Answer(truth(n), model="claude-newer")

@@ -152,7 +152,10 @@ def _next_step(assessment: Assessment) -> str:
             "or try another model."
         )
     if more := labels_needed(it):
-        return f"Label about {counted(more, 'more row' if it.labelled else 'row')} to find out."
+        short = [s.model for s in it.segments if s.status == "more_labels"]
+        rows = counted(more, "more row" if it.labelled else "row")
+        some = f" from {_names(short)}" * (len(short) < len(it.segments))
+        return f"Label about {rows}{some} to find out."
     return "Use its rates, and label a few new rows now and then to check that it stays good."
 
 
