@@ -332,6 +332,14 @@ def test_view_follows_a_stopped_run_its_rescore_and_a_new_configuration(project,
     expect(page.locator(".big")).to_have_text("25.0%")
 
 
+def test_a_run_that_its_cap_stopped_says_how_many_rows_it_lacks(project):
+    scored(project, rows(90), settings(judge() | {"max_usd_per_day": 0.02}), True)
+    out = project.folder / "out.html"
+    lacking = beside(venire, project, "report", "--json", "--html", out).json[JUDGE]["refused"]
+    assert 0 < lacking < 90
+    assert f"{lacking} of 90 sampled rows were not judged." in out.read_text("utf-8")
+
+
 def test_a_criterion_that_a_yes_fails_says_so_to_readers_and_labellers(project, page):
     criteria = {"solved": "Is it solved?", "rude": "Is it rude?"}
     config = settings(judge(id="c", method="checklist", criteria=criteria, yes_fails=["rude"]))

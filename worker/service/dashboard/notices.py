@@ -13,7 +13,7 @@ from venire.store import Database
 from venire.store.daemon.traffic import abandoned_evaluators, seconds_without_progress
 from venire.store.judging.runs import Sample, StoredRun, runs_where
 from venire.store.reporting.browsing import newest_outcomes
-from venire.store.reporting.counts import Scope
+from venire.store.reporting.counts import Scope, count_outcomes
 
 MOST_RUNS = 3  # of an evaluator, the latest
 _NO_DAEMON_SECONDS = 30
@@ -109,7 +109,10 @@ def _unfinished(db: Database, run: StoredRun, sample: Sample, title: str) -> Not
     elif run.counts.interrupted:
         why = "It was interrupted."
     elif refused := newest_outcomes(db, scope, {"cause": ["budget"]}, 1).outcomes:
-        why, cure = refused[0].reason or "", f"Raise that cap, or wait for 00:00 UTC. {_AGAIN}"
+        lacking = sum(it.n for it in count_outcomes(db, scope) if it.cause == "budget")
+        reason = refused[0].reason or ""
+        why = f"{lacking:,} of {sample.sampled:,} sampled rows were not judged. {reason}"
+        cure = f"Raise that cap, or wait for 00:00 UTC. {_AGAIN}"
         return Notice("bad", f"{title} ran out of budget", why, cure)
     elif sample.details.get("in_batches"):
         why = "The rest waits in the provider's batches."
