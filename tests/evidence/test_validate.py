@@ -263,6 +263,7 @@ def test_flips_block_a_judge_that_is_right_whenever_it_decides(project):
     assert found["bias"]["position"]["flagged"]
     assert max(found["kappa_by_order"].values()) < 0.7
     assert found["bias"]["position"]["effect"] == pytest.approx(0.4)
+    assert "people chose A" in venire(project, "validate").stdout
 
 
 def test_a_liking_for_length_or_for_kin_is_flagged(project):

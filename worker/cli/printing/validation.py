@@ -89,8 +89,9 @@ def _print_result(name: str, assessment: Assessment, unexplained: dict[str, str]
     if orders := [f"{figure(k)} with {order[0]} first" for order, k in it.kappa_by_order.items()]:
         line("one order", ", ".join(orders), "orders")
     if it.tpr is not None or it.tnr is not None:
-        line("TPR", _figure(it.tpr, it.tpr_interval), "tpr")
-        line("TNR", _figure(it.tnr, it.tnr_interval), "tnr")
+        of = "pair_" if it.kappa_by_order else ""
+        line("TPR", _figure(it.tpr, it.tpr_interval), f"{of}tpr")
+        line("TNR", _figure(it.tnr, it.tnr_interval), f"{of}tnr")
     too_few = "unmeasured (need 10 rows of both classes that two people labelled)"
     iaa = too_few if it.iaa is None else f"alpha {_figure(it.iaa, it.iaa_interval)}"
     line("annotators", iaa, "iaa")

@@ -38,6 +38,8 @@ EXPLAINED = {
     "orders": "Kappa with each pair shown in one order only, so that flipped pairs count too.",
     "tpr": "Of the rows that people passed, the share that the judge passed.",
     "tnr": "Of the rows that people failed, the share that the judge failed.",
+    "pair_tpr": "Of the pairs in which people chose A, the share in which the judge did.",
+    "pair_tnr": "Of the other pairs, the share in which the judge did not choose A either.",
     "iaa": "How far people agree with each other, on the scale of kappa (Krippendorff's alpha).",
     "bias": "Whether something other than quality sways the judge.",
     "selective": "Whether it errs less if only its surer verdicts are kept.",
