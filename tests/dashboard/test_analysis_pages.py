@@ -151,7 +151,7 @@ def test_the_judge_page_says_why_the_better_figure_is_not_enough_and_breaks_no_w
         badges = page.locator("#disputed .badge").all()
         assert badges and all(it.bounding_box()["height"] < 25 for it in badges)
     expect(page.locator("#summary")).to_contain_text(
-        "relied on for model-small (94%), but the labels are too few to be sure for model-large"
+        "relied on for model-small (94%), but needs more labels for model-large"
     )
 
 

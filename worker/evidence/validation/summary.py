@@ -98,10 +98,8 @@ def _enough(it: ValidationResult) -> str:
             good = _listed([_with_accuracy(s) for s in it.segments if s.promoted])
             rest = [s for s in it.segments if not s.promoted]
             others = _listed(list(map(_with_accuracy, rest)))
-            but = f"not for {others}"
-            if all(s.status == "more_labels" for s in rest):
-                but = f"the labels are too few to be sure for {others}"
-            return f"and can be relied on for {good}, but {but}"
+            but = "needs more labels" if all(s.status == "more_labels" for s in rest) else "not"
+            return f"and can be relied on for {good}, but {but} for {others}"
         case "more_labels" if it.kappa is not None and it.kappa > it.kappa_floor:
             return "which looks good enough, but the labels are too few to be sure"
         case "more_labels":
