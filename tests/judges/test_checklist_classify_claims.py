@@ -15,7 +15,7 @@ from venire.evidence.stats.rates import wilson
 from venire.judges import Record, TraceStep
 from venire.judges.scales import Categories, Levels
 from venire.mock import Failure, MockProvider
-from venire.service.dashboard.labelling import _choices, label_page
+from venire.service.dashboard.labelling import choices_of, label_page
 
 pytestmark = pytest.mark.asyncio
 
@@ -167,7 +167,7 @@ async def test_categories_are_reported_labelled_and_validated(project, location,
     assert report["categories"]["bug"]["interval"] == pytest.approx([0.21, 0.295], abs=0.003)
     assert "25.0%" in project.run("report").stdout
     project.run("report", "--html", "report.html")
-    assert "<td>bug</td>" in (project.folder / "report.html").read_text()
+    assert "<td><b>bug</b>" in (project.folder / "report.html").read_text()
 
 
 async def test_the_label_page_offers_categories_and_the_route_takes_them(project):
@@ -175,13 +175,13 @@ async def test_the_label_page_offers_categories_and_the_route_takes_them(project
     async with in_process(project, config, MockProvider(sort)) as daemon:
         await daemon.post(rows(4))
         await daemon.drained()
-        page = await daemon.service.reader.read(label_page, daemon.service.config, "own")
+        page = await daemon.service.reader.read(label_page, daemon.service.config, "own", "")
         assert [it.fields for it in page["choices"]] == [
             {"category": name} for name in CLASSIFY["categories"]
         ]
         label = {"req_id": "r2", "metric": "own", "source": "human", "category": "bug"}
         await daemon.client.post("/tt/api/v1/outcomes", json={"outcomes": [label]})
-        page = await daemon.service.reader.read(label_page, daemon.service.config, "own")
+        page = await daemon.service.reader.read(label_page, daemon.service.config, "own", "")
     assert page["assessment"].result.confusion.counts == ((0, 0, 0), (0, 1, 0), (0, 0, 0))
 
 
@@ -314,8 +314,8 @@ async def test_compare_gives_each_share_its_change_and_gates_on_none(project):
     ],
 )
 async def test_a_digit_on_the_label_page_is_never_another_number(scale, keys):
-    choices = _choices(JudgeVersion("own", "v", "own", scale))
+    choices = choices_of(JudgeVersion("own", "v", "own", scale))
     assert "".join(it.key for it in choices) == keys
     for it in choices:
         stored = str(it.fields.get("score", it.fields.get("category")))
-        assert it.key == stored or it.meaning == f"{stored}: So."
+        assert (str(it.value), it.meaning) == (stored, "So.")  # what its button shows
