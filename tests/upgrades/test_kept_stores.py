@@ -7,9 +7,11 @@ import sqlite3
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
+from threading import Event
 
 import pytest
 import yaml
@@ -20,6 +22,7 @@ from terminal import terminal
 from venire.budget import to_usd
 from venire.mock import MockProvider
 from venire.store import Store
+from venire.store.db import database, postgres, sqlite
 from venire.store.judging.batches import all_batches, calls_of
 
 HERE = Path(__file__).parent
@@ -67,13 +70,15 @@ def kept(request, project):
     return kept
 
 
-def holds(now, then):
-    """A later version may add keys."""
+def holds(now, then, within=0.02):
+    """A later version may add keys, and move a figure a little."""
     if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
+        return all(key in now and holds(now[key], value, within) for key, value in then.items())
     if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == (pytest.approx(then, abs=0.02) if isinstance(then, float) else then)
+        return len(now) == len(then) and all(
+            holds(a, b, within) for a, b in zip(now, then, strict=True)
+        )
+    return now == (pytest.approx(then, abs=within) if isinstance(then, float) else then)
 
 
 def test_this_version_has_kept_its_stores():
@@ -110,6 +115,25 @@ def test_a_migration_shows_progress_and_a_kill_midway_loses_nothing(kept, projec
     assert lasting_rows(project) == before
     assert_opens_whole(project)
     assert time.monotonic() - began < 30  # the server did not go on with its minute
+
+
+@from_before_runs
+def test_a_second_process_waits_for_the_migration(kept, project, monkeypatch, caplog):
+    def slowly(script):
+        is_locked.set()
+        wait_for(lambda: "most likely to upgrade it" in caplog.text)
+        return database.statements(script)
+
+    is_locked = Event()
+    for driver in (sqlite, postgres):
+        monkeypatch.setattr(driver, "LOCK_WAIT", 0.05)
+        monkeypatch.setattr(driver, "statements", slowly)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(Store, project.store)
+        wait_for(is_locked.is_set)
+        with Store(project.store) as second, first.result(), second.reading() as db:
+            assert not database.pending_migrations(db)
+    assert caplog.text.count("Waiting for the store") == 1
 
 
 @pytest.mark.asyncio
@@ -170,7 +194,7 @@ def test_its_export_gives_the_same_figures_and_its_votes(name, project):
 def test_it_gives_the_same_results(kept, project):
     then = json.loads(unpacked(kept / "results.json.gz"))
     outcomes = [json.loads(line) for line in project.run("outcomes").stdout.splitlines()]
-    assert holds(outcomes, then["outcomes"])
+    assert holds(outcomes, then["outcomes"], within=0)
     for command, keys in (
         (["report"], ("n", "pass_rate", "interval", "basis", "corrected")),
         (["validate", "--dry-run"], ("n", "kappa", "promoted")),

@@ -19,7 +19,7 @@ from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
 
 from venire.plan import Postgres
-from venire.store.db.database import Row, SignInRefused, StoreError, StoreUnavailable
+from venire.store.db.database import Row, SignInRefused, StoreError, StoreLocked, StoreUnavailable
 from venire.store.db.text import storable_values
 from venire.transports.variables import read_variable
 
@@ -60,6 +60,7 @@ _CONNECT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
 _STATEMENT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
     "25006": (StoreUnavailable, "is read-only. Point the URL at the primary server."),
     "53100": (StoreUnavailable, "has a full disk. Free some space. What was committed is safe."),
+    "55P03": (StoreLocked, "is locked by another program's long transaction."),
     "42501": (StoreError, "denied permission. The user must own, or may create, schema venire."),
     "54": (StoreError, "refused a value as too large."),
     **dict.fromkeys(
@@ -67,11 +68,6 @@ _STATEMENT_ERRORS: dict[str, tuple[type[StoreError], str]] = {
     ),
 }
 _PARAMETER = re.compile(r"'[^']*'|--.*|\?")
-
-
-class LockTimeout(StoreUnavailable):
-    def __init__(self) -> None:
-        super().__init__("The PostgreSQL store is locked by another program's long transaction.")
 
 
 def read_parameters(location: Postgres) -> dict[str, Any]:
@@ -211,8 +207,6 @@ def _lost() -> StoreUnavailable:
 def _explained(error: psycopg.Error) -> Exception:
     if error.sqlstate is None:
         return _lost()
-    if error.sqlstate == "55P03":
-        return LockTimeout()
     for start, (kind, what) in _STATEMENT_ERRORS.items():
         if error.sqlstate.startswith(start):
             return kind(f"The PostgreSQL store {what} (SQLSTATE {error.sqlstate})")

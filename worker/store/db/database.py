@@ -1,13 +1,18 @@
 """The interface of both databases, and migrations. Queries are in SQL that both accept."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
 from venire.core import VenireError
 from venire.progress import counting
+
+log = logging.getLogger(__name__)
 
 Row = tuple[Any, ...]
 # What a write locks on PostgreSQL: only its rows; also the results (outcomes, the ledger, counters
@@ -15,6 +20,7 @@ Row = tuple[Any, ...]
 LockScope = Literal["rows", "results", "store"]
 
 LOCK_WAIT = 5.0
+_MIGRATION_WAIT = 600.0  # seconds; another process may be rewriting millions of rows
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -24,6 +30,10 @@ class StoreError(VenireError):
 
 class StoreUnavailable(StoreError):
     """The store cannot be used now, but may be later."""
+
+
+class StoreLocked(StoreUnavailable):
+    """Another transaction held a lock for longer than `LOCK_WAIT`."""
 
 
 class SignInRefused(StoreUnavailable):
@@ -132,7 +142,7 @@ def placeholders(count: int) -> str:
 
 
 def statements(script: str) -> Iterator[str]:
-    """Of a migration."""
+    """Splits a migration into statements, and shows progress as they are taken."""
     whole, statement = [], ""
     for line in script.splitlines(True):
         statement += line
@@ -142,6 +152,21 @@ def statements(script: str) -> Iterator[str]:
     return counting("Upgrading the store", whole, len(whole), "steps")
 
 
+def _log_first_wait(state: RetryCallState) -> None:
+    if state.attempt_number == 1:
+        log.warning(
+            "Waiting for the store. Another process has locked it, most likely to upgrade it.",
+            extra={"action": "store_away"},
+        )
+
+
+@retry(
+    retry=retry_if_exception_type(StoreLocked),
+    stop=stop_after_delay(_MIGRATION_WAIT),
+    wait=wait_fixed(0.1),
+    before_sleep=_log_first_wait,
+    reraise=True,
+)
 def migrate(db: Database) -> None:
     """Run each file in migrations/ that has not run yet, in name order and in one transaction."""
     with db.transaction(write=False):

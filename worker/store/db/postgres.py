@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from venire.core import Clock
 from venire.plan import Postgres
-from venire.store.db.connection import Connection, LockTimeout, read_parameters
+from venire.store.db.connection import Connection, read_parameters
 from venire.store.db.database import (
     LOCK_WAIT,
     Database,
@@ -18,6 +18,7 @@ from venire.store.db.database import (
     NeedsLock,
     Row,
     StoreError,
+    StoreLocked,
     StoreUnavailable,
     may_pass,
     placeholders,
@@ -54,6 +55,11 @@ _EVICT = f"""
         AND datname = current_database() AND usename = current_user AND wait_event_type = 'Client'
         AND state_change < clock_timestamp() - make_interval(secs => ?)
 """
+# Without this, a server goes on with a killed client's long statement, and keeps the store locked.
+_WATCH_CLIENT = """
+    SELECT set_config(name, '500', true) FROM pg_settings
+    WHERE name = 'client_connection_check_interval' AND version() LIKE '%linux%'
+"""
 _RECEIPT = f"""
     INSERT INTO receipts VALUES (?, ?, ({_NOW}))
     ON CONFLICT (writer) DO UPDATE SET written_at = excluded.written_at,
@@ -84,7 +90,7 @@ class PostgreSQL(Database):
                 self._begin(write, lock, receipt)
             except StoreUnavailable as error:
                 # A connection can die unnoticed between transactions.
-                if not (was_open or isinstance(error, LockTimeout)):
+                if not (was_open or isinstance(error, StoreLocked)):
                     raise
                 self.close()
                 self._met_stall = True
@@ -98,7 +104,7 @@ class PostgreSQL(Database):
                 self.close()
             raise
         except BaseException as error:
-            self._met_stall |= isinstance(error, LockTimeout)
+            self._met_stall |= isinstance(error, StoreLocked)
             self.close()  # which rolls back, whatever state the pipeline is in
             raise
 
@@ -160,6 +166,7 @@ class PostgreSQL(Database):
 
     def run_script(self, sql: str) -> None:
         self._connection.timeout = _LONG_TIMEOUT
+        self.defer(_WATCH_CLIENT)
         # Even with IF NOT EXISTS, this would need a right that the schema's owner may lack.
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'venire'"):
             self.defer("CREATE SCHEMA venire")

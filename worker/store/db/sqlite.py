@@ -20,6 +20,7 @@ from venire.store.db.database import (
     LockScope,
     Row,
     StoreError,
+    StoreLocked,
     StoreUnavailable,
     migrate,
     pending_migrations,
@@ -37,7 +38,7 @@ _IS_FOREIGN = (
     f"SELECT 1 FROM sqlite_master, pragma_application_id WHERE application_id != {_APPLICATION_ID}"
 )
 _CURES = {
-    sqlite3.SQLITE_BUSY: "Another program has locked it; close that program.",
+    sqlite3.SQLITE_BUSY: "Another program is writing to it. Let that finish, or close it.",
     sqlite3.SQLITE_FULL: "Free some disk space. What was committed is safe.",
     sqlite3.SQLITE_IOERR: "Check the disk and its free space. What was committed is safe.",
     sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another with --store.",
@@ -45,7 +46,11 @@ _CURES = {
     sqlite3.SQLITE_NOTADB: "Choose a Venire store, or a new file, with --store.",
     sqlite3.SQLITE_CORRUPT: "Restore it from a backup.",
 }
-_TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_TRANSIENT = {
+    sqlite3.SQLITE_BUSY: StoreLocked,
+    sqlite3.SQLITE_FULL: StoreUnavailable,
+    sqlite3.SQLITE_IOERR: StoreUnavailable,
+}
 
 
 class SQLite(Database):
@@ -168,7 +173,7 @@ class SQLite(Database):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code not in _CURES:
                 raise
-            kind = StoreUnavailable if code in _TRANSIENT else StoreError
+            kind = _TRANSIENT.get(code, StoreError)
             raise kind(f"The store {self._path}: {error}. {_CURES[code]}") from error
 
 

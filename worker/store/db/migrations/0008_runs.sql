@@ -1,7 +1,3 @@
--- A server goes on with a long statement after its client is killed, and keeps the store locked.
--- PostgreSQL: SELECT set_config(name, '500', true) FROM pg_settings
--- PostgreSQL: WHERE name = 'client_connection_check_interval' AND version() LIKE '%linux%';
-
 -- One `score`, one side of `compare`, or one `Venire.score`.
 CREATE TABLE runs (
     number BIGINT PRIMARY KEY,
