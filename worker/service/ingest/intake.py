@@ -45,7 +45,7 @@ from venire.store.daemon.open_units import (
 from venire.store.daemon.queue import Arrival, QueueEntry
 from venire.store.daemon.tool_sources import Seen
 from venire.store.db.text import as_json, as_key
-from venire.store.judging.identity import identify
+from venire.store.judging.identity import request_number
 from venire.store.judging.stream import Offered
 
 _encode = msgspec.json.Encoder().encode
@@ -266,7 +266,7 @@ class Intake:
             int(taken),
         )
         if is_paced:
-            delivery.paced.append((identify(record, record.content_hash()).request, offered))
+            delivery.paced.append((request_number(record, record.content_hash()), offered))
         else:
             delivery.counts.add_to_stratum(offered)
 

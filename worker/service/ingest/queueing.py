@@ -5,7 +5,7 @@ the counts.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,8 +19,8 @@ from venire.store.daemon.open_units import Closing, finish
 from venire.store.daemon.queue import Arrival, enqueue
 from venire.store.daemon.tool_sources import Seen, mark_seen
 from venire.store.db.text import as_key
-from venire.store.judging.identity import identify, one_with
-from venire.store.judging.paced import count_paced, uncount_paced
+from venire.store.judging.identity import one_with, request_number
+from venire.store.judging.paced import Key, count_paced, uncount_paced
 from venire.store.judging.saving import find_in_stream, save_in_stream, withdraw
 from venire.store.judging.standing import any_contested, raise_chances
 from venire.store.judging.stream import Offered, StreamCounts
@@ -55,7 +55,7 @@ def queue_deliveries(db: Database, group: list[Delivery], facets: bool) -> Count
             version = evaluator.id, evaluator.version
             bucket = "sampled" if withdraw(db, version, call) else "thinned"
             counts.uncount(version, call, why_left_out(evaluator, call, draw(call)) or bucket)
-            uncount_paced(db, counts, [(identify(call, call.content_hash()).request, *version)])
+            uncount_paced(db, counts, [(request_number(call, call.content_hash()), *version)])
     save_in_stream(
         db, [refusal for delivery in group for refusal in delivery.refusals], facets=facets
     )
@@ -78,15 +78,17 @@ def _count_in_strata(
     arrivals: Sequence[tuple[Record, Arrival]],
 ) -> None:
     count_paced(db, counts, paced)
-    are_paced = {(request, *it[:2], it.chance) for request, it in paced}
-    entries = (
-        (request, *entry)
-        for record, arrival in arrivals
-        for request in [identify(record, arrival.content_hash).request]
-        for entry in arrival.entries
-    )
-    if arrivals:  # those that came unpaced this time
-        uncount_paced(db, counts, (it[:3] for it in entries if it not in are_paced))
+
+    def unpaced() -> Iterator[Key]:
+        are_paced = {(request, it.evaluator, it.eval_ver, it.chance) for request, it in paced}
+        for record, arrival in arrivals:
+            request = request_number(record, arrival.content_hash)
+            for evaluator, version, chance in arrival.entries:
+                if (request, evaluator, version, chance) not in are_paced:
+                    yield request, evaluator, version
+
+    if arrivals:
+        uncount_paced(db, counts, unpaced())
 
 
 def _already_judged(

@@ -86,6 +86,30 @@ class Identity(msgspec.Struct, gc=False, array_like=True):
 
 def identify(record: Record, content_hash: str) -> Identity:
     prompt_hash = hash_prompt(record)
+    request, anonymous, only_timed, can_grow = _numbered(record, content_hash, prompt_hash)
+    response_id = record.response_id and as_key(record.response_id)
+    answer = answer_hash(record) if response_id or record.span_id else None
+    return Identity(
+        prompt_hash,
+        request,
+        anonymous,
+        answer,
+        response_id,
+        session_id=session_of(record),
+        can_grow=can_grow,
+        only_timed=only_timed,
+        facets=facets_of(record),
+        question_hash=question_hash(record),
+    )
+
+
+def request_number(record: Record, content_hash: str) -> int:
+    """Only the `request` of `identify`, at half the cost."""
+    return _numbered(record, content_hash, hash_prompt(record))[0]
+
+
+def _numbered(record: Record, content_hash: str, prompt_hash: int) -> tuple[int, bool, bool, bool]:
+    """The `request`, `anonymous`, `only_timed` and `can_grow` of its `Identity`."""
     is_made_up = record.id.startswith(content_hash[:20])
     anonymous = is_made_up and record.ts is None
     only_timed = is_made_up and not anonymous and bool(record.turns)
@@ -103,20 +127,7 @@ def identify(record: Record, content_hash: str) -> Identity:
         request = hash_number(name, *logged)
         if only_timed:
             request = hash_number(*logged) & ~_TEXT_BITS | request & _TEXT_BITS
-    response_id = record.response_id and as_key(record.response_id)
-    answer = answer_hash(record) if response_id or record.span_id else None
-    return Identity(
-        prompt_hash,
-        request,
-        anonymous,
-        answer,
-        response_id,
-        session_id=session_of(record),
-        can_grow=can_grow,
-        only_timed=only_timed,
-        facets=facets_of(record),
-        question_hash=question_hash(record),
-    )
+    return request, anonymous, only_timed, can_grow
 
 
 def session_of(record: Record) -> str | None:

@@ -12,7 +12,7 @@ from venire.store.judging.runs import Sample, rows_of
 from venire.store.judging.standing import STANDING, STEP, part_of
 from venire.store.judging.stream import Offered, StreamCounts
 
-REMEMBERED = 1_000_000  # the latest requests; an older one stays in its stratum
+REMEMBERED = 1_000_000  # the latest numbers, shared with the queue; an older request stays counted
 
 Key = tuple[int, str, str]  # a request's number, an evaluator and its version
 
@@ -51,7 +51,7 @@ def count_paced(db: Database, counts: StreamCounts, offers: Sequence[tuple[int, 
         for number, key in zip(db.queue_numbers(len(best)), sorted(best), strict=True)
     }
     _insert(db, new.values())
-    # Those that the insert passed over, whichever process brought them first.
+    # The insert passed over each request that this or another process had stored before.
     numbers = [it.number for it in new.values()]
     added = {number for (number,) in db.find("SELECT number FROM paced WHERE number", numbers)}
     again = [key for key, it in new.items() if it.number not in added]
@@ -68,7 +68,10 @@ def count_paced(db: Database, counts: StreamCounts, offers: Sequence[tuple[int, 
 
 
 def uncount_paced(db: Database, counts: StreamCounts, keys: Iterable[Key]) -> None:
-    """For requests that were withdrawn, or have come again unpaced. `keys` may go unread."""
+    """For requests that were withdrawn, or have come again unpaced.
+
+    `keys` is not iterated if nothing is paced, so a generator then costs nothing.
+    """
     if _any_paced(db):
         _remove(db, counts, list(_stored(db, keys).values()))
 

@@ -20,6 +20,7 @@ from venire.store.judging.identity import (
     all_with,
     hash_number,
     identify,
+    request_number,
 )
 from venire.store.judging.matching import (
     HAS_UNKNOWN_PROMPTS,
@@ -178,7 +179,7 @@ def find_in_stream(
     db: Database, requests: Sequence[tuple[Record, str]]
 ) -> list[dict[tuple[str, str], StreamOutcome]]:
     """For each record and its content hash, the stream's outcomes by evaluator and version."""
-    keys = [(identify(record, text).request, as_key(record.id), text) for record, text in requests]
+    keys = [(request_number(record, text), as_key(record.id), text) for record, text in requests]
     found: dict[Row, dict[tuple[str, str], StreamOutcome]] = {}
     for key, outcome in _in_stream(db, keys).items():
         found.setdefault(key[:3], {})[key[3], key[4]] = outcome
