@@ -183,7 +183,10 @@ class Committer:
         await self._writes.wait()
 
     async def next_commit(self) -> None:
-        """Wait for any commit to end. In `flush`, calls that came later could keep going first."""
+        """Wait until any commit ends, which wakes all waiting calls in the order that they came.
+
+        `flush` may wait for the commit after that, and later calls would overtake it meanwhile.
+        """
         self._due.set()
         await self._committed.wait()
 

@@ -139,8 +139,14 @@ def replace_earlier(
         review(db, old, f"NOT {has_copy}" if is_reviewed else "TRUE")
     if settling and sample.pooled and not is_reviewed:
         review(db, sample, f"(standing != {STANDING} OR open_run IS NOT NULL)")
-    for it in {it.run: it for it in (*replaced, *changed, *[sample] * settling)}.values():
+    settled = [sample] if settling else []
+    for it in _one_per_run([*replaced, *changed, *settled]):
         recount_paced(db, it)
+
+
+def _one_per_run(samples: Iterable[Sample]) -> Iterable[Sample]:
+    """Where a run's sample was loaded twice, the last copy."""
+    return {it.run: it for it in samples}.values()
 
 
 def _restore_if_ahead(db: Database, run: StoredRun, sample: Sample) -> None:
@@ -150,7 +156,7 @@ def _restore_if_ahead(db: Database, run: StoredRun, sample: Sample) -> None:
         sample.pooled, sample.replaced_by = True, None
         save_sample(db, sample)
         _carry_labels(db, run, load_run(db, later.run), sample.evaluator, back=True)
-        for it in {it.run: it for it in (sample, *update_counted_earlier(db, sample))}.values():
+        for it in _one_per_run([sample, *update_counted_earlier(db, sample)]):
             review(db, it)
 
 
