@@ -19,7 +19,7 @@ from venire.store.judging.matching import HAS_UNKNOWN_PROMPTS, cluster_of
 from venire.store.judging.outcomes import IS_KEPT, values_of
 from venire.store.judging.rollups import BEFORE_STRATA, delete_outcomes, last_seq, roll_up_if_due
 from venire.store.judging.runs import samples_of
-from venire.store.judging.saving import EXTEND_SAMPLE, INSERT_OUTCOMES
+from venire.store.judging.saving import identity_values, insert_outcomes
 from venire.store.judging.standing import STEP, choose_standing, first_state
 
 # Outcomes arrive in the order of their age, so those indexes cost little to keep up.
@@ -55,6 +55,7 @@ def can_load(db: Database) -> bool:
 
 def load(db: Database, batches: Iterator[Batch], *, reasons: bool) -> int:
     """All in the caller's transaction, so a kill leaves the indexes in place. Returns how many."""
+    # The first batch shows which of the partial indexes these outcomes use.
     added = sum(_append(db, batch, reasons) for batch in islice(batches, 1))
     indexes = [(name, sql) for name, sql in db.query(_INDEXES) if _is_used(db, sql)]
     for name, _ in indexes:
@@ -73,7 +74,7 @@ def load(db: Database, batches: Iterator[Batch], *, reasons: bool) -> int:
 
 
 def _is_used(db: Database, index: str) -> bool:
-    """A partial index that stays empty costs nothing to keep, and a whole scan to build."""
+    """Whether it holds a row yet. An empty one is free to keep, but takes a scan to rebuild."""
     condition = index.partition("WHERE")[2] or "TRUE"
     return bool(db.query(f"SELECT 1 FROM outcomes WHERE {condition} LIMIT 1"))
 
@@ -90,16 +91,10 @@ def _append(db: Database, batch: Batch, reasons: bool) -> int:
             spans.setdefault((it.run, o.evaluator), [seq, seq])[0] = seq
         standing, chance, open_run = first_state(sample, it.position, o.inclusion_p)
         announced = not it.reused and (not sample or sample.pooled)
-        cluster = it.cluster or cluster_of(o)
-        row = (
-            *(seq, judged_at, it.run, it.request or None, standing, open_run, int(announced)),
-            *(chance, it.draw, it.position, it.prompt_hash, it.answer_hash, it.response_id),
-            *(cluster, own_facets, it.session_id, it.question_hash),
-        )
-        rows.append(row + values_of(o, reasons))
-    db.insert(INSERT_OUTCOMES, rows)
-    for key, span in spans.items():
-        db.execute(EXTEND_SAMPLE, [*span, *key])
+        head = seq, judged_at, it.request or None, it.cluster or cluster_of(o), own_facets
+        state = standing, chance, open_run, int(announced)
+        rows.append(head + state + identity_values(it) + values_of(o, reasons))
+    insert_outcomes(db, rows, spans)
     if any(it.request and not it.prompt_hash for it in identities):
         set_counter(db, HAS_UNKNOWN_PROMPTS, 1)
     if read_counter(db, BEFORE_STRATA) == seqs[0] - 1:  # as the migration marks those of 0.1.0

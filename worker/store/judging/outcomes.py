@@ -139,20 +139,20 @@ def values_of(o: Outcome, reasons: bool) -> Row:
     # Venire wrote a refusal's reason itself, so it quotes nothing.
     reason = o.reason if reasons or o.status == "refused" else None
     return (
-        *(as_key(o.req_id), _as_name(o.evaluator), _as_name(o.eval_ver), o.content_hash),
-        *(_as_name(o.metric), _as_name(o.source), o.status, o.cause),
+        as_key(o.req_id), _as_name(o.evaluator), _as_name(o.eval_ver), o.content_hash,
+        _as_name(o.metric), _as_name(o.source), o.status, o.cause,
         None if o.passed is None else int(o.passed),
-        *(o.value, o.choice, o.score, o.margin, o.basis),
+        o.value, o.choice, o.score, o.margin, o.basis,
         None if o.cost_usd is None else round(o.cost_usd * NANOS_PER_USD),
-        *(o.inclusion_p, o.ts.timestamp(), o.model and _as_name(o.model), o.judge_model),
+        o.inclusion_p, o.ts.timestamp(), o.model and _as_name(o.model), o.judge_model,
         o.case and as_key(o.case),
         _as_list(tuple(o.tags)) if o.tags else None,
         as_json(o.flags) if o.flags else None,
-        *(o.stage, o.length, o.trace_id, o.span_id and as_key(o.span_id)),
+        o.stage, o.length, o.trace_id, o.span_id and as_key(o.span_id),
         as_json(ballots) if ballots else None,
         reason,
         as_json(vote_reasons) if any(vote_reasons) else None,
-    )
+    )  # fmt: skip
 
 
 def _with_reason(ballot: Ballot, reason: str | None) -> Ballot:

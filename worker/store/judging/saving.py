@@ -1,6 +1,7 @@
 """Saves outcomes. A run has its own for each row; the stream has one for each request and text."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,13 +36,19 @@ from venire.store.judging.rollups import delete_outcomes, roll_up_if_due
 from venire.store.judging.runs import samples_of_later
 from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_chances
 
-INSERT_OUTCOMES = f"""
+_FROM_IDENTITY = (
+    *("run", "draw", "position", "prompt_hash", "answer_hash", "response_id"),
+    *("session_id", "question_hash"),
+)
+identity_values = attrgetter(*_FROM_IDENTITY)
+
+_INSERT = f"""
     INSERT INTO outcomes (
-        seq, judged_at, run, request, standing, open_run, announced, sampled_p, draw, position,
-        prompt_hash, answer_hash, response_id, cluster, facets, session_id, question_hash, {STORED}
+        seq, judged_at, request, cluster, facets, standing, sampled_p, open_run, announced,
+        {", ".join(_FROM_IDENTITY)}, {STORED}
     ) VALUES {{values}}
 """
-EXTEND_SAMPLE = """
+_EXTEND_SAMPLE = """
     UPDATE samples SET last_seq = ?, first_seq = CASE WHEN first_seq = 0 THEN ? ELSE first_seq END
     WHERE run = ? AND evaluator = ?
 """
@@ -113,23 +120,23 @@ def save_outcomes(
             standing, open_run = HIDDEN, None
         if sample:
             spans.setdefault((it.run, o.evaluator), [seq, seq])[0] = seq
-        values.append(
-            (
-                *(seq, times.get(id(row), db.now), it.run, row.request or None),
-                *(standing, open_run, int(announced), chance, it.draw, it.position),
-                *(it.prompt_hash, it.answer_hash, it.response_id, row.cluster, own_facets),
-                *(it.session_id, it.question_hash),
-                *(columns if o is as_given else values_of(o, reasons)),
-            )
-        )
-    db.insert(INSERT_OUTCOMES, values)
-    for sample_key, span in spans.items():
-        db.defer(EXTEND_SAMPLE, [*span, *sample_key])
+        head = seq, times.get(id(row), db.now), row.request or None, row.cluster, own_facets
+        state = standing, chance, open_run, int(announced)
+        columns = columns if o is as_given else values_of(o, reasons)
+        values.append(head + state + identity_values(it) + columns)
+    insert_outcomes(db, values, spans)
     raise_chances(db, repeats)
     challenge(db, contested)
     if seqs:
         roll_up_if_due(db, seqs)
     return len(rows)
+
+
+def insert_outcomes(db: Database, rows: Sequence[Row], spans: Mapping[Row, Sequence[int]]) -> None:
+    """`spans` has the last and the first `seq` of these rows, by run and evaluator."""
+    db.insert(_INSERT, rows)
+    for sample, span in spans.items():
+        db.defer(_EXTEND_SAMPLE, [*span, *sample])
 
 
 def _replace_shorter(db: Database, rows: Sequence[NewOutcome]) -> None:
