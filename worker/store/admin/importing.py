@@ -93,7 +93,7 @@ class Import:
             self._runs.replace_equal_runs(db)
 
     def _in_steps(self, lines: Iterable[Line]) -> Iterator[list[Line]]:
-        """Each is of one kind. It leaves out the lines that it has merged at once."""
+        """Lists of lines of one kind. Runs, and a new store's outcomes, are merged here instead."""
         for kind, group in groupby(lines, type):
             some = iter(group)  # what is left of it goes in steps
             if kind is RunLine:  # an export's runs refer to each other
@@ -103,7 +103,7 @@ class Import:
             yield from _chunks(some)
 
     def _load(self, lines: Iterator[OutcomeLine]) -> None:
-        """All of them if the store has no outcomes, or else none."""
+        """Takes every line if the store allows the quick way, and otherwise none."""
 
         def batches() -> Iterator[Batch]:
             for some in _chunks(lines):

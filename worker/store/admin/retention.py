@@ -110,7 +110,7 @@ def _forget_paced(retention: float | None, db: Database) -> int:
 
 
 def _drop_old(retention: float, db: Database) -> int:
-    db.require_lock()  # other writers change votes, bodies and counts without a turn
+    db.require_lock()  # other writers change votes, bodies and counts concurrently
     before = db.now - retention
     seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
     old = db.find("SELECT req_id, request FROM outcomes WHERE seq", seqs)
