@@ -169,6 +169,23 @@ async def test_after_an_outage_the_others_have_time_to_renew_their_claims(locati
         assert await store.write(claimed, [b"vote"]) == set()
 
 
+@pytest.mark.asyncio
+async def test_a_dead_owners_claims_lapse_although_the_store_keeps_failing_for_a_moment(tmp_path):
+    def fail(db):
+        raise StoreUnavailable
+
+    clock = TurnedClock()
+    with Store(tmp_path / "store.db", clock) as store:
+        await store.write(renew_owner, "other", 8)
+        await store.write(claim, "other", [b"vote"])
+        for _ in range(100):
+            with pytest.raises(StoreUnavailable):
+                await store.write(fail)
+            clock.offset += 0.2
+            claimed = await store.write(lambda db: claimed_later(db, [b"vote"])())
+        assert claimed == set()
+
+
 def test_half_a_character_is_stored_as_a_replacement(store):
     with store.writing() as db:
         db.insert("INSERT INTO counters VALUES {values}", [("a\ud83d", 1), (as_key("b\ud83d"), 2)])

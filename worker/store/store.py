@@ -26,6 +26,7 @@ from venire.store.db.sqlite import open_sqlite
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+_BLIP = 1.0  # seconds
 _RETRY_WINDOW = 60  # seconds after an outage in which an equal write counts as a retry
 
 
@@ -49,6 +50,7 @@ class Store:
             raise missing
         self._lock = Lock()
         self._in_outage = False
+        self._reached_at = 0.0  # by the latest write
         self._receipts = count(1)
         self._in_doubt: _UncertainWrite | None = None
         self._confirmed: deque[_UncertainWrite] = deque(
@@ -126,8 +128,10 @@ class Store:
     def _attempt(self, lock: LockScope, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         receipt = next(self._receipts)
         with self._db.transaction(write=True, lock=lock, receipt=receipt):
-            if self._in_outage:
-                self._in_outage, self._db.recovered_at = False, self._db.now
+            # A blip stops no renewal, and a run of them must not keep dead owners' claims alive.
+            if self._in_outage and self._db.now > self._reached_at + _BLIP:
+                self._db.recovered_at = self._db.now
+            self._in_outage, self._reached_at = False, self._db.now
             result = change(self._db, *arguments)
             self._in_doubt = _UncertainWrite(receipt, (change, *arguments), result)
         self._in_doubt = None
