@@ -4,6 +4,7 @@ import asyncio
 import random
 from dataclasses import replace
 from statistics import median
+from unittest.mock import ANY
 
 import pytest
 from outcome_rows import outcome
@@ -130,13 +131,13 @@ async def test_a_request_that_is_sent_again_counts_once(project, location):
             (0.01, bad[:70], (100, 1, 200)),
             (0.2, bad, (100 + drawn, 1 / 3, 0)),
             (0.001, bad, (100 + drawn, 1 / 3, 0)),
-            (1, bad[:120], None),
+            (1, bad[:120], (ANY, 1 / 3, 0)),
             (1, bad, (300, 1 / 3, 0)),
         ]:
             pace(daemon, rate)
             await daemon.post(sent)
             await daemon.drained()
-            assert figures(project) == right or (not right and figures(project)[1:] == (1 / 3, 0))
+            assert figures(project) == right
     assert report(project)["interval"] == pytest.approx(wilson(100, 300))
 
 
