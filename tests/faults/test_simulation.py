@@ -26,7 +26,7 @@ MOST_SEATS = 3
 def seeds(share, together, also=()):
     """`also` are seeds that once found a fault."""
     every = sorted({*range(int(SEEDS * share)), *also})
-    groups = [every[first : first + together] for first in every[::together]]
+    groups = [every[first : first + together] for first in range(0, len(every), together)]
     return pytest.mark.parametrize("seeds", groups, ids=lambda group: group[0])
 
 
