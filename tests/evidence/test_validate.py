@@ -7,6 +7,7 @@ from labelling import is_development, label, score, statuses, truth, validate, w
 from reporting import venire
 from support import JUDGE, PANEL, judge, panel, rows, seat, settings
 
+from venire.evidence.validation.measures import BiasTest
 from venire.mock import Answer
 from venire.service.ingest.external.writing import outside_outcome
 from venire.store import Store
@@ -272,10 +273,26 @@ def test_a_liking_for_length_or_for_kin_is_flagged(project):
         for n, row in enumerate(rows(300))
     ]
     likings = {"length": lambda n: n % 40 > 25, "self_preference": lambda n: n % 7 < 2}
+    said = {"length": "longer answers", "self_preference": "its own model family"}
     for name, likes in likings.items():
         score(project, log, lambda n, _, likes=likes: truth(n) or likes(n), worded(name))
         label(project, range(300))
         assert [test for test, it in validate(project)["bias"].items() if it["flagged"]] == [name]
+        assert f"FLAGGED, it favours {said[name]}\n" in venire(project, "validate").stdout
+
+
+def test_a_tiny_odds_ratio_is_not_shown_as_zero():
+    test = BiasTest(True, 1e-9, (1e-12, 1e-5), 1e-8)
+    assert test.finding("length") == "it favours shorter answers"
+    assert test.figures("length").endswith(": under 0.001, p = 1e-08")
+
+
+def test_a_changed_judge_is_sent_to_score_and_not_to_label(project):
+    promote(project)
+    project.configure(worded("Another question"))
+    said = venire(project, "validate").stdout
+    assert "Score the log with the 120 labelled rows" in said
+    assert "Label about" not in said and "--export" not in said
 
 
 def split_on_hard_rows(n, request):

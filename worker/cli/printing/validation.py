@@ -11,8 +11,8 @@ from venire.evidence.validation.against import VersionComparison
 from venire.evidence.validation.assessment import Assessment, ValidationResult
 from venire.evidence.validation.components import Component
 from venire.evidence.validation.measures import BiasTest
-from venire.evidence.validation.summary import sentences, standing
-from venire.evidence.validation.wording import EFFECTS, EXPLAINED, LEFT_OUT, NO_MODEL, TUNED, figure
+from venire.evidence.validation.summary import awaits_scoring, sentences, standing
+from venire.evidence.validation.wording import EXPLAINED, LEFT_OUT, NO_MODEL, TUNED, figure
 
 _MOST_DISPUTES = 20
 _CONCLUSIONS = {
@@ -69,14 +69,15 @@ def _print_result(name: str, assessment: Assessment, unexplained: dict[str, str]
     }
     among = "".join(f", {count:,} {why}" for why, count in undecided.items() if count)
     line("labels", f"{it.labelled:,}{among}")
-    if it.tuned:
+    if it.tuned and it.development_labels:
         line("test only", f"{it.development_labels:,} labels are left out: {TUNED[it.tuned]}")
     if left_out := [f"{count:,} {LEFT_OUT[why]}" for why, count in it.left_out.items()]:
         line("left out", ", ".join(left_out))
     for reason in it.reasons if len(it.segments) == 1 else ():
         line("why not", reason)
     if not (it.n or it.abstained):
-        say(f"  For a sheet to fill in: venire label --export 200 --metric {it.metric} LOG")
+        if not awaits_scoring(it):
+            say(f"  For a sheet to fill in: venire label --export 200 --metric {it.metric} LOG")
         _print_disputes(it)
         return
     if it.kappa is not None:
@@ -97,7 +98,7 @@ def _print_result(name: str, assessment: Assessment, unexplained: dict[str, str]
     line("annotators", iaa, "iaa")
     for test_name, test in it.bias.items():
         line("bias", f"{test_name.replace('_', '-')}: {_bias(test_name, test)}", "bias")
-    line("selective", it.selective.advice(), "selective")
+    line("errors", it.selective.advice(), "selective")
     related = ", ".join(s.model or NO_MODEL for s in it.segments if s.same_family and s.promoted)
     if related:
         say(f"  The judge is of the same family as {related}, as `same_family` allows.")
@@ -158,7 +159,7 @@ def _print_disputes(it: ValidationResult) -> None:
         return
     say(f"\nDisputed rows: {it.disputes:,}. Among the development labels: {len(it.disputed):,}.")
     if len(it.disputed) < it.disputes:
-        say("Those among the test labels stay unseen. `validate --open` gives that up.")
+        say("The rest are test labels, kept unseen so that they can test a changed judge fairly.")
     for row in it.disputed[:_MOST_DISPUTES]:
         line = f"{row.req_id}: people {row.label}, judge {row.verdict}. {row.reason or ''}"
         say(f"  {' '.join(line.split())}")
@@ -192,5 +193,6 @@ def _figure(value: float | None, interval: Interval | None = None) -> str:
 def _bias(name: str, test: BiasTest) -> str:
     if test.unmeasured:
         return f"unmeasured ({test.unmeasured})"
-    effect = f"{EFFECTS[name]} {_figure(test.effect, test.interval)}"
-    return f"{'FLAGGED' if test.flagged else 'not shown'}; {effect}, p = {test.p_value:.2g}"
+    found = f"FLAGGED, {test.finding(name)}" if test.flagged else "none found"
+    # An odds ratio says little to most readers. The dashboard and --json have it.
+    return found + f"; {test.figures(name)}" * (name == "position")

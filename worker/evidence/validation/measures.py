@@ -13,6 +13,7 @@ from venire.evidence.stats.agreement import Confusion, confusion, krippendorff_a
 from venire.evidence.stats.estimates import MIN_LABELS, Estimate, Interval, TooFew, sign_test
 from venire.evidence.stats.rates import WeightedSums, weighted_rate
 from venire.evidence.stats.selective import certify
+from venire.evidence.validation.wording import EFFECTS, FAVOURS, figure, odds_ratio
 from venire.judges import Verdict
 from venire.judges.scales import Value
 from venire.outcome import Outcome
@@ -54,6 +55,19 @@ class BiasTest(msgspec.Struct, frozen=True):
     n: int = 0
     unmeasured: str | None = None  # why the test could not run
 
+    def finding(self, name: str) -> str:
+        """Which way a flagged judge leans, in words."""
+        if name not in FAVOURS:
+            return "the order of a pair sways it"
+        return f"it favours {FAVOURS[name][(self.effect or 0) > 1]}"
+
+    def figures(self, name: str) -> str:
+        """The effect with its interval, and the p-value, of a test that ran."""
+        shown = odds_ratio if name in FAVOURS else figure
+        effect, ends = shown(self.effect or 0), [shown(end) for end in self.interval or ()]
+        bounds = f" ({' to '.join(ends)})" * (len(set(ends)) > 1)
+        return f"{EFFECTS[name]}: {effect}{bounds}, p = {self.p_value:.2g}"
+
 
 class SelectiveResult(msgspec.Struct, frozen=True):
     """The selective-judging result. Unless `certified`, the figures are for `best_risk`."""
@@ -70,15 +84,18 @@ class SelectiveResult(msgspec.Struct, frozen=True):
         """The result as a sentence for the user."""
         if self.unmeasured:
             return f"unmeasured ({self.unmeasured})"
-        missed = f"no margin keeps errors within {self.risk * 100:g}%"
+        goal = f"{self.risk * 100:g}%"
         if self.best_risk is None:
-            return missed
-        keeps = f"`min_margin: {self.min_margin:g}` keeps {self.coverage:.0%} of rows"
-        if not self.min_margin:
-            keeps = f"no `min_margin` is needed and {self.coverage:.0%} of rows are kept"
-        if self.certified:
-            return f"{keeps}, with errors within {self.risk * 100:g}%"
-        return f"{missed}; the best in reach is {self.best_risk:.0%}, where {keeps}"
+            return f"may be over {goal}, even where it is surest"
+        most = goal if self.certified else f"{self.best_risk:.0%}"
+        missed = f" (the goal is {goal})" * (not self.certified)
+        if self.min_margin:
+            keeps = f"`min_margin: {self.min_margin:g}` keeps {self.coverage:.0%} of rows"
+            return f"{keeps}, of which at most {most} are wrong{missed}"
+        aside = (
+            "none need be set aside" if self.certified else "no surer part is shown to do better"
+        )
+        return f"at most {most} of its verdicts are wrong{missed}, and {aside}"
 
 
 class Classes:

@@ -149,12 +149,20 @@ def _next_step(assessment: Assessment) -> str:
             f"Do not rely on its rates{some}: read the disputed rows, then reword its criteria "
             "or try another model."
         )
+    if awaits_scoring(it):
+        rows = counted(it.left_out["not_judged"], "labelled row")
+        return f"Score the log with the {rows} that this version has not judged."
     if more := labels_needed(it):
         short = [s.model for s in it.segments if s.status == "more_labels"]
         rows = counted(more, "more row" if it.labelled else "row")
         some = f" from {_names(short)}" * (len(short) < len(it.segments))
         return f"Label about {rows}{some} to find out."
     return "Use its rates, and label a few new rows now and then to check that it stays good."
+
+
+def awaits_scoring(it: ValidationResult) -> bool:
+    """Whether there are labels, and this version has judged none of their rows."""
+    return "not_judged" in it.left_out and not it.labelled
 
 
 def labels_needed(result: ValidationResult) -> int:

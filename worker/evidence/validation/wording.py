@@ -30,6 +30,10 @@ EFFECTS = {
     "length": "odds ratio for twice the length",
     "self_preference": "odds ratio for its own family",
 }
+FAVOURS = {  # with an odds ratio under 1, and over 1
+    "length": ("shorter answers", "longer answers"),
+    "self_preference": ("other model families", "its own model family"),
+}
 EXPLAINED = {
     "kappa": "Agreement beyond chance: 0 is guessing, and 1 is perfect.",
     "weighted": "A near miss counts for more than a far one.",
@@ -42,7 +46,7 @@ EXPLAINED = {
     "pair_tnr": "Of the other pairs, the share in which the judge did not choose A either.",
     "iaa": "How far people agree with each other, on the scale of kappa (Krippendorff's alpha).",
     "bias": "Whether something other than quality sways the judge.",
-    "selective": "Whether it errs less if only its surer verdicts are kept.",
+    "selective": "How often it may be wrong, and whether that falls where it is surest.",
 }
 
 
@@ -52,3 +56,7 @@ def counted(number: int, noun: str) -> str:
 
 def figure(value: float | None) -> str:
     return "-" if value is None else "over 1,000" if value > 1000 else f"{value:.3f}"
+
+
+def odds_ratio(value: float) -> str:
+    return "under 0.001" if value < 0.001 else figure(value)
