@@ -324,6 +324,7 @@ def test_only_peoples_annotations_become_labels(tool, project, venire, provider)
     assert "out 1 scores" in done.err and "1 annotations" in done.err and "correctness" in done.err
     named = venire(f"label --from tool --annotation correctness --metric {JUDGE}")
     assert named.status == 0 and "--annotation" not in named.err
+    assert "rows of run" in named.out and "--run" not in named.out
     with Store(project.store) as store, store.reading() as db:
         assert set(db.query("SELECT req_id, annotator, passed FROM labels")) == {
             (calls[0].id, "user-1", 0),

@@ -38,7 +38,8 @@ def import_files(
     unit: Unit = units.pop() if len(units) == 1 else "call"
     files = permitted(files, config.plan.hosts)
     rows = [row for file in files for row in read_label_rows(file, mapping, unit)]
-    return import_rows(config, rows, ", ".join(files), metric, annotator, run, as_json)
+    source = ", ".join(files)
+    return import_rows(config, rows, source, metric, annotator, run, as_json, ids_may_repeat=True)
 
 
 def import_rows(
@@ -49,7 +50,10 @@ def import_rows(
     annotator: str | None,
     run: str | None,
     as_json: bool,
+    *,
+    ids_may_repeat: bool = False,
 ) -> Imported:
+    """A file's ids may be row numbers, which repeat from run to run. A tracing tool's do not."""
     with open_store(config, create=True) as store:
         done = import_labels(store, config.plan, rows, metric, annotator, run)
     if done.blank == len(rows):
@@ -75,7 +79,8 @@ def import_rows(
         say(f"Notes: {done.notes:,} kept with them.")
     for it in done.runs[-_MOST_SHOWN:]:
         say(f"{it.labels:,} are for rows of run {it.name or it.id} ({it.source}).")
-    if done.runs and not run:
+    by_id_alone = any(isinstance(row, LabelRow) and not row.content_hash for row in rows)
+    if done.runs and not run and ids_may_repeat and by_id_alone:
         say("If they are meant for another run, score it and import them again with --run RUN.")
     if done.not_judged_yet:
         say(f"{done.not_judged_yet:,} will count once their requests have been judged.")
