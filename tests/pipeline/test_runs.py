@@ -254,11 +254,12 @@ def test_a_mended_map_replaces_the_run_and_keeps_its_labels(project, ids):
             labels = set(db.query("SELECT req_id, content_hash FROM labels"))
         return sum((o.req_id, o.content_hash) in labels for o in project.outcomes())
 
-    mended = score(project, log, "--map", "response=final").json["run"]["id"]
+    mended = score(project, log, "--map", "response=final", "--run", "mended").json["run"]["id"]
     assert (figure(project), labelled()) == ((200, 0.5), 30)
     with Store(project.store) as store, store.reading() as db:
         assert gold_revision(db, EXACT) == 30
     assert runs(project)[0]["evaluators"][EXACT]["replaced_by"] == mended
+    assert "replaced by mended" in venire(project, "runs").stdout
     assert "counts again" in venire(project, "runs", "remove", mended).stdout
     assert (figure(project), labelled(), len(runs(project))) == ((200, 1), 30, 1)
 

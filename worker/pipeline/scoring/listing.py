@@ -31,31 +31,34 @@ class ListedRun(msgspec.Struct, frozen=True):
     unreadable: int
     cut_off: int
     evaluators: dict[str, ListedSample]
+    replacements: list[str]  # the runs in `replaced_by`, by name where they have one
 
     @property
     def notes(self) -> list[str]:
-        later = {it.replaced_by for it in self.evaluators.values() if it.replaced_by}
-        replaced = [f"replaced by {run}" for run in sorted(later)]
+        replaced = [f"replaced by {run}" for run in self.replacements]
         return ["trial"] * self.trial + ["input cut off"] * bool(self.cut_off) + replaced
 
 
 def listed_runs(db: Database) -> list[ListedRun]:
     """Oldest first."""
     runs = list_runs(db)
-    ids: dict[int | None, str] = {run.number: run.id for run in runs}
-    return [_listed(run, ids) for run in runs]
+    by_number: dict[int | None, StoredRun] = {run.number: run for run in runs}
+    return [_listed(run, by_number) for run in runs]
 
 
-def _listed(run: StoredRun, ids: dict[int | None, str]) -> ListedRun:
-    evaluators = {
-        name: ListedSample(
-            it.eval_ver, it.eligible, it.sampled, it.left, it.covers, ids.get(it.replaced_by)
+def _listed(run: StoredRun, by_number: dict[int | None, StoredRun]) -> ListedRun:
+    evaluators, replacements = {}, set()
+    for name, it in run.samples.items():
+        later = by_number.get(it.replaced_by)
+        evaluators[name] = ListedSample(
+            it.eval_ver, it.eligible, it.sampled, it.left, it.covers, later.id if later else None
         )
-        for name, it in run.samples.items()
-    }
+        if later:
+            replacements.add(later.name or later.id)
     started, counts = datetime.fromtimestamp(run.started_at, UTC), run.counts
+    about = run.id, run.name, run.state, run.trial, run.source, started
     read = counts.read, counts.unreadable, counts.cut_off
-    return ListedRun(run.id, run.name, run.state, run.trial, run.source, started, *read, evaluators)
+    return ListedRun(*about, *read, evaluators, sorted(replacements))
 
 
 def remove_named_run(db: Database, name: str) -> tuple[str, list[str]]:
