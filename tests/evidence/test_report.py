@@ -133,7 +133,7 @@ def test_a_thinned_refusal_stands_for_the_traffic_that_it_was_drawn_from(project
     keep(project, [*verdicts(250, 0, **ours), refusal])
     done = venire(project, "report", "--max-unscored", 0.01)
     assert done.returncode == 1
-    assert "80.00% failed or were refused" in done.stderr
+    assert "80.00% of rows met an error" in done.stderr
 
 
 def test_tries_give_pass_k_and_do_not_count_as_independent_rows(location, project):

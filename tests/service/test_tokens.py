@@ -30,6 +30,7 @@ def test_each_of_a_roles_tokens_is_valid(tmp_path, header, role):
     ("header", "takes_basic", "said"),
     [
         (None, False, "There is no token"),
+        ("Bearer ", False, "There is no token"),
         ("Bearer other", False, "not known"),
         (basic("other"), True, "not known"),
         (basic("old"), False, "another form"),
@@ -42,7 +43,7 @@ def test_a_401_tells_a_wrong_token_from_none(tmp_path, header, takes_basic, said
         Tokens(ENVIRON, tmp_path).authorize(header, "ingest", basic=takes_basic)
     problem = refused.value
     assert (problem.status, problem.code) == (401, "unauthorized")
-    assert ("invalid_token" in problem.headers["WWW-Authenticate"]) == bool(header)
+    assert ("invalid_token" in problem.headers["WWW-Authenticate"]) == ("no token" not in said)
 
 
 def test_no_token_of_the_admin_may_have_another_role(tmp_path):

@@ -84,7 +84,7 @@ def in_doubt(evaluator: str, floor: float, kind: str = "pass") -> Finding:
 
 def too_many_unscored(evaluator: str, share: float, allowed: float) -> Finding:
     over = f"over --max-unscored ({allowed:.2%})"
-    why = f"{share:.2%} failed or were refused, or are missing, {over}."
+    why = f"{share:.2%} of rows met an error, were refused or are missing, {over}."
     return Finding(UNRELIABLE, why, evaluator)
 
 

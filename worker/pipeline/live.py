@@ -284,7 +284,7 @@ class LiveExecutor:
                 return
             except CallError as error:
                 if error.kind in (kind, CallErrorKind.FATAL):
-                    self._stop(seat, f"It fails even on a harmless record. {error}")
+                    self._stop(seat, f"A test call on a harmless record failed too. {error}")
                 return
             if kind is None and (vote := ask.read(reply)).cause not in _SEAT_WORKS:
                 self._stop(

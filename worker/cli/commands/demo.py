@@ -76,6 +76,7 @@ def command(
 
 def _practise(folder: Path, port: int, as_json: bool) -> None:
     import json
+    import os
     import threading
     from contextlib import ExitStack, suppress
 
@@ -89,7 +90,11 @@ def _practise(folder: Path, port: int, as_json: bool) -> None:
         try:
             url = stack.enter_context(serve_stand_in(port, lambda text: warn(f"Alert: {text}")))
         except OSError as error:
-            raise SetupError(f"cannot listen on port {port}: {error}. Pass --port.") from None
+            cause = os.strerror(error.errno or 0)
+            cure = (
+                "If no stand-in is running there, pass --port and use the address that it prints."
+            )
+            raise SetupError(f"Cannot listen on port {port}: {cause}. {cure}") from None
         end_progress()
         text = (
             f"Wrote {', '.join(names)} in {folder}.\n"

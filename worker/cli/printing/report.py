@@ -14,7 +14,7 @@ from venire.evidence.validation.wording import LEFT_OUT
 _TERMS = {
     "corrected": "the judge's rate, adjusted for the mistakes that people's labels show.",
     "measured": "by a code check, or by a judge that agrees with people's labels.",
-    "reported": "a judge's opinion, given before `venire validate` had promoted that judge.",
+    "reported": "a judge's opinion, given before any `venire validate` found it good enough.",
 }
 
 
@@ -36,6 +36,8 @@ def print_report(reports: Mapping[str, Report]) -> None:
                 say(f"These are the {MOST_TAGS} commonest values; {more:,} are left out.")
         if report.tags_left_out:
             say(f"These are the {MOST_TAGS} commonest tags; {report.tags_left_out:,} are left out.")
+    if not any(it.outcomes for it in reports.values()):
+        say("\n`venire runs` lists what was scored. A --trial run counts only with --run RUN.")
     rated = [it for it in reports.values() if it.n]
     used = {it.basis for it in rated} | {"corrected" for it in rated if it.corrected}
     if used:

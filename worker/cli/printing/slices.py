@@ -9,7 +9,7 @@ from venire.evidence.reports.slices import FailRate, MovedSlice, Slice
 def print_slices(slices: Sequence[Slice], looked_at: int) -> None:
     among = f"of the {looked_at:,} that were looked at"
     if not slices:
-        say(f"No slice is shown to fail more often than the rest, {among}.")
+        say(f"No slice, such as a model or a tag, is shown to fail more than the rest, {among}.")
         return
     say(f"Slices that fail more often than the rest, {among}:")
     header = ["slice", "verdicts", "fail rate (95% CI)", "the rest", "of traffic", "of fails"]
@@ -26,7 +26,7 @@ def print_slices(slices: Sequence[Slice], looked_at: int) -> None:
 
 def print_moved(moved: Sequence[MovedSlice], before: str, after: str) -> None:
     if not moved:
-        say("No slice is shown to have got worse by more than the rest.")
+        say("No slice, such as a model or a tag, is shown to have got worse by more than the rest.")
         return
     say("Slices that moved:")
     header = ["slice", "change", f"fail rate {before}", after, "of traffic", f"of fails {after}"]

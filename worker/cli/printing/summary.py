@@ -24,7 +24,8 @@ _SAVINGS = {
 }
 _BASES = {
     "measured": "measured: by a code check, or by a judge that agrees with people's labels.",
-    "reported": "reported: a judge's opinion, not checked against people. See venire label --help.",
+    "reported": "reported: a judge's opinion, given with no proof that it agrees with people. "
+    "See venire label --help.",
 }
 _UNCERTAIN = ("early_stop", "cascade")
 
@@ -94,7 +95,7 @@ def print_estimate(estimate: CostEstimate) -> None:
     ]
     print_table(header, rows)
     if any(f.worst_usd for f in estimate.evaluators.values()):
-        say("\nworst: if every call ran to its token limits. A run stops at the cap all the same.")
+        say("\nat most: if every call ran to its token limits. A run still stops at the cap.")
     for name, forecast in estimate.evaluators.items():
         for note in _forecast_notes(forecast, batch=estimate.batch):
             say(f"{name}: {note}")

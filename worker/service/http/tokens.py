@@ -44,7 +44,7 @@ class Tokens:
         """
         cure = f"Send `Authorization: Bearer TOKEN` with the {role} token"
         cure += ", or that token as the password (the secret key)." if basic else "."
-        if not (authorization and authorization.strip()):
+        if not authorization or authorization.strip().lower() in ("", "bearer"):
             raise _unauthorized(f"There is no token. {cure}", "Bearer")
         offered = _token_in(authorization, basic)
         if not (roles := self.roles(offered)):
