@@ -49,3 +49,8 @@ def test_a_401_tells_a_wrong_token_from_none(tmp_path, header, takes_basic, said
 def test_no_token_of_the_admin_may_have_another_role(tmp_path):
     with pytest.raises(SetupError, match="VENIRE_INGEST_TOKEN is the admin's token too"):
         Tokens(ENVIRON | {"VENIRE_ADMIN_TOKEN": "admin\nold"}, tmp_path)
+
+
+@pytest.mark.parametrize(("role", "opens"), [("INGEST", False), ("READ", True), ("ADMIN", True)])
+def test_an_ingest_token_alone_leaves_the_dashboard_shut(tmp_path, role, opens):
+    assert Tokens({f"VENIRE_{role}_TOKEN": "secret"}, tmp_path).opens_dashboard == opens

@@ -80,7 +80,10 @@ def command(
                     "`Authorization: Bearer TOKEN`."
                 )
                 if loaded.settings.dashboard.enabled:
-                    text += "\nFor the dashboard, open that address in a browser."
+                    how = "open that address in a browser"
+                    if not service.tokens.opens_dashboard:
+                        how = "set VENIRE_ADMIN_TOKEN too, and start again"
+                    text += f"\nFor the dashboard, {how}."
             print(text, flush=True)
 
         async def main() -> None:

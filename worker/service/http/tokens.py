@@ -30,6 +30,7 @@ class Tokens:
         self.file = None if any(given.values()) else state_dir / "admin-token"
         if self.file:
             given["admin"] = _lines(_read_or_create_token(self.file))
+        self.opens_dashboard = bool(given["admin"] or given["read"])
         self._tokens = [(role, token) for role, tokens in given.items() for token in tokens]
         for role, token in self._tokens:
             if not (token.isascii() and token.isprintable()):
