@@ -18,6 +18,7 @@ DISTRIBUTIONS = {
     "azure": "azure-identity",
     "dateutil": "python-dateutil",
     "google": "protobuf",
+    "grpc": "grpcio",
     "opentelemetry": "opentelemetry-proto",
     "yaml": "pyyaml",
 }
@@ -76,6 +77,7 @@ def test_the_dependencies_are_exactly_what_the_source_imports():
     outside = imported - sys.stdlib_module_names - {"venire", "_typeshed"}
     used = {DISTRIBUTIONS.get(name, name.replace("_", "-")) for name in outside}
     loaded_for_us = {"httptools", "uvloop"}  # by uvicorn and anyio
+    used.add("googleapis-common-protos")  # `google.rpc`, beside protobuf's `google.protobuf`
     assert used - optional == required - loaded_for_us
 
 
