@@ -89,8 +89,8 @@ class Price:
         period = now // _RATE_PERIOD
         current = self._current.get(tier)
         if current is None or current[0] != period:
-            current = self._current[tier] = period, self._rates_at(now, tier)
-        for rates in reversed(current[1]):
+            current = self._current[tier] = period, self._rates_at(now, tier)[::-1]
+        for rates in current[1]:
             if input_tokens > rates.above:
                 break
         return rates

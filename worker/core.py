@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 import traceback
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import PurePath
 
@@ -60,12 +61,9 @@ def _describe(error: BaseException) -> str:
 class Clock:
     """Time and randomness, passed in so that tests can control them."""
 
-    def time(self) -> float:
-        """Seconds since the epoch."""
-        return time.time()
-
-    def monotonic(self) -> float:
-        return time.monotonic()
+    # Not wrapped in methods, since each judgment reads them a dozen times.
+    monotonic: Callable[[], float] = staticmethod(time.monotonic)
+    time: Callable[[], float] = staticmethod(time.time)  # seconds since the epoch
 
     async def sleep(self, seconds: float) -> None:
         await anyio.sleep(seconds)

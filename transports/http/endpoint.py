@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import httpx
+import msgspec
+from msgspec.structs import replace
 
 from venire.transports.http.secrets import SecretMasker
 from venire.transports.types import CallError, CallErrorKind, Unavailable
@@ -19,7 +21,7 @@ _MOST_CONNECT_SECONDS = 10.0
 _NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.PoolTimeout)
 
 
-class HttpRequest(NamedTuple):
+class HttpRequest(msgspec.Struct, frozen=True, gc=False):
     method: str
     url: httpx.URL
     headers: dict[str, str]  # names in lower case
@@ -27,7 +29,7 @@ class HttpRequest(NamedTuple):
     connect_seconds: float
 
     def with_headers(self, more: Mapping[str, str]) -> "HttpRequest":
-        return self._replace(headers=self.headers | _lowered(more))
+        return replace(self, headers=self.headers | _lowered(more))
 
     def for_httpx(self) -> httpx.Request:
         # With `stream` httpx adds no headers of its own.

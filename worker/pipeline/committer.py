@@ -6,10 +6,11 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 from uuid import uuid4
 
 import anyio
+import msgspec
 
 from venire.budget import BudgetManager, Nanos
 from venire.budget.ledger import Grants, Statement, reconcile_later
@@ -39,7 +40,7 @@ log = logging.getLogger(__name__)
 POLL = 0.2  # seconds between tries, while waiting for the store or another process's money
 
 
-class Finished(NamedTuple):
+class Finished(msgspec.Struct, frozen=True, gc=False):
     """An outcome to store. `deliver` is called once it is durable."""
 
     work: Work
@@ -246,8 +247,8 @@ class Committer:
         self._uncommitted_votes -= len(group.votes)
         self._committed.set()
         self._committed.clear()
-        for work, outcome, deliver in group.finished:
-            deliver(work, outcome)
+        for done in group.finished:
+            done.deliver(done.work, done.outcome)
 
     def _write(self, group: _Writes, statement: Statement, db: Database) -> Grants:
         save_votes(db, group.votes, reasons=self.capture.reasons)

@@ -3,12 +3,12 @@
 import logging
 import math
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NoReturn
 from weakref import WeakKeyDictionary
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from venire.budget import Meter, Nanos, OverBudget, Reservation, format_usd, to_usd
@@ -48,8 +48,7 @@ _SEAT_WORKS = (None, "too_long", "provider_refusal")  # a verdict, or a cause th
 _METERS: "WeakKeyDictionary[ProviderClient, Meter]" = WeakKeyDictionary()
 
 
-@dataclass(slots=True)
-class _Request:
+class _Request(msgspec.Struct):
     """One call, through its attempts."""
 
     job: Job
@@ -136,9 +135,8 @@ class LiveExecutor:
         if job.reservation is None:
             worst = self.worst_case(job)
             job.reservation = Reservation(self.budget, await self.budget.reserve(worst), worst)
-        asks = job.distinct(slots)
-        if len(asks) == 1:
-            await self._buy_one(job, job.reservation, *asks.popitem())
+        if len(slots) == 1:
+            await self._buy_one(job, job.reservation, job.keys[slots[0]], job.asks[slots[0]])
             return
         # One call's refusal must not cancel the others, which may already be billed.
         stops: list[Exception] = []
@@ -150,7 +148,7 @@ class LiveExecutor:
                 stops.append(stop)
 
         async with anyio.create_task_group() as calls:
-            for key, ask in asks.items():
+            for key, ask in job.distinct(slots).items():
                 calls.start_soon(buy_one, job.reservation, key, ask)
         if stops:
             raise stops[0]

@@ -21,7 +21,9 @@ class OutcomeMaker:
         evaluator, record = self._evaluator, work.record
         named = {ballot.answered_by for ballot in verdict.votes if ballot.answered_by}
         judge_model = ",".join(sorted(named)) or None
-        flags = ("media",) * record.has_media + self._family_flags(record.model)
+        flags: tuple[str, ...] = ("media",) * record.has_media
+        if record.model and self._families & families(record.model):
+            flags += ("same_family",)
         return Outcome(
             req_id=record.id,
             evaluator=evaluator.id,
@@ -52,9 +54,6 @@ class OutcomeMaker:
             trace_id=record.trace_id,
             span_id=record.span_id,
         )
-
-    def _family_flags(self, model: str | None) -> tuple[str, ...]:
-        return ("same_family",) if model and self._families & families(model) else ()
 
     def _basis(self, judge_model: str | None, model: str | None, flags: tuple[str, ...]) -> Basis:
         barred = "same_family" in flags and not self._evaluator.same_family_allowed

@@ -262,8 +262,9 @@ class RunRecorder:
 
     def note(self, finished: Sequence[Finished]) -> Callable[[Database], None]:
         """Count these outcomes. Call the result in the transaction that saves them."""
-        for work, o, _ in finished:
-            self.progress[o.evaluator].note(work.ticket.draw, work.ticket.position, o)
+        for done in finished:
+            place, o = done.work.ticket, done.outcome
+            self.progress[o.evaluator].note(place.draw, place.position, o)
             if o.cause and o.reason:
                 self.examples[o.evaluator].setdefault(o.cause, o.reason)
         return self._update({done.outcome.evaluator for done in finished})

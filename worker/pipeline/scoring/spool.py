@@ -12,15 +12,19 @@ from venire.pipeline.work import Work
 from venire.sources.scratch import scratch_database
 from venire.store.judging.identity import Identity
 
+# The long rows have a file of their own, so that they do not push the short ones out of the cache.
 _SCHEMA = """
-    PRAGMA cache_size = -2000;
+    ATTACH '' AS long;
+    PRAGMA long.journal_mode = OFF;
+    PRAGMA long.cache_size = -500;
+    PRAGMA cache_size = -3000;
     PRAGMA secure_delete = OFF;
-    CREATE TABLE records (position INTEGER PRIMARY KEY, body BLOB);
+    CREATE TABLE long.records (position INTEGER PRIMARY KEY, body BLOB);
     CREATE TABLE sampled (
         evaluator, draw, position, file, req_id, prompt_hash, request, anonymous,
         content_hash, inclusion_p, identity, decided
     );
-    CREATE TABLE results (evaluator, draw, position, outcome);
+    CREATE TABLE long.results (evaluator, draw, position, outcome);
     CREATE TABLE asked (vote_key BLOB PRIMARY KEY) WITHOUT ROWID;
 """
 _ADD = f"INSERT INTO sampled VALUES ({','.join('?' * 12)})"

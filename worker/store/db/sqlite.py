@@ -124,6 +124,8 @@ class SQLite(Database):
 
     def insert(self, sql: str, rows: Sequence[Row]) -> None:
         # One statement for many rows: `executemany` would fight for the GIL after each.
+        # An error ends the transaction anyway, so SQLite need not journal the statement's pages.
+        sql = sql.replace("INSERT INTO", "INSERT OR FAIL INTO", 1)
         for part in _in_powers_of_two(rows):
             row, parameters = _bound(part)
             self.execute(sql.replace("{values}", ",".join([row] * len(part))), parameters)
