@@ -197,3 +197,9 @@ def test_a_cascade_pays_only_for_what_its_check_leaves_open(load):
     assert (settled.passed, settled.stage) == (False, "digits")
     slots = judge.step(Record("2", prompt="2+2?", response="4", reference="4"), {})
     assert {slot.model for slot in slots} == {"smollm2"}
+
+
+@pytest.mark.parametrize("text", ["", "evals:", "evals: {rubrics: }", "evals: {rubrics: []}"])
+def test_a_file_with_no_rubrics_gets_those_of_another(load, text):
+    tone = {"id": "tone", "criteria": "Kind?", "levels": {1: "no", 2: "yes"}, "threshold": 2}
+    assert [it.id for it in load(text, rubrics=[tone]).settings.evals.rubrics] == ["tone"]

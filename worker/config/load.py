@@ -61,7 +61,7 @@ def load_config(
     if rubrics:
         own = {it.id for it in _validate(document, str(path)).evals.rubrics}
         evals = (document.data or {}).get("evals") or {}
-        every = [*evals.get("rubrics", ()), *(it for it in rubrics if it["id"] not in own)]
+        every = [*(evals.get("rubrics") or ()), *(it for it in rubrics if it["id"] not in own)]
         document.data = (document.data or {}) | {"evals": evals | {"rubrics": every}}
     return _compile(document, str(path), path.parent, store, environ, checks or {})
 
@@ -143,10 +143,8 @@ def _audit_other_paths(settings: Settings, audit: EgressAudit, *, own_store: boo
         sends = "evaluator ids, rates and spend"
         audit.add(settings.egress_for(alerts), alerts, ("evals", "alerts"), "endpoint_env", sends)
     if export := settings.evals.otel_export:
-        at, sends = (
-            ("evals", "otel_export"),
-            "outcomes with reasons" if export.reasons else "outcomes",
-        )
+        at = ("evals", "otel_export")
+        sends = "outcomes with reasons" if export.reasons else "outcomes"
         audit.add(settings.egress_for(export), export, at, "endpoint_env", sends)
 
 
