@@ -49,10 +49,9 @@ def explain(failure: ValidationError, findings: Findings) -> None:
     for error in errors:
         at, kind = error["loc"], error["type"]
         # A list whose items are invalid is also too short, and a misspelt key is also missing.
-        if not (kind == "too_short" and at in parents) and not (
-            kind == "missing" and at in misspelt
-        ):
-            findings.error(tuple(key for key in at if key != "[key]"), _message(error))
+        if (kind == "too_short" and at in parents) or (kind == "missing" and at in misspelt):
+            continue
+        findings.error(tuple(key for key in at if key != "[key]"), _message(error))
 
 
 def _message(error: ErrorDetails) -> str:

@@ -130,9 +130,9 @@ def _find_emails(text: str, spans: list[Span]) -> None:
         if match[0][0] in "[(" and text[at - 1 : at] == " ":
             at -= 1
         local = _LOCAL_REVERSED.match(text[max(0, at - 64) : at][::-1])
-        if local and local[0] != "tig" and not _IMAGE.fullmatch(domain):  # git@github.com
-            address = f"{local[0][::-1].lower()}@{domain}"
-            spans.append(Span(at - local.end(), match.end(), "email", address))
+        name = local[0][::-1] if local else ""
+        if name not in ("", "git") and not _IMAGE.fullmatch(domain):  # git@github.com, a@2x.png
+            spans.append(Span(at - len(name), match.end(), "email", f"{name.lower()}@{domain}"))
 
 
 def _find_ipv6(text: str, spans: list[Span]) -> None:
@@ -152,9 +152,9 @@ def _find_ipv6(text: str, spans: list[Span]) -> None:
             first_group = int(address) >> 112
             is_assigned = first_group >> 12 == 2 or first_group >= 0xFC00
             is_slice = text[start - 1 : start] == "[" and end - start < 9
-            if (is_assigned and not is_slice) or text.count(
-                ":", start, end
-            ) == 7 < end - start - 16:
+            # Eight groups, and longer than the pairs of digits in a hardware address.
+            is_spelled_out = text.count(":", start, end) == 7 and end - start > 23
+            if (is_assigned and not is_slice) or is_spelled_out:
                 spans.append(Span(start, end, "ip", address.compressed))
 
 

@@ -10,12 +10,7 @@ from msgspec.structs import replace
 from venire.judges import Record, ToolCall, TraceStep, Turn
 from venire.judges.sections import spelled
 from venire.sources.dates import Dates
-from venire.sources.decoding import (
-    Cut,
-    Decoded,
-    decode_request,
-    decode_response,
-)
+from venire.sources.decoding import Cut, Decoded, decode_request, decode_response
 from venire.sources.decoding.history import add_history
 from venire.sources.decoding.kinds import plain_message
 from venire.sources.decoding.media import is_blob
@@ -23,7 +18,7 @@ from venire.sources.decoding.messages import MessageDecoder
 from venire.sources.decoding.requests import LACKS_HISTORY, continues
 from venire.sources.decoding.responses import is_own_json
 from venire.sources.decoding.text import is_prose
-from venire.sources.fragments import LABELS, Fields
+from venire.sources.fragments import ANSWERS, LABELS, Fields
 from venire.sources.gaps import group_of
 from venire.sources.items import CALL_FAILED, FAILED_CALL, JUDGE_CALL, BadInput, Skipped
 from venire.sources.literals import structure_in
@@ -38,7 +33,6 @@ _BARE = frozenset(("id", "prompt", "response", "messages"))
 _PLAIN_PAIR = LABELS | {"prompt", "response", "reference", "context"}
 _PLAIN_CHAT = LABELS | {"messages"}
 _ASKED = LABELS | {"prompt", "messages", "system", "history", "tools"}
-_ANSWER_FIELDS = ("response", "messages", "response_a", "response_b", "tool_calls", "state")
 _SIDE_FIELDS = ("reference", "context", "response_a", "response_b", "tool_calls", "state", "tools")
 _OUTPUT_TOOL = "final_result"  # by which pydantic-ai has a model give a structured answer
 _ESCAPES = re.compile(r"\\(?:u[0-9a-f]{4}|n)")
@@ -155,14 +149,10 @@ def _logs_a_failure(fields: Fields) -> bool:
     if _ERROR_STATUS.fullmatch(status):
         return True
     error = _error_in(fields)
-    has_error = bool(error)
-    response = fields.get("response")
-    if "response" not in fields:
-        answered = any(fields.get(field) for field in _ANSWER_FIELDS)
-        return not answered and (has_error or status in ("failed", "failure"))
-    if response is None:
-        return has_error or status in ("failed", "failure")
-    return has_error and as_text(response).strip() in ("", "{}", error)
+    if (response := fields.get("response")) is None:
+        answered = "response" not in fields and any(map(fields.get, ANSWERS))
+        return not answered and (bool(error) or status in ("failed", "failure"))
+    return bool(error) and as_text(response).strip() in ("", "{}", error)
 
 
 def _error_in(fields: Fields) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from venire.core import SetupError
 from venire.sources.decoding import role_of
-from venire.sources.fragments import LABELS, Fields
+from venire.sources.fragments import ANSWERS, LABELS, Fields
 from venire.sources.hints import map_hint
 from venire.sources.items import Cells, UnknownSchema
 from venire.sources.literals import structure_in
@@ -66,7 +66,6 @@ _RANKS = {
     for rank, names in enumerate(ranks)
     for name in names.split()
 }
-_ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
 # In many data sets a plain `answer` is the right one, and the model's has a name such as these.
 _LIKE_A_RESPONSE = re.compile(
     r"(?!correct|gold|true|right|target|is|has).*"
@@ -171,10 +170,8 @@ class Columns:
         contexts = [key for key in keys if field_of(key) == "context" and folded(key) not in taken]
         self._contexts = sorted(contexts, key=_rank_of) if "context" in best else []
         fields = {field: folded(key) for field, key in self.pairs}
-        self._may_be_reference = fields.get("response") == "answer" and fields.keys() & {
-            "messages",
-            "prompt",
-        } == {"messages"}
+        is_chat = "messages" in fields and "prompt" not in fields
+        self._may_be_reference = is_chat and fields.get("response") == "answer"
         self._named = [it for it in named if it in keys or it.partition(".")[0] in keys]
         used = {key for _, key in self.pairs}
         used.update(self._named, (it.partition(".")[0] for it in self._named))
@@ -182,9 +179,9 @@ class Columns:
         self.unused = [key for key in keys if key not in used and folded(key) not in heads]
         self._clashes = {field: names for field, (_, names) in best.items() if len(names) > 1}
         found = best.keys() | mapped.keys()
-        self.has_content = "prompt" in found or not found.isdisjoint(_ANSWERS)
+        self.has_content = "prompt" in found or not found.isdisjoint(ANSWERS)
         # With no key to spare, no mapping could find the answer: it is missing, not misnamed.
-        self.complete = not found.isdisjoint(_ANSWERS - {"state"}) or (
+        self.complete = not found.isdisjoint(ANSWERS - {"state"}) or (
             self.has_content
             and ("state" in found or (len(self.pairs) == len(keys) and "metadata" not in best))
         )

@@ -1,7 +1,7 @@
 """Records and rows from files, folders, buckets and standard input."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -20,7 +20,7 @@ from venire.sources.raw_rows import RawRows
 from venire.sources.reader import ReadScope
 from venire.sources.recognition import NOT_AN_OBJECT, Recogniser, enveloped
 from venire.sources.tracing.calls import TraceMemory
-from venire.sources.values import folded, listing
+from venire.sources.values import folded, listing, snake_case
 
 _LOOKAHEAD_IN_FILE = 10_000
 _LOOKAHEAD_IN_PIPE = 200  # these have to be kept in memory
@@ -74,7 +74,7 @@ def read_rows(path: str | Path) -> Iterator[Row | Unreadable]:
 def _row(place: str, value: object) -> Row | Unreadable:
     if not isinstance(value, dict):
         return Unreadable(place, NOT_AN_OBJECT)
-    row = {"_".join(key.lower().split()): cell for key, cell in value.items()}
+    row = {snake_case(key): cell for key, cell in value.items()}
     if len(row) < len(value):
         return Unreadable(place, "two keys differ only in case or spacing; rename one")
     return place, row
@@ -164,9 +164,11 @@ class Lookahead:
 
 
 def _ambiguity(place: str, ts: object, dates: Dates) -> str | None:
-    with suppress(BadInput):  # any other error is that row's alone
-        try:
-            dates.read(ts) if ts else None
-        except AmbiguousDate as error:
-            return f"{place}: {error}."
+    try:
+        if ts:
+            dates.read(ts)
+    except AmbiguousDate as error:
+        return f"{place}: {error}."
+    except BadInput:  # any other error is that row's alone
+        pass
     return None

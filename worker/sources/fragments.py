@@ -19,6 +19,7 @@ Fields = dict[str, Any]
 LABELS = frozenset(
     ("id", "response_id", "model", "ts", "case", "tags", "session", "trace_id", "agent", "metadata")
 )
+ANSWERS = frozenset(("response", "messages", "response_a", "response_b", "tool_calls", "state"))
 
 
 class Span(msgspec.Struct, kw_only=True, omit_defaults=True):

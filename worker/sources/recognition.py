@@ -13,7 +13,7 @@ from venire.sources.hints import map_hint
 from venire.sources.items import BadInput, Cells, UnknownSchema
 from venire.sources.parsing import embedded
 from venire.sources.schemas import SCHEMAS
-from venire.sources.values import lookup, objects_in
+from venire.sources.values import lookup, objects_in, snake_case
 
 NOT_AN_OBJECT = "not a JSON object; write one object for each record"
 
@@ -81,9 +81,9 @@ class Layout:
         self.columns = Columns(keys, field_map.paths, field_map.named)
         self.first_key = keys[0] if keys else ""
         # In a spreadsheet, an export's `run_type` may have become `Run Type`.
-        respelled = tuple("_".join(key.lower().split()) for key in keys)
-        self.names = keys if _schemas_with(keys) else respelled
-        self.schemas = _schemas_with(self.names)
+        schemas = _schemas_with(keys)
+        self.names = keys if schemas else tuple(map(snake_case, keys))
+        self.schemas = schemas or _schemas_with(self.names)
         self.may_wrap = not ENVELOPES.isdisjoint(keys) and not Columns(keys, {}).has_content
         self.only_columns = not (self.schemas or self.may_wrap or field_map.paths or field_map.rows)
 

@@ -47,11 +47,13 @@ class Groups:
 
     def __iter__(self) -> Iterator[tuple[str, Iterator[bytes]]]:
         """Each key's values are in the order that they came in."""
-        rows: Iterable[tuple[str, bytes]] = sorted(self._unwritten, key=itemgetter(0))
+        rows: Iterable[tuple[str, bytes]]
         if self._written:
             self._write()
             written = self._written.execute("SELECT * FROM members ORDER BY key, rowid")
             rows = ((key, unseal(value)) for key, value in written)
+        else:
+            rows = sorted(self._unwritten, key=itemgetter(0))
         for key, members in groupby(rows, itemgetter(0)):
             yield key, map(itemgetter(1), members)
 

@@ -71,7 +71,7 @@ class StepLog:
         so_far = 0
         for place, step in enumerate(sent):
             if step.kind != "system":
-                so_far = hash((so_far, step.kind, step.text.strip(), step.name))
+                so_far = _hash_with(so_far, step)
             if place >= end:
                 is_new = so_far not in self._asked or (is_turn and not end)
                 self._add_sent(step, is_new, (has_input and not end) or depth > 0)
@@ -85,7 +85,7 @@ class StepLog:
             self._unanswered = [step for step in self._unanswered if step.depth < depth]
         answer = [Turn("assistant", call.response or "", call.tool_calls)]
         for step in steps_of([*answer, *call.later], depth, call.span_id):
-            so_far = hash((so_far, step.kind, step.text.strip(), step.name))
+            so_far = _hash_with(so_far, step)
             self._asked.add(so_far)
             self.add(step)
 
@@ -148,6 +148,11 @@ def _end_of_history(sent: Sequence[TraceStep]) -> int:
     return max((n + 1 for n, step in enumerate(sent) if step.kind in _BY_A_MODEL), default=0)
 
 
+def _hash_with(so_far: int, step: TraceStep) -> int:
+    """The hash of a conversation, with one more step."""
+    return hash((so_far, step.kind, step.text.strip(), step.name))
+
+
 def _key(step: TraceStep) -> object:
     """Leaves out what two copies of a step may spell differently: arguments and results."""
     match step.kind:
@@ -166,7 +171,7 @@ def steps_of(turns: Iterable[Turn], depth: int, span_id: str | None = None) -> I
             yield TraceStep(turn.role, turn.text, depth=depth, span_id=span_id)
         for call in turn.tool_calls:
             yield TraceStep(
-                "tool_call", "", call.name, call.arguments, False, depth, False, span_id
+                "tool_call", "", call.name, call.arguments, depth=depth, span_id=span_id
             )
 
 

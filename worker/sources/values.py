@@ -83,6 +83,11 @@ def _folded(key: str) -> str:
     return _WORD_BREAK.sub("", _REPEAT_MARK.sub("", key)).casefold()
 
 
+def snake_case(heading: str) -> str:
+    """`Run Type` becomes `run_type`."""
+    return "_".join(heading.lower().split())
+
+
 def first(source: dict[str, Any], *keys: str) -> Any:
     """The first of these keys' values that is not null."""
     for key in keys:

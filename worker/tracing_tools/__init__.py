@@ -42,6 +42,6 @@ async def connect(
 def find_source(config: Config, name: str) -> SourceBlock:
     sources = {it.id: it for it in config.settings.evals.sources}
     if name not in sources:
-        hint = suggest(name, list(sources)) if sources else "Add one: see docs/tracing-tools.md."
+        hint = suggest(name, sources) if sources else "Add one: see docs/tracing-tools.md."
         raise SetupError(f"`evals.sources` has nothing with the id {name[:80]!r}. {hint}")
     return sources[name]

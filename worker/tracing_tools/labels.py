@@ -57,7 +57,7 @@ async def read_labels(
 
 
 def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else (as_name(value) or "").lower()
+    return (as_name(value) or "").lower()
 
 
 def _places(trace_id: str, items: Sequence[object]) -> Places:

@@ -94,8 +94,8 @@ def iso(seconds: float) -> str:
     return datetime.fromtimestamp(max(0, seconds), UTC).isoformat().replace("+00:00", "Z")
 
 
-def batches(values: Sequence[T], size: int = AT_A_TIME) -> Iterator[Sequence[T]]:
-    return (values[start : start + size] for start in range(0, len(values), size))
+def batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (values[start : start + AT_A_TIME] for start in range(0, len(values), AT_A_TIME))
 
 
 def sessions_of(traces: Sequence[Trace]) -> list[str]:

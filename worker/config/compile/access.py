@@ -8,6 +8,7 @@ from venire.transports.providers.vertex import VertexClaudeProvider
 from venire.transports.types import Cloud
 
 ACCESS_KEYS = ("region", "project", "workspace_id", "headers_env", "service_tier")
+PRICE_HINT = "`price: {input_per_mtok: …, output_per_mtok: …}` in USD"
 _CLOUD_OF_PROVIDER = {"bedrock": "aws", "vertex": "google", "azure": "azure"}
 
 
@@ -31,8 +32,7 @@ def check_auth(block: ModelBlock, at: KeyPath, findings: Findings) -> None:
             message = "`auth: none` needs it. Name the server's variable."
             findings.error((*at, "endpoint_env"), message)
         if not block.price:
-            price = "`price: {input_per_mtok: …, output_per_mtok: …}` in USD"
-            findings.error((*at, "price"), f"`auth: none` needs it. Add {price}; 0 is fine.")
+            findings.error((*at, "price"), f"`auth: none` needs it. Add {PRICE_HINT}; 0 is fine.")
 
 
 def check_access(

@@ -4,7 +4,13 @@ from datetime import UTC, datetime
 from hashlib import sha256
 
 from venire.budget import Price, listed_price
-from venire.config.compile.access import ACCESS_KEYS, check_access, check_auth, cloud_of
+from venire.config.compile.access import (
+    ACCESS_KEYS,
+    PRICE_HINT,
+    check_access,
+    check_auth,
+    cloud_of,
+)
 from venire.config.compile.egress import EgressAudit
 from venire.config.problems import Abandoned, Findings, KeyPath
 from venire.config.schema.evaluators import (
@@ -35,7 +41,6 @@ _ONLY_FOR_MODELS = (
     *ACCESS_KEYS,
 )
 _FLEX_TIMEOUT = 900.0  # a flex call may wait in the provider's queue
-_PRICE = "`price: {input_per_mtok: …, output_per_mtok: …}` in USD"
 
 
 def families_of(block: SeatBlock | Tier) -> frozenset[str]:
@@ -176,32 +181,29 @@ class SeatCompiler:
         alias = " If `model` is a deployment or an alias, `base_model` names the model behind it."
         raise self._findings.fatal(
             (*at, "price"),
-            f"This model has no known price at this host, and a cap needs one. Add {_PRICE}{unset}."
-            + alias * bool(block.endpoint_env and not block.base_model),
+            f"This model has no known price at this host, and a cap needs one. "
+            f"Add {PRICE_HINT}{unset}." + alias * bool(block.endpoint_env and not block.base_model),
         )
 
     def _model_id(self, block: ModelBlock, at: KeyPath) -> str:
-        at = (*at, "model")
         if block.model is None:
             message = "Is required. Give the judge's model id, such as claude-haiku-4-5."
-            raise self._findings.fatal(at, message)
+            raise self._findings.fatal((*at, "model"), message)
         if block.model.lower() == "oracle":
-            raise self._findings.fatal(at, "`oracle` is not a model. Give a real model id.")
+            message = "`oracle` is not a model. Give a real model id."
+            raise self._findings.fatal((*at, "model"), message)
         if ending := retirement(block.base_model or block.model, datetime.now(UTC).date()):
             key = "base_model" if block.base_model else "model"
-            self._findings.warn((*at[:-1], key), f"{ending} Choose a current model.")
+            self._findings.warn((*at, key), f"{ending} Choose a current model.")
         return block.model
 
     def _check_options(self, block: ModelBlock, at: KeyPath) -> None:
         url = self._audit.value(block.endpoint_env)
         provider = block.provider or infer_provider(block.model or "", url, cloud_of(block))
         for path in refused_options(provider or "openai-compatible", block.options or {}):
+            keys = (int(key) if key.isdecimal() else key for key in path.split("."))
             self._findings.error(
-                (
-                    *at,
-                    "options",
-                    *(int(key) if key.isdecimal() else key for key in path.split(".")),
-                ),
+                (*at, "options", *keys),
                 "Could lift a call's cost above its reservation, or replace what Venire sends. "
                 "Remove it; the output limit is `max_output_tokens`.",
             )

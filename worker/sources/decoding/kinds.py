@@ -3,9 +3,7 @@
 from typing import Any
 
 from venire.sources.decoding.media import media_kind
-from venire.sources.decoding.parts import (
-    Role,
-)
+from venire.sources.decoding.parts import Role
 from venire.sources.decoding.text import is_prose, is_repr
 from venire.sources.literals import python_value, structure_in
 from venire.sources.parsing import as_text, embedded, unquoted

@@ -22,10 +22,12 @@ def _read_trace(export: dict[str, Any]) -> list[Fragment] | None:
     trace = mapping_of(export.get("trace")) or export
     observations = objects_in(export.get("observations") or trace.get("observations"))
     spans = [_span(each, trace) for each in observations if each.get("type") in _TYPES]
-    if calls := [span.fields for span in spans if span.is_call]:
-        _add_copies(calls, _fields(trace, trace))
+    calls = [span.fields for span in spans if span.is_call]
     if calls or (spans and trace.get("output") is None):
-        _add_ends(spans, _fields(trace, trace))
+        own = _fields(trace, trace)
+        if calls:
+            _add_copies(calls, own)
+        _add_ends(spans, own)
         return [*spans]
     is_trace = trace is not export or not _TRACE_COLUMNS.isdisjoint(trace)
     if not is_trace or not trace.keys() >= {"input", "output", "timestamp"}:

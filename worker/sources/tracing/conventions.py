@@ -3,12 +3,7 @@
 import re
 from typing import Any
 
-from venire.sources.decoding import (
-    Copies,
-    Cut,
-    response_id_in,
-    stored_as_json,
-)
+from venire.sources.decoding import Copies, Cut, response_id_in, stored_as_json
 from venire.sources.decoding.kinds import stated_role
 from venire.sources.decoding.requests import continues
 from venire.sources.decoding.text import TRUNCATED
@@ -26,13 +21,9 @@ from venire.sources.tracing.kinds import describe
 from venire.sources.values import as_group_id, as_name, first, mapping_of, objects_in, text_or_none
 
 SESSION_ATTRIBUTES = (
-    *(
-        "session.id",
-        "langfuse.session.id",
-        "gen_ai.conversation.id",
-        "ai.telemetry.metadata.sessionId",
-    ),
-    *("traceloop.association.properties.session_id", "langsmith.metadata.session_id"),
+    *("session.id", "langfuse.session.id", "gen_ai.conversation.id"),
+    *("ai.telemetry.metadata.sessionId", "traceloop.association.properties.session_id"),
+    "langsmith.metadata.session_id",
 )
 
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
@@ -64,12 +55,7 @@ _MODELS = (
     *("gen_ai.response.model", "llm.model_name", "langfuse.observation.model.name"),
     *("gen_ai.request.model", "ai.model.id"),
 )
-_ALWAYS_JSON = frozenset(
-    (*_INPUTS, *_OUTPUTS, "gen_ai.output.messages", "gen_ai.system_instructions")
-) - {
-    "gen_ai.prompt",
-    "gen_ai.completion",
-}
+_MAY_BE_TEXT = ("gen_ai.prompt", "gen_ai.completion")
 _OF_A_MODEL = re.compile(r" (?:gen_ai|llm|ai|langfuse|gcp)\.")  # how all those keys begin
 
 _BLANKED = Cut(
@@ -241,7 +227,7 @@ def _json(attributes: dict[str, Any], key: str) -> Any:
         return value
     if key.startswith("langfuse."):
         return stored_as_json(value)
-    if key in _ALWAYS_JSON and value.startswith(("[{", '{"')):
+    if key not in _MAY_BE_TEXT and value.startswith(("[{", '{"')):
         return TRUNCATED if (inner := embedded(value)) is value else inner
     return value
 

@@ -57,7 +57,7 @@ class Piece(msgspec.Struct, omit_defaults=True):
         return self.record is None or (self.record.response is not None and not self.record.refused)
 
 
-def piece_of(span: Span, dates: Dates, *, for_units: bool = True) -> Piece:
+def piece_of(span: Span, dates: Dates, *, for_units: bool) -> Piece:
     """Without `for_units`, text that only a whole trace would show is left out."""
     piece = _decoded(span, dates, for_units)
     if for_units and piece.record:

@@ -120,8 +120,12 @@ class Trace:
         return [self._pieces[each] for each in self._tree.ancestors(node) if each in self._pieces]
 
     @cached_property
+    def _callers(self) -> set[str]:
+        return self._tree.callers(self._calls)
+
+    @cached_property
     def _depths(self) -> dict[str, int]:
-        return self._tree.depths(self._calls)
+        return self._tree.depths(self._callers)
 
     @cached_property
     def _last(self) -> str | None:
@@ -208,7 +212,7 @@ class Trace:
         span, step = piece.span, TraceStep("agent", name=piece.actor, depth=depth)
         if span.kind == "agent":
             has_acted = any(s.span_id for s in log.steps)
-            if has_acted and node in self._tree.callers(self._calls):
+            if has_acted and node in self._callers:
                 log.add(replace(step, span_id=span.span_id))
         elif span.kind == "tool" or (span.failed and not piece.is_call and log.awaits(span.name)):
             around = [p for p in self._around(node) if p.span.kind or p.is_call][:1]
@@ -224,7 +228,7 @@ class Trace:
         span = piece.span
         text = (span.failed and span.error) or piece.output
         step = TraceStep(
-            "error", text or "", piece.actor, None, span.failed, depth, False, span.span_id
+            "error", text or "", piece.actor, failed=span.failed, depth=depth, span_id=span.span_id
         )
         result = replace(step, text=_NO_RESULT) if text is None and not span.failed else step
         if node in tools:

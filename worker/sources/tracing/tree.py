@@ -1,7 +1,7 @@
 """The spans of one trace, and which lies in which."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 
 from venire.sources.tracing.pieces import Piece
@@ -67,9 +67,8 @@ class SpanTree:
         agents = (filter(self._is_agent, self.ancestors(call)) for call in calls)
         return {next(each, "") for each in agents}
 
-    def depths(self, calls: Iterable[str]) -> dict[str, int]:
+    def depths(self, callers: Container[str]) -> dict[str, int]:
         """A sub-agent, and whatever a tool does, lies one level below its caller."""
-        callers = self.callers(calls)
         depths = {}
         inner = [(0, False)]  # the depth of a span's children, and whether they are in an agent
         for node, is_end in self.visits:
