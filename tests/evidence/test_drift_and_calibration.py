@@ -75,6 +75,12 @@ def test_a_category_that_grows_is_drift(location, project, bugs, state):
     assert "%, usually 10.0%" in venire(project, "drift").stdout
 
 
+def test_categories_with_no_pass_count_as_verdicts_in_the_note_on_cases(project):
+    ours = configure(project) | {"status": "scored", "cause": None, "category": "bug"}
+    keep(project, [outcome(None, START, case=f"c{n % 10}", **ours) for n in range(60)])
+    assert "60 verdicts tell as much as 10 " in venire(project, "report").stdout
+
+
 def test_a_weekly_dip_is_usual_once_there_are_weeks_of_it(project):
     ours = configure(project, drift={"detectors": [SEASONAL]})
     keep(project, [o for n in range(50) for o in day(n, 90 if n % 7 else 50, ours)])

@@ -81,6 +81,14 @@ def test_a_report_says_which_runs_it_covers_and_can_give_one_alone(project, prov
     assert venire(project, "report", "--run", "wed").returncode == 2
 
 
+@pytest.mark.parametrize("cases", [10, 60])
+def test_score_and_report_say_why_shared_cases_widen_an_interval(project, provider, cases):
+    log = project.log([it | {"case": f"c{it['id'] % cases}"} for it in day("all", bool, 61)[1:]])
+    for command in (["score", log], ["report"]):
+        said = re.findall(r"(\d+) verdicts tell as much as (\d+)", venire(project, *command).stdout)
+        assert said == ([("60", "10")] if cases == 10 else [])
+
+
 def test_a_cut_off_input_passes_no_gate_until_it_is_scored_whole(project, provider):
     text = "".join(json.dumps(row) + "\n" for row in day("mon", lambda n: n < 100, 400))
     whole = gzip.compress(text.encode(), 0)
@@ -201,7 +209,7 @@ def test_each_row_read_ends_in_exactly_one_bucket(project, provider):
             buckets = [run[key] for key in ("unreadable", "not_sampled", "not_reached", "outcomes")]
             assert sum(buckets) + sum(run["skipped"].values()) == lines
             assert outcomes(found) == found["outcomes"] <= run["outcomes"] == outcomes(it)
-            assert f"their rows  {lines}: 3 unreadable" in venire(project, "report", *only).stdout
+            assert f" {lines} rows: 3 unreadable" in venire(project, "report", *only).stdout
             page = (project.folder / "page.html").read_text("utf-8").partition("<h3>Runs</h3>")[2]
             assert sum(map(int, re.findall(r"<span>(\d+)</span></li>", page))) == lines
         assert len(venire(project, "outcomes").stdout.splitlines()) == report(project)["outcomes"]

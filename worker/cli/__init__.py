@@ -1,4 +1,4 @@
-"""The `venire` command. It only parses and prints."""
+"""The `venire` command."""
 
 import atexit
 import gc

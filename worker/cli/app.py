@@ -13,22 +13,8 @@ from venire.cli.progress_line import progress_line
 # Each is the module of that name in commands/.
 COMMANDS = (
     *("advise", "batches", "calibrate", "check", "compare", "demo", "drift", "failures"),
-    *("init", "label"),
-    *(
-        "outcomes",
-        "pull",
-        "purge",
-        "report",
-        "runs",
-        "schema",
-        "score",
-        "serve",
-        "spend",
-        "store",
-        "tune",
-        "validate",
-    ),
-    "view",
+    *("init", "label", "outcomes", "pull", "purge", "report", "runs", "schema", "score"),
+    *("serve", "spend", "store", "tune", "validate", "view"),
 )
 
 

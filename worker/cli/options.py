@@ -32,6 +32,16 @@ SinceOption = Annotated[
     typer.Option(metavar="WHEN", help="The source's traces from then on: 24h, 7d or 2027-01-31."),
 ]
 UntilOption = Annotated[str | None, typer.Option(metavar="WHEN", help="Its traces before then.")]
+RunOption = Annotated[
+    str | None, typer.Option("--run", metavar="RUN", help="Only this run, by id or name.")
+]
+RequestsSinceOption = Annotated[
+    str | None,
+    typer.Option(metavar="WHEN", help="Requests from then on: 24h, 7d or 2027-01-31 (UTC)."),
+]
+RequestsUntilOption = Annotated[
+    str | None, typer.Option(metavar="WHEN", help="Requests before then.")
+]
 RetryFailedOption = Annotated[
     bool, typer.Option("--retry-failed", help="Ask again where the same failure is likely.")
 ]

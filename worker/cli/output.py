@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
+from venire.evidence.validation.wording import NO_MODEL
+
 # Logged text must not be able to drive the terminal.
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32), *range(127, 160)], "\ufffd")
 
@@ -56,5 +58,15 @@ def shown_bounds(bounds: tuple[float, float]) -> str:
     return f"{bounds[0]:.1%} if every row without a verdict failed, {bounds[1]:.1%} if all passed"
 
 
+def why_wider(verdicts: int, independent: float) -> str | None:
+    """None unless rows that share a case have widened an interval enough to notice."""
+    if verdicts <= 1.1 * independent or verdicts == round(independent):
+        return None
+    return (
+        f"{verdicts:,} verdicts tell as much as {independent:,.0f} independent ones, since rows "
+        "share a case, id or trace. So the interval is wider."
+    )
+
+
 def shown_model(model: str) -> str:
-    return model or "(no model)"
+    return model or NO_MODEL

@@ -14,6 +14,7 @@ from venire.cli.running import score_items
 from venire.cli.theme_files import THEMES, read_themes, write_themes
 from venire.config import load_config
 from venire.core import SetupError
+from venire.evidence.gate import CAP_REACHED, CAPPED
 from venire.evidence.reports.failures import Example, Fail, Themes, count_themes
 from venire.judges import Method, Record, judge
 from venire.judges.methods.themes import (
@@ -151,8 +152,8 @@ class ThemeFinder:
         self.exit_status = summary.exit_status()
         if result.stopped:
             warn(result.stopped)
-        if self.exit_status == 3:
-            warn("A cap stopped the run. The same command goes on, after 00:00 UTC or with more.")
+        if self.exit_status == CAPPED:
+            warn(CAP_REACHED)
         return outcomes, result
 
     def _proposing(self) -> Plan:

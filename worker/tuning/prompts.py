@@ -5,8 +5,6 @@ from hashlib import sha256
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from venire.evidence.labels.gold import GoldRow
 from venire.evidence.validation.measures import label_text
 from venire.judges import Ballot, Method, Record, Verdict, Vote, replies
@@ -120,5 +118,4 @@ class Rewrite(Method):
         return Vote(True, text.encode(errors="replace").decode().replace("\0", "").strip())
 
     def decide(self, ballots: tuple[Ballot, ...]) -> Verdict:
-        verdict = Verdict("scored", passed=True, value=1.0, votes=ballots)
-        return replace(verdict, reason=ballots[0].reason)
+        return Verdict("scored", passed=True, value=1.0, reason=ballots[0].reason, votes=ballots)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from venire.budget import Nanos, to_nanos
+from venire.evidence.gate import CAPPED, INTERRUPTED, UNRELIABLE
 from venire.judges import Record
 from venire.outcome import Outcome
 from venire.pipeline import Options
@@ -70,7 +71,7 @@ class Trials:
         evaluator = self._official(candidate)
         _, summary = self._run([evaluator], records)
         if stopped := summary.evaluators[evaluator.id].stopped:
-            raise Stopped(f"{candidate.name} had to stop: {stopped}", 1)
+            raise Stopped(f"{candidate.name} had to stop: {stopped}", UNRELIABLE)
 
     def forecast(
         self, candidates: Sequence[Candidate], records: Sequence[Record]
@@ -106,8 +107,8 @@ class Trials:
         summary = self._score(self._plan(evaluators), options, records, outcomes.extend, run=_RUN)
         self.spent += sum(to_nanos(it.spent_usd) for it in summary.evaluators.values())
         if summary.interrupted:
-            raise Stopped("Interrupted.", 130)
+            raise Stopped("Interrupted.", INTERRUPTED)
         for it in summary.evaluators.values():
             if "budget" in it.causes:
-                raise Stopped(it.examples.get("budget") or "A cap was reached.", 3)
+                raise Stopped(it.examples.get("budget") or "A cap was reached.", CAPPED)
         return outcomes, summary

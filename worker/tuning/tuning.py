@@ -31,8 +31,8 @@ from venire.tuning.trials import Trials, key_of
 
 MIN_LABELS = 30  # of each half
 MIN_OF_RARER_CLASS = 5
-_SHOWN = 8
-_VARIED = 3
+_SHOWN = 8  # front runners
+_VARIED = 3  # models whose prompts a dry run varies
 
 
 class FrontRunner(msgspec.Struct, frozen=True):

@@ -29,6 +29,7 @@ def command(
     from venire.cli.output import print_json
     from venire.cli.printing.drift import print_scans
     from venire.config.moments import moment
+    from venire.evidence.gate import CANNOT_TELL, TOO_LOW
     from venire.evidence.reports.drift import scan_drift, with_moved_slices
 
     with open_evidence(config, store, evaluator) as opened, opened.store.reading() as db:
@@ -41,4 +42,4 @@ def command(
     (print_json if as_json else print_scans)(scans)
     states = {scan.state for scan in scans.values()}
     if fail and states != {"clean"}:
-        raise typer.Exit(4 if "drifting" in states else 5)
+        raise typer.Exit(TOO_LOW if "drifting" in states else CANNOT_TELL)

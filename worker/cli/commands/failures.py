@@ -11,7 +11,10 @@ from venire.cli.options import (
     JsonOption,
     MapOption,
     MaxUsdOption,
+    RequestsSinceOption,
+    RequestsUntilOption,
     RetryFailedOption,
+    RunOption,
     StoreOption,
     parse_map,
 )
@@ -23,14 +26,9 @@ def command(
         list[str] | None,
         typer.Argument(metavar="LOG", help="The scored logs, for their text and metadata."),
     ] = None,
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="Only this run, by id or name.")
-    ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="WHEN", help="Requests from then on: 24h, 7d or 2027-01-31 (UTC)."),
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Requests before then.")] = None,
+    run: RunOption = None,
+    since: RequestsSinceOption = None,
+    until: RequestsUntilOption = None,
     themes: Annotated[
         bool, typer.Option("--themes", help="Pay the judge's model to name the failure modes.")
     ] = False,

@@ -12,6 +12,9 @@ from venire.cli.options import (
     JunitOption,
     MapOption,
     MarkdownOption,
+    RequestsSinceOption,
+    RequestsUntilOption,
+    RunOption,
     StoreOption,
     parse_floors,
     parse_map,
@@ -21,14 +24,9 @@ from venire.cli.options import (
 
 def command(
     evaluator: EvaluatorOption = None,
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="RUN", help="Only this run, by id or name.")
-    ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="WHEN", help="Requests from then on: 24h, 7d or 2027-01-31 (UTC)."),
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Requests before then.")] = None,
+    run: RunOption = None,
+    since: RequestsSinceOption = None,
+    until: RequestsUntilOption = None,
     by: Annotated[
         list[str] | None,
         typer.Option(

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from venire.cli.output import print_table, say, shown_bounds, shown_model, shown_rate
+from venire.cli.output import print_table, say, shown_bounds, shown_model, shown_rate, why_wider
 from venire.evidence.reports.coverage import Stream
 from venire.evidence.reports.figures import Figures, Mean, Rate
 from venire.evidence.reports.report import MOST_TAGS, Report
 from venire.evidence.reports.runs import RunRows, rows_by_fate, titles
 from venire.evidence.reports.tries import PassAtK
 from venire.evidence.stats.estimates import Interval
-from venire.evidence.validation.wording import LEFT_OUT
+from venire.evidence.validation.wording import LEFT_OUT, counted
 
 _TERMS = {
     "corrected": "the judge's rate, adjusted for the mistakes that people's labels show.",
@@ -65,7 +65,7 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
     if report.why_uncorrected:
         yield "corrected", f"not yet: {report.why_uncorrected}"
     if report.labels_on_another_scale:
-        yield "left out", f"{report.labels_on_another_scale:,} labelled on another scale"
+        yield "left out", f"{report.labels_on_another_scale:,} {LEFT_OUT['other_kind']}"
     if report.labels_in_doubt:
         yield "left out", f"{report.labels_in_doubt:,} labels {LEFT_OUT['other_run']}"
     if report.pairs:
@@ -77,9 +77,9 @@ def _lines(report: Report) -> Iterator[tuple[str, str]]:
         yield name, f"{shown_rate(it.share, it.interval)}{_bounds(it.bounds)}, {it.n:,} rows"
     if report.tries:
         yield from _pass_at_k(report.tries)
-    if report.design_effect > 1.1:
-        worth = report.n / report.design_effect
-        yield "cases", f"rows that share a case are alike: these tell as much as {worth:,.0f} would"
+    verdicts = report.n or report.scored  # categories may have no pass or fail
+    if why := why_wider(verdicts, verdicts / report.design_effect):
+        yield "cases", why
     if report.abstained:
         yield "abstained", f"{report.abstained:,}"
     if report.causes:
@@ -115,8 +115,8 @@ def _runs(runs: Sequence[RunRows]) -> Iterator[tuple[str, str]]:
     fates = rows_by_fate(runs)
     yield "runs", titles(runs)
     parts = ", ".join(f"{n:,} {it}" for it, n in fates.items())
-    once = "; a request that is in several runs counts once above" if len(runs) > 1 else ""
-    yield "their rows", f"{sum(fates.values()):,}: {parts}{once}"
+    once = ". Above, a request that is in several runs counts once." if len(runs) > 1 else ""
+    yield "input", f"{counted(sum(fates.values()), 'row')}{': ' * bool(parts)}{parts}{once}"
     if unfinished := [run for run in runs if run.state == "unfinished"]:
         yield "unfinished", titles(unfinished)
     if cut_off := [run for run in runs if run.cut_off]:

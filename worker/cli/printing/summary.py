@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from venire.budget import format_usd
-from venire.cli.output import print_table, say, shown_bounds, shown_rate, warn
+from venire.cli.output import print_table, say, shown_bounds, shown_rate, warn, why_wider
 from venire.evidence.gate import floor_of
+from venire.evidence.stats.rates import rows_behind
 from venire.evidence.stats.stopping import Precision
+from venire.evidence.validation.wording import counted
 from venire.pipeline.scoring.estimate import CostEstimate, Forecast
 from venire.pipeline.scoring.summary import Summary, Verdicts
 from venire.plan import Evaluator
@@ -230,7 +232,7 @@ def warn_of_trouble(summary: Summary, flags: str = "") -> None:
 
 
 def _what_was_read(result: Summary | CostEstimate) -> str:
-    text = f"Read {result.read:,} record{'s' * (result.read != 1)}"
+    text = f"Read {counted(result.read, 'record')}"
     if result.skipped:
         text += f"; skipped {_counts(result.skipped)}"
     return f"{text}; {result.unreadable:,} unreadable." if result.unreadable else f"{text}."
@@ -251,7 +253,7 @@ def _row(name: str, result: Verdicts) -> list[str]:
 def _notes(result: Verdicts) -> Iterator[str]:
     if result.unit != "call":
         count = result.eligible + sum(result.skipped.values())
-        yield f"The records make {count:,} {result.unit}{'s' * (count != 1)}."
+        yield f"The records make {counted(count, result.unit)}."
     for cause, count in result.causes.items():
         cure = _budget_advice(result) if cause == "budget" else _CURES.get(cause)
         parts = (result.examples.get(cause), cure)
@@ -272,6 +274,10 @@ def _notes(result: Verdicts) -> Iterator[str]:
             f"The pass rate is that of a uniform sample of {result.rate_n:,} rows, "
             f"{result.rate_n / result.eligible:.1%} of the {result.eligible:,} eligible."
         )
+    if result.pass_rate is not None and result.interval:
+        independent = rows_behind(result.pass_rate, result.interval)
+        if why := why_wider(result.rate_n, independent):
+            yield why
     if result.bounds:
         yield f"The pass rate would be {shown_bounds(result.bounds)}."
     if result.winners and result.flip_rate is not None:

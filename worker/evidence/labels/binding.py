@@ -97,7 +97,7 @@ def in_doubt(
     said: Mapping[Key, bool],
     copies: Mapping[Key, Sequence[Copy]],
 ) -> set[Key]:
-    """Of these labels, which their ids alone bound, those that may be meant for another run.
+    """Which labels may be meant for another run. `said` has those bound by their id alone.
 
     Where ids are row numbers, Tuesday's labels bind to Monday's rows if they are imported first.
     Once the ids come back with other text, a run's labels count only if they follow its verdicts
@@ -126,9 +126,9 @@ def _fit_another_run(
         key = tested[req_id]
         (same_text if key[1] == content_hash else others)[run][key] = bool(passed)
     for run, changed in others.items():
-        triples = [(*rows[key], other) for key, other in (same_text[run] | changed).items()]
         if not are_many(len(changed), len(tested)):
             continue
+        triples = [(*rows[key], other) for key, other in (same_text[run] | changed).items()]
         if sum(label == other != own for label, own, other in triples) < _FEW:
             continue
         with_own = _correlation([(label, own) for label, own, _ in triples])

@@ -181,7 +181,7 @@ def _with_prompt(copy: Copy, others: Sequence[Copy]) -> Copy:
 def _tuned_by(
     db: Database, judge: JudgeVersion, rows: list[GoldRow], attempt: int
 ) -> TunedBy | None:
-    """Tuning by hand leaves no record, so it is told from its traces."""
+    """Tuning by hand leaves no record, so it is inferred from new versions and changed labels."""
     if attempt > 1:
         return "new_version"
     # Corrections made blind fall on both halves alike. Those made from the disputes do not.
@@ -197,7 +197,7 @@ def _take_doubted(
     groups: dict[Key, list[StoredLabel]],
     copies: dict[Key, list[Copy]],
 ) -> list[StoredLabel]:
-    """Takes them out of `groups`."""
+    """Removes from `groups`, and returns, the labels that may be meant for another run."""
     said = {
         key: bool(judge.scale.passes(value))
         for key, group in groups.items()

@@ -85,7 +85,11 @@ class _Population(NamedTuple):
 
 
 def _populations(rows: Sequence[VerdictRow], fails: Rows) -> dict[bool, _Population]:
-    """By `_is_facet`. Were rows whose facets are gone the rest, a bad week would mark them all."""
+    """The rows to compare a slice with, keyed by `_is_facet`.
+
+    Rows whose facets have expired are left out for a facet. Otherwise one bad recent week would
+    make every facet look worse than the rest.
+    """
     known = {place for place, row in enumerate(rows) if row.facets is not None}
     everyone = _Population(set(range(len(rows))), fails.all)
     is_all_known = len(known) == len(rows)

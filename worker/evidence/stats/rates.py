@@ -30,6 +30,12 @@ def wilson(passed: float, n: float, confidence: float = 0.95) -> tuple[float, fl
     return (0.0 if passed <= 0 else low), (1.0 if passed >= n else high)
 
 
+def rows_behind(share: float, interval: Interval) -> float:
+    """The inverse of `wilson` at 95%: how many independent rows would give this interval."""
+    end = max(interval, key=lambda it: abs(it - share))
+    return z_score(0.95) ** 2 * end * (1 - end) / (share - end) ** 2
+
+
 def rate(passed: float, n: float, confidence: float = 0.95) -> Estimate | TooFew:
     """The share that passed, with Wilson's interval."""
     if n <= 0:

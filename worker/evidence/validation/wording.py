@@ -36,7 +36,7 @@ FAVOURS = {  # with an odds ratio under 1, and over 1
 }
 EXPLAINED = {
     "kappa": "Agreement beyond chance: 0 is guessing, and 1 is perfect.",
-    "weighted": "A near miss counts for more than a far one.",
+    "weighted": "A near miss counts against the judge less than a far one.",
     "bound": "The least that kappa could well be. Promotion needs it to reach the floor.",
     "kept": "Once promoted, a judge stays so while kappa itself is over the floor.",
     "orders": "Kappa with each pair shown in one order only, so that flipped pairs count too.",
