@@ -1,15 +1,8 @@
-// The server renders every page. This adds the sign-in link and labelling by keyboard.
+// The Label page: it leases rows, takes answers by keyboard or mouse, and saves them.
 
 const byId = (id) => document.getElementById(id);
 const RENEW_EVERY = 60_000; // milliseconds, while someone is at work
 const SECOND_DIGIT = 600; // milliseconds to wait after 1, where 10 is a level too
-
-function signInByLink(form) {
-  if (!location.hash || location.hash === "#main") return;
-  form.elements.token.value = location.hash.slice(1);
-  history.replaceState(null, "", location.pathname);
-  form.submit();
-}
 
 async function post(path, body, options) {
   const headers = { "Content-Type": "application/json" };
@@ -234,5 +227,4 @@ function label(labelling) {
   act(() => earlier && release(earlier));
 }
 
-if (byId("sign-in")) signInByLink(byId("sign-in"));
 if (byId("labelling")) label(byId("labelling"));
