@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from reporting import venire
 from support import wait_for
 
 from venire.core import SetupError
+from venire.demo import shop
 from venire.demo.practice import serve_stand_in, write_files
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -136,3 +138,21 @@ def test_the_stand_in_has_no_verdict_on_other_text():
         reply = httpx.post(f"{url}/v1/chat/completions", json=body)
     assert reply.status_code == 400
     assert "only the sample files" in reply.text
+
+
+def test_the_stand_in_knows_the_word_policy_in_any_case():
+    rows = shop.suite(datetime.now(UTC), is_broken=True)
+    wrong = next(it.record for it in rows if it.fault is shop.WRONG_POLICY)
+    sent = {"role": "user", "content": f"{wrong.prompt} {wrong.response}"}
+    with serve_stand_in(0, print) as url:
+        for criteria, is_caught in (("Does it help?", False), ("Is it the Policy?", True)):
+            body = {"model": "m", "messages": [{"role": "system", "content": criteria}, sent]}
+            reply = httpx.post(f"{url}/v1/chat/completions", json=body)
+            assert ("says otherwise" in reply.text) is is_caught
+
+
+def test_the_stand_ins_webhook_refuses_what_is_not_json():
+    with serve_stand_in(0, print) as url:
+        reply = httpx.post(f"{url}/alerts", content="hello")
+    assert reply.status_code == 400
+    assert "JSON" in reply.text

@@ -1,8 +1,6 @@
 """What the walk-throughs practise on: sample files, and a scripted stand-in for a judge."""
 
 import json
-import re
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
@@ -13,15 +11,14 @@ from typing import Any
 from venire.core import SetupError
 from venire.demo import shop
 from venire.demo.shop import Scripted
-from venire.mock import Answer, Failure, MockProvider, Request
-from venire.mock.exchange import HttpRequest, MockResponse, json_object, json_response
+from venire.demo.verdicts import RowFinder, verdict_on
+from venire.mock import Failure, MockProvider, Request
+from venire.mock.exchange import HttpRequest, MockResponse, Rejection, json_object, json_response
 from venire.mock.script import Scripted as Reply
 from venire.mock.server import serve
 
-_ORDER = re.compile(r"A-\d{4}")
 _LABELLED = 400
 _ERRS = 0.02  # how often a stand-in gives the wrong verdict on an answer
-_NEEDS_POLICY = (shop.WRONG_POLICY, shop.INVENTED)  # missed unless the question names the policy
 
 
 def _samples() -> dict[str, list[Scripted]]:
@@ -72,28 +69,21 @@ def _logged(row: Scripted) -> dict[str, Any]:
 
 
 class _Judge:
-    """Knows a sample row by its order's number and its answer, and has no verdict on any other."""
+    """It has no verdict on any row but the samples."""
 
     def __init__(self) -> None:
-        self._rows: defaultdict[str, list[Scripted]] = defaultdict(list)
-        for rows in _samples().values():
-            for row in rows:
-                self._rows[row.order].append(row)
+        self._rows = RowFinder(row for rows in _samples().values() for row in rows)
 
     def __call__(self, request: Request) -> Reply:
-        order = _ORDER.search(request.text)
-        rows = self._rows.get(order[0], []) if order else []
-        row = next((it for it in rows if str(it.record.response) in request.text), None)
+        row = self._rows.find(request)
         if row is None:
             return Failure(400, message="The stand-in judges only the sample files.")
         if row.record.steps:
             last = sum(not it.depth and it.kind != "system" for it in row.record.steps)
             return {"reason": row.reason, "step": last if row.fault else 0, "pass": not row.fault}
-        if row.fault in _NEEDS_POLICY and "policy" not in request.instructions:
-            return Answer(True, "It is friendly, and gives an answer.")
-        if Random(row.order).random() > _ERRS:
-            return Answer(not row.fault, row.reason)
-        return Answer(bool(row.fault), "It seems helpful." if row.fault else "It is too brief.")
+        names_policy = "policy" in request.instructions.lower()
+        errs = Random(row.order).random() <= _ERRS
+        return verdict_on(row, is_lenient=not names_policy, errs=errs)
 
 
 def serve_stand_in(port: int, on_alert: Callable[[str], None]) -> AbstractContextManager[str]:
@@ -103,7 +93,10 @@ def serve_stand_in(port: int, on_alert: Callable[[str], None]) -> AbstractContex
     def handle(request: HttpRequest) -> MockResponse:
         if (request.method, request.path) != ("POST", "/alerts"):
             return provider.handle(request)
-        on_alert(str(json_object(request.content).get("text")))
+        try:
+            on_alert(str(json_object(request.content).get("text")))
+        except Rejection as rejection:
+            return json_response({"error": rejection.message}, rejection.status)
         return json_response({})
 
     return serve(handle, provider.clock, port, None)

@@ -1,7 +1,5 @@
 """What `demo --view` shows: three weeks of runs, the judges' script, and scripted labels."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -15,6 +13,7 @@ from venire.config import Config, parse_config
 from venire.core import Clock
 from venire.demo import CONFIG, shop
 from venire.demo.shop import FAULTS, Scripted
+from venire.demo.verdicts import RowFinder, verdict_on
 from venire.evidence.judge_version import JudgeVersion
 from venire.mock import Answer, Request
 from venire.mock.script import Scripted as Reply
@@ -26,7 +25,6 @@ from venire.store.evidence.labels import Label, save_labels
 JUDGE = "demo-panel"  # of the plain demo too
 LABELLER = "scripted"
 
-_ORDER = re.compile(r"A-\d{4}")
 _CRITERIA = ("on-topic", "accurate", "polite")
 _LENIENT = "If in doubt, pass a reply that is friendly."  # only in the judge's first version
 _SEAT_ERRS = 0.1  # how often one seat of the panel votes the wrong way
@@ -90,10 +88,7 @@ class Judges:
     """Answers for every scripted judge, by the order's number in what it is sent."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._rows: defaultdict[str, list[Scripted]] = defaultdict(list)
-        for run in runs:
-            for row in run.rows:
-                self._rows[row.order].append(row)
+        self._rows = RowFinder(row for run in reversed(runs) for row in reversed(run.rows))
 
     def __call__(self, request: Request) -> Reply | None:
         asked = (request.schema or {}).get("properties", {})
@@ -103,9 +98,7 @@ class Judges:
         if FAULTS[0].theme in request.instructions:
             fits = (it for it in FAULTS if it.reason.partition("{")[0] in request.text)
             return Answer(next((it.theme for it in fits), "other"))
-        order = _ORDER.search(request.text)
-        rows = self._rows[order[0]] if order else []
-        row = next((it for it in rows[::-1] if str(it.record.response) in request.text), None)
+        row = self._rows.find(request)
         return row and self._verdict(row, request, asked)
 
     def _verdict(self, row: Scripted, request: Request, asked: dict[str, Any]) -> Reply:
@@ -117,11 +110,8 @@ class Judges:
             broken = row.fault and row.fault.criterion
             fine, fails = {"reason": "", "pass": True}, {"reason": row.reason, "pass": False}
             return {name: fails if name == broken else fine for name in _CRITERIA}
-        if _LENIENT in request.instructions and row.fault in (shop.WRONG_POLICY, shop.INVENTED):
-            return Answer(True, "It is friendly, and gives an answer.")
-        if Random(f"{row.order} {request.model}").random() > _SEAT_ERRS:
-            return Answer(not row.fault, row.reason)
-        return Answer(bool(row.fault), "It seems helpful." if row.fault else "It is too brief.")
+        errs = Random(f"{row.order} {request.model}").random() <= _SEAT_ERRS
+        return verdict_on(row, is_lenient=_LENIENT in request.instructions, errs=errs)
 
 
 def save_scripted_labels(db: Database, plan: Plan, runs: Sequence[Run]) -> None:
