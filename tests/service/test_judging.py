@@ -9,6 +9,7 @@ from support import JUDGE, judge, rows, settings
 from venire.core import SetupError
 from venire.mock import Failure, MockProvider
 from venire.pipeline.work import Job
+from venire.service.ingest.holding import Holder
 from venire.service.tasks import GRACE_SECONDS, clean_up_queue
 from venire.store import StoreUnavailable
 from venire.store.daemon.queue import backlogs
@@ -175,7 +176,7 @@ async def test_what_waits_for_a_removed_evaluator_is_refused_in_the_end(project,
     provider = MockProvider(Failure("bad_key"), clock=TurnedClock(NOON))
     async with in_process(project, provider=provider) as daemon:
         service = daemon.service
-        await daemon.post(rows(3))
+        await daemon.post([row | {"trace_id": "t1"} for row in rows(3)])
         await until(lambda: service.evaluators[JUDGE].stopped)
         daemon.reload(settings(other()))
         for seconds, waiting in ((GRACE_SECONDS / 2, {JUDGE: 3}), (GRACE_SECONDS, {})):
@@ -184,6 +185,20 @@ async def test_what_waits_for_a_removed_evaluator_is_refused_in_the_end(project,
             assert await service.store.read(backlogs) == waiting
         assert await service.store.read(lambda db: db.query("SELECT 1 FROM queued_records")) == []
     assert fates(project) == {(JUDGE, "evaluator_removed"): 3}
+    assert {o.trace_id for o in project.outcomes()} == {"t1"}
+
+
+async def test_a_reload_may_remove_an_evaluator_while_a_body_is_being_taken(project, monkeypatch):
+    async def reload_meanwhile(*_):
+        daemon.reload(settings(other()))
+        return []
+
+    async with in_process(project, settings(judge(), other())) as daemon:
+        monkeypatch.setattr(Holder, "for_last_calls", reload_meanwhile)
+        assert (await daemon.post(rows(3))).status_code == 200
+        await daemon.drained("other")
+        assert await daemon.service.store.read(backlogs) == {JUDGE: 3}
+    assert fates(project) == {("other", "scored"): 3}
 
 
 async def test_with_the_store_away_nothing_is_accepted(project, monkeypatch):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Self
 from uuid import uuid4
@@ -53,6 +54,9 @@ class ServiceContext:
     @property
     def max_backlog(self) -> int:
         return self.config.settings.evals.backlog.max_requests
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.clock.time(), UTC)
 
     @cached_property
     def redact(self) -> RedactionStep:

@@ -269,6 +269,8 @@ def _refuse_some(db: Database, evaluator: str, metric: str, version: str) -> int
             content_hash=row.content_hash,
             case=record.case,
             tags=record.tags,
+            trace_id=record.trace_id,
+            span_id=record.span_id,
         )
         for row, record in zip(rows, records, strict=True)
     ]

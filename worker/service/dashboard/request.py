@@ -48,11 +48,8 @@ def one_request(
     shown = [max(same, key=lambda it: _nearness(it, chosen)) for same in by_version.values()]
     shown = [it for it in shown if it.stands or it.run_id == chosen.run_id]
     judged = _with_descriptions(db, plan, [it.outcome for it in shown])
-    others = {
-        it.request: it.outcome
-        for it in ours
-        if it.stands and it.request not in {each.request for each in shown}
-    }
+    on_show = {it.request for it in shown}
+    others = {it.request: it.outcome for it in ours if it.stands and it.request not in on_show}
     wholes = {"trace": first.trace_id, "session": chosen.session_id}
     return {
         "req_id": wanted.id,

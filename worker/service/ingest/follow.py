@@ -180,7 +180,7 @@ class Follower:
         if (chunk := await anyio.to_thread.run_sync(partial(tail.read, last=last))) is None:
             return False
         pieces = self._intake.pieces()
-        items = await self._intake.records.items(
+        items = await self._intake.parser.items(
             lambda: chunk[0], chunk[1], origin=tail.origin, pieces=pieces
         )
         while True:

@@ -119,7 +119,7 @@ class Holder:
             yield self.of_records(unit, name, rows, rules.idle[unit])
 
     def _row(self, row: Record, rules: UnitRules) -> Record:
-        checked = [it for it in rules.evaluators if it.unit == "call"] if row.tool_step else []
+        checked = rules.call_evaluators if row.tool_step else []
         return self._service.redact.before_joining(row, checked)
 
     def _of_spans(self, rules: UnitRules, trace_id: str, pieces: list[Piece]) -> Part | None:
@@ -143,11 +143,10 @@ class Holder:
         redact = self._service.redact
         if redact.redactor is None:
             return pieces
-        checked = [it for it in rules.evaluators if it.unit == "call"]
         redacted = list(redact.data(pieces))
         for place, (true, masked) in enumerate(zip(pieces, redacted, strict=True)):
             if true.record and masked.record:
-                original = redact.before_joining(true.record, checked).original
+                original = redact.before_joining(true.record, rules.call_evaluators).original
                 redacted[place] = replace(masked, record=replace(masked.record, original=original))
         return redacted
 

@@ -69,7 +69,7 @@ class Intake:
         self._unsampled = UnsampledUnits()
 
     @property
-    def records(self) -> Parser:
+    def parser(self) -> Parser:
         config, parser = self._parser
         if config is not self._service.config:  # it was reloaded
             mapping = self._named_columns(self._service)
@@ -210,10 +210,11 @@ class Intake:
         taken_by: dict[int, list[str]],
         results: Counter[tuple[str, str]],
     ) -> None:
-        now, queues = self._service.clock.time(), self._service.queues
+        now = self._service.clock.time()
+        evaluators: dict[str, Evaluator] = {}  # a reload may have removed one since it was picked
         queued: dict[int, tuple[Record, list[QueueEntry]]] = {}
         for index, record, drawn, queue in picks:
-            evaluator = queue.evaluator
+            evaluator = evaluators[queue.evaluator.id] = queue.evaluator
             chance = queue.offer(record, drawn, now)
             is_taken = drawn < chance
             if is_counted:
@@ -230,7 +231,7 @@ class Intake:
                 entry = QueueEntry(evaluator.id, evaluator.version, chance)
                 queued.setdefault(index, (record, []))[1].append(entry)
         for record, entries in queued.values():
-            takers = [queues[entry.evaluator].evaluator for entry in entries]
+            takers = [evaluators[entry.evaluator] for entry in entries]
             it = (self.redact.after_joining if delivery.closing else self.redact)(record, takers)
             metadata = crc32(_encode((it.model, it.tags, it.case, it.ts)))
             arrival = Arrival(
@@ -274,8 +275,8 @@ class Intake:
         counts = Counter(entry[0] for _, arrival in delivery.arrivals for entry in arrival.entries)
         self._commits.pending.append(delivery)
         with ExitStack() as stack:
-            for name, count in counts.items():
-                stack.enter_context(self._service.queues[name].arriving(count))
+            for name in counts.keys() & self._service.queues.keys():
+                stack.enter_context(self._service.queues[name].arriving(counts[name]))
             await self._commits.commit()
 
     async def _commit_parts(self, parts: list[Part]) -> None:

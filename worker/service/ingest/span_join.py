@@ -62,14 +62,12 @@ class SpanJoiner:
         sampled = partial(
             export.fragments, None if rules.takes_all else partial(self._sieve.drop, rules)
         )
+        signal, fragments, questions = export.signal.name, _counting(sampled, kinds), None
         if export.signal is LOGS:
-            signal, fragments = "logs", _counting(sampled, kinds)
             questions = Questions(
                 await anyio.to_thread.run_sync(list, fragments), self._intake.redact
             )
             fragments = iter(await self._store.read(questions.ready))
-        else:
-            signal, fragments, questions = "traces", _counting(sampled, kinds), None
         read = await self._parsers[signal].items(
             lambda: zip(repeat("the export"), fragments), len(export.body), pieces=pieces
         )

@@ -21,12 +21,12 @@ def needs_trace(evaluator: Evaluator) -> bool:
 
 class UnitRules:
     def __init__(self, evaluators: Sequence[Evaluator]) -> None:
-        self.evaluators = evaluators
         self._by_unit = {
             unit: [it for it in evaluators if it.unit == unit]
             for unit in ("call", "trace", "session")
         }
         calls, traces, sessions = self._by_unit.values()
+        self.call_evaluators = calls
         with_trace = [it for it in calls if needs_trace(it)]
         self._with_trace = {it.id for it in with_trace}
         self.units = {it.unit for it in (*traces, *sessions)}

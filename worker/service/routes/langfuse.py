@@ -1,6 +1,5 @@
 """What the Langfuse SDK calls. Its secret key is the ingest token."""
 
-from datetime import UTC, datetime
 from typing import TypeVar
 
 import anyio
@@ -47,7 +46,7 @@ async def decline_media(request: Request) -> Response:
 async def take_scores(request: Request, service: CurrentService) -> Response:
     """A score does not say whether a person gave it, so it is an outcome and never a label."""
     scores = await _read(request, object)
-    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    now = service.now()
     listed = scores if isinstance(scores, list) else [scores]
     entries = await anyio.to_thread.run_sync(
         lambda: [read_langfuse_score(mapping_of(it), now) for it in listed]

@@ -1,6 +1,5 @@
 """Routes that accept external outcomes and labels, list outcomes, and lease rows to label."""
 
-from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
 
@@ -64,7 +63,7 @@ async def take_evaluation_events(request: Request, service: CurrentService) -> R
     if not service.config.settings.evals.outcomes.otel_ingest:
         raise feature_absent("evals.outcomes.otel_ingest")
     export = await read_export(request, LOGS)
-    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    now = service.now()
     entries = await anyio.to_thread.run_sync(lambda: read_events(export.decode(), now))
     receipt = await write_entries(service, entries)
     details = dict.fromkeys(it.refusal.detail for it in receipt.results if it.refusal)
@@ -93,8 +92,7 @@ async def take_feedback(request: Request, service: CurrentService) -> Response:
     for result in receipt.results:
         if refusal := result.refusal:
             raise HttpProblem(400, refusal.code, refusal.detail)
-    now = datetime.fromtimestamp(service.clock.time(), UTC)
-    feedback = {"verdict": verdict, "actor": "", "source": "api", "ts": now}
+    feedback = {"verdict": verdict, "actor": "", "source": "api", "ts": service.now()}
     return json_response({"accepted": True, "req_id": fields["req_id"], "feedback": feedback})
 
 

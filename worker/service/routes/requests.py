@@ -83,7 +83,7 @@ async def take_requests(request: Request, service: CurrentService) -> Response:
 async def _take_whole(intake: Intake, body: bytes, key: str | None) -> list[Result]:
     origin = cache(lambda: _origin(key, sha256(body).digest()))
     pieces = intake.pieces()
-    items = await intake.records.items(
+    items = await intake.parser.items(
         partial(documents, body), len(body), MOST_RECORDS + 1, lambda _: origin(), pieces
     )
     if len(items) > MOST_RECORDS:
@@ -95,12 +95,12 @@ async def _take_whole(intake: Intake, body: bytes, key: str | None) -> list[Resu
 
 async def _take_in_slices(intake: Intake, body: SealedSpool, key: str | None) -> list[Result]:
     """Reads the body twice, so that it is still refused whole or not at all."""
-    fingerprint = await anyio.to_thread.run_sync(_check_large, body, intake.records.mapping)
+    fingerprint = await anyio.to_thread.run_sync(_check_large, body, intake.parser.mapping)
     origin = _origin(key, fingerprint)
     intake.check_room()
     results: list[Result] = []
     pieces = intake.pieces()
-    async for items in intake.records.slices(_streamed(body), lambda _: origin, pieces):
+    async for items in intake.parser.slices(_streamed(body), lambda _: origin, pieces):
         sampled_by = await intake.admit("requests", items, has_room=True)
         results += _results(items, sampled_by, len(results))
     await intake.admit("requests", [], pieces=pieces.found, has_room=True)

@@ -141,7 +141,7 @@ class Heartbeat:
         for queue in self._service.queues.values():
             queue.state.rate = queue.pacer.rate()
 
-    def _mean_costs(self, fleet: "_FleetState") -> dict[str, float]:
+    def _mean_costs(self, fleet: _FleetState) -> dict[str, float]:
         """By account. A checklist's criteria count equal parts, whichever of them paid."""
         costs: dict[str, float] = {}
         for name, queue in self._service.queues.items():

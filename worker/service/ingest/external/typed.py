@@ -1,8 +1,8 @@
 """Reads JSON items as other producers' outcomes, human labels and end users' feedback."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -40,7 +40,7 @@ async def write_outcomes(
     This does not look at `api_enabled`, which switches only the route.
     """
     own = {evaluator.id.casefold() for evaluator in service.config.plan.evaluators}
-    now = datetime.fromtimestamp(service.clock.time(), UTC)
+    now = service.now()
     judges = judges_of(service.config.plan)[::-1]
     rubrics = {it.metric: it.scale.levels for it in judges if it.scale.levels}
     entries: list[Entry | Refusal] = []
@@ -119,7 +119,7 @@ class _Fields:
             raise _invalid(field, "a time such as 2026-01-31T09:30:00Z") from None
 
     def verdict(self) -> dict[str, Any]:
-        if self.get("winner") not in (None, "a", "b", "tie"):
+        if self.get("winner") not in (None, *WINNERS):
             raise _invalid("winner", "`a`, `b` or `tie`")
         if (category := self.name("category")) in WINNERS or (category and self.get("winner")):
             raise _invalid("category", "a name other than `a`, `b` and `tie`, with no `winner`")
@@ -209,7 +209,7 @@ def _with_a_result(result_fields: dict[str, Any]) -> dict[str, Any]:
     return result_fields
 
 
-def _missing(field: str) -> str:
+def _missing(field: str) -> NoReturn:
     raise _Refused("missing_field", field, f"`{field}` is required.")
 
 
