@@ -190,6 +190,7 @@ def test_chunks_and_logprobs_are_read():
             CallErrorKind.TRANSIENT,
             True,
         ),
+        (b'{"error": {"code": 504, "message": "Timed out"}}', CallErrorKind.TRANSIENT, True),
         (b"<html>Sign in</html>", CallErrorKind.TRANSIENT, True),
         (b"{}", CallErrorKind.TRANSIENT, True),
         (b"[]", CallErrorKind.TRANSIENT, True),

@@ -205,7 +205,7 @@ def no_reply(body: bytes) -> CallError:
     parsed = read_error_body(body)
     if parsed.is_error:
         error = error_from_response(parsed.status or 200, {}, body, 0.0, ())
-        error.maybe_billed = parsed.shows_work
+        error.maybe_billed |= parsed.shows_work
         return error
     message = "The reply was not in this provider's format. Check `provider` and the endpoint."
     return CallError(CallErrorKind.TRANSIENT, message, maybe_billed=True)

@@ -48,7 +48,7 @@ class ErrorBody(NamedTuple):
     everything: str  # with its codes, in lower case
     is_error: bool = False
     status: int | None = None  # where the body states one
-    shows_work: bool = False
+    shows_work: bool = False  # it has usage or choices, so the call may have been billed
 
     def names_any(self, names: Iterable[str]) -> bool:
         """Whether it names one of these fields, as top_p, topP or "top p"."""
