@@ -177,8 +177,8 @@ def time_writes(plan: Plan, count: int = 16_384) -> None:
     random.Random(0).shuffle(spread)
     print_header("outcomes", "µs without rollups", "µs with")
     for name, rows in (("of one day", daily), ("of 90 days, shuffled", spread)):
-        untallied = patch("venire.store.judging.saving.roll_up_if_due", lambda *_: None)
-        runs = [(untallied(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]
+        no_rollups = patch("venire.store.judging.saving.roll_up_if_due", lambda *_: None)
+        runs = [(no_rollups(_write_cost)(rows), _write_cost(rows)) for _ in range(5)]
         print_row(name, *(f"{min(costs) * 1e6 / count:.0f}" for costs in zip(*runs, strict=True)))
 
 

@@ -12,7 +12,7 @@ Section = tuple[str, str]  # a name, and untrusted text
 
 NO_OUTPUT = "The run ended here, and gave no answer."
 _ENDING = 3  # steps
-_WORTH_A_REFERENCE = 200  # characters
+_WORTH_A_REFERENCE = 200  # characters: a longer result that recurs just names its first step
 
 _encode = msgspec.json.Encoder(order="deterministic").encode
 

@@ -30,10 +30,11 @@ UNFINISHED = (
 
 _SHORTEST_CUT = 200
 _FEWEST_SECTIONS = 8
+_TURNS = frozenset({"system", "user", "assistant", "tool call", "tool result", "cut"})
 
 
 def references(record: Record) -> list[str]:
-    """The acceptable answers: the items of a list, or else the one reference. None is blank."""
+    """The acceptable answers: the items of a list, or else the one reference. No blanks."""
     given = record.reference
     items = given if isinstance(given, list | tuple) else (given,)
     return [text for item in items if item is not None and (text := as_text(item)).strip()]
@@ -165,15 +166,12 @@ def shorten(kept: list[Section], max_chars: int) -> list[Section]:
 
 def _drop_turns(sections: list[Section], most: int) -> list[Section]:
     """Drop middle turns whole, since thousands of tiny fragments would tell a judge nothing."""
-    turns = [place for place, (name, _) in enumerate(sections) if name in TURNS]
+    turns = [place for place, (name, _) in enumerate(sections) if name in _TURNS]
     dropped = turns[3:-2][: max(0, len(sections) - most)]
     if not dropped:
         return sections
     mark = ("cut", left_out(f"{len(dropped)} turns"))
     return [*sections[: dropped[0]], mark, *sections[dropped[-1] + 1 :]]
-
-
-TURNS = frozenset({"system", "user", "assistant", "tool call", "tool result", "cut"})
 
 
 def _cut(text: str, keep: int) -> str:

@@ -125,7 +125,7 @@ class Reply(msgspec.Struct, frozen=True, gc=False):
     stop: Stop
     usage: Usage | None  # None when the provider reported none
     model: str | None = None
-    detail: str = ""  # the provider's word for a stop other than "done"
+    detail: str = ""  # the provider's word for a stop other than "done", or why there is no text
     logprobs: tuple[tuple[str, float], ...] = ()  # (token, log probability), where asked for
     alternatives: tuple[tuple[tuple[str, float], ...], ...] = ()  # the likeliest, for each of those
 
@@ -138,7 +138,7 @@ class CallErrorKind(Enum):
     RATE_LIMITED = auto()  # wait and try again; uses up no retries
     TRANSIENT = auto()  # 5xx, a broken connection, a garbled body
     TIMEOUT = auto()
-    SCHEMA_REJECTED = auto()  # the server has no structured output: ask in plain JSON
+    SCHEMA_REJECTED = auto()  # or another optional default was: ask again without it
     TOO_LONG = auto()  # past the model's context
     TRUNCATED = auto()  # the reply hit the output limit, and came as an error
     REFUSED = auto()  # a content filter
@@ -159,7 +159,7 @@ class CallError(VenireError):
     ) -> None:
         super().__init__(message)
         self.kind = kind
-        # False only when the provider answered with an error or the request never left.
+        # False only when the request never left, or the answer shows that no work was done.
         self.maybe_billed = maybe_billed
         self.retry_after = retry_after
 

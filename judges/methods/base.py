@@ -51,6 +51,7 @@ class Method(ABC):
     """A question for any seat. `judge` and `panel` put it to models and sidecars."""
 
     key: ClassVar[str]  # of the verdict in a reply
+    nests_verdicts: ClassVar[bool] = False  # a reply has several, each in an object of its own
     orders: ClassVar[tuple[Order, ...]] = (None,)
     shows_references = False
     metadata_keys: tuple[str, ...] = ()  # whose values it shows
@@ -121,6 +122,7 @@ class Method(ABC):
         if self.key and self.scale.has_pass and _REASON in text:  # one verdict, which can fail
             head, _, shape = text.rpartition(_REASON)
             text = f"{head}{_REASON}{_STEP}{shape}"
+            # The schema's own `reason` replaces the None, which keeps it ahead of `step`.
             fields = {"reason": None, "step": {"type": "integer"}, **schema["properties"]}
             schema |= {"properties": fields, "required": list(fields)}
         self.instructions = Instructions(
@@ -150,18 +152,21 @@ class Method(ABC):
         return truncate(sections, max_chars)
 
     def _account(self, record: Record, most: int | None = None) -> list[Section]:
-        accepted = references(record) if self.shows_references else ()
         told = account(record, tools=self.shows_tools, most=most)
-        return told + final_state(record) + [("reference", text) for text in accepted]
+        return told + final_state(record) + self._references(record)
 
     def sections(self, record: Record, order: Order) -> list[Section]:
         if self.shows_account:
             return self._account(record)
-        accepted = references(record) if self.shows_references else ()
-        found = [("context", text)] if (text := self._retrieved(record)) is not None else []
         later = afterwards(record) if self.shows_later_turns and record.later else []
-        shown = conversation(record) + [("reference", text) for text in accepted] + answer(record)
-        return found + shown + later
+        return self._background(record) + answer(record) + later
+
+    def _background(self, record: Record) -> list[Section]:
+        found = [("context", text)] if (text := self._retrieved(record)) is not None else []
+        return found + conversation(record) + self._references(record)
+
+    def _references(self, record: Record) -> list[Section]:
+        return [("reference", text) for text in references(record)] if self.shows_references else []
 
     def shows_more_than_hashed(self, record: Record) -> bool:
         """Whether a verdict on the same `content_hash` may have been given on less."""
@@ -173,6 +178,8 @@ class Method(ABC):
         return record.retrieved if record.context is None and "context" in self.needs else None
 
     def read(self, reply: Reply, material: str = "") -> Vote:
+        if self.nests_verdicts:
+            return replies.read(reply, None, self.vote, material)
         to_vote = self._vote_with_step if self.shows_account else self.vote
         return replies.read(reply, self.key, to_vote, material)
 
@@ -183,7 +190,7 @@ class Method(ABC):
         return replace(vote, reason=replies.short(f"Step {int(step)}: {vote.reason or ''}"))
 
     def checked(self, record: Record, verdict: Verdict) -> Verdict:
-        """The last word on the votes' verdict, for what needs no model to be seen."""
+        """The votes' verdict, overruled where the record alone shows that it is wrong."""
         return verdict
 
     def read_sidecar(self, reply: Reply) -> Vote:

@@ -25,13 +25,14 @@ from venire.judges.methods.base import (
 from venire.judges.methods.pointwise import PASSES, YES_FAILS, YES_OR_NO
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.scales import Value
-from venire.transports import Instructions, Reply
+from venire.transports import Instructions
 
 _decode_reasons = msgspec.json.Decoder(dict[str, str | None]).decode
 
 
 class Criterion(Method):
     key = ""
+    nests_verdicts = True
 
     def __init__(
         self, name: str, text: str, instructions: Instructions, keys: Mapping[str, str]
@@ -41,9 +42,6 @@ class Criterion(Method):
         super().__init__(terms, instructions, ("response",))
         self._name = name
         self._keys = keys  # of each criterion's verdict: "pass", or "answer" where yes fails
-
-    def read(self, reply: Reply, material: str = "") -> Vote:
-        return replies.read(reply, None, self.vote, material)
 
     def vote(self, fields: replies.Fields) -> Vote:
         parts: dict[str, bool | None] = dict.fromkeys(self._keys)

@@ -8,7 +8,6 @@ from venire.judges import replies
 from venire.judges.methods.base import THE_RESPONSE, Method, closed_object, framed, scored, task_of
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.scales import Value
-from venire.transports import Reply
 
 _TASK = (
     f"Check {THE_RESPONSE} List each factual claim that the response makes, as one short "
@@ -25,9 +24,7 @@ _ROOM = 4  # a list of claims is about as long as this many reasons
 
 class Claims(Method):
     key = "claims"
-
-    def read(self, reply: Reply, material: str = "") -> Vote:
-        return replies.read(reply, None, self.vote, material)
+    nests_verdicts = True
 
     def vote(self, fields: replies.Fields) -> Vote:
         listed = fields.get("claims")

@@ -8,7 +8,7 @@ from venire.judges.methods.base import Method, Order, instruct, margin_of, task_
 from venire.judges.protocol import Ballot, Slot, Verdict, Vote
 from venire.judges.record import Record
 from venire.judges.scales import PREFERENCE, Value, Winner
-from venire.judges.sections import Section, conversation, references
+from venire.judges.sections import Section
 
 BETTER_ANSWER = (
     "Which response better does what the user last asked? First, whether it follows the "
@@ -30,10 +30,7 @@ class Pair(Method):
         first, second = record.response_a or "", record.response_b or ""
         if order == "ba":
             first, second = second, first
-        found = [("context", text)] if (text := self._retrieved(record)) is not None else []
-        accepted = [("reference", text) for text in references(record) if self.shows_references]
-        pair = [("response A", first), ("response B", second)]
-        return found + conversation(record) + accepted + pair
+        return [*self._background(record), ("response A", first), ("response B", second)]
 
     def model_reply(self, label: Value | Mapping[str, Value], reason: str | None) -> dict[str, Any]:
         reply = super().model_reply(label, reason)

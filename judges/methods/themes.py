@@ -10,7 +10,6 @@ from venire.judges.methods.base import Method, closed_object, framed
 from venire.judges.methods.classify import classify
 from venire.judges.protocol import Ballot, Verdict, Vote
 from venire.judges.scales import WINNERS
-from venire.transports import Reply
 
 MOST_THEMES = 6
 OTHER, NO_FAILURE = "other", "no-failure"
@@ -39,14 +38,12 @@ class ProposeThemes(Method):
     """The themes are the verdict's reason, as JSON, so that they expire as reasons do."""
 
     key = ""
+    nests_verdicts = True
 
     def __init__(self) -> None:
         shape = "{" + ", ".join(f'"{place}": {_THEME_SHAPE}' for place in _PLACES) + "}"
         instructions = framed(_PROPOSE, shape, dict.fromkeys(_PLACES, _THEME), answers=MOST_THEMES)
         super().__init__({"method": "themes"}, instructions, ("response",))
-
-    def read(self, reply: Reply, material: str = "") -> Vote:
-        return replies.read(reply, None, self.vote, material)
 
     def vote(self, fields: replies.Fields) -> Vote:
         themes: dict[str, str] = {}

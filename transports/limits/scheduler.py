@@ -69,9 +69,8 @@ class EndpointScheduler:
         size = call.size()
         if not self._queues and self._in_flight < self.most:
             load, now = limiter.load_of(call.seat, size), self._clock.monotonic()
-            if limiter.wait(load, now) < _TOO_SHORT_TO_WAIT and not self._would_starve_others(
-                limiter
-            ):
+            may_go = limiter.wait(load, now) < _TOO_SHORT_TO_WAIT
+            if may_go and not self._would_starve_others(limiter):
                 return self._grant(limiter, load, now)
         permit: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
         waiter = _Waiter(next(self._tickets), call.seat, size, permit)

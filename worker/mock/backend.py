@@ -80,10 +80,8 @@ def with_connection_fault(response: MockResponse, failure: Failure) -> MockRespo
     """Mark the response with the failure, if that is a fault of the connection."""
     match failure.kind:
         case "hang" | "drip" | "cut" | "disconnect" | "connect_error" as connection_fault:
-            response.connection_fault, response.drip_seconds = (
-                connection_fault,
-                failure.drip_seconds,
-            )
+            response.connection_fault = connection_fault
+            response.drip_seconds = failure.drip_seconds
     return response
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from venire.mock.exchange import Json
-from venire.mock.script import Answer, Request, Stop
-from venire.transports import Usage
+from venire.mock.script import Answer, Request
+from venire.transports.types import Stop, Usage
 
 HOUR = 3600.0
 BYTES_A_TOKEN = 4

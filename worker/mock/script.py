@@ -10,9 +10,8 @@ import msgspec
 
 from venire.core import SetupError
 from venire.mock.exchange import ConnectionFault, Json
-from venire.transports import Usage
+from venire.transports.types import Stop, Usage
 
-Stop = Literal["done", "truncated", "refused", "other"]
 ErrorName = Literal[
     "no_credit", "bad_key", "unknown_model", "too_long", "schema_rejected", "content_filter"
 ]

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import ClassVar, Literal
 
 from venire.mock.backend import MALFORMED, Backend, error_response, malformed, with_connection_fault
+from venire.mock.completion import HOUR
 from venire.mock.exchange import HttpRequest, Json, MockResponse, Rejection, json_response
 from venire.mock.providers.base import MockVendor
 from venire.mock.script import Failure
 
 Step = Literal["upload", "create", "list", "get", "results", "delete", "list_files"]
-HOUR = 3600
 MEGABYTE = 1_000_000
 
 
