@@ -170,6 +170,22 @@ async def test_after_an_outage_the_others_have_time_to_renew_their_claims(locati
 
 
 @pytest.mark.asyncio
+async def test_claims_outlast_an_outage_in_which_transactions_begin_but_fail(tmp_path):
+    def fill_the_disk(db):
+        raise StoreUnavailable
+
+    clock = TurnedClock()
+    with Store(tmp_path / "store.db", clock) as store:
+        await store.write(renew_owner, "other", 8)
+        await store.write(claim, "other", [b"vote"])
+        for _ in range(100):
+            with pytest.raises(StoreUnavailable):
+                await store.write(fill_the_disk)
+            clock.offset += 0.2
+        assert await store.write(lambda db: claimed_later(db, [b"vote"])()) == {b"vote"}
+
+
+@pytest.mark.asyncio
 async def test_a_dead_owners_claims_lapse_although_the_store_keeps_failing_for_a_moment(tmp_path):
     def fail(db):
         raise StoreUnavailable

@@ -26,7 +26,7 @@ from venire.store.db.sqlite import open_sqlite
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-_BLIP = 1.0  # seconds
+_SHORTEST_OUTAGE = 1.0  # seconds without a commit
 _RETRY_WINDOW = 60  # seconds after an outage in which an equal write counts as a retry
 
 
@@ -50,12 +50,10 @@ class Store:
             raise missing
         self._lock = Lock()
         self._in_outage = False
-        self._reached_at = 0.0  # by the latest write
+        self._committed_at = 0.0
         self._receipts = count(1)
         self._in_doubt: _UncertainWrite | None = None
-        self._confirmed: deque[_UncertainWrite] = deque(
-            maxlen=64
-        )  # kept for their callers' retries
+        self._confirmed: deque[_UncertainWrite] = deque(maxlen=64)  # for their callers' retries
         try:
             with ExitStack() as on_failure:
                 self._db = _connect(location, clock or Clock())
@@ -128,12 +126,13 @@ class Store:
     def _attempt(self, lock: LockScope, change: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         receipt = next(self._receipts)
         with self._db.transaction(write=True, lock=lock, receipt=receipt):
-            # A blip stops no renewal, and a run of them must not keep dead owners' claims alive.
-            if self._in_outage and self._db.now > self._reached_at + _BLIP:
+            # Brief failures let no lease lapse, so they must not keep a dead owner's claims alive.
+            if self._in_outage and self._db.now > self._committed_at + _SHORTEST_OUTAGE:
                 self._db.recovered_at = self._db.now
-            self._in_outage, self._reached_at = False, self._db.now
             result = change(self._db, *arguments)
             self._in_doubt = _UncertainWrite(receipt, (change, *arguments), result)
+        # Only a commit ends an outage: on a full disk, a transaction still begins.
+        self._in_outage, self._committed_at = False, self._db.now
         self._in_doubt = None
         return result
 
