@@ -36,7 +36,7 @@ class Price:
         self.is_free = is_free
         self.context_tokens = context_tokens
         self._rates_at = rates_at
-        self._current: dict[Tier, tuple[float, Sequence[Rates]]] = {}
+        self._current: dict[Tier, tuple[float, Sequence[Rates]]] = {}  # highest `above` first
 
     @classmethod
     def fixed(cls, input_per_mtok: Decimal | float, output_per_mtok: Decimal | float) -> Self:

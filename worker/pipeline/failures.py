@@ -17,7 +17,7 @@ class Failures:
     def __init__(self, committer: Committer) -> None:
         self.in_doubt = 0  # since the seat last showed that it works
         self.has_worked = False
-        self.since_verdict = 0  # but for those that are plainly the row's own
+        self.since_verdict = 0  # failures, not counting those that the row plainly caused
         self.checking = asyncio.Lock()  # held while a test call finds out whose doing they are
         self._committer = committer
         self._stored: list[StoredVote] = []

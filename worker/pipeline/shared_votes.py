@@ -9,7 +9,7 @@ _MOST = 4096  # votes; the criteria stay within a few chunks of each other
 
 
 class SharedVotes:
-    """Recent votes of checklists: passing failures, and those whose reasons are not stored."""
+    """Recent votes of checklists: transient failures, and those whose reasons are not stored."""
 
     def __init__(self) -> None:
         self._recent: OrderedDict[bytes, tuple[Vote, set[str]]] = OrderedDict()

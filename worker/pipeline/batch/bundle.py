@@ -95,15 +95,14 @@ class Bundle:
             if calls := [draft.calls[index] for index in indexes]:
                 endpoint, seat = draft.endpoint, draft.endpoint.seat
                 batch = Batch(
-                    *(
-                        draft.id,
-                        endpoint.evaluator.account,
-                        seat.provider,
-                        seat.model,
-                        seat.endpoint_env,
-                    ),
-                    *(endpoint.fingerprint(draft.id), draft.instructions),
-                    endpoint.meter.limit.tokens,
+                    id=draft.id,
+                    evaluator=endpoint.evaluator.account,
+                    provider=seat.provider,
+                    model=seat.model,
+                    endpoint_env=seat.endpoint_env,
+                    account=endpoint.fingerprint(draft.id),
+                    instructions=draft.instructions,
+                    output_limit=endpoint.meter.limit.tokens,
                     calls=len(calls),
                     held=sum(call.worst for call in calls),
                     sender=owner,

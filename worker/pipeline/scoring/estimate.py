@@ -213,7 +213,7 @@ class Estimator:
     def of_selected(self, selector: Selector) -> CostEstimate:
         """For rows that are in the spool already."""
         return CostEstimate(
-            read=selector.read["call"] + selector.skipped.total(),
+            read=selector.rows_read,
             unreadable=selector.unreadable,
             unreadable_lines=selector.unreadable_shown,
             skipped=dict(selector.skipped),

@@ -210,8 +210,8 @@ class RunRecorder:
     def _read_counts(self, interrupted: bool = False) -> ReadCounts:
         it = self._selector
         lines = [(line.place, line.why) for line in it.unreadable_shown]
-        read = it.read["call"] + it.skipped.total()
-        return ReadCounts(read, it.unreadable, it.cut_off, dict(it.skipped), lines, interrupted)
+        skipped = dict(it.skipped)
+        return ReadCounts(it.rows_read, it.unreadable, it.cut_off, skipped, lines, interrupted)
 
     def _tally(self, counts: EvaluatorCounts, covers: float) -> dict[str, object]:
         return {

@@ -132,6 +132,10 @@ class Selector:
         if not (store and _has_old_outcomes(store)):
             self._raw.undecoded = None
 
+    @property
+    def rows_read(self) -> int:
+        return self.read["call"] + self.skipped.total()
+
     def eligible(self, counts: EvaluatorCounts) -> int:
         return self.read[counts.evaluator.unit] - counts.skipped.total()
 

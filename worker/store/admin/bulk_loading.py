@@ -17,7 +17,7 @@ from venire.store.judging.facets import as_columns
 from venire.store.judging.identity import Identity
 from venire.store.judging.matching import HAS_UNKNOWN_PROMPTS, cluster_of
 from venire.store.judging.outcomes import IS_KEPT, values_of
-from venire.store.judging.rollups import BEFORE_STRATA, delete_outcomes, last_seq, roll_up_if_due
+from venire.store.judging.rollups import BEFORE_STRATA, delete_by_seq, last_seq, roll_up_if_due
 from venire.store.judging.runs import samples_of
 from venire.store.judging.saving import identity_values, insert_outcomes
 from venire.store.judging.standing import STEP, choose_standing, first_state
@@ -105,5 +105,4 @@ def _append(db: Database, batch: Batch, reasons: bool) -> int:
 
 
 def _delete_repeats(db: Database, requests: str, parameters: Sequence[object]) -> int:
-    seqs = [seq for (seq,) in db.query(_REPEATS.format(requests), parameters)]
-    return sum(delete_outcomes(db, f"seq {among}", part) for among, part in db.among(seqs))
+    return delete_by_seq(db, [seq for (seq,) in db.query(_REPEATS.format(requests), parameters)])

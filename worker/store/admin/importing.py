@@ -32,9 +32,10 @@ from venire.store.admin.exporting import (
     VoteLine,
 )
 from venire.store.admin.importing_runs import ImportedRuns
-from venire.store.db.counters import read_counter, set_counter
+from venire.store.db.counters import set_counter
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
+from venire.store.evidence.labels import gold_revision, revision_counter
 from venire.store.evidence.promotions import promoted_segments, save_attempts, stored_attempts
 from venire.store.judging.capture import save_bodies
 from venire.store.judging.identity import Identity
@@ -185,7 +186,7 @@ class Import:
                             [line.note, line.noted_at, *row[:5], line.labelled_at, line.noted_at],
                         )
         for metric in {key[0] for key in new}:
-            current = read_counter(db, f"labels:{metric}")
+            current = gold_revision(db, metric)
             shift = self._revisions_before.setdefault(metric, current)
             shifted = [
                 replace(
@@ -206,7 +207,8 @@ class Import:
                 "noted_at",
             )
             db.insert(_upsert(LabelLine, changes), _rows(shifted))
-            set_counter(db, f"labels:{metric}", max(current, *(line.revision for line in shifted)))
+            latest = max(current, *(line.revision for line in shifted))
+            set_counter(db, revision_counter(metric), latest)
         return len(new)
 
 

@@ -13,6 +13,7 @@ from venire.store.daemon.span_join import CONTENT, METADATA, QUESTION, mark_purg
 from venire.store.db.counters import next_numbers
 from venire.store.db.database import Database, Row
 from venire.store.db.text import as_key
+from venire.store.evidence.labels import revision_counter
 from venire.store.judging.rollups import delete_outcomes
 from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.reporting.revision import PURGES
@@ -135,7 +136,7 @@ def _erase_queued(db: Database, keys: Sequence[str]) -> int:
 
 def _erase_results(db: Database, keys: Sequence[str]) -> Counter[str]:
     for (metric,) in db.find("SELECT DISTINCT metric FROM labels WHERE req_id", keys):
-        next_numbers(db, f"labels:{metric}", 1)  # the gold set has changed
+        next_numbers(db, revision_counter(metric), 1)  # the gold set has changed
     next_numbers(db, PURGES, 1)
     rows: Counter[str] = Counter()
     requests = _requests(db, keys)

@@ -12,7 +12,7 @@ from venire.plan import Capture, Plan
 from venire.store.db.counters import read_counter, set_counter
 from venire.store.db.database import Database, StoreError
 from venire.store.judging.paced import forget_old_paced
-from venire.store.judging.rollups import delete_outcomes
+from venire.store.judging.rollups import delete_by_seq
 from venire.store.judging.second_logs import forget_without_outcomes
 from venire.store.store import Store
 
@@ -114,8 +114,7 @@ def _drop_old(retention: float, db: Database) -> int:
     before = db.now - retention
     seqs = _oldest(db, _OLD_OUTCOMES.format(_UNLABELLED), before)
     old = db.find("SELECT req_id, request FROM outcomes WHERE seq", seqs)
-    for among, part in db.among(seqs):
-        delete_outcomes(db, f"seq {among}", part)
+    delete_by_seq(db, seqs)
     db.each(_ORPHANS, list({req_id for req_id, _ in old}))
     forget_without_outcomes(db, list({request for _, request in old if request}))
     votes = _oldest(db, _OLD_VOTES.format(""), before)

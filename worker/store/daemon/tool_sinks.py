@@ -9,6 +9,7 @@ from venire.store.db.database import Database
 from venire.store.db.text import as_key
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import last_seq
+from venire.store.judging.runs import IS_TRAFFIC
 
 PATIENCE = 3600  # seconds for which a score that the tool did not take is offered again
 _REMEMBERED = 60 * 24 * 3600  # seconds for which a delivered score is not sent again
@@ -16,10 +17,7 @@ _LEAST_WAIT = 10
 _STEP = 1000
 
 # Not `announced`: a rerun that goes back to an earlier judge must bring its scores back too.
-_COUNTS = """source = 'venire' AND (run = 0 OR EXISTS (
-    SELECT 1 FROM samples
-    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
-))"""
+_COUNTS = f"source = 'venire' AND {IS_TRAFFIC}"
 _IS_VERDICT = f"status = 'scored' AND {_COUNTS}"
 _STAGE = """
     INSERT INTO sink_scores AS old VALUES {values} ON CONFLICT (sink, score_id) DO UPDATE SET

@@ -11,16 +11,12 @@ from venire.store.evidence.picks import Key
 from venire.store.judging.identity import all_with, hash_number
 from venire.store.judging.outcomes import COLUMNS, IS_KEPT, outcome_from
 from venire.store.judging.rollups import STANDS
-from venire.store.judging.runs import Sample, rows_of
+from venire.store.judging.runs import IS_TRAFFIC, Sample, rows_of
 
 _NAMES = ("req_id", "response_id", "span_id", "trace_id")  # the first that matches is meant
-_IS_TRAFFIC = """(run = 0 OR EXISTS (
-    SELECT 1 FROM samples
-    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
-))"""
 _COPY = f"""
     req_id, content_hash, seq, run, request, answer_hash, passed, {IS_KEPT}, {STANDS},
-    {_IS_TRAFFIC}, case_id, prompt_hash, session_id
+    {IS_TRAFFIC}, case_id, prompt_hash, session_id
 """
 
 
@@ -128,7 +124,7 @@ def traffic_verdicts(
 ) -> list[Row]:
     """The (run, id, content hash, passed) of these ids, whatever their text."""
     sql = f"""SELECT run, req_id, content_hash, passed FROM outcomes
-        WHERE evaluator = ? AND eval_ver = ? AND passed IS NOT NULL AND {_IS_TRAFFIC} AND req_id"""
+        WHERE evaluator = ? AND eval_ver = ? AND passed IS NOT NULL AND {IS_TRAFFIC} AND req_id"""
     return db.find(sql, req_ids, evaluator, version)
 
 

@@ -152,7 +152,7 @@ class _Changes:
         for counter, count in self._undone.items():
             next_numbers(db, counter, count)
         for metric, revision in self._revisions.items():
-            set_counter(db, f"labels:{metric}", revision)
+            set_counter(db, revision_counter(metric), revision)
 
 
 def opened_questions(db: Database, metric: str) -> set[int]:
@@ -161,9 +161,13 @@ def opened_questions(db: Database, metric: str) -> set[int]:
     return {question for (question,) in db.query(sql, [metric])}
 
 
+def revision_counter(metric: str) -> str:
+    return f"labels:{metric}"
+
+
 def gold_revision(db: Database, metric: str) -> int:
     """How many times a label of this metric has been added, changed or undone."""
-    return read_counter(db, f"labels:{metric}")
+    return read_counter(db, revision_counter(metric))
 
 
 def labels_undone(db: Database, metric: str, *, development: bool) -> int:

@@ -161,6 +161,10 @@ def delete_outcomes(db: Database, where: str, parameters: Sequence[object] = ())
     return db.execute(f"DELETE FROM outcomes WHERE {where}", parameters)
 
 
+def delete_by_seq(db: Database, seqs: Sequence[object]) -> int:
+    return sum(delete_outcomes(db, f"seq {among}", part) for among, part in db.among(seqs))
+
+
 @contextmanager
 def recounted(db: Database, seqs: Sequence[int]) -> Iterator[None]:
     """Keep the sums right across a change to these outcomes. One with a new `seq` counts as new."""

@@ -13,6 +13,11 @@ from venire.store.db.text import as_json
 from venire.store.judging.rollups import shaped
 
 POOLED = "SELECT run FROM samples WHERE evaluator = ? AND eval_ver = ? AND pooled = 1"
+# An outcome of the stream, or of a run that is no trial and is neither replaced nor removed.
+IS_TRAFFIC = """(run = 0 OR EXISTS (
+    SELECT 1 FROM samples
+    WHERE samples.run = outcomes.run AND samples.evaluator = outcomes.evaluator AND pooled = 1
+))"""
 
 Positions = list[tuple[int, int]]  # spans of an input's items: after the first, up to the second
 
@@ -201,6 +206,11 @@ def rows_of(sample: Sample) -> str:
 def sampled_rows(sample: Sample) -> str:
     """Like `rows_of`, without the earlier verdicts beyond where it reached its precision."""
     return f"{rows_of(sample)} AND draw < {sample.rate!r}"
+
+
+def covered_rows(sample: Sample) -> str:
+    """Like `rows_of`, for only the part that was judged without a gap."""
+    return f"{rows_of(sample)} AND draw < {sample.covers!r}"
 
 
 def own_inclusion(sample: Sample) -> str:

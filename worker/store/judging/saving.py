@@ -32,7 +32,7 @@ from venire.store.judging.matching import (
     match_imported,
 )
 from venire.store.judging.outcomes import STORED, values_of
-from venire.store.judging.rollups import delete_outcomes, roll_up_if_due
+from venire.store.judging.rollups import delete_by_seq, roll_up_if_due
 from venire.store.judging.runs import samples_of_later
 from venire.store.judging.standing import HIDDEN, challenge, first_state, raise_chances
 
@@ -154,8 +154,7 @@ def _replace_shorter(db: Database, rows: Sequence[NewOutcome]) -> None:
             replaced.append(seq)
             paid = (row.outcome.cost_usd or 0) + (cost or 0) / NANOS_PER_USD
             row.outcome = replace(row.outcome, cost_usd=paid)
-    for among, part in db.among(replaced):
-        delete_outcomes(db, f"seq {among}", part)
+    delete_by_seq(db, replaced)
 
 
 def save_in_stream(
@@ -173,7 +172,7 @@ def withdraw(db: Database, version: tuple[str, str], call: Record) -> bool:
     own += " AND evaluator = ? AND eval_ver = ?"
     keys = [as_key(it or "") for it in (call.id, call.trace_id, call.span_id, *version)]
     rows = db.query(f"SELECT seq, run FROM outcomes WHERE {own}", keys)
-    return sum(delete_outcomes(db, "seq = ?", [seq]) for seq, run in rows if run == STREAM) > 0
+    return delete_by_seq(db, [seq for seq, run in rows if run == STREAM]) > 0
 
 
 def unknown_prompt(o: Outcome) -> Identity:
@@ -272,6 +271,5 @@ def _without_repeats(
             before.outcome = replace(before.outcome, inclusion_p=o.inclusion_p)
         elif row.identity.prompt_hash:
             repeats[old.seq] = o.inclusion_p
-    for among, part in db.among(replaced):
-        delete_outcomes(db, f"seq {among}", part)
+    delete_by_seq(db, replaced)
     return list(kept.values()), repeats

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from venire.outcome import KEPT
 from venire.store.db.database import Database, Row
 from venire.store.judging.rollups import recounted, recounted_where
-from venire.store.judging.runs import Sample, own_inclusion, rows_of, samples_of
+from venire.store.judging.runs import Sample, covered_rows, own_inclusion, rows_of, samples_of
 
 HIDDEN, STANDING, STANDS_IF_COVERED = 0, 1, 2
 STEP = 4096  # outcomes in one statement
@@ -103,7 +103,7 @@ def raise_chances(db: Database, chances: Mapping[int, float]) -> None:
 def settle_step(db: Database, sample: Sample, start: int) -> None:
     """Fix the weights of `STEP` outcomes that have no other copy. No figure changes by it."""
     covers = sample.covers
-    where = f"{rows_of(part_of(sample, start))} AND draw < {covers!r}"
+    where = covered_rows(part_of(sample, start))
     with recounted_where(db, where):
         db.defer(
             f"UPDATE outcomes SET standing = {STANDING}, open_run = NULL,"

@@ -22,7 +22,7 @@ from venire.store.judging.rollups import (
     UNROLLED_ROWS,
     start_of,
 )
-from venire.store.judging.runs import Sample, own_inclusion, rows_of, run_rows
+from venire.store.judging.runs import Sample, covered_rows, own_inclusion, run_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +94,7 @@ def count_outcomes(
     grains = ["hour"] if period == HOUR else ["day", "hour"]
     if by_tags or scope.tag is not None:
         grains = [] if period == HOUR or _has_long_tags(db, scope) else ["tags"]
-    sources = [*_rolled_up(db, scope, grains), _UNROLLED]
+    sources = [*_rolled_up(db, scope, grains), _within(scope, UNROLLED_ROWS)]
     return _count(db, scope, sources, period, by_tags)
 
 
@@ -102,8 +102,7 @@ def count_rows(
     db: Database, scope: Scope, rows: str, period: int | None, by_tags: bool
 ) -> list[Count]:
     """`rows` is shaped like `OUTCOME_ROWS`."""
-    source = _Source(f"{rows} WHERE ts >= ? AND ts < ?", [scope.since, scope.until])
-    return _count(db, scope, [source], period, by_tags)
+    return _count(db, scope, [_within(scope, rows)], period, by_tags)
 
 
 def with_other_names(db: Database, scope: Scope) -> Scope:
@@ -121,7 +120,7 @@ def count_hours(db: Database, scope: Scope, hours: Sequence[int]) -> list[Count]
     """By hour, for only these. The scope's times and tag must be unset."""
     sources = [
         _Source(f"{rows} AND start {among}", [*parameters, *part])
-        for rows, parameters in (_HOURLY, _UNROLLED)
+        for rows, parameters in (_HOURLY, _within(scope, UNROLLED_ROWS))
         for among, part in db.among(hours)
     ]
     return _count(db, scope, sources, HOUR, False)
@@ -199,7 +198,7 @@ def count_cases(
     narrower, names = narrowed(scope)
     counted, chance = STANDS, INCLUSION
     if sample := scope.sample:
-        counted, chance = f"{rows_of(sample)} AND draw < {sample.covers!r}", own_inclusion(sample)
+        counted, chance = covered_rows(sample), own_inclusion(sample)
     passed = "passed" if missing_as is None else f"COALESCE(passed, {int(missing_as)})"
     if not named:  # categories with no pass all count as fails, so a case's tries count as one
         passed = f"COALESCE({passed}, CASE WHEN winner IS NOT NULL THEN 0 END)"
@@ -223,6 +222,20 @@ def tags_of(db: Database, scope: Scope) -> str:
     return f"COALESCE({visible_facets(db)}, '')" if scope.by_facets else "tags"
 
 
+def seq_bounds(db: Database, scope: Scope) -> Row:
+    """The first and last `seq` in the rollups of the scope's hours, whatever their tags."""
+    conditions, names = conditions_of(replace(scope, tag=None))
+    return db.query(
+        "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
+        f" WHERE grain = 'hour' AND start > ? AND start < ? AND {conditions}",
+        [floor(scope.since) - HOUR, ceil(scope.until), *names],
+    )[0]
+
+
+def _within(scope: Scope, rows: str) -> _Source:
+    return _Source(f"{rows} WHERE ts >= ? AND ts < ?", [scope.since, scope.until])
+
+
 def _count(
     db: Database, scope: Scope, sources: Sequence[_Source], period: int | None, by_tags: bool
 ) -> list[Count]:
@@ -231,13 +244,11 @@ def _count(
     groups = ", ".join([*["1"] * bool(period), *["2"] * by_tags, _GROUP_COLUMNS])
     counts: list[Count] = []
     for rows, parameters in sources:
-        timed = rows.startswith((OUTCOME_ROWS, UNROLLED_ROWS))
         sql = (
             f"SELECT {start}, {tags}, {_GROUP_COLUMNS}, {_SUMMED} FROM {rows} AND {conditions}"
-            f"{' AND ts >= ? AND ts < ?' * timed} GROUP BY {groups}"
+            f" GROUP BY {groups}"
         )
-        values = [*parameters, *names, *[scope.since, scope.until] * timed]
-        counts += map(Count._make, db.query(sql, values))
+        counts += map(Count._make, db.query(sql, [*parameters, *names]))
     return counts
 
 
@@ -246,12 +257,7 @@ def _rolled_up(db: Database, scope: Scope, grains: Sequence[str]) -> Iterator[_S
     if scope.since >= scope.until:
         return
     if not grains:
-        conditions, names = conditions_of(replace(scope, tag=None))
-        ((first, last),) = db.query(
-            "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
-            f" WHERE grain = 'hour' AND start > ? AND start < ? AND {conditions}",
-            [floor(scope.since) - HOUR, ceil(scope.until), *names],
-        )
+        first, last = seq_bounds(db, scope)
         if first is not None:
             rows = f"{OUTCOME_ROWS} WHERE seq >= ? AND seq <= ? AND ts >= ? AND ts < ?"
             yield _Source(rows, [first, last, scope.since, scope.until])

@@ -1,23 +1,22 @@
 """The runs that a figure covers, their rows, and those that it lacks."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from math import ceil, floor
 from typing import NamedTuple
 
 from venire.store.db.database import Database
-from venire.store.judging.rollups import EVER, HOUR, INCLUSION, STANDS, rollup_watermark, shaped
+from venire.store.judging.rollups import EVER, INCLUSION, STANDS, rollup_watermark, shaped
 from venire.store.judging.runs import (
     POOLED,
     Sample,
     StoredRun,
+    covered_rows,
     load_run,
     rows_of,
     run_rows,
     runs_where,
     sampled_rows,
 )
-from venire.store.reporting.counts import Count, Scope, conditions_of, count_rows, narrowed
+from venire.store.reporting.counts import Count, Scope, count_rows, narrowed, seq_bounds
 
 NOT_REACHED = "not_reached"
 
@@ -40,12 +39,7 @@ def covered_runs(db: Database, scope: Scope) -> list[StoredRun]:
     sql, values = POOLED, list[object]([scope.evaluator, scope.eval_ver])
     only, names = narrowed(scope)
     if only or (scope.since, scope.until) != (-EVER, EVER):
-        conditions, untagged = conditions_of(replace(scope, tag=None))
-        ((first, last),) = db.query(
-            "SELECT MIN(first_seq), MAX(last_seq) FROM tallies"
-            f" WHERE grain = 'hour' AND start > ? AND start < ? AND {conditions}",
-            [floor(scope.since) - HOUR, ceil(scope.until), *untagged],
-        )
+        first, last = seq_bounds(db, scope)
         times = scope.since, scope.until
         sql += _WITHIN.format(only)
         values += [*times, rollup_watermark(db), first or 0, last or 0, *times, *names]
@@ -78,7 +72,7 @@ def count_unseen(
             weighed = count_rows(db, scope, run_rows(sample), period, by_tags)
             as_sampled = count(rows_of(sample), "sampled_p")
         else:
-            standing = f"{rows_of(sample)} AND {STANDS} AND draw < {sample.covers!r}"
+            standing = f"{covered_rows(sample)} AND {STANDS}"
             weighed = count(standing, INCLUSION)
             chance = f"(CASE WHEN {INCLUSION} > sampled_p THEN {INCLUSION} ELSE sampled_p END)"
             as_sampled = count(standing, chance)

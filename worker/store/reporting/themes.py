@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from venire.store.db.database import Database
-from venire.store.judging.rollups import delete_outcomes
+from venire.store.judging.rollups import delete_by_seq
 from venire.store.reporting.counts import Scope
 
 THEMES_METRIC = ":themes"
@@ -70,9 +70,7 @@ def theme_work(db: Database, accounts: Collection[str]) -> ThemeWork:
 
 def erase_themes(db: Database, work: ThemeWork) -> Counter[str]:
     """All but the votes. Gives the number of rows, by table."""
-    rows: Counter[str] = Counter()
-    for among, part in db.among(work.seqs):
-        rows["outcomes"] += delete_outcomes(db, f"seq {among}", part)
+    rows = Counter(outcomes=delete_by_seq(db, work.seqs))
     stored = db.query("SELECT DISTINCT evaluator FROM themes")
     names = [name for (name,) in stored if _account(name) in work.accounts]
     rows["themes"] = db.each("DELETE FROM themes WHERE evaluator", names)

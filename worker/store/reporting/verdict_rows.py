@@ -8,7 +8,7 @@ from venire.store.db.database import Database
 from venire.store.judging.identity import UNKNOWN_PROMPT
 from venire.store.judging.outcomes import COLUMNS, outcome_from
 from venire.store.judging.rollups import BAND, HOUR, INCLUSION, STANDS
-from venire.store.judging.runs import Sample, own_inclusion, rows_of, sampled_rows
+from venire.store.judging.runs import Sample, covered_rows, own_inclusion, sampled_rows
 from venire.store.reporting.browsing import OF_VERSION_BY_TIME
 from venire.store.reporting.counts import Scope
 from venire.store.reporting.pacing import weight_factors
@@ -34,7 +34,7 @@ def verdict_rows(db: Database, scope: Scope) -> list[VerdictRow]:
     """The latest `MOST_ROWS` of those that a report counts, whatever their model and tags."""
     counted, chance = f"{STANDS} AND {OF_VERSION_BY_TIME}", INCLUSION
     if sample := scope.sample:
-        counted = f"{rows_of(sample)} AND draw < {sample.covers!r} AND eval_ver = ?"
+        counted = f"{covered_rows(sample)} AND eval_ver = ?"
         chance = own_inclusion(sample)
     metric = [] if scope.external_metric is None else [scope.external_metric]
     origin = "source != 'venire' AND metric = ?" if metric else "source = 'venire'"
