@@ -367,3 +367,14 @@ def test_a_file_in_another_folder_names_the_same_store_and_checks(tuning):
     tuning.result()
     assert load_config(tuning.out).plan.store == tuning.project.store
     assert f"{tuning.project.folder / 'mine.py'}:check" in tuning.out.read_text()
+
+
+def test_rows_with_very_long_ids_are_tuned_on(tuning):
+    records = [it | {"id": it["id"] + "語" * 200} for it in rows(COUNT)]
+    tuning.project.configure(settings(model("dear", 10) | {"id": JUDGE}))
+    tuning.project.log(records)
+    labels = [{"id": it["id"], "label": truth(n)} for n, it in enumerate(records)]
+    sheet = tuning.project.log(labels, "labels.jsonl")
+    assert venire(tuning.project, "label", sheet).returncode == 0
+    found = tuning.result()
+    assert found["development_labels"] + found["test_labels"] == COUNT

@@ -13,6 +13,7 @@ from venire.pipeline.scoring.estimate import Forecast, estimate
 from venire.pipeline.scoring.recording import RunOptions
 from venire.pipeline.scoring.summary import Summary
 from venire.plan import Evaluator, Plan
+from venire.store.db.text import as_key
 from venire.tuning.candidates import Candidate, Candidates
 
 _RUN = RunOptions(source="venire tune", trial=True, listed=False)
@@ -39,7 +40,10 @@ class Stopped(Exception):
 
 
 def key_of(it: Record | Outcome) -> tuple[str, str]:
-    return (it.id, it.content_hash()) if isinstance(it, Record) else (it.req_id, it.content_hash)
+    """A stored outcome has a very long id only in its shortened form."""
+    if isinstance(it, Record):
+        return as_key(it.id), it.content_hash()
+    return as_key(it.req_id), it.content_hash
 
 
 class Trials:
