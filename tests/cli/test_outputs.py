@@ -111,3 +111,11 @@ def test_a_stream_is_written_to_and_not_replaced(project, provider):
     with path.open("a") as stream:
         assert project.run("outcomes", "--out", "/dev/stdout", stdout=stream).returncode == 0
     assert [line[:7] for line in path.read_text().splitlines()] == ["earlier", *['{"req_i'] * 3]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_name_that_ends_in_gz_is_compressed(project, provider, name):
+    for it in (name, f"{name}.gz", f"{name}.gz"):
+        assert venire(project, "score", "log.jsonl", "--out", it).returncode == 0
+    packed = (project.folder / f"{name}.gz").read_bytes()
+    assert gzip.decompress(packed) == (project.folder / name).read_bytes()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import IO, NamedTuple, TextIO
+from typing import IO, NamedTuple, TextIO, cast
 
 import msgspec
 
@@ -49,7 +49,8 @@ class OutputFile:
 
     def __init__(self, path: Path, kind: Kind, inputs: Iterable[object]) -> None:
         self.path = path
-        self.suffix = path.suffix.lower()
+        self._is_gzip = path.suffix.lower() == ".gz"
+        self.suffix = Path(path.stem if self._is_gzip else path).suffix.lower()
         self.is_stdout = str(path) == "-"
         self._kind = kind
         if self.is_stdout:
@@ -57,6 +58,8 @@ class OutputFile:
         if str(path).startswith(("s3:", "gs:")):
             raise SetupError("Venire writes to no bucket. Name a local file, and then upload it.")
         if self.suffix in (_PARQUET, _WORKBOOK):
+            if self._is_gzip:
+                raise SetupError(f"{path}: this format is compressed already. Leave out the .gz.")
             if not kind.is_table:
                 raise SetupError(f"{path}: this output is no table. Choose another suffix.")
             require_files_extra(path)
@@ -73,6 +76,15 @@ class OutputFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        with self._open() as file:
+            if self._is_gzip:
+                with gzip.GzipFile("", "wb", 3, file, mtime=0) as compressed:
+                    yield cast("IO[bytes]", compressed)
+            else:
+                yield file
+
+    @contextmanager
+    def _open(self) -> Iterator[IO[bytes]]:
         """A file can be read only by this user, and appears whole or not at all."""
         if self.is_stdout:
             yield sys.stdout.buffer

@@ -1,9 +1,7 @@
 """The files of `store export` and `store import`."""
 
-import gzip
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from itertools import chain, islice
 from pathlib import Path
 
@@ -48,11 +46,7 @@ EXPORT = Kind("is not an export", _is_export)
 def write_lines(out: OutputFile, lines: Iterable[Line]) -> Counter[str]:
     written: Counter[str] = Counter()
     source, encoder = iter(lines), msgspec.json.Encoder()
-    is_gzip = out.path.suffix == ".gz"
-    with (
-        out.open() as file,
-        gzip.GzipFile("", "wb", 3, file, mtime=0) if is_gzip else nullcontext(file) as stream,
-    ):
+    with out.open() as stream:
         while some := list(islice(source, 100)):
             stream.write(encoder.encode_lines(some))
             written.update(line.kind for line in some)
