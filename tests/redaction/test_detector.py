@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -190,6 +191,7 @@ def test_the_calls_made_grow_in_step_with_the_text(unit):
             nonlocal count
             count += 1
 
+        gc.collect()  # or other tests' finalizers could run, and be counted
         sys.setprofile(profile)
         redact(unit * size)
         sys.setprofile(None)
